@@ -1,0 +1,1 @@
+"""A FUSE filesystem that refuses stale writes: everything that touches Linux or a person."""

@@ -1,0 +1,93 @@
+"""The plain folder under the mount.
+
+Everything goes through one descriptor of its root, never through its path: mounted in place, the path leads back into
+the mount, where the daemon would wait for itself. Paths here are bytes, relative to the root; the root is b"".
+"""
+
+import errno
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+from ccsfs.linux import syscalls
+
+T = TypeVar("T")
+
+_PATH_MAX = 4095
+
+# ELOOP: a folder on the way has become a symlink, so the path no longer names anything in this tree.
+MISSING = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+
+def stamp(status: os.stat_result) -> int:
+    """A number that moves when the file does, as far as its times can tell."""
+    return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+def descriptor_path(fd: int) -> str:
+    """A path that reaches an open file itself, for calls that take no descriptor."""
+    return f"/proc/self/fd/{fd}"
+
+
+def read_range(fd: int, start: int, end: int) -> bytes:
+    """The bytes from `start` up to `end`, or up to the file's end if that comes first."""
+    data = os.pread(fd, end - start, start)
+    while len(data) < end - start and (more := os.pread(fd, end - start - len(data), start + len(data))):
+        data += more
+    return data
+
+
+def write_all(fd: int, data: bytes | bytearray | memoryview, offset: int) -> None:
+    written = os.pwrite(fd, data, offset)
+    while written < len(data):
+        written += os.pwrite(fd, memoryview(data)[written:], offset + written)
+
+
+class Backing:
+    def __init__(self, folder: str) -> None:
+        self.folder = os.path.realpath(folder)
+        self.fd = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+
+    def open(self, path: bytes, flags: int, mode: int = 0) -> int:
+        """Follows no symlink. With O_PATH, one at the path's end is opened itself."""
+        flags |= os.O_NOFOLLOW
+        if len(path) <= _PATH_MAX:
+            return syscalls.open_beneath(self.fd, path or b".", flags, mode)
+        cut = path.index(b"/", len(path) - _PATH_MAX)
+        return self.using(path[:cut], lambda fd: syscalls.open_beneath(fd, path[cut + 1 :], flags, mode))
+
+    def using(self, path: bytes, action: Callable[[int], T], flags: int = os.O_PATH) -> T:
+        """Calls `action` with a descriptor of `path`."""
+        fd = self.open(path, flags)
+        try:
+            return action(fd)
+        finally:
+            os.close(fd)
+
+    def in_folder(self, path: bytes, action: Callable[[int, bytes], T]) -> T:
+        """Calls `action` with a descriptor of the folder that holds `path`, and the name in it."""
+        folder, _, name = path.rpartition(b"/")
+        return self.using(folder, lambda fd: action(fd, name)) if folder else action(self.fd, name)
+
+    def probe(self, path: bytes) -> os.stat_result | None:
+        """The status of `path` itself, or None if there is nothing."""
+        try:
+            return self.using(path, os.fstat)
+        except OSError as problem:
+            if problem.errno in MISSING:
+                return None
+            raise
+
+    def read(self, path: bytes) -> bytes:
+        return self.using(path, lambda fd: read_range(fd, 0, os.fstat(fd).st_size), os.O_RDONLY | os.O_NONBLOCK)
+
+    def rename(self, source: bytes, target: bytes, flags: int = 0) -> None:
+        self.in_folder(
+            source,
+            lambda source_fd, old: self.in_folder(
+                target, lambda target_fd, new: syscalls.rename(source_fd, old, target_fd, new, flags)
+            ),
+        )
+
+    def close(self) -> None:
+        os.close(self.fd)

@@ -1,0 +1,13 @@
+"""Failures that a person can act on, and the exit codes that go with them."""
+
+EXIT_FAILED = 1
+EXIT_MISUSE = 2
+EXIT_STALE = 75
+
+
+class UserError(Exception):
+    """Shown as one sentence with its remedy, and no traceback."""
+
+    def __init__(self, message: str, exit_code: int = EXIT_FAILED) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code

@@ -1,0 +1,1 @@
+"""The one commit path: check, journal, write to disk, tell."""

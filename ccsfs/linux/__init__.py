@@ -1,0 +1,1 @@
+"""System calls and /proc, as far as the standard library lacks them."""

@@ -1,0 +1,43 @@
+"""System calls that the standard library does not wrap."""
+
+import ctypes
+import functools
+import os
+import struct
+
+RENAME_NOREPLACE = 1
+RENAME_EXCHANGE = 2
+
+# Calls added since Linux 5.1 have one number on every architecture.
+_OPENAT2 = 437
+_PIDFD_GETFD = 438
+_RESOLVE_NO_SYMLINKS = 0x04
+_RESOLVE_BENEATH = 0x08
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def checked(result: int) -> int:
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+    return result
+
+
+@functools.lru_cache(maxsize=256)
+def _open_how(flags: int, mode: int) -> bytes:
+    return struct.pack("QQQ", flags | os.O_CLOEXEC, mode, _RESOLVE_BENEATH | _RESOLVE_NO_SYMLINKS)
+
+
+def open_beneath(folder_fd: int, path: bytes, flags: int, mode: int = 0) -> int:
+    """Opens `path` without following any symlink and without leaving the folder."""
+    return checked(libc.syscall(_OPENAT2, folder_fd, path, _open_how(flags, mode), 24))
+
+
+def rename(source_fd: int, source: bytes, target_fd: int, target: bytes, flags: int) -> None:
+    checked(libc.renameat2(source_fd, source, target_fd, target, flags))
+
+
+def borrow_descriptor(pidfd: int, fd: int) -> int:
+    """Duplicates another process's descriptor, which takes the right to trace that process."""
+    return checked(libc.syscall(_PIDFD_GETFD, pidfd, fd, 0))
