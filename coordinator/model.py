@@ -1,20 +1,181 @@
 """The protocol's vocabulary: files, their versions, and what agents have seen of them."""
 
+import math
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 if TYPE_CHECKING:
     from coordinator.agents import Agent
 
-ABSENT = b""
+ABSENT: Final = b""
 """The digest of a file that does not exist."""
 
-KEPT_BYTES = 16 << 20
+KEPT_BYTES: Final = 16 << 20
 """Larger content is known by its inode, size and times, and is not kept."""
+
+TICKS_PER_SECOND: Final = 100
+LONG_AGO: Final = 0.0
+NEVER: Final = math.inf
+
+_PID_WRAP_DISTANCE = 10_000
 
 
 class FileClass(StrEnum):
     GUARDED = "guarded"
     DERIVED = "derived"
     UNTOUCHED = "untouched"
+
+
+class Moment(NamedTuple):
+    """Orders writes and the starts of processes. A start is only known to the tick, so pids break ties."""
+
+    tick: int
+    pid: int
+
+    def precedes(self, start: "Moment") -> bool:
+        """Was a process with that start born after this moment, at which `pid` was the newest?"""
+        if self.tick != start.tick:
+            return self.tick < start.tick
+        return not 0 <= self.pid - start.pid < _PID_WRAP_DISTANCE
+
+
+DAWN: Final = Moment(-1, 0)
+
+
+class Now(NamedTuple):
+    time: float
+    moment: Moment
+
+    def back_to(self, time: float) -> "Now":
+        """An earlier time, on the early side of its tick."""
+        return Now(time, Moment(self.moment.tick - 1 - int((self.time - time) * TICKS_PER_SECOND), 0))
+
+
+class Cause(StrEnum):
+    """How a version came to be."""
+
+    FOUND = "found"  # It was there when ccsfs first looked, or arrived while it was not guarded.
+    FOREIGN = "foreign"
+    WRITE = "write"
+    APPEND = "append"
+    MOVE = "move"
+    REMOVE = "remove"
+    MODE = "mode"
+    PUT_BACK = "put back"  # After a refusal that came too late to prevent the first step of a save.
+    MOVE_FOLDER = "move folder"
+
+
+class Content(NamedTuple):
+    """What a file holds. `data` is None where the bytes are not at hand; with `base`, it is what follows that."""
+
+    digest: bytes
+    size: int
+    mode: int
+    data: bytes | None = None
+    base: bytes | None = None
+    binary: bool = False
+    product: bool = False
+
+
+NOTHING: Final = Content(ABSENT, 0, 0)
+
+
+@dataclass(slots=True, eq=False)
+class Version:
+    number: int
+    digest: bytes
+    size: int
+    mode: int
+    time: float
+    cause: Cause = Cause.FOUND
+    moment: Moment = DAWN
+    label: str = ""  # Who made it, for people.
+    authors: tuple["Agent", ...] = ()  # Whose work it holds.
+    part: int = 0  # How often the handle that wrote it has amended it.
+    other_path: bytes | None = None  # Where a move came from or went to.
+    binary: bool = False
+    product: bool = False
+    journaled: bool = False
+    kept: bool = False
+
+    def content(self, data: bytes | None = None) -> Content:
+        return Content(self.digest, self.size, self.mode, data, None, self.binary, self.product)
+
+
+UNKNOWN: Final = Version(0, ABSENT, 0, 0, LONG_AGO, journaled=True, kept=True)
+"""The version of every path at which ccsfs has never seen a file."""
+
+
+@dataclass(slots=True, eq=False)
+class View:
+    """The version of one file that one agent last read or wrote."""
+
+    digest: bytes
+    number: int
+    at: float
+    looked: float  # Since when the agent has had this version before its eyes.
+    in_person: bool = True
+    buffer: bool = False  # A program has held this file in person, and may still have it in memory.
+    base: tuple[bytes, int] | None = None  # For a write: the digest and number on which its run of writes began.
+    older: tuple[bytes, ...] = ()  # What it saw before, back to its last real look.
+    reacquired: bool = False
+    saved: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class File:
+    """The history of one path, which follows a renamed folder."""
+
+    path: bytes
+    version: Version = UNKNOWN
+    kind: FileClass = FileClass.GUARDED
+    views: dict["Agent", View] = field(default_factory=dict)
+    removed: Version | None = None  # The last content, while the file is absent.
+    writer: "Agent | None" = None  # Who has written to the disk since the last commit.
+    stamp: int | None = None  # The disk's stamp when it was last sure to hold `version`.
+    views_stored: bool = False
+
+
+class Act(StrEnum):
+    """What a writer sets out to do."""
+
+    OVERWRITE = "overwrite"
+    APPEND = "append"
+    CREATE = "create"  # Only if nothing is there.
+    REMOVE = "remove"
+    MOVE = "move"  # To a free name.
+
+
+class Reason(StrEnum):
+    BUSY = "busy"
+    STALE = "stale"
+    PARALLEL = "parallel"
+    DELETED = "deleted"
+    UNREAD_WORK = "unread work"
+    OLD_BUFFER = "old buffer"
+
+
+@dataclass(slots=True, eq=False)
+class Refusal:
+    time: float
+    path: bytes
+    agent: "Agent"
+    act: Act
+    reason: Reason
+    version: Version  # What the file held.
+    seen_number: int | None = None
+    seen_digest: bytes | None = None
+    other: str = ""  # The label of whoever changed the file, or holds it.
+    draft: bytes | None = None  # The digest of the bytes that had arrived.
+    expects_copy: bool = False
+    id: int | None = None
+
+
+class Replacement(NamedTuple):
+    """Someone's current work, replaced unseen by force or by git."""
+
+    time: float
+    path: bytes
+    version: Version
+    by: str

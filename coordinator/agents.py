@@ -1,0 +1,121 @@
+"""Agents: the processes and names that hold views, as a tree."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Final
+
+from coordinator.model import DAWN, File, Moment, Refusal, View
+
+FOREIGN: Final = "foreign"
+SCAN_FILES: Final = 20
+
+
+class Role(StrEnum):
+    PROGRAM = "program"
+    SHELL = "shell"
+    PROMPT = "prompt"  # A shell that takes one command after another from its input.
+    GIT = "git"
+    GIT_PATCH = "git patch"  # git, while it prints or applies a patch.
+    INIT = "init"
+    NAME = "name"
+
+
+SHELLS: Final = frozenset({Role.SHELL, Role.PROMPT})
+GITS: Final = frozenset({Role.GIT, Role.GIT_PATCH})
+
+
+@dataclass(slots=True, eq=False)
+class Agent:
+    key: str  # Never reused: "PID:TICK" for a process, "@NAME" for a name.
+    role: Role
+    label: str
+    started: Moment = DAWN
+    name: str | None = None
+    command: str = ""
+    forced: bool = False
+    reason: str | None = None
+    parent: "Agent | None" = None  # Whose views it uses, and who inherits its own.
+    launcher: "Agent | None" = None  # At the top of a named tree: the process that started it.
+    ended: bool = False
+    files_read: int = 0
+    wrote_at: float = 0.0
+    views: dict[File, View] = field(default_factory=dict)
+    refusals: dict[File, Refusal] = field(default_factory=dict)
+
+    def heir(self) -> "Agent | None":
+        """Itself while it runs, then whoever has inherited its views and its authorship."""
+        agent: Agent | None = self
+        while agent and agent.ended:
+            agent = agent.parent
+        return agent
+
+    def lineage(self) -> Iterator["Agent"]:
+        """Itself and its ancestors, nearest first, as far as they still run."""
+        agent: Agent | None = self
+        while agent:
+            if not agent.ended:
+                yield agent
+            agent = agent.parent
+
+    def descends_from(self, other: "Agent") -> bool:
+        """True for itself too."""
+        return self is other or other in self.lineage()
+
+    def runs_under(self, other: "Agent") -> bool:
+        """Like `descends_from`, but across the start of a named tree as well."""
+        agent: Agent | None = self
+        while agent and agent is not other:
+            agent = agent.launcher or agent.parent
+        return agent is other
+
+    def command_start(self, below: "Agent") -> Moment:
+        """When the command began that this process is part of, counting no further up than `below`'s child."""
+        start = self.started
+        if self.role is not Role.PROMPT:
+            for agent in self.lineage():
+                if agent is below or agent.role is Role.PROMPT:
+                    break
+                start = agent.started
+        return start
+
+    def is_scan(self) -> bool:
+        return self.role is Role.GIT or (self.files_read > SCAN_FILES and self.role is not Role.GIT_PATCH)
+
+
+class Agents:
+    """Those that run, by key."""
+
+    def __init__(self) -> None:
+        self.running: dict[str, Agent] = {}
+        self.foreign = self.named(FOREIGN)
+
+    def named(self, name: str) -> Agent:
+        key = f"@{name}"
+        if key not in self.running:
+            self.running[key] = Agent(key, Role.NAME, name, name=name)
+        return self.running[key]
+
+    def start(self, agent: Agent, parent: Agent | None) -> Agent:
+        """Places a new process under its parent, or under its name where that starts a tree of its own."""
+        if parent:
+            agent.name = agent.name or parent.name
+            agent.forced = agent.forced or parent.forced
+            agent.reason = agent.reason or parent.reason
+        if agent.name:
+            agent.label = agent.name
+        if agent.name and (parent is None or agent.name != parent.name):
+            agent.parent, agent.launcher = self.named(agent.name), parent
+        elif parent and parent.role is not Role.INIT:
+            agent.parent = parent
+        self.running[agent.key] = agent
+        return agent
+
+    def first_running(self, keys: list[str]) -> Agent | None:
+        """Finds the heir of an agent from the stored keys of its lineage."""
+        for key in keys:
+            if key in self.running:
+                return self.running[key]
+            if key.startswith("@"):
+                return self.named(key[1:])
+        return None

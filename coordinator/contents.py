@@ -1,0 +1,44 @@
+"""Content by digest: the recently used in memory, the rest in the store."""
+
+from collections import OrderedDict
+from typing import Final
+
+import xxhash
+
+from coordinator.model import ABSENT
+from coordinator.store import Store
+
+CACHE_BYTES: Final = 48 << 20
+_ENTRY_OVERHEAD_BYTES = 200
+
+
+def digest_of(data: bytes | bytearray) -> bytes:
+    return xxhash.xxh3_128_digest(data)
+
+
+class Contents:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._cache: OrderedDict[bytes, bytes] = OrderedDict()
+        self._cached_bytes = 0
+
+    def remember(self, digest: bytes, data: bytes) -> None:
+        if digest in self._cache:
+            self._cache.move_to_end(digest)
+            return
+        self._cache[digest] = data
+        self._cached_bytes += len(data) + _ENTRY_OVERHEAD_BYTES
+        while self._cached_bytes > CACHE_BYTES:
+            self._cached_bytes -= len(self._cache.popitem(last=False)[1]) + _ENTRY_OVERHEAD_BYTES
+
+    def in_memory(self, digest: bytes) -> bytes | None:
+        return self._cache.get(digest)
+
+    def get(self, digest: bytes) -> bytes | None:
+        """The very bytes, or None if they were not kept; an absent file has none."""
+        data = self._cache.get(digest)
+        if data is None and digest != ABSENT:
+            data = self._store.content(digest)
+            if data is not None and digest_of(data) != digest:
+                return None
+        return data

@@ -1,0 +1,132 @@
+"""The coordinator: one workspace's agents, files, views and journal. Events and the time go in."""
+
+from collections import deque
+from typing import Final
+
+from coordinator import journal, records, rules, views
+from coordinator.agents import Agent, Agents
+from coordinator.contents import Contents, digest_of
+from coordinator.files import Files
+from coordinator.journal import Commit
+from coordinator.memory import Memory
+from coordinator.model import (
+    ABSENT,
+    Act,
+    Cause,
+    File,
+    FileClass,
+    Now,
+    Reason,
+    Refusal,
+    Replacement,
+    Version,
+)
+from coordinator.store import Batch, Blob, Entry, Store
+
+RECENT_EVENTS: Final = 1000
+
+
+class Coordinator:
+    def __init__(self, store: Store, now: Now) -> None:
+        self.store = store
+        self.agents = Agents()
+        self.views = views.Views()
+        self.contents = Contents(store)
+        self.files = Files(store, self.agents, self.views, now)
+        self.memory = Memory(store, self.agents, self.views, self.contents)
+        self.restored = self.memory.restore(self.files)
+        stored_refusals = (records.decode_refusal(record, self.agents) for record in store.refusals(RECENT_EVENTS))
+        self.refusals = deque(stored_refusals, RECENT_EVENTS)
+        self.replacements: deque[Replacement] = deque(maxlen=RECENT_EVENTS)
+        self.commits: deque[tuple[File, Version]] = deque(maxlen=RECENT_EVENTS)
+        self.foreign_edits: deque[tuple[File, Version]] = deque(maxlen=RECENT_EVENTS)
+
+    def end(self, agent: Agent) -> None:
+        """A process has ended. Tell of children before their parents."""
+        self.views.pass_up(agent)
+        agent.ended = True
+        if self.agents.running.get(agent.key) is agent:
+            del self.agents.running[agent.key]
+
+    def journal(self, commit: Commit) -> int:
+        """Stores a commit, with the views that it makes stale. Follow with `accept`, or withdraw it from the store."""
+        batch, kept = journal.batch_for(commit, self.contents)
+        outdated = []
+        for change in commit.changes:
+            file = change.file
+            if any(not view.saved and holder is not commit.agent for holder, view in file.views.items()):
+                self.memory.add(batch, file)
+                outdated.append(file)
+        sequence = self.store.write(batch)
+        self.memory.saved(batch, outdated)
+        for version in kept:
+            version.kept = True
+        return sequence
+
+    def accept(self, commit: Commit, journaled: bool) -> None:
+        """The commit is on the disk: its versions become the present ones."""
+        agent, now = commit.agent.heir(), commit.now.time
+        for change, version in zip(commit.changes, commit.versions, strict=True):
+            file, previous, content = change.file, change.file.version, change.content
+            version.journaled = journaled
+            file.version, file.writer = version, None
+            file.removed = previous if version.digest == ABSENT else None
+            if content.data is not None and content.base is None:
+                self.contents.remember(content.digest, content.data)
+            if change.cause is Cause.FOUND or file.kind is not FileClass.GUARDED:
+                if agent in file.views and change.seen:
+                    self.views.wrote(agent, file, previous, now)
+                continue
+            if change.cause is Cause.FOREIGN:
+                self.foreign_edits.append((file, version))
+            else:
+                self.commits.append((file, version))
+            if agent:
+                agent.wrote_at = now
+                if change.seen:
+                    self.views.wrote(agent, file, previous, now)
+
+    def move_folders(self, agent: Agent | None, moves: list[tuple[bytes, bytes]], now: float) -> None:
+        """Records moves that have happened, in order."""
+        label, command = (agent.label, agent.command) if agent else ("", "")
+        entries = [
+            Entry(target, 0, 0, Cause.MOVE_FOLDER.value, ABSENT, 0, 0, now, label, other_path=source, command=command)
+            for source, target in moves
+        ]
+        self.store.write(Batch(entries, folder_moves=moves))
+        for source, target in moves:
+            self.files.move_folder(source, target)
+
+    def refuse(self, agent: Agent, file: File, act: Act, reason: Reason, now: float, other: str = "") -> Refusal:
+        """Notes a refusal. `store_refusal` keeps it."""
+        refusal = Refusal(now, file.path, agent, act, reason, file.version, other=other or file.version.label)
+        if found := views.judged_by(agent, file, now):
+            refusal.seen_number, refusal.seen_digest = found[1].number, found[1].digest
+        if act is Act.MOVE:
+            # Editors fall back on copying the file. A program that only tries the move again is in a retry loop.
+            last = agent.refusals.get(file)
+            refusal.expects_copy = not (last and last.act is Act.MOVE and now - last.time < rules.RETRY_SECONDS)
+        refusal.id = (self.refusals[-1].id or 0) + 1 if self.refusals else 1
+        if heir := agent.heir():
+            self.views.refused(heir, file, refusal)
+        self.refusals.append(refusal)
+        return refusal
+
+    def store_refusal(self, refusal: Refusal, draft: bytes | None) -> None:
+        """Keeps a refusal, and the bytes that had arrived."""
+        batch = Batch()
+        if draft:
+            refusal.draft = digest_of(draft)
+            self.contents.remember(refusal.draft, draft)
+            batch.blobs.append(Blob(refusal.draft, None, draft))
+        batch.refusals.append((refusal.id or 0, refusal.time, refusal.draft, records.encode_refusal(refusal)))
+        self.store.write(batch)
+
+    def sweep(self, files: list[File], now: float) -> None:
+        """Drops expired views, and forgets the files that only the store needs to know."""
+        for file in files:
+            for holder in [holder for holder, view in file.views.items() if views.has_expired(view, now)]:
+                self.views.drop(holder, file)
+            idle = not file.views and file.writer is None and file not in self.views.unsaved
+            if idle and self.files.peek(file.path) is file:
+                self.files.forget(file)

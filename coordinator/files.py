@@ -1,0 +1,96 @@
+"""The files in play, by path. The store knows the rest."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from coordinator.agents import Agents
+from coordinator.model import ABSENT, Cause, File, Now, Version
+from coordinator.store import Entry, Store
+from coordinator.views import Views
+
+_decode_authors = msgspec.json.Decoder(list[list[str]]).decode
+
+
+class Files:
+    def __init__(self, store: Store, agents: Agents, views: Views, epoch: Now) -> None:
+        self._store = store
+        self._agents = agents
+        self._views = views
+        self._epoch = epoch
+        self._folders: dict[bytes, dict[bytes, File]] = {}
+        self.count = 0
+
+    def __iter__(self) -> Iterator[File]:
+        for folder in self._folders.values():
+            yield from folder.values()
+
+    def peek(self, path: bytes) -> File | None:
+        folder, _, name = path.rpartition(b"/")
+        files = self._folders.get(folder)
+        return files.get(name) if files else None
+
+    def get(self, path: bytes) -> File:
+        file = self.peek(path)
+        if file is None:
+            entry = self._store.latest(path)
+            file = File(path, self._version_from(entry)) if entry else File(path)
+            self._add(file)
+        return file
+
+    def forget(self, file: File) -> None:
+        folder, _, name = file.path.rpartition(b"/")
+        del self._folders[folder][name]
+        if not self._folders[folder]:
+            del self._folders[folder]
+        self.count -= 1
+
+    def move_folder(self, source: bytes, target: bytes) -> None:
+        """Views and authorship follow the folder. Views of what used to be at the new paths are judged by it too."""
+        for file in self._inside(target):
+            for agent in [agent for agent, view in file.views.items() if view.digest == ABSENT]:
+                self._views.drop(agent, file)
+        for file in self._inside(source):
+            self.forget(file)
+            file.path = target + file.path[len(source) :]
+            if displaced := self.peek(file.path):
+                self._displace(displaced, file)
+            self._add(file)
+
+    def _displace(self, old: File, new: File) -> None:
+        for agent in list(old.views):
+            view = self._views.drop(agent, old)
+            if agent not in new.views:
+                view.number = new.version.number if view.digest == new.version.digest else 0
+                self._views.put(agent, new, view)
+        self._views.unsaved.discard(old)
+        self._views.unsaved.add(new)
+        new.views_stored = new.views_stored or old.views_stored
+        self.forget(old)
+
+    def _inside(self, folder: bytes) -> list[File]:
+        prefix = folder + b"/"
+        below = [files for path, files in self._folders.items() if path == folder or path.startswith(prefix)]
+        return [file for files in below for file in files.values()]
+
+    def _add(self, file: File) -> None:
+        folder, _, name = file.path.rpartition(b"/")
+        self._folders.setdefault(folder, {})[name] = file
+        self.count += 1
+
+    def _version_from(self, entry: Entry) -> Version:
+        authors = (self._agents.first_running(keys) for keys in _decode_authors(entry.authors))
+        return Version(
+            entry.number,
+            entry.digest,
+            entry.size,
+            entry.mode,
+            entry.time,
+            Cause(entry.cause),
+            self._epoch.back_to(entry.time).moment,
+            entry.agent,
+            tuple(author for author in authors if author),
+            entry.part,
+            entry.other_path,
+            journaled=True,
+        )

@@ -1,0 +1,104 @@
+"""Commits: a list of changes becomes a list of versions, and the batch that stores them."""
+
+from dataclasses import dataclass
+from typing import Final, NamedTuple
+
+from coordinator import records
+from coordinator.agents import Agent
+from coordinator.contents import Contents
+from coordinator.model import ABSENT, Cause, Content, File, Now, Version
+from coordinator.store import Batch, Blob, Entry
+
+MOST_AUTHORS: Final = 8
+
+
+@dataclass(slots=True)
+class Change:
+    """Expects the file's present version."""
+
+    file: File
+    content: Content
+    cause: Cause
+    seen: bool = True  # Whether the agent knows the new content, so that its view moves there.
+    carried: tuple[Agent, ...] = ()  # The authors of the content that it keeps: appended to, or moved here.
+    other_path: bytes | None = None
+    amends: bool = False
+    before: bytes | None = None  # The replaced bytes, where they may not be in memory any more.
+
+
+class Commit(NamedTuple):
+    agent: Agent
+    now: Now
+    changes: list[Change]
+    versions: list[Version]
+
+
+def prepare(agent: Agent, changes: list[Change], now: Now) -> Commit:
+    return Commit(agent, now, changes, [_next_version(agent, change, now) for change in changes])
+
+
+def _next_version(agent: Agent, change: Change, now: Now) -> Version:
+    previous, content = change.file.version, change.content
+    authors = change.carried
+    if change.cause not in (Cause.MOVE, Cause.MODE, Cause.PUT_BACK, Cause.FOUND):
+        authors = (*_without_repeats(authors, agent), agent)[-MOST_AUTHORS:]
+    return Version(
+        previous.number if change.amends else previous.number + 1,
+        content.digest,
+        content.size,
+        content.mode,
+        now.time,
+        change.cause,
+        previous.moment if change.cause is Cause.MODE else now.moment,
+        "" if change.cause is Cause.FOUND else agent.label,
+        authors,
+        previous.part + 1 if change.amends else 0,
+        change.other_path,
+        content.binary,
+        content.product,
+    )
+
+
+def _without_repeats(authors: tuple[Agent, ...], agent: Agent) -> list[Agent]:
+    """Many commands of one shell are one author."""
+    by_heir = {author.heir(): author for author in authors}
+    return [author for heir, author in by_heir.items() if heir and heir is not agent]
+
+
+def batch_for(commit: Commit, contents: Contents) -> tuple[Batch, list[Version]]:
+    """What to store, the content before and after included, and the versions whose content that keeps."""
+    batch, kept = Batch(), []
+    agent = commit.agent
+    for change, version in zip(commit.changes, commit.versions, strict=True):
+        path, previous, content = change.file.path, change.file.version, change.content
+        if not previous.journaled:
+            batch.entries.append(_entry(path, previous))
+        batch.entries.append(_entry(path, version, agent.command, agent.reason, agent.forced))
+        if not previous.kept and previous.digest != ABSENT:
+            before = change.before if change.before is not None else contents.in_memory(previous.digest)
+            if before is not None:
+                batch.blobs.append(Blob(previous.digest, None, before))
+                kept.append(previous)
+        if content.data is not None:
+            batch.blobs.append(Blob(content.digest, content.base, content.data))
+            kept.append(version)
+    return batch, kept
+
+
+def _entry(path: bytes, version: Version, command: str = "", reason: str | None = None, forced: bool = False) -> Entry:
+    return Entry(
+        path,
+        version.number,
+        version.part,
+        version.cause.value,
+        version.digest,
+        version.size,
+        version.mode,
+        version.time,
+        version.label,
+        records.encode_authors(version.authors),
+        version.other_path,
+        command,
+        reason,
+        forced,
+    )

@@ -1,0 +1,160 @@
+"""How views, agents and refusals are stored: JSON records, part of the format."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from coordinator.agents import Agent, Agents, Role
+from coordinator.model import NEVER, Act, Cause, File, Moment, Reason, Refusal, Version, View
+
+_encode = msgspec.json.Encoder().encode
+
+
+class _View(msgspec.Struct, array_like=True):
+    holder: str
+    digest: bytes
+    number: int
+    at: float
+    looked: float | None
+    in_person: bool
+    buffer: bool
+    base: tuple[bytes, int] | None
+    older: tuple[bytes, ...]
+
+
+class _Agent(msgspec.Struct):
+    key: str
+    role: Role
+    label: str
+    started: tuple[int, int]
+    name: str | None
+    command: str
+    forced: bool
+    reason: str | None
+    ancestors: list[str]
+    files_read: int
+    wrote_at: float
+
+
+class _Refusal(msgspec.Struct):
+    id: int | None
+    time: float
+    path: bytes
+    lineage: list[str]
+    label: str
+    command: str
+    act: Act
+    reason: Reason
+    version: tuple[int, bytes, int, int, float, Cause]
+    seen_number: int | None
+    seen_digest: bytes | None
+    other: str
+    draft: bytes | None
+
+
+_decode_views = msgspec.json.Decoder(list[_View]).decode
+
+
+def _keys(agent: Agent | None) -> list[str]:
+    return [ancestor.key for ancestor in agent.lineage()] if agent else []
+
+
+def encode_authors(authors: Iterable[Agent]) -> bytes:
+    return _encode([_keys(author) for author in authors])
+
+
+def encode_views(file: File) -> bytes:
+    return _encode(
+        [
+            _View(
+                agent.key,
+                view.digest,
+                view.number,
+                view.at,
+                None if view.looked == NEVER else view.looked,
+                view.in_person,
+                view.buffer,
+                view.base,
+                view.older,
+            )
+            for agent, view in file.views.items()
+        ]
+    )
+
+
+def decode_views(record: bytes) -> dict[str, View]:
+    return {
+        view.holder: View(
+            view.digest,
+            view.number,
+            view.at,
+            NEVER if view.looked is None else view.looked,
+            view.in_person,
+            view.buffer,
+            view.base,
+            view.older,
+        )
+        for view in _decode_views(record)
+    }
+
+
+def encode_agent(agent: Agent) -> bytes:
+    return _encode(
+        _Agent(
+            agent.key,
+            agent.role,
+            agent.label,
+            agent.started,
+            agent.name,
+            agent.command,
+            agent.forced,
+            agent.reason,
+            _keys(agent.parent),
+            agent.files_read,
+            agent.wrote_at,
+        )
+    )
+
+
+def decode_agent(record: bytes) -> tuple[Agent, list[str]]:
+    """The agent without its parent, and the keys of its ancestors."""
+    found = msgspec.json.decode(record, type=_Agent)
+    agent = Agent(found.key, found.role, found.label, Moment(*found.started), found.name, found.command, found.forced)
+    agent.reason, agent.files_read, agent.wrote_at = found.reason, found.files_read, found.wrote_at
+    return agent, found.ancestors
+
+
+def encode_refusal(refusal: Refusal) -> bytes:
+    agent, version = refusal.agent, refusal.version
+    return _encode(
+        _Refusal(
+            refusal.id,
+            refusal.time,
+            refusal.path,
+            _keys(agent),
+            agent.label,
+            agent.command,
+            refusal.act,
+            refusal.reason,
+            (version.number, version.digest, version.size, version.mode, version.time, version.cause),
+            refusal.seen_number,
+            refusal.seen_digest,
+            refusal.other,
+            refusal.draft,
+        )
+    )
+
+
+def decode_refusal(record: bytes, agents: Agents) -> Refusal:
+    found = msgspec.json.decode(record, type=_Refusal)
+    heir = agents.first_running(found.lineage)
+    agent = Agent("", Role.PROGRAM, found.label, command=found.command, parent=heir, ended=True)
+    version = Version(*found.version, label=found.other)
+    refusal = Refusal(found.time, found.path, agent, found.act, found.reason, version, found.seen_number)
+    refusal.seen_digest, refusal.other, refusal.draft, refusal.id = (
+        found.seen_digest,
+        found.other,
+        found.draft,
+        found.id,
+    )
+    return refusal

@@ -1,0 +1,218 @@
+"""Who has seen what.
+
+1. A process is judged by its own view; without one, by its nearest ancestor's, unless a farther ancestor has since
+   written the file in person.
+2. When a process ends, its views pass to its parent, and last a day there. Init keeps none.
+3. A scan passes up only what it wrote.
+4. A child cannot refresh its parent's buffer, except by writing on top of that very version, or after a refusal.
+5. A version written after a command began is unseen to it, if all that an ancestor has is hearsay from another child.
+6. A name is the root of a tree of its own (see `Agents.start`).
+"""
+
+from dataclasses import replace
+from typing import Final
+
+from coordinator.agents import Agent, Role
+from coordinator.model import ABSENT, LONG_AGO, NEVER, File, FileClass, Refusal, Version, View
+
+REAL_LOOK_SECONDS: Final = 2.0
+PASSED_UP_SECONDS: Final = 24 * 3600.0
+COPY_SECONDS: Final = 2.0
+OLDER_VERSIONS: Final = 4
+STANDING_REFUSALS: Final = 10_000
+
+
+def judged_by(agent: Agent, file: File, now: float) -> tuple[Agent, View] | None:
+    """The view that counts for `agent`, and who holds it (rule 1)."""
+    found: tuple[Agent, View] | None = None
+    for holder in agent.lineage():
+        view = file.views.get(holder)
+        if view is None or has_expired(view, now):
+            continue
+        if holder is agent and agent.role is not Role.PROMPT:
+            return holder, view
+        if found is None or (view.in_person and view.base and view.number > found[1].number):
+            found = holder, view
+    return found
+
+
+def has_expired(view: View, now: float) -> bool:
+    return not view.in_person and not view.buffer and now - view.at > PASSED_UP_SECONDS
+
+
+def is_hearsay(agent: Agent, file: File, holder: Agent, view: View) -> bool:
+    """Is this fresh view the work of a parallel worker, which `agent` cannot have known (rule 5)?"""
+    version = file.version
+    if holder is agent or view.number != version.number or version.moment.precedes(agent.command_start(holder)):
+        return False
+    views = (file.views.get(ancestor) for ancestor in agent.lineage())
+    return not any(other and other.in_person and other.digest == version.digest for other in views)
+
+
+def last_refusal(agent: Agent, file: File) -> Refusal | None:
+    for holder in agent.lineage():
+        if refusal := holder.refusals.get(file):
+            return refusal
+    return None
+
+
+def older_in_mind(file: File, holder: Agent, view: View, now: float) -> tuple[bytes, ...]:
+    """The earlier versions that a save may have been made from; none after a real look at the present one."""
+    if _had_real_look(view, now):
+        return ()
+    older = view.older
+    if not view.buffer and holder.parent:
+        for ancestor in holder.parent.lineage():
+            if farther := file.views.get(ancestor):
+                if farther.digest != view.digest and not _builds_on(view, farther):
+                    older = _all_seen(farther, now) + older
+                elif _had_real_look(farther, now):
+                    return ()
+                else:
+                    older = farther.older + older
+                break
+    return _trimmed(tuple(digest for digest in older if digest != view.digest))
+
+
+def _had_real_look(view: View, now: float) -> bool:
+    return now - view.looked >= REAL_LOOK_SECONDS
+
+
+def _builds_on(view: View, earlier: View) -> bool:
+    """Did `view` come of writes on top of the very version of `earlier`?"""
+    return view.base is not None and (view.base[0] == earlier.digest or view.base[1] < earlier.number <= view.number)
+
+
+def _all_seen(view: View, now: float) -> tuple[bytes, ...]:
+    own = (view.digest,) if view.digest != ABSENT else ()
+    return own if _had_real_look(view, now) else _trimmed(view.older + own)
+
+
+def _trimmed(digests: tuple[bytes, ...]) -> tuple[bytes, ...]:
+    """Keeps the first, which was the last real look, and the latest."""
+    digests = tuple(dict.fromkeys(digests))
+    return digests if len(digests) <= OLDER_VERSIONS else digests[:1] + digests[1 - OLDER_VERSIONS :]
+
+
+def _follow(view: View, earlier: View) -> None:
+    """Lets `view` take the place of a view of another version, and remember what is still in the holder's mind."""
+    view.buffer = view.buffer or earlier.buffer
+    if _builds_on(view, earlier):
+        view.base = earlier.base or view.base
+        if _had_real_look(earlier, view.at):
+            view.looked, view.older = LONG_AGO, ()
+        else:
+            view.older = _trimmed(earlier.older + view.older)
+    elif not view.reacquired:
+        view.older = _trimmed(_all_seen(earlier, view.at) + view.older)
+
+
+class Views:
+    """Every change to a view goes through here."""
+
+    def __init__(self) -> None:
+        self.unsaved: set[File] = set()
+
+    def read(self, agent: Agent, file: File, version: Version, now: float) -> None:
+        if agent.role is Role.GIT:
+            return
+        if agent.refusals and (refusal := agent.refusals.get(file)) and refusal.expects_copy:
+            refusal.expects_copy = False
+            if refusal.agent is agent and now - refusal.time < COPY_SECONDS:
+                return
+        buffer = agent.role is Role.PROGRAM
+        earlier = file.views.get(agent)
+        if earlier and earlier.in_person and earlier.number == version.number and earlier.digest == version.digest:
+            earlier.at = now
+            earlier.looked = min(earlier.looked, now)
+            return
+        if earlier is None or not (earlier.in_person or earlier.buffer):
+            agent.files_read += 1
+        self._merge(agent, file, View(version.digest, version.number, now, now, buffer=buffer))
+
+    def wrote(self, agent: Agent, file: File, replaced: Version, now: float) -> None:
+        """`agent` has made the file's present version, out of `replaced`."""
+        version = file.version
+        base = replaced.digest, replaced.number
+        view = View(version.digest, version.number, now, NEVER, buffer=agent.role is Role.PROGRAM, base=base)
+        if view.buffer and version.digest != ABSENT:
+            view.looked = LONG_AGO
+        agent.refusals.pop(file, None)
+        self._merge(agent, file, view)
+
+    def reacquire(self, agent: Agent, file: File, now: float) -> None:
+        version = file.version
+        self._merge(agent, file, View(version.digest, version.number, now, LONG_AGO, reacquired=True))
+
+    def refused(self, agent: Agent, file: File, refusal: Refusal) -> None:
+        """Notes the refusal, and that whatever was read just before it was no real look."""
+        self._note_refusal(agent, file, refusal)
+        for holder in agent.lineage():
+            if (view := file.views.get(holder)) and not _had_real_look(view, refusal.time):
+                view.looked = NEVER
+
+    def pass_up(self, agent: Agent) -> None:
+        """Gives the heir what `agent` has seen (rules 2 and 3)."""
+        heir = agent.parent.heir() if agent.parent else None
+        if heir:
+            heir.wrote_at = max(heir.wrote_at, agent.wrote_at)
+            for file, refusal in agent.refusals.items():
+                self._note_refusal(heir, file, refusal)
+        views, agent.views, agent.refusals = agent.views, {}, {}
+        scan = agent.is_scan()
+        for file, view in views.items():
+            del file.views[agent]
+            if file.views_stored:
+                self.unsaved.add(file)
+            if heir and file.kind is FileClass.GUARDED and (view.base or view.reacquired or not scan):
+                self._offer(heir, file, view)
+
+    def drop(self, agent: Agent, file: File) -> View:
+        del agent.views[file]
+        self.unsaved.add(file)
+        return file.views.pop(agent)
+
+    def put(self, agent: Agent, file: File, view: View) -> None:
+        agent.views[file] = file.views[agent] = view
+        view.saved = False
+        if file.kind is FileClass.GUARDED:
+            self.unsaved.add(file)
+
+    def _note_refusal(self, agent: Agent, file: File, refusal: Refusal) -> None:
+        earlier = agent.refusals.pop(file, refusal)
+        agent.refusals[file] = refusal if refusal.time >= earlier.time else earlier
+        if len(agent.refusals) > STANDING_REFUSALS:
+            del agent.refusals[next(iter(agent.refusals))]
+
+    def _offer(self, heir: Agent, file: File, view: View) -> None:
+        """Hands a child's view up, unless the heir knows better or holds a buffer (rule 4)."""
+        own = file.views.get(heir)
+        if own and own.digest != view.digest:
+            if (view.number, view.at) < (own.number, own.at):
+                return
+            if own.buffer and not view.reacquired and not _builds_on(view, own):
+                refusal = heir.refusals.get(file)
+                if refusal is None or not own.at <= refusal.time <= view.at:
+                    return
+        looked = NEVER if view.base and not view.reacquired else view.looked
+        self._merge(heir, file, replace(view, in_person=False, buffer=False, looked=looked))
+
+    def _merge(self, agent: Agent, file: File, view: View) -> None:
+        earlier = file.views.get(agent)
+        if earlier and earlier.digest == view.digest:
+            view.number, view.at = max(view.number, earlier.number), max(view.at, earlier.at)
+            view.looked = min(view.looked, earlier.looked)
+            view.in_person = view.in_person or earlier.in_person
+            view.buffer = view.buffer or earlier.buffer
+            view.base = earlier.base or view.base
+            view.older = earlier.older or view.older
+        elif earlier:
+            _follow(view, earlier)
+        self.put(agent, file, view)
+        if agent.role is Role.PROMPT and agent.parent:
+            # A program's long-lived shell is its hand, like a command that it ran and waited for.
+            for ancestor in agent.parent.lineage():
+                if farther := file.views.get(ancestor):
+                    if farther.buffer:
+                        self._offer(ancestor, file, view)
+                    break
