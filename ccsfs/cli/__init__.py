@@ -1,0 +1,106 @@
+"""The `ccsfs` command.
+
+Each command is a module here with `configure(parser)` and `run(arguments) -> int`; its docstring is its help. Only the
+chosen one is imported, because agents start these commands on every step.
+"""
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from ccsfs.errors import EXIT_FAILED, EXIT_MISUSE, UserError
+from ccsfs.text import describe_error, say
+
+TYPE_CHECKING = False  # Spares every command the import of `typing`.
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+COMMANDS = {
+    "mount": "guard a folder against stale writes",
+    "unmount": "end a mount and leave plain files",
+    "run": "run a command under an agent's name, or with force",
+    "doctor": "say what this machine lacks, and how to fix it",
+}
+
+# What a shell reports for a process that the signal has ended.
+_EXIT_INTERRUPTED = 130
+_EXIT_CLOSED_PIPE = 141
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> "NoReturn":
+        raise UserError(f"{message}; see `{self.prog} --help`.", EXIT_MISUSE)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()
+    except UserError as problem:
+        say(str(problem))
+        return problem.exit_code
+    except KeyboardInterrupt:
+        return _EXIT_INTERRUPTED
+    except BrokenPipeError:
+        _discard_output()
+        return _EXIT_CLOSED_PIPE
+    except OSError as problem:
+        _discard_output()
+        say(f"{describe_error(problem)}; if the cause is not plain, run `ccsfs doctor`.")
+        return EXIT_FAILED
+
+
+def _dispatch(words: list[str]) -> int:
+    if not words or words[0] not in COMMANDS:
+        return _without_command(words)
+    module = importlib.import_module(f"{__name__}.{words[0]}")
+    parser = _Parser(prog=f"ccsfs {words[0]}", description=module.__doc__, allow_abbrev=False)
+    module.configure(parser)
+    exit_code: int = module.run(parser.parse_args(words[1:]))
+    return exit_code
+
+
+def _without_command(words: list[str]) -> int:
+    match words:
+        case []:
+            print(_overview(), file=sys.stderr)
+            return EXIT_MISUSE
+        case ["help", command] if command in COMMANDS:
+            return _dispatch([command, "--help"])
+        case ["help" | "-h" | "--help", *_]:
+            print(_overview())
+            return 0
+        case ["--version"]:
+            from importlib.metadata import version
+
+            print("ccsfs", version("ccsfs"))
+            return 0
+    from difflib import get_close_matches
+
+    guesses = get_close_matches(words[0], COMMANDS, n=1)
+    remedy = f"did you mean `ccsfs {guesses[0]}`?" if guesses else "see `ccsfs --help`."
+    raise UserError(f"there is no command '{words[0]}'; {remedy}", EXIT_MISUSE)
+
+
+def _overview() -> str:
+    width = max(map(len, COMMANDS))
+    table = "\n".join(f"  {name:{width}}  {summary}" for name, summary in COMMANDS.items())
+    return (
+        "usage: ccsfs COMMAND [ARGUMENT ...]\n\n"
+        "A filesystem that refuses stale writes.\n\n"
+        f"commands:\n{table}\n\n"
+        "`ccsfs COMMAND --help` tells more; `ccsfs --version` prints the version."
+    )
+
+
+def _discard_output() -> None:
+    """Python flushes stdout again as it exits, and would report the same failure with a traceback."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -1,0 +1,119 @@
+"""Runs a command under an agent's name, or with force. It needs no workspace: the options travel with the process."""
+
+import argparse
+import contextlib
+import errno
+import fcntl
+import os
+import signal
+from typing import NoReturn
+
+from ccsfs import options
+from ccsfs.errors import EXIT_MISUSE, UserError
+
+_EXIT_CANNOT_RUN = 126
+_EXIT_NOT_FOUND = 127
+
+Environment = dict[bytes, bytes]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [--as NAME] [--force] [--reason TEXT] -- CMD [ARGUMENT ...]"
+    parser.add_argument("--as", dest="name", help="keep views under this name, from one command to the next")
+    parser.add_argument("--force", action="store_true", help="let stale writes through, and record them as forced")
+    parser.add_argument("--reason", metavar="TEXT", help="record this with the command's writes")
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="CMD", help="the command and its arguments")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not command:
+        raise UserError("there is no command to run; give one, as in `ccsfs run --as alice -- make`.", EXIT_MISUSE)
+    environment = _inherited_marker() | _inherited_environment() | _chosen(arguments)
+    _leave_marker(environment)
+    _become(command, environment)
+
+
+def _chosen(arguments: argparse.Namespace) -> Environment:
+    if arguments.name is not None and (fault := options.name_fault(arguments.name)):
+        raise UserError(f"the name after --as {fault}; choose a short, plain one such as 'alice'.", EXIT_MISUSE)
+    if len(arguments.reason or "") > options.REASON_LENGTH_MAX:
+        raise UserError(f"the reason is too long; cut it to {options.REASON_LENGTH_MAX} characters.", EXIT_MISUSE)
+    chosen = {
+        options.AGENT: arguments.name,
+        options.FORCE: "1" if arguments.force else None,
+        options.REASON: arguments.reason,
+    }
+    return {variable.encode(): os.fsencode(value) for variable, value in chosen.items() if value is not None}
+
+
+def _read_variables(path: str) -> Environment:
+    variables: Environment = {}
+    with open(path, "rb") as file:
+        for entry in file.read().split(b"\0"):
+            variable, is_set, value = entry.partition(b"=")
+            if variable and is_set:
+                variables.setdefault(variable, value)
+    return variables
+
+
+def _inherited_environment() -> Environment:
+    try:
+        # In the C locale, Python adds LC_CTYPE to its own environment. The kernel still has the original.
+        return _read_variables("/proc/self/environ")
+    except OSError:
+        return dict(os.environb)
+
+
+def _marker_link() -> str | None:
+    try:
+        return os.readlink(f"/proc/self/fd/{options.MARKER_FD}")
+    except OSError:
+        return None
+
+
+def _inherited_marker() -> Environment:
+    return _read_variables(f"/proc/self/fd/{options.MARKER_FD}") if _marker_link() == options.MARKER_LINK else {}
+
+
+def _leave_marker(environment: Environment) -> None:
+    variables = [variable for variable in map(str.encode, options.VARIABLES) if variable in environment]
+    if not variables or _marker_link() not in (None, options.MARKER_LINK):
+        return
+    # Under a lower descriptor limit, or in a sandbox without memfds, the environment alone carries the options.
+    with contextlib.suppress(OSError):
+        fd = os.memfd_create(options.MARKER_NAME, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        os.pwrite(fd, b"".join(b"%s=%s\0" % (variable, environment[variable]) for variable in variables), 0)
+        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK)
+        os.dup2(fd, options.MARKER_FD)
+
+
+def _become(command: list[str], environment: Environment) -> NoReturn:
+    # Python ignores these two as it starts, and an ignored signal stays ignored across exec.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    program = command[0]
+    folders = [""] if "/" in program else os.get_exec_path()
+    failure = None
+    for path in (os.path.join(folder, program) for folder in folders if program):
+        try:
+            _execute(path, command, environment)
+        except OSError as problem:
+            if problem.errno not in (errno.ENOENT, errno.ENOTDIR) and ("/" in program or os.path.isfile(path)):
+                failure = failure or problem
+    if failure:
+        raise UserError(f"cannot run {program}: {failure.strerror}; check that it is a program.", _EXIT_CANNOT_RUN)
+    raise UserError(f"{program}: command not found; check its spelling and your PATH.", _EXIT_NOT_FOUND)
+
+
+def _execute(path: str, command: list[str], environment: Environment) -> NoReturn:
+    try:
+        os.execve(path, command, environment)
+    except OSError as problem:
+        if problem.errno != errno.ENOEXEC:
+            raise
+        with open(path, "rb") as file:
+            if b"\0" in file.readline(256):
+                raise
+    # Like a shell, take text without a #! line for a shell script.
+    os.execve("/bin/sh", ["sh", "--", path, *command[1:]], environment)

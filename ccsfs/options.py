@@ -1,0 +1,64 @@
+"""The options of `ccsfs run`, which travel with a process.
+
+They are environment variables. To outlast `env -i`, they are also in the marker: a memfd named MARKER_NAME at
+descriptor MARKER_FD, in the format of /proc/PID/environ.
+"""
+
+from binascii import crc32
+from typing import NamedTuple
+
+from ccsfs.text import printable
+
+AGENT = "CCSFS_AGENT"
+FORCE = "CCSFS_FORCE"
+REASON = "CCSFS_REASON"
+VARIABLES = (AGENT, FORCE, REASON)
+
+MARKER_FD = 913
+MARKER_NAME = "ccsfs-run"
+MARKER_LINK = f"/memfd:{MARKER_NAME} (deleted)"  # What /proc/PID/fd shows for it.
+
+RESERVED_NAME = "foreign"
+NAME_LENGTH_MAX = 64
+REASON_LENGTH_MAX = 500
+
+
+class RunOptions(NamedTuple):
+    name: str | None = None
+    forced: bool = False
+    reason: str | None = None
+
+
+def parse(environ: bytes) -> RunOptions:
+    """Takes any bytes at all, and gives short, printable text. Of two settings of one variable, the first counts."""
+    entries = b"\0" + environ
+    reason = printable(_value(entries, REASON))[:REASON_LENGTH_MAX]
+    return RunOptions(_harmless_name(_value(entries, AGENT)), _value(entries, FORCE) == b"1", reason or None)
+
+
+def name_fault(name: str) -> str | None:
+    """Why `name` cannot name an agent as it stands, if it cannot."""
+    if not name.strip():
+        return "is empty"
+    if len(name) > NAME_LENGTH_MAX:
+        return f"is longer than {NAME_LENGTH_MAX} characters"
+    if printable(name) != name:
+        return "holds a control character or bytes that are not UTF-8"
+    if name == RESERVED_NAME:
+        return "is reserved for edits made behind the mount"
+    return None
+
+
+def _value(entries: bytes, variable: str) -> bytes:
+    return entries.partition(b"\0%s=" % variable.encode())[2].partition(b"\0")[0]
+
+
+def _harmless_name(raw: bytes) -> str | None:
+    name = raw.decode(errors="surrogateescape")
+    if not name.strip():
+        return None
+    if not name_fault(name):
+        return name
+    # The checksum keeps two agents apart whose names differ only in what is cut or escaped.
+    suffix = f"~{crc32(raw):08x}"
+    return printable(name)[: NAME_LENGTH_MAX - len(suffix)] + suffix

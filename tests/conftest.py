@@ -1,0 +1,40 @@
+import signal
+import threading
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Workspace  # noqa: E402
+
+TIME_LIMIT_SECONDS = 60
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "time_limit(seconds): how long a test with a workspace may take")
+
+
+@pytest.fixture
+def workspace(request, tmp_path):
+    """A `Workspace`, for the test to `mount`. A warning or an error in the daemon's log fails the test."""
+    made = Workspace(tmp_path.resolve())
+    marker = request.node.get_closest_marker("time_limit")
+    seconds = marker.args[0] if marker else TIME_LIMIT_SECONDS
+
+    # A thread, because no signal handler runs while the test itself waits for a hung daemon.
+    def free_and_interrupt():
+        made.kill_daemons()
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGALRM)
+
+    previous = signal.signal(signal.SIGALRM, lambda *_: pytest.fail(f"the test took more than {seconds} s"))
+    watchdog = threading.Timer(seconds, free_and_interrupt)
+    watchdog.start()
+    try:
+        yield made
+    finally:
+        watchdog.cancel()
+        watchdog.join()
+        signal.signal(signal.SIGALRM, previous)
+        made.close()
+    if surprises := made.surprises_in_log():
+        pytest.fail("unexpected in the daemon's log:\n" + "".join(surprises), pytrace=False)
