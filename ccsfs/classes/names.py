@@ -1,0 +1,53 @@
+"""What a name says about a file or a folder."""
+
+import re
+
+UNTOUCHED_FOLDERS = {
+    **dict.fromkeys(b"node_modules bower_components site-packages __pypackages__ .pnpm-store".split(), "packages"),
+    **dict.fromkeys(b".venv .tox .nox".split(), "a virtual environment"),
+    **dict.fromkeys(b".hg .jj .svn".split(), "a version control system's own files"),
+    **dict.fromkeys(
+        b"""__pycache__ .cache .ccache .eslintcache .gradle .hypothesis .mypy_cache .npm .parcel-cache .pytest_cache
+        .ruff_cache .sass-cache .turbo .zig-cache .aider.tags.cache.v3 .aider.tags.cache.v4""".split(),
+        "a cache",
+    ),
+}
+
+_AGENTS_FOLDERS = frozenset(
+    b".agents .claude .cline .codex .continue .cursor .gemini .kiro .opencode .qwen .roo .windsurf".split()
+)
+_SETTINGS = frozenset(b"ccsfs.toml .mcp.json .cursorrules .clinerules .windsurfrules opencode.json".split())
+_PRODUCT_SUFFIXES = frozenset(b"o a so ko lo pyc pyo class rlib rmeta gch pch gcda gcno dylib dll exe wasm".split())
+_SIDE_SUFFIXES = (b"-journal", b"-wal", b"-shm", b".db.wal", b".duckdb.wal", b".mdb-lock", b".laccdb")
+_OTHER_SIDE_FILE = re.compile(rb"-mj[0-9A-F]{9}\Z")
+_OTHER_PRODUCT = re.compile(rb"a\.out|lib.*\.so(?:\.\d+)+", re.DOTALL)
+# Vim's swap files, its probe of a folder, emacs's locks and auto-saves, Kate's swap files, and everybody's backups.
+_EDITORS_FILE = re.compile(rb"\..*\.sw[a-px]|4913|\.#.*|#.*#|\..*\.kate-swp|.*~", re.DOTALL)
+_LOG_OR_LOCK = re.compile(rb".*\.(?:log(?:\.\d+)?|lock|pid)|lock|LOCK", re.DOTALL)
+
+
+def is_side_file(path: bytes) -> bool:
+    """Whether a database keeps this file beside its main one."""
+    return path.endswith(_SIDE_SUFFIXES) or _OTHER_SIDE_FILE.search(path) is not None
+
+
+def is_editors_file(name: bytes) -> bool:
+    return _EDITORS_FILE.fullmatch(name) is not None
+
+
+def is_product_name(name: bytes) -> bool:
+    stem, _, suffix = name.rpartition(b".")
+    return (bool(stem) and suffix in _PRODUCT_SUFFIXES) or _OTHER_PRODUCT.fullmatch(name) is not None
+
+
+def is_note(name: bytes) -> bool:
+    """Notes and settings: often ignored by git, yet written by hand."""
+    return name[-3:].lower() == b".md" or name.startswith((b".env", b".aider")) or name in _SETTINGS
+
+
+def is_agents_folder(name: bytes) -> bool:
+    return name in _AGENTS_FOLDERS or name.startswith(b".aider")
+
+
+def is_log_or_lock(name: bytes) -> bool:
+    return _LOG_OR_LOCK.fullmatch(name) is not None

@@ -1,0 +1,152 @@
+"""ccsfs.toml: what it may say, and reading it again when it changes."""
+
+import errno
+import functools
+import logging
+import os
+import re
+import stat
+import tomllib
+from encodings import utf_8_sig
+
+import msgspec
+
+from ccsfs.backing import Backing, read_range
+from ccsfs.errors import UserError
+from ccsfs.git.patterns import covering, parse_pattern
+from coordinator.model import FileClass
+
+log = logging.getLogger(__name__)
+
+SETTINGS_FILE = b"ccsfs.toml"
+MOST_BYTES = 256 << 10
+
+
+class SettingsError(UserError):
+    def __init__(self, mistake: str) -> None:
+        super().__init__(f"{SETTINGS_FILE.decode()}: {mistake}")
+
+
+class FileRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
+    """One `[[files]]` entry. A key that an entry may leave out has the default None."""
+
+    match: str
+    kind: FileClass = msgspec.field(name="class")
+
+    def __post_init__(self) -> None:
+        try:
+            _ = self._regex
+        except ValueError as problem:
+            raise ValueError(f"the pattern {self.match!r} cannot be used: {problem}") from None
+
+    def covers(self, path: bytes) -> bool:
+        # Whoever writes "*.lock" or "logs/" does not mean git's own.
+        if (b"/" + path + b"/").find(b"/.git/") >= 0 and ".git" not in self.match.split("/"):
+            return False
+        return self._regex.fullmatch(path) is not None
+
+    @functools.cached_property
+    def _regex(self) -> re.Pattern[bytes]:
+        if self.match.startswith("!"):
+            raise ValueError("to make an exception, add a later entry without the !")
+        if self.match.startswith("#"):
+            raise ValueError(r"it is a comment; write \# for a name that starts with #")
+        if "\n" in self.match:
+            raise ValueError("each entry takes one pattern")
+        pattern = parse_pattern(self.match.encode())
+        if {b"", b".", b".."} & set(pattern.glob.split(b"/")):
+            raise ValueError("write the path from the workspace's root, without ./, ../ or //")
+        return covering(pattern)
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    files: tuple[FileRule, ...] = ()
+    shells: tuple[str, ...] = ()
+    gits: tuple[str, ...] = ()
+    stderr: bool = True
+
+    def __post_init__(self) -> None:
+        for key, names in (("shells", self.shells), ("gits", self.gits)):
+            for name in names:
+                if not name or "/" in name:
+                    raise ValueError(f"`{key}` takes the names of programs, without a folder, and not {name!r}")
+
+    def rule_for(self, path: bytes, field: str) -> FileRule | None:
+        """The last `[[files]]` entry that covers `path` and sets this field of `FileRule`."""
+        for rule in reversed(self.files):
+            if getattr(rule, field) is not None and rule.covers(path):
+                return rule
+        return None
+
+
+def parse(data: bytes) -> Settings:
+    if len(data) > MOST_BYTES:
+        raise SettingsError(f"it is larger than the limit of {MOST_BYTES >> 10} KiB.")
+    try:
+        text, _ = utf_8_sig.decode(data)
+        return msgspec.convert(tomllib.loads(text), Settings)
+    except UnicodeDecodeError as problem:
+        line = problem.object.count(b"\n", 0, problem.start) + 1
+        raise SettingsError(f"line {line} is not UTF-8. Save the file as UTF-8.") from None
+    except tomllib.TOMLDecodeError as problem:
+        raise SettingsError("it is not UTF-8. Save the file as UTF-8." if b"\0" in data else f"{problem}.") from None
+    except RecursionError:
+        raise SettingsError("its values are nested too deeply.") from None
+    except ValueError as problem:
+        raise SettingsError(_explain(str(problem))) from None
+
+
+def _explain(complaint: str) -> str:
+    """Turns msgspec's "... - at `$.files[0].class`" into the file's own terms."""
+    mistake, _, place = complaint.removesuffix("`").rpartition(" - at `$.")
+    mistake, place = (mistake, place) if mistake else (complaint, "")
+    if mistake.startswith("Object contains unknown field"):
+        keys = ", ".join((FileRule if place else Settings).__struct_encode_fields__)
+        mistake = f"unknown key {mistake.partition('field ')[2]}; the keys here are {keys}"
+    elif place.endswith(".class"):
+        mistake = f"{mistake.replace('enum value', 'class')}; the classes are {', '.join(FileClass)}"
+    elif place == "files":
+        mistake = "start each entry with [[files]], in double brackets"
+    mistake = mistake.replace("Object missing required field", "missing key")
+    place = re.sub(r"files\[(\d+)\]", lambda entry: f"[[files]] entry {int(entry[1]) + 1}", place)
+    return f"{place.replace('.', ', key ')}: {mistake}." if place else f"{mistake}."
+
+
+class LiveSettings:
+    """The workspace's last good settings. A mistake raises `SettingsError` only when they are first read."""
+
+    def __init__(self, backing: Backing) -> None:
+        self._backing = backing
+        self._data = self._read()
+        self.current = parse(self._data)
+        self.problem: str | None = None
+
+    def reload(self) -> bool:
+        """Says whether `current` changed."""
+        before = self.current
+        try:
+            if (data := self._read()) != self._data:
+                self.current, self._data = parse(data), data
+            self.problem = None
+        except SettingsError as mistake:
+            if self.problem != str(mistake):
+                log.warning("%s The last good settings stay.", mistake)
+            self.problem = str(mistake)
+        return self.current != before
+
+    def _read(self) -> bytes:
+        try:
+            return self._backing.using(SETTINGS_FILE, _read_file, os.O_RDONLY | os.O_NONBLOCK)
+        except FileNotFoundError:
+            return b""
+        except OSError as problem:
+            if problem.errno == errno.ELOOP:
+                raise SettingsError("it is a symlink. Put a copy of the file in its place.") from None
+            raise SettingsError(f"it cannot be read: {problem.strerror}.") from None
+
+
+def _read_file(fd: int) -> bytes:
+    status = os.fstat(fd)
+    if not stat.S_ISREG(status.st_mode):
+        raise SettingsError("it is not a regular file.")
+    return read_range(fd, 0, min(status.st_size, MOST_BYTES + 1))
