@@ -1,30 +1,168 @@
-"""Tell from the bytes alone whether a save was made from an older version than the present one."""
+"""Tell from the bytes alone whether a save was made from an older version than the present one.
 
+A save is an old buffer if it resembles an older version and undoes what was done since. Texts are compared as
+multisets of runs (three consecutive lines), which see order without the cost of a diff. See docs/old-buffers.md.
+"""
+
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+_UNDONE_SHARE = 0.25  # Of their change: the share of removed runs put back, times the share of added runs taken out.
+_ONE_SIDED_SHARE = 0.7  # The same, for a change that only added runs or only removed them.
+_REWORDED_SHARE = 0.5  # With this many of their words, a line is an edit of theirs and not a rival to it.
+_RESEMBLING_SHARE = 0.3  # With less of the older version's bytes, a save is a rewrite.
+_LONG_LINE_BYTES = 200
+_SPLIT_BYTES = 8192
+_RESUME_LINES = 32
+
+# Two lines that no text holds stand before and after each text, so every line is in three runs.
+_EDGE = b"\n\0\n\0\n"
+_WORD = re.compile(rb"[\w\x80-\xff]+")
+
+_Runs = Counter[tuple[bytes, bytes, bytes]]
+
+
+class _Change(NamedTuple):
+    removed: _Runs
+    added: _Runs
+
+    def lines(self) -> tuple[Counter[bytes], Counter[bytes]]:
+        """The lines removed and added, without those that only moved or got new neighbours."""
+        net: Counter[bytes] = Counter()
+        for sign, runs in (-1, self.removed), (1, self.added):
+            for (_, line, _), count in runs.items():
+                net[line] += sign * count
+        return -net, +net
 
 
 def made_from_older(new: bytes, present: bytes, older: Sequence[bytes]) -> bool:
-    """Whether the whole save `new` is an old buffer: an edit of one of `older`, not of `present`."""
-    if not new or new == present or new in older:
+    """Whether the whole save `new` is an edit of one of `older` rather than of `present`. A revert is not."""
+    if not new or not older:
         return False
-    mine, theirs = _lines(new), _lines(present)
-    for base in map(_lines, older):
-        if 2 * (mine & base).total() >= base.total() and _distance(mine, base) < _distance(mine, theirs):
-            return True
-    return False
+    new, present, *bases = map(_framed, _plain(new, present, older))
+    if new == present or new in bases:
+        return False
+    mine = _change(present, new)
+    return any(_undoes(mine, _change(base, present)) and _resembles(new, base) for base in bases)
 
 
 def begun_from_older(start: bytes, present: bytes, older: Sequence[bytes]) -> bool:
-    """Whether `start`, the first bytes of a save, already shows it to be an old buffer."""
-    if any(version.startswith(start) for version in (present, *older)):
+    """Whether a save that begins with `start` is an old buffer even if it goes on as `present` does."""
+    if not older or any(version.startswith(start) for version in (present, *older)):
         return False
-    return 10 * len(start) >= 9 * len(present) and made_from_older(start, present, older)
+    start, *versions = _plain(start, present, older)
+    present, *bases = versions = [_framed(version) for version in versions]
+    start = _EDGE + start
+    if any(version.startswith(start) for version in versions):
+        return False
+    start = start[: start.rindex(b"\n") + 1]
+    mine = _change(present, start + _remainder(start, present))
+    return any(_undoes(mine, _change(base, present)) and _resembles(start + _EDGE[1:], base) for base in bases)
 
 
-def _lines(content: bytes) -> Counter[bytes]:
-    return Counter(content.splitlines())
+def _undoes(mine: _Change, theirs: _Change) -> bool:
+    shares = [
+        (done & undone).total() / done.total()
+        for done, undone in ((theirs.removed, mine.added), (theirs.added, mine.removed))
+        if done
+    ]
+    if not any(shares):
+        return False
+    undone = shares[0] * shares[1] > _UNDONE_SHARE if len(shares) == 2 else shares[0] > _ONE_SIDED_SHARE
+    return undone or _displaces(mine, theirs)
 
 
-def _distance(one: Counter[bytes], other: Counter[bytes]) -> int:
-    return (one - other).total() + (other - one).total()
+def _displaces(mine: _Change, theirs: _Change) -> bool:
+    """Whether they only added lines, and all are gone. An edit at the same place puts no run back to show it."""
+    they_removed, they_added = theirs.lines()
+    i_removed, i_added = mine.lines()
+    if they_removed or any(map(_WORD.search, they_added - i_removed)):
+        return False
+    their_words, my_words = (set(_WORD.findall(b" ".join(lines))) for lines in (they_added, i_added))
+    return len(their_words & my_words) < _REWORDED_SHARE * len(their_words)
+
+
+def _resembles(new: bytes, base: bytes) -> bool:
+    """Whether enough of `base` is left: as whole lines or, in a tiny file, as its first and last bytes."""
+    size = len(base) - 2 * len(_EDGE)
+    enough = max(_RESEMBLING_SHARE * size, 1)
+    if sum(_common_ends(new, base)) - 2 * len(_EDGE) >= enough:
+        return True
+    removed, _ = _change(base, new).lines()
+    return size - sum((len(line) + 1) * count for line, count in removed.items()) >= enough
+
+
+def _remainder(start: bytes, present: bytes) -> bytes:
+    """What follows in `present` the last line of `start` that marks one place there; failing that, all its lines."""
+    for line in reversed(start.rsplit(b"\n", _RESUME_LINES + 1)[1:-1]):
+        _, found, rest = present.partition(b"\n" + line + b"\n")
+        if found and found not in b"\n" + rest:
+            return rest
+    return present[len(_EDGE) :]
+
+
+def _plain(new: bytes, present: bytes, older: Sequence[bytes]) -> list[bytes]:
+    """The texts without what encodings and line ends add, and with long lines (minified code) broken up."""
+    texts = [text.replace(b"\0", b"").replace(b"\r", b"") for text in (new, present, *older)]
+    for mark in b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff":
+        texts = [text.removeprefix(mark) for text in texts]
+    body = texts[1].removesuffix(b"\n")
+    if len(body) > _LONG_LINE_BYTES * (body.count(b"\n") + 1):
+        breaks = bytes.maketrans(b" ,;", b"\n\n\n")
+        return [text.translate(breaks) for text in texts]
+    return texts
+
+
+def _framed(text: bytes) -> bytes:
+    return b"".join((_EDGE, text.removesuffix(b"\n"), _EDGE))
+
+
+def _change(before: bytes, after: bytes) -> _Change:
+    """The runs that two framed texts do not share. Equal stretches are skipped, which only saves time."""
+    old: _Runs = Counter()
+    new: _Runs = Counter()
+    pending = [(before, after)]
+    while pending:
+        before, after = pending.pop()
+        head, tail = _common_ends(before, after)
+        head = len(before[:head].rsplit(b"\n", 3)[0])
+        tail = len(before[len(before) - tail :].split(b"\n", 3)[-1])
+        before, after = before[head : len(before) - tail], after[head : len(after) - tail]
+        if halves := _halves(before, after):
+            pending += halves
+            continue
+        for runs, text in (old, before), (new, after):
+            lines = text[1:-1].split(b"\n")
+            runs.update(zip(lines, lines[1:], lines[2:], strict=False))
+    return _Change(old - new, new - old)
+
+
+def _halves(before: bytes, after: bytes) -> list[tuple[bytes, bytes]]:
+    """Two long texts cut near the middle at two lines that both hold. Each half keeps those lines, so no run is cut."""
+    cut = before.find(b"\n", len(before) // 2, len(before) * 3 // 4)
+    if len(before) < _SPLIT_BYTES or cut < 0:
+        return []
+    seam = b"\n".join(before[cut:].split(b"\n", 3)[:3]) + b"\n"
+    match = after.find(seam, max(0, cut - abs(len(before) - len(after)) - _SPLIT_BYTES // 8))
+    if match < 0 or len(seam) > len(before) // 8:
+        return []
+    return [(before[: cut + len(seam)], after[: match + len(seam)]), (before[cut:], after[match:])]
+
+
+def _common_ends(one: bytes, other: bytes) -> tuple[int, int]:
+    """The lengths of the common prefix and of the common suffix of what it leaves."""
+    size = min(len(one), len(other))
+    head = _extent(size, lambda low, high: one.startswith(other[low:high], low))
+    tail = _extent(size - head, lambda low, high: one.endswith(other[-high : len(other) - low], 0, len(one) - low))
+    return head, tail
+
+
+def _extent(limit: int, agree: Callable[[int, int], bool]) -> int:
+    """How far from 0 two texts `agree`, by a bisection that does not look again at what agreed."""
+    low, high = 0, limit
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if agree(low, middle) else (low, middle - 1)
+    return low
