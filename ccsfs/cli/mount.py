@@ -1,39 +1,25 @@
-"""Guards a folder against stale writes."""
+"""Guards a folder against stale writes, and returns when the mount is ready. It also replaces a dead mount."""
 
 import argparse
-import fcntl
-import os
-import socket
-import subprocess
 
-from ccsfs import state
+from ccsfs.errors import EXIT_MISUSE, UserError
 from ccsfs.linux import mounts
-from ccsfs.mounting import log
+from ccsfs.mounting import start
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR")
-    parser.add_argument("mountpoint", metavar="MOUNTPOINT", nargs="?")
-    parser.add_argument("--foreground", action="store_true")
-    parser.add_argument("--allow-other", action="store_true")
+    parser.add_argument("folder", metavar="DIR", help="the folder that holds the files")
+    parser.add_argument(
+        "mountpoint", metavar="MOUNTPOINT", nargs="?", help="an empty folder to show them in (default: DIR itself)"
+    )
+    parser.add_argument("--foreground", action="store_true", help="stay, and log to stderr; Ctrl-C unmounts")
+    parser.add_argument("--allow-other", action="store_true", help="let other users in, as file permissions allow")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ccsfs.daemon import serve
-
+    # An unset shell variable must not mount the current folder.
+    if "" in (arguments.folder, arguments.mountpoint):
+        raise UserError("a path is empty; write . for the current folder.", EXIT_MISUSE)
     folder = mounts.real_path(arguments.folder)
-    mountpoint = mounts.real_path(arguments.mountpoint or folder)
-    state_folder = state.state_folder(folder)
-    os.makedirs(state_folder, 0o700, exist_ok=True)
-    fcntl.flock(os.open(os.path.join(state_folder, state.LOCK), os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX)
-    if mounts.find(mountpoint):
-        subprocess.run(["fusermount3", "-uz", mountpoint], check=True)
-    log.start(state_folder, foreground=True)
-    serve(folder, mountpoint, allow_other=arguments.allow_other, ready=_notify)
-    return 0
-
-
-def _notify() -> None:
-    if address := os.environ.get("NOTIFY_SOCKET"):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
-            channel.sendto(b"READY=1", "\0" + address[1:] if address[0] == "@" else address)
+    request = start.Request(folder, mounts.real_path(arguments.mountpoint or folder), arguments.allow_other)
+    return start.in_foreground(request) if arguments.foreground else start.detached(request)

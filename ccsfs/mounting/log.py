@@ -19,30 +19,34 @@ class _Formatter(logging.Formatter):
         return printable(super().format(record), keep="\n")
 
 
-class _LogFile(logging.handlers.RotatingFileHandler):
-    """Keeps one older file. With `takes_stderr`, it also gets what libfuse and Python print by themselves."""
+class Log(logging.handlers.RotatingFileHandler):
+    """The log in the state folder, with one older file. In the foreground it is copied to stderr."""
 
-    def __init__(self, path: str, takes_stderr: bool) -> None:
-        super().__init__(path, maxBytes=_SIZE_MAX_BYTES, backupCount=1, encoding="utf-8")
-        self._takes_stderr = takes_stderr
-        self._adopt()
+    def __init__(self, state_folder: str, *, foreground: bool) -> None:
+        super().__init__(os.path.join(state_folder, state.LOG), "a", _SIZE_MAX_BYTES, backupCount=1, encoding="utf-8")
+        self._has_stderr = False
+        self._adopt_file()
+        self.setFormatter(_Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+        self._copy = logging.StreamHandler()
+        self._copy.setFormatter(self.formatter if foreground else _Formatter("ccsfs: %(message)s"))
+        if not foreground:
+            # Whoever waits for the mount hears its warnings, and is spared tracebacks.
+            self._copy.addFilter(lambda record: record.levelno >= logging.WARNING and not record.exc_info)
+        logging.basicConfig(level=logging.INFO, handlers=[self, self._copy], force=True)
+        logging.captureWarnings(True)
+
+    def take_stderr(self) -> None:
+        """Lets go of the caller's stderr. What libfuse and Python print by themselves goes to the log from now on."""
+        logging.getLogger().removeHandler(self._copy)
+        self._has_stderr = True
+        self._adopt_file()
 
     def doRollover(self) -> None:
         super().doRollover()
-        self._adopt()
+        self._adopt_file()
 
-    def _adopt(self) -> None:
+    def _adopt_file(self) -> None:
         if self.stream:
             os.fchmod(self.stream.fileno(), 0o600)  # The daemon's umask is 0.
-            if self._takes_stderr:
+            if self._has_stderr:
                 os.dup2(self.stream.fileno(), 2)
-
-
-def start(state_folder: str, *, foreground: bool) -> None:
-    handlers: list[logging.Handler] = [_LogFile(os.path.join(state_folder, state.LOG), takes_stderr=not foreground)]
-    if foreground:
-        handlers.append(logging.StreamHandler())
-    for handler in handlers:
-        handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-    logging.basicConfig(level=logging.INFO, handlers=handlers, force=True)
-    logging.captureWarnings(True)

@@ -1,0 +1,22 @@
+"""Ends a mount and leaves plain files. It returns when the daemon has saved its state and ended."""
+
+import argparse
+import os
+
+from ccsfs.errors import EXIT_MISUSE, UserError
+from ccsfs.mounting import stop
+from ccsfs.text import printable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="the mountpoint, its backing folder, or anything in either")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if not arguments.path:
+        raise UserError("the path is empty; write . for the current folder.", EXIT_MISUSE)
+    mount = stop.mount_named_by(arguments.path)
+    os.chdir("/")  # This process must not be what keeps the mount busy.
+    stop.stop(mount)
+    print(printable(f"Unmounted {mount.mountpoint}; the plain files are in {mount.folder}."))
+    return 0

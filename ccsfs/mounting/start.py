@@ -1,0 +1,92 @@
+"""From a request to mount to a serving daemon."""
+
+import contextlib
+import logging
+import os
+import shlex
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ccsfs.errors import UserError
+from ccsfs.linux import mounts
+from ccsfs.mounting import bystanders, checks, fusermount, locks, machine
+from ccsfs.mounting.detach import Detachment, notify_service_manager
+from ccsfs.mounting.log import Log
+from ccsfs.text import printable, say
+
+logger = logging.getLogger(__name__)
+
+
+class Request(NamedTuple):
+    folder: str
+    mountpoint: str
+    allow_other: bool
+
+
+def in_foreground(request: Request) -> int:
+    earlier = mounts.read_table()
+
+    def ready(_: Log) -> None:
+        notify_service_manager()
+        # In a thread, because requests are waiting to be served.
+        arguments = (request.folder, request.mountpoint, earlier, ())
+        threading.Thread(target=bystanders.warn, args=arguments, daemon=True).start()
+
+    _serve(request, ready, launcher_pid=None)
+    return 0
+
+
+def detached(request: Request) -> int:
+    """Returns twice: in the caller's process when the mount is ready, and in the daemon when it has ended."""
+    earlier = mounts.read_table()
+    detachment = Detachment()
+
+    def ready(log: Log) -> None:
+        log.take_stderr()
+        detachment.announce()
+
+    if detachment.in_daemon:
+        _serve(request, ready, detachment.launcher_pid)
+        return 0
+    if exit_code := detachment.wait():
+        return exit_code
+    where = "in place" if request.mountpoint == request.folder else f"at {request.mountpoint}"
+    undo = f"ccsfs unmount {shlex.quote(request.mountpoint)}"
+    print(printable(f"Mounted {request.folder} {where}; `{undo}` ends it."), flush=True)
+    bystanders.warn(request.folder, request.mountpoint, earlier, ignore=[detachment.daemon_pid])
+    return 0
+
+
+def _serve(request: Request, on_ready: Callable[[Log], None], launcher_pid: int | None) -> None:
+    folder, mountpoint, allow_other = request
+    checks.check(folder, mountpoint)
+    machine.require(allow_other)
+    # Everything slow, this import above all, comes before a dead mount is cleared: from then until the new mount is
+    # up, the folder is unguarded.
+    from ccsfs.daemon import serve
+
+    with contextlib.ExitStack() as starting:
+        starting.enter_context(locks.turn(folder, mountpoint))
+        dead = checks.check(folder, mountpoint)  # Again, now that no other mount can come up in between.
+        log = Log(locks.lock_state(folder), foreground=launcher_pid is None)
+        bystanders.refuse_writers(folder, ignore=[launcher_pid or os.getpid()])
+
+        def ready() -> None:
+            dead.clear()
+            starting.close()
+            on_ready(log)
+
+        for mount in dead:
+            logger.info("clearing the dead mount at %s", mount.mountpoint)
+            fusermount.unmount(mount, lazily=True)
+        try:
+            serve(folder, mountpoint, allow_other=allow_other, ready=ready)
+        except UserError:
+            raise
+        except Exception as problem:
+            logger.critical("the daemon failed", exc_info=True)
+            raise UserError(f"the daemon failed ({problem!r}); see {log.baseFilename}, then mount again.") from None
+        finally:
+            if dead:
+                say(f"the dead mount is cleared, so {folder} is unguarded until it is mounted again.")
