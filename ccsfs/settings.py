@@ -101,8 +101,10 @@ def _explain(complaint: str) -> str:
     mistake, _, place = complaint.removesuffix("`").rpartition(" - at `$.")
     mistake, place = (mistake, place) if mistake else (complaint, "")
     if mistake.startswith("Object contains unknown field"):
-        keys = ", ".join((FileRule if place else Settings).__struct_encode_fields__)
-        mistake = f"unknown key {mistake.partition('field ')[2]}; the keys here are {keys}"
+        key, keys = mistake.split("`")[1], (FileRule if place else Settings).__struct_encode_fields__
+        mistake = f"unknown key `{key}`; the keys here are {', '.join(keys)}"
+        if key in Settings.__struct_encode_fields__:
+            mistake = f"{key} belongs above the first [[files]]"
     elif place.endswith(".class"):
         mistake = f"{mistake.replace('enum value', 'class')}; the classes are {', '.join(FileClass)}"
     elif place == "files":

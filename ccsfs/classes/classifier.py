@@ -25,7 +25,7 @@ MOST_VERDICTS = 120_000
 MOST_FOLDERS = 20_000
 
 _IN_GIT_DIR = frozenset(b"index config config.worktree info exclude HEAD objects commondir".split())
-_NAMES_THAT_MATTER = TELLING_NAMES | _IN_GIT_DIR | {SETTINGS_FILE}
+_NAMES_THAT_MATTER = _IN_GIT_DIR | {SETTINGS_FILE, *TELLING_NAMES}
 
 
 class Classifier:

@@ -16,7 +16,7 @@ from ccsfs.git import Git, Repository
 from coordinator.model import FileClass
 
 MARKERS = {b"pyvenv.cfg": "a virtual environment", b"conda-meta": "a conda environment", b"CACHEDIR.TAG": "a cache"}
-TELLING_NAMES = frozenset((b".git", b".gitignore", *MARKERS))
+TELLING_NAMES = (b".git", b".gitignore", *MARKERS)
 
 MARKER_GRACE_SECONDS = 60.0
 """How long a folder stays untouched once its marker is gone, since `rm -rf` may remove that first."""
@@ -176,6 +176,5 @@ class Folders:
 
 def _telling_names(fd: int) -> tuple[int, list[bytes]]:
     """A folder's inode, and which of the names that matter it holds."""
-    candidates = (b".git", b".gitignore", *MARKERS)
-    present = [name for name in candidates if os.access(name, os.F_OK, dir_fd=fd, follow_symlinks=False)]
+    present = [name for name in TELLING_NAMES if os.access(name, os.F_OK, dir_fd=fd, follow_symlinks=False)]
     return os.fstat(fd).st_ino, present

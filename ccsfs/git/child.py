@@ -11,6 +11,7 @@ import pwd
 import signal
 import subprocess
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import trio
@@ -32,7 +33,9 @@ _QUIET_VARIABLES = {
     "GIT_ALLOW_PROTOCOL": "",  # Stops lazy fetches in a git too old for the variable above.
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_TERMINAL_PROMPT": "0",
-    "GIT_WORK_TREE": ".",
+    # Git resolves its work tree by absolute path. Given one that it does not stand in, it stays where it is, and reads
+    # attributes from there.
+    "GIT_WORK_TREE": "/proc",
     "LC_ALL": "C",
 }
 
@@ -76,10 +79,8 @@ class Runner:
 
     async def run(self, location: Location, *arguments: str | bytes, stdin: bytes | int = b"") -> bytes:
         """What git prints. `stdin` is content, or a descriptor to read it from."""
-        if self._program is None:
-            raise GitFailed
         try:
-            child = self._start([self._program, "-c", "core.fsmonitor=", *arguments], location, stdin)
+            child = self._start(arguments, location, stdin)
             output, complaint = await self._finish(child, stdin if isinstance(stdin, bytes) else None)
         except trio.TooSlowError:
             cause = f"no answer in {TIMEOUT_SECONDS:g} s"
@@ -93,8 +94,12 @@ class Runner:
         log.warning("git failed in %s: %s (git %s)", os.fsdecode(location.top), cause, command)
         raise GitFailed
 
-    def _start(self, command: list[str | bytes], location: Location, stdin: bytes | int) -> subprocess.Popen[bytes]:
+    def _start(
+        self, arguments: Sequence[str | bytes], location: Location, stdin: bytes | int
+    ) -> subprocess.Popen[bytes]:
         """Does not yield, so the pid is known before any request of the child's can be served."""
+        if self._program is None:
+            raise GitFailed
         with contextlib.ExitStack() as stack:
             fds = []
             for folder in (location.top, location.git_dir, location.common_dir):
@@ -102,8 +107,8 @@ class Runner:
                 stack.callback(os.close, fds[-1])
             top, git_dir, common_dir = map(descriptor_path, fds)
             return subprocess.Popen(
-                command,
-                cwd=top,
+                [self._program, "-C", top, "-c", "core.fsmonitor=", *arguments],
+                cwd="/",  # Git resolves the folder that it starts in by absolute path, but not one given with -C.
                 env={**self.environment(location.owner), "GIT_DIR": git_dir, "GIT_COMMON_DIR": common_dir},
                 pass_fds=fds,
                 stdin=subprocess.PIPE if isinstance(stdin, bytes) else stdin,

@@ -9,7 +9,7 @@ _TOKEN = re.compile(
        | (?P<rest>    (?<![^/]) \*{2,}\Z )
        | (?P<star>    \*+ )
        | (?P<one>     \? )
-       | \[ (?P<negated>[!^])?+ (?P<set> \]?+ (?: \[:[^]]*:\] | \\. | [^]\\] )*+ ) \]
+       | \[ (?> (?P<negated>[!^])? (?P<set> \]? (?: \[:[^]]*:\] | \\. | [^]\\] )* ) ) \]
        | (?P<literal> \\. | [^[\\] )""",
     re.VERBOSE | re.DOTALL,
 )
@@ -30,7 +30,7 @@ _NAMED_SETS = {
     b"xdigit": rb"0-9A-Fa-f",
 }
 _SPECIAL = re.compile(rb"[*?[\\]")
-_WITHOUT_TRAILING_SPACES = re.compile(rb"(?: *+(?:\\.?|[^ ]))*+", re.DOTALL)
+_WITHOUT_TRAILING_SPACES = re.compile(rb"(?: *(?:\\.?|[^ ]))*", re.DOTALL)
 
 
 class Pattern(NamedTuple):
