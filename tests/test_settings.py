@@ -1,0 +1,124 @@
+import os
+import re
+
+import pytest
+
+from ccsfs.backing import Backing
+from ccsfs.settings import MOST_BYTES, LiveSettings, Settings, SettingsError, parse
+from coordinator.model import FileClass
+
+SAMPLE = """\
+shells = ["xonsh"]
+gits = ["jj"]
+stderr = false
+
+[[files]]
+match = "état/"
+class = "derived"
+
+[[files]]
+match = "état/*.json"
+class = "guarded"
+"""
+
+
+def entry(match, kind="derived"):
+    return f"[[files]]\nmatch = '{match}'\nclass = '{kind}'\n".encode()
+
+
+def test_an_empty_file_gives_the_defaults():
+    assert parse(b"") == Settings(files=(), shells=(), gits=(), stderr=True)
+
+
+@pytest.mark.parametrize("data", [SAMPLE.encode(), SAMPLE.encode("utf-8-sig"), SAMPLE.replace("\n", "\r\n").encode()])
+def test_every_key_is_read_and_the_last_match_wins(data):
+    settings = parse(data)
+    assert (settings.shells, settings.gits, settings.stderr) == (("xonsh",), ("jj",), False)
+    assert settings.rule_for("état/a.json".encode(), "kind").kind is FileClass.GUARDED
+    assert settings.rule_for("état/a.txt".encode(), "kind").kind is FileClass.DERIVED
+    assert settings.rule_for(b"a.json", "kind") is None
+
+
+@pytest.mark.parametrize(
+    ("match", "path", "covered"),
+    [
+        ("*.log", b"a/b/\xff.log", True),
+        ("out", b"a/out/b/c", True),
+        ("out/", b"a/out", False),
+        ("/out", b"a/out", False),
+        ("a/*.json", b"a/b/c.json", False),
+        ("a/**/*.json", b"a/b/c.json", True),
+        ("*.lock", b".git/index.lock", False),
+        ("*", b"sub/.git", False),
+        (".git/hooks/", b".git/hooks/pre-commit", True),
+    ],
+)
+def test_match_has_gitignore_syntax(match, path, covered):
+    assert parse(entry(match)).files[0].covers(path) is covered
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"shell = []", "unknown key `shell`; the keys here are files, shells, gits, stderr."),
+        (entry("a") + entry("b") + b"klass = 1", "entry 2: unknown key `klass`; the keys here are match, class."),
+        (entry("a") + b"stderr = false", "stderr belongs above the first [[files]]"),
+        (entry("a", "safe"), "entry 1, key class: Invalid class 'safe'; the classes are guarded, derived, untouched."),
+        (b"[[files]]\nmatch = 'a'", "entry 1: missing key `class`."),
+        (b"[files]\nmatch = 'a'", "[[files]], in double brackets"),
+        (b"stderr = 'no'", "stderr: Expected `bool`, got `str`."),
+        (b"shells = ['/bin/xonsh']", "`shells` takes the names of programs"),
+        (b"\nstderr = ", "end of document"),
+        (b"\nstderr = no\n", "line 2"),
+        (entry("a[b"), "the pattern 'a[b' cannot be used: a [ is never closed."),
+        (entry("a\\"), "it ends in a backslash"),
+        (entry("[[:vowel:]]"), "[:vowel:] is not a class of characters"),
+        (entry(""), "it is empty"),
+        (entry("!a"), "add a later entry"),
+        (entry("./a"), "from the workspace's root"),
+        (SAMPLE.encode("latin-1"), "line 6 is not UTF-8"),
+        (SAMPLE.encode("utf-16"), "is not UTF-8"),
+        ("stderr = true".encode("utf-16-le"), "is not UTF-8"),
+        pytest.param(b"#" * (MOST_BYTES + 1), "the limit of 256 KiB", id="large"),
+        pytest.param(b"a = " + b"[" * 5000, "nested", id="deep"),
+    ],
+)
+def test_a_mistake_is_named(data, message):
+    with pytest.raises(SettingsError, match=f"^ccsfs.toml: .*{re.escape(message)}"):
+        parse(data)
+
+
+def test_the_last_good_settings_outlast_a_mistake(tmp_path, caplog):
+    file = tmp_path / "ccsfs.toml"
+    live = LiveSettings(Backing(str(tmp_path)))
+    assert (live.current, live.reload()) == (Settings(), False)
+
+    file.write_text("stderr = false")
+    assert (live.reload(), live.current.stderr, live.problem) == (True, False, None)
+
+    file.write_text("stder = true")
+    assert (live.reload(), live.reload(), live.current.stderr) == (False, False, False)
+    assert "stder" in live.problem
+    assert len(caplog.records) == 1
+    caplog.clear()
+
+    file.write_text("stderr = false")
+    assert (live.reload(), live.problem) == (False, None)
+
+    file.unlink()
+    assert (live.reload(), live.current) == (True, Settings())
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda path: path.write_text("x = 1"), "unknown key"),
+        (lambda path: path.symlink_to("other.toml"), "it is a symlink"),
+        (os.mkdir, "not a regular file"),
+        (os.mkfifo, "not a regular file"),
+    ],
+)
+def test_a_mistake_at_the_start_is_raised(tmp_path, make, message):
+    make(tmp_path / "ccsfs.toml")
+    with pytest.raises(SettingsError, match=message):
+        LiveSettings(Backing(str(tmp_path)))
