@@ -1,0 +1,61 @@
+# shellcheck shell=bash
+# What scripts/install and scripts/test both need from the system. To be sourced.
+
+say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }
+fail() { say "$@"; exit 1; }
+has() { command -v "$1" >/dev/null; }
+
+missing=()
+
+# want PACKAGE COMMAND...: the package is to be installed unless the command succeeds.
+want() { "${@:2}" >/dev/null 2>&1 || missing+=("$1"); }
+
+install_missing() {
+    ((${#missing[@]})) || return 0
+    has apt-get || fail "these Debian packages are missing: ${missing[*]}; install your system's equivalents first."
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+    if ((EUID != 0)); then
+        has sudo || fail "packages are missing; as root, run \`apt-get install ${missing[*]}\`, then try again."
+        apt=(sudo "${apt[@]}")
+    fi
+    say "installing with apt-get: ${missing[*]}"
+    "${apt[@]}" update || say "some package lists could not be fetched; trying with the rest."
+    "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null ||
+        fail "apt-get could not install ${missing[*]}; fix what it reports above, then try again."
+    missing=()
+}
+
+# Sets $python to the interpreter that $PYTHON names, or else to the first that is new enough.
+choose_python() {
+    local candidates=(python3 python3.14 python3.13 python3.12 python3.11) candidate
+    if [[ -n ${PYTHON:-} ]]; then
+        candidates=("$PYTHON")
+    elif ! has python3; then
+        missing+=(python3)
+        install_missing
+    fi
+    for candidate in "${candidates[@]}"; do
+        python=$("$candidate" -c 'import sys; assert sys.version_info >= (3, 11); print(sys.executable)' 2>/dev/null) &&
+            return
+    done
+    fail "ccsfs needs Python 3.11 or later, and ${candidates[0]} is $("${candidates[0]}" -V 2>&1 || true);" \
+        "install a newer one (Debian 12 and Ubuntu 24.04 have it), then run \`PYTHON=python3.12 $0\`."
+}
+
+# Chooses $python, and lists what is missing to build pyfuse3 and to mount.
+want_essentials() {
+    [[ $(uname) == Linux ]] || fail "ccsfs is for Linux; use a Linux machine or virtual machine."
+    choose_python
+    local series headers
+    series=$("$python" -c 'import sys; print("python%d.%d" % sys.version_info[:2])')
+    headers=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
+    want "$series-venv" "$python" -c 'import ensurepip'
+    want "$series-dev" test -e "$headers/Python.h"
+    want ca-certificates test -d /etc/ssl/certs
+    want fuse3 has fusermount3
+    want libfuse3-dev test -e /usr/include/fuse3/fuse.h
+    want pkg-config has pkg-config
+    want gcc has cc
+    want libc6-dev test -e /usr/include/stdio.h
+    want git has git
+}
