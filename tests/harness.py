@@ -121,6 +121,10 @@ class Shell(Actor):
         output, code = output.split(self._mark)
         return Outcome(int(code), output)
 
+    def replace(self, wrapper):
+        """Goes on as a new bash with the same pid, started through a command such as `unshare --mount`."""
+        self._send_line(f"exec {wrapper} bash --norc")
+
     def attempt(self, script):
         self.send(script)
         return self.receive()
