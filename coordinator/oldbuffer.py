@@ -4,6 +4,7 @@ A save is an old buffer if it resembles an older version and undoes what was don
 multisets of runs (three consecutive lines), which see order without the cost of a diff. See docs/old-buffers.md.
 """
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -13,12 +14,15 @@ _UNDONE_SHARE = 0.25  # Of their change: the share of removed runs put back, tim
 _ONE_SIDED_SHARE = 0.7  # The same, for a change that only added runs or only removed them.
 _REWORDED_SHARE = 0.5  # With this many of their words, a line is an edit of theirs and not a rival to it.
 _RESEMBLING_SHARE = 0.3  # With less of the older version's bytes, a save is a rewrite.
-_LONG_LINE_BYTES = 200
-_SPLIT_BYTES = 8192
-_RESUME_LINES = 32
+_STRAY_LINES = 5  # A save that removes more lines besides theirs may have meant to remove theirs too.
+_LONG_LINE_BYTES = 200  # A text whose mean line is longer is also broken at spaces, commas and semicolons.
+_RESUME_LINES = 32  # How far back to look for the place that an unfinished save has reached.
+_SPLIT_BYTES = 8192  # A longer stretch is halved in search of equal parts to skip.
+_SAMPLE_BYTES = 256 * 1024  # A longer stretch with no equal part is known by its beginning.
 
 # Two lines that no text holds stand before and after each text, so every line is in three runs.
 _EDGE = b"\n\0\n\0\n"
+_SEAM = re.compile(rb"\n.*+\n.*+\n")
 _WORD = re.compile(rb"[\w\x80-\xff]+")
 
 _Runs = Counter[tuple[bytes, bytes, bytes]]
@@ -63,35 +67,31 @@ def begun_from_older(start: bytes, present: bytes, older: Sequence[bytes]) -> bo
 
 
 def _undoes(mine: _Change, theirs: _Change) -> bool:
-    shares = [
-        (done & undone).total() / done.total()
-        for done, undone in ((theirs.removed, mine.added), (theirs.added, mine.removed))
-        if done
-    ]
+    opposed = (theirs.removed, mine.added), (theirs.added, mine.removed)
+    shares = [(done & undone).total() / done.total() for done, undone in opposed if done]
     if not any(shares):
         return False
-    undone = shares[0] * shares[1] > _UNDONE_SHARE if len(shares) == 2 else shares[0] > _ONE_SIDED_SHARE
-    return undone or _displaces(mine, theirs)
-
-
-def _displaces(mine: _Change, theirs: _Change) -> bool:
-    """Whether they only added lines, and all are gone. An edit at the same place puts no run back to show it."""
     they_removed, they_added = theirs.lines()
     i_removed, i_added = mine.lines()
-    if they_removed or any(map(_WORD.search, they_added - i_removed)):
+    written = Counter({line: count for line, count in they_added.items() if _WORD.search(line)})
+    if written and not written & i_removed:
         return False
-    their_words, my_words = (set(_WORD.findall(b" ".join(lines))) for lines in (they_added, i_added))
+    if math.prod(shares) > (_UNDONE_SHARE if len(shares) == 2 else _ONE_SIDED_SHARE):
+        return True
+    # Where they only added lines and I edited at that very place, no run comes back. Their lines just vanish.
+    if they_removed or written - i_removed or (i_removed - they_added).total() > _STRAY_LINES:
+        return False
+    their_words, my_words = (set(_WORD.findall(b" ".join(lines))) for lines in (written, i_added))
     return len(their_words & my_words) < _REWORDED_SHARE * len(their_words)
 
 
 def _resembles(new: bytes, base: bytes) -> bool:
     """Whether enough of `base` is left: as whole lines or, in a tiny file, as its first and last bytes."""
-    size = len(base) - 2 * len(_EDGE)
-    enough = max(_RESEMBLING_SHARE * size, 1)
-    if sum(_common_ends(new, base)) - 2 * len(_EDGE) >= enough:
+    if sum(_common_ends(new, base)) - 2 * len(_EDGE) > _RESEMBLING_SHARE * (len(base) - 2 * len(_EDGE)):
         return True
-    removed, _ = _change(base, new).lines()
-    return size - sum((len(line) + 1) * count for line, count in removed.items()) >= enough
+    new, base = (text[len(_EDGE) : -len(_EDGE)][:_SAMPLE_BYTES] for text in (new, base))
+    shared = Counter(new.split(b"\n")) & Counter(base.split(b"\n"))
+    return sum(map(len, shared.elements())) > _RESEMBLING_SHARE * (len(base) - base.count(b"\n"))
 
 
 def _remainder(start: bytes, present: bytes) -> bytes:
@@ -120,7 +120,7 @@ def _framed(text: bytes) -> bytes:
 
 
 def _change(before: bytes, after: bytes) -> _Change:
-    """The runs that two framed texts do not share. Equal stretches are skipped, which only saves time."""
+    """The runs that two framed texts do not share. Equal stretches are skipped."""
     old: _Runs = Counter()
     new: _Runs = Counter()
     pending = [(before, after)]
@@ -134,21 +134,20 @@ def _change(before: bytes, after: bytes) -> _Change:
             pending += halves
             continue
         for runs, text in (old, before), (new, after):
-            lines = text[1:-1].split(b"\n")
+            lines = text[:-1][1:_SAMPLE_BYTES].split(b"\n")
             runs.update(zip(lines, lines[1:], lines[2:], strict=False))
     return _Change(old - new, new - old)
 
 
 def _halves(before: bytes, after: bytes) -> list[tuple[bytes, bytes]]:
     """Two long texts cut near the middle at two lines that both hold. Each half keeps those lines, so no run is cut."""
-    cut = before.find(b"\n", len(before) // 2, len(before) * 3 // 4)
-    if len(before) < _SPLIT_BYTES or cut < 0:
-        return []
-    seam = b"\n".join(before[cut:].split(b"\n", 3)[:3]) + b"\n"
-    match = after.find(seam, max(0, cut - abs(len(before) - len(after)) - _SPLIT_BYTES // 8))
-    if match < 0 or len(seam) > len(before) // 8:
-        return []
-    return [(before[: cut + len(seam)], after[: match + len(seam)]), (before[cut:], after[match:])]
+    size = len(before)
+    for cut in (size // 2, size // 3, size * 2 // 3) if size > _SPLIT_BYTES else ():
+        if seam := _SEAM.search(before, cut, cut + size // 8):
+            near = max(0, cut - abs(size - len(after)) - _SPLIT_BYTES // 8)
+            if (match := max(after.find(seam[0], near), after.find(seam[0]))) >= 0:
+                return [(before[: seam.end()], after[: match + len(seam[0])]), (before[seam.start() :], after[match:])]
+    return []
 
 
 def _common_ends(one: bytes, other: bytes) -> tuple[int, int]:
