@@ -14,7 +14,6 @@ from coordinator.model import (
     Act,
     Cause,
     File,
-    FileClass,
     Now,
     Reason,
     Refusal,
@@ -54,7 +53,8 @@ class Coordinator:
         outdated = []
         for change in commit.changes:
             file = change.file
-            if any(not view.saved and holder is not commit.agent for holder, view in file.views.items()):
+            unsaved = (holder for holder, view in file.views.items() if not view.saved)
+            if change.is_durable() and any(holder is not commit.agent for holder in unsaved):
                 self.memory.add(batch, file)
                 outdated.append(file)
         sequence = self.store.write(batch)
@@ -68,13 +68,13 @@ class Coordinator:
         agent, now = commit.agent.heir(), commit.now.time
         for change, version in zip(commit.changes, commit.versions, strict=True):
             file, previous, content = change.file, change.file.version, change.content
-            version.journaled = journaled
-            file.version, file.writer = version, None
+            version.journaled = journaled and change.is_durable()
+            file.version, file.stamp = version, None
             file.removed = previous if version.digest == ABSENT else None
             if content.data is not None and content.base is None:
                 self.contents.remember(content.digest, content.data)
-            if change.cause is Cause.FOUND or file.kind is not FileClass.GUARDED:
-                if agent in file.views and change.seen:
+            if not change.is_durable():
+                if agent and agent in file.views and change.seen:
                     self.views.wrote(agent, file, previous, now)
                 continue
             if change.cause is Cause.FOREIGN:
@@ -99,7 +99,7 @@ class Coordinator:
 
     def refuse(self, agent: Agent, file: File, act: Act, reason: Reason, now: float, other: str = "") -> Refusal:
         """Notes a refusal. `store_refusal` keeps it."""
-        refusal = Refusal(now, file.path, agent, act, reason, file.version, other=other or file.version.label)
+        refusal = Refusal(now, file.path, agent, act, reason, file.version, other=other or file.version.changed_by)
         if found := views.judged_by(agent, file, now):
             refusal.seen_number, refusal.seen_digest = found[1].number, found[1].digest
         if act is Act.MOVE:
@@ -127,6 +127,6 @@ class Coordinator:
         for file in files:
             for holder in [holder for holder, view in file.views.items() if views.has_expired(view, now)]:
                 self.views.drop(holder, file)
-            idle = not file.views and file.writer is None and file not in self.views.unsaved
+            idle = not file.views and file not in self.views.unsaved
             if idle and self.files.peek(file.path) is file:
                 self.files.forget(file)

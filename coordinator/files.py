@@ -56,6 +56,20 @@ class Files:
             if displaced := self.peek(file.path):
                 self._displace(displaced, file)
             self._add(file)
+        for file in self._inside(target):
+            self._rejoin(file)
+
+    def _rejoin(self, file: File) -> None:
+        """The store may have had a history at either path that memory had not."""
+        entry, version = self._store.latest(file.path), file.version
+        if entry is None or (version.journaled and (entry.number, entry.digest) == (version.number, version.digest)):
+            return
+        if version.journaled:
+            file.version, file.stamp = self._version_from(entry), None
+        else:
+            version.number = max(version.number, entry.number + 1)
+        for view in file.views.values():
+            view.number = file.version.number if view.digest == file.version.digest else 0
 
     def _displace(self, old: File, new: File) -> None:
         for agent in list(old.views):

@@ -23,10 +23,20 @@ class Use(StrEnum):
     READ = "read"  # Also a handle that may write but has not, or whose program locks for itself.
     WILL_APPEND = "will append"
     APPEND = "append"
+    WILL_REWRITE = "will rewrite"  # Of an empty file, which may be just a lock: `9> lock`.
     REWRITE = "rewrite"
 
 
+class Step(StrEnum):
+    """The call that asks. All but an open hold kernel locks that another grant's holder may need."""
+
+    OPEN = "open"
+    CHANGE = "change"
+    UNLINK = "unlink"  # Also a rename onto the file.
+
+
 EXCLUSIVE: Final = frozenset({Use.APPEND, Use.REWRITE})
+_ALONE: Final = frozenset({Use.WILL_REWRITE, Use.REWRITE})
 
 
 class Grant:
@@ -49,22 +59,22 @@ class Obstacle(NamedTuple):
 
 
 def compatible(one: Use, other: Use) -> bool:
-    return one is not Use.REWRITE and other is not Use.REWRITE
+    return one not in _ALONE and other not in _ALONE
 
 
-def obstacle(grants: Iterable[Grant], wish: Grant, now: float, holds_locks: bool) -> Obstacle | None:
+def obstacle(grants: Iterable[Grant], wish: Grant, step: Step, now: float) -> Obstacle | None:
     """The grant that `wish`, which arrived at `wish.since`, has to wait for or be refused by."""
-    limit = wish.since + (RELEASE_SECONDS if holds_locks else WAIT_SECONDS)
+    limit = wish.since + (WAIT_SECONDS if step is Step.OPEN else RELEASE_SECONDS)
     found = None
     for grant in grants:
         if compatible(grant.use, wish.use) or not grant.binds(wish.agent):
             continue
         if wish.use is not Use.READ and grant.use in EXCLUSIVE:
             return Obstacle(grant, limit, True)
-        until = min(limit, grant.since + WAIT_SECONDS)
-        if not holds_locks and now < until:
-            found = Obstacle(grant, until, False)
-        elif grant.use is Use.WILL_APPEND and now < grant.since + WAIT_SECONDS:
-            # Its line is on the way, and would land in a file that is gone.
+        young_until = grant.since + WAIT_SECONDS
+        if step is Step.OPEN and now < min(limit, young_until):
+            found = Obstacle(grant, min(limit, young_until), False)
+        elif step is Step.UNLINK and grant.use is not Use.READ and now < young_until:
+            # Its bytes are on the way, and would land in a file that is gone.
             return Obstacle(grant, limit, True)
     return found

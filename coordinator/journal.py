@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 from coordinator import records
 from coordinator.agents import Agent
 from coordinator.contents import Contents
-from coordinator.model import ABSENT, Cause, Content, File, Now, Version
+from coordinator.model import ABSENT, Cause, Content, File, FileClass, Now, Version
 from coordinator.store import Batch, Blob, Entry
 
 MOST_AUTHORS: Final = 8
@@ -24,6 +24,10 @@ class Change:
     other_path: bytes | None = None
     amends: bool = False
     before: bytes | None = None  # The replaced bytes, where they may not be in memory any more.
+
+    def is_durable(self) -> bool:
+        """What was merely found reaches the journal with the first change to it."""
+        return self.file.kind is FileClass.GUARDED and self.cause is not Cause.FOUND
 
 
 class Commit(NamedTuple):
@@ -70,6 +74,8 @@ def batch_for(commit: Commit, contents: Contents) -> tuple[Batch, list[Version]]
     batch, kept = Batch(), []
     agent = commit.agent
     for change, version in zip(commit.changes, commit.versions, strict=True):
+        if not change.is_durable():
+            continue
         path, previous, content = change.file.path, change.file.version, change.content
         if not previous.journaled:
             batch.entries.append(_entry(path, previous))

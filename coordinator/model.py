@@ -99,6 +99,13 @@ class Version:
     journaled: bool = False
     kept: bool = False
 
+    @property
+    def changed_by(self) -> str:
+        """Who last changed the content, for people."""
+        if self.cause in (Cause.MODE, Cause.PUT_BACK):
+            return self.authors[-1].label if self.authors else ""
+        return self.label
+
     def content(self, data: bytes | None = None) -> Content:
         return Content(self.digest, self.size, self.mode, data, None, self.binary, self.product)
 
@@ -132,8 +139,8 @@ class File:
     kind: FileClass = FileClass.GUARDED
     views: dict["Agent", View] = field(default_factory=dict)
     removed: Version | None = None  # The last content, while the file is absent.
-    writer: "Agent | None" = None  # Who has written to the disk since the last commit.
-    stamp: int | None = None  # The disk's stamp when it was last sure to hold `version`.
+    stamp: int | None = None  # The disk's stamp when it last held `version`.
+    trusted: bool = False  # The stamp was old enough then for any later change to move it.
     views_stored: bool = False
 
 

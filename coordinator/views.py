@@ -140,6 +140,12 @@ class Views:
         agent.refusals.pop(file, None)
         self._merge(agent, file, view)
 
+    def put_back(self, agent: Agent, file: File, replaced: Version, older: tuple[bytes, ...], now: float) -> None:
+        """Undoes `wrote` for the first steps of a save that was then refused."""
+        version, base = file.version, (replaced.digest, replaced.number)
+        buffer = agent.role is Role.PROGRAM
+        self.put(agent, file, View(version.digest, version.number, now, NEVER, buffer=buffer, base=base, older=older))
+
     def reacquire(self, agent: Agent, file: File, now: float) -> None:
         version = file.version
         self._merge(agent, file, View(version.digest, version.number, now, LONG_AGO, reacquired=True))

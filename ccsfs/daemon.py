@@ -1,0 +1,97 @@
+"""One process for each workspace: the mount, the coordinator and the control socket."""
+
+import logging
+import os
+import resource
+import signal
+from collections.abc import Awaitable, Callable
+
+import pyfuse3
+import trio
+
+from ccsfs import state
+from ccsfs.backing import Backing
+from ccsfs.errors import UserError
+from ccsfs.fuse.live import LiveTree
+from ccsfs.fuse.loop import RequestLoop
+from ccsfs.fuse.operations import Operations, Tree
+from ccsfs.guard.chores import Chores
+from ccsfs.guard.core import Guard
+from ccsfs.guard.recovery import recover
+from ccsfs.linux import mounts
+from ccsfs.own_code import keep_out_of_mount
+from ccsfs.settings import LiveSettings
+from ccsfs.watcher import Watcher
+from coordinator.sqlite import SqliteStore
+from coordinator.store import StoreError
+
+log = logging.getLogger(__name__)
+
+_MOST_DESCRIPTORS = 1 << 20
+_RESTART_SECONDS = 1.0
+
+
+def serve(folder: str, mountpoint: str, *, allow_other: bool, ready: Callable[[], None]) -> None:
+    """Mounts `folder`, calls `ready`, and returns once it is unmounted and its state is saved."""
+    backing = Backing(folder)
+    settings = LiveSettings(backing)
+    keep_out_of_mount(mountpoint)
+    os.chdir("/")
+    os.umask(0)  # The kernel has applied the caller's.
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, _MOST_DESCRIPTORS), hard_limit))
+    state_folder = state.state_folder(folder)
+    try:
+        store = SqliteStore(os.path.join(state_folder, state.DATABASE))
+        try:
+            recover(backing, store)
+            trio.run(_run, Guard(backing, settings, store, mountpoint), state_folder, allow_other, ready)
+        finally:
+            store.close()
+    except StoreError as problem:
+        raise UserError(f"the workspace's state cannot be used: {problem}") from problem
+
+
+async def _run(guard: Guard, state_folder: str, allow_other: bool, ready: Callable[[], None]) -> None:
+    chores, watcher = Chores(guard), Watcher(guard)
+    loop = RequestLoop(chores.notice_activity)
+    live = LiveTree(guard, watcher, lambda: pyfuse3.EntryAttributes())
+    operations = Operations([live, Tree()], loop, live.statfs)
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+
+        async def stop_at_signal() -> None:
+            await anext(signals)
+            pyfuse3.terminate()
+
+        _mount(operations, guard, allow_other)
+        try:
+            async with trio.open_nursery() as nursery:
+                for task in chores.run, watcher.run, guard.kernel.run:
+                    nursery.start_soon(_keep_running, task)
+                nursery.start_soon(stop_at_signal)
+                ready()
+                await loop.run()
+                nursery.cancel_scope.cancel()
+        finally:
+            pyfuse3.close(unmount=True)
+        chores.finish()
+
+
+def _mount(operations: Operations, guard: Guard, allow_other: bool) -> None:
+    options = {"default_permissions", "subtype=ccsfs", f"fsname={mounts.source_name(guard.backing.folder)}"}
+    if allow_other:
+        options.add("allow_other")
+    try:
+        pyfuse3.init(operations, guard.mountpoint, options)
+    except RuntimeError as problem:
+        raise UserError(f"{guard.mountpoint} could not be mounted; `ccsfs doctor` tells what is missing") from problem
+
+
+async def _keep_running(task: Callable[[], Awaitable[None]]) -> None:
+    """A fault in background work must not take the mount with it."""
+    while True:
+        try:
+            return await task()
+        except Exception:
+            log.exception("background work failed, and starts again")
+            await trio.sleep(_RESTART_SECONDS)

@@ -1,0 +1,53 @@
+"""A refusal in words: what happened, and what to do next."""
+
+import shlex
+
+from ccsfs.text import age, printable
+from coordinator.agents import GITS
+from coordinator.model import ABSENT, Reason, Refusal
+
+
+def what_happened(refusal: Refusal, now: float) -> str:
+    path, version, other = printable(refusal.path), refusal.version, printable(refusal.other)
+    change = f"{f'by {other}, ' if other else ''}{age(now - version.time)} ago"
+    match refusal.reason:
+        case Reason.BUSY:
+            return f"{path} is being written by {other}."
+        case Reason.STALE if refusal.seen_digest == ABSENT:
+            return f"{path} was created again since you removed it (v{version.number}, {change})."
+        case Reason.STALE:
+            span = f"v{refusal.seen_number} to v{version.number}" if refusal.seen_number else f"v{version.number}"
+            return f"{path} changed since you read it ({span}, {change})."
+        case Reason.PARALLEL:
+            return f"{path} changed after this command started (v{version.number}, {change})."
+        case Reason.DELETED:
+            fate = f"moved to {printable(version.other_path)}" if version.other_path else "deleted"
+            return f"{path} was {fate} since you read it ({change})."
+        case Reason.UNREAD_WORK:
+            return f"{path} holds uncommitted work that you have not read (v{version.number}, {change})."
+        case Reason.OLD_BUFFER:
+            return f"{path} was saved from an older copy, which would undo a change (v{version.number}, {change})."
+
+
+def next_step(refusal: Refusal) -> str:
+    if refusal.agent.role in GITS:
+        look = "Wait for that to end" if refusal.reason is Reason.BUSY else "Read it, or commit or stash it"
+        return (
+            f"This git command stopped part-way. {look}, then run the command again; "
+            "to discard the work, put `ccsfs run --force --` before it."
+        )
+    match refusal.reason:
+        case Reason.BUSY:
+            return "Wait for that to end, read it again, then redo your edit."
+        case Reason.DELETED:
+            return "If you mean to create it again, save once more."
+        case Reason.UNREAD_WORK:
+            return "Read it first, then redo your edit."
+        case Reason.OLD_BUFFER:
+            return f"Run `ccsfs reacquire {shlex.quote(printable(refusal.path))}`, then redo your edit on the new text."
+        case Reason.STALE | Reason.PARALLEL:
+            return "Read it again, then redo your edit."
+
+
+def line(refusal: Refusal, now: float) -> str:
+    return f"ccsfs: {what_happened(refusal, now)} {next_step(refusal)}"

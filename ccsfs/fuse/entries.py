@@ -1,0 +1,72 @@
+"""What the kernel is told of the live tree's inodes, and for how long it may believe it."""
+
+import os
+import time
+
+import pyfuse3
+
+from ccsfs.backing import stamp
+from ccsfs.nodes import Folder, Node, Nodes
+from ccsfs.watcher import UNWATCHED_SECONDS, Watcher
+
+_MISSING_NAMES = 4096
+_SHARED_INODE_SECONDS = 1.0
+_BLOCK_BYTES = 512
+
+
+class Entries:
+    def __init__(self, nodes: Nodes, watcher: Watcher) -> None:
+        self._nodes = nodes
+        self._watcher = watcher
+
+    def attributes(self, node: Node, status: os.stat_result, seconds: float | None = None) -> pyfuse3.EntryAttributes:
+        if seconds is None:
+            folder = node.parent or (node if node is self._nodes.root else None)
+            seconds = self._watcher.cover(folder) if isinstance(folder, Folder) else UNWATCHED_SECONDS
+        entry = pyfuse3.EntryAttributes()
+        entry.st_ino = node.id
+        entry.generation = node.generation
+        entry.st_mode = status.st_mode
+        entry.st_nlink = status.st_nlink
+        entry.st_uid = status.st_uid
+        entry.st_gid = status.st_gid
+        entry.st_rdev = status.st_rdev
+        entry.st_size = status.st_size
+        entry.st_blocks = status.st_blocks
+        entry.st_atime_ns = status.st_atime_ns
+        entry.st_mtime_ns = status.st_mtime_ns
+        entry.st_ctime_ns = status.st_ctime_ns
+        entry.entry_timeout = entry.attr_timeout = seconds
+        node.told = stamp(status)
+        if isinstance(node, Folder):
+            if node.watch is None:  # Only a folder's own watch hears of changes to its times.
+                entry.attr_timeout = min(seconds, self._watcher.cover(node))
+        elif status.st_nlink > 1:  # A change through a name elsewhere raises no event here.
+            entry.attr_timeout = min(seconds, _SHARED_INODE_SECONDS)
+        if node.handles:
+            self._show_open_file(node, entry)
+        return entry
+
+    def _show_open_file(self, node: Node, entry: pyfuse3.EntryAttributes) -> None:
+        if node.staged and (stage := node.staged.stage):
+            entry.st_size = len(stage.data)
+            entry.st_blocks = -(-len(stage.data) // _BLOCK_BYTES)
+            entry.st_mtime_ns = stage.mtime_ns
+            entry.st_ctime_ns = max(entry.st_ctime_ns, min(stage.mtime_ns, time.time_ns()))
+            stage.keeps_mtime = True
+        if any(handle.counts_reads for handle in node.handles):
+            entry.attr_timeout = 0
+
+    def found(self, folder: Folder, name: bytes, status: os.stat_result) -> pyfuse3.EntryAttributes:
+        """An answer that the kernel counts as a lookup."""
+        node = self._nodes.attach(folder, name, status)
+        node.lookups += 1
+        return self.attributes(node, status, self._watcher.cover(folder))
+
+    def missing(self, folder: Folder, name: bytes) -> pyfuse3.EntryAttributes:
+        self._nodes.unlink(folder, name)
+        entry = pyfuse3.EntryAttributes()
+        if len(folder.missing) < _MISSING_NAMES:
+            folder.missing.add(name)
+        entry.entry_timeout = self._watcher.cover(folder) if name in folder.missing else UNWATCHED_SECONDS
+        return entry

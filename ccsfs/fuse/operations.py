@@ -1,0 +1,82 @@
+"""Hands each request to the tree that it belongs to, and turns whatever goes wrong into an errno."""
+
+import errno
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import pyfuse3
+
+from ccsfs import later
+from ccsfs.fuse.loop import RequestLoop
+from ccsfs.guard.refusals import Refused
+from ccsfs.nodes import TREE_SHIFT
+from coordinator.store import StoreError
+
+log = logging.getLogger(__name__)
+
+REQUESTS = (
+    *("lookup", "getattr", "setattr", "readlink", "mknod", "mkdir", "unlink", "rmdir", "symlink", "rename", "link"),
+    *("open", "create", "read", "write", "flush", "fsync", "release", "opendir", "readdir", "fsyncdir", "releasedir"),
+    *("setxattr", "getxattr", "listxattr", "removexattr"),
+)
+
+
+class Tree:
+    """A tree of files in the mount, with node ids and handle numbers of its own.
+
+    It has a plain, synchronous method for each request that it serves, with the arguments of `pyfuse3.Operations`. That
+    may raise `Later` or `OSError`. A request for which it has none is not permitted.
+    """
+
+    def forget(self, node_id: int, lookups: int) -> None:
+        pass
+
+
+def _not_permitted(*_: object) -> None:
+    raise OSError(errno.EPERM, "not in this tree")
+
+
+class Operations(pyfuse3.Operations):
+    supports_dot_lookup = False
+
+    def __init__(self, trees: Sequence[Tree], loop: RequestLoop, statfs: Callable[[], pyfuse3.StatvfsData]) -> None:
+        self._trees = trees
+        self._loop = loop
+        for name in REQUESTS:
+            setattr(self, name, self._handler(name, [getattr(tree, name, _not_permitted) for tree in trees]))
+        whole_mount = self._handler("statfs", [lambda _: statfs()])
+        setattr(self, "statfs", lambda _: whole_mount(0))  # noqa: B010
+
+    def _handler(self, name: str, methods: list[Callable[..., Any]]) -> Callable[..., Awaitable[Any]]:
+        async def handle(*arguments: Any) -> Any:
+            method = methods[arguments[0] >> TREE_SHIFT]
+            try:
+                try:
+                    return method(*arguments)
+                except later.Later as wait:
+                    with self._loop.handing_over():
+                        return await later.finish(wait, lambda: method(*arguments))
+            except Refused as refused:
+                if refused.line:
+                    with self._loop.handing_over():
+                        await refused.tell()
+                code = refused.errno
+            except OSError as problem:
+                code = problem.errno
+            except StoreError as problem:
+                log.error("%s failed: %s", name, problem)
+                code = problem.errno
+            except Exception:
+                log.exception("%s failed", name)
+                code = errno.EIO
+            raise pyfuse3.FUSEError(code or errno.EIO)
+
+        return handle
+
+    async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
+        for node_id, lookups in inode_list:
+            try:
+                self._trees[node_id >> TREE_SHIFT].forget(node_id, lookups)
+            except Exception:
+                log.exception("forget failed")

@@ -1,0 +1,100 @@
+"""The work that follows requests, off their path. With no requests there is none."""
+
+import logging
+import time
+from typing import Final
+
+import trio
+
+from ccsfs import later
+from ccsfs.guard.core import Guard
+from ccsfs.guard.refusals import Refused
+from coordinator.grants import WAIT_SECONDS
+from coordinator.store import StoreError
+
+log = logging.getLogger(__name__)
+
+PERIOD_SECONDS: Final = 0.4
+SCAN_BYTES_PER_PERIOD: Final = 1 << 19
+"""How much of what searches read is kept as the base for later diffs."""
+
+_SWEEP_FILES = 20_000
+_SWEEP_SECONDS = 3600.0
+_SWEEP_FILES_PER_TURN = 1000
+
+
+class Chores:
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._wanted = trio.Event()
+        self._sweep_above = _SWEEP_FILES
+        self._swept_at = time.monotonic()
+
+    def notice_activity(self) -> None:
+        self._wanted.set()
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._follow_exits)
+            while True:
+                await self._wanted.wait()
+                await trio.sleep(PERIOD_SECONDS)
+                self._wanted = trio.Event()
+                await self._stream_slow_saves()
+                try:
+                    await self._save_views()
+                    await self._sweep()
+                    await trio.to_thread.run_sync(self._guard.coordinator.store.sync)
+                except StoreError as problem:
+                    log.error("views are not saved yet: %s", problem)
+                if any(self._guard.staged.values()):
+                    self.notice_activity()
+
+    async def _follow_exits(self) -> None:
+        processes = self._guard.processes
+        while True:
+            await trio.lowlevel.wait_readable(processes.exits_fd())
+            processes.reap()
+            self.notice_activity()
+            await trio.sleep(PERIOD_SECONDS / 2)
+
+    async def _stream_slow_saves(self) -> None:
+        staged = self._guard.staged
+        for save in [save for save, since in staged.items() if since and time.monotonic() - since > WAIT_SECONDS]:
+            try:
+                await later.run(save.stream)
+            except Refused as refused:
+                await refused.tell()
+            except (OSError, StoreError) as problem:
+                log.error("a stream cannot be written out yet: %s", problem)
+
+    async def _save_views(self) -> None:
+        coordinator, budget = self._guard.coordinator, SCAN_BYTES_PER_PERIOD
+        deadline = time.monotonic() + PERIOD_SECONDS
+        while coordinator.views.unsaved:
+            budget = coordinator.memory.save_some(time.time(), budget)
+            await trio.lowlevel.checkpoint()
+            if time.monotonic() > deadline:
+                return self.notice_activity()
+
+    async def _sweep(self) -> None:
+        coordinator, unsettled = self._guard.coordinator, self._guard.observer.unsettled
+        if coordinator.files.count < self._sweep_above and time.monotonic() - self._swept_at < _SWEEP_SECONDS:
+            return
+        files = list(coordinator.files)
+        for start in range(0, len(files), _SWEEP_FILES_PER_TURN):
+            in_use = {file for save in self._guard.staged for file in save.files} | unsettled.keys()
+            some = files[start : start + _SWEEP_FILES_PER_TURN]
+            coordinator.sweep([file for file in some if file not in in_use], time.time())
+            await trio.lowlevel.checkpoint()
+        self._sweep_above = coordinator.files.count + max(_SWEEP_FILES, coordinator.files.count // 2)
+        self._swept_at = time.monotonic()
+
+    def finish(self) -> None:
+        """At unmount. A staged save was never acknowledged, so its file stays at the last whole version."""
+        guard = self._guard
+        for settle in set(guard.observer.unsettled.values()):
+            settle()
+        guard.processes.reap()
+        while guard.coordinator.views.unsaved:
+            guard.coordinator.memory.save_some(time.time(), 0)

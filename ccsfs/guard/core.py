@@ -1,0 +1,134 @@
+"""The guard: finds a path's file, and puts each change before the coordinator's rules."""
+
+import errno
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ccsfs.backing import Backing
+from ccsfs.classes import Classifier, is_side_file
+from ccsfs.clock import Clock
+from ccsfs.git import Git
+from ccsfs.guard import turns
+from ccsfs.guard.commits import Committer
+from ccsfs.guard.observer import Care, Observer
+from ccsfs.guard.refusals import Refusals
+from ccsfs.guard.suspicion import Suspicion
+from ccsfs.kernel import KernelCache
+from ccsfs.nodes import Node, Nodes
+from ccsfs.processes import Processes
+from ccsfs.settings import LiveSettings
+from coordinator import rules, views
+from coordinator.agents import GITS, Agent
+from coordinator.contents import Contents
+from coordinator.core import Coordinator
+from coordinator.grants import Step, Use
+from coordinator.journal import Change
+from coordinator.model import Act, Cause, File, FileClass, Reason, Replacement
+from coordinator.store import Store
+
+if TYPE_CHECKING:
+    from ccsfs.guard.save import Save
+
+
+class _Repository:
+    def __init__(self, git: Git, contents: Contents) -> None:
+        self._git = git
+        self._contents = contents
+
+    def committed(self, file: File) -> bool:
+        return self._git.committed(file.path, self._contents.in_memory(file.version.digest))
+
+    def unmerged(self, file: File) -> bool:
+        return self._git.unmerged(file.path)
+
+
+class Guard:
+    """Its methods may raise `Later`, always before they have changed anything that a second attempt would repeat."""
+
+    def __init__(self, backing: Backing, settings: LiveSettings, store: Store, mountpoint: str) -> None:
+        self.backing = backing
+        self.settings = settings
+        self.mountpoint = mountpoint
+        self.clock = Clock()
+        self.coordinator = Coordinator(store, self.clock.now())
+        self.git = Git(backing, mountpoint)
+        self.classes = Classifier(backing, settings, self.git)
+        self.processes = Processes(self.coordinator, settings, mountpoint)
+        self.nodes = Nodes(backing)
+        self.kernel = KernelCache()
+        self.committer = Committer(self.coordinator, self.clock)
+        self.observer = Observer(backing, self.coordinator, self.committer, self.clock)
+        self.refusals = Refusals(self.coordinator, settings)
+        self.staged: dict[Save, float | None] = {}
+        """Saves that have a stage, and since when that holds bytes which the disk does not."""
+        self._repository = _Repository(self.git, self.coordinator.contents)
+
+    def file(self, path: bytes, reading: bool = False) -> File | None:
+        """The file at `path` with its class, or None where the guard has nothing to do."""
+        kind = self.classes.of(path).kind
+        if kind is FileClass.UNTOUCHED:
+            return None
+        files = self.coordinator.files
+        if kind is FileClass.DERIVED:
+            # A database reads its side files and then replaces them, under its own locks.
+            file = files.get(path) if reading and not is_side_file(path) else files.peek(path)
+            if file is None or not (reading or file.views):
+                return None
+        else:
+            file = files.get(path)
+            if file.version.product:
+                kind = self.classes.of(path, product=True).kind
+        file.kind = kind
+        return file
+
+    def files(self, node: Node, reading: bool = False) -> list[File]:
+        """One for each hard link, the guarded ones first."""
+        files = [file for path in node.paths() if (file := self.file(path, reading))]
+        if len(files) > 1:
+            files.sort(key=lambda file: file.kind is not FileClass.GUARDED)
+        return files
+
+    def inspect(self, path: bytes, care: Care = Care.IF_RECENT) -> File | None:
+        """The file at `path`, as it is on the disk now."""
+        file = self.file(path, reading=True)
+        if file:
+            self.observer.look_at_path(file, care)
+        return file
+
+    def subject(self, agent: Agent, files: list[File]) -> File:
+        """Of the names of one inode, the one under which `agent` saw it last."""
+        if len(files) == 1:
+            return files[0]
+        now = time.time()
+        return max(files, key=lambda file: found[1].at if (found := views.judged_by(agent, file, now)) else 0)
+
+    def take_turn(self, agent: Agent, node: Node, file: File, use: Use, step: Step, act: Act, code: int) -> None:
+        """Waits for other handles, and refuses if another's EXCLUSIVE grant outlasts that."""
+        if file.kind is FileClass.GUARDED and (grant := turns.take_turn(node, agent, use, step)):
+            raise self.refusals.refuse(agent, file, act, Reason.BUSY, code, holder=grant.agent)
+
+    def check(self, agent: Agent, file: File, act: Act, code: int = errno.EAGAIN, draft: bytes | None = None) -> None:
+        """Refuses what the rules refuse. The file has just been looked at."""
+        now = time.time()
+        if file.version.product and file.kind is FileClass.GUARDED:
+            file.kind = self.classes.of(file.path, product=True).kind
+        judged = agent.heir() or agent
+        reason = rules.judge(judged, file, act, now, self._repository)
+        if reason and self.processes.drain_pipeline(judged, file):
+            reason = rules.judge(judged, file, act, now, self._repository)
+        if reason:
+            raise self.refusals.refuse(agent, file, act, reason, code, draft=draft)
+        may_bury = act in (Act.OVERWRITE, Act.REMOVE) and (agent.forced or agent.role in GITS)
+        if may_bury and rules.buries_work(judged, file, now, self._repository):
+            self.coordinator.replacements.append(Replacement(now, file.path, file.version, agent.label))
+
+    def put_back(self, agent: Agent, files: list[File], suspicion: Suspicion, apply: Callable[[], None]) -> None:
+        """Restores the version that the first steps of an old buffer's save removed, with its authors."""
+        version, replaced = suspicion.version, files[0].version
+        content = version.content(suspicion.present)
+        changes = [Change(file, content, Cause.PUT_BACK, False, version.authors) for file in files]
+        self.committer.commit(agent, changes, apply)
+        if heir := agent.heir():
+            for file in files:
+                self.coordinator.views.put_back(heir, file, replaced, suspicion.older_digests, time.time())

@@ -1,0 +1,275 @@
+"""Open files: which grant an open takes, and which view it sets."""
+
+import contextlib
+import errno
+import os
+import time
+from collections import deque
+from typing import Final
+
+from ccsfs import later
+from ccsfs.backing import stamp
+from ccsfs.guard import turns
+from ccsfs.guard.core import Guard
+from ccsfs.guard.observer import Care, is_old_enough
+from ccsfs.guard.save import Save
+from ccsfs.guard.suspicion import Suspicion
+from ccsfs.nodes import Folder, Node, gone
+from coordinator.agents import Agent
+from coordinator.grants import Grant, Step, Use
+from coordinator.model import Act, File, FileClass, Reason
+
+_FOR_EXEC: Final = 0x20  # The kernel's own flag on the open that execve makes.
+_SENT_BACK: Final = 32
+_ABOUT_TO_READ_SECONDS: Final = 0.005
+
+
+class Handle:
+    __slots__ = (
+        *("appends", "counts_reads", "emptied_at", "fd", "grant", "keeps_cache", "node", "readable_fd", "reads_until"),
+        *("save", "seen_edits", "writes"),
+    )
+
+    def __init__(self, node: Node, fd: int, flags: int, readable: bool = True) -> None:
+        self.node = node
+        self.fd = fd
+        self.readable_fd = fd if readable else None
+        self.writes = flags & os.O_ACCMODE != os.O_RDONLY
+        self.appends = bool(flags & os.O_APPEND)
+        self.keeps_cache = True
+        self.grant: Grant | None = None
+        self.save: Save | None = None
+        # A text file that is open to read and write: its reads set the view, so they have to get past the cache.
+        self.counts_reads = False
+        self.seen_edits = -1
+        self.emptied_at = (node.edits, node.fills)
+        self.reads_until = 0.0
+
+    def write_through(self, offset: int | None, data: bytes) -> int:
+        if offset is None:
+            return os.pwritev(self.fd, [data], 0, os.RWF_APPEND)
+        return os.pwrite(self.fd, data, offset)
+
+
+def _use_of(flags: int) -> Use:
+    if flags & os.O_TRUNC:
+        return Use.WILL_REWRITE
+    return Use.WILL_APPEND if flags & os.O_APPEND and flags & os.O_ACCMODE != os.O_RDONLY else Use.READ
+
+
+class Handles:
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._sent_back: deque[tuple[Agent, File]] = deque(maxlen=_SENT_BACK)
+
+    def open(self, node: Node, flags: int, thread: int, waits: bool = True) -> Handle:
+        guard, access, use = self._guard, flags & os.O_ACCMODE, _use_of(flags)
+        reads = access != os.O_WRONLY and not flags & os.O_TRUNC
+        files = [] if flags & _FOR_EXEC else guard.files(node, reads)
+        agent = guard.processes.agent(thread) if files or node.last_version else None
+        if agent and not files:
+            self._open_replaced(node, flags, agent)
+        if not files or agent is None:
+            return self._open_unguarded(node, flags)
+        subject = guard.subject(agent, files)
+        if self._sent_back and (agent, subject) in self._sent_back:
+            self._sent_back.remove((agent, subject))
+        act = Act.OVERWRITE if flags & os.O_TRUNC else Act.APPEND
+        guard.take_turn(agent, node, subject, use, Step.OPEN if waits else Step.CHANGE, act, errno.EAGAIN)
+        if node.staged:
+            if use is Use.READ:
+                with contextlib.suppress(OSError):  # That is for the writer to hear, at its next call.
+                    node.staged.stream()
+            else:
+                node.staged.give_way()
+        handle, status = self._open_fd(node, flags, to_hash=True)
+        try:
+            if reads or use is not Use.READ:
+                care = Care.ALWAYS if flags & os.O_TRUNC else Care.IF_RECENT if reads else Care.NEVER
+                for file in files:
+                    guard.observer.look(file, handle.readable_fd, status, care)
+            if use is not Use.READ:
+                guard.check(agent, subject, act)
+            save = self._grant(handle, agent, use, subject, flags)
+            if save and flags & os.O_TRUNC:
+                save.truncate_at_open(files)
+        except BaseException:
+            os.close(handle.fd)
+            raise
+        if reads and access == os.O_RDWR and subject.kind is FileClass.GUARDED and not subject.version.binary:
+            handle.counts_reads, node.cached, node.told = True, None, None
+        elif reads:
+            now = time.time()
+            for file in files:
+                guard.coordinator.views.read(agent, file, file.version, now)
+        return self._opened(handle, status, reads)
+
+    def create(self, parent: Folder, name: bytes, mode: int, flags: int, thread: int) -> Handle:
+        """The kernel may not know of a file made behind the mount; then it is sent to look again, and opens that."""
+        guard, path = self._guard, parent.path_of(name)
+        file = guard.file(path)
+        agent = guard.processes.agent(thread) if file else None
+        suspicion = None
+        try:
+            if file and agent:
+                if guard.observer.look_at_path(file, Care.NEVER)[0]:
+                    raise FileExistsError(errno.EEXIST, "made behind the mount")
+                act = Act.CREATE if flags & os.O_EXCL else Act.APPEND if flags & os.O_APPEND else Act.OVERWRITE
+                guard.check(agent, file, act)
+                suspicion = Suspicion.of(agent, file, guard.coordinator.contents)
+            fd = guard.backing.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode & 0o7777)
+        except FileExistsError:
+            guard.kernel.drop_name(parent, name)
+            if flags & os.O_EXCL:
+                raise
+            raise gone() from None
+        status = os.fstat(fd)
+        handle = Handle(guard.nodes.attach(parent, name, status), fd, flags)
+        if file and agent:
+            use = _use_of(flags if flags & os.O_ACCMODE == os.O_RDWR or flags & os.O_APPEND else flags | os.O_TRUNC)
+            save = self._grant(handle, agent, use, file, flags | os.O_TRUNC)
+            handle.counts_reads = use is Use.READ and flags & os.O_ACCMODE == os.O_RDWR and not flags & os.O_EXCL
+            if save:
+                save.created([file], suspicion)
+        guard.classes.changed(path)
+        handle.node.handles += (handle,)
+        return handle
+
+    def _grant(self, handle: Handle, agent: Agent, use: Use, file: File, flags: int) -> Save | None:
+        grant = Grant(agent, use, time.monotonic())
+        if file.kind is FileClass.GUARDED:
+            handle.grant = grant
+        if handle.writes or flags & os.O_TRUNC:
+            handle.save = Save(self._guard, handle, grant)
+        return handle.save
+
+    def _open_replaced(self, node: Node, flags: int, agent: Agent) -> None:
+        """Between the kernel's lookup and this open, the name went to another file, or to none."""
+        if node.last_version is None:
+            return
+        file, version = node.last_version
+        if flags & os.O_ACCMODE == os.O_RDONLY:
+            self._guard.coordinator.views.read(agent, file, version, time.time())
+        elif not any(handle.grant and not handle.grant.binds(agent) for handle in node.handles):
+            if (agent, file) in self._sent_back:
+                # The kernel looks a name up again only once.
+                self._sent_back.remove((agent, file))
+                raise self._guard.refusals.refuse(agent, file, Act.OVERWRITE, Reason.STALE, errno.EAGAIN)
+            self._sent_back.append((agent, file))
+            raise gone()
+
+    def _open_unguarded(self, node: Node, flags: int) -> Handle:
+        handle, status = self._open_fd(node, flags, to_hash=False)
+        if flags & os.O_TRUNC:
+            try:
+                os.ftruncate(handle.fd, 0)
+            except OSError:
+                os.close(handle.fd)
+                raise
+        return self._opened(handle, status, flags & os.O_ACCMODE != os.O_WRONLY)
+
+    def _open_fd(self, node: Node, flags: int, to_hash: bool) -> tuple[Handle, os.stat_result]:
+        """O_NONBLOCK, in case a FIFO has taken the name behind the mount."""
+        access = os.O_RDWR if flags & os.O_TRUNC and not flags & os.O_ACCMODE else flags & os.O_ACCMODE
+        if access == os.O_WRONLY and to_hash:
+            with contextlib.suppress(PermissionError):
+                fd, status = self._guard.nodes.open(node, os.O_RDWR | os.O_NONBLOCK)
+                return Handle(node, fd, flags), status
+        fd, status = self._guard.nodes.open(node, access | os.O_NONBLOCK)
+        return Handle(node, fd, flags, access != os.O_WRONLY), status
+
+    def _opened(self, handle: Handle, status: os.stat_result, reads: bool) -> Handle:
+        """Nothing that the kernel cached of another version may outlive this open."""
+        node, present = handle.node, stamp(status)
+        if node.told != present:
+            self._guard.kernel.drop_attributes(node)
+        if reads:
+            handle.keeps_cache = node.cached == present
+            node.cached = present if is_old_enough(status) else None
+        node.handles += (handle,)
+        return handle
+
+    def read(self, handle: Handle, offset: int, size: int) -> bytes:
+        node = handle.node
+        node.fills += 1
+        if handle.counts_reads or len(node.handles) > 1:
+            self._count_read(handle)
+        if node.staged and node.staged.stage:
+            return bytes(memoryview(node.staged.stage.data)[offset : offset + size])
+        return os.pread(handle.fd, size, offset)
+
+    def _count_read(self, reader: Handle) -> None:
+        """Whoever was about to read gets these bytes from the cache, so the read counts for them too."""
+        guard, node, now = self._guard, reader.node, time.monotonic()
+        for handle in node.handles:
+            if not (handle.counts_reads and handle.grant and (handle is reader or now < handle.reads_until)):
+                continue
+            if node.staged:
+                if node.staged is handle.save or not node.staged.is_update():
+                    continue
+                node.staged.give_way()
+            if handle.save and handle.save.is_under_way():
+                continue
+            status, agent = os.fstat(handle.fd), handle.grant.agent.heir()
+            for file in guard.files(node):
+                guard.observer.look(file, handle.fd, status, Care.IF_RECENT)
+                if agent:
+                    guard.coordinator.views.read(agent, file, file.version, time.time())
+                handle.counts_reads = not file.version.binary
+            handle.seen_edits, handle.reads_until = node.edits, 0.0
+
+    def before_attributes(self, node: Node, thread: int) -> None:
+        """The kernel asks for attributes before each read that they are not cached for: the moment to empty its pages."""
+        behind = [handle for handle in node.handles if handle.counts_reads and handle.seen_edits != node.edits]
+        if not behind:
+            return
+        state = node.edits, node.fills
+        if any(handle.emptied_at != state for handle in behind):
+            later.answer("pages dropped", lambda: self._guard.kernel.drop_pages_now(node))
+        asker = self._guard.processes.known(thread)
+        for handle in behind:
+            handle.emptied_at = state
+            if handle.grant and handle.grant.agent is asker:
+                handle.reads_until = time.monotonic() + _ABOUT_TO_READ_SECONDS
+
+    def write(self, handle: Handle, offset: int, data: bytes) -> int:
+        # An append's offset comes from the size that the kernel has cached, which may be old.
+        place = None if handle.appends else offset
+        return handle.save.write(place, data) if handle.save else handle.write_through(place, data)
+
+    def truncate(self, handle: Handle, size: int) -> None:
+        if handle.save:
+            handle.save.truncate(size)
+        else:
+            os.ftruncate(handle.fd, size)
+
+    def flush(self, handle: Handle) -> None:
+        if handle.save:
+            handle.save.flush()
+        elif handle.writes:
+            self._note_unguarded_change(handle.node)
+
+    def _note_unguarded_change(self, node: Node) -> None:
+        self._guard.observer.note_own_change(node.id)
+        for path in node.paths():
+            self._guard.classes.changed(path)
+
+    def release(self, handle: Handle) -> None:
+        node = handle.node
+        try:
+            if handle.save:
+                handle.save.release()
+            elif handle.writes:
+                self._guard.observer.note_own_change(node.id)
+        finally:
+            node.handles = tuple(other for other in node.handles if other is not handle)
+            handle.save = None
+            os.close(handle.fd)
+            if node.queue:
+                turns.wake(node)
+
+    def adopt(self, node: Node, agent: Agent, file: File) -> None:
+        """An open file has moved to a guarded name: what is written to it from now on is the mover's."""
+        for handle in node.handles:
+            if handle.writes and handle.save is None:
+                self._grant(handle, agent, Use.READ, file, 0)

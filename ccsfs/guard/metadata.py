@@ -1,0 +1,40 @@
+"""Changes to a file's mode, owner, times and extended attributes. None of them makes anybody stale."""
+
+import stat
+from collections.abc import Callable
+
+from ccsfs.backing import descriptor_path
+from ccsfs.guard.core import Guard
+from ccsfs.guard.observer import Care
+from ccsfs.nodes import Folder, Node
+from coordinator.journal import Change
+from coordinator.model import ABSENT, Cause, FileClass
+
+
+def change_metadata(
+    guard: Guard, node: Node, thread: int, change: Callable[[str], None], mode: int | None = None
+) -> None:
+    """Calls `change` with a path that reaches the inode itself. A new `mode` is journaled."""
+    files = [] if isinstance(node, Folder) else guard.files(node)
+    # A save that is under way takes the mode into its own commit.
+    files = [file for file in files if file not in guard.observer.unsettled]
+    agent = guard.processes.agent(thread) if files and mode is not None else None
+    changes = []
+    for file in files:
+        _, data = guard.observer.look_at_path(file, Care.NEVER)
+        version = file.version
+        is_new = mode is not None and mode != stat.S_IMODE(version.mode) and version.digest != ABSENT
+        if is_new and file.kind is FileClass.GUARDED and not node.staged:
+            content = version.content()._replace(mode=stat.S_IFMT(version.mode) | (mode or 0))
+            changes.append(Change(file, content, Cause.MODE, False, version.authors, before=data))
+
+    def apply() -> None:
+        guard.nodes.using(node, lambda fd: change(descriptor_path(fd)))
+
+    if agent and changes:
+        guard.committer.commit(agent, changes, apply)
+    else:
+        apply()
+    guard.observer.note_own_change(node.id)
+    for file in files:
+        guard.observer.holds(file, guard.nodes.status(node))

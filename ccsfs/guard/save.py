@@ -1,0 +1,353 @@
+"""One handle's changes to a file, from its first to its release.
+
+An overwrite is staged in memory, and reaches the disk at its commit. The rest writes through and is committed after
+the fact, since it destroys nothing that is not in the journal already: a new file, an append, a stream, a handle's
+writes after its first commit. So does an update in place to a binary file, whose program locks for itself.
+"""
+
+import contextlib
+import errno
+import os
+import stat
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Final
+
+from ccsfs.classes import is_binary
+from ccsfs.guard import turns
+from ccsfs.guard.commits import overwrite
+from ccsfs.guard.core import Guard
+from ccsfs.guard.observer import Care, content_of, read_content
+from ccsfs.guard.refusals import Refused
+from ccsfs.guard.stage import Stage
+from ccsfs.guard.suspicion import Suspicion
+from coordinator import rules
+from coordinator.grants import Grant, Step, Use
+from coordinator.journal import Change
+from coordinator.model import KEPT_BYTES, UNKNOWN, Act, Cause, Content, File, FileClass, Reason, Version
+
+if TYPE_CHECKING:
+    from ccsfs.guard.handles import Handle
+
+KEPT_DATABASE_BYTES: Final = 1 << 20
+"""A larger binary file that is updated in place is journaled without its content."""
+
+
+class Save:
+    def __init__(self, guard: Guard, handle: "Handle", grant: Grant) -> None:
+        self._guard = guard
+        self._handle = handle
+        self._node = handle.node
+        self._grant = grant
+        self._agent = grant.agent
+        self.files: list[File] = []
+        self._base = UNKNOWN  # What the disk held when the changes since the last commit began.
+        self._made: Version | None = None  # What the next commit amends.
+        self._written = False  # Since the last commit.
+        self._unsettled = False  # The disk holds changes that are not committed.
+        self._only_grew = True
+        self._appends = False
+        self._seen = True
+        self._passes = False
+        self._suspicion: Suspicion | None = None
+        self._refused = False
+        self._refused_at_flush = False
+        self.stage: Stage | None = None
+        self.replaced: File | None = None  # Another agent has renamed something onto this file.
+
+    def is_update(self) -> bool:
+        """Does the handle read the file too, as programs do that take turns under a lock?"""
+        return self._handle.counts_reads
+
+    def is_under_way(self) -> bool:
+        return self._unsettled and self._written
+
+    # Beginnings
+
+    def created(self, files: list[File], suspicion: Suspicion | None) -> None:
+        """The handle has just created its file."""
+        self._begin_through(files)
+        if suspicion:
+            self.settle()
+            self._begin_stage(b"", suspicion)
+
+    def truncate_at_open(self, files: list[File]) -> None:
+        """The open has had its turn, and the rules have allowed it."""
+        subject = self._guard.subject(self._agent, files)
+        if subject.kind is FileClass.GUARDED and subject.version.size:
+            self.files, self._base = files, files[0].version
+            self._begin_stage(b"", Suspicion.of(self._agent, subject, self._guard.coordinator.contents))
+        else:
+            os.ftruncate(self._handle.fd, 0)
+            self._begin_through(files)
+
+    def _begin_stage(self, data: bytes, suspicion: Suspicion | None) -> None:
+        self.stage, self._suspicion, self._node.staged = Stage(data), suspicion, self
+        self._grant.use, self._appends, self._seen = Use.REWRITE, False, True
+        self._guard.staged[self] = time.monotonic()
+        self._node.edits += 1
+
+    def _begin_through(self, files: list[File]) -> None:
+        self.files, self._base, self._unsettled, self._only_grew = files, files[0].version, True, True
+        for file in files:
+            self._guard.observer.unsettled[file] = self.settle
+
+    def _begin(self, offset: int | None, data: bytes | None) -> None:
+        """Before the first change since the last commit: a write, an append (no offset) or a truncation (no data)."""
+        guard, handle, node, agent = self._guard, self._handle, self._node, self._agent
+        code = errno.EAGAIN if data is None else errno.ESTALE
+        act, use = (Act.APPEND, Use.APPEND) if offset is None else (Act.OVERWRITE, Use.REWRITE)
+        if self.replaced:
+            raise guard.refusals.refuse(agent, self.replaced, act, Reason.STALE, code, draft=data)
+        files = guard.files(node)
+        if not files:
+            return
+        subject = guard.subject(agent, files)
+        if self._passes:
+            return self._resume_passing(files)
+        self._take_over_from_lockers()
+        if node.staged:
+            guard.take_turn(agent, node, subject, use, Step.CHANGE, act, code)
+            node.staged.give_way()
+        status = os.fstat(handle.fd)
+        goes_on = offset is None or (self._made is not None and offset >= status.st_size)
+        for file in files:
+            present = guard.observer.look(file, handle.readable_fd, status, Care.NEVER if goes_on else Care.ALWAYS)
+        version = subject.version
+        if offset is not None and self._grant.use is Use.READ and _is_binary_update(version, offset, data):
+            self._passes = True
+            return self._begin_through(files)
+        guard.take_turn(agent, node, subject, use, Step.CHANGE, act, code)
+        goes_on = goes_on or files[0].version is self._made
+        if not goes_on:
+            guard.check(agent, subject, act, code, data)
+        self._appends = offset is None and self._grant.use is not Use.REWRITE
+        self._seen = not goes_on or version.size == 0 or rules.has_seen(agent.heir() or agent, subject, time.time())
+        if subject.kind is FileClass.GUARDED:
+            self._grant.use = Use.APPEND if self._appends else Use.REWRITE
+            if not goes_on and version.size and (present is not None or (offset == 0 and data is None)):
+                self.files, self._base = files, files[0].version
+                return self._begin_stage(present or b"", Suspicion.of(agent, subject, guard.coordinator.contents))
+        self._begin_through(files)
+
+    def _resume_passing(self, files: list[File]) -> None:
+        """Programs that share a database take turns too fast to commit each; the last writer commits for all."""
+        for handle in self._node.handles:
+            if handle.save and handle.save._passes:
+                handle.save._leave_unsettled()
+        if settle := self._guard.observer.unsettled.get(files[0]):
+            settle()
+        self._begin_through(files)
+        self._only_grew = False
+
+    def _take_over_from_lockers(self) -> None:
+        """Programs that update one file in turns keep it open. Whoever has read all that the other wrote may go on."""
+        if self._handle.seen_edits == self._node.edits:
+            for handle in self._node.handles:
+                if handle.save and handle.save is not self and handle.counts_reads and handle.grant:
+                    handle.save.give_way()
+                    handle.grant.use = Use.READ
+
+    def _prepare(self, offset: int | None, data: bytes | None, end: int) -> None:
+        if self._refused:
+            raise Refused(errno.EAGAIN if data is None else errno.ESTALE)
+        try:
+            if self.stage is None:
+                if not self._unsettled:
+                    self._begin(offset, data)
+                elif not self._written and self._base.size == 0:
+                    self._first_change_to_empty(offset, data)
+            if self.stage and end > KEPT_BYTES:
+                self.give_way()
+        except Refused:
+            self._abandon()
+            raise
+        self._written, self._refused_at_flush = True, False
+        if self._handle.seen_edits == self._node.edits:
+            self._handle.seen_edits += 1
+        self._node.edits += 1
+
+    def _first_change_to_empty(self, offset: int | None, data: bytes | None) -> None:
+        """Nobody has looked at the file since this handle made it, so there is nothing to check."""
+        if offset is None:
+            self._appends, self._grant.use = True, Use.APPEND
+        elif self._grant.use is Use.READ and _is_binary_update(self._base, offset, data):
+            self._passes = True
+        elif self.files[0].kind is FileClass.GUARDED:
+            self._grant.use = Use.REWRITE
+
+    # Changes
+
+    def write(self, offset: int | None, data: bytes) -> int:
+        """Without an offset, appends."""
+        end = offset if offset is not None else len(self.stage.data) if self.stage else 0
+        self._prepare(offset, data, end + len(data))
+        if self.stage is None:
+            self._only_grew = self._only_grew and (offset is None or offset >= self._base.size)
+            return self._handle.write_through(offset, data)
+        self.stage.write(end, data)
+        self._guard.staged[self] = self._guard.staged[self] or time.monotonic()
+        from_start = not self._handle.counts_reads or end + len(data) == len(self.stage.data)
+        if self._suspicion and from_start and self._suspicion.is_confirmed_early_by(self.stage.data):
+            refused = self._refuse_old_buffer(self._suspicion, bytes(self.stage.data))
+            self._abandon()
+            raise refused
+        return len(data)
+
+    def truncate(self, size: int) -> None:
+        if self.stage or self._refused or size != os.fstat(self._handle.fd).st_size:
+            self._prepare(size, None, size)
+        if self.stage:
+            self.stage.resize(size)
+        else:
+            self._only_grew = self._only_grew and size >= self._base.size
+            os.ftruncate(self._handle.fd, size)
+
+    # Commits
+
+    def flush(self) -> None:
+        if self._refused or self._refused_at_flush:
+            raise Refused(errno.ESTALE)
+        if self._written:
+            self._commit(whole=True)
+
+    def sync(self) -> None:
+        if self._refused or self._refused_at_flush:
+            raise Refused(errno.ESTALE)
+        if not self._passes:
+            self._commit(whole=True)
+
+    def release(self) -> None:
+        try:
+            if not self._refused and not self._refused_at_flush:
+                self._commit(whole=True)
+        finally:
+            self._leave_unsettled()
+            if self.stage and (self._refused_at_flush or self._guard.staged[self]):
+                self._abandon()
+            self._end_stage()
+
+    def stream(self) -> None:
+        """The handle has been open for long: what it has written so far goes to the disk."""
+        if self._refused_at_flush:
+            self._abandon()
+        else:
+            self._commit(whole=False)
+
+    def give_way(self) -> None:
+        """Ends the staging, because another call needs the file as it is."""
+        with contextlib.suppress(Refused):  # The handle hears of it at its next call.
+            self.stream()
+        self._end_stage()
+
+    def settle(self) -> None:
+        """Commits what was written through."""
+        fd, base, files = self._handle.readable_fd, self._base, self.files
+        status = os.fstat(self._handle.fd)
+        before, guarded = None, files[0].kind is FileClass.GUARDED
+        if fd is not None and guarded and self._only_grew and 0 < base.size < status.st_size <= KEPT_BYTES:
+            content, before = self._guard.observer.read_growth(fd, status, base)
+        else:
+            content = read_content(fd, status)
+            if content.product or not guarded or (self._passes and content.size > KEPT_DATABASE_BYTES):
+                content = content._replace(data=None)
+        self._record(content, before)
+        self._leave_unsettled()
+        for file in files:
+            self._guard.observer.holds(file, status)
+
+    def _leave_unsettled(self) -> None:
+        if self._unsettled:
+            self._unsettled = False
+            for file in self.files:
+                self._guard.observer.unsettled.pop(file, None)
+
+    def _commit(self, whole: bool) -> None:
+        if self.stage and (self._guard.staged[self] or (whole and self._written)):
+            self._commit_stage(self.stage, whole)
+        elif self._unsettled:
+            self.settle()
+        if whole or not self.stage:
+            self._written = False
+
+    def _commit_stage(self, stage: Stage, whole: bool) -> None:
+        guard, fd, data, first = self._guard, self._handle.fd, bytes(stage.data), self.files[0]
+        status, old = guard.observer.look_at_path(first, Care.ALWAYS)
+        if status is None or guard.nodes.id_of(status) != self._node.id or first.version.digest != self._base.digest:
+            refused = guard.refusals.refuse(self._agent, first, Act.OVERWRITE, Reason.STALE, errno.ESTALE, draft=data)
+            self._abandon()
+            raise refused
+        if whole and self._suspicion and self._suspicion.is_confirmed_by(data):
+            self._refused_at_flush = True
+            raise self._refuse_old_buffer(self._suspicion, data)
+        size = status.st_size
+        self._record(content_of(data, status.st_mode), old, lambda: overwrite(fd, data, old, size))
+        if stage.keeps_mtime:
+            with contextlib.suppress(PermissionError):  # Only a file's owner may set its times.
+                os.utime(fd, ns=(status.st_atime_ns, stage.mtime_ns))
+        status = os.fstat(fd)
+        for file in self.files:
+            guard.observer.holds(file, status)
+        guard.staged[self] = None
+        if self._suspicion is None:
+            self._end_stage()
+
+    def _record(self, content: Content, before: bytes | None, apply: Callable[[], None] | None = None) -> None:
+        guard, agent = self._guard, self._agent
+        cause = Cause.APPEND if self._appends else Cause.WRITE
+        changes = []
+        for file in self.files:
+            version = file.version
+            if version.digest != content.digest:
+                amends = version is self._made
+                carried = version.authors if self._appends or self._passes or not self._seen else ()
+                changes.append(Change(file, content, cause, self._seen, carried, amends=amends, before=before))
+        if changes:
+            guard.committer.commit(agent, changes, apply)
+            self._made = self.files[0].version
+        elif apply:
+            apply()
+        for file in self.files:
+            guard.classes.changed(file.path)
+            if not changes and self._seen and file.kind is FileClass.GUARDED and (heir := agent.heir()):
+                guard.coordinator.views.wrote(heir, file, file.version, time.time())
+        self._base = self.files[0].version
+
+    # Refusals
+
+    def _refuse_old_buffer(self, suspicion: Suspicion, draft: bytes) -> Refused:
+        """Puts back the version that earlier steps of this save have removed or cut short."""
+        guard, agent, fd = self._guard, self._agent, self._handle.fd
+        file, version = guard.subject(agent, self.files), suspicion.version
+        if self._made is file.version and file.version.digest != version.digest:
+
+            def put_back() -> None:
+                overwrite(fd, suspicion.present, None, os.fstat(fd).st_size)
+                with contextlib.suppress(PermissionError):
+                    os.fchmod(fd, stat.S_IMODE(version.mode))
+
+            guard.put_back(agent, self.files, suspicion, put_back)
+            self._base, self._made = self.files[0].version, None
+        return guard.refusals.refuse(
+            agent, file, Act.OVERWRITE, Reason.OLD_BUFFER, errno.ESTALE, draft=draft, against=version
+        )
+
+    def _abandon(self) -> None:
+        """Every later change through the handle fails too, so it needs its grant no longer."""
+        self._refused, self._grant.use = True, Use.READ
+        if self.stage:
+            self._end_stage()
+            self._guard.kernel.drop_content(self._node)
+        turns.wake(self._node)
+
+    def _end_stage(self) -> None:
+        if self.stage:
+            self.stage = self._suspicion = self._node.staged = None
+            self._guard.staged.pop(self, None)
+
+
+def _is_binary_update(version: Version, offset: int, data: bytes | None) -> bool:
+    """Truncating to nothing is the start of an overwrite, whatever the file holds."""
+    if data is None:
+        return offset > 0 and (version.binary or version.size == 0)
+    return version.binary if version.size else offset > 0 or is_binary(data)

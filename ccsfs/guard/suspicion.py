@@ -1,0 +1,39 @@
+"""The comparison of a save's bytes with the versions that it may have been made from."""
+
+import time
+from typing import Self
+
+from coordinator import oldbuffer, rules
+from coordinator.agents import Agent
+from coordinator.contents import Contents
+from coordinator.model import File
+
+_EVERY_WRITE_BYTES = 1 << 15
+
+
+class Suspicion:
+    def __init__(self, doubt: rules.Doubt, present: bytes, older: list[bytes]) -> None:
+        self.version, self.older_digests = doubt
+        self.present = present
+        self._older = older
+        self._compared_bytes = 0
+
+    @classmethod
+    def of(cls, agent: Agent, file: File, contents: Contents) -> Self | None:
+        """None where the rules see no reason to compare, or the versions were not kept."""
+        doubt = rules.doubt(agent.heir() or agent, file, time.time())
+        if doubt is None:
+            return None
+        present = contents.get(doubt.present.digest)
+        older = [data for digest in doubt.older if (data := contents.get(digest))]
+        return cls(doubt, present, older) if present and older else None
+
+    def is_confirmed_by(self, whole: bytes) -> bool:
+        return oldbuffer.made_from_older(whole, self.present, self._older)
+
+    def is_confirmed_early_by(self, start: bytearray) -> bool:
+        """Looks at a big file only each time it has doubled, so that the work stays linear."""
+        if max(len(start), len(self.present)) > _EVERY_WRITE_BYTES and len(start) < 2 * self._compared_bytes:
+            return False
+        self._compared_bytes = len(start)
+        return oldbuffer.begun_from_older(bytes(start), self.present, self._older)

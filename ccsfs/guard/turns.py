@@ -1,0 +1,73 @@
+"""Waiting for a grant, first come first served."""
+
+import time
+from dataclasses import dataclass
+
+import trio
+
+from ccsfs.later import Call, Later
+from ccsfs.nodes import Node
+from coordinator import grants
+from coordinator.agents import Agent
+from coordinator.grants import Grant, Step, Use
+
+
+@dataclass(slots=True, eq=False)
+class Waiter:
+    call: Call
+    use: Use
+    step: Step
+    woken: trio.Event
+
+
+def take_turn(node: Node, agent: Agent, use: Use, step: Step) -> Grant | None:
+    """Raises `Later` for as long as the call should wait. Returns the EXCLUSIVE grant that outlasted that, if any."""
+    if not node.handles and not node.queue:
+        return None
+    now, call = time.monotonic(), Call.current
+    wish = Grant(agent, use, call.arrived if call else now)
+    held = [handle.grant for handle in node.handles if handle.grant]
+    if found := grants.obstacle(held, wish, step, now):
+        if now >= found.until:
+            return found.grant
+        until = found.until
+    else:
+        until = wish.since + grants.WAIT_SECONDS
+        # Whoever has the file open already goes first, since those in the queue may be waiting for it.
+        if step is not Step.OPEN or now >= until or not _is_behind(node, call, use):
+            return None
+        if not all(grant.binds(agent) for grant in held):
+            return None
+    raise Later(lambda call: _wait(node, call, use, step, until))
+
+
+def wake(node: Node) -> None:
+    """Lets those at the head of the queue try again."""
+    for waiter in node.queue:
+        if waiter.step is not Step.OPEN or not _is_behind(node, waiter.call, waiter.use):
+            waiter.woken.set()
+
+
+def _is_behind(node: Node, call: Call | None, use: Use) -> bool:
+    for waiter in node.queue:
+        if waiter.call is call:
+            break
+        if not grants.compatible(waiter.use, use):
+            return True
+    return False
+
+
+async def _wait(node: Node, call: Call, use: Use, step: Step, until: float) -> None:
+    waiter = next((waiter for waiter in node.queue if waiter.call is call), None)
+    if waiter is None:
+        waiter = Waiter(call, use, step, trio.Event())
+        node.queue += (waiter,)
+        call.cleanups.append(lambda: _leave(node, call))
+    waiter.woken = trio.Event()
+    with trio.move_on_after(max(0.0, until - time.monotonic())):
+        await waiter.woken.wait()
+
+
+def _leave(node: Node, call: Call) -> None:
+    node.queue = tuple(waiter for waiter in node.queue if waiter.call is not call)
+    wake(node)

@@ -1,0 +1,86 @@
+"""What /proc tells of a process.
+
+`status` and `comm` never block. Everything else takes a lock that a process may hold while it waits for the mount, in
+the middle of an exec or a page fault: read it in a thread, or only of a lone thread that is waiting in a request.
+"""
+
+import contextlib
+import os
+from typing import NamedTuple
+
+from ccsfs import options
+
+_FORKED_WITHOUT_EXEC = 0x40
+_CHUNK_BYTES = 1 << 16
+
+
+class Status(NamedTuple):
+    pid: int
+    parent: int
+    threads: int
+
+
+class Stat(NamedTuple):
+    program: bytes
+    parent: int
+    has_terminal: bool
+    forked: bool  # It still runs its parent's program.
+    tick: int
+
+
+class Facts(NamedTuple):
+    pid: int
+    stat: Stat
+    arguments: list[bytes]
+    options: options.RunOptions
+    folder: str
+
+
+def read(path: str) -> bytes:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        data = chunk = os.read(fd, _CHUNK_BYTES)
+        while len(chunk) == _CHUNK_BYTES:
+            chunk = os.read(fd, _CHUNK_BYTES)
+            data += chunk
+        return data
+    finally:
+        os.close(fd)
+
+
+def status(thread: int) -> Status:
+    text = read(f"/proc/{thread}/status")
+
+    def field(name: bytes) -> int:
+        start = text.index(name) + len(name)
+        return int(text[start : text.index(b"\n", start)])
+
+    return Status(field(b"\nTgid:"), field(b"\nPPid:"), field(b"\nThreads:"))
+
+
+def stat(pid: int) -> Stat:
+    head, _, tail = read(f"/proc/{pid}/stat").rpartition(b") ")
+    fields = tail.split(b" ", 20)
+    forked = bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
+    return Stat(head.partition(b"(")[2], int(fields[1]), fields[4] != b"0", forked, int(fields[19]))
+
+
+def facts(pid: int, found: Stat) -> Facts:
+    """Another user's process keeps its environment and its folder to itself, and counts as unnamed."""
+    arguments = read(f"/proc/{pid}/cmdline").rstrip(b"\0").split(b"\0")
+    environ, folder = b"", ""
+    with contextlib.suppress(OSError):
+        environ = read(f"/proc/{pid}/environ")
+        folder = os.readlink(f"/proc/{pid}/cwd")
+        marker = f"/proc/{pid}/fd/{options.MARKER_FD}"
+        if b"CCSFS_" not in environ and os.readlink(marker) == options.MARKER_LINK:
+            environ = read(marker)
+    return Facts(pid, found, arguments, options.parse(environ), folder)
+
+
+def boot_id() -> str:
+    return read("/proc/sys/kernel/random/boot_id").decode().strip()
+
+
+def has_closed_output(pid: int) -> bool:
+    return not os.path.lexists(f"/proc/{pid}/fd/1")

@@ -1,0 +1,234 @@
+"""The inodes that the kernel knows, and the names by which it knows them."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Final, TypeVar
+
+from ccsfs.backing import MISSING, Backing, descriptor_path
+
+if TYPE_CHECKING:
+    from ccsfs.guard.handles import Handle
+    from ccsfs.guard.save import Save
+    from ccsfs.guard.turns import Waiter
+    from coordinator.model import File, Version
+
+T = TypeVar("T")
+
+ROOT_ID: Final = 1
+TREE_SHIFT: Final = 62
+"""The bits from here up, in a node id or a handle's number, say which tree it belongs to. The live tree is 0."""
+
+_FIRST_MADE_UP_ID: Final = 1 << (TREE_SHIFT - 1)
+
+
+def gone() -> OSError:
+    """ESTALE makes the kernel look the path up afresh and try once more."""
+    return OSError(errno.ESTALE, "the name now leads to another file")
+
+
+class Node:
+    """One inode. Its id is the backing inode's number, which git's index records."""
+
+    __slots__ = (
+        *("aliases", "cached", "edits", "fills", "format", "generation", "handles", "id", "last_version", "lookups"),
+        *("name", "parent", "pin", "queue", "staged", "told"),
+    )
+
+    def __init__(self, node_id: int, file_format: int, generation: int) -> None:
+        self.id = node_id
+        self.format = file_format
+        self.generation = generation
+        self.lookups = 0
+        self.parent: Folder | None = None
+        self.name = b""
+        self.aliases: tuple[tuple[Folder, bytes], ...] = ()  # Further hard links.
+        self.pin: int | None = None  # Holds it, and its number, from its last name's end until the kernel forgets it.
+        self.last_version: tuple[File, Version] | None = None  # What it was when it lost its name.
+        self.told: int | None = None  # The stamp of the attributes that the kernel has.
+        self.cached: int | None = None  # The stamp of the pages that the kernel may have.
+        self.handles: tuple[Handle, ...] = ()
+        self.queue: tuple[Waiter, ...] = ()
+        self.staged: Save | None = None
+        self.edits = 0  # Counts changes through the mount.
+        self.fills = 0  # Counts reads, each of which fills the kernel's cache.
+
+    def links(self) -> tuple[tuple["Folder", bytes], ...]:
+        return ((self.parent, self.name), *self.aliases) if self.parent else ()
+
+    def paths(self) -> list[bytes]:
+        parent = self.parent
+        if parent and not self.aliases:
+            return [] if parent.prefix is None else [parent.prefix + self.name]
+        return [folder.prefix + name for folder, name in self.links() if folder.prefix is not None]
+
+
+class Folder(Node):
+    __slots__ = ("children", "missing", "prefix", "watch")
+
+    def __init__(self, node_id: int, file_format: int, generation: int) -> None:
+        super().__init__(node_id, file_format, generation)
+        self.prefix: bytes | None = None  # Its path and a slash; None while it is not in the tree.
+        self.children: dict[bytes, Node] = {}
+        self.missing: set[bytes] = set()  # Names that the kernel remembers as not there.
+        self.watch: int | None = None
+
+    def paths(self) -> list[bytes]:
+        return [] if self.prefix is None else [self.prefix[:-1]]
+
+    def path_of(self, name: bytes) -> bytes:
+        if self.prefix is None:
+            raise OSError(errno.ENOENT, "the folder is gone") if self.pin else gone()
+        return self.prefix + name
+
+
+class Nodes:
+    def __init__(self, backing: Backing) -> None:
+        self._backing = backing
+        status = os.fstat(backing.fd)
+        self._device = status.st_dev
+        self._made_up_ids = {(status.st_dev, status.st_ino): ROOT_ID}
+        self._root_inode = status.st_ino
+        self.root = Folder(ROOT_ID, stat.S_IFDIR, 0)
+        self.root.prefix, self.root.lookups = b"", 1
+        self.by_id: dict[int, Node] = {ROOT_ID: self.root}
+        self.on_drop: Callable[[Folder], None] = lambda _: None
+
+    def id_of(self, status: os.stat_result) -> int:
+        inode = status.st_ino
+        if status.st_dev == self._device and ROOT_ID < inode < _FIRST_MADE_UP_ID and inode != self._root_inode:
+            return inode
+        return self._made_up_ids.setdefault((status.st_dev, inode), _FIRST_MADE_UP_ID + len(self._made_up_ids))
+
+    def folder(self, node_id: int) -> Folder:
+        node = self.by_id.get(node_id)
+        if not isinstance(node, Folder):
+            raise gone()
+        return node
+
+    def find(self, path: bytes) -> Node | None:
+        node: Node | None = self.root
+        for name in path.split(b"/") if path else ():
+            node = node.children.get(name) if isinstance(node, Folder) else None
+        return node
+
+    def folders(self) -> Iterator[Folder]:
+        return (node for node in self.by_id.values() if isinstance(node, Folder))
+
+    def open(self, node: Node, flags: int) -> tuple[int, os.stat_result]:
+        """Opens that very inode, whatever has happened to its names."""
+        for path in node.paths():
+            try:
+                fd = self._backing.open(path, flags)
+            except OSError as problem:
+                if problem.errno in MISSING or problem.errno in (errno.EISDIR, errno.ENXIO):
+                    continue
+                raise
+            status = os.fstat(fd)
+            if self.id_of(status) == node.id and stat.S_IFMT(status.st_mode) == node.format:
+                return fd, status
+            os.close(fd)
+        if node.pin is None:
+            raise gone()
+        fd = os.dup(node.pin) if flags & os.O_PATH else os.open(descriptor_path(node.pin), flags)
+        return fd, os.fstat(fd)
+
+    def using(self, node: Node, action: Callable[[int], T]) -> T:
+        """Calls `action` with some descriptor of the inode, which may be one of O_PATH."""
+        if node.handles:
+            return action(node.handles[0].fd)
+        fd, _ = self.open(node, os.O_PATH)
+        try:
+            return action(fd)
+        finally:
+            os.close(fd)
+
+    def status(self, node: Node) -> os.stat_result:
+        if node.handles:
+            return os.fstat(node.handles[0].fd)
+        fd, status = self.open(node, os.O_PATH)
+        os.close(fd)
+        return status
+
+    def attach(self, parent: Folder, name: bytes, status: os.stat_result) -> Node:
+        """The node that `name` leads to on the disk now."""
+        node_id, file_format = self.id_of(status), stat.S_IFMT(status.st_mode)
+        node = self.by_id.get(node_id)
+        if node is None or node.format != file_format:
+            node = self._replace(node, node_id, file_format)
+        elif parent.children.get(name) is node:
+            return node
+        if isinstance(node, Folder):
+            if node.prefix is not None and parent.path_of(b"").startswith(node.prefix):
+                raise gone()
+            self._unlink_all(node)
+        elif status.st_nlink == 1:
+            self._unlink_all(node)
+        self.link(node, parent, name)
+        return node
+
+    def _replace(self, old: Node | None, node_id: int, file_format: int) -> Node:
+        """A reused number gets a new generation. The kernel goes on counting lookups by number."""
+        kind = Folder if file_format == stat.S_IFDIR else Node
+        node = self.by_id[node_id] = kind(node_id, file_format, old.generation + 1 if old else 0)
+        if old:
+            node.lookups = old.lookups
+            self._unlink_all(old)
+            if isinstance(old, Folder):
+                self.on_drop(old)
+        return node
+
+    def link(self, node: Node, parent: Folder, name: bytes) -> None:
+        self.unlink(parent, name)
+        parent.children[name] = node
+        parent.missing.discard(name)
+        if node.parent is None:
+            node.parent, node.name = parent, name
+        else:
+            node.aliases += ((parent, name),)
+        self._unpin(node)
+        if isinstance(node, Folder):
+            self._set_prefixes(node)
+
+    def unlink(self, parent: Folder, name: bytes) -> Node | None:
+        node = parent.children.pop(name, None)
+        if node:
+            links = [link for link in node.links() if link != (parent, name)]
+            node.parent, node.name = links[0] if links else (None, b"")
+            node.aliases = tuple(links[1:])
+            if isinstance(node, Folder):
+                self._set_prefixes(node)
+        return node
+
+    def _unlink_all(self, node: Node) -> None:
+        for parent, name in node.links():
+            self.unlink(parent, name)
+
+    def _set_prefixes(self, top: Folder) -> None:
+        folders = [top]
+        while folders:
+            folder = folders.pop()
+            above = folder.parent.prefix if folder.parent else None
+            folder.prefix = None if above is None else above + folder.name + b"/"
+            folders.extend(child for child in folder.children.values() if isinstance(child, Folder))
+
+    def _unpin(self, node: Node) -> None:
+        if node.pin is not None:
+            os.close(node.pin)
+            node.pin = node.last_version = None
+
+    def forget(self, node: Node, lookups: int) -> None:
+        """A folder stays for as long as something in it is known, because paths are made of its name."""
+        node.lookups -= lookups
+        if node.lookups > 0 or node is self.root or self.by_id.get(node.id) is not node:
+            return
+        if isinstance(node, Folder):
+            if node.children:
+                return
+            self.on_drop(node)
+        del self.by_id[node.id]
+        self._unpin(node)
+        for parent, name in node.links():
+            self.unlink(parent, name)
+            self.forget(parent, 0)

@@ -1,0 +1,219 @@
+"""Finds the agent behind a request, and tells the coordinator when one has ended.
+
+Each known process has a pidfd. Ends are collected before every question, so a parent's next step already has what its
+last child read, and a known pid can never be a reused one.
+"""
+
+import contextlib
+import os
+import select
+from dataclasses import dataclass, field
+
+import trio
+
+from ccsfs import later, roles
+from ccsfs.linux import proc
+from ccsfs.settings import LiveSettings
+from coordinator.agents import SHELLS, Agent, Role
+from coordinator.core import Coordinator
+from coordinator.model import File, Moment
+from coordinator.store import Batch
+
+_BOOT = "boot"
+_COMMAND_CHARACTERS = 300
+_THREADS_REMEMBERED = 256
+
+
+@dataclass(slots=True, eq=False)
+class Process:
+    pid: int
+    pidfd: int
+    comm_fd: int
+    agent: Agent | None = None  # None for the daemon and its children, which pass unguarded.
+    facts: proc.Facts | None = None
+    comm: bytes = b""
+    leads: bool = False  # It is at the top of a piece of work, or below it: its children go by its label.
+    threads: set[int] = field(default_factory=set)
+
+    def runs_another_program(self) -> bool:
+        try:
+            return os.pread(self.comm_fd, 64, 0) != self.comm
+        except ProcessLookupError:
+            return False
+
+
+class Processes:
+    def __init__(self, coordinator: Coordinator, settings: LiveSettings, mountpoint: str) -> None:
+        self._coordinator = coordinator
+        self._settings = settings
+        self._inside = mountpoint.rstrip("/") + "/"
+        self._exits = select.epoll()
+        self._by_pidfd: dict[int, Process] = {}
+        self._by_thread: dict[int, Process] = {}
+        self._own_pid = os.getpid()
+        # The kernel gives pid 0 for a process outside the daemon's PID namespace.
+        self._unknown = coordinator.agents.start(Agent("0:0", Role.PROGRAM, "unknown"), None)
+        self._resume(coordinator.restored)
+
+    def exits_fd(self) -> int:
+        """Readable when there is something to `reap`."""
+        return self._exits.fileno()
+
+    def agent(self, thread: int) -> Agent | None:
+        """The agent whose thread is waiting in a request."""
+        self.reap()
+        process = self._by_thread.get(thread)
+        try:
+            if process and self._is_as_known(process, thread):
+                return process.agent
+            return self._identify(thread) if thread else self._unknown
+        except (FileNotFoundError, ProcessLookupError):
+            return self._unknown
+
+    def known(self, thread: int) -> Agent | None:
+        process = self._by_thread.get(thread)
+        return process.agent if process else None
+
+    def reap(self) -> None:
+        if exits := self._exits.poll(0, 1024):
+            ended = [self._by_pidfd[pidfd] for pidfd, _ in exits]
+            for process in ended:
+                self._release(process)
+            self._end([process.agent for process in ended if process.agent])
+
+    def drain_pipeline(self, agent: Agent, file: File) -> bool:
+        """Passes up what earlier commands of a pipeline read, if they have closed their output but not yet ended."""
+        drained = False
+        for holder in list(file.views):
+            shell = holder.parent.heir() if holder.parent else None
+            if shell and shell.role in SHELLS and agent.descends_from(shell) and not agent.descends_from(holder):
+                if proc.has_closed_output(holder.started.pid):
+                    self._coordinator.views.pass_up(holder)
+                    drained = True
+        return drained
+
+    def _is_as_known(self, process: Process, thread: int) -> bool:
+        if thread != process.pid and not os.access(f"/proc/{process.pid}/task/{thread}", os.F_OK):
+            return False
+        if process.facts is None or process.runs_another_program():
+            return False
+        return not process.facts.stat.forked or proc.stat(process.pid).forked
+
+    def _identify(self, thread: int) -> Agent | None:
+        status = proc.status(thread)
+        process = self._process(status.pid)
+        if process is None or not self._is_as_known(process, status.pid):
+            for facts in self._facts_of_lineage(status):
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                    self._learn(facts)
+            process = self._process(status.pid)
+            if process is None:
+                return self._unknown
+        if thread != process.pid:
+            if len(process.threads) >= _THREADS_REMEMBERED:
+                self._forget_threads(process)
+            process.threads.add(thread)
+            self._by_thread[thread] = process
+        return process.agent
+
+    def _process(self, pid: int) -> Process | None:
+        process = self._by_thread.get(pid)
+        return process if process and process.pid == pid else None
+
+    def _needs_no_reading(self, pid: int) -> bool:
+        process = self._process(pid)
+        return pid == 0 or (process is not None and process.facts is not None and not process.runs_another_program())
+
+    def _facts_of_lineage(self, status: proc.Status) -> list[proc.Facts]:
+        """The process and those of its ancestors that are not known yet, oldest first."""
+        parent = self._process(status.parent)
+        if status.threads == 1 and parent and parent.facts and self._needs_no_reading(parent.pid):
+            stat = proc.stat(status.pid)
+            if not stat.forked:
+                return [proc.facts(status.pid, stat)]
+            if stat.program == parent.facts.stat.program:
+                return [parent.facts._replace(pid=status.pid, stat=stat)]
+
+        def read_lineage() -> list[proc.Facts]:
+            lineage: list[proc.Facts] = []
+            pid = status.pid
+            with contextlib.suppress(OSError):  # An ancestor has just ended, or is hidden.
+                while not lineage or not self._needs_no_reading(pid):
+                    lineage.append(proc.facts(pid, proc.stat(pid)))
+                    pid = lineage[-1].stat.parent
+            return lineage[::-1]
+
+        return later.answer(("lineage", status.pid), lambda: trio.to_thread.run_sync(read_lineage))
+
+    def _learn(self, facts: proc.Facts) -> None:
+        process = self._process(facts.pid) or self._watch(facts.pid)
+        process.facts, process.comm = facts, facts.stat.program + b"\n"
+        parent = self._process(facts.stat.parent)
+        if facts.pid == self._own_pid or (parent and parent.agent is None):
+            return
+        role = roles.role_of(facts, self._settings.current)
+        # A terminal's shell is a person's seat: each command typed there is a piece of work of its own.
+        is_seat = role is Role.PROMPT and facts.stat.has_terminal
+        process.leads = role is not Role.INIT and not is_seat and (facts.folder + "/").startswith(self._inside)
+        label = f"{facts.stat.program.decode(errors='replace')}:{facts.pid}"
+        if parent and parent.agent and not is_seat and (parent.leads or (facts.stat.forked and role in SHELLS)):
+            label, process.leads = parent.agent.label, parent.leads or process.leads
+        command = b" ".join(facts.arguments)[:_COMMAND_CHARACTERS].decode(errors="replace")
+        name, forced, reason = facts.options
+        agent = process.agent
+        if agent and name in (None, agent.name):
+            agent.role, agent.command, agent.label = role, command, agent.name or label
+            agent.forced, agent.reason = agent.forced or forced, reason or agent.reason
+            return
+        above = parent.agent if parent else None
+        if agent:
+            # It has taken a name by exec. What it did before belongs to the tree that it leaves.
+            self._coordinator.end(agent)
+        started = Moment(facts.stat.tick, facts.pid)
+        successor = Agent(f"{facts.pid}:{started.tick}", role, label, started, name, command, forced, reason)
+        process.agent = self._coordinator.agents.start(successor, agent or above)
+
+    def _watch(self, pid: int) -> Process:
+        pidfd = os.pidfd_open(pid)
+        try:
+            process = Process(pid, pidfd, os.open(f"/proc/{pid}/comm", os.O_RDONLY))
+        except OSError:
+            os.close(pidfd)
+            raise
+        self._exits.register(pidfd, select.EPOLLIN)
+        self._by_pidfd[pidfd] = self._by_thread[pid] = process
+        return process
+
+    def _release(self, process: Process) -> None:
+        self._exits.unregister(process.pidfd)
+        os.close(process.pidfd)
+        os.close(process.comm_fd)
+        del self._by_pidfd[process.pidfd]
+        process.threads.add(process.pid)
+        self._forget_threads(process)
+
+    def _forget_threads(self, process: Process) -> None:
+        for thread in process.threads:
+            if self._by_thread.get(thread) is process:
+                del self._by_thread[thread]
+        process.threads.clear()
+
+    def _end(self, agents: list[Agent]) -> None:
+        """Children before their parents, and earlier commands before later ones."""
+        for agent in sorted(agents, key=lambda agent: (-sum(1 for _ in agent.lineage()), agent.started)):
+            self._coordinator.end(agent)
+
+    def _resume(self, agents: list[Agent]) -> None:
+        """Takes up the processes of the last mount that still run."""
+        store, boot = self._coordinator.store, proc.boot_id()
+        same_boot = store.fact(_BOOT) == boot
+        ended = []
+        for agent in agents:
+            with contextlib.suppress(OSError):
+                if same_boot and proc.stat(agent.started.pid).tick == agent.started.tick:
+                    self._watch(agent.started.pid).agent = agent
+                    continue
+            ended.append(agent)
+        self._end(ended)
+        if not same_boot:
+            store.write(Batch(facts={_BOOT: boot}))
