@@ -134,9 +134,8 @@ class Views:
         """`agent` has made the file's present version, out of `replaced`."""
         version = file.version
         base = replaced.digest, replaced.number
-        view = View(version.digest, version.number, now, NEVER, buffer=agent.role is Role.PROGRAM, base=base)
-        if view.buffer and version.digest != ABSENT:
-            view.looked = LONG_AGO
+        buffer = agent.role is Role.PROGRAM and version.digest != ABSENT
+        view = View(version.digest, version.number, now, LONG_AGO if buffer else NEVER, buffer=buffer, base=base)
         agent.refusals.pop(file, None)
         self._merge(agent, file, view)
 

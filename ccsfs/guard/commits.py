@@ -1,5 +1,6 @@
 """Journal first, then the disk, then the coordinator's memory."""
 
+import bisect
 import logging
 import os
 from collections.abc import Callable
@@ -75,5 +76,5 @@ def is_torn(found: bytes, old: bytes, new: bytes) -> bool:
     size = len(old)
     if len(found) < size or not new[size:].startswith(found[size:]):
         return False
-    done = len(os.path.commonprefix([found[:size], new]))
+    done = bisect.bisect_left(range(size), True, key=lambda at: found[: at + 1] != new[: at + 1])
     return found[done:size] == old[done:]

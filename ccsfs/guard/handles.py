@@ -219,7 +219,7 @@ class Handles:
             handle.seen_edits, handle.reads_until = node.edits, 0.0
 
     def before_attributes(self, node: Node, thread: int) -> None:
-        """The kernel asks for attributes before each read that they are not cached for: the moment to empty its pages."""
+        """With no attributes cached, the kernel asks for them before each read: the moment to empty its pages."""
         behind = [handle for handle in node.handles if handle.counts_reads and handle.seen_edits != node.edits]
         if not behind:
             return
