@@ -1,0 +1,55 @@
+import os
+import re
+import subprocess
+import sys
+import tomllib
+import zipfile
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+CHECKOUT = Path(__file__).parent.parent
+
+
+def test_the_wheel_is_whole_and_runs_outside_the_checkout(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=CHECKOUT, check=True
+    )
+    [wheel] = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        names = set(archive.namelist())
+    sources = [path for package in ("ccsfs", "coordinator") for path in (CHECKOUT / package).rglob("*.py")]
+    assert {str(path.relative_to(CHECKOUT)) for path in sources} | {"ccsfs/py.typed", "coordinator/py.typed"} <= names
+    assert any(name.endswith("/licenses/LICENSE") for name in names)
+    # -S leaves out the environment's packages, the checkout among them.
+    command = [sys.executable, "-S", "-m", "ccsfs", "run", "--as", "a", "--", "printenv", "CCSFS_AGENT"]
+    assert subprocess.check_output(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(wheel)}) == b"a\n"
+
+
+def test_the_lock_file_covers_every_requirement_and_names_no_host():
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+    lock = (CHECKOUT / "requirements.lock").read_text()
+    pinned = dict(re.findall(r"^([\w.-]+)==(\S+)", lock, re.MULTILINE))
+    for group in (project["dependencies"], *project["optional-dependencies"].values()):
+        for requirement in map(Requirement, group):
+            assert pinned[canonicalize_name(requirement.name)] in requirement.specifier
+    assert "/" not in lock
+
+
+def test_install_explains_an_old_python(tmp_path):
+    old = tmp_path / "python3"
+    old.write_text('#!/bin/sh\n[ "$1" = -V ] && echo Python 3.10.12\n')
+    old.chmod(0o755)
+    environment = os.environ | {"PYTHON": str(old), "HOME": str(tmp_path)}
+    result = subprocess.run([CHECKOUT / "scripts/install"], env=environment, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert f"needs Python 3.11 or later, and {old} is Python 3.10.12" in result.stderr
+
+
+def test_the_demo_loses_an_update_on_the_disk_and_none_on_ccsfs(workspace):
+    output = workspace.shell().run(f"TMPDIR='{workspace.outside}' '{CHECKOUT}/scripts/demo'")
+    plain, guarded = output.split("On ccsfs:")
+    assert "alice's update is lost" in plain
+    assert "ccsfs: plan.md changed since you read it" in guarded and "Both updates are there." in guarded
+    assert list(workspace.outside.iterdir()) == []
