@@ -81,6 +81,12 @@ class Backing:
     def read(self, path: bytes) -> bytes:
         return self.using(path, lambda fd: read_range(fd, 0, os.fstat(fd).st_size), os.O_RDONLY | os.O_NONBLOCK)
 
+    def read_link(self, path: bytes) -> bytes:
+        return self.in_folder(path, lambda fd, name: os.readlink(name, dir_fd=fd))
+
+    def unlink(self, path: bytes) -> None:
+        self.in_folder(path, lambda fd, name: os.unlink(name, dir_fd=fd))
+
     def rename(self, source: bytes, target: bytes, flags: int = 0) -> None:
         self.in_folder(
             source,

@@ -86,10 +86,10 @@ class Processes:
         drained = False
         for holder in list(file.views):
             shell = holder.parent.heir() if holder.parent else None
-            if shell and shell.role in SHELLS and agent.descends_from(shell) and not agent.descends_from(holder):
-                if proc.has_closed_output(holder.started.pid):
-                    self._coordinator.views.pass_up(holder)
-                    drained = True
+            is_sibling = shell and shell.role in SHELLS and agent.descends_from(shell)
+            if is_sibling and not agent.descends_from(holder) and proc.has_closed_output(holder.started.pid):
+                self._coordinator.views.pass_up(holder)
+                drained = True
         return drained
 
     def _is_as_known(self, process: Process, thread: int) -> bool:

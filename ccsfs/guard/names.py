@@ -56,9 +56,7 @@ class Names:
         agent = guard.processes.agent(thread) if file else None
 
         def apply() -> None:
-            self._ending(
-                place, lambda: guard.backing.in_folder(place.path, lambda fd, name: os.unlink(name, dir_fd=fd))
-            )
+            self._ending(place, lambda: guard.backing.unlink(place.path))
 
         if file and agent:
             self._examine(agent, place, Act.REMOVE, Step.UNLINK)
@@ -158,9 +156,12 @@ class Names:
             assert old.file and old.subject and new.file and new.subject
             if old.file.version.digest != ABSENT:
                 guard.check(agent, old.subject, Act.MOVE)
-            if new.file.version.digest != old.file.version.digest:
+            differs = new.file.version.digest != old.file.version.digest
+            # Equal bytes are no excuse for a stale view: two workers that both add one to a counter agree.
+            if differs or not rules.has_seen(agent, new.subject, time.time()):
                 act = Act.CREATE if flags & RENAME_NOREPLACE else Act.OVERWRITE
                 guard.check(agent, new.subject, act, draft=old.data)
+            if differs:
                 self._check_old_buffer(agent, old, new)
                 changes.append(self._arrival(agent, old, new.file, new.data))
         if len(moves) == 1 and tracked_source and source.file and source.file.version.digest != ABSENT:

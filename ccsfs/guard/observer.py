@@ -102,8 +102,7 @@ class Observer:
             settle()
         content = NOTHING
         if status and stat.S_ISLNK(status.st_mode):
-            target = self._backing.in_folder(file.path, lambda fd, name: os.readlink(name, dir_fd=fd))
-            content = content_of(target, status.st_mode)
+            content = content_of(self._backing.read_link(file.path), status.st_mode)
         self._found(file, content, status, Care.ALWAYS)
         file.stamp = stamp(status) if status else None
         return status, content.data

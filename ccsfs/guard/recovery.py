@@ -36,7 +36,7 @@ def _read(backing: Backing, path: bytes) -> bytes | None:
     if status is None:
         return None
     if stat.S_ISLNK(status.st_mode):
-        return backing.in_folder(path, lambda fd, name: os.readlink(name, dir_fd=fd))
+        return backing.read_link(path)
     try:
         return backing.read(path) if stat.S_ISREG(status.st_mode) and status.st_size <= KEPT_BYTES else b""
     except PermissionError:
