@@ -95,6 +95,8 @@ def _fusermount() -> Finding:
         return Finding(name, "problem", f"{name} is not installed", "sudo apt-get install fuse3")
     if os.getuid() != 0 and not os.stat(path).st_mode & stat.S_ISUID:
         return Finding(name, "problem", f"{path} is not setuid root", f"sudo chmod u+s {shlex.quote(path)}")
+    if os.getuid() != 0 and not os.path.exists("/etc/mtab"):
+        return Finding(name, "problem", f"{name} cannot unmount without /etc/mtab", "sudo ln -s /proc/mounts /etc/mtab")
     return Finding(name, "ok", path)
 
 
