@@ -60,6 +60,8 @@ class RequestLoop:
         self._turn_ends = 0.0
         self._waiting = 0
         self._closing = False
+        self._loadavg_fd = os.open("/proc/loadavg", os.O_RDONLY)  # Its fourth field counts what is runnable now.
+        self._cores = len(os.sched_getaffinity(0))
 
     async def run(self) -> None:
         """Serves requests until the filesystem is unmounted or `pyfuse3.terminate` is called."""
@@ -97,19 +99,23 @@ class RequestLoop:
         now = clock()
         if now > self._turn_ends or not self._standing_by:
             await self._let_others_run()
-        give_up = now + POLL_SECONDS
-        while not (events := poll(0)):
-            if self._waiting:
-                await self._let_others_run()
-            else:
-                os.sched_yield()
-            if clock() > give_up:
-                self._on_activity()
-                await trio.lowlevel.wait_readable(fd)
-                self._turn_ends = clock() + _TURN_SECONDS
+        events = poll(0)
+        if not events and not self._waiting and self._has_spare_core():
+            give_up = now + POLL_SECONDS
+            while not (events := poll(0)) and clock() < give_up:
+                pass
+        while not events:
+            self._on_activity()
+            await trio.lowlevel.wait_readable(fd)
+            self._turn_ends = clock() + _TURN_SECONDS
+            events = poll(0)
         if events[0][1] & select.POLLERR:  # Unmounted.
             self.notify_closing(fd)
             raise trio.ClosedResourceError
+
+    def _has_spare_core(self) -> bool:
+        """Polling pays only while it keeps no other process from running."""
+        return int(os.pread(self._loadavg_fd, 128, 0).split()[3].partition(b"/")[0]) <= self._cores
 
     async def _take_lead(self, task: trio.lowlevel.Task, fd: int) -> None:
         if self._fd is None:

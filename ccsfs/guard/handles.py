@@ -76,12 +76,11 @@ class Handles:
             self._sent_back.remove((agent, subject))
         act = Act.OVERWRITE if flags & os.O_TRUNC else Act.APPEND
         guard.take_turn(agent, node, subject, use, Step.OPEN if waits else Step.CHANGE, act, errno.EAGAIN)
-        if node.staged:
-            if use is Use.READ:
-                with contextlib.suppress(OSError):  # That is for the writer to hear, at its next call.
-                    node.staged.stream()
-            else:
-                node.staged.give_way()
+        if node.staged and use is not Use.READ:
+            node.staged.give_way()
+        elif node.staged and reads:
+            with contextlib.suppress(OSError):  # That is for the writer to hear, at its next call.
+                node.staged.stream()
         handle, status = self._open_fd(node, flags, to_hash=True)
         try:
             if reads or use is not Use.READ:
