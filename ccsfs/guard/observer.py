@@ -13,6 +13,7 @@ from ccsfs.backing import MISSING, Backing, read_range, stamp
 from ccsfs.classes import is_binary, is_product
 from ccsfs.clock import Clock
 from ccsfs.guard.commits import Committer
+from ccsfs.linux.syscalls import birth_time_ns
 from coordinator.contents import digest_of
 from coordinator.core import Coordinator
 from coordinator.journal import Change
@@ -146,7 +147,7 @@ class Observer:
                 if content.data is not None:
                     self._coordinator.contents.remember(content.digest, content.data)
             return
-        foreign = guarded and (status is None or version.digest != ABSENT or self._is_new(status))
+        foreign = guarded and (status is None or version.digest != ABSENT or self._is_new(file, status))
         if foreign:
             now = self._clock.now()
             now = now.back_to(min(now.time, status.st_ctime)) if status else now
@@ -155,7 +156,12 @@ class Observer:
         change = Change(file, content, Cause.FOREIGN if foreign else Cause.FOUND, seen=False)
         self._committer.record(self._coordinator.agents.foreign, [change], now)
 
-    def _is_new(self, status: os.stat_result) -> bool:
+    def _is_new(self, file: File, status: os.stat_result) -> bool:
         """Was this file, which has no version yet, made behind the mount?"""
         own_ns = self._own_changes.get(status.st_ino) or self._earlier_own_changes.get(status.st_ino)
-        return status.st_ctime_ns > (own_ns or self._mounted_ns)
+        since_ns = own_ns or self._mounted_ns
+        if status.st_ctime_ns <= since_ns:
+            return False
+        # A chmod or a new link moves the ctime too, and a copy may have been given an old mtime.
+        born_ns = self._backing.using(file.path, birth_time_ns)
+        return status.st_mtime_ns > since_ns or born_ns is None or born_ns > since_ns

@@ -13,6 +13,10 @@ _OPENAT2 = 437
 _PIDFD_GETFD = 438
 _RESOLVE_NO_SYMLINKS = 0x04
 _RESOLVE_BENEATH = 0x08
+_AT_EMPTY_PATH = 0x1000
+_STATX_BTIME = 0x800
+_STATX_BYTES = 256
+_STATX_BIRTH = struct.Struct("=I76xqI")
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -36,6 +40,14 @@ def open_beneath(folder_fd: int, path: bytes, flags: int, mode: int = 0) -> int:
 
 def rename(source_fd: int, source: bytes, target_fd: int, target: bytes, flags: int) -> None:
     checked(libc.renameat2(source_fd, source, target_fd, target, flags))
+
+
+def birth_time_ns(fd: int) -> int | None:
+    """When the inode was made, if its filesystem knows."""
+    answer = ctypes.create_string_buffer(_STATX_BYTES)
+    checked(libc.statx(fd, b"", _AT_EMPTY_PATH, _STATX_BTIME, answer))
+    known, seconds, nanoseconds = _STATX_BIRTH.unpack_from(answer)
+    return seconds * 10**9 + nanoseconds if known & _STATX_BTIME else None
 
 
 def borrow_descriptor(pidfd: int, fd: int) -> int:
