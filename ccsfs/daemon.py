@@ -4,6 +4,7 @@ import logging
 import os
 import resource
 import signal
+import socket
 from collections.abc import Awaitable, Callable
 
 import pyfuse3
@@ -11,10 +12,12 @@ import trio
 
 from ccsfs import state
 from ccsfs.backing import Backing
+from ccsfs.control.server import Server, listening
 from ccsfs.errors import UserError
+from ccsfs.fuse.control import ControlTree
 from ccsfs.fuse.live import LiveTree
 from ccsfs.fuse.loop import RequestLoop
-from ccsfs.fuse.operations import Operations, Tree
+from ccsfs.fuse.operations import Operations
 from ccsfs.guard.chores import Chores
 from ccsfs.guard.core import Guard
 from ccsfs.guard.recovery import recover
@@ -45,18 +48,22 @@ def serve(folder: str, mountpoint: str, *, allow_other: bool, ready: Callable[[]
         store = SqliteStore(os.path.join(state_folder, state.DATABASE))
         try:
             recover(backing, store)
-            trio.run(_run, Guard(backing, settings, store, mountpoint), state_folder, allow_other, ready)
+            with listening(state_folder) as listener:
+                trio.run(_run, Guard(backing, settings, store, mountpoint), state_folder, listener, allow_other, ready)
         finally:
             store.close()
     except StoreError as problem:
         raise UserError(f"the workspace's state cannot be used: {problem}") from problem
 
 
-async def _run(guard: Guard, state_folder: str, allow_other: bool, ready: Callable[[], None]) -> None:
+async def _run(
+    guard: Guard, state_folder: str, listener: socket.socket, allow_other: bool, ready: Callable[[], None]
+) -> None:
     chores, watcher = Chores(guard), Watcher(guard)
     loop = RequestLoop(chores.notice_activity)
-    live = LiveTree(guard, watcher, lambda: pyfuse3.EntryAttributes())
-    operations = Operations([live, Tree()], loop, live.statfs)
+    control, server = ControlTree(guard, state_folder), Server(guard, listener, chores.notice_activity)
+    live = LiveTree(guard, watcher, control.folder_entry)
+    operations = Operations([live, control], loop, live.statfs)
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
 
         async def stop_at_signal() -> None:
@@ -66,7 +73,7 @@ async def _run(guard: Guard, state_folder: str, allow_other: bool, ready: Callab
         _mount(operations, guard, allow_other)
         try:
             async with trio.open_nursery() as nursery:
-                for task in chores.run, watcher.run, guard.kernel.run:
+                for task in chores.run, watcher.run, guard.kernel.run, server.run:
                     nursery.start_soon(_keep_running, task)
                 nursery.start_soon(stop_at_signal)
                 ready()

@@ -59,14 +59,14 @@ class Processes:
         """Readable when there is something to `reap`."""
         return self._exits.fileno()
 
-    def agent(self, thread: int) -> Agent | None:
-        """The agent whose thread is waiting in a request."""
+    def agent(self, thread: int, waiting: bool = True) -> Agent | None:
+        """The agent whose thread is waiting in a request. Of one that runs on, what may block is read in a thread."""
         self.reap()
         process = self._by_thread.get(thread)
         try:
-            if process and self._is_as_known(process, thread):
+            if process and self._is_as_known(process, thread, waiting):
                 return process.agent
-            return self._identify(thread) if thread else self._unknown
+            return self._identify(thread, waiting) if thread else self._unknown
         except (FileNotFoundError, ProcessLookupError):
             return self._unknown
 
@@ -92,18 +92,18 @@ class Processes:
                 drained = True
         return drained
 
-    def _is_as_known(self, process: Process, thread: int) -> bool:
+    def _is_as_known(self, process: Process, thread: int, waiting: bool) -> bool:
         if thread != process.pid and not os.access(f"/proc/{process.pid}/task/{thread}", os.F_OK):
             return False
         if process.facts is None or process.runs_another_program():
             return False
-        return not process.facts.stat.forked or proc.stat(process.pid).forked
+        return not process.facts.stat.forked or (waiting and proc.stat(process.pid).forked)
 
-    def _identify(self, thread: int) -> Agent | None:
+    def _identify(self, thread: int, waiting: bool) -> Agent | None:
         status = proc.status(thread)
         process = self._process(status.pid)
-        if process is None or not self._is_as_known(process, status.pid):
-            for facts in self._facts_of_lineage(status):
+        if process is None or not self._is_as_known(process, status.pid, waiting):
+            for facts in self._facts_of_lineage(status, waiting):
                 with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                     self._learn(facts)
             process = self._process(status.pid)
@@ -124,10 +124,10 @@ class Processes:
         process = self._process(pid)
         return pid == 0 or (process is not None and process.facts is not None and not process.runs_another_program())
 
-    def _facts_of_lineage(self, status: proc.Status) -> list[proc.Facts]:
+    def _facts_of_lineage(self, status: proc.Status, waiting: bool) -> list[proc.Facts]:
         """The process and those of its ancestors that are not known yet, oldest first."""
         parent = self._process(status.parent)
-        if status.threads == 1 and parent and parent.facts and self._needs_no_reading(parent.pid):
+        if waiting and status.threads == 1 and parent and parent.facts and self._needs_no_reading(parent.pid):
             stat = proc.stat(status.pid)
             if not stat.forked:
                 return [proc.facts(status.pid, stat)]

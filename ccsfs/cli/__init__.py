@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 COMMANDS = {
     "mount": "guard a folder against stale writes",
     "unmount": "end a mount and leave plain files",
+    "status": "show who holds what, who is stale, and what was refused",
+    "why": "explain your last refusal, with the diff and the next step",
+    "reacquire": "print what changed in files since you read them, and let you write again",
     "run": "run a command under an agent's name, or with force",
     "doctor": "say what this machine lacks, and how to fix it",
 }

@@ -1,0 +1,42 @@
+"""Prints what changed in each file since you read it, and makes your view fresh, so that your next save passes."""
+
+import argparse
+import json
+import os
+
+from ccsfs import client
+from ccsfs.cli.output import write_exactly
+from ccsfs.errors import EXIT_STALE, UserError
+from ccsfs.reports import Report, reacquire
+from ccsfs.text import say
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", metavar="PATH", nargs="+", help="a file that you want to write")
+    parser.add_argument("--json", action="store_true", help="print the changes as JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    shown: list[tuple[client.Client, Report]] = []
+    failures: list[tuple[str, UserError]] = []
+    for given in dict.fromkeys(arguments.paths):
+        try:
+            daemon, path = client.locate(given)
+            shown.append((daemon, daemon.get("/reacquire", path=path or ".")))
+        except UserError as problem:
+            failures.append((given, problem))
+    if arguments.json:
+        errors = [{"path": given, "error": str(problem)} for given, problem in failures]
+        write_exactly(json.dumps({"files": [file for _, file in shown], "errors": errors}) + "\n")
+    for daemon, file in shown:
+        if not arguments.json:
+            write_exactly(reacquire.render(file, os.isatty(1)))
+        try:
+            if file["digest"] is not None:
+                daemon.post("/reacquire", path=file["path"], digest=file["digest"])
+        except UserError as problem:
+            failures.append((file["path"], problem))
+    for sentence in dict.fromkeys(str(problem) for _, problem in failures):
+        say(sentence)
+    # To try again is the remedy only if nothing else went wrong.
+    return min((problem.exit_code for _, problem in failures), key=lambda code: code == EXIT_STALE, default=0)

@@ -1,0 +1,30 @@
+"""Explains your last refusal: who changed what and when, the diff, and what to do next. It refreshes no view."""
+
+import argparse
+import json
+import os
+
+from ccsfs import client
+from ccsfs.cli.output import write_exactly
+from ccsfs.errors import UserError
+from ccsfs.reports import why
+from ccsfs.text import printable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", nargs="?", help="a file or a folder to keep to")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print everything as JSON")
+    form.add_argument("--draft", action="store_true", help="print only the bytes of the refused save that had arrived")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    daemon, path = client.locate(arguments.path)
+    report = daemon.report("why", path=path)
+    if not arguments.draft:
+        print(json.dumps(report) if arguments.json else why.render(report).removesuffix("\n"))
+    elif report["refusal"] and (draft := report["refusal"]["draft"]):
+        write_exactly(printable(draft["text"], keep="\n\t") if os.isatty(1) else draft["text"])
+    else:
+        raise UserError("there is no draft to show; `ccsfs why` tells what was refused.")
+    return 0

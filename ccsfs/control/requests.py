@@ -1,0 +1,68 @@
+"""A question to the daemon, whichever way it came, and the checks on what it holds."""
+
+from dataclasses import dataclass
+from http import HTTPStatus
+from urllib.parse import unquote_to_bytes
+
+from ccsfs.guard.core import Guard
+from ccsfs.reports import as_bytes
+from ccsfs.state import CONTROL_FOLDER
+from coordinator.agents import Agent
+
+_LIMIT_DIGITS = 9
+
+
+class Problem(Exception):
+    """An answer other than a report: one sentence with its remedy."""
+
+    def __init__(self, message: str, status: HTTPStatus = HTTPStatus.BAD_REQUEST) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    guard: Guard
+    caller: Agent
+    from_owner: bool  # Nobody else is shown content, or anything that may quote it.
+    arguments: dict[str, object]  # From the query and the body.
+
+    def text(self, name: str, default: str | None = None) -> str:
+        value = self.arguments.get(name, default)
+        if not isinstance(value, str):
+            raise Problem(f"`{name}` is missing or not a string; give it as one.")
+        return value
+
+    def path(self, default: str | None = None) -> bytes:
+        """Relative to the workspace's root, which is the empty path."""
+        try:
+            path = as_bytes(self.text("path", default))
+        except UnicodeEncodeError:
+            raise Problem("the path holds a lone surrogate; only U+DC80 to U+DCFF stand for bytes.") from None
+        names = [name for name in path.split(b"/") if name not in (b"", b".")]
+        if path.startswith(b"/") or b".." in names or b"\0" in path:
+            raise Problem("the path must start at the workspace's root; write it without a leading /, .. or NUL.")
+        if names[:1] == [CONTROL_FOLDER.encode()]:
+            raise Problem(f"{CONTROL_FOLDER} is virtual and has no versions; name a file of the workspace.")
+        return b"/".join(names)
+
+    def limit(self) -> int | None:
+        if "limit" not in self.arguments:
+            return None
+        digits = self.text("limit")
+        if not (digits.isascii() and digits.isdigit() and len(digits) <= _LIMIT_DIGITS):
+            raise Problem("`limit` is not a number of rows; give one such as 10.")
+        return int(digits)
+
+
+def parse_query(query: bytes) -> dict[str, object]:
+    def decoded(part: bytes) -> str:
+        return unquote_to_bytes(part.replace(b"+", b" ")).decode(errors="surrogateescape")
+
+    pairs = (pair.partition(b"=") for pair in query.split(b"&") if pair)
+    return {decoded(name): decoded(value) for name, _, value in pairs}
+
+
+def within(path: bytes, scope: bytes) -> bool:
+    """Is `path` the scope itself, or in that folder?"""
+    return not scope or path == scope or path.startswith(scope + b"/")

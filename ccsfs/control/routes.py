@@ -1,0 +1,48 @@
+"""The table of what can be asked. A handler takes a `Request` and gives a report, or raises `Problem`."""
+
+import errno
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+from typing import NamedTuple
+
+from ccsfs.control import reacquire, status, why
+from ccsfs.control.requests import Problem, Request
+from ccsfs.reports import Report
+from coordinator.store import StoreError
+
+
+class Route(NamedTuple):
+    handler: Callable[[Request], Awaitable[Report]]
+    arguments: tuple[str, ...]
+
+
+ROUTES = {
+    ("GET", "/status"): Route(status.report, ("path", "limit")),
+    ("GET", "/why"): Route(why.report, ("path",)),
+    ("GET", "/reacquire"): Route(reacquire.show, ("path",)),
+    ("POST", "/reacquire"): Route(reacquire.confirm, ("path", "digest")),
+}
+
+_CALLERS_FAULTS = {errno.EACCES: HTTPStatus.FORBIDDEN, errno.ENAMETOOLONG: HTTPStatus.BAD_REQUEST}
+
+
+async def answer(method: str, resource: str, request: Request) -> Report:
+    route = ROUTES.get((method, resource))
+    if route is None:
+        if methods := [known for known, other in ROUTES if other == resource]:
+            raise Problem(
+                f"{resource} does not take {method}; use {' or '.join(methods)}.", HTTPStatus.METHOD_NOT_ALLOWED
+            )
+        resources = ", ".join(dict.fromkeys(other for _, other in ROUTES))
+        raise Problem(f"this daemon has no {resource}; ask for one of {resources}.", HTTPStatus.NOT_FOUND)
+    if unknown := request.arguments.keys() - route.arguments:
+        raise Problem(f"{resource} has no argument `{min(unknown)}`; it takes {', '.join(route.arguments)}.")
+    try:
+        return await route.handler(request)
+    except StoreError as problem:
+        message = f"the workspace's state cannot be used ({problem}); run `ccsfs doctor`."
+        raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE) from problem
+    except OSError as problem:
+        subject = request.arguments.get("path") or "the workspace"
+        message = f"{subject} cannot be looked at ({problem.strerror}); check the path and its permissions."
+        raise Problem(message, _CALLERS_FAULTS.get(problem.errno or 0, HTTPStatus.SERVICE_UNAVAILABLE)) from problem

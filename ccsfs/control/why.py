@@ -1,0 +1,112 @@
+"""The report behind `ccsfs why`: a refusal, what led to it, and what has become of it. No view changes here."""
+
+import contextlib
+import time
+
+from ccsfs import later
+from ccsfs.classes import is_binary
+from ccsfs.control import changes, events
+from ccsfs.control.changes import Base
+from ccsfs.control.requests import Request, within
+from ccsfs.reports import Report, as_text
+from coordinator import rules, views
+from coordinator.agents import Agent
+from coordinator.core import Coordinator
+from coordinator.model import Cause, File, Reason, Refusal
+
+
+async def report(request: Request) -> Report:
+    guard, caller, scope = request.guard, request.caller, request.path("")
+    guard.processes.reap()
+    refusals = [refusal for refusal in reversed(guard.coordinator.refusals) if within(refusal.path, scope)]
+    chosen = next(
+        (refusal for refusal in refusals if _is_own(refusal.agent, caller)), refusals[0] if refusals else None
+    )
+    replacements = [
+        events.of_replacement(replacement)
+        for replacement in reversed(guard.coordinator.replacements)
+        if within(replacement.path, scope) and any(_is_own(author, caller) for author in replacement.version.authors)
+    ]
+    return {
+        "agent": caller.label,
+        "path": as_text(scope),
+        "now": time.time(),
+        "refusal": await _explained(chosen, request) if chosen else None,
+        "replacements": replacements,
+    }
+
+
+def _is_own(agent: Agent, caller: Agent) -> bool:
+    heir = agent.heir()
+    name = agent.name or (heir.name if heir else None)
+    return (heir is not None and caller.descends_from(heir)) or (name is not None and name == caller.name)
+
+
+async def _explained(refusal: Refusal, request: Request) -> Report:
+    guard, coordinator = request.guard, request.guard.coordinator
+    with contextlib.suppress(OSError):  # What was refused can be told even if the file is out of reach now.
+        await later.run(lambda: guard.inspect(refusal.path))
+    file, heir, now = coordinator.files.get(refusal.path), refusal.agent.heir(), time.time()
+    writer = request.caller if heir and request.caller.descends_from(heir) else heir
+    resolution = _resolution(coordinator, refusal, writer, file, now) if writer else None
+    return {
+        **events.of_refusal(refusal, request, now),
+        "own": _is_own(refusal.agent, request.caller),
+        "resolved": resolution is not None,
+        "resolution": resolution,
+        "present_version": file.version.number,
+        "draft": _draft(coordinator, refusal) if request.from_owner else None,
+        "change": await _change(request, refusal, file),
+    }
+
+
+def _resolution(coordinator: Coordinator, refusal: Refusal, writer: Agent, file: File, now: float) -> str | None:
+    for version in events.recent_versions(coordinator, file):
+        is_later_save = version.time > refusal.time and version.cause not in (Cause.PUT_BACK, Cause.MODE, Cause.APPEND)
+        if is_later_save and any(_is_own(author, writer) for author in version.authors[-1:]):
+            return "saved"
+    found = views.judged_by(writer, file, now)
+    if found is None or found[1].at <= refusal.time or not rules.has_seen(writer, file, now):
+        return None
+    return None if refusal.reason is Reason.OLD_BUFFER and views.older_in_mind(file, *found, now) else "read"
+
+
+def _draft(coordinator: Coordinator, refusal: Refusal) -> Report | None:
+    data = coordinator.contents.get(refusal.draft) if refusal.draft else None
+    return None if data is None else {"size": len(data), "binary": is_binary(data), "text": as_text(data)}
+
+
+async def _change(request: Request, refusal: Refusal, file: File) -> Report | None:
+    if refusal.reason is Reason.BUSY:
+        return None
+    coordinator, version = request.guard.coordinator, refusal.version
+    base = _base(coordinator, refusal, file)
+    if not request.from_owner:
+        return changes.without_text("withheld", version, base)
+    new = coordinator.contents.get(version.digest)
+    change = await changes.describe(coordinator, refusal.path, base, version, new, shortest=False)
+    if base is None and refusal.reason is Reason.OLD_BUFFER:
+        change["base_kept"] = False
+    return change
+
+
+def _base(coordinator: Coordinator, refusal: Refusal, file: File) -> Base | None:
+    """What the writer took the file to hold."""
+    version = refusal.version
+    if refusal.reason is Reason.UNREAD_WORK:
+        return None
+    if refusal.reason in (Reason.STALE, Reason.DELETED) and refusal.seen_digest not in (None, version.digest):
+        return Base(refusal.seen_digest or b"", refusal.seen_number)
+    # Its view was of the very version, so what it had in mind lies further back.
+    for holder in refusal.agent.lineage():
+        if view := file.views.get(holder):
+            if view.number < version.number and view.digest != version.digest:
+                return Base(view.digest, view.number)
+            if older := [digest for digest in view.older if digest != version.digest]:
+                return Base.known_by(older[0], coordinator, file)
+            if view.base and view.base[1] < version.number and view.base[0] != version.digest:
+                return Base(*view.base)
+    for earlier in events.recent_versions(coordinator, file):
+        if earlier.number < version.number and earlier.digest != version.digest:
+            return Base(earlier.digest, earlier.number)
+    return None

@@ -1,0 +1,162 @@
+"""`.ccsfs/`: the way to the daemon's socket, and the reports as files for those who cannot reach it.
+
+A report's name may carry the query that the socket would take, as in `why.json?path=plan.md`.
+"""
+
+import errno
+import itertools
+import os
+import stat
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Final, NamedTuple
+
+import pyfuse3
+from pyfuse3 import EntryAttributes, FileInfo, ReaddirToken, RequestContext
+
+from ccsfs import later, state
+from ccsfs.control import pacing, routes
+from ccsfs.control.requests import Problem, Request, parse_query
+from ccsfs.control.server import is_owner
+from ccsfs.fuse.operations import Tree
+from ccsfs.guard.core import Guard
+from ccsfs.nodes import ROOT_ID, TREE_SHIFT
+from ccsfs.reports import Report, as_bytes, status, why
+from ccsfs.text import printable
+
+_FOLDER_ID: Final = 1 << TREE_SHIFT
+_SOCKET: Final = state.SOCKET.encode()
+_CACHE_SECONDS: Final = 3600
+
+
+class _Source(NamedTuple):
+    resource: str
+    render: Callable[[Report], str] | None = None  # None for JSON.
+    defaults: bytes = b""
+
+
+_REPORTS: Final = {
+    b"status": _Source("/status", status.render, b"limit=%d" % status.MOST_ROWS),
+    b"status.json": _Source("/status"),
+    b"why": _Source("/why", why.render),
+    b"why.json": _Source("/why"),
+}
+_LISTED: Final = (_SOCKET, *_REPORTS)
+
+
+@dataclass(slots=True)
+class _Entry:
+    id: int
+    name: bytes
+    lookups: int = 0
+
+
+class ControlTree(Tree):
+    def __init__(self, guard: Guard, state_folder: str) -> None:
+        self._guard = guard
+        self._socket_path = os.fsencode(os.path.join(state_folder, state.SOCKET))
+        self._numbers = itertools.count(_FOLDER_ID + 1)
+        self._by_name: dict[bytes, _Entry] = {}
+        self._by_id: dict[int, _Entry] = {}
+        self._open: dict[int, bytes] = {}
+        self._mounted_ns = time.time_ns()
+
+    def folder_entry(self) -> EntryAttributes:
+        return self._attributes(_FOLDER_ID)
+
+    def _attributes(self, node_id: int) -> EntryAttributes:
+        """A report has no size until it is opened, like a file in /proc."""
+        entry = EntryAttributes()
+        entry.st_ino, entry.st_uid, entry.st_gid = node_id, os.geteuid(), os.getegid()
+        entry.st_atime_ns = entry.st_mtime_ns = entry.st_ctime_ns = self._mounted_ns
+        entry.entry_timeout = entry.attr_timeout = _CACHE_SECONDS
+        if node_id == _FOLDER_ID:
+            entry.st_mode, entry.st_nlink = stat.S_IFDIR | 0o555, 2
+        elif self._by_id[node_id].name == _SOCKET:
+            entry.st_mode, entry.st_size = stat.S_IFLNK | 0o777, len(self._socket_path)
+        else:
+            entry.st_mode = stat.S_IFREG | 0o444
+        return entry
+
+    def _entry(self, name: bytes) -> _Entry:
+        if name not in self._by_name:
+            entry = _Entry(next(self._numbers), name)
+            self._by_name[name] = self._by_id[entry.id] = entry
+        return self._by_name[name]
+
+    def lookup(self, parent_id: int, name: bytes, context: RequestContext) -> EntryAttributes:
+        if name != _SOCKET and name.partition(b"?")[0] not in _REPORTS:
+            raise OSError(errno.ENOENT, "no such report")
+        entry = self._entry(name)
+        entry.lookups += 1
+        return self._attributes(entry.id)
+
+    def forget(self, node_id: int, lookups: int) -> None:
+        entry = self._by_id.get(node_id)
+        if entry and entry.name not in _LISTED:
+            entry.lookups -= lookups
+            if entry.lookups <= 0:
+                del self._by_id[node_id], self._by_name[entry.name]
+
+    def getattr(self, node_id: int, context: RequestContext) -> EntryAttributes:
+        return self._attributes(node_id)
+
+    def readlink(self, node_id: int, context: RequestContext) -> bytes:
+        return self._socket_path
+
+    def getxattr(self, node_id: int, name: bytes, context: RequestContext) -> bytes:
+        raise OSError(errno.ENODATA, "no such attribute")
+
+    def listxattr(self, node_id: int, context: RequestContext) -> list[bytes]:
+        return []
+
+    def open(self, node_id: int, flags: int, context: RequestContext) -> FileInfo:
+        if flags & (os.O_ACCMODE | os.O_TRUNC):
+            raise OSError(errno.EACCES, "reports are read-only")
+        caller = self._guard.processes.agent(context.pid)
+        if caller is None:
+            raise OSError(errno.EACCES, "the daemon's own children have no reports")
+        name, _, query = self._by_id[node_id].name.partition(b"?")
+        source = _REPORTS[name]
+        request = Request(self._guard, caller, is_owner(context.uid), parse_query(source.defaults + b"&" + query))
+        content = later.answer("report", lambda: _content(source, request))
+        number = next(self._numbers)
+        self._open[number] = content
+        # Past the kernel's cache, which would show one opener's report to the next.
+        return FileInfo(number, direct_io=True, keep_cache=False)
+
+    def read(self, number: int, offset: int, size: int) -> bytes:
+        return self._open[number][offset : offset + size]
+
+    def flush(self, number: int) -> None:
+        pass
+
+    def release(self, number: int) -> None:
+        del self._open[number]
+
+    def opendir(self, node_id: int, context: RequestContext) -> int:
+        return _FOLDER_ID
+
+    def readdir(self, number: int, start: int, token: ReaddirToken) -> None:
+        above = self.folder_entry()
+        above.st_ino = ROOT_ID
+        listing = [(b".", self.folder_entry()), (b"..", above)]
+        listing += [(name, self._attributes(self._entry(name).id)) for name in _LISTED]
+        for following, (name, attributes) in enumerate(listing[start:], start + 1):
+            if not pyfuse3.readdir_reply(token, name, attributes, following):
+                break
+
+    def releasedir(self, number: int) -> None:
+        pass
+
+
+async def _content(source: _Source, request: Request) -> bytes:
+    render = source.render
+    try:
+        report = await routes.answer("GET", source.resource, request)
+    except Problem as problem:
+        if render:
+            return as_bytes(f"ccsfs: {printable(str(problem))}\n")
+        report = {"error": str(problem), "status": problem.status.value}
+    return await pacing.aside(lambda: as_bytes(render(report))) if render else await pacing.encode(report)

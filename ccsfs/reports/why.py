@@ -1,0 +1,103 @@
+"""`ccsfs why` as text."""
+
+import shlex
+from collections.abc import Iterator
+
+from ccsfs.reports import Report
+from ccsfs.reports.layout import ago, counted
+from ccsfs.text import printable
+
+_CHANGE_LINES = 200
+_DRAFT_LINES = 20
+_LINE_CHARACTERS = 1000
+_REPLACEMENTS = 10
+_ACTS = {
+    "overwrite": "save of",
+    "append": "append to",
+    "create": "creation of",
+    "remove": "removal of",
+    "move": "move of",
+}
+_NO_TEXT = {
+    "binary": "The file is binary, so there is no diff.",
+    "too big": "The file is too big to keep, so there is no diff.",
+    "not kept": "That version's content was not kept, so there is no diff.",
+    "withheld": "Only the mount's owner is shown diffs and drafts.",
+}
+
+
+def render(report: Report) -> str:
+    refusal = report["refusal"]
+    if refusal:
+        paragraphs = [_what(refusal, report["now"]), _change(refusal), _draft(refusal), _outcome(refusal)]
+    else:
+        paragraphs = [iter([f"No write {'to ' + report['path'] if report['path'] else 'here'} has been refused."])]
+    paragraphs.append(_replacements(report["replacements"], report["now"]))
+    texts = ("".join(printable(line, keep="\t") + "\n" for line in paragraph) for paragraph in paragraphs)
+    return "\n".join(filter(None, texts))
+
+
+def _what(refusal: Report, now: float) -> Iterator[str]:
+    deed = f"{_ACTS[refusal['act']]} {refusal['path']} was refused {ago(refusal['time'], now)}"
+    if refusal["own"]:
+        yield f"Your {deed}:"
+    else:
+        yield f"You have no refusal here; the latest is {refusal['agent']}'s."
+        yield f"Its {deed}:"
+    yield f"  {refusal['message']}"
+    if refusal["command"]:
+        yield f"  Command: {refusal['command']}"
+
+
+def _change(refusal: Report) -> Iterator[str]:
+    change = refusal["change"]
+    if change is None:
+        return
+    if change["kind"] in _NO_TEXT:
+        yield _NO_TEXT[change["kind"]]
+    elif change["kind"] == "diff":
+        yield "The change that the save would have undone:" if refusal["reason"] == "old buffer" else "What changed:"
+    elif change["kind"] == "file":
+        if change["base_kept"] is False:
+            yield "The older content was not kept, so there is no diff."
+        yield f"What v{change['to_version']} holds:" if change["text"] else f"v{change['to_version']} is empty."
+    yield from _excerpt(change["text"] or "", _CHANGE_LINES, "`ccsfs why --json` has all")
+
+
+def _draft(refusal: Report) -> Iterator[str]:
+    if draft := refusal["draft"]:
+        command = f"`ccsfs why --draft {shlex.quote(printable(refusal['path']))}`"
+        yield f"The draft, the {counted(draft['size'], 'byte')} that had arrived, is kept; {command} prints it."
+        if not draft["binary"]:
+            yield from (f"  {line}" for line in _excerpt(draft["text"], _DRAFT_LINES, "--draft has all"))
+
+
+def _outcome(refusal: Report) -> Iterator[str]:
+    who = "you have" if refusal["own"] else f"{refusal['agent']} has"
+    if refusal["resolution"] == "saved":
+        yield f"Resolved: {who} saved the file since."
+    elif refusal["resolution"] == "read":
+        yield f"Resolved: {who} seen the present version since, so the edit can be redone on it."
+    else:
+        if refusal["present_version"] > refusal["version"] and refusal["reason"] not in ("busy", "old buffer"):
+            yield f"The file has changed again since, to v{refusal['present_version']}."
+        yield f"Next{'' if refusal['own'] else ', for ' + refusal['agent']}: {refusal['next_step']}"
+
+
+def _replacements(replacements: list[Report], now: float) -> Iterator[str]:
+    for one in replacements[:_REPLACEMENTS]:
+        yield (
+            f"Your work in {one['path']} (v{one['version']}) was replaced unseen by {one['replaced_by']}, "
+            f"{ago(one['time'], now)}."
+        )
+    if len(replacements) > _REPLACEMENTS:
+        yield f"... and {len(replacements) - _REPLACEMENTS:,} more; `ccsfs why --json` has all."
+
+
+def _excerpt(text: str, most_lines: int, remedy: str) -> Iterator[str]:
+    lines = text.removesuffix("\n").split("\n", most_lines) if text else []
+    for line in lines[:most_lines]:
+        yield line if len(line) <= _LINE_CHARACTERS else f"{line[:_LINE_CHARACTERS]}... ({remedy})"
+    if len(lines) > most_lines:
+        left = lines[-1].count("\n") + 1
+        yield f"... and {counted(left, 'more line')}; {remedy}."
