@@ -9,6 +9,7 @@ from coordinator.model import DAWN, File, Moment, Refusal, View
 
 FOREIGN: Final = "foreign"
 SCAN_FILES: Final = 20
+ENDED_ANCESTORS: Final = 32
 
 
 class Role(StrEnum):
@@ -110,6 +111,31 @@ class Agents:
             agent.parent = parent
         self.running[agent.key] = agent
         return agent
+
+    def end(self, agent: Agent) -> None:
+        """Keeps few ended ancestors in a row, or a script that starts its own successor would grow a chain for ever."""
+        agent.ended = True
+        if self.running.get(agent.key) is agent:
+            del self.running[agent.key]
+        chain = [agent]
+        while (parent := chain[-1].parent) and parent.ended:
+            chain.append(parent)
+        if len(chain) > ENDED_ANCESTORS:
+            chain[ENDED_ANCESTORS - 2].parent = chain[-1]
+
+    def forget_idle_names(self, since: float) -> None:
+        """A name with no process, no view and no write since then is as good as a new one."""
+        in_use = {FOREIGN} | {agent.name for agent in self.running.values() if agent.role is not Role.NAME}
+        for agent in list(self.running.values()):
+            if agent.role is Role.NAME and agent.name not in in_use and not agent.views and agent.wrote_at < since:
+                del self.running[agent.key]
+
+    def author(self, keys: list[str]) -> Agent:
+        """The agent with that stored lineage, or a stand-in for it that has ended."""
+        heir = self.first_running(keys)
+        if heir and heir.key == keys[0]:
+            return heir
+        return Agent(keys[0] if keys else "", Role.PROGRAM, heir.label if heir else "", parent=heir, ended=True)
 
     def first_running(self, keys: list[str]) -> Agent | None:
         """Finds the heir of an agent from the stored keys of its lineage."""

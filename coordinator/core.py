@@ -1,5 +1,6 @@
 """The coordinator: one workspace's agents, files, views and journal. Events and the time go in."""
 
+import contextlib
 from collections import deque
 from typing import Final
 
@@ -20,7 +21,7 @@ from coordinator.model import (
     Replacement,
     Version,
 )
-from coordinator.store import Batch, Blob, Entry, Store
+from coordinator.store import Batch, Blob, Entry, Store, StoreError
 
 RECENT_EVENTS: Final = 1000
 
@@ -43,9 +44,7 @@ class Coordinator:
     def end(self, agent: Agent) -> None:
         """A process has ended. Tell of children before their parents."""
         self.views.pass_up(agent)
-        agent.ended = True
-        if self.agents.running.get(agent.key) is agent:
-            del self.agents.running[agent.key]
+        self.agents.end(agent)
 
     def journal(self, commit: Commit) -> int:
         """Stores a commit, with the views that it makes stale. Follow with `accept`, or withdraw it from the store."""
@@ -65,7 +64,7 @@ class Coordinator:
 
     def accept(self, commit: Commit, journaled: bool) -> None:
         """The commit is on the disk: its versions become the present ones."""
-        agent, now = commit.agent.heir(), commit.now.time
+        agent, now = commit.agent, commit.now.time
         for change, version in zip(commit.changes, commit.versions, strict=True):
             file, previous, content = change.file, change.file.version, change.content
             version.journaled = journaled and change.is_durable()
@@ -74,17 +73,21 @@ class Coordinator:
             if content.data is not None and content.base is None:
                 self.contents.remember(content.digest, content.data)
             if not change.is_durable():
-                if agent and agent in file.views and change.seen:
-                    self.views.wrote(agent, file, previous, now)
+                if (heir := agent.heir()) and heir in file.views and change.seen:
+                    self.views.wrote(heir, file, previous, now)
                 continue
             if change.cause is Cause.FOREIGN:
                 self.foreign_edits.append((file, version))
             else:
                 self.commits.append((file, version))
-            if agent:
-                agent.wrote_at = now
-                if change.seen:
-                    self.views.wrote(agent, file, previous, now)
+            if version.digest == previous.digest:
+                self.views.renumber(file, previous)
+            if heir := agent.heir():
+                heir.wrote_at = now
+            if agent.name:
+                self.agents.named(agent.name).wrote_at = now
+            if change.seen:
+                self.views.wrote(agent, file, previous, now)
 
     def move_folders(self, agent: Agent | None, moves: list[tuple[bytes, bytes]], now: float) -> None:
         """Records moves that have happened, in order."""
@@ -94,8 +97,9 @@ class Coordinator:
             for source, target in moves
         ]
         self.store.write(Batch(entries, folder_moves=moves))
-        for source, target in moves:
-            self.files.move_folder(source, target)
+        files = {file for source, target in moves for file in self.files.move_folder(source, target)}
+        with contextlib.suppress(StoreError):  # The move stands, and the next batch takes these views.
+            self.memory.save(list(files))
 
     def refuse(self, agent: Agent, file: File, act: Act, reason: Reason, now: float, other: str = "") -> Refusal:
         """Notes a refusal. `store_refusal` keeps it."""
@@ -123,10 +127,11 @@ class Coordinator:
         self.store.write(batch)
 
     def sweep(self, files: list[File], now: float) -> None:
-        """Drops expired views, and forgets the files that only the store needs to know."""
+        """Drops expired views, and forgets idle names and the files that only the store needs to know."""
         for file in files:
             for holder in [holder for holder, view in file.views.items() if views.has_expired(view, now)]:
                 self.views.drop(holder, file)
             idle = not file.views and file not in self.views.unsaved
             if idle and self.files.peek(file.path) is file:
                 self.files.forget(file)
+        self.agents.forget_idle_names(now - views.PASSED_UP_SECONDS)

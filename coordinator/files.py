@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-from coordinator.agents import Agents
-from coordinator.model import ABSENT, Cause, File, Now, Version
+from coordinator.agents import Agent, Agents
+from coordinator.model import ABSENT, Cause, File, Now, Version, View
 from coordinator.store import Entry, Store
 from coordinator.views import Views
 
@@ -45,38 +45,49 @@ class Files:
             del self._folders[folder]
         self.count -= 1
 
-    def move_folder(self, source: bytes, target: bytes) -> None:
-        """Views and authorship follow the folder. Views of what used to be at the new paths are judged by it too."""
+    def move_folder(self, source: bytes, target: bytes) -> list[File]:
+        """Views and authorship follow the folder. Views of what used to be at the new paths are judged by it too.
+
+        Returns the files in play that are in the folder now.
+        """
         for file in self._inside(target):
             for agent in [agent for agent, view in file.views.items() if view.digest == ABSENT]:
                 self._views.drop(agent, file)
-        for file in self._inside(source):
+        moved = set(self._inside(source))
+        for file in moved:
             self.forget(file)
             file.path = target + file.path[len(source) :]
             if displaced := self.peek(file.path):
                 self._displace(displaced, file)
             self._add(file)
-        for file in self._inside(target):
-            self._rejoin(file)
+        files = self._inside(target)
+        for file in files:
+            self._rejoin(file, file in moved)
+        return files
 
-    def _rejoin(self, file: File) -> None:
+    def _rejoin(self, file: File, moved: bool) -> None:
         """The store may have had a history at either path that memory had not."""
         entry, version = self._store.latest(file.path), file.version
         if entry is None or (version.journaled and (entry.number, entry.digest) == (version.number, version.digest)):
             return
-        if version.journaled:
-            file.version, file.stamp = self._version_from(entry), None
-        else:
+        if moved and not version.journaled:
             version.number = max(version.number, entry.number + 1)
-        for view in file.views.values():
-            view.number = file.version.number if view.digest == file.version.digest else 0
+        else:
+            file.version, file.stamp = self._version_from(entry), None
+        for agent, view in file.views.items():
+            self._adopt(agent, file, view)
+
+    def _adopt(self, agent: Agent, file: File, view: View) -> None:
+        """The numbers in a view mean nothing in another history."""
+        view.number = file.version.number if view.digest == file.version.digest else 0
+        view.base = view.base and (view.base[0], view.number)
+        self._views.put(agent, file, view)
 
     def _displace(self, old: File, new: File) -> None:
         for agent in list(old.views):
             view = self._views.drop(agent, old)
             if agent not in new.views:
-                view.number = new.version.number if view.digest == new.version.digest else 0
-                self._views.put(agent, new, view)
+                self._adopt(agent, new, view)
         self._views.unsaved.discard(old)
         self._views.unsaved.add(new)
         new.views_stored = new.views_stored or old.views_stored
@@ -93,7 +104,6 @@ class Files:
         self.count += 1
 
     def _version_from(self, entry: Entry) -> Version:
-        authors = (self._agents.first_running(keys) for keys in _decode_authors(entry.authors))
         return Version(
             entry.number,
             entry.digest,
@@ -103,7 +113,7 @@ class Files:
             Cause(entry.cause),
             self._epoch.back_to(entry.time).moment,
             entry.agent,
-            tuple(author for author in authors if author),
+            tuple(map(self._agents.author, _decode_authors(entry.authors))),
             entry.part,
             entry.other_path,
             journaled=True,

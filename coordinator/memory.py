@@ -21,14 +21,14 @@ class Memory:
         self._agents = agents
         self._views = views
         self._contents = contents
-        self._stored_agents: dict[str, Agent] = {}
+        self._stored_agents: set[str] = set()
 
     def add(self, batch: Batch, file: File) -> None:
         """Adds the file's views to a batch. Call `saved` once that is written."""
         if file.views and file.kind is FileClass.GUARDED:
             batch.views[file.path] = records.encode_views(file)
-            for holder in file.views:
-                if self._stored_agents.get(holder.key) is not holder:
+            for holder, view in file.views.items():
+                if not view.saved and holder.key not in batch.agents:
                     for agent in holder.lineage():
                         if agent.key not in batch.agents:
                             batch.agents[agent.key] = records.encode_agent(agent)
@@ -40,12 +40,21 @@ class Memory:
             file.views_stored = batch.views.get(file.path) is not None
             self._views.unsaved.discard(file)
             for view in file.views.values():
-                view.saved = True
+                view.saved = file.views_stored
         for key, record in batch.agents.items():
             if record is None:
-                del self._stored_agents[key]
+                self._stored_agents.discard(key)
             else:
-                self._stored_agents[key] = self._agents.running[key]
+                self._stored_agents.add(key)
+
+    def save(self, files: list[File]) -> None:
+        """Saves the changed views of these files now."""
+        batch, files = Batch(), [file for file in files if file in self._views.unsaved]
+        for file in files:
+            self.add(batch, file)
+        if files:
+            self._store.write(batch)
+            self.saved(batch, files)
 
     def save_some(self, now: float, scan_budget_bytes: int) -> int:
         """Saves one batch, with the content that was read. Returns what is left of the budget for what scans read."""
@@ -63,10 +72,7 @@ class Memory:
                 kept.append(version)
         if len(files) == len(self._views.unsaved):
             # Only now does no stored view name an agent that has ended.
-            for key, agent in self._stored_agents.items():
-                running = self._agents.running.get(key)
-                if running is None or running.views or running is not agent:
-                    batch.agents[key] = records.encode_agent(running) if running else None
+            batch.agents.update(dict.fromkeys(self._stored_agents.difference(self._agents.running)))
             batch.facts[SAVED_AT] = repr(now)
         self._store.write(batch)
         self.saved(batch, files)
@@ -76,12 +82,12 @@ class Memory:
 
     def restore(self, files: Files) -> list[Agent]:
         """Brings back agents and views as they were saved. Returns the processes, which may have ended since."""
-        processes = []
-        for agent, ancestors in sorted(map(records.decode_agent, self._store.agents()), key=lambda pair: len(pair[1])):
+        stored = [records.decode_agent(record) for record in self._store.agents()]
+        for agent, _ in stored:
+            self._agents.running.setdefault(agent.key, agent)
+            self._stored_agents.add(agent.key)
+        for agent, ancestors in stored:
             agent.parent = self._agents.first_running(ancestors)
-            if agent.role is not Role.NAME:
-                processes.append(agent)
-            self._stored_agents[agent.key] = self._agents.running[agent.key] = agent
         saved_at = float(self._store.fact(SAVED_AT) or 0)
         for path, record in self._store.views():
             file = files.get(path)
@@ -94,16 +100,20 @@ class Memory:
             self._views.unsaved.discard(file)
             if file.version.time > saved_at:
                 self._credit_writer(file)
-        return processes
+        return [agent for agent, _ in stored if agent.role is not Role.NAME]
 
     def _credit_writer(self, file: File) -> None:
-        """The journal knows of a write whose view the crash took."""
+        """The journal knows of a write whose view the crash took. Only the writer itself has surely seen it."""
         version = file.version
-        if version.cause in (Cause.WRITE, Cause.MOVE, Cause.REMOVE) and version.authors:
-            author = version.authors[-1]
-            view = file.views.get(author)
-            if view and view.digest != version.digest:
-                self._views.wrote(author, file, Version(view.number, view.digest, 0, 0, view.at), version.time)
+        if version.cause not in (Cause.WRITE, Cause.REMOVE) or len(version.authors) != 1:
+            return
+        writer = version.authors[0]
+        view = file.views.get(writer)
+        if view and view.digest != version.digest:
+            # Others may have written in between, unless the numbers leave no room for that.
+            follows = view.number + 1 >= version.number
+            replaced = Version(view.number, view.digest, 0, 0, view.at) if follows else version
+            self._views.wrote(writer, file, replaced, version.time)
 
 
 def _recall_version(file: File, view: View) -> None:

@@ -60,7 +60,7 @@ def _keys(agent: Agent | None) -> list[str]:
 
 
 def encode_authors(authors: Iterable[Agent]) -> bytes:
-    return _encode([_keys(author) for author in authors])
+    return _encode([[author.key, *_keys(author.parent)] for author in authors])
 
 
 def encode_views(file: File) -> bytes:

@@ -127,7 +127,9 @@ def _objection(agent: Agent, file: File, act: Act, now: float) -> Reason | None:
         return Reason.PARALLEL
     refusal = views.last_refusal(agent, file)
     if refusal and refusal.reason is Reason.OLD_BUFFER and refusal.time >= view.at:
-        return Reason.OLD_BUFFER
+        # Only for those who share the refused view, not for a parallel worker that has read for itself.
+        refused = refusal.agent.heir()
+        return Reason.OLD_BUFFER if refused and refused.descends_from(holder) else None
     return None
 
 
@@ -150,7 +152,7 @@ def _stands_refused(agent: Agent, file: File, now: float) -> bool:
     if refusal is None or refusal.reason is Reason.BUSY or refusal.agent.role in GITS:
         return False
     found = views.judged_by(agent, file, now)
-    return found is None or found[1].at <= refusal.time or found[1].digest != file.version.digest
+    return found is None or found[1].at <= refusal.time
 
 
 def _is_own(agent: Agent, author: Agent, heir: Agent, version: Version) -> bool:

@@ -1,5 +1,6 @@
 """The store in one SQLite file."""
 
+import contextlib
 import errno
 import itertools
 import os
@@ -28,18 +29,21 @@ class SqliteStore:
         self._path = path
         self._side_lock = threading.Lock()
         os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))  # SQLite gives its side files the same mode.
-        try:
-            self._db = self._connect()
-            self._prepare()
-            self._side = self._connect()  # For slow work in other threads.
-            self._last_id: int = self._db.execute("SELECT coalesce(max(id), 0) FROM journal").fetchone()[0]
-        except sqlite3.Error as problem:
-            raise self._unreachable(problem) from problem
-        # A file of its own, because one write to it costs a fiftieth of a transaction.
-        self._applied_fd = os.open(f"{path}-applied", os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)
+        with contextlib.ExitStack() as on_failure:
+            try:
+                self._db = self._connect(on_failure)
+                self._prepare()
+                self._side = self._connect(on_failure)  # For slow work in other threads.
+                self._last_id: int = self._db.execute("SELECT coalesce(max(id), 0) FROM journal").fetchone()[0]
+            except sqlite3.Error as problem:
+                raise self._unreachable(problem) from problem
+            # A file of its own, because one write to it costs a fiftieth of a transaction.
+            self._applied_fd = os.open(f"{path}-applied", os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)
+            on_failure.pop_all()
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self, on_failure: contextlib.ExitStack) -> sqlite3.Connection:
         db = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
+        on_failure.callback(db.close)
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = NORMAL")
         # `sync` does the work in another thread. This bounds the log when commits leave it no gap.
@@ -180,9 +184,8 @@ class SqliteStore:
         return [record for (record,) in self._query("SELECT record FROM agents")]
 
     def refusals(self, limit: int) -> Sequence[bytes]:
-        return [record for (record,) in self._query("SELECT record FROM refusals ORDER BY id DESC LIMIT ?", limit)][
-            ::-1
-        ]
+        rows = self._query("SELECT record FROM refusals ORDER BY id DESC LIMIT ?", limit)
+        return [record for (record,) in reversed(rows)]
 
     def close(self) -> None:
         with self._side_lock:

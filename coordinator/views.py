@@ -17,6 +17,7 @@ from coordinator.model import ABSENT, LONG_AGO, NEVER, File, FileClass, Refusal,
 
 REAL_LOOK_SECONDS: Final = 2.0
 PASSED_UP_SECONDS: Final = 24 * 3600.0
+TEMPORARY_SECONDS: Final = 600.0
 COPY_SECONDS: Final = 2.0
 OLDER_VERSIONS: Final = 4
 STANDING_REFUSALS: Final = 10_000
@@ -37,6 +38,9 @@ def judged_by(agent: Agent, file: File, now: float) -> tuple[Agent, View] | None
 
 
 def has_expired(view: View, now: float) -> bool:
+    if view.digest == ABSENT and view.base and view.base[0] == ABSENT:
+        # It made the file and removed it again, and there is no end to the names of temporary files.
+        return now - view.at > TEMPORARY_SECONDS
     return not view.in_person and not view.buffer and now - view.at > PASSED_UP_SECONDS
 
 
@@ -83,6 +87,14 @@ def _builds_on(view: View, earlier: View) -> bool:
     return view.base is not None and (view.base[0] == earlier.digest or view.base[1] < earlier.number <= view.number)
 
 
+def _joined_base(view: View, earlier: View) -> tuple[bytes, int] | None:
+    """The start of a run of writes that `view` continues. Its numbers leave out what others wrote and reverted."""
+    if earlier.base is None:
+        return view.base
+    resumed = view.base[1] if view.base else view.number
+    return earlier.base if resumed <= earlier.number else (earlier.base[0], resumed)
+
+
 def _all_seen(view: View, now: float) -> tuple[bytes, ...]:
     own = (view.digest,) if view.digest != ABSENT else ()
     return own if _had_real_look(view, now) else _trimmed(view.older + own)
@@ -98,7 +110,7 @@ def _follow(view: View, earlier: View) -> None:
     """Lets `view` take the place of a view of another version, and remember what is still in the holder's mind."""
     view.buffer = view.buffer or earlier.buffer
     if _builds_on(view, earlier):
-        view.base = earlier.base or view.base
+        view.base = _joined_base(view, earlier)
         if _had_real_look(earlier, view.at):
             view.looked, view.older = LONG_AGO, ()
         else:
@@ -124,8 +136,8 @@ class Views:
         earlier = file.views.get(agent)
         if earlier and earlier.in_person and earlier.number == version.number and earlier.digest == version.digest:
             earlier.at = now
-            earlier.looked = min(earlier.looked, now)
-            return
+            if earlier.looked <= now and agent.role is not Role.PROMPT:
+                return  # Nothing to save, and nothing to hand on.
         if earlier is None or not (earlier.in_person or earlier.buffer):
             agent.files_read += 1
         self._merge(agent, file, View(version.digest, version.number, now, now, buffer=buffer))
@@ -138,6 +150,13 @@ class Views:
         view = View(version.digest, version.number, now, LONG_AGO if buffer else NEVER, buffer=buffer, base=base)
         agent.refusals.pop(file, None)
         self._merge(agent, file, view)
+
+    def renumber(self, file: File, previous: Version) -> None:
+        """The file's version has another number and the same content: views of it keep up."""
+        for holder, view in file.views.items():
+            if (view.number, view.digest) == (previous.number, previous.digest):
+                view.number = file.version.number
+                self.put(holder, file, view)
 
     def put_back(self, agent: Agent, file: File, replaced: Version, older: tuple[bytes, ...], now: float) -> None:
         """Undoes `wrote` for the first steps of a save that was then refused."""
@@ -155,6 +174,7 @@ class Views:
         for holder in agent.lineage():
             if (view := file.views.get(holder)) and not _had_real_look(view, refusal.time):
                 view.looked = NEVER
+                self.put(holder, file, view)
 
     def pass_up(self, agent: Agent) -> None:
         """Gives the heir what `agent` has seen (rules 2 and 3)."""
@@ -205,16 +225,18 @@ class Views:
     def _merge(self, agent: Agent, file: File, view: View) -> None:
         earlier = file.views.get(agent)
         if earlier and earlier.digest == view.digest:
+            view.base = _joined_base(view, earlier) if view.number >= earlier.number else earlier.base
             view.number, view.at = max(view.number, earlier.number), max(view.at, earlier.at)
             view.looked = min(view.looked, earlier.looked)
             view.in_person = view.in_person or earlier.in_person
             view.buffer = view.buffer or earlier.buffer
-            view.base = earlier.base or view.base
             view.older = earlier.older or view.older
         elif earlier:
             _follow(view, earlier)
         self.put(agent, file, view)
-        if agent.role is Role.PROMPT and agent.parent:
+        if agent.ended:
+            self.pass_up(agent)  # A handle has outlived its opener.
+        elif agent.role is Role.PROMPT and agent.parent:
             # A program's long-lived shell is its hand, like a command that it ran and waited for.
             for ancestor in agent.parent.lineage():
                 if farther := file.views.get(ancestor):
