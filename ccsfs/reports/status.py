@@ -74,7 +74,8 @@ def _about_file(file: Report, now: float) -> Iterator[str]:
 def _change(version: Report) -> str:
     if version["cause"] == "found":
         return "as first seen" if version["exists"] else "gone"
-    if version["other_path"]:
+    # A save by way of a temporary file has another path too, but is no move.
+    if version["other_path"] and (version["cause"] == "move" or not version["exists"]):
         deed = f"moved {'from' if version['exists'] else 'to'} {version['other_path']}"
     else:
         deed = (_CAUSES.get(version["cause"]) or version["cause"]) if version["exists"] else "deleted"
