@@ -1,0 +1,236 @@
+"""The rows of the table: what is laid out before the mount, what is run, and the target."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchmark import inputs
+from benchmark.figures import Faster, NearDisk, Target, Under
+from benchmark.inputs import Inputs
+
+FILESYSTEMS = ("ccsfs", "disk", "bindfs", "fuse-overlayfs")
+WITH_RIVAL = (*FILESYSTEMS, "agent-coherence")
+BINDFS = Faster("bindfs")
+MEAN_TARGETS = (Faster("bindfs", 2), Faster("fuse-overlayfs"))
+
+_MAKEFILE = "liblz4.so: lz4.o lz4hc.o lz4frame.o xxhash.o\n\t$(CC) -shared -o $@ $^\n"
+
+
+@dataclass
+class Row:
+    name: str
+    title: str
+    work: str
+    """A function of `workloads`."""
+    settings: dict = field(default_factory=dict)
+    targets: tuple[Target, ...] = (BINDFS,)
+    systems: tuple[str, ...] = FILESYSTEMS
+    fetch: Callable[[Inputs], dict] = lambda _: {}
+    """More settings, from the cache."""
+    tree: Callable[[Inputs, str], Path] | None = None
+    """A system's backing folder, from the cache. Without one, each gets a new repository."""
+    lay: Callable[[Inputs, Path], object] | None = None
+    """Fills a new repository."""
+    lay_round: Callable[[Inputs, Path], object] | None = None
+    """Fills the folder that each round has to itself."""
+    warm_up: bool = True
+    cold: bool = False
+    slow: bool = False
+    needs: tuple[tuple[str, str], ...] = ()
+    """Programs, each with its Debian package."""
+
+    @property
+    def operations(self) -> int:
+        """What a measurement's CPU time and requests are divided by, as its time is."""
+        return 1 if self.work == "contention" else self.settings.get("count", 1)
+
+
+def _nothing(_: Inputs, folder: Path) -> None:
+    pass
+
+
+def _small_files(_: Inputs, folder: Path) -> None:
+    (folder / "small.py").write_bytes(inputs.small_text())
+    (folder / "counter.txt").write_text("0\n")
+
+
+def _python_project(cache: Inputs, folder: Path) -> None:
+    shutil.copytree(cache.sdist(inputs.PYTHON_PROJECT), folder, dirs_exist_ok=True)
+
+
+def _c_project(cache: Inputs, folder: Path) -> None:
+    shutil.copytree(cache.sdist(inputs.C_PROJECT) / "lz4libs", folder, dirs_exist_ok=True)
+    (folder / "Makefile").write_text(_MAKEFILE)
+
+
+def tree_sizes(quick: bool) -> tuple[int, int]:
+    return (100, 300) if quick else (3000, 30_000)
+
+
+def means(quick: bool) -> dict[str, list[str]]:
+    """The names of the rows in each geometric mean."""
+    common = ["small-read", "rewrite-in-place", "untar-rm", "large-write", "large-read-warm"]
+    return {
+        f"Geometric mean, with {files:,} files": common + [f"{t}-{size}-warm" for t in ("git-status", "rg", "find")]
+        for size, files in zip(("small", "big"), tree_sizes(quick), strict=True)
+    }
+
+
+def _small_file_rows(quick: bool) -> list[Row]:
+    reads, saves, loops, increments = (100, 20, 5, 5) if quick else (2000, 200, 100, 50)
+    rewriting = {"targets": (Faster("agent-coherence", 10), BINDFS), "systems": WITH_RIVAL}
+    racing = {"targets": (Faster("agent-coherence", 5),), "systems": WITH_RIVAL, "warm_up": False, "slow": True}
+    in_place, by_rename = ({"count": saves, "by_rename": flag} for flag in (False, True))
+    race = {"workers": 8, "count": increments}
+    rows = [
+        Row("small-read", "Read 4 KiB", "small_read", {"count": reads}),
+        Row("rewrite-in-place", "Read and rewrite 4 KiB, in place", "rewrite", in_place, **rewriting),
+        Row("rewrite-by-rename", "Read and rewrite 4 KiB, by rename", "rewrite", by_rename, **rewriting),
+        Row("contention", f"8 processes, {increments} increments each", "contention", race, **racing),
+        Row("cat-loop", "`cat` in a shell loop", "cat_loop", {"count": loops}),
+        Row("sed-loop", "`sed -i` in a shell loop", "sed_loop", {"count": loops}),
+    ]
+    for row in rows:
+        row.lay_round = _small_files
+    return rows
+
+
+def _tree_rows(size: str, files: int) -> list[Row]:
+    return [
+        Row(
+            f"{tool.replace(' ', '-')}-{size}-{state}",
+            f"`{tool}`, {files:,} files, {state}",
+            work,
+            {"files": files},
+            tree=lambda cache, system: cache.tree(files, system),
+            warm_up=state == "warm",
+            cold=state == "cold",
+            slow=size == "big" or state == "cold",
+            needs=(("rg", "ripgrep"),) if tool == "rg" else (),
+        )
+        for tool, work in (("git status", "git_status"), ("rg", "search"), ("find", "find"))
+        for state in ("warm", "cold")
+    ]
+
+
+def _bulk_rows(quick: bool) -> list[Row]:
+    files, mebibytes = tree_sizes(quick)[0], 4 if quick else 128
+    large = {"mebibytes": mebibytes}
+
+    def large_file(_: Inputs, folder: Path) -> None:
+        (folder / "large.bin").write_bytes(inputs.large_block() * mebibytes)
+
+    return [
+        Row(
+            "untar-rm",
+            f"Untar and `rm -rf`, {files:,} files",
+            "untar_and_remove",
+            {"files": files},
+            fetch=lambda cache: {"source": cache.archive(files)},
+            lay_round=_nothing,
+            warm_up=False,
+            slow=True,
+        ),
+        Row("large-write", f"Write {mebibytes} MiB", "large_write", large, lay_round=_nothing, warm_up=False),
+        Row("large-read-warm", f"Read {mebibytes} MiB, warm", "large_read", large, lay=large_file),
+    ]
+
+
+def _project_rows(quick: bool) -> list[Row]:
+    files, wheels = tree_sizes(quick)[0], inputs.WHEELS[: 1 if quick else None]
+    rows = [
+        Row(
+            "test-suite",
+            "Tests of more-itertools",
+            "python_suite",
+            {"tests": "tests.test_more.ChunkedTests" if quick else "tests.test_more"},
+            (NearDisk(1.15),),
+            fetch=lambda cache: {"python": cache.python()},
+            lay_round=_python_project,
+        ),
+        Row(
+            "c-build",
+            "`make -j2` of LZ4",
+            "c_build",
+            {"flags": "-O0" if quick else "-O3"},
+            (NearDisk(1.15),),
+            lay_round=_c_project,
+            needs=(("make", "make"), ("cc", "gcc"), ("nm", "binutils")),
+        ),
+        Row(
+            "pip-install",
+            "`pip install`, one wheel" if quick else "`pip install`, 10,000 files",
+            "pip_install",
+            fetch=lambda cache: {"python": cache.python(), "wheels": [cache.wheel(name) for name in wheels]},
+            lay_round=_nothing,
+        ),
+        Row(
+            "git-clone",
+            f"`git clone` of the tree of {files:,}",
+            "git_clone",
+            {"files": files},
+            fetch=lambda cache: {"source": cache.tree(files, "source")},
+            lay_round=_nothing,
+        ),
+    ]
+    for row in rows:
+        row.warm_up, row.slow = False, True
+    return rows
+
+
+def _latency_rows(quick: bool) -> list[Row]:
+    files, wide = tree_sizes(quick)[1], 1000 if quick else 200_000
+    under_load = [
+        Row(
+            f"p99-beside-{name}",
+            f"99th percentile of reads beside `{tool}`",
+            "reads_under_load",
+            {"copying": name == "copy", "seconds": 0.2 if quick else 1.5},
+            (Under(0.005),),
+            tree=lambda cache, system: cache.tree(files, system),
+            lay_round=_small_files,
+            warm_up=False,
+            slow=True,
+            needs=(("rg", "ripgrep"),) if tool == "rg" else (),
+        )
+        for name, tool in (("search", "rg"), ("copy", "cp -r"))
+    ]
+    commands = [
+        Row(
+            f"cli-{words.split()[0]}",
+            f"`ccsfs {words}`",
+            "command",
+            {"words": words, "mentions": mentions, "count": 2 if quick else 5},
+            (Under(seconds),),
+            ("ccsfs",),
+            lay_round=_small_files,
+        )
+        for words, mentions, seconds in (
+            ("status", "small.py", 0.12),
+            ("why", "small.py", 0.12),
+            ("run -- true", "", 0.06),
+        )
+    ]
+    mount = Row(
+        "mount",
+        f"Mount {wide:,} files and read one",
+        "first_read",
+        targets=(Under(0.5),),
+        systems=("ccsfs",),
+        tree=lambda cache, _: cache.wide_tree(wide),
+        warm_up=False,
+    )
+    return [*under_load, *commands, mount]
+
+
+def all_rows(quick: bool) -> list[Row]:
+    small, big = tree_sizes(quick)
+    return [
+        *_small_file_rows(quick),
+        *_tree_rows("small", small),
+        *_tree_rows("big", big),
+        *_bulk_rows(quick),
+        *_project_rows(quick),
+        *_latency_rows(quick),
+    ]
