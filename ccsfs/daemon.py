@@ -1,5 +1,6 @@
 """One process for each workspace: the mount, the coordinator and the control socket."""
 
+import errno
 import logging
 import os
 import resource
@@ -20,7 +21,8 @@ from ccsfs.fuse.loop import RequestLoop
 from ccsfs.fuse.operations import Operations
 from ccsfs.guard.chores import Chores
 from ccsfs.guard.core import Guard
-from ccsfs.guard.recovery import recover
+from ccsfs.guard.recovery import put_back_begun, recover
+from ccsfs.guard.room import Room
 from ccsfs.linux import mounts
 from ccsfs.own_code import keep_out_of_mount
 from ccsfs.settings import LiveSettings
@@ -32,6 +34,7 @@ log = logging.getLogger(__name__)
 
 _MOST_DESCRIPTORS = 1 << 20
 _RESTART_SECONDS = 1.0
+_REMEDIES = {errno.ENOSPC: "free some space there", errno.EPROTO: "use the ccsfs that wrote it, or a later one"}
 
 
 def serve(folder: str, mountpoint: str, *, allow_other: bool, ready: Callable[[], None]) -> None:
@@ -49,11 +52,14 @@ def serve(folder: str, mountpoint: str, *, allow_other: bool, ready: Callable[[]
         try:
             recover(backing, store)
             with listening(state_folder) as listener:
-                trio.run(_run, Guard(backing, settings, store, mountpoint), state_folder, listener, allow_other, ready)
+                guard = Guard(backing, settings, store, mountpoint, Room(backing.fd, state_folder))
+                put_back_begun(guard)
+                trio.run(_run, guard, state_folder, listener, allow_other, ready)
         finally:
             store.close()
     except StoreError as problem:
-        raise UserError(f"the workspace's state cannot be used: {problem}") from problem
+        remedy = _REMEDIES.get(problem.errno, f"move {state_folder} aside to start afresh; the files are not affected")
+        raise UserError(f"the workspace's state cannot be used ({problem}); {remedy}.") from problem
 
 
 async def _run(

@@ -25,6 +25,8 @@ def what_happened(refusal: Refusal, now: float) -> str:
             return f"{path} was {fate} since you read it ({change})."
         case Reason.UNREAD_WORK:
             return f"{path} holds uncommitted work that you have not read (v{version.number}, {change})."
+        case Reason.KILLED:
+            return f"{path} stays as it was, because its writer was killed in the middle of a save."
         case Reason.OLD_BUFFER:
             return f"{path} was saved from an older copy, which would undo a change (v{version.number}, {change})."
 
@@ -45,6 +47,8 @@ def next_step(refusal: Refusal) -> str:
             return "Read it first, then redo your edit."
         case Reason.OLD_BUFFER:
             return f"Run `ccsfs reacquire {shlex.quote(printable(refusal.path))}`, then redo your edit on the new text."
+        case Reason.KILLED:
+            return "Save it again."
         case Reason.STALE | Reason.PARALLEL:
             return "Read it again, then redo your edit."
 

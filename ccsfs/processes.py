@@ -19,7 +19,7 @@ from coordinator.core import Coordinator
 from coordinator.model import File, Moment
 from coordinator.store import Batch
 
-_BOOT = "boot"
+BOOT = "boot"
 _COMMAND_CHARACTERS = 300
 _THREADS_REMEMBERED = 256
 
@@ -206,7 +206,7 @@ class Processes:
     def _resume(self, agents: list[Agent]) -> None:
         """Takes up the processes of the last mount that still run."""
         store, boot = self._coordinator.store, proc.boot_id()
-        same_boot = store.fact(_BOOT) == boot
+        same_boot = store.fact(BOOT) == boot
         ended = []
         for agent in agents:
             with contextlib.suppress(OSError):
@@ -216,4 +216,4 @@ class Processes:
             ended.append(agent)
         self._end(ended)
         if not same_boot:
-            store.write(Batch(facts={_BOOT: boot}))
+            store.write(Batch(facts={BOOT: boot}))

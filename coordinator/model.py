@@ -63,6 +63,7 @@ class Cause(StrEnum):
     REMOVE = "remove"
     MODE = "mode"
     PUT_BACK = "put back"  # After a refusal that came too late to prevent the first step of a save.
+    BEGUN = "begun"  # Empty, in the place of a file just removed, until the save that made it amends this.
     MOVE_FOLDER = "move folder"
 
 
@@ -126,6 +127,7 @@ class View:
     buffer: bool = False  # A program has held this file in person, and may still have it in memory.
     base: tuple[bytes, int] | None = None  # For a write: the digest and number on which its run of writes began.
     older: tuple[bytes, ...] = ()  # What it saw before, back to its last real look.
+    shown: bool = True  # False if all it comes of is removals, and writes by git and by scans.
     reacquired: bool = False
     saved: bool = False
 
@@ -161,6 +163,7 @@ class Reason(StrEnum):
     DELETED = "deleted"
     UNREAD_WORK = "unread work"
     OLD_BUFFER = "old buffer"
+    KILLED = "killed"
 
 
 @dataclass(slots=True, eq=False)

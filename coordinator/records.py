@@ -20,6 +20,7 @@ class _View(msgspec.Struct, array_like=True):
     buffer: bool
     base: tuple[bytes, int] | None
     older: tuple[bytes, ...]
+    shown: bool
 
 
 class _Agent(msgspec.Struct):
@@ -76,6 +77,7 @@ def encode_views(file: File) -> bytes:
                 view.buffer,
                 view.base,
                 view.older,
+                view.shown,
             )
             for agent, view in file.views.items()
         ]
@@ -93,6 +95,7 @@ def decode_views(record: bytes) -> dict[str, View]:
             view.buffer,
             view.base,
             view.older,
+            view.shown,
         )
         for view in _decode_views(record)
     }

@@ -8,6 +8,7 @@ The first line that fits decides (another's EXCLUSIVE grant comes before all, in
     is git, and git has the content or the path is unmerged     allowed
     moves the file to a free name, and is git or has no view    allowed
     re-creates a file deleted since a program saw it in person  refused once
+    was never shown the file, and git has the content           allowed
     has a view of other content                                 refused until it reads again
     has no view of someone else's current work                  refused until it reads
     saves an old buffer                                         refused (`doubt` says when to compare the bytes)
@@ -56,7 +57,8 @@ def judge(agent: Agent, file: File, act: Act, now: float, repository: Repository
     if agent.role in GITS:
         excused = act is Act.MOVE or repository.unmerged(file) or repository.committed(file)
     else:
-        excused = reason is Reason.UNREAD_WORK and repository.committed(file)
+        is_blind = reason is Reason.UNREAD_WORK or (reason is Reason.STALE and not views.was_ever_shown(agent, file))
+        excused = is_blind and repository.committed(file)
     return None if excused else reason
 
 

@@ -22,6 +22,7 @@ _NEWEST_FIRST = "ORDER BY number DESC, part DESC LIMIT 1"
 _MOVED_PATH = "CAST(:target || substr({}, length(:source) + 1) AS BLOB)"
 _IN_SOURCE = "{0} >= :source AND {0} < :end"
 _WAL_LIMIT_PAGES = 8192
+_JOURNAL_END_ENTRIES = 20_000
 
 
 class SqliteStore:
@@ -148,6 +149,17 @@ class SqliteStore:
             entry.part,
         )
         return Entry(*rows[0]) if rows else None, entry
+
+    def begun(self) -> list[tuple[Entry, Entry]]:
+        # A save is amended within seconds, so one that a daemon left behind is near the journal's end.
+        rows = self._query(
+            f"SELECT file, {_COLUMNS} FROM journal AS entry WHERE id > ? AND cause = ? "
+            f"AND id = (SELECT id FROM journal WHERE file = entry.file {_NEWEST_FIRST})",
+            self._last_id - _JOURNAL_END_ENTRIES,
+            Cause.BEGUN.value,
+        )
+        last_whole = f"SELECT {_COLUMNS} FROM journal WHERE file = ? AND size > 0 {_NEWEST_FIRST}"
+        return [(Entry(*row[1:]), Entry(*whole)) for row in rows for whole in self._query(last_whole, row[0])]
 
     def sync(self) -> None:
         with self._side_lock:

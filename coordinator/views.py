@@ -53,6 +53,11 @@ def is_hearsay(agent: Agent, file: File, holder: Agent, view: View) -> bool:
     return not any(other and other.in_person and other.digest == version.digest for other in views)
 
 
+def was_ever_shown(agent: Agent, file: File) -> bool:
+    """Could `agent` have any of the file's content in mind? A checkout or a formatter's run puts none there."""
+    return any(view.shown for holder in agent.lineage() if (view := file.views.get(holder)))
+
+
 def last_refusal(agent: Agent, file: File) -> Refusal | None:
     for holder in agent.lineage():
         if refusal := holder.refusals.get(file):
@@ -148,6 +153,7 @@ class Views:
         base = replaced.digest, replaced.number
         buffer = agent.role is Role.PROGRAM and version.digest != ABSENT
         view = View(version.digest, version.number, now, LONG_AGO if buffer else NEVER, buffer=buffer, base=base)
+        view.shown = version.digest != ABSENT and agent.role is not Role.GIT
         agent.refusals.pop(file, None)
         self._merge(agent, file, view)
 
@@ -190,6 +196,7 @@ class Views:
             if file.views_stored:
                 self.unsaved.add(file)
             if heir and file.kind is FileClass.GUARDED and (view.base or view.reacquired or not scan):
+                view.shown = view.reacquired or (view.shown and not scan)
                 self._offer(heir, file, view)
 
     def drop(self, agent: Agent, file: File) -> View:
@@ -224,6 +231,7 @@ class Views:
 
     def _merge(self, agent: Agent, file: File, view: View) -> None:
         earlier = file.views.get(agent)
+        view.shown = view.shown or (earlier is not None and earlier.shown)
         if earlier and earlier.digest == view.digest:
             view.base = _joined_base(view, earlier) if view.number >= earlier.number else earlier.base
             view.number, view.at = max(view.number, earlier.number), max(view.at, earlier.at)

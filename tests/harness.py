@@ -259,6 +259,13 @@ class Workspace:
             while not select.select([readiness], [], [], 0.05)[0]:
                 assert self.daemon.poll() is None, "`ccsfs mount` failed: see its stderr, or run `ccsfs doctor`"
 
+    @contextlib.contextmanager
+    def patched_daemon(self, code):
+        """A daemon that starts meanwhile runs this code first."""
+        (self.outside / "sitecustomize.py").write_text(code)
+        with mock.patch.dict(self.environment, PYTHONPATH=str(self.outside)):
+            yield
+
     def kill(self):
         """Kills the daemon, which leaves a dead mount."""
         self.daemon.kill()

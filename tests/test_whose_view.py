@@ -61,6 +61,17 @@ def test_git_shows_a_file_only_in_a_patch(workspace):
     ours.run("git -C . diff -- notes; git restore notes")
 
 
+def test_a_checkout_puts_nothing_in_mind_that_a_later_one_could_make_stale(workspace):
+    workspace.mount({"unread": "old\n", "read": "old\n", "edited": "old\n"}, git=True)
+    ours, theirs = workspace.shell(), workspace.shell()
+    theirs.run("git checkout -qb side; sed -i s/old/new/ *; git commit -qam new")
+    ours.run("git checkout -q main; cat read")
+    theirs.run("git checkout -q side; echo more >> edited")
+    ours.run("rm unread")
+    ours.fails("rm read")
+    ours.fails("rm edited")
+
+
 def test_a_name_outlasts_an_emptied_environment_and_an_exec(workspace):
     workspace.mount({"notes": "old\n", "other": ""})
     shell = workspace.shell()

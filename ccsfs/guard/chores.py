@@ -44,6 +44,7 @@ class Chores:
                 try:
                     await self._save_views()
                     await self._sweep()
+                    self._guard.room.restore_ballast()
                     await trio.to_thread.run_sync(self._guard.coordinator.store.sync)
                 except StoreError as problem:
                     log.error("views are not saved yet: %s", problem)
@@ -65,8 +66,6 @@ class Chores:
                 await later.run(save.stream)
             except Refused as refused:
                 await refused.tell()
-            except (OSError, StoreError) as problem:
-                log.error("a stream cannot be written out yet: %s", problem)
 
     async def _save_views(self) -> None:
         coordinator, budget = self._guard.coordinator, SCAN_BYTES_PER_PERIOD

@@ -1,57 +1,80 @@
 """Journal first, then the disk, then the coordinator's memory."""
 
 import bisect
+import contextlib
 import logging
 import os
+import stat
+import time
 from collections.abc import Callable
 
 from ccsfs.backing import write_all
 from ccsfs.clock import Clock
+from ccsfs.guard.room import Room
 from coordinator import journal
 from coordinator.agents import Agent
 from coordinator.core import Coordinator
-from coordinator.journal import Change
-from coordinator.model import Now
-from coordinator.store import StoreError
+from coordinator.journal import Change, Commit
+from coordinator.model import Cause, Now
+from coordinator.store import Batch, StoreError
 
 log = logging.getLogger(__name__)
 
 
 class Committer:
-    def __init__(self, coordinator: Coordinator, clock: Clock) -> None:
+    def __init__(self, coordinator: Coordinator, clock: Clock, room: Room) -> None:
         self._coordinator = coordinator
         self._clock = clock
+        self._room = room
+        self._store_failed = False
 
-    def commit(self, agent: Agent, changes: list[Change], apply: Callable[[], object] | None = None) -> None:
+    def commit(self, agent: Agent, changes: list[Change], apply: Callable[[], object]) -> None:
         """Makes the changes as one. `apply` puts them on the disk, or fails and leaves it as it was."""
         coordinator = self._coordinator
         commit = journal.prepare(agent, changes, self._clock.now())
-        durable = any(change.is_durable() for change in changes)
-        sequence = coordinator.journal(commit) if durable else None
-        if apply:
-            try:
-                apply()
-            except OSError:
-                if sequence is not None:
-                    coordinator.store.withdraw(sequence)
-                raise
-        coordinator.accept(commit, durable)
-        if durable:
-            coordinator.store.mark_applied()
+        sequence = self._journal(commit)
+        try:
+            apply()
+        except Exception:
+            if sequence is not None:
+                coordinator.store.withdraw(sequence)
+            raise
+        self._accept(commit, sequence)
 
-    def record(self, agent: Agent, changes: list[Change], now: Now) -> None:
-        """Notes what was found on the disk. Reading must go on even while the store fails."""
-        coordinator = self._coordinator
-        commit = journal.prepare(agent, changes, now)
-        durable = any(change.is_durable() for change in changes)
-        if durable:
-            try:
-                coordinator.journal(commit)
-                coordinator.store.mark_applied()
-            except StoreError as problem:
-                log.error("a foreign edit is not journaled yet: %s", problem)
-                durable = False
-        coordinator.accept(commit, durable)
+    def record(self, agent: Agent, changes: list[Change], now: Now | None = None) -> None:
+        """Commits what is on the disk already. If the store fails, the next change to the file journals this too."""
+        commit = journal.prepare(agent, changes, now or self._clock.now())
+        try:
+            sequence = self._journal(commit)
+        except StoreError as problem:
+            log.error("a change is not journaled yet: %s", problem)
+            sequence = None
+        self._accept(commit, sequence)
+
+    def check_store(self) -> None:
+        """Raises if the store still fails, so that a save can be turned down before its bytes arrive."""
+        if self._store_failed:
+            self._coordinator.store.write(Batch(facts={"recovered at": repr(time.time())}))
+            self._coordinator.store.latest(b"")
+            self._store_failed = False
+
+    def _journal(self, commit: Commit) -> int | None:
+        if not any(change.is_durable() for change in commit.changes):
+            return None
+        try:
+            return self._coordinator.journal(commit)
+        except StoreError as problem:
+            self._store_failed = True
+            # Removing something is how a person gets out of a full disk.
+            if all(change.cause is Cause.REMOVE for change in commit.changes) and self._room.drop_ballast(problem):
+                return self._coordinator.journal(commit)
+            raise
+
+    def _accept(self, commit: Commit, sequence: int | None) -> None:
+        self._coordinator.accept(commit, sequence is not None)
+        if sequence is not None:
+            with contextlib.suppress(OSError):  # Without the mark, the next mount compares the disk itself.
+                self._coordinator.store.mark_applied()
 
 
 def overwrite(fd: int, data: bytes, old: bytes | None, old_size: int) -> None:
@@ -69,6 +92,13 @@ def overwrite(fd: int, data: bytes, old: bytes | None, old_size: int) -> None:
         if old:
             write_all(fd, old, 0)
         raise
+
+
+def write_whole(fd: int, data: bytes, mode: int) -> None:
+    """Puts a version back, with its mode, into a file that holds nothing worth keeping."""
+    overwrite(fd, data, None, os.fstat(fd).st_size)
+    with contextlib.suppress(PermissionError):  # Only its owner may.
+        os.fchmod(fd, stat.S_IMODE(mode))
 
 
 def is_torn(found: bytes, old: bytes, new: bytes) -> bool:

@@ -13,6 +13,7 @@ from ccsfs.guard import turns
 from ccsfs.guard.commits import Committer
 from ccsfs.guard.observer import Care, Observer
 from ccsfs.guard.refusals import Refusals
+from ccsfs.guard.room import Room
 from ccsfs.guard.suspicion import Suspicion
 from ccsfs.kernel import KernelCache
 from ccsfs.nodes import Node, Nodes
@@ -46,10 +47,11 @@ class _Repository:
 class Guard:
     """Its methods may raise `Later`, always before they have changed anything that a second attempt would repeat."""
 
-    def __init__(self, backing: Backing, settings: LiveSettings, store: Store, mountpoint: str) -> None:
+    def __init__(self, backing: Backing, settings: LiveSettings, store: Store, mountpoint: str, room: Room) -> None:
         self.backing = backing
         self.settings = settings
         self.mountpoint = mountpoint
+        self.room = room
         self.clock = Clock()
         self.coordinator = Coordinator(store, self.clock.now())
         self.git = Git(backing, mountpoint)
@@ -57,7 +59,7 @@ class Guard:
         self.processes = Processes(self.coordinator, settings, mountpoint)
         self.nodes = Nodes(backing)
         self.kernel = KernelCache()
-        self.committer = Committer(self.coordinator, self.clock)
+        self.committer = Committer(self.coordinator, self.clock, room)
         self.observer = Observer(backing, self.coordinator, self.committer, self.clock)
         self.refusals = Refusals(self.coordinator, settings)
         self.staged: dict[Save, float | None] = {}

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import logging
 import os
 import time
 from collections import deque
@@ -18,6 +19,9 @@ from ccsfs.nodes import Folder, Node, gone
 from coordinator.agents import Agent
 from coordinator.grants import Grant, Step, Use
 from coordinator.model import Act, File, FileClass, Reason
+from coordinator.store import StoreError
+
+log = logging.getLogger(__name__)
 
 _FOR_EXEC: Final = 0x20  # The kernel's own flag on the open that execve makes.
 _SENT_BACK: Final = 32
@@ -65,7 +69,13 @@ class Handles:
     def open(self, node: Node, flags: int, thread: int, waits: bool = True) -> Handle:
         guard, access, use = self._guard, flags & os.O_ACCMODE, _use_of(flags)
         reads = access != os.O_WRONLY and not flags & os.O_TRUNC
-        files = [] if flags & _FOR_EXEC else guard.files(node, reads)
+        try:
+            files = [] if flags & _FOR_EXEC else guard.files(node, reads)
+        except StoreError as problem:
+            if access != os.O_RDONLY or not reads:
+                raise
+            log.error("a file is read without a view: %s", problem)
+            files = []
         agent = guard.processes.agent(thread) if files or node.last_version else None
         if agent and not files:
             self._open_replaced(node, flags, agent)
@@ -146,7 +156,7 @@ class Handles:
         """Between the kernel's lookup and this open, the name went to another file, or to none."""
         if node.last_version is None:
             return
-        file, version = node.last_version
+        file, version = self._guard.coordinator.files.get(node.last_version[0].path), node.last_version[1]
         if flags & os.O_ACCMODE == os.O_RDONLY:
             self._guard.coordinator.views.read(agent, file, version, time.time())
         elif not any(handle.grant and not handle.grant.binds(agent) for handle in node.handles):
@@ -209,11 +219,10 @@ class Handles:
                 node.staged.give_way()
             if handle.save and handle.save.is_under_way():
                 continue
-            status, agent = os.fstat(handle.fd), handle.grant.agent.heir()
+            status, agent = os.fstat(handle.fd), handle.grant.agent
             for file in guard.files(node):
                 guard.observer.look(file, handle.fd, status, Care.IF_RECENT)
-                if agent:
-                    guard.coordinator.views.read(agent, file, file.version, time.time())
+                guard.coordinator.views.read(agent, file, file.version, time.time())
                 handle.counts_reads = not file.version.binary
             handle.seen_edits, handle.reads_until = node.edits, 0.0
 

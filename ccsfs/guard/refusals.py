@@ -1,5 +1,6 @@
 """Refusing: keep the bytes, note it, and tell the process why."""
 
+import errno
 import logging
 import os
 import time
@@ -9,6 +10,7 @@ import trio
 from ccsfs import explain
 from ccsfs.linux import stderr
 from ccsfs.settings import LiveSettings
+from ccsfs.text import printable
 from coordinator.agents import SHELLS, Agent
 from coordinator.core import Coordinator
 from coordinator.model import Act, File, Reason, Version
@@ -64,6 +66,19 @@ class Refusals:
         if not self._settings.current.stderr or agent.ended or self._is_repeat(agent, file, now):
             return Refused(code)
         return Refused(code, agent.started.pid, explain.line(refusal, now))
+
+    def fail(self, agent: Agent, file: File, problem: Exception) -> Refused:
+        """Returns the error to raise for a save that the rules allow, but a disk or the store does not."""
+        if isinstance(problem, OSError | StoreError):
+            code, cause = problem.errno or errno.EIO, getattr(problem, "strerror", None) or str(problem)
+            log.error("%s was not saved: %s", printable(file.path), cause)
+        else:
+            code, cause = errno.EIO, "a fault in ccsfs, which its log shows"
+            log.error("%s was not saved", printable(file.path), exc_info=problem)
+        if not self._settings.current.stderr or agent.ended:
+            return Refused(code)
+        line = f"ccsfs: {printable(file.path)} was not saved: {printable(cause)}."
+        return Refused(code, agent.started.pid, line)
 
     def _is_repeat(self, agent: Agent, file: File, now: float) -> bool:
         """A tool that tries three ways to save, or a retry loop, hears of it once. A shell's commands each do."""

@@ -8,23 +8,25 @@ writes after its first commit. So does an update in place to a binary file, whos
 import contextlib
 import errno
 import os
-import stat
+import signal
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
 from ccsfs.classes import is_binary
 from ccsfs.guard import turns
-from ccsfs.guard.commits import overwrite
+from ccsfs.guard.commits import overwrite, write_whole
 from ccsfs.guard.core import Guard
 from ccsfs.guard.observer import Care, content_of, read_content
 from ccsfs.guard.refusals import Refused
 from ccsfs.guard.stage import Stage
 from ccsfs.guard.suspicion import Suspicion
+from ccsfs.linux import proc
 from coordinator import rules
 from coordinator.grants import Grant, Step, Use
 from coordinator.journal import Change
 from coordinator.model import KEPT_BYTES, UNKNOWN, Act, Cause, Content, File, FileClass, Reason, Version
+from coordinator.store import StoreError
 
 if TYPE_CHECKING:
     from ccsfs.guard.handles import Handle
@@ -50,7 +52,8 @@ class Save:
         self._seen = True
         self._passes = False
         self._suspicion: Suspicion | None = None
-        self._refused = False
+        self._room_bytes = 0  # How large the stage may grow before the disks are asked again.
+        self._error: int | None = None  # What every later call answers.
         self._refused_at_flush = False
         self.stage: Stage | None = None
         self.replaced: File | None = None  # Another agent has renamed something onto this file.
@@ -65,16 +68,19 @@ class Save:
     # Beginnings
 
     def created(self, files: list[File], suspicion: Suspicion | None) -> None:
-        """The handle has just created its file."""
+        """The handle has just created its file. In the place of one just removed, that is the end of an overwrite."""
+        file = files[0]
         self._begin_through(files)
-        if suspicion:
-            self.settle()
+        if suspicion or (self._grant.use is Use.WILL_REWRITE and _was_just_removed(file)):
+            self._leave_unsettled()
+            self._record(content_of(b"", os.fstat(self._handle.fd).st_mode), None, cause=Cause.BEGUN)
             self._begin_stage(b"", suspicion)
 
     def truncate_at_open(self, files: list[File]) -> None:
         """The open has had its turn, and the rules have allowed it."""
         subject = self._guard.subject(self._agent, files)
         if subject.kind is FileClass.GUARDED and subject.version.size:
+            self._guard.committer.check_store()
             self.files, self._base = files, files[0].version
             self._begin_stage(b"", Suspicion.of(self._agent, subject, self._guard.coordinator.contents))
         else:
@@ -149,19 +155,26 @@ class Save:
                     handle.grant.use = Use.READ
 
     def _prepare(self, offset: int | None, data: bytes | None, end: int) -> None:
-        if self._refused:
-            raise Refused(errno.EAGAIN if data is None else errno.ESTALE)
+        if self._error:
+            raise Refused(errno.EAGAIN if data is None and self._error == errno.ESTALE else self._error)
         try:
             if self.stage is None:
                 if not self._unsettled:
                     self._begin(offset, data)
                 elif not self._written and self._base.size == 0:
                     self._first_change_to_empty(offset, data)
-            if self.stage and end > KEPT_BYTES:
-                self.give_way()
         except Refused:
             self._abandon()
             raise
+        if self.stage and end > KEPT_BYTES:
+            self._commit(whole=False, keep=False)
+            self._end_stage()
+            self._begin_through(self.files)
+        elif self.stage and end > self._room_bytes:
+            try:
+                self._room_bytes = self._guard.room.for_save(end, min(self._base.size, KEPT_BYTES))
+            except (OSError, StoreError) as problem:
+                raise self._fail(problem) from problem
         self._written, self._refused_at_flush = True, False
         if self._handle.seen_edits == self._node.edits:
             self._handle.seen_edits += 1
@@ -195,10 +208,11 @@ class Save:
         return len(data)
 
     def truncate(self, size: int) -> None:
-        if self.stage or self._refused or size != os.fstat(self._handle.fd).st_size:
+        if self.stage or self._error or size != os.fstat(self._handle.fd).st_size:
             self._prepare(size, None, size)
         if self.stage:
             self.stage.resize(size)
+            self._guard.staged[self] = self._guard.staged[self] or time.monotonic()
         else:
             self._only_grew = self._only_grew and size >= self._base.size
             os.ftruncate(self._handle.fd, size)
@@ -206,32 +220,37 @@ class Save:
     # Commits
 
     def flush(self) -> None:
-        if self._refused or self._refused_at_flush:
-            raise Refused(errno.ESTALE)
-        if self._written:
+        if self.stage and self._made is None and self._was_cut_short():
+            draft = bytes(self.stage.data)
+            self._guard.refusals.refuse(self._agent, self.files[0], Act.OVERWRITE, Reason.KILLED, 0, draft=draft)
+            self._abandon()
+        elif self._written or self._error:
             self._commit(whole=True)
 
+    def _was_cut_short(self) -> bool:
+        """The output of a command that is interrupted is wanted, but not half a save by one that is killed outright."""
+        signals = None if self._agent.ended else proc.fatal_signals(self._agent.started.pid)
+        return bool(signals and (signal.SIGKILL in signals or not self._written))
+
     def sync(self) -> None:
-        if self._refused or self._refused_at_flush:
-            raise Refused(errno.ESTALE)
         if not self._passes:
             self._commit(whole=True)
 
     def release(self) -> None:
         try:
-            if not self._refused and not self._refused_at_flush:
+            if self._refused_at_flush:
+                self._abandon()
+            elif not self._error:
                 self._commit(whole=True)
         finally:
             self._leave_unsettled()
-            if self.stage and (self._refused_at_flush or self._guard.staged[self]):
-                self._abandon()
             self._end_stage()
 
     def stream(self) -> None:
         """The handle has been open for long: what it has written so far goes to the disk."""
         if self._refused_at_flush:
             self._abandon()
-        else:
+        elif not self._error:
             self._commit(whole=False)
 
     def give_way(self) -> None:
@@ -262,15 +281,23 @@ class Save:
             for file in self.files:
                 self._guard.observer.unsettled.pop(file, None)
 
-    def _commit(self, whole: bool) -> None:
+    def _commit(self, whole: bool, keep: bool = True) -> None:
+        """`whole` says that this may be all of the save; `keep`, that the journal should keep these bytes."""
+        if self._error or self._refused_at_flush:
+            raise Refused(self._error or errno.ESTALE)
         if self.stage and (self._guard.staged[self] or (whole and self._written)):
-            self._commit_stage(self.stage, whole)
+            try:
+                self._commit_stage(self.stage, whole, keep)
+            except Refused:
+                raise
+            except Exception as problem:
+                raise self._fail(problem) from problem
         elif self._unsettled:
             self.settle()
         if whole or not self.stage:
             self._written = False
 
-    def _commit_stage(self, stage: Stage, whole: bool) -> None:
+    def _commit_stage(self, stage: Stage, whole: bool, keep: bool) -> None:
         guard, fd, data, first = self._guard, self._handle.fd, bytes(stage.data), self.files[0]
         status, old = guard.observer.look_at_path(first, Care.ALWAYS)
         if status is None or guard.nodes.id_of(status) != self._node.id or first.version.digest != self._base.digest:
@@ -280,8 +307,8 @@ class Save:
         if whole and self._suspicion and self._suspicion.is_confirmed_by(data):
             self._refused_at_flush = True
             raise self._refuse_old_buffer(self._suspicion, data)
-        size = status.st_size
-        self._record(content_of(data, status.st_mode), old, lambda: overwrite(fd, data, old, size))
+        size, content = status.st_size, content_of(data, status.st_mode)
+        self._record(content if keep else content._replace(data=None), old, lambda: overwrite(fd, data, old, size))
         if stage.keeps_mtime:
             with contextlib.suppress(PermissionError):  # Only a file's owner may set its times.
                 os.utime(fd, ns=(status.st_atime_ns, stage.mtime_ns))
@@ -292,25 +319,32 @@ class Save:
         if self._suspicion is None:
             self._end_stage()
 
-    def _record(self, content: Content, before: bytes | None, apply: Callable[[], None] | None = None) -> None:
+    def _record(
+        self,
+        content: Content,
+        before: bytes | None,
+        apply: Callable[[], None] | None = None,
+        cause: Cause | None = None,
+    ) -> None:
         guard, agent = self._guard, self._agent
-        cause = Cause.APPEND if self._appends else Cause.WRITE
+        cause = cause or (Cause.APPEND if self._appends else Cause.WRITE)
         changes = []
         for file in self.files:
             version = file.version
-            if version.digest != content.digest:
+            if version.digest != content.digest or version.cause is Cause.BEGUN:
                 amends = version is self._made
                 carried = version.authors if self._appends or self._passes or not self._seen else ()
                 changes.append(Change(file, content, cause, self._seen, carried, amends=amends, before=before))
-        if changes:
+        if apply:
             guard.committer.commit(agent, changes, apply)
+        else:
+            guard.committer.record(agent, changes)
+        if changes:
             self._made = self.files[0].version
-        elif apply:
-            apply()
         for file in self.files:
             guard.classes.changed(file.path)
-            if not changes and self._seen and file.kind is FileClass.GUARDED and (heir := agent.heir()):
-                guard.coordinator.views.wrote(heir, file, file.version, time.time())
+            if not changes and self._seen and file.kind is FileClass.GUARDED:
+                guard.coordinator.views.wrote(agent, file, file.version, time.time())
         self._base = self.files[0].version
 
     # Refusals
@@ -320,21 +354,20 @@ class Save:
         guard, agent, fd = self._guard, self._agent, self._handle.fd
         file, version = guard.subject(agent, self.files), suspicion.version
         if self._made is file.version and file.version.digest != version.digest:
-
-            def put_back() -> None:
-                overwrite(fd, suspicion.present, None, os.fstat(fd).st_size)
-                with contextlib.suppress(PermissionError):
-                    os.fchmod(fd, stat.S_IMODE(version.mode))
-
-            guard.put_back(agent, self.files, suspicion, put_back)
+            guard.put_back(agent, self.files, suspicion, lambda: write_whole(fd, suspicion.present, version.mode))
             self._base, self._made = self.files[0].version, None
         return guard.refusals.refuse(
             agent, file, Act.OVERWRITE, Reason.OLD_BUFFER, errno.ESTALE, draft=draft, against=version
         )
 
-    def _abandon(self) -> None:
+    def _fail(self, problem: Exception) -> Refused:
+        failed = self._guard.refusals.fail(self._agent, self.files[0], problem)
+        self._abandon(failed.errno)
+        return failed
+
+    def _abandon(self, error: int | None = errno.ESTALE) -> None:
         """Every later change through the handle fails too, so it needs its grant no longer."""
-        self._refused, self._grant.use = True, Use.READ
+        self._error, self._grant.use = error, Use.READ
         if self.stage:
             self._end_stage()
             self._guard.kernel.drop_content(self._node)
@@ -351,3 +384,8 @@ def _is_binary_update(version: Version, offset: int, data: bytes | None) -> bool
     if data is None:
         return offset > 0 and (version.binary or version.size == 0)
     return version.binary if version.size else offset > 0 or is_binary(data)
+
+
+def _was_just_removed(file: File) -> bool:
+    is_overwrite = file.kind is FileClass.GUARDED and file.removed is not None and file.removed.size > 0
+    return is_overwrite and time.time() - file.version.time < rules.JUST_REMOVED_SECONDS

@@ -1,7 +1,7 @@
 """What /proc tells of a process.
 
-`status` and `comm` never block. Everything else takes a lock that a process may hold while it waits for the mount, in
-the middle of an exec or a page fault: read it in a thread, or only of a lone thread that is waiting in a request.
+`status`, `statm` and `comm` never block. Everything else takes a lock that a process may hold while it waits for the
+mount, in the middle of an exec or a page fault: read it in a thread, or only of a lone thread that waits in a request.
 """
 
 import contextlib
@@ -48,14 +48,24 @@ def read(path: str) -> bytes:
         os.close(fd)
 
 
+def _field(status_text: bytes, name: bytes, base: int = 10) -> int:
+    start = status_text.index(name) + len(name)
+    return int(status_text[start : status_text.index(b"\n", start)], base)
+
+
 def status(thread: int) -> Status:
     text = read(f"/proc/{thread}/status")
+    return Status(_field(text, b"\nTgid:"), _field(text, b"\nPPid:"), _field(text, b"\nThreads:"))
 
-    def field(name: bytes) -> int:
-        start = text.index(name) + len(name)
-        return int(text[start : text.index(b"\n", start)])
 
-    return Status(field(b"\nTgid:"), field(b"\nPPid:"), field(b"\nThreads:"))
+def fatal_signals(pid: int) -> set[int]:
+    """What a process is dying of. It gives up its memory before its files, and the signal stays pending."""
+    with contextlib.suppress(OSError):
+        if read(f"/proc/{pid}/statm").startswith(b"0 "):
+            text = read(f"/proc/{pid}/status")
+            pending = _field(text, b"\nShdPnd:", 16) & ~_field(text, b"\nSigBlk:", 16) & ~_field(text, b"\nSigCgt:", 16)
+            return {number for number in range(1, pending.bit_length() + 1) if pending >> (number - 1) & 1}
+    return set()
 
 
 def stat(pid: int) -> Stat:

@@ -1,0 +1,144 @@
+"""The daemon's death, at chosen points and at random ones."""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import wait_until
+
+from ccsfs.guard.commits import is_torn
+
+OLD, NEW = "old line\n" * 900, "the new line\n" * 900
+
+# The daemon ends itself after that many of the bytes that it writes for one commit.
+DIES_WHILE_WRITING = """
+import os
+from ccsfs.guard import commits
+left = {count}
+def write_all(fd, data, offset):
+    global left
+    left -= os.pwrite(fd, data[:left], offset)
+    if not left:
+        os.kill(os.getpid(), 9)
+commits.write_all = write_all
+"""
+
+
+def crash(workspace):
+    workspace.kill()
+    workspace.remount()
+
+
+@pytest.mark.parametrize(("count", "expected"), [(0, OLD), (100, NEW), (5000, NEW), (len(NEW), NEW)], ids=range(4))
+def test_a_commit_that_is_cut_short_leaves_one_whole_version(workspace, count, expected):
+    with workspace.patched_daemon(DIES_WHILE_WRITING.format(count=count)):
+        workspace.mount({"notes": OLD})
+    assert workspace.python("a").write("notes", NEW) in ("ENOTCONN", "ECONNABORTED")
+    workspace.daemon.wait()
+    workspace.remount()
+    reader = workspace.python("b")
+    assert reader.read("notes") == expected
+    assert "foreign" not in workspace.ccsfs("status", workspace.mountpoint / "notes").stdout
+
+
+def test_a_repair_by_hand_is_a_foreign_edit(workspace):
+    with workspace.patched_daemon(DIES_WHILE_WRITING.format(count=5000)):
+        workspace.mount({"notes": OLD})
+    workspace.python("a").write("notes", NEW)
+    workspace.daemon.wait()
+    workspace.put({"notes": "mended\n"})
+    workspace.remount()
+    assert "by foreign" in workspace.shell("b").fails("rm notes")
+    assert workspace.on_disk("notes") == "mended\n"
+
+
+def test_a_torn_file_is_told_from_any_other():
+    choose = random.Random(1)
+    for _ in range(300):
+        old, new = (choose.randbytes(choose.randint(8, 40)) for _ in range(2))
+        grown = old + new[len(old) :]
+        cut = choose.randint(0, min(len(old), len(new)))
+        assert is_torn(grown[: choose.randint(len(old), len(grown))], old, new)
+        assert is_torn(new[:cut] + grown[cut:], old, new)
+        assert not is_torn(choose.randbytes(len(grown)), old, new)
+
+
+@pytest.mark.parametrize("first", ["pass", "os.unlink('notes')", "os.rename('notes', 'notes.old')"])
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+def test_a_rewrite_in_progress_leaves_the_last_whole_version(workspace, first, ending):
+    workspace.mount({"notes": OLD})
+    workspace.python().run(f"{first}; f = open('notes', 'w'); f.write('half'); f.flush()")
+    workspace.daemon.send_signal(ending)
+    workspace.daemon.wait()
+    workspace.remount()
+    assert workspace.on_disk("notes") == OLD
+
+
+def test_what_was_closed_or_synced_or_streamed_is_never_rolled_back(workspace):
+    workspace.mount(dict.fromkeys(["closed", "synced", "stream", "appended"], "old\n"))
+    program = workspace.python()
+    program.run("stream = open('stream', 'wb', 0); stream.write(b'one\\n')")
+    wait_until(lambda: workspace.on_disk("stream") == "one\n")
+    program.run("stream.write(b'two\\n'); Path('closed').write_text('new\\n')")
+    program.run("synced = open('synced', 'wb', 0); synced.write(b'new\\n'); os.fsync(synced.fileno())")
+    program.run("appended = open('appended', 'ab', 0); appended.write(b'new\\n')")
+    crash(workspace)
+    found = [workspace.on_disk(name) for name in ("closed", "synced", "stream", "appended")]
+    assert found == ["new\n", "new\n", "one\ntwo\n", "old\nnew\n"]
+
+
+def test_nothing_is_written_while_the_daemon_is_dead(workspace):
+    workspace.mount({"notes": "old\n"}, in_place=True)
+    program = workspace.python()
+    program.read("notes")
+    workspace.kill()
+    assert program.write(str(workspace.folder / "notes"), "new\n") == "ENOTCONN"
+    assert program.write(str(workspace.folder / "other"), "new\n") == "ENOTCONN"
+
+
+def test_a_program_that_outlives_the_daemon_keeps_its_views(workspace):
+    workspace.mount({"stale": "old\n", "own": "old\n"})
+    program = workspace.python()
+    program.read("stale"), program.read("own")
+    workspace.shell().run("echo theirs > stale; echo theirs > own")
+    program.read("own")
+    assert program.write("own", "ours\n") is None
+    crash(workspace)
+    program.run(f"os.chdir({str(workspace.mountpoint)!r})")
+    assert program.write("stale", "ours\n") == "EAGAIN"
+    assert program.write("own", "ours again\n") is None
+
+
+def test_a_view_is_stale_after_an_edit_made_while_nothing_was_mounted(workspace):
+    workspace.mount({"notes": "old\n"})
+    workspace.shell("a").run("cat notes")
+    workspace.stop()
+    workspace.put({"notes": "foreign\n"})
+    workspace.remount()
+    assert "(v1 to v2, by foreign" in workspace.shell("a").fails("echo ours > notes")
+
+
+@pytest.mark.parametrize(
+    ("ending", "written", "expected"),
+    [(signal.SIGKILL, "half", OLD), (signal.SIGTERM, "", OLD), (signal.SIGTERM, "output", "output")],
+    ids=range(3),
+)
+def test_a_writer_that_is_killed_leaves_no_half_save(workspace, ending, written, expected):
+    workspace.mount({"notes": OLD})
+    writer = workspace.python()
+    writer.run(f"f = open('notes', 'w'); f.write({written!r}); f.flush()")
+    os.kill(writer.pid, ending)
+    writer.process.wait()
+    assert workspace.python().read("notes") == expected
+
+
+@pytest.mark.time_limit(180)
+def test_a_short_soak_loses_nothing(workspace):
+    soak = [sys.executable, Path(__file__).parents[1] / "scripts/soak", "--kills", "24", "--in", workspace.outside]
+    done = subprocess.run(soak, env=workspace.environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "0 lost, 0 torn" in done.stdout
