@@ -5,7 +5,6 @@ import contextlib
 import logging
 import os
 import stat
-import time
 from collections.abc import Callable
 
 from ccsfs.backing import write_all
@@ -13,10 +12,11 @@ from ccsfs.clock import Clock
 from ccsfs.guard.room import Room
 from coordinator import journal
 from coordinator.agents import Agent
+from coordinator.contents import digest_of
 from coordinator.core import Coordinator
 from coordinator.journal import Change, Commit
-from coordinator.model import Cause, Now
-from coordinator.store import Batch, StoreError
+from coordinator.model import Cause, Content, File, Now
+from coordinator.store import StoreError
 
 log = logging.getLogger(__name__)
 
@@ -51,11 +51,13 @@ class Committer:
             sequence = None
         self._accept(commit, sequence)
 
-    def check_store(self) -> None:
-        """Raises if the store still fails, so that a save can be turned down before its bytes arrive."""
+    def check_store(self, agent: Agent, file: File) -> None:
+        """After a failure, rehearses a commit, so that a save can be turned down before its bytes arrive."""
         if self._store_failed:
-            self._coordinator.store.write(Batch(facts={"recovered at": repr(time.time())}))
-            self._coordinator.store.latest(b"")
+            now = self._clock.now()
+            data = repr(now).encode()
+            change = Change(file, Content(digest_of(data), len(data), file.version.mode, data), Cause.WRITE)
+            self._coordinator.store.withdraw(self._coordinator.journal(journal.prepare(agent, [change], now)))
             self._store_failed = False
 
     def _journal(self, commit: Commit) -> int | None:

@@ -80,7 +80,7 @@ class Save:
         """The open has had its turn, and the rules have allowed it."""
         subject = self._guard.subject(self._agent, files)
         if subject.kind is FileClass.GUARDED and subject.version.size:
-            self._guard.committer.check_store()
+            self._guard.committer.check_store(self._agent, subject)
             self.files, self._base = files, files[0].version
             self._begin_stage(b"", Suspicion.of(self._agent, subject, self._guard.coordinator.contents))
         else:
