@@ -1,11 +1,10 @@
 """Who holds what: views and open handles, merged to one grant for each path and label."""
 
-import heapq
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from enum import IntEnum
-from operator import itemgetter
+from operator import attrgetter
 from typing import Final, NamedTuple
 
 from ccsfs.control.pacing import slices
@@ -52,28 +51,50 @@ class Holding(NamedTuple):
 
 
 class Holdings:
-    """The grants on some files, by mode, and how many of each mode each label has."""
+    """The grants on some files: all or the newest of each mode, and how many of each mode each label has."""
 
-    def __init__(self) -> None:
-        self.by_mode: dict[Mode, list[Holding]] = {mode: [] for mode in Mode}
+    def __init__(self, limit: int | None) -> None:
+        self._limit = limit
+        self._kept: dict[Mode, list[Holding]] = {mode: [] for mode in Mode}
         self.counts: Counter[tuple[str, Mode]] = Counter()
 
     async def gather(self, guard: Guard, files: Sequence[File], with_absent: bool) -> None:
         """`with_absent`: to know that a file is gone counts as a grant too."""
         handles, now = _open_grants(guard), time.time()
-        async for some in slices(files):
-            found = [holding for file in some for holding in _on(file, handles.get(file, ()), now, with_absent)]
-            self.counts.update(map(itemgetter(3, 0), found))
-            for holding in found:
-                self.by_mode[holding.mode].append(holding)
+        async for some in slices(files[::-1]):  # Those that came into play last tend to have the newest grants.
+            for file in self._count_unlisted(some, handles, now):
+                for holding in _on(file, handles.get(file, ()), now, with_absent):
+                    self.counts[holding.label, holding.mode] += 1
+                    self._kept[holding.mode].append(holding)
+            if self._limit is not None:
+                self._kept = {mode: self._newest(mode) for mode in Mode}
 
-    async def newest(self, mode: Mode, limit: int | None) -> list[Holding]:
-        if limit is None:
-            return sorted(self.by_mode[mode], key=itemgetter(1), reverse=True)
-        best: list[Holding] = []
-        async for some in slices(self.by_mode[mode], 4000):
-            best = heapq.nlargest(limit, [*best, *reversed(some)], key=itemgetter(1))
-        return best
+    def listed(self) -> list[Holding]:
+        return [holding for mode in (Mode.EXCLUSIVE, Mode.INVALID, Mode.SHARED) for holding in self._newest(mode)]
+
+    def total(self, mode: Mode) -> int:
+        return sum(count for (_, counted), count in self.counts.items() if counted is mode)
+
+    def _newest(self, mode: Mode) -> list[Holding]:
+        return sorted(self._kept[mode], key=attrgetter("since"), reverse=True)[: self._limit]
+
+    def _count_unlisted(self, files: Sequence[File], handles: Container[File], now: float) -> Sequence[File]:
+        """What a search leaves is one fresh view of each file, which a summary only counts. Returns the other files."""
+        shared = self._kept[Mode.SHARED]
+        if not shared or len(shared) != self._limit:
+            return files
+        oldest_listed, labels, others = shared[-1].since, [], []
+        for file in files:
+            if len(file.views) == 1 and file not in handles:
+                [(agent, view)] = file.views.items()
+                is_fresh = view.digest == file.version.digest != ABSENT and not views.has_expired(view, now)
+                if is_fresh and view.at <= oldest_listed:
+                    labels.append(agent.label)
+                    continue
+            if file.views or file in handles:
+                others.append(file)
+        self.counts.update({(label, Mode.SHARED): count for label, count in Counter(labels).items()})
+        return others
 
 
 def _on(file: File, grants: Sequence[Grant], now: float, with_absent: bool) -> list[Holding]:

@@ -26,7 +26,7 @@ async def report(request: Request) -> Report:
     files = await _files(guard, scope, about_file)
     if about_file:
         limit = None
-    holdings = Holdings()
+    holdings = Holdings(limit)
     await holdings.gather(guard, files, with_absent=about_file is not None)
     if about_file:
         writes = [(file, version) for file in files for version in events.recent_versions(coordinator, file)]
@@ -36,11 +36,6 @@ async def report(request: Request) -> Report:
     refusals = [refusal for refusal in reversed(coordinator.refusals) if within(refusal.path, scope)]
     replaced = [replacement for replacement in reversed(coordinator.replacements) if within(replacement.path, scope)]
     agents = _agents(request, holdings, scope)
-    grants = [
-        holding
-        for mode in (Mode.EXCLUSIVE, Mode.INVALID, Mode.SHARED)
-        for holding in await holdings.newest(mode, limit)
-    ]
     now = time.time()
     return {
         "mountpoint": guard.mountpoint,
@@ -51,14 +46,14 @@ async def report(request: Request) -> Report:
         "file": about_file,
         "totals": {
             "agents": len(agents),
-            **{mode.name.lower(): len(held) for mode, held in holdings.by_mode.items()},
+            **{mode.name.lower(): holdings.total(mode) for mode in Mode},
             "writes": len(writes),
             "refusals": len(refusals),
             "foreign_edits": len(foreign),
             "replacements": len(replaced),
         },
         "agents": agents[:limit],
-        "grants": [holding.as_data(now) async for some in slices(grants) for holding in some],
+        "grants": [holding.as_data(now) async for some in slices(holdings.listed()) for holding in some],
         "writes": [events.of_version(file.path, new) async for some in slices(writes[:limit]) for file, new in some],
         "refusals": [
             events.of_refusal(one, request, now) async for some in slices(refusals[:limit], 200) for one in some
