@@ -20,6 +20,7 @@ from ccsfs.control.requests import Problem
 from ccsfs.control.server import MOST_CONNECTIONS
 from ccsfs.fuse.control import ControlTree
 from ccsfs.guard.core import Guard
+from ccsfs.guard.room import Room
 from ccsfs.settings import LiveSettings
 from coordinator.model import Act, Reason
 from coordinator.sqlite import SqliteStore
@@ -156,7 +157,7 @@ async def test_other_users_get_no_content(tmp_path):
     (folder / "plan.md").write_text("secret one\n")
     store = SqliteStore(str(tmp_path / "state.db"))
     backing = Backing(str(folder))
-    guard = Guard(backing, LiveSettings(backing), store, str(tmp_path / "mountpoint"))
+    guard = Guard(backing, LiveSettings(backing), store, str(tmp_path / "mountpoint"), Room(backing.fd, str(tmp_path)))
     writer = guard.coordinator.agents.named("alice")
     guard.processes.agent = lambda _: writer
     writer.command = "echo secret"
