@@ -1,27 +1,99 @@
 """Takes back what the kernel has cached."""
 
 import contextlib
-import functools
-from collections.abc import Callable
+import os
+import stat
+import struct
+from collections.abc import Hashable
 
 import pyfuse3
 import trio
 
-from ccsfs.nodes import Folder, Node
+from ccsfs.backing import Backing, stamp
+from ccsfs.courier import Courier
+from ccsfs.nodes import Folder, Node, Nodes
+from ccsfs.nudges import News, Nudges
+
+_NOTIFY_INODE, _NOTIFY_ENTRY = 2, 3
+_HEADER = struct.Struct("IiQ")
+_MOST_ANNOUNCED = 100_000
 
 
-def _send(notices: list[Callable[[], None]]) -> None:
-    for notice in notices:
-        with contextlib.suppress(OSError):  # The kernel has forgotten it already, or the mount is ending.
-            notice()
+def _notice(code: int, body: bytes) -> bytes:
+    return _HEADER.pack(_HEADER.size + len(body), code, 0) + body
+
+
+def _pages_notice(node: Node) -> bytes:
+    return _notice(_NOTIFY_INODE, struct.pack("Qqq", node.id, 0, 0))
 
 
 class KernelCache:
-    """Dropping pages or names waits for locks that requests hold, so that is done in a thread."""
+    """Dropping pages or names waits for locks that requests hold, so the courier does that."""
 
-    def __init__(self) -> None:
-        self._notices: list[Callable[[], None]] = []
+    def __init__(self, backing: Backing, nodes: Nodes, mountpoint: str) -> None:
+        self._backing = backing
+        self._nodes = nodes
+        self._notices: list[bytes] = []
         self._wanted = trio.Event()
+        self._next_delivery = trio.Event()
+        self._last_delivery: trio.Event | None = None
+        self.courier = Courier(mountpoint)
+        self.nudges = Nudges(backing, self.courier)
+        self.announced: set[Hashable] = set()
+        """The nodes, and the names as (folder, name), whose latest changes watchers on the mount have been told of."""
+        nodes.on_lost_name = self.drop_name
+
+    def changed(self, path: bytes) -> None:
+        """The daemon itself has written, made or removed `path`: drops what the kernel has of it, and tells watchers.
+
+        It never waits, so it may be called anywhere. `fresh` tells when it has taken effect.
+        """
+        folder, (*above, name) = self._nodes.root, path.split(b"/")
+        for part in above:
+            child = folder.children.get(part)
+            if not isinstance(child, Folder) or not self._nodes.is_at(child, folder.path_of(part)):
+                if child is None and part not in folder.missing:
+                    return  # The kernel knows nothing below here, so nobody watches there.
+                name = part
+                break
+            folder = child
+        status, node = self._backing.probe(folder.path_of(name)), folder.children.get(name)
+        news = self.compare(folder, name, status) or (News.WRITTEN if node else News.CREATED | News.REMOVED)
+        self.drop_attributes(folder)
+        if node:
+            self.drop_content(node)
+        self.announce((folder, name))
+        self.nudges.add(folder, name, news, node)
+
+    async def fresh(self) -> None:
+        """Returns when all that was dropped so far is gone from the kernel. Not for a request, which may hold locks."""
+        if self._last_delivery is not None:
+            await self._last_delivery.wait()
+
+    def announce(self, subject: Hashable) -> None:
+        if len(self.announced) >= _MOST_ANNOUNCED:
+            self.announced.clear()
+        self.announced.add(subject)
+
+    def compare(self, folder: Folder, name: bytes, status: os.stat_result | None) -> News:
+        """Drops what the kernel has of a name if `status` belies it. Returns how the name differs."""
+        nodes, node = self._nodes, folder.children.get(name)
+        found = nodes.known(status) if status else None
+        if status and found:
+            self.compare_attributes(found, status)
+        if (found is node) if node else (status is None or name not in folder.missing):
+            return News.NONE
+        nodes.unlink(folder, name)
+        self.drop_name(folder, name)
+        if node:
+            self.drop_attributes(node)
+        if status:
+            return News.CREATED
+        return News.REMOVED | News.FOLDER if isinstance(node, Folder) else News.REMOVED
+
+    def compare_attributes(self, node: Node, status: os.stat_result) -> None:
+        if node.told is not None and node.told != stamp(status):
+            self.drop_attributes(node)
 
     def drop_attributes(self, node: Node) -> None:
         node.told = None
@@ -29,24 +101,40 @@ class KernelCache:
             pyfuse3.invalidate_inode(node.id, attr_only=True)
 
     def drop_content(self, node: Node) -> None:
+        """The next open drops the pages by itself, so a notice is only for those who have the file open now."""
         node.cached = None
         self.drop_attributes(node)
-        self._queue(functools.partial(pyfuse3.invalidate_inode, node.id))
+        if node.handles and node.format == stat.S_IFREG:
+            self._queue(_pages_notice(node))
 
     async def drop_pages_now(self, node: Node) -> None:
         """Only from a request that holds no page of the file."""
-        await trio.to_thread.run_sync(lambda: _send([functools.partial(pyfuse3.invalidate_inode, node.id)]))
+        await self.courier.notify([_pages_notice(node)])
 
     def drop_name(self, folder: Folder, name: bytes) -> None:
         folder.missing.discard(name)
-        self._queue(functools.partial(pyfuse3.invalidate_entry, folder.id, name))
+        self._queue(_notice(_NOTIFY_ENTRY, struct.pack("QII", folder.id, len(name), 0) + name + b"\0"))
 
-    def _queue(self, notice: Callable[[], None]) -> None:
+    def _queue(self, notice: bytes) -> None:
         self._notices.append(notice)
+        self._last_delivery = self._next_delivery
         self._wanted.set()
 
     async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._nudge)
+            while True:
+                await self._wanted.wait()
+                notices, self._notices, self._wanted = self._notices, [], trio.Event()
+                delivery, self._next_delivery = self._next_delivery, trio.Event()
+                try:
+                    await self.courier.notify(notices)
+                finally:
+                    delivery.set()
+
+    async def _nudge(self) -> None:
+        """Whoever hears of a change must find it."""
         while True:
-            await self._wanted.wait()
-            notices, self._notices, self._wanted = self._notices, [], trio.Event()
-            await trio.to_thread.run_sync(_send, notices)
+            for nudge in await self.nudges.take():
+                await self.fresh()
+                await self.nudges.send(nudge)

@@ -6,6 +6,8 @@ import stat
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Final, TypeVar
 
+import xxhash
+
 from ccsfs.backing import MISSING, Backing, descriptor_path
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ TREE_SHIFT: Final = 62
 """The bits from here up, in a node id or a handle's number, say which tree it belongs to. The live tree is 0."""
 
 _FIRST_MADE_UP_ID: Final = 1 << (TREE_SHIFT - 1)
+_NO_FORMAT: Final = 0
 
 
 def gone() -> OSError:
@@ -33,7 +36,7 @@ class Node:
 
     __slots__ = (
         *("aliases", "cached", "edits", "fills", "format", "generation", "handles", "id", "last_version", "lookups"),
-        *("name", "parent", "pin", "queue", "staged", "told"),
+        *("name", "parent", "pin", "queue", "shared", "size", "staged", "told"),
     )
 
     def __init__(self, node_id: int, file_format: int, generation: int) -> None:
@@ -44,9 +47,11 @@ class Node:
         self.parent: Folder | None = None
         self.name = b""
         self.aliases: tuple[tuple[Folder, bytes], ...] = ()  # Further hard links.
+        self.shared = False  # It has been seen with several links.
         self.pin: int | None = None  # Holds it, and its number, from its last name's end until the kernel forgets it.
         self.last_version: tuple[File, Version] | None = None  # What it was when it lost its name.
         self.told: int | None = None  # The stamp of the attributes that the kernel has.
+        self.size = 0  # As the kernel knows it.
         self.cached: int | None = None  # The stamp of the pages that the kernel may have.
         self.handles: tuple[Handle, ...] = ()
         self.queue: tuple[Waiter, ...] = ()
@@ -88,18 +93,37 @@ class Nodes:
         self._backing = backing
         status = os.fstat(backing.fd)
         self._device = status.st_dev
-        self._made_up_ids = {(status.st_dev, status.st_ino): ROOT_ID}
         self._root_inode = status.st_ino
         self.root = Folder(ROOT_ID, stat.S_IFDIR, 0)
         self.root.prefix, self.root.lookups = b"", 1
         self.by_id: dict[int, Node] = {ROOT_ID: self.root}
         self.on_drop: Callable[[Folder], None] = lambda _: None
+        self.on_lost_name: Callable[[Folder, bytes], None] = lambda *_: None
+        self.on_shared: Callable[[Node, os.stat_result], None] = lambda *_: None  # It is about to get another name.
+        self.is_kept: Callable[[Node], bool] = lambda _: False
 
     def id_of(self, status: os.stat_result) -> int:
         inode = status.st_ino
-        if status.st_dev == self._device and ROOT_ID < inode < _FIRST_MADE_UP_ID and inode != self._root_inode:
-            return inode
-        return self._made_up_ids.setdefault((status.st_dev, inode), _FIRST_MADE_UP_ID + len(self._made_up_ids))
+        if status.st_dev == self._device:
+            if inode == self._root_inode:
+                return ROOT_ID
+            if ROOT_ID < inode < _FIRST_MADE_UP_ID:
+                return inode
+        # A submount's numbers collide with the root's. A hash gives them the same id at every mount.
+        return _FIRST_MADE_UP_ID | xxhash.xxh3_64_intdigest(b"%d %d" % (status.st_dev, inode)) % _FIRST_MADE_UP_ID
+
+    def known(self, status: os.stat_result) -> Node | None:
+        node = self.by_id.get(self.id_of(status))
+        return node if node and node.format == stat.S_IFMT(status.st_mode) else None
+
+    def is_at(self, node: Node, path: bytes) -> bool:
+        status = self._backing.probe(path)
+        return status is not None and self.known(status) is node
+
+    def stand_in(self, file_format: int) -> Node:
+        """A node for no inode at all."""
+        node_id = _FIRST_MADE_UP_ID + file_format
+        return self.by_id.get(node_id) or self._replace(None, node_id, file_format)
 
     def folder(self, node_id: int) -> Folder:
         node = self.by_id.get(node_id)
@@ -129,9 +153,10 @@ class Nodes:
             if self.id_of(status) == node.id and stat.S_IFMT(status.st_mode) == node.format:
                 return fd, status
             os.close(fd)
-        if node.pin is None:
+        held = node.handles[0].fd if node.handles and not node.paths() else node.pin
+        if held is None:
             raise gone()
-        fd = os.dup(node.pin) if flags & os.O_PATH else os.open(descriptor_path(node.pin), flags)
+        fd = os.dup(held) if flags & os.O_PATH else os.open(descriptor_path(held), flags)
         return fd, os.fstat(fd)
 
     def using(self, node: Node, action: Callable[[int], T]) -> T:
@@ -165,6 +190,8 @@ class Nodes:
             self._unlink_all(node)
         elif status.st_nlink == 1:
             self._unlink_all(node)
+        elif node.parent:
+            self.on_shared(node, status)
         self.link(node, parent, name)
         return node
 
@@ -187,6 +214,7 @@ class Nodes:
             node.parent, node.name = parent, name
         else:
             node.aliases += ((parent, name),)
+        self.by_id[node.id] = node  # One that the kernel does not hold was forgotten with its last name.
         self._unpin(node)
         if isinstance(node, Folder):
             self._set_prefixes(node)
@@ -199,11 +227,23 @@ class Nodes:
             node.aliases = tuple(links[1:])
             if isinstance(node, Folder):
                 self._set_prefixes(node)
+            elif node.lookups <= 0 and node.parent is None:
+                self.forget(node, 0)
         return node
 
     def _unlink_all(self, node: Node) -> None:
         for parent, name in node.links():
-            self.unlink(parent, name)
+            self.lose(parent, name)
+
+    def lose(self, parent: Folder, name: bytes) -> None:
+        """The name has changed behind the mount, and the kernel does not know."""
+        self.unlink(parent, name)
+        self.on_lost_name(parent, name)
+
+    def retire(self, folder: Folder) -> None:
+        """The folder has been removed behind the mount, so whatever has its number from now on is another."""
+        self._unlink_all(folder)
+        folder.format = _NO_FORMAT
 
     def _set_prefixes(self, top: Folder) -> None:
         folders = [top]
@@ -227,6 +267,8 @@ class Nodes:
             if node.children:
                 return
             self.on_drop(node)
+        elif node.shared and self.is_kept(node):
+            return
         del self.by_id[node.id]
         self._unpin(node)
         for parent, name in node.links():

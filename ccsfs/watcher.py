@@ -1,9 +1,12 @@
-"""Keeps the kernel's caches fresh when the backing folder changes behind the mount. Safety never rests on this."""
+"""Keeps the kernel's caches fresh, and has watchers told, when the backing folder changes behind the mount.
+
+Safety never rests on this.
+"""
 
 import contextlib
 import logging
 import os
-import stat
+from collections import defaultdict
 from typing import Final
 
 import trio
@@ -12,7 +15,8 @@ from ccsfs import later
 from ccsfs.backing import stamp
 from ccsfs.guard.core import Guard
 from ccsfs.linux import inotify
-from ccsfs.nodes import Folder
+from ccsfs.nodes import Folder, Node
+from ccsfs.nudges import News
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +28,7 @@ _BATCH_SECONDS = 0.01
 _NAMES_PER_TURN = 100
 _COMPLETE = inotify.CLOSE_WRITE | inotify.MOVED_FROM | inotify.MOVED_TO | inotify.DELETE
 _MASK = _COMPLETE | inotify.MODIFY | inotify.ATTRIB | inotify.CREATE | inotify.EXCLUDE_UNLINKED
+_FOREIGN = 1 << 32  # Beside an event's own bits: no call on the mount accounts for it.
 _NO_WATCH = -1
 
 
@@ -70,46 +75,75 @@ class Watcher:
             touched = self._collect(self._inotify)
             for count, ((folder, name), mask) in enumerate(touched.items(), 1):
                 with contextlib.suppress(OSError):  # It has changed again, and another event will say so.
-                    await self._compare(folder, name, mask)
+                    await (self._compare(folder, name, mask) if name else self._compare_folder(folder))
                 if count % _NAMES_PER_TURN == 0:
                     await trio.lowlevel.checkpoint()
             if len(touched) < _NAMES_PER_TURN:
                 await trio.sleep(_BATCH_SECONDS)
 
     def _collect(self, source: inotify.Inotify) -> dict[tuple[Folder, bytes], int]:
-        touched: dict[tuple[Folder, bytes], int] = {}
+        """What has happened to each name. The empty name stands for the folder itself."""
+        guard, announced = self._guard, self._guard.kernel.announced
+        touched: defaultdict[tuple[Folder, bytes], int] = defaultdict(int)
         for watch, mask, name in source.events():
             if mask & inotify.OVERFLOW:
-                self._guard.classes.changed(b"")
-                for known in self._guard.nodes.folders():
-                    touched |= {(known, child): _COMPLETE for child in (b"", *known.children, *known.missing)}
+                guard.classes.changed(b"")
+                for known in guard.nodes.folders():
+                    for child in b"", *known.children, *known.missing:
+                        touched[known, child] |= inotify.OVERFLOW
             elif folder := self._folders.get(watch):
                 if mask & inotify.IGNORED:
+                    self._lose(folder)
                     del self._folders[watch]
-                    folder.watch = None
-                touched[folder, name] = touched.get((folder, name), 0) | mask
+                if (folder, name) not in announced and folder.children.get(name) not in announced:
+                    mask |= _FOREIGN
+                touched[folder, name] |= mask
                 touched[folder, b""] = 0
+        announced.clear()
         return touched
 
+    def _lose(self, folder: Folder) -> None:
+        """Its watch has ended with it. Another folder may have taken its number already, and be cached unwatched."""
+        nodes, kernel, folder.watch = self._guard.nodes, self._guard.kernel, None
+        for name in *folder.children, *folder.missing:
+            nodes.lose(folder, name)
+        kernel.drop_attributes(folder)
+        if folder.prefix is None or not nodes.is_at(folder, folder.prefix[:-1]):
+            nodes.retire(folder)
+
+    async def _compare_folder(self, folder: Folder) -> None:
+        if folder.prefix is not None and (status := self._guard.backing.probe(folder.prefix[:-1])):
+            self._guard.kernel.compare_attributes(folder, status)
+
     async def _compare(self, folder: Folder, name: bytes, mask: int) -> None:
-        guard = self._guard
-        if folder.prefix is None:
-            return
-        path = folder.prefix + name if name else folder.prefix[:-1]
-        node = folder.children.get(name) if name else folder
-        status = guard.backing.probe(path)
-        if node and status and guard.nodes.id_of(status) == node.id and stat.S_IFMT(status.st_mode) == node.format:
-            if node.told is not None and node.told != stamp(status):
-                guard.kernel.drop_attributes(node)
-        elif name and (node or (status and name in folder.missing)):
-            guard.nodes.unlink(folder, name)
-            guard.kernel.drop_name(folder, name)
+        guard, kernel, node = self._guard, self._guard.kernel, folder.children.get(name)
+        if folder.prefix is None:  # It has moved out of sight, and may be found again with all that is cached in it.
+            if node or name in folder.missing:
+                guard.nodes.lose(folder, name)
             if node:
-                guard.kernel.drop_attributes(node)
-        if name:
-            guard.classes.changed(path)
-            if mask & _COMPLETE and self._is_news(path, status):
-                await later.run(lambda: guard.inspect(path))
+                kernel.drop_content(node)
+            return
+        path = folder.prefix + name
+        status, told = guard.backing.probe(path), node.told if node else None
+        news = kernel.compare(folder, name, status)
+        if mask & _FOREIGN:
+            news |= _news_in(mask, status is not None)
+        elif mask & inotify.OVERFLOW and node and status and told not in (None, stamp(status)):
+            news |= News.WRITTEN
+        if news and status and (found := guard.nodes.known(status)):
+            kernel.drop_content(found)
+            if found is not node and self._follow(found, folder, name, status):
+                news |= News.MOVED_HERE
+        kernel.nudges.add(folder, name, news, node)
+        guard.classes.changed(path)
+        if mask & (_COMPLETE | inotify.OVERFLOW) and self._is_news(path, status):
+            await later.run(lambda: guard.inspect(path))
+
+    def _follow(self, node: Node, folder: Folder, name: bytes, status: os.stat_result) -> bool:
+        """Whoever has a moved file open, or stands in a moved folder, goes on without looking its name up."""
+        if folder.children.get(name) is node or not (node.handles or isinstance(node, Folder)):
+            return False
+        return self._guard.nodes.attach(folder, name, status) is node
 
     def _is_news(self, path: bytes, status: os.stat_result | None) -> bool:
         """Has a file that somebody has seen been edited behind the mount? Then `status` should show it at once."""
@@ -117,3 +151,13 @@ class Watcher:
         if file is None or not file.views or file in self._guard.observer.unsettled:
             return False
         return file.stamp != stamp(status) if status else bool(file.version.digest)
+
+
+def _news_in(mask: int, exists: bool) -> News:
+    if not exists:
+        folder = News.FOLDER if mask & inotify.IS_FOLDER else News.NONE
+        return News.REMOVED | folder if mask & (inotify.DELETE | inotify.MOVED_FROM) else News.NONE
+    news = News.CREATED if mask & (inotify.CREATE | inotify.MOVED_TO) else News.NONE
+    if mask & inotify.MODIFY:
+        news |= News.WRITTEN
+    return news | News.ATTRIBUTES if mask & inotify.ATTRIB else news

@@ -40,11 +40,16 @@ class Entries:
         node.told = stamp(status)
         if isinstance(node, Folder):
             if node.watch is None:  # Only a folder's own watch hears of changes to its times.
-                entry.attr_timeout = min(seconds, self._watcher.cover(node))
+                self._watcher.cover(node)
+                entry.attr_timeout = UNWATCHED_SECONDS  # `status` is older than the watch.
+            elif self._watcher.cover(node) < seconds:
+                entry.attr_timeout = UNWATCHED_SECONDS
         elif status.st_nlink > 1:  # A change through a name elsewhere raises no event here.
             entry.attr_timeout = min(seconds, _SHARED_INODE_SECONDS)
+            node.shared = True
         if node.handles:
             self._show_open_file(node, entry)
+        node.size = entry.st_size
         return entry
 
     def _show_open_file(self, node: Node, entry: pyfuse3.EntryAttributes) -> None:

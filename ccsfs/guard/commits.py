@@ -10,6 +10,7 @@ from collections.abc import Callable
 from ccsfs.backing import write_all
 from ccsfs.clock import Clock
 from ccsfs.guard.room import Room
+from ccsfs.sparse import extend, replace_start
 from coordinator import journal
 from coordinator.agents import Agent
 from coordinator.contents import digest_of
@@ -81,12 +82,11 @@ class Committer:
 
 def overwrite(fd: int, data: bytes, old: bytes | None, old_size: int) -> None:
     """Replaces a file's content in its own inode. It grows first, so that a full disk finds the old bytes untouched."""
-    view = memoryview(data)
     try:
         if len(data) > old_size:
-            write_all(fd, view[old_size:], old_size)
+            extend(fd, data, old_size)
         if old_size and data:
-            write_all(fd, view[:old_size], 0)
+            replace_start(fd, data, min(old_size, len(data)))
         if len(data) < old_size:
             os.ftruncate(fd, len(data))
     except OSError:

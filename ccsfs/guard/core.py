@@ -58,7 +58,7 @@ class Guard:
         self.classes = Classifier(backing, settings, self.git)
         self.processes = Processes(self.coordinator, settings, mountpoint)
         self.nodes = Nodes(backing)
-        self.kernel = KernelCache()
+        self.kernel = KernelCache(backing, self.nodes, mountpoint)
         self.committer = Committer(self.coordinator, self.clock, room)
         self.observer = Observer(backing, self.coordinator, self.committer, self.clock)
         self.refusals = Refusals(self.coordinator, settings)
@@ -131,6 +131,8 @@ class Guard:
         content = version.content(suspicion.present)
         changes = [Change(file, content, Cause.PUT_BACK, False, version.authors) for file in files]
         self.committer.commit(agent, changes, apply)
+        for file in files:
+            self.kernel.changed(file.path)
         if heir := agent.heir():
             for file in files:
                 self.coordinator.views.put_back(heir, file, replaced, suspicion.older_digests, time.time())

@@ -9,7 +9,7 @@ from collections import deque
 from typing import Final
 
 from ccsfs import later
-from ccsfs.backing import stamp
+from ccsfs.backing import descriptor_path, stamp
 from ccsfs.guard import turns
 from ccsfs.guard.core import Guard
 from ccsfs.guard.observer import Care, is_old_enough
@@ -31,7 +31,7 @@ _ABOUT_TO_READ_SECONDS: Final = 0.005
 class Handle:
     __slots__ = (
         *("appends", "counts_reads", "emptied_at", "fd", "grant", "keeps_cache", "node", "readable_fd", "reads_until"),
-        *("save", "seen_edits", "writes"),
+        *("save", "seen_edits", "thread", "writes"),
     )
 
     def __init__(self, node: Node, fd: int, flags: int, readable: bool = True) -> None:
@@ -48,6 +48,15 @@ class Handle:
         self.seen_edits = -1
         self.emptied_at = (node.edits, node.fills)
         self.reads_until = 0.0
+        self.thread = 0  # The one that opened it.
+
+    def make_readable(self) -> None:
+        """So that what it writes can be hashed."""
+        if self.readable_fd is None:
+            with contextlib.suppress(PermissionError):
+                fd = os.open(descriptor_path(self.fd), os.O_RDWR)
+                os.close(self.fd)
+                self.fd = self.readable_fd = fd
 
     def write_through(self, offset: int | None, data: bytes) -> int:
         if offset is None:
@@ -82,6 +91,8 @@ class Handles:
         if not files or agent is None:
             return self._open_unguarded(node, flags)
         subject = guard.subject(agent, files)
+        if node.handles:
+            self.adopt(node, agent, subject, thread)
         if self._sent_back and (agent, subject) in self._sent_back:
             self._sent_back.remove((agent, subject))
         act = Act.OVERWRITE if flags & os.O_TRUNC else Act.APPEND
@@ -240,15 +251,18 @@ class Handles:
             if handle.grant and handle.grant.agent is asker:
                 handle.reads_until = time.monotonic() + _ABOUT_TO_READ_SECONDS
 
-    def write(self, handle: Handle, offset: int, data: bytes) -> int:
-        # An append's offset comes from the size that the kernel has cached, which may be old.
-        place = None if handle.appends else offset
-        return handle.save.write(place, data) if handle.save else handle.write_through(place, data)
+    def write(self, handle: Handle, offset: int | None, data: bytes) -> int:
+        """Without an offset, appends."""
+        if handle.node.staged and not handle.save:
+            handle.node.staged.give_way()
+        return handle.save.write(offset, data) if handle.save else handle.write_through(offset, data)
 
     def truncate(self, handle: Handle, size: int) -> None:
         if handle.save:
             handle.save.truncate(size)
         else:
+            if handle.node.staged:
+                handle.node.staged.give_way()
             os.ftruncate(handle.fd, size)
 
     def flush(self, handle: Handle) -> None:
@@ -276,8 +290,9 @@ class Handles:
             if node.queue:
                 turns.wake(node)
 
-    def adopt(self, node: Node, agent: Agent, file: File) -> None:
-        """An open file has moved to a guarded name: what is written to it from now on is the mover's."""
+    def adopt(self, node: Node, agent: Agent, file: File, thread: int | None = None) -> None:
+        """An open file has come under the guard: what its handles, or a thread's, write from now on is `agent`'s."""
         for handle in node.handles:
-            if handle.writes and handle.save is None:
+            if handle.writes and handle.save is None and thread in (None, handle.thread):
+                handle.make_readable()
                 self._grant(handle, agent, Use.READ, file, 0)

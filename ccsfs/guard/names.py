@@ -1,5 +1,6 @@
 """Changes to what a name leads to: removing, renaming, linking."""
 
+import contextlib
 import errno
 import os
 import stat
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from ccsfs.backing import descriptor_path, write_all
 from ccsfs.guard.core import Guard
 from ccsfs.guard.handles import Handles
+from ccsfs.guard.links import restamping
 from ccsfs.guard.observer import Care, content_of
 from ccsfs.guard.suspicion import Suspicion
 from ccsfs.linux.syscalls import RENAME_EXCHANGE, RENAME_NOREPLACE
@@ -22,6 +24,7 @@ from coordinator.model import ABSENT, NOTHING, Act, Cause, File, FileClass, Reas
 from coordinator.store import StoreError
 
 _EXCHANGE_DETOUR = b"/exchange"  # No real path begins with a slash.
+_NOTHING_TO_DO = contextlib.nullcontext()
 
 
 @dataclass(slots=True)
@@ -56,7 +59,8 @@ class Names:
         agent = guard.processes.agent(thread) if file else None
 
         def apply() -> None:
-            self._ending(place, lambda: guard.backing.unlink(place.path))
+            with self._restamping(place.node):
+                self._ending(place, lambda: guard.backing.unlink(place.path))
 
         if file and agent:
             self._examine(agent, place, Act.REMOVE, Step.UNLINK)
@@ -112,6 +116,8 @@ class Names:
         for linked in [*sources, file] if file else sources:
             if linked.version.digest != ABSENT:
                 guard.observer.holds(linked, status)
+        if file and agent:
+            self._handles.adopt(node, agent, file)
         guard.observer.note_own_change(status.st_ino)
         guard.classes.changed(place.path)
 
@@ -120,7 +126,8 @@ class Names:
         source.status, target.status = guard.backing.probe(source.path), guard.backing.probe(target.path)
 
         def apply() -> None:
-            self._move(source, target, flags)
+            with self._restamping(source.node), self._restamping(target.node):
+                self._move(source, target, flags)
 
         if source.status is None or (target.status is None if exchange else target.status and flags & RENAME_NOREPLACE):
             return apply()  # It fails, and the disk knows with which error.
@@ -185,7 +192,6 @@ class Names:
             return
         if target.status is None:
             guard.put_back(agent, [file], suspicion, lambda: self._write_new(file.path, suspicion))
-            guard.kernel.drop_name(target.folder, target.name)
         raise guard.refusals.refuse(
             agent, file, Act.OVERWRITE, Reason.OLD_BUFFER, errno.EAGAIN, draft=source.data, against=suspicion.version
         )
@@ -203,13 +209,13 @@ class Names:
             return
         if status := guard.backing.probe(target.path):
             guard.observer.holds(file, status)
+        if source.node and file.kind is not FileClass.UNTOUCHED:
+            self._handles.adopt(source.node, agent, file)
         if file.kind is not FileClass.GUARDED:
             return
         views = guard.coordinator.views
         if not rules.has_seen(agent, file, time.time()) and file.version.other_path != source.path:
             views.wrote(agent, file, file.version, time.time())  # The same bytes as before: no new version.
-        if source.node:
-            self._handles.adopt(source.node, agent, file)
         if target.status and source.file.version.digest == ABSENT and list(source.file.views) == [agent]:
             views.drop(agent, source.file)  # A temporary file's name is never used again.
         if target.node and not target.node.paths():
@@ -233,8 +239,8 @@ class Names:
         guard, node = self._guard, place.node
         if place.file and node and (node.handles or node.queue):
             guard.take_turn(agent, node, place.file, Use.REWRITE, step, act, errno.EAGAIN)
-            if node.staged:
-                node.staged.give_way()
+        if node and node.staged:
+            node.staged.give_way()
         self._look(place)
         if place.file and node and node.aliases:
             links = [place.file, *(file for file in guard.files(node) if file is not place.file)]
@@ -263,6 +269,9 @@ class Names:
                 nodes.link(node, place.folder, place.name)
                 guard.observer.note_own_change(node.id)
             guard.classes.changed(place.path)
+
+    def _restamping(self, node: Node | None) -> contextlib.AbstractContextManager[None]:
+        return restamping(self._guard, node) if node and node.aliases else _NOTHING_TO_DO
 
     def _ending(self, place: Place, remove: Callable[[], None]) -> None:
         """Takes a name away. The kernel may still ask about its inode, so that is held until it is forgotten."""

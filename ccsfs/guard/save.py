@@ -138,6 +138,8 @@ class Save:
 
     def _resume_passing(self, files: list[File]) -> None:
         """Programs that share a database take turns too fast to commit each; the last writer commits for all."""
+        if self._node.staged:
+            self._node.staged.give_way()
         for handle in self._node.handles:
             if handle.save and handle.save._passes:
                 handle.save._leave_unsettled()
@@ -208,7 +210,7 @@ class Save:
         return len(data)
 
     def truncate(self, size: int) -> None:
-        if self.stage or self._error or size != os.fstat(self._handle.fd).st_size:
+        if self._node.staged or self._error or size != os.fstat(self._handle.fd).st_size:
             self._prepare(size, None, size)
         if self.stage:
             self.stage.resize(size)

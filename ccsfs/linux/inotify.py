@@ -1,7 +1,10 @@
 """inotify, for folders that are given by descriptor."""
 
+import fcntl
 import os
 import struct
+import sys
+import termios
 from collections.abc import Iterator
 
 from ccsfs.backing import descriptor_path
@@ -17,9 +20,9 @@ DELETE = 0x200
 OVERFLOW = 0x4000
 IGNORED = 0x8000
 EXCLUDE_UNLINKED = 0x4000000
+IS_FOLDER = 0x40000000
 
 _HEADER = struct.Struct("iIII")
-_BUFFER_BYTES = 1 << 16
 
 
 class Inotify:
@@ -33,11 +36,9 @@ class Inotify:
         libc.inotify_rm_watch(self.fd, watch)  # It fails only if the folder has taken the watch with it.
 
     def events(self) -> Iterator[tuple[int, int, bytes]]:
-        """One buffer's worth of (watch, mask, name)."""
-        try:
-            data = os.read(self.fd, _BUFFER_BYTES)
-        except BlockingIOError:
-            return
+        """All that is queued now, as (watch, mask, name)."""
+        waiting = int.from_bytes(fcntl.ioctl(self.fd, termios.FIONREAD, bytes(4)), sys.byteorder)
+        data = os.read(self.fd, waiting) if waiting else b""
         at = 0
         while at < len(data):
             watch, mask, _, length = _HEADER.unpack_from(data, at)

@@ -1,0 +1,73 @@
+"""What the live tree's requests share."""
+
+import errno
+import itertools
+import os
+import stat
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import trio
+from pyfuse3 import EntryAttributes, RequestContext
+
+from ccsfs import later
+from ccsfs.backing import descriptor_path
+from ccsfs.fuse.entries import Entries
+from ccsfs.fuse.operations import Tree
+from ccsfs.fuse.pretence import Pretence
+from ccsfs.guard.core import Guard
+from ccsfs.guard.handles import Handle, Handles
+from ccsfs.guard.links import Links
+from ccsfs.guard.names import Names, Place
+from ccsfs.nodes import ROOT_ID, TREE_SHIFT, Folder
+from ccsfs.state import CONTROL_FOLDER
+from ccsfs.watcher import Watcher
+
+CONTROL_NAME = CONTROL_FOLDER.encode()
+
+
+@dataclass(slots=True)
+class Listing:
+    folder: Folder
+    fd: int
+    names: list[bytes]
+
+
+class Base(Tree):
+    def __init__(self, guard: Guard, watcher: Watcher, control_entry: Callable[[], EntryAttributes]) -> None:
+        self._guard = guard
+        self._nodes = guard.nodes
+        self._backing = guard.backing
+        self._watcher = watcher
+        self._control_entry = control_entry
+        self._entries = Entries(guard.nodes, watcher)
+        self._handles = Handles(guard)
+        self._names = Names(guard, self._handles)
+        self._links = Links(guard, watcher.cover)
+        self._pretence = Pretence(guard, self._entries)
+        self._courier = guard.kernel.courier.pid
+        self._announce = guard.kernel.announce
+        self._open: dict[int, Handle] = {}
+        self._listings: dict[int, Listing] = {}
+        self._numbers = itertools.count(1)
+        self._identity = os.geteuid(), os.getegid()
+
+    def _place(self, parent_id: int, name: bytes) -> Place:
+        if parent_id >> TREE_SHIFT or (parent_id == ROOT_ID and name == CONTROL_NAME):
+            raise OSError(errno.EPERM, f"{CONTROL_FOLDER} is not a real folder")
+        folder = self._nodes.folder(parent_id)
+        self._watcher.cover(folder)
+        return Place.at(folder, name)
+
+    def _give_to_creator(self, fd: int, folder: Folder, context: RequestContext) -> None:
+        """Only root can; and in a set-group-id folder the group is the folder's."""
+        if (context.uid, context.gid) != self._identity and self._identity[0] == 0:
+            mode = os.fstat(fd).st_mode
+            group = -1 if self._nodes.status(folder).st_mode & stat.S_ISGID else context.gid
+            os.chown(descriptor_path(fd), context.uid, group)
+            if mode & (stat.S_ISUID | stat.S_ISGID):
+                os.chmod(descriptor_path(fd), stat.S_IMODE(mode))
+
+
+def sync(fd: int, data_only: bool) -> None:
+    later.answer("synced", lambda: trio.to_thread.run_sync(os.fdatasync if data_only else os.fsync, fd))

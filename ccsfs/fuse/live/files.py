@@ -1,0 +1,84 @@
+"""Requests about open files."""
+
+import mmap
+import os
+
+from pyfuse3 import EntryAttributes, FileInfo, RequestContext
+
+from ccsfs.fuse.live.base import Base, sync
+from ccsfs.fuse.pretence import NO_HANDLE
+from ccsfs.guard.handles import Handle
+from ccsfs.nodes import Node
+
+
+class FileRequests(Base):
+    def _numbered(self, handle: Handle, context: RequestContext) -> FileInfo:
+        number = next(self._numbers)
+        self._open[number], handle.thread = handle, context.pid
+        return FileInfo(number, False, handle.keeps_cache)
+
+    def open(self, node_id: int, flags: int, context: RequestContext) -> FileInfo:
+        if context.pid == self._courier:
+            return FileInfo(NO_HANDLE, False, True)
+        node = self._nodes.by_id[node_id]
+        if node.aliases:
+            self._links.verify(node)
+        handle = self._handles.open(node, flags, context.pid)
+        if flags & os.O_TRUNC:
+            node.size = 0
+            self._announce(node)
+        return self._numbered(handle, context)
+
+    def create(
+        self, parent_id: int, name: bytes, mode: int, flags: int, context: RequestContext
+    ) -> tuple[FileInfo, EntryAttributes]:
+        folder = self._place(parent_id, name).folder
+        handle = self._handles.create(folder, name, mode, flags, context.pid)
+        self._announce((folder, name))
+        self._give_to_creator(handle.fd, folder, context)
+        return self._numbered(handle, context), self._entries.found(folder, name, os.fstat(handle.fd))
+
+    def read(self, number: int, offset: int, size: int) -> bytes:
+        return self._handles.read(self._open[number], offset, size)
+
+    def write(self, number: int, offset: int, data: bytes) -> int:
+        handle = self._open[number]
+        node = handle.node
+        self._announce(node)
+        appends = handle.appends and not _comes_from_mapping(node, offset, len(data))
+        written = self._handles.write(handle, None if appends else offset, data)
+        node.size = max(node.size, offset + written)
+        return written
+
+    def flush(self, number: int) -> None:
+        if number != NO_HANDLE:
+            handle = self._open[number]
+            self._before_commit(handle)
+            self._handles.flush(handle)
+
+    def fsync(self, number: int, data_only: bool) -> None:
+        handle = self._open[number]
+        if handle.save:
+            self._before_commit(handle)
+            handle.save.sync()
+        sync(handle.fd, data_only)
+
+    def release(self, number: int) -> None:
+        if number != NO_HANDLE:
+            handle = self._open.pop(number)
+            self._before_commit(handle)
+            self._handles.release(handle)
+
+    def _before_commit(self, handle: Handle) -> None:
+        """Watchers on the mount heard of staged bytes when they were written."""
+        if handle.node.staged:
+            self._announce(handle.node)
+
+
+def _comes_from_mapping(node: Node, offset: int, size: int) -> bool:
+    """A mapping's pages come through its handle even if that appends, and pyfuse3 hides the flag that says so.
+
+    A real append starts at the size that the kernel has cached. That may be old, so it goes to the true end.
+    """
+    end = offset + size
+    return offset % mmap.PAGESIZE == 0 and (end == node.size or (end < node.size and end % mmap.PAGESIZE == 0))

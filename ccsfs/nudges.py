@@ -1,0 +1,94 @@
+"""Lets watchers on the mount hear of changes that did not come through it.
+
+The kernel raises an inotify event only for a call on the mount. So the courier makes the call that would have caused
+the change, and the daemon pretends to carry it out (`ccsfs.fuse.pretence`).
+"""
+
+import contextlib
+import stat
+from dataclasses import dataclass
+from enum import Flag, auto
+from typing import Final
+
+import trio
+
+from ccsfs.backing import Backing
+from ccsfs.courier import Courier
+from ccsfs.nodes import Folder, Node
+
+MOST_WAITING: Final = 16_384
+"""As many as an inotify queue holds by default."""
+
+
+class News(Flag):
+    """What has happened to a name."""
+
+    NONE = 0
+    CREATED = auto()
+    MOVED_HERE = auto()  # A folder that the kernel knows by another name.
+    WRITTEN = auto()
+    ATTRIBUTES = auto()
+    REMOVED = auto()
+    FOLDER = auto()
+
+
+@dataclass(slots=True)
+class Nudge:
+    folder: Folder
+    name: bytes
+    news: News = News.NONE
+    former: Node | None = None  # What a removed name led to.
+    staged: bool = False  # The kernel has been told how the name was before the change.
+
+    def removed_format(self) -> int:
+        return stat.S_IFDIR if News.FOLDER in self.news else stat.S_IFREG
+
+
+class Nudges:
+    def __init__(self, backing: Backing, courier: Courier) -> None:
+        self._backing = backing
+        self._courier = courier
+        self._waiting: dict[tuple[Folder, bytes], Nudge] = {}
+        self._wanted = trio.Event()
+        self.current: Nudge | None = None
+
+    def add(self, folder: Folder, name: bytes, news: News, former: Node | None = None) -> None:
+        if news and len(self._waiting) < MOST_WAITING:
+            nudge = self._waiting.setdefault((folder, name), Nudge(folder, name))
+            nudge.news |= news
+            nudge.former = nudge.former or former
+            self._wanted.set()
+
+    async def take(self) -> list[Nudge]:
+        await self._wanted.wait()
+        nudges, self._waiting, self._wanted = list(self._waiting.values()), {}, trio.Event()
+        return nudges
+
+    async def send(self, nudge: Nudge) -> None:
+        """Tells of the name as it is now."""
+        with contextlib.suppress(OSError):  # Its folder has gone too.
+            path = nudge.folder.path_of(nudge.name)
+            if status := self._backing.probe(path):
+                nudge.news &= ~News.REMOVED
+                file_format, steps = stat.S_IFMT(status.st_mode), _steps(nudge, status.st_mode)
+            else:
+                file_format, steps = nudge.removed_format(), ["remove"] if News.REMOVED in nudge.news else []
+            if steps:
+                self.current = nudge
+                await self._courier.nudge(path, file_format, steps)
+        self.current = None
+
+
+def _steps(nudge: Nudge, mode: int) -> list[str]:
+    news, node = nudge.news, nudge.folder.children.get(nudge.name)
+    steps = ["create"] if News.CREATED in news else []
+    if stat.S_ISREG(mode) and news & (News.CREATED | News.WRITTEN):
+        steps.append("modify")
+        # A program cannot be started while it is open for writing, and a file that is being written is not closed.
+        if not mode & 0o111 and not (node and any(handle.writes for handle in node.handles)):
+            steps.append("close")
+    elif news & (News.CREATED | News.WRITTEN):
+        steps.append("attributes")
+    if News.ATTRIBUTES in news and "attributes" not in steps:
+        steps.append("attributes")
+    return steps
