@@ -1,0 +1,23 @@
+"""Random operations give the same results, errnos and trees on a mount as in a plain folder."""
+
+import shlex
+from pathlib import Path
+
+import pytest
+from harness import PYTHON
+
+PROGRAM = Path(__file__).with_name("differential.py")
+
+
+def compare(workspace, seed, operations, foreign_share):
+    """With foreign edits the guard would rightly refuse, so that run is forced. Without, a refusal is a difference."""
+    arguments = PROGRAM, workspace.mountpoint, workspace.folder, workspace.outside, seed, operations, foreign_share
+    force = "ccsfs run --force -- " if foreign_share else ""
+    return workspace.shell().attempt(f"{force}{PYTHON} {shlex.join(map(str, arguments))}")
+
+
+@pytest.mark.parametrize(("seed", "foreign_share"), [(1, 0), (2, 0.02)])
+def test_a_mount_behaves_as_a_plain_folder(workspace, seed, foreign_share):
+    code, output = compare(workspace.mount(), seed, 2000, foreign_share)
+    assert code == 0, output
+    assert output.startswith("2000 operations")
