@@ -1,38 +1,9 @@
-"""Unified diffs of any bytes, with bounded work.
+"""Unified diffs of any bytes, with bounded work."""
 
-Lines end at LF alone. Everything goes by byte offsets, so what is equal costs a memory comparison and is never split.
-A change of a few lines gets the shortest diff. A larger one is first cut at the lines that occur once on each side.
-When the work runs out, what is left counts as replaced: the diff is longer then, and still applies.
-"""
-
-import io
-from bisect import bisect_left
-from collections import Counter
-from collections.abc import Callable, Iterator
-from itertools import accumulate
-from typing import NamedTuple, TypeAlias
+from coordinator.lines import Gap, count_lines, gaps_between, lines_on
 
 CONTEXT_LINES = 3
 NO_NEWLINE = b"\n\\ No newline at end of file\n"
-
-_EDITS_PER_SEARCH = 96
-_MOST_STEPS = 500_000
-_STEPS_PER_RUN = 6
-_BYTES_PER_STEP = 1 << 14
-_MOST_SPLIT_LINES = 600_000
-
-
-class _Gap(NamedTuple):
-    """Whole lines of the old text, and those that stand in their place in the new."""
-
-    old_start: int
-    old_end: int
-    new_start: int
-    new_end: int
-
-
-# An offset in each text, and the point before the last edit that led there together with the offsets after that edit.
-_Point: TypeAlias = "tuple[int, int, tuple[_Point, int, int] | None]"
 
 
 def unified(old: bytes, new: bytes, old_title: bytes, new_title: bytes) -> bytes:
@@ -41,8 +12,8 @@ def unified(old: bytes, new: bytes, old_title: bytes, new_title: bytes) -> bytes
         return b""
     pieces = [b"--- %s\n+++ %s\n" % (old_title, new_title)]
     old_line = new_line = old_at = 0
-    for gaps in _hunks(old, _joined(_Matcher(old, new).gaps())):
-        start, end = _lines_back(old, gaps[0].old_start), _lines_on(old, gaps[-1].old_end, CONTEXT_LINES)
+    for gaps in _hunks(old, gaps_between(old, new)):
+        start, end = _lines_back(old, gaps[0].old_start), lines_on(old, gaps[-1].old_end, CONTEXT_LINES)
         skipped = old.count(b"\n", old_at, start)
         body, old_at = [], start
         for gap in gaps:
@@ -50,8 +21,8 @@ def unified(old: bytes, new: bytes, old_title: bytes, new_title: bytes) -> bytes
             body += _marked(b"-", old[gap.old_start : gap.old_end]), _marked(b"+", new[gap.new_start : gap.new_end])
             old_at = gap.old_end
         body.append(_marked(b" ", old[old_at:end]))
-        old_count = _count(old, start, end)
-        new_count = _count(new, gaps[0].new_start - (gaps[0].old_start - start), gaps[-1].new_end + end - old_at)
+        old_count = count_lines(old, start, end)
+        new_count = count_lines(new, gaps[0].new_start - (gaps[0].old_start - start), gaps[-1].new_end + end - old_at)
         old_line, new_line, old_at = old_line + skipped, new_line + skipped, end
         pieces += b"@@ -%s +%s @@\n" % (_span(old_line, old_count), _span(new_line, new_count)), *body
         old_line, new_line = old_line + old_count, new_line + new_count
@@ -66,147 +37,7 @@ def title(path: bytes, note: str) -> bytes:
     return path + b"\t" + note.encode()
 
 
-class _Matcher:
-    def __init__(self, old: bytes, new: bytes) -> None:
-        self._old, self._new, self._new_view = old, new, memoryview(new)
-        self._steps_left = _MOST_STEPS
-
-    def gaps(self) -> Iterator[_Gap]:
-        whole = self._without_equal_ends()
-        found, rest = self._search(whole)
-        if rest is None:
-            yield from found
-            return
-        for part in self._between_unique_lines(whole):
-            rest = part
-            while rest and self._steps_left > 0:
-                found, rest = self._search(rest)
-                yield from found
-            if rest:
-                yield rest
-
-    def _without_equal_ends(self) -> _Gap:
-        old, new, view = self._old, self._new, self._new_view
-        head = self._equal_lines(0, len(old), 0, len(new))
-        tail = _longest(
-            lambda done, more: old.startswith(view[len(new) - more : len(new) - done], len(old) - more),
-            min(len(old), len(new)) - head,
-        )
-        if not all(len(text) - tail == head or text[-tail - 1] == ord("\n") for text in (old, new)):
-            tail = len(old) - _lines_on(old, len(old) - tail, 1)
-        return _Gap(head, len(old) - tail, head, len(new) - tail)
-
-    def _equal_lines(self, x: int, x_end: int, y: int, y_end: int) -> int:
-        """How many bytes of whole lines are equal from these offsets on."""
-        old, view = self._old, self._new_view
-        if not old.startswith(view[y : self._new.find(b"\n", y, y_end) + 1 or y_end], x, x_end):
-            return 0
-        equal = _longest(
-            lambda done, more: old.startswith(view[y + done : y + more], x + done), min(x_end - x, y_end - y)
-        )
-        self._steps_left -= _STEPS_PER_RUN + equal // _BYTES_PER_STEP
-        return equal if equal == x_end - x == y_end - y else max(0, old.rfind(b"\n", x, x + equal) + 1 - x)
-
-    def _search(self, gap: _Gap) -> tuple[list[_Gap], _Gap | None]:
-        """Myers's search, for a limited number of edits: those that lead furthest, and the rest of the gap."""
-        x, x_end, y, y_end = gap
-        if x == x_end or y == y_end:
-            return [gap], None
-        equal = self._equal_lines(*gap)
-        front: dict[int, _Point] = {0: (x + equal, y + equal, None)}  # By lines removed less lines added.
-        best = front[0]
-        for _ in range(_EDITS_PER_SEARCH):
-            if best[:2] == (x_end, y_end) or self._steps_left <= 0:
-                break
-            front = self._one_edit_further(front, x_end, y_end)
-            best = max(front.values(), key=lambda point: point[0] + point[1])
-        rest = None if best[:2] == (x_end, y_end) else _Gap(best[0], x_end, best[1], y_end)
-        found = []
-        while best[2]:
-            best, x, y = best[2]
-            found.append(_Gap(best[0], x, best[1], y))
-        return found[::-1], rest
-
-    def _one_edit_further(self, front: dict[int, _Point], x_end: int, y_end: int) -> dict[int, _Point]:
-        edits: dict[int, tuple[_Point, int, int]] = {}
-        for diagonal, point in front.items():
-            x, y, _ = point
-            self._offer(edits, diagonal + 1, point, self._old.find(b"\n", x, x_end) + 1 or x_end, y)
-            self._offer(edits, diagonal - 1, point, x, self._new.find(b"\n", y, y_end) + 1 or y_end)
-        self._steps_left -= len(edits)
-        further: dict[int, _Point] = {}
-        for diagonal, edit in edits.items():
-            _, x, y = edit
-            equal = self._equal_lines(x, x_end, y, y_end)
-            further[diagonal] = x + equal, y + equal, edit
-        return further
-
-    def _offer(self, edits: dict[int, tuple[_Point, int, int]], diagonal: int, point: _Point, x: int, y: int) -> None:
-        length = x - point[0] + y - point[1]
-        self._steps_left -= length // _BYTES_PER_STEP
-        if length and (diagonal not in edits or x > edits[diagonal][1]):
-            edits[diagonal] = point, x, y
-
-    def _between_unique_lines(self, gap: _Gap) -> Iterator[_Gap]:
-        x, x_end, y, y_end = gap
-        if _count(self._old, x, x_end) + _count(self._new, y, y_end) <= _MOST_SPLIT_LINES:
-            in_old, in_new = _unique_lines(self._old, x, x_end), _unique_lines(self._new, y, y_end)
-            shared = [line for line in in_old if line in in_new]
-            for index in _longest_rising([in_new[line] for line in shared]):
-                line = shared[index]
-                if in_old[line] != x or in_new[line] != y:
-                    yield _Gap(x, in_old[line], y, in_new[line])
-                x, y = in_old[line] + len(line), in_new[line] + len(line)
-        yield _Gap(x, x_end, y, y_end)
-
-
-def _longest(is_equal: Callable[[int, int], bool], most: int) -> int:
-    """The length of an equal stretch, given a test of the part between two lengths."""
-    low, high = 0, min(64, most)
-    while is_equal(low, high):
-        if high == most:
-            return most
-        low, high = high, min(high * 4, most)
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if is_equal(low, middle) else (low, middle)
-    return low
-
-
-def _unique_lines(text: bytes, start: int, end: int) -> dict[bytes, int]:
-    """The lines that occur once, in order, with their offsets."""
-    lines = io.BytesIO(text[start:end]).readlines()
-    counts = Counter(lines)
-    offsets = accumulate(map(len, lines), initial=start)
-    return {line: offset for line, offset in zip(lines, offsets, strict=False) if counts[line] == 1}
-
-
-def _longest_rising(values: list[int]) -> list[int]:
-    """The indexes of a longest rising subsequence."""
-    lowest_ends: list[int] = []
-    ranks = []
-    for value in values:
-        rank = bisect_left(lowest_ends, value)
-        lowest_ends[rank : rank + 1] = (value,)
-        ranks.append(rank)
-    chosen: list[int] = []
-    for index in reversed(range(len(values))):
-        if ranks[index] == len(lowest_ends) - len(chosen) - 1:
-            chosen.append(index)
-    return chosen[::-1]
-
-
-def _joined(gaps: Iterator[_Gap]) -> list[_Gap]:
-    joined: list[_Gap] = []
-    for gap in gaps:
-        if joined and joined[-1].old_end == gap.old_start:
-            joined[-1] = _Gap(joined[-1].old_start, gap.old_end, joined[-1].new_start, gap.new_end)
-        elif gap.old_start < gap.old_end or gap.new_start < gap.new_end:
-            joined.append(gap)
-    return joined
-
-
-def _hunks(old: bytes, gaps: list[_Gap]) -> list[list[_Gap]]:
+def _hunks(old: bytes, gaps: list[Gap]) -> list[list[Gap]]:
     hunks = [gaps[:1]]
     for gap in gaps[1:]:
         if old.count(b"\n", hunks[-1][-1].old_end, gap.old_start) > 2 * CONTEXT_LINES:
@@ -219,16 +50,6 @@ def _lines_back(text: bytes, offset: int) -> int:
     for _ in range(CONTEXT_LINES):
         offset = text.rfind(b"\n", 0, max(0, offset - 1)) + 1
     return offset
-
-
-def _lines_on(text: bytes, offset: int, lines: int) -> int:
-    for _ in range(lines):
-        offset = text.find(b"\n", offset) + 1 or len(text)
-    return offset
-
-
-def _count(text: bytes, start: int, end: int) -> int:
-    return text.count(b"\n", start, end - 1) + 1 if start < end else 0
 
 
 def _marked(mark: bytes, lines: bytes) -> bytes:

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import coordinator.lines
 from ccsfs import diffs
 
 
@@ -97,8 +98,8 @@ def test_a_small_diff_applies_and_is_a_shortest_one(old, new):
 @given(texts, texts, st.integers(1, 3), st.integers(0, 100))
 def test_a_diff_applies_wherever_the_work_runs_out(old, new, edits_per_search, steps):
     with pytest.MonkeyPatch.context() as patched:
-        patched.setattr(diffs, "_EDITS_PER_SEARCH", edits_per_search)
-        patched.setattr(diffs, "_MOST_STEPS", steps)
+        patched.setattr(coordinator.lines, "_EDITS_PER_SEARCH", edits_per_search)
+        patched.setattr(coordinator.lines, "_MOST_STEPS", steps)
         assert applied(old, diff(old, new)) == new
 
 
