@@ -78,7 +78,7 @@ class Coordinator:
                 continue
             if change.cause is Cause.FOREIGN:
                 self.foreign_edits.append((file, version))
-            else:
+            elif not file.path.endswith(b"/"):
                 self.commits.append((file, version))
             if version.digest == previous.digest:
                 self.views.renumber(file, previous)

@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 from coordinator import records
 from coordinator.agents import Agent
 from coordinator.contents import Contents
-from coordinator.model import ABSENT, Cause, Content, File, FileClass, Now, Version
+from coordinator.model import ABSENT, PUBLISHED, Cause, Content, File, FileClass, Now, Version
 from coordinator.store import Batch, Blob, Entry
 
 MOST_AUTHORS: Final = 8
@@ -27,7 +27,9 @@ class Change:
 
     def is_durable(self) -> bool:
         """What was merely found reaches the journal with the first change to it."""
-        return self.file.kind is FileClass.GUARDED and self.cause is not Cause.FOUND
+        if self.file.kind is FileClass.GUARDED:
+            return self.cause is not Cause.FOUND
+        return self.cause is Cause.DISCARD or self.cause in PUBLISHED
 
 
 class Commit(NamedTuple):

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
 ABSENT: Final = b""
 """The digest of a file that does not exist."""
 
+FOLDER: Final = b"folder"
+"""The digest of a folder, whose path in the journal ends with a slash."""
+
 KEPT_BYTES: Final = 16 << 20
 """Larger content is known by its inode, size and times, and is not kept."""
 
@@ -65,6 +68,14 @@ class Cause(StrEnum):
     PUT_BACK = "put back"  # After a refusal that came too late to prevent the first step of a save.
     BEGUN = "begun"  # Empty, in the place of a file just removed, until the save that made it amends this.
     MOVE_FOLDER = "move folder"
+    DISCARD = "discard"  # A derived file was removed. This, and the version before it, are kept for a day.
+    RESTORE = "restore"
+    UNDO = "undo"
+    MERGE = "merge"
+
+
+PUBLISHED: Final = frozenset({Cause.RESTORE, Cause.UNDO, Cause.MERGE})
+"""The causes of commits that the daemon makes on request. One that its death cuts short is completed."""
 
 
 class Content(NamedTuple):

@@ -80,11 +80,11 @@ class Chores:
         coordinator, unsettled = self._guard.coordinator, self._guard.observer.unsettled
         if coordinator.files.count < self._sweep_above and time.monotonic() - self._swept_at < _SWEEP_SECONDS:
             return
-        files = list(coordinator.files)
+        files, held = list(coordinator.files), self._guard.gate.paths
         for start in range(0, len(files), _SWEEP_FILES_PER_TURN):
             in_use = {file for save in self._guard.staged for file in save.files} | unsettled.keys()
             some = files[start : start + _SWEEP_FILES_PER_TURN]
-            coordinator.sweep([file for file in some if file not in in_use], time.time())
+            coordinator.sweep([file for file in some if file not in in_use and file.path not in held], time.time())
             await trio.lowlevel.checkpoint()
         self._sweep_above = coordinator.files.count + max(_SWEEP_FILES, coordinator.files.count // 2)
         self._swept_at = time.monotonic()

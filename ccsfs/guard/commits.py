@@ -5,7 +5,7 @@ import contextlib
 import logging
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from ccsfs.backing import write_all
 from ccsfs.clock import Clock
@@ -28,6 +28,7 @@ class Committer:
         self._clock = clock
         self._room = room
         self._store_failed = False
+        self._is_under_way = False
 
     def commit(self, agent: Agent, changes: list[Change], apply: Callable[[], object]) -> None:
         """Makes the changes as one. `apply` puts them on the disk, or fails and leaves it as it was."""
@@ -40,6 +41,21 @@ class Committer:
             if sequence is not None:
                 coordinator.store.withdraw(sequence)
             raise
+        self._accept(commit, sequence)
+
+    async def commit_slowly(self, agent: Agent, changes: list[Change], apply: Callable[[], Awaitable[None]]) -> None:
+        """Like `commit`, while other commits go on. The caller keeps those away from these files, and is shielded."""
+        commit = journal.prepare(agent, changes, self._clock.now())
+        sequence = self._journal(commit)
+        self._is_under_way = True
+        try:
+            await apply()
+        except Exception:
+            if sequence is not None:
+                self._coordinator.store.withdraw(sequence)
+            raise
+        finally:
+            self._is_under_way = False
         self._accept(commit, sequence)
 
     def record(self, agent: Agent, changes: list[Change], now: Now | None = None) -> None:
@@ -75,7 +91,7 @@ class Committer:
 
     def _accept(self, commit: Commit, sequence: int | None) -> None:
         self._coordinator.accept(commit, sequence is not None)
-        if sequence is not None:
+        if sequence is not None and not self._is_under_way:
             with contextlib.suppress(OSError):  # Without the mark, the next mount compares the disk itself.
                 self._coordinator.store.mark_applied()
 

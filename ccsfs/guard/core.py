@@ -11,6 +11,7 @@ from ccsfs.clock import Clock
 from ccsfs.git import Git
 from ccsfs.guard import turns
 from ccsfs.guard.commits import Committer
+from ccsfs.guard.gate import Gate
 from ccsfs.guard.observer import Care, Observer
 from ccsfs.guard.refusals import Refusals
 from ccsfs.guard.room import Room
@@ -53,6 +54,7 @@ class Guard:
         self.mountpoint = mountpoint
         self.room = room
         self.clock = Clock()
+        self.gate = Gate()
         self.coordinator = Coordinator(store, self.clock.now())
         self.git = Git(backing, mountpoint)
         self.classes = Classifier(backing, settings, self.git)
@@ -68,6 +70,8 @@ class Guard:
 
     def file(self, path: bytes, reading: bool = False) -> File | None:
         """The file at `path` with its class, or None where the guard has nothing to do."""
+        if self.gate.paths:
+            self.gate.wait_for_file(path)
         kind = self.classes.of(path).kind
         if kind is FileClass.UNTOUCHED:
             return None

@@ -1,0 +1,160 @@
+"""Puts the changes of one commit on the disk, step by step, and can take the steps back."""
+
+import errno
+import functools
+import logging
+import os
+import stat
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from ccsfs.backing import Backing, descriptor_path, stamp, write_all
+from ccsfs.guard.commits import overwrite
+from coordinator.contents import Contents
+from coordinator.model import ABSENT, FOLDER, Content
+from coordinator.store import StoreError
+
+log = logging.getLogger(__name__)
+
+
+class Placement(NamedTuple):
+    path: bytes  # A folder's ends with a slash.
+    old: Content
+    new: Content
+    other_path: bytes | None = None
+    stamp: int | None = None  # What the file's stamp must still be.
+
+
+class Overtaken(Exception):
+    """The file was changed behind the mount after it had been checked."""
+
+    def __init__(self, path: bytes) -> None:
+        self.path = path
+
+
+def renames(placements: list[Placement]) -> dict[bytes, bytes]:
+    """The files that only change their name, by new path. They keep their inode, and need no kept content."""
+    paths = {one.path for one in placements}
+    leaving = {one.path: one for one in placements if one.new.digest == ABSENT and one.path + b"/" not in paths}
+    found = {}
+    for one in placements:
+        source = leaving.get(one.other_path or b"")
+        is_free = one.old.digest == ABSENT and one.path + b"/" not in paths
+        if source and is_free and (source.old.digest, source.old.mode) == (one.new.digest, one.new.mode):
+            found[one.path] = leaving.pop(source.path).path
+    return found
+
+
+class Placer:
+    def __init__(self, backing: Backing, contents: Contents) -> None:
+        self._backing = backing
+        self._contents = contents
+        self._steps_back: list[Callable[[], object]] = []
+        self._own_inodes: dict[int, tuple[bytes, int] | None] = {}  # With what was written to each.
+
+    def steps(self, placements: list[Placement]) -> Iterator[tuple[bytes, Callable[[], None]]]:
+        """Each with its path. What stands in the way goes first, and a folder is closed to writing last."""
+        by_path = {one.path: one for one in placements}
+        moves = renames(placements)
+        moving = {*moves, *moves.values()}
+        files = [one for one in placements if not one.path.endswith(b"/") and one.path not in moving]
+        folders = sorted(one for one in placements if one.path.endswith(b"/"))
+        kept = [one for one in folders if one.new.digest == FOLDER]
+        opened = [one._replace(new=one.new._replace(mode=one.new.mode | stat.S_IRWXU)) for one in kept]
+        for one in *(one for one in files if one.new.digest == ABSENT), *opened:
+            yield one.path, functools.partial(self._place, one)
+        for target, source in moves.items():
+            yield target, functools.partial(self._rename, by_path[source], target)
+        removed = (one for one in reversed(folders) if one.new.digest == ABSENT)
+        closed = (one for one in reversed(kept) if one.new.mode & stat.S_IRWXU != stat.S_IRWXU)
+        for one in *removed, *(one for one in files if one.new.digest != ABSENT):
+            yield one.path, functools.partial(self._place, one)
+        for one in closed:
+            yield one.path, functools.partial(self._place, one._replace(old=one.new._replace(mode=stat.S_IRWXU)))
+
+    def take_back(self) -> Iterator[None]:
+        """Yields after each step. What cannot be taken back is found later, as a foreign edit."""
+        while self._steps_back:
+            try:
+                self._steps_back.pop()()
+            except (OSError, StoreError) as problem:
+                log.error("a step of a failed commit could not be taken back: %s", problem)
+            self._own_inodes.clear()
+            yield
+
+    def _checked_status(self, placement: Placement) -> os.stat_result | None:
+        status = self._backing.probe(placement.path)
+        if status and placement.old.digest == ABSENT and placement.new.digest != ABSENT:
+            raise Overtaken(placement.path)
+        is_own = status is not None and status.st_ino in self._own_inodes
+        if placement.stamp is not None and not is_own and (status is None or stamp(status) != placement.stamp):
+            raise Overtaken(placement.path)
+        return status
+
+    def _rename(self, source: Placement, target: bytes) -> None:
+        status = self._checked_status(source)
+        if status is None or self._backing.probe(target):
+            raise Overtaken(target)
+        self._backing.rename(source.path, target)
+        self._own_inodes.setdefault(status.st_ino)
+        self._steps_back.append(lambda: self._backing.rename(target, source.path))
+
+    def _place(self, placement: Placement) -> None:
+        path, old, new = placement[:3]
+        if path.endswith(b"/"):
+            self._set_folder(path[:-1], new)
+            self._steps_back.append(lambda: self._set_folder(path[:-1], old))
+            return
+        status = self._checked_status(placement)
+        self._steps_back.append(lambda: self._set_file(path, self._backing.probe(path), new, old))
+        self._set_file(path, status, old, new)
+
+    def _set_folder(self, path: bytes, content: Content) -> None:
+        backing = self._backing
+        if content.digest == ABSENT:
+            return backing.in_folder(path, lambda fd, name: os.rmdir(name, dir_fd=fd))
+        status = backing.probe(path)
+        if status is None or not stat.S_ISDIR(status.st_mode):
+            backing.in_folder(path, lambda fd, name: os.mkdir(name, stat.S_IRWXU, dir_fd=fd))
+        return self._set_mode(path, content.mode)
+
+    def _set_file(self, path: bytes, status: os.stat_result | None, old: Content, new: Content) -> None:
+        backing, goal = self._backing, (new.digest, new.mode)
+        if status:
+            written = self._own_inodes.setdefault(status.st_ino)
+            if written == goal:  # Through another hard link.
+                return
+            if written is None and stat.S_ISREG(status.st_mode) and stat.S_ISREG(new.mode):
+                self._own_inodes[status.st_ino] = goal
+                return self._rewrite(path, status, old, new)
+        data = b"" if new.digest == ABSENT else self._data(new)
+        if status:
+            backing.unlink(path)
+        if stat.S_ISLNK(new.mode):
+            backing.in_folder(path, lambda fd, name: os.symlink(data, name, dir_fd=fd))
+        elif new.digest != ABSENT:
+            fd = backing.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, stat.S_IMODE(new.mode))
+            try:
+                write_all(fd, data, 0)
+                os.fchmod(fd, stat.S_IMODE(new.mode))
+            finally:
+                os.close(fd)
+
+    def _rewrite(self, path: bytes, status: os.stat_result, old: Content, new: Content) -> None:
+        mode = status.st_mode
+        if old.digest != new.digest:
+            data = self._data(new)
+            if not mode & stat.S_IWUSR:
+                self._set_mode(path, mode := mode | stat.S_IWUSR)
+            self._backing.using(path, lambda fd: overwrite(fd, data, None, status.st_size), os.O_WRONLY | os.O_NONBLOCK)
+        if mode != new.mode or mode & (stat.S_ISUID | stat.S_ISGID):  # A write clears these two.
+            self._set_mode(path, new.mode)
+
+    def _set_mode(self, path: bytes, mode: int) -> None:
+        self._backing.using(path, lambda fd: os.chmod(descriptor_path(fd), stat.S_IMODE(mode)))
+
+    def _data(self, content: Content) -> bytes:
+        data = content.data if content.data is not None else self._contents.get(content.digest)
+        if data is None:
+            raise OSError(errno.ENODATA, "its content is no longer kept")
+        return data

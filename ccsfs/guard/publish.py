@@ -1,0 +1,251 @@
+"""The daemon's own way to change files: a list of edits becomes one commit, or nothing changes.
+
+Each file is checked, and from then on held at the gate, so that the work can go in slices between which the rest of
+the mount is served. Contents go to the store first and come back one at a time, so memory holds few of them.
+"""
+
+import functools
+import stat
+import time
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Final, NamedTuple
+
+import trio
+
+from ccsfs import later
+from ccsfs.classes import is_binary
+from ccsfs.guard import turns
+from ccsfs.guard.core import Guard
+from ccsfs.guard.folders import folder_content, folders_above, look_at_folder
+from ccsfs.guard.observer import Care
+from ccsfs.guard.placing import Overtaken, Placement, Placer, renames
+from ccsfs.reports import as_text
+from coordinator.agents import Agent
+from coordinator.grants import Step, Use
+from coordinator.journal import Change
+from coordinator.model import ABSENT, FOLDER, KEPT_BYTES, PUBLISHED, Cause, Content, File, Version
+from coordinator.store import Batch, Blob
+
+_SLICE_SECONDS: Final = 0.005
+_BATCH_BYTES: Final = 4 << 20
+_SQLITE: Final = b"SQLite format 3\0"
+
+
+class Edit(NamedTuple):
+    """`content` is `observer.content_of(data, mode)`, or `NOTHING` to remove. Without its data, the store has that.
+
+    A symlink's data is its target. A path that ends with a slash is a folder's, and takes `folder_content(mode)`.
+    """
+
+    path: bytes
+    expected: bytes  # The digest that the file must have.
+    content: Content
+    other_path: bytes | None = None  # On both edits of a rename: the other's path.
+    seen: bool = True  # Whether the agent's own view moves to the new version.
+
+
+class Hindrance(StrEnum):
+    """Each completes a sentence about a path."""
+
+    CHANGED = "changed in the meantime; try again"
+    BUSY = "is being written; try again when it is closed"
+    DATABASE = "is a database that is open; close it first"
+    IRREPLACEABLE = "cannot be kept in history, so it would be lost; move it aside first"
+    GONE = "needs content that is not kept; choose another version"
+    IN_THE_WAY = "is in the way; move it aside first"
+
+
+class Hindered(Exception):
+    """Nothing has changed."""
+
+    def __init__(self, path: bytes, hindrance: Hindrance) -> None:
+        super().__init__(f"{as_text(path)} {hindrance.value}.")
+        self.path = path
+        self.hindrance = hindrance
+
+
+class Pace:
+    """Lets the mount be served between slices of long work."""
+
+    def __init__(self) -> None:
+        self._until = time.monotonic() + _SLICE_SECONDS
+
+    async def breathe(self) -> None:
+        if time.monotonic() > self._until:
+            await trio.sleep(_SLICE_SECONDS / 5)
+            self._until = time.monotonic() + _SLICE_SECONDS
+
+
+async def publish(
+    guard: Guard, agent: Agent, edits: Iterable[Edit], cause: Cause, *, rehearsal: bool = False
+) -> dict[bytes, Version]:
+    """Returns the new versions by path, once the mount shows them. A rehearsal only checks, and returns none.
+
+    Raises `Hindered`, `OSError` or `StoreError`, and then nothing has changed.
+    """
+    assert cause in PUBLISHED
+    async with guard.gate.closed():
+        publication = _Publication(guard, agent, cause, rehearsal)
+        await publication.check(list(edits))
+        if rehearsal:
+            return {}
+        with trio.CancelScope(shield=True):
+            versions = await publication.commit()
+    await guard.kernel.fresh()
+    return versions
+
+
+def look(guard: Guard, path: bytes) -> tuple[File, bytes | None]:
+    """The file or folder as it is on the disk now, whatever its class, and its bytes. May raise `Later`."""
+    if path.endswith(b"/"):
+        guard.gate.wait_for_file(path)
+        return look_at_folder(guard, path), None
+    file = guard.file(path, reading=True)
+    if file is None:
+        file = guard.coordinator.files.get(path)
+        file.kind = guard.classes.of(path).kind
+    return file, guard.observer.look_at_path(file, Care.ALWAYS)[1]
+
+
+class _Publication:
+    def __init__(self, guard: Guard, agent: Agent, cause: Cause, rehearsal: bool) -> None:
+        self._guard = guard
+        self._agent = agent
+        self._cause = cause
+        self._rehearsal = rehearsal
+        self._pace = Pace()
+        self._edits: dict[bytes, Edit] = {}
+        self._changes: list[Change] = []
+        self._placements: list[Placement] = []
+        self._irreplaceable: set[bytes] = set()
+        self._blobs: list[Blob] = []
+        self._blob_bytes = 0
+
+    async def check(self, edits: list[Edit]) -> None:
+        self._edits = {edit.path: edit for edit in edits}
+        assert len(self._edits) == len(edits)
+        present_folders: set[bytes] = set()
+        for edit in edits:  # Folders and hard links join the list on the way.
+            edits += await later.run(functools.partial(self._check, edit))
+            if edit.content.digest != ABSENT:
+                edits += self._missing_folders(edit.path, present_folders)
+            await self._pace.breathe()
+        self._store_blobs()
+        moves = renames(self._placements)
+        if lost := self._irreplaceable.difference(moves.values()):
+            raise Hindered(min(lost), Hindrance.IRREPLACEABLE)
+        for path, old, new, *_ in self._placements:
+            is_needed = new.digest not in (ABSENT, FOLDER, old.digest) and path not in moves
+            if is_needed and self._edits[path].content.data is None:
+                if self._guard.coordinator.contents.get(new.digest) is None:
+                    raise Hindered(path, Hindrance.GONE)
+                await self._pace.breathe()
+
+    def _check(self, edit: Edit) -> list[Edit]:
+        """Returns the edits of the file's other hard links."""
+        guard, path, new = self._guard, edit.path, edit.content
+        node = guard.nodes.find(path)
+        if node and (node.handles or node.queue):
+            if any(turns.take_turn(node, self._agent, Use.REWRITE, step) for step in (Step.OPEN, Step.UNLINK)):
+                raise Hindered(path, Hindrance.BUSY)
+            if node.staged:
+                node.staged.give_way()
+        file, data = look(guard, path)
+        old = file.version.content()
+        if old.digest != edit.expected:
+            raise Hindered(path, Hindrance.CHANGED)
+        if (old.digest, old.mode) == (new.digest, new.mode):
+            return []
+        self._check_place(edit, old, data)
+        if old.digest not in (ABSENT, FOLDER, new.digest) and data is None:
+            self._irreplaceable.add(path)
+        self._keep(old.digest, data)
+        self._keep(new.digest, new.data if new.size <= KEPT_BYTES else None)
+        is_file = not path.endswith(b"/")
+        carried = () if self._cause is Cause.RESTORE else file.version.authors
+        content = new._replace(data=None)
+        new = content if new.size <= KEPT_BYTES else new
+        self._changes.append(Change(file, content, self._cause, edit.seen and is_file, carried, edit.other_path))
+        self._placements.append(Placement(path, old, new, edit.other_path, file.stamp if old.digest else None))
+        guard.gate.paths.add(path)
+        if node is None or not (stat.S_ISREG(old.mode) and stat.S_ISREG(new.mode)):
+            return []
+        links = [edit._replace(path=link, other_path=None) for link in node.paths() if link not in self._edits]
+        self._edits.update((link.path, link) for link in links)
+        return links
+
+    def _check_place(self, edit: Edit, old: Content, data: bytes | None) -> None:
+        guard, path = self._guard, edit.path
+        if old.digest == ABSENT and guard.backing.probe(path.removesuffix(b"/")):
+            other = self._edits.get(path[:-1] if path.endswith(b"/") else path + b"/")
+            if other is None or other.content.digest != ABSENT or other.expected == ABSENT:
+                raise Hindered(path.removesuffix(b"/"), Hindrance.IN_THE_WAY)
+        node = guard.nodes.find(path)
+        if node and node.handles:
+            is_binary_file = old.binary or edit.content.binary or is_binary(edit.content.data or b"")
+            if (data or b"").startswith(_SQLITE) or (is_binary_file and any(one.writes for one in node.handles)):
+                raise Hindered(path, Hindrance.DATABASE)
+
+    def _missing_folders(self, path: bytes, present: set[bytes]) -> list[Edit]:
+        """They get the mode of the folder that they are made in."""
+        missing: list[bytes] = []
+        mode = 0
+        for folder in *folders_above(path), b"":
+            if folder in self._edits:
+                mode = self._edits[folder].content.mode
+                break
+            if folder in present and not missing:
+                break
+            status = self._guard.backing.probe(folder[:-1])
+            if status and stat.S_ISDIR(status.st_mode):
+                present.add(folder)
+                mode = status.st_mode
+                break
+            missing.append(folder)
+        edits = [Edit(folder, ABSENT, folder_content(mode | stat.S_IRWXU)) for folder in missing]
+        self._edits.update((edit.path, edit) for edit in edits)
+        return edits
+
+    def _keep(self, digest: bytes, data: bytes | None) -> None:
+        if data is not None and not self._rehearsal:
+            self._blobs.append(Blob(digest, None, data))
+            self._blob_bytes += len(data)
+            if self._blob_bytes > _BATCH_BYTES:
+                self._store_blobs()
+
+    def _store_blobs(self) -> None:
+        if self._blobs:
+            self._guard.coordinator.store.write(Batch(blobs=self._blobs))
+            self._blobs, self._blob_bytes = [], 0
+
+    async def commit(self) -> dict[bytes, Version]:
+        guard = self._guard
+        try:
+            await guard.committer.commit_slowly(self._agent, self._changes, self._place)
+            for change in self._changes:  # A file that is known by its stamp must not pass for a foreign edit.
+                if change.content.size > KEPT_BYTES and (status := guard.backing.probe(change.file.path)):
+                    guard.observer.holds(change.file, status)
+        finally:
+            for change in self._changes:
+                path = change.file.path.removesuffix(b"/")
+                guard.classes.changed(path)
+                guard.kernel.changed(path)
+                await self._pace.breathe()
+        return {change.file.path: change.file.version for change in self._changes}
+
+    async def _place(self) -> None:
+        guard = self._guard
+        placer, path = Placer(guard.backing, guard.coordinator.contents), b""
+        try:
+            for path, step in placer.steps(self._placements):  # noqa: B007
+                step()
+                await self._pace.breathe()
+        except Exception as problem:
+            for _ in placer.take_back():
+                await self._pace.breathe()
+            if isinstance(problem, Overtaken):
+                raise Hindered(problem.path, Hindrance.CHANGED) from None
+            if isinstance(problem, OSError):
+                problem.filename = path
+            raise
