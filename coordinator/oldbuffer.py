@@ -10,11 +10,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-_UNDONE_SHARE = 0.25  # Of their change: the share of removed runs put back, times the share of added runs taken out.
-_ONE_SIDED_SHARE = 0.7  # The same, for a change that only added runs or only removed them.
-_REWORDED_SHARE = 0.5  # With this many of their words, a line is an edit of theirs and not a rival to it.
-_RESEMBLING_SHARE = 0.3  # With less of the older version's bytes, a save is a rewrite.
-_STRAY_LINES = 5  # A save that removes more lines besides theirs may have meant to remove theirs too.
+_UNDONE_SHARE = 0.3  # Of their change: the share of removed runs put back, times the share of added runs taken out.
+_ONE_SIDED_SHARE = 0.85  # The same, for a change that only added runs or only removed them.
+_REWORDED_SHARE = 0.3  # With this many of their words, a line is an edit of theirs and not a rival to it.
+_RESEMBLING_SHARE = 0.4  # With less of the older version's bytes, a save is a rewrite.
+_STRAY_LINES = 2  # A save that removes more lines besides theirs may have meant to remove theirs too.
 _LONG_LINE_BYTES = 200  # A text whose mean line is longer is also broken at spaces, commas and semicolons.
 _RESUME_LINES = 32  # How far back to look for the place that an unfinished save has reached.
 _SPLIT_BYTES = 8192  # A longer stretch is halved in search of equal parts to skip.
