@@ -94,6 +94,7 @@ def _mount(operations: Operations, guard: Guard, allow_other: bool) -> None:
     options = {"default_permissions", "subtype=ccsfs", f"fsname={mounts.source_name(guard.backing.folder)}"}
     if allow_other:
         options.add("allow_other")
+        operations.enable_acl = True  # Else the kernel would take an access list's mask for the group's rights.
     try:
         pyfuse3.init(operations, guard.mountpoint, options)
     except RuntimeError as problem:

@@ -22,24 +22,18 @@ from coordinator.store import Batch
 BOOT = "boot"
 _COMMAND_CHARACTERS = 300
 _THREADS_REMEMBERED = 256
+_COMM_DESCRIPTORS = 32
 
 
 @dataclass(slots=True, eq=False)
 class Process:
     pid: int
     pidfd: int
-    comm_fd: int
     agent: Agent | None = None  # None for the daemon and its children, which pass unguarded.
     facts: proc.Facts | None = None
     comm: bytes = b""
     leads: bool = False  # It is at the top of a piece of work, or below it: its children go by its label.
     threads: set[int] = field(default_factory=set)
-
-    def runs_another_program(self) -> bool:
-        try:
-            return os.pread(self.comm_fd, 64, 0) != self.comm
-        except ProcessLookupError:
-            return False
 
 
 class Processes:
@@ -50,6 +44,7 @@ class Processes:
         self._exits = select.epoll()
         self._by_pidfd: dict[int, Process] = {}
         self._by_thread: dict[int, Process] = {}
+        self._comm_fds: dict[Process, int] = {}
         self._own_pid = os.getpid()
         # The kernel gives pid 0 for a process outside the daemon's PID namespace.
         self._unknown = coordinator.agents.start(Agent("0:0", Role.PROGRAM, "unknown"), None)
@@ -95,9 +90,20 @@ class Processes:
     def _is_as_known(self, process: Process, thread: int, waiting: bool) -> bool:
         if thread != process.pid and not os.access(f"/proc/{process.pid}/task/{thread}", os.F_OK):
             return False
-        if process.facts is None or process.runs_another_program():
+        if process.facts is None or self._runs_another_program(process):
             return False
         return not process.facts.stat.forked or (waiting and proc.stat(process.pid).forked)
+
+    def _runs_another_program(self, process: Process) -> bool:
+        try:
+            fd = self._comm_fds.get(process)
+            if fd is None:
+                if len(self._comm_fds) >= _COMM_DESCRIPTORS:
+                    os.close(self._comm_fds.pop(next(iter(self._comm_fds))))
+                fd = self._comm_fds[process] = os.open(f"/proc/{process.pid}/comm", os.O_RDONLY)
+            return os.pread(fd, 64, 0) != process.comm
+        except (FileNotFoundError, ProcessLookupError):
+            return False
 
     def _identify(self, thread: int, waiting: bool) -> Agent | None:
         status = proc.status(thread)
@@ -120,25 +126,25 @@ class Processes:
         process = self._by_thread.get(pid)
         return process if process and process.pid == pid else None
 
-    def _needs_no_reading(self, pid: int) -> bool:
-        process = self._process(pid)
-        return pid == 0 or (process is not None and process.facts is not None and not process.runs_another_program())
-
     def _facts_of_lineage(self, status: proc.Status, waiting: bool) -> list[proc.Facts]:
         """The process and those of its ancestors that are not known yet, oldest first."""
         parent = self._process(status.parent)
-        if waiting and status.threads == 1 and parent and parent.facts and self._needs_no_reading(parent.pid):
+        if waiting and status.threads == 1 and parent and parent.facts and not self._runs_another_program(parent):
             stat = proc.stat(status.pid)
             if not stat.forked:
                 return [proc.facts(status.pid, stat)]
             if stat.program == parent.facts.stat.program:
                 return [parent.facts._replace(pid=status.pid, stat=stat)]
 
+        def is_known(pid: int) -> bool:
+            process = self._process(pid)
+            return pid == 0 or bool(process and process.facts and proc.read(f"/proc/{pid}/comm") == process.comm)
+
         def read_lineage() -> list[proc.Facts]:
             lineage: list[proc.Facts] = []
             pid = status.pid
             with contextlib.suppress(OSError):  # An ancestor has just ended, or is hidden.
-                while not lineage or not self._needs_no_reading(pid):
+                while not lineage or not is_known(pid):
                     lineage.append(proc.facts(pid, proc.stat(pid)))
                     pid = lineage[-1].stat.parent
             return lineage[::-1]
@@ -175,11 +181,7 @@ class Processes:
 
     def _watch(self, pid: int) -> Process:
         pidfd = os.pidfd_open(pid)
-        try:
-            process = Process(pid, pidfd, os.open(f"/proc/{pid}/comm", os.O_RDONLY))
-        except OSError:
-            os.close(pidfd)
-            raise
+        process = Process(pid, pidfd)
         self._exits.register(pidfd, select.EPOLLIN)
         self._by_pidfd[pidfd] = self._by_thread[pid] = process
         return process
@@ -187,7 +189,8 @@ class Processes:
     def _release(self, process: Process) -> None:
         self._exits.unregister(process.pidfd)
         os.close(process.pidfd)
-        os.close(process.comm_fd)
+        if process in self._comm_fds:
+            os.close(self._comm_fds.pop(process))
         del self._by_pidfd[process.pidfd]
         process.threads.add(process.pid)
         self._forget_threads(process)

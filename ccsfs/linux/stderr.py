@@ -17,19 +17,36 @@ def write_line(pid: int, line: str) -> None:
     """Only to a pipe, a socket or a terminal in line mode, and only as far as the kernel lets us reach it."""
     data = line.encode()[: select.PIPE_BUF - 1] + b"\n"
     path = f"/proc/{pid}/fd/2"
-    with contextlib.suppress(OSError, termios.error), contextlib.ExitStack() as stack:
+    with contextlib.suppress(OSError, termios.error):
         # The link's text tells the kind. A stat could lead into the mount.
         target = os.readlink(path)
         if target.startswith("socket:"):
-            pidfd = os.pidfd_open(pid)
-            stack.callback(os.close, pidfd)
-            with socket.socket(fileno=syscalls.borrow_descriptor(pidfd, 2)) as peer:
+            with socket.socket(fileno=_borrow(pid)) as peer:
                 peer.send(data, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
         elif target.startswith(("pipe:", "/dev/pts/", "/dev/tty")):
-            fd = os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
-            stack.callback(os.close, fd)
-            if _has_room(fd) if target.startswith("pipe:") else termios.tcgetattr(fd)[_LOCAL_MODES] & termios.ICANON:
-                os.write(fd, data)
+            try:
+                fd = os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
+            except PermissionError:  # It is another user's, as after `su`.
+                fd = _borrow(pid)
+            try:
+                if _has_room(fd) if target.startswith("pipe:") else _takes_lines(fd):
+                    os.write(fd, data)
+            finally:
+                os.close(fd)
+
+
+def _borrow(pid: int) -> int:
+    pidfd = os.pidfd_open(pid)
+    try:
+        return syscalls.borrow_descriptor(pidfd, 2)
+    finally:
+        os.close(pidfd)
+
+
+def _takes_lines(terminal_fd: int) -> bool:
+    poll = select.poll()
+    poll.register(terminal_fd, select.POLLOUT)
+    return bool(termios.tcgetattr(terminal_fd)[_LOCAL_MODES] & termios.ICANON and poll.poll(0))
 
 
 def _has_room(pipe_fd: int) -> bool:
