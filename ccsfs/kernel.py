@@ -137,4 +137,7 @@ class KernelCache:
         while True:
             for nudge in await self.nudges.take():
                 await self.fresh()
+                began = trio.current_time()
                 await self.nudges.send(nudge)
+                # A nudge keeps the mount busy, so a flood of them leaves gaps for `unmount` and for real requests.
+                await trio.sleep(trio.current_time() - began)
