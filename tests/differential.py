@@ -251,7 +251,7 @@ class Dice(random.Random):
 class Comparison:
     def __init__(self, mount, backing, plain, seed, foreign_share):
         self.mount, self.backing, self.plain = (Side(f"{root}/tree") for root in (mount, backing, plain))
-        self.marks = f"{mount}/mark", f"{backing}/mark"
+        self.roots, self.marks = (mount, backing), 0
         self.dice = Dice(seed)
         self.foreign_share = foreign_share
         self.recent = deque(maxlen=TRAIL)
@@ -295,23 +295,23 @@ class Comparison:
         """The backing folder lacks what is staged, so that is committed first."""
         self.counts["foreign edits"] += 1
         for slot in self.mount.fds:
-            self.mount.attempt("fsync", slot)
+            self._compare(self.mount, "fsync", slot)
         self._await_daemon()
         result = self._compare(self.backing, *self.dice.by_path())
         self._await_daemon()
         return result
 
     def _await_daemon(self):
-        """Changes behind the mount show in order. A folder's attributes come last in a batch, hence two marks."""
-        seen, made = self.marks
-        for change, shows in (os.mkdir, True), (os.rmdir, False):
-            os.path.exists(seen)
-            os.statvfs(os.path.dirname(seen))  # It is queued behind any `release`.
-            change(made)
-            give_up_at = time.monotonic() + 20
-            while os.path.exists(seen) != shows:
-                assert time.monotonic() < give_up_at, "a foreign edit does not show"
-                time.sleep(0.002)
+        """Changes behind the mount show in order, so the others have once a name that was missing appears."""
+        self.marks += 1
+        seen, made = (f"{root}/mark{self.marks}" for root in self.roots)
+        assert not os.path.exists(seen)  # This request is also queued behind any `release`.
+        os.mkdir(made)
+        give_up_at = time.monotonic() + 20
+        while not os.path.exists(seen):
+            assert time.monotonic() < give_up_at, "a foreign edit does not show"
+            time.sleep(0.002)
+        os.rmdir(made)
 
     def _compare(self, side, *step):
         found, expected = side.attempt(*step), self.plain.attempt(*step)

@@ -164,3 +164,10 @@ def test_a_program_that_reads_a_derived_file_while_it_writes_it_is_not_stale(wor
     program = workspace.mount({"f.o": "one"}).python()
     program.run("f = open('f.o', 'ab', 0); Path('f.o').read_text(); f.write(b' two'); f.close()")
     assert program.write("f.o", "three") is None
+
+
+def test_a_save_survives_its_folders_move_to_an_untouched_place(workspace):
+    program = workspace.mount({"d/f": "one", "node_modules/x": ""}).python()
+    program.run("f = open('d/f', 'wb', 0); f.write(b'two'); os.rename('d', 'node_modules/d')")
+    program.run("os.rename('node_modules/d/f', 'node_modules/g'); f.write(b' more'); f.close()")
+    assert workspace.on_disk("node_modules/g") == "two more"

@@ -141,6 +141,9 @@ class Names:
         files = [(old, new) for old, new in moves if not old.is_folder()]
         if files and (exchange or not target.is_folder()):
             source.file, target.file = guard.file(source.path), guard.file(target.path)
+        for old_path, new_path in folders:
+            if guard.staged and guard.classes.untouched_folder(new_path):
+                self._end_stages_in(old_path)
         if all(guard.classes.untouched_folder(path) for move in folders for path in move):
             folders = []
         agent = guard.processes.agent(thread) if folders or source.file or target.file else None
@@ -153,6 +156,12 @@ class Names:
         if folders:
             self._record_folder_moves(agent, folders, lambda: self._move(target, source, flags & RENAME_EXCHANGE))
         return None
+
+    def _end_stages_in(self, folder: bytes) -> None:
+        """A stage is committed by path, and the guard follows nothing that happens in an untouched folder."""
+        for save in list(self._guard.staged):
+            if any(file.path.startswith(folder + b"/") for file in save.files):
+                save.give_way()
 
     def _plan(self, agent: Agent, moves: list[tuple[Place, Place]], flags: int) -> list[Change]:
         """Checks the moves of files, and returns them as changes."""
