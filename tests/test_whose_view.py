@@ -123,6 +123,12 @@ def test_what_was_built_stays_nobody_s_work_when_its_gitignore_goes(workspace):
     shell.run("mkdir build; echo made > build/out.txt; rm .gitignore; rm -r build")
 
 
+def test_build_records_that_git_does_not_ignore_are_nobody_s_work(workspace):
+    workspace.mount()
+    for shell in workspace.shell(), workspace.shell():
+        shell.run("mkdir -p app.egg-info; echo $$ | tee app.egg-info/PKG-INFO .coverage")
+
+
 def test_a_program_is_derived_by_its_magic_number(workspace):
     workspace.mount({"main.c": "int main() { return 0; }\n"})
     workspace.shell().run("cc main.c -o app")

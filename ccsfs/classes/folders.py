@@ -157,7 +157,7 @@ class Folders:
             return Facts(parent, repository, untouched, False, gitignore, (repository.excludes_stamp, outer))
         if parent is None:
             return Facts(None, None, None, False, b"", None)
-        if not untouched and (what := names.UNTOUCHED_FOLDERS.get(name) or self._marked(path, inode, present)):
+        if not untouched and (what := names.untouched_folder(name) or self._marked(path, inode, present)):
             untouched = shared(FileClass.UNTOUCHED, f"{shown(path)}/ holds {what}")
         agents_own = parent.facts.agents_own or names.is_agents_folder(name)
         return Facts(parent, parent.facts.repository, untouched, agents_own, gitignore, None)

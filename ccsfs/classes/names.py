@@ -2,7 +2,7 @@
 
 import re
 
-UNTOUCHED_FOLDERS = {
+_UNTOUCHED_FOLDERS = {
     **dict.fromkeys(b"node_modules bower_components site-packages __pypackages__ .pnpm-store".split(), "packages"),
     **dict.fromkeys(b".venv .tox .nox".split(), "a virtual environment"),
     **dict.fromkeys(b".hg .jj .svn".split(), "a version control system's own files"),
@@ -20,10 +20,15 @@ _SETTINGS = frozenset(b"ccsfs.toml .mcp.json .cursorrules .clinerules .windsurfr
 _PRODUCT_SUFFIXES = frozenset(b"o a so ko lo pyc pyo class rlib rmeta gch pch gcda gcno dylib dll exe wasm".split())
 _SIDE_SUFFIXES = (b"-journal", b"-wal", b"-shm", b".db.wal", b".duckdb.wal", b".mdb-lock", b".laccdb")
 _OTHER_SIDE_FILE = re.compile(rb"-mj[0-9A-F]{9}\Z")
-_OTHER_PRODUCT = re.compile(rb"a\.out|lib.*\.so(?:\.\d+)+", re.DOTALL)
+_OTHER_PRODUCT = re.compile(rb"a\.out|\.coverage|.*\.tsbuildinfo|lib.*\.so(?:\.\d+)+", re.DOTALL)
 # Vim's swap files, its probe of a folder, emacs's locks and auto-saves, Kate's swap files, and everybody's backups.
 _EDITORS_FILE = re.compile(rb"\..*\.sw[a-px]|4913|\.#.*|#.*#|\..*\.kate-swp|.*~", re.DOTALL)
 _LOG_OR_LOCK = re.compile(rb".*\.(?:log(?:\.\d+)?|lock|pid)|lock|LOCK", re.DOTALL)
+
+
+def untouched_folder(name: bytes) -> str | None:
+    """What a folder holds, if its name says that nobody writes there by hand."""
+    return "a build's own records" if name.endswith((b".egg-info", b"CMakeFiles")) else _UNTOUCHED_FOLDERS.get(name)
 
 
 def is_side_file(path: bytes) -> bool:
