@@ -64,6 +64,8 @@ class Memory:
             self.add(batch, file)
             version = file.version
             if not version.kept and batch.views.get(file.path) and (data := self._contents.in_memory(version.digest)):
+                if self._store.was_purged(version.digest):
+                    continue
                 if all(holder.is_scan() for holder in file.views):
                     if len(data) > scan_budget_bytes:
                         continue

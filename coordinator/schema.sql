@@ -31,12 +31,32 @@ CREATE TABLE journal (
     UNIQUE (file, number, part)
 );
 
-CREATE TABLE contents (
+-- Content as a commit left it, until it is packed. With a base, `data` is what was appended to that content.
+CREATE TABLE raw (
     id INTEGER PRIMARY KEY,
     digest BLOB NOT NULL UNIQUE,
     base BLOB,
+    sequence INTEGER NOT NULL,
     data BLOB NOT NULL
 );
+CREATE INDEX raw_by_base ON raw (base) WHERE base IS NOT NULL;
+
+-- A base is always packed too, and has a lower id. chains.py has the forms.
+CREATE TABLE packed (
+    id INTEGER PRIMARY KEY,
+    digest BLOB NOT NULL UNIQUE,
+    form INTEGER NOT NULL,
+    base BLOB,
+    appends INTEGER NOT NULL,
+    data BLOB NOT NULL
+);
+CREATE INDEX packed_by_base ON packed (base) WHERE base IS NOT NULL;
+
+CREATE VIEW contents AS
+SELECT digest, form, base, appends, data FROM packed UNION ALL SELECT digest, 0, base, 0, data FROM raw;
+
+-- Purged content that a file may still hold. Reading that file does not store it again.
+CREATE TABLE purged (digest BLOB PRIMARY KEY) WITHOUT ROWID;
 
 CREATE TABLE views (path BLOB PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
 

@@ -6,68 +6,96 @@ import itertools
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Sequence
-from importlib import resources
-from typing import Any, Final
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
+from coordinator import chains, formats
 from coordinator.model import Cause
+from coordinator.readers import Readers
 from coordinator.store import Batch, Conflict, Entry, Unreachable
 
-FORMAT: Final = 1
-
-_SCHEMA = resources.files(__package__).joinpath("schema.sql").read_text()
 _COLUMNS = ", ".join(Entry._fields)
 _INSERT_ENTRY = f"INSERT INTO journal (id, sequence, file, {_COLUMNS}) VALUES (?, ?, ?{', ?' * len(Entry._fields)})"
+_INSERT_RAW = (
+    "INSERT OR IGNORE INTO raw (digest, base, data, sequence) VALUES "
+    "((SELECT ?1 WHERE NOT EXISTS (SELECT 1 FROM packed WHERE digest = ?1)), ?2, ?3, ?4)"
+)  # Content that is packed already gets no digest, so that its row is ignored like any other repeat.
 _NEWEST_FIRST = "ORDER BY number DESC, part DESC LIMIT 1"
 _MOVED_PATH = "CAST(:target || substr({}, length(:source) + 1) AS BLOB)"
 _IN_SOURCE = "{0} >= :source AND {0} < :end"
 _WAL_LIMIT_PAGES = 8192
 _JOURNAL_END_ENTRIES = 20_000
+_CACHED_FILE_IDS = 4096
 
 
 class SqliteStore:
+    """One thread does all the writing, so no commit ever meets a lock."""
+
     def __init__(self, path: str) -> None:
-        self._path = path
+        self.path = path
+        self.readers = Readers(path)
+        self.taken_bytes = 0
+        """How much content it has been given since it was opened."""
+        self.mentioned: set[bytes | None] | None = None
+        """While this is a set, it gathers the digests that writes rely on."""
+        self._file_ids: dict[bytes, int | None] = {}
         self._side_lock = threading.Lock()
         os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))  # SQLite gives its side files the same mode.
         with contextlib.ExitStack() as on_failure:
             try:
                 self._db = self._connect(on_failure)
-                self._prepare()
+                formats.bring_up_to_date(self._db, formats.check(self._db, path))
                 self._side = self._connect(on_failure)  # For slow work in other threads.
                 self._last_id: int = self._db.execute("SELECT coalesce(max(id), 0) FROM journal").fetchone()[0]
             except sqlite3.Error as problem:
                 raise self._unreachable(problem) from problem
             # A file of its own, because one write to it costs a fiftieth of a transaction.
             self._applied_fd = os.open(f"{path}-applied", os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)
+            self._last_id = max(self._last_id, self._applied())  # The journal's end may have expired.
             on_failure.pop_all()
 
     def _connect(self, on_failure: contextlib.ExitStack) -> sqlite3.Connection:
-        db = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
         on_failure.callback(db.close)
+        if formats.check(db, self.path) == 0:
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA secure_delete = OFF")  # It doubles the writing, and a purge rebuilds the file anyway.
         db.execute("PRAGMA synchronous = NORMAL")
         # `sync` does the work in another thread. This bounds the log when commits leave it no gap.
         db.execute(f"PRAGMA wal_autocheckpoint = {_WAL_LIMIT_PAGES}")
         db.execute("PRAGMA temp_store = MEMORY")
         return db
 
-    def _prepare(self) -> None:
-        found = self._db.execute("PRAGMA user_version").fetchone()[0]
-        if found == 0:
-            self._db.executescript(f"BEGIN; {_SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;")
-        elif found != FORMAT:
-            raise Unreachable(f"{self._path} has format {found} and this ccsfs knows {FORMAT}", errno.EPROTO)
-
     def _unreachable(self, problem: sqlite3.Error) -> Unreachable:
         full = getattr(problem, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
-        return Unreachable(f"{self._path}: {problem}", errno.ENOSPC if full else errno.EIO)
+        return Unreachable(f"{self.path}: {problem}", errno.ENOSPC if full else errno.EIO)
 
     def _query(self, sql: str, *parameters: object) -> list[Any]:
         try:
             return self._db.execute(sql, parameters).fetchall()
         except sqlite3.Error as problem:
             raise self._unreachable(problem) from problem
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        """A snapshot, for any thread."""
+        try:
+            with self.readers.snapshot() as db:
+                yield db
+        except sqlite3.Error as problem:
+            raise self._unreachable(problem) from problem
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """The writer's own connection, for upkeep. A transaction begun on it ends with the block."""
+        try:
+            with self._db:
+                yield self._db
+        except sqlite3.Error as problem:
+            raise self._unreachable(problem) from problem
+        finally:
+            self._file_ids.clear()
 
     def write(self, batch: Batch) -> int:
         sequence = self._last_id + 1
@@ -77,6 +105,7 @@ class SqliteStore:
                 self._write(batch, sequence)
                 self._db.execute("COMMIT")
             except BaseException:
+                self._file_ids.clear()
                 self._db.rollback()
                 raise
         except sqlite3.IntegrityError as problem:
@@ -84,6 +113,9 @@ class SqliteStore:
         except sqlite3.Error as problem:
             raise self._unreachable(problem) from problem
         self._last_id += len(batch.entries)
+        if self.mentioned is not None:
+            self.mentioned.update(entry.digest for entry in batch.entries)
+            self.mentioned.update(digest for blob in batch.blobs for digest in (blob.digest, blob.base))
         return sequence
 
     def _write(self, batch: Batch, sequence: int) -> None:
@@ -94,7 +126,8 @@ class SqliteStore:
             file_id = None if entry.cause == Cause.MOVE_FOLDER else self._file_id(entry.path)
             execute(_INSERT_ENTRY, (entry_id, sequence, file_id, *entry))
         for blob in batch.blobs:
-            execute("INSERT OR IGNORE INTO contents (digest, base, data) VALUES (?, ?, ?)", blob)
+            execute(_INSERT_RAW, (*blob, sequence))
+            self.taken_bytes += len(blob.data)
         for table, key, records in ("views", "path", batch.views.items()), ("agents", "key", batch.agents.items()):
             for name, record in records:
                 if record is None:
@@ -107,10 +140,19 @@ class SqliteStore:
             execute("REPLACE INTO facts VALUES (?, ?)", fact)
 
     def _file_id(self, path: bytes) -> int | None:
+        file_id = self._file_ids.get(path)
+        if file_id is None:
+            if len(self._file_ids) >= _CACHED_FILE_IDS:
+                self._file_ids.clear()
+            file_id = self._file_ids[path] = self._find_or_add_file(path)
+        return file_id
+
+    def _find_or_add_file(self, path: bytes) -> int | None:
         row = self._db.execute("SELECT id FROM files WHERE path = ?", (path,)).fetchone()
         return int(row[0]) if row else self._db.execute("INSERT INTO files (path) VALUES (?)", (path,)).lastrowid
 
     def _move_folder(self, source: bytes, target: bytes) -> None:
+        self._file_ids.clear()
         # "0" is the byte after "/", so the range holds exactly what is in the folder.
         names = {"source": source + b"/", "end": source + b"0", "target": target + b"/"}
         displaced = self._db.execute(
@@ -131,8 +173,11 @@ class SqliteStore:
     def mark_applied(self) -> None:
         os.pwrite(self._applied_fd, self._last_id.to_bytes(8, "little"), 0)
 
+    def _applied(self) -> int:
+        return int.from_bytes(os.pread(self._applied_fd, 8, 0), "little")
+
     def unapplied(self) -> list[tuple[int, list[tuple[Entry | None, Entry]]]]:
-        applied = int.from_bytes(os.pread(self._applied_fd, 8, 0), "little")
+        applied = self._applied()
         rows = self._query(
             f"SELECT sequence, file, {_COLUMNS} FROM journal WHERE id > ? AND file IS NOT NULL ORDER BY id", applied
         )
@@ -168,6 +213,15 @@ class SqliteStore:
             except sqlite3.Error as problem:
                 raise self._unreachable(problem) from problem
 
+    def empty_log(self, wait_seconds: float = 0) -> bool:
+        """Cuts the write-ahead log to nothing, unless a reader needs it. Quick only straight after `sync`."""
+        with self._side_lock:
+            try:
+                self._side.execute(f"PRAGMA busy_timeout = {int(wait_seconds * 1000)}")
+                return not self._side.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            except sqlite3.Error as problem:
+                raise self._unreachable(problem) from problem
+
     def latest(self, path: bytes) -> Entry | None:
         rows = self._query(
             f"SELECT {_COLUMNS} FROM journal WHERE file = (SELECT id FROM files WHERE path = ?) {_NEWEST_FIRST}", path
@@ -175,15 +229,21 @@ class SqliteStore:
         return Entry(*rows[0]) if rows else None
 
     def content(self, digest: bytes) -> bytes | None:
-        pieces = []
-        wanted: bytes | None = digest
-        while wanted is not None:
-            rows = self._query("SELECT base, data FROM contents WHERE digest = ?", wanted)
-            if not rows:
-                return None
-            wanted, data = rows[0]
-            pieces.append(data)
-        return b"".join(reversed(pieces))
+        try:
+            return chains.read(self._db, digest)
+        except sqlite3.Error as problem:
+            raise self._unreachable(problem) from problem
+
+    def content_aside(self, digest: bytes) -> bytes | None:
+        with self.reading() as db:
+            chain = list(chains.links(db, digest))
+        return chains.unpack(chain)
+
+    def has_content(self, digest: bytes) -> bool:
+        return bool(self._query("SELECT 1 FROM contents WHERE digest = ?", digest))
+
+    def was_purged(self, digest: bytes) -> bool:
+        return bool(self._query("SELECT 1 FROM purged WHERE digest = ?", digest))
 
     def fact(self, name: str) -> str | None:
         rows = self._query("SELECT value FROM facts WHERE name = ?", name)
@@ -200,6 +260,7 @@ class SqliteStore:
         return [record for (record,) in reversed(rows)]
 
     def close(self) -> None:
+        self.readers.close()
         with self._side_lock:
             self._side.close()
         self._db.close()

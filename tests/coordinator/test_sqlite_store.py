@@ -4,8 +4,9 @@ from contextlib import closing
 
 import pytest
 
+from coordinator.formats import FORMAT
 from coordinator.model import Cause
-from coordinator.sqlite import FORMAT, SqliteStore
+from coordinator.sqlite import SqliteStore
 from coordinator.store import Batch, Blob, Conflict, Entry, Unreachable
 
 
