@@ -100,6 +100,7 @@ class Nodes:
         self.on_drop: Callable[[Folder], None] = lambda _: None
         self.on_lost_name: Callable[[Folder, bytes], None] = lambda *_: None
         self.on_shared: Callable[[Node, os.stat_result], None] = lambda *_: None  # It is about to get another name.
+        self.has_moved_to: Callable[[Folder, bytes], bool] = lambda *_: True  # Or was its number reused there?
         self.is_kept: Callable[[Node], bool] = lambda _: False
 
     def id_of(self, status: os.stat_result) -> int:
@@ -184,6 +185,8 @@ class Nodes:
             node = self._replace(node, node_id, file_format)
         elif parent.children.get(name) is node:
             return node
+        elif isinstance(node, Folder) and not self.has_moved_to(node, parent.path_of(name)):
+            node = self._replace(node, node_id, file_format)
         if isinstance(node, Folder):
             if node.prefix is not None and parent.path_of(b"").startswith(node.prefix):
                 raise gone()

@@ -4,6 +4,7 @@ Safety never rests on this.
 """
 
 import contextlib
+import errno
 import logging
 import os
 from collections import defaultdict
@@ -44,7 +45,7 @@ class Watcher:
             self._inotify = inotify.Inotify()
         except OSError as problem:
             self._complain(problem)
-        guard.nodes.on_drop = self._unwatch
+        guard.nodes.on_drop, guard.nodes.has_moved_to = self._unwatch, self._has_moved_to
 
     def cover(self, folder: Folder) -> float:
         """Watches a folder before the kernel learns of its content. Returns how long that may be cached."""
@@ -58,6 +59,16 @@ class Watcher:
                 except OSError as problem:
                     self._complain(problem)
         return UNWATCHED_SECONDS if folder.watch == _NO_WATCH else WATCHED_SECONDS
+
+    def _has_moved_to(self, folder: Folder, path: bytes) -> bool:
+        """A watch belongs to an inode, not to its number. Without one, the number has to do."""
+        if self._inotify is None or folder.watch in (None, _NO_WATCH):
+            return True
+        add = self._inotify.add
+        try:
+            return self._guard.backing.using(path, lambda fd: add(fd, _MASK)) == folder.watch
+        except OSError as problem:
+            return problem.errno != errno.ENOSPC  # Only another inode needs another watch.
 
     def _complain(self, problem: OSError) -> None:
         if not self._has_complained:

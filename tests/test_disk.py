@@ -77,6 +77,15 @@ def test_a_reused_number_shows_nothing_of_its_last_file(workspace):
             path.rmdir()
 
 
+def test_a_folder_that_reuses_a_number_is_not_the_removed_one(workspace):
+    program = workspace.mount().python()
+    program.run(f"disk = {str(workspace.disk)!r}")
+    program.run("""for n in range(30):
+        os.mkdir(f'old{n}'); fd = os.open(f'old{n}', os.O_PATH); os.rmdir(f'{disk}/old{n}')
+        os.mkdir(f'new{n}'); Path(f'new{n}/f').touch()
+        assert not os.access('f', os.F_OK, dir_fd=fd)""")
+
+
 def test_a_submount_has_numbers_of_its_own_that_last(workspace):
     shell = workspace.shell(cwd=workspace.root)
     shell.replace("unshare --user --map-root-user --mount")
