@@ -79,7 +79,7 @@ async def _run(
         _mount(operations, guard, allow_other)
         try:
             async with trio.open_nursery() as nursery:
-                for task in chores.run, watcher.run, guard.kernel.run, server.run:
+                for task in chores.run, chores.upkeep.run, watcher.run, guard.kernel.run, server.run:
                     nursery.start_soon(_keep_running, task)
                 nursery.start_soon(stop_at_signal)
                 ready()

@@ -14,12 +14,16 @@ import msgspec
 from ccsfs.backing import Backing, read_range
 from ccsfs.errors import UserError
 from ccsfs.git.patterns import covering, parse_pattern
-from coordinator.model import FileClass
+from coordinator.model import FileClass, OnStale
+from coordinator.retention import Limits
 
 log = logging.getLogger(__name__)
 
 SETTINGS_FILE = b"ccsfs.toml"
 MOST_BYTES = 256 << 10
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 24 * 3600, "w": 7 * 24 * 3600}
+_BYTES = {"KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40, "MB": 10**6, "GB": 10**9}
 
 
 class SettingsError(UserError):
@@ -31,13 +35,16 @@ class FileRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
     """One `[[files]]` entry. A key that an entry may leave out has the default None."""
 
     match: str
-    kind: FileClass = msgspec.field(name="class")
+    kind: FileClass | None = msgspec.field(name="class", default=None)
+    on_stale: OnStale | None = None
 
     def __post_init__(self) -> None:
         try:
             _ = self._regex
         except ValueError as problem:
             raise ValueError(f"the pattern {self.match!r} cannot be used: {problem}") from None
+        if all(getattr(self, field) is None for field in self.__struct_fields__[1:]):
+            raise ValueError(f"it sets nothing; add one of {', '.join(self.__struct_encode_fields__[1:])}")
 
     def covers(self, path: bytes) -> bool:
         # Whoever writes "*.lock" or "logs/" does not mean git's own.
@@ -59,11 +66,31 @@ class FileRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
         return covering(pattern)
 
 
+class History(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
+    keep: str = "7d"
+    size: str = "2GiB"
+
+    def __post_init__(self) -> None:
+        _ = self.limits
+
+    @functools.cached_property
+    def limits(self) -> Limits:
+        return Limits(_amount("keep", self.keep, _SECONDS), int(_amount("size", self.size, _BYTES)))
+
+
+def _amount(key: str, text: str, units: dict[str, int]) -> float:
+    found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([A-Za-z]+)", text)
+    if not found or found[2] not in units or not float(found[1]):
+        raise ValueError(f"`{key}` takes a number above 0 and one of the units {', '.join(units)}, and not {text!r}")
+    return float(found[1]) * units[found[2]]
+
+
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     files: tuple[FileRule, ...] = ()
     shells: tuple[str, ...] = ()
     gits: tuple[str, ...] = ()
     stderr: bool = True
+    history: History = History()
 
     def __post_init__(self) -> None:
         for key, names in (("shells", self.shells), ("gits", self.gits)):
@@ -100,13 +127,19 @@ def _explain(complaint: str) -> str:
     """Turns msgspec's "... - at `$.files[0].class`" into the file's own terms."""
     mistake, _, place = complaint.removesuffix("`").rpartition(" - at `$.")
     mistake, place = (mistake, place) if mistake else (complaint, "")
-    if mistake.startswith("Object contains unknown field"):
+    if place.startswith("history"):
+        place = "[history]"
+        if not mistake.startswith(("`keep`", "`size`")):
+            mistake = 'this table takes two strings, such as keep = "7d" and size = "2GiB"; other keys go above it'
+    elif mistake.startswith("Object contains unknown field"):
         key, keys = mistake.split("`")[1], (FileRule if place else Settings).__struct_encode_fields__
         mistake = f"unknown key `{key}`; the keys here are {', '.join(keys)}"
         if key in Settings.__struct_encode_fields__:
             mistake = f"{key} belongs above the first [[files]]"
     elif place.endswith(".class"):
         mistake = f"{mistake.replace('enum value', 'class')}; the classes are {', '.join(FileClass)}"
+    elif place.endswith(".on_stale"):
+        mistake = f"{mistake.replace('enum value', 'value')}; the values are {', '.join(OnStale)}"
     elif place == "files":
         mistake = "start each entry with [[files]], in double brackets"
     mistake = mistake.replace("Object missing required field", "missing key")

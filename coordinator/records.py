@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 from coordinator.agents import Agent, Agents, Role
-from coordinator.model import NEVER, Act, Cause, File, Moment, Reason, Refusal, Version, View
+from coordinator.model import NEVER, Act, Cause, Extent, File, Moment, Reason, Refusal, Version, View
 
 _encode = msgspec.json.Encoder().encode
 
@@ -51,6 +51,10 @@ class _Refusal(msgspec.Struct):
     seen_digest: bytes | None
     other: str
     draft: bytes | None
+    extent: Extent = Extent.FRAGMENT
+    bases: tuple[bytes, ...] = ()
+    obstacle: str = ""
+    merged: int | None = None
 
 
 _decode_views = msgspec.json.Decoder(list[_View]).decode
@@ -144,8 +148,18 @@ def encode_refusal(refusal: Refusal) -> bytes:
             refusal.seen_digest,
             refusal.other,
             refusal.draft,
+            refusal.extent,
+            refusal.bases,
+            refusal.obstacle,
+            refusal.merged,
         )
     )
+
+
+def needs_of_refusal(record: bytes) -> tuple[bytes, list[bytes]]:
+    """Its path, and the digests of its draft, the draft's base and the version that stood in the way."""
+    found = msgspec.json.decode(record, type=_Refusal)
+    return found.path, [digest for digest in (found.draft, found.seen_digest, found.version[1]) if digest]
 
 
 def decode_refusal(record: bytes, agents: Agents) -> Refusal:
@@ -160,4 +174,6 @@ def decode_refusal(record: bytes, agents: Agents) -> Refusal:
         found.draft,
         found.id,
     )
+    refusal.extent, refusal.bases = found.extent, found.bases
+    refusal.obstacle, refusal.merged = found.obstacle, found.merged
     return refusal

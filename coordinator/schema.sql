@@ -58,6 +58,9 @@ SELECT digest, form, base, appends, data FROM packed UNION ALL SELECT digest, 0,
 -- Purged content that a file may still hold. Reading that file does not store it again.
 CREATE TABLE purged (digest BLOB PRIMARY KEY) WITHOUT ROWID;
 
+-- Content that a purge had to leave for another path's sake. It goes when that path is purged too.
+CREATE TABLE released (digest BLOB, path BLOB, PRIMARY KEY (digest, path)) WITHOUT ROWID;
+
 CREATE TABLE views (path BLOB PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
 
 CREATE TABLE agents (key TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;

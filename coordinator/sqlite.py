@@ -12,6 +12,7 @@ from typing import Any
 from coordinator import chains, formats
 from coordinator.model import Cause
 from coordinator.readers import Readers
+from coordinator.records import needs_of_refusal
 from coordinator.store import Batch, Conflict, Entry, Unreachable
 
 _COLUMNS = ", ".join(Entry._fields)
@@ -114,6 +115,7 @@ class SqliteStore:
             raise self._unreachable(problem) from problem
         self._last_id += len(batch.entries)
         if self.mentioned is not None:
+            self.mentioned.update(digest for *_, record in batch.refusals for digest in needs_of_refusal(record)[1])
             self.mentioned.update(entry.digest for entry in batch.entries)
             self.mentioned.update(digest for blob in batch.blobs for digest in (blob.digest, blob.base))
         return sequence
@@ -215,6 +217,8 @@ class SqliteStore:
 
     def empty_log(self, wait_seconds: float = 0) -> bool:
         """Cuts the write-ahead log to nothing, unless a reader needs it. Quick only straight after `sync`."""
+        if not wait_seconds and self._side_lock.locked():
+            return False
         with self._side_lock:
             try:
                 self._side.execute(f"PRAGMA busy_timeout = {int(wait_seconds * 1000)}")

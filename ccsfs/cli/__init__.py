@@ -24,6 +24,7 @@ COMMANDS = {
     "status": "show who holds what, who is stale, and what was refused",
     "why": "explain your last refusal, with the diff and the next step",
     "reacquire": "print what changed in files since you read them, and let you write again",
+    "purge": "remove a path's content from the history for good",
     "run": "run a command under an agent's name, or with force",
     "doctor": "say what this machine lacks, and how to fix it",
 }

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import NamedTuple
 
-from ccsfs.control import reacquire, status, why
+from ccsfs.control import purge, reacquire, status, why
 from ccsfs.control.requests import Problem, Request
 from ccsfs.reports import Report
 from coordinator.store import StoreError
@@ -19,6 +19,8 @@ class Route(NamedTuple):
 ROUTES = {
     ("GET", "/status"): Route(status.report, ("path", "limit")),
     ("GET", "/why"): Route(why.report, ("path",)),
+    ("GET", "/purge"): Route(purge.preview, ("path",)),
+    ("POST", "/purge"): Route(purge.carry_out, ("path",)),
     ("GET", "/reacquire"): Route(reacquire.show, ("path",)),
     ("POST", "/reacquire"): Route(reacquire.confirm, ("path", "digest")),
 }

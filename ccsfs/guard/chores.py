@@ -9,7 +9,9 @@ import trio
 from ccsfs import later
 from ccsfs.guard.core import Guard
 from ccsfs.guard.refusals import Refused
+from ccsfs.guard.upkeep import Upkeep
 from coordinator.grants import WAIT_SECONDS
+from coordinator.sqlite import SqliteStore
 from coordinator.store import StoreError
 
 log = logging.getLogger(__name__)
@@ -29,8 +31,12 @@ class Chores:
         self._wanted = trio.Event()
         self._sweep_above = _SWEEP_FILES
         self._swept_at = time.monotonic()
+        store = guard.coordinator.store
+        assert isinstance(store, SqliteStore)
+        self.upkeep = Upkeep(guard, store, self._let_go)
 
     def notice_activity(self) -> None:
+        self.upkeep.active_at = time.monotonic()
         self._wanted.set()
 
     async def run(self) -> None:
@@ -43,11 +49,12 @@ class Chores:
                 await self._stream_slow_saves()
                 try:
                     await self._save_views()
-                    await self._sweep()
+                    await self._sweep(_SWEEP_SECONDS)
                     self._guard.room.restore_ballast()
                     await trio.to_thread.run_sync(self._guard.coordinator.store.sync)
                 except StoreError as problem:
                     log.error("views are not saved yet: %s", problem)
+                self.upkeep.wake()
                 if any(self._guard.staged.values()):
                     self.notice_activity()
 
@@ -63,7 +70,7 @@ class Chores:
         staged = self._guard.staged
         for save in [save for save, since in staged.items() if since and time.monotonic() - since > WAIT_SECONDS]:
             try:
-                await later.run(save.stream)
+                await later.run(save.overdue)
             except Refused as refused:
                 await refused.tell()
 
@@ -76,9 +83,16 @@ class Chores:
             if time.monotonic() > deadline:
                 return self.notice_activity()
 
-    async def _sweep(self) -> None:
+    async def _let_go(self, period_seconds: float) -> None:
+        """Views and files in memory pin their content. A file is forgotten only once the loss of its views is saved."""
+        if time.monotonic() - self._swept_at >= period_seconds:
+            for _ in range(2):
+                await self._sweep(0)
+                await self._save_views()
+
+    async def _sweep(self, period_seconds: float) -> None:
         coordinator, unsettled = self._guard.coordinator, self._guard.observer.unsettled
-        if coordinator.files.count < self._sweep_above and time.monotonic() - self._swept_at < _SWEEP_SECONDS:
+        if coordinator.files.count < self._sweep_above and time.monotonic() - self._swept_at < period_seconds:
             return
         files, held = list(coordinator.files), self._guard.gate.paths
         for start in range(0, len(files), _SWEEP_FILES_PER_TURN):
@@ -97,3 +111,4 @@ class Chores:
         guard.processes.reap()
         while guard.coordinator.views.unsaved:
             guard.coordinator.memory.save_some(time.time(), 0)
+        self.upkeep.finish()

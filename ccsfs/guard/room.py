@@ -5,6 +5,8 @@ import errno
 import os
 from typing import Final
 
+import trio
+
 from coordinator.store import StoreError, Unreachable
 
 BALLAST_BYTES: Final = 2 << 20
@@ -24,6 +26,8 @@ class Room:
         self._backing_fd = backing_fd
         self._state_folder = state_folder
         self._state_fd = os.open(state_folder, os.O_RDONLY | os.O_DIRECTORY)
+        self.upkeep = trio.Lock()
+        """Held by whatever packs or removes stored content."""
         self._has_ballast = False
         self.restore_ballast()
 

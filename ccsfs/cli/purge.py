@@ -1,0 +1,20 @@
+"""Removes a path's content from the history for good: versions, drafts and copies. The file itself is untouched."""
+
+import argparse
+import json
+
+from ccsfs import client
+from ccsfs.reports import purge
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="a file or a folder, which may have been deleted")
+    parser.add_argument("--dry-run", action="store_true", help="say what would go, and remove nothing")
+    parser.add_argument("--json", action="store_true", help="print the outcome as JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    daemon, path = client.locate(arguments.path)
+    report = (daemon.get if arguments.dry_run else daemon.post)("/purge", path=path or ".")
+    print(json.dumps(report) if arguments.json else purge.render(report))
+    return 0

@@ -1,0 +1,76 @@
+"""The report behind `ccsfs purge`, and the purge itself."""
+
+import contextlib
+import time
+from http import HTTPStatus
+
+from ccsfs import later
+from ccsfs.control import pacing
+from ccsfs.control.requests import Problem, Request, within
+from ccsfs.guard.core import Guard
+from ccsfs.reports import Report, as_text
+from coordinator import purging
+from coordinator.purging import Purge
+from coordinator.sqlite import SqliteStore
+
+
+async def preview(request: Request) -> Report:
+    scope, store = _subject(request)
+    needs = purging.needs_in_memory(request.guard.coordinator)
+
+    def survey() -> Purge:
+        with store.reading() as db:
+            return purging.survey(db, scope, needs)
+
+    return _report(request.guard, scope, await pacing.aside(survey), dry_run=True)
+
+
+async def carry_out(request: Request) -> Report:
+    scope, store = _subject(request)
+    guard = request.guard
+    async with guard.room.upkeep:
+        with contextlib.suppress(OSError):  # A file's history can go even if the file is out of reach now.
+            await later.run(lambda: guard.inspect(scope) if scope else None)
+        _bring_store_up_to_date(guard, scope)
+        found, scrubbed = purging.purge(guard.coordinator, store, scope)
+    if not scrubbed:
+        message = "another program is reading the workspace's state, so traces remain; end it and purge again."
+        raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE)
+    return _report(guard, scope, found, dry_run=False)
+
+
+def _subject(request: Request) -> tuple[bytes, SqliteStore]:
+    if not request.from_owner:
+        raise Problem("only the mount's owner can purge; ask them to.", HTTPStatus.FORBIDDEN)
+    if not request.text("path"):
+        raise Problem("the path is empty; write . for the whole workspace.")
+    store = request.guard.coordinator.store
+    assert isinstance(store, SqliteStore)
+    return request.path(), store
+
+
+def _bring_store_up_to_date(guard: Guard, scope: bytes) -> None:
+    """What is still on its way would arrive after the purge. This also drops the commands that have ended."""
+    for settle in {settle for file, settle in guard.observer.unsettled.items() if within(file.path, scope)}:
+        settle()
+    guard.processes.reap()
+    guard.coordinator.memory.save_some(time.time(), 0)
+    while guard.coordinator.views.unsaved:
+        guard.coordinator.memory.save_some(time.time(), 0)
+
+
+def _report(guard: Guard, scope: bytes, found: Purge, dry_run: bool) -> Report:
+    try:
+        exists = not scope or guard.backing.probe(scope) is not None
+    except OSError:
+        exists = True
+    return {
+        "path": as_text(scope) or ".",
+        "dry_run": dry_run,
+        "versions": found.versions,
+        "drafts": found.drafts,
+        "contents": len(found.digests.intersection(found.contents.doomed)),
+        "other_names": [as_text(name) for name in found.names],
+        "shared_with": [as_text(path) for path in found.shared_with],
+        "exists": exists,
+    }

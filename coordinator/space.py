@@ -1,0 +1,64 @@
+"""Gives the store's unused space back to the disk."""
+
+import contextlib
+import os
+from typing import Final
+
+from coordinator.jobs import Job
+from coordinator.sqlite import SqliteStore
+
+ENTRY_BYTES: Final = 200
+"""What an entry or a piece of content is reckoned to take beside its data."""
+
+_SPARE_PAGES = 64
+_PAGES_PER_STEP = 32
+_STEPS_PER_JOB = 64
+_SPARE_LOG_BYTES = 512 << 10
+_READERS_WAIT_SECONDS = 10.0
+
+
+def used_bytes(store: SqliteStore) -> int:
+    return (_pragma(store, "page_count") - _pragma(store, "freelist_count")) * _pragma(store, "page_size")
+
+
+def has_free_pages(store: SqliteStore) -> bool:
+    return _pragma(store, "freelist_count") > _SPARE_PAGES
+
+
+def release_some(store: SqliteStore) -> Job[None]:
+    for _ in range(_STEPS_PER_JOB):
+        if not has_free_pages(store):
+            break
+        with store.writing() as db:
+            db.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_STEP})")  # `execute` would free one page.
+        yield None
+
+
+def has_long_log(store: SqliteStore) -> bool:
+    with contextlib.suppress(FileNotFoundError):
+        return os.path.getsize(f"{store.path}-wal") > _SPARE_LOG_BYTES
+    return False
+
+
+def scrub(store: SqliteStore) -> bool:
+    """Leaves no trace of deleted rows in any file. Returns False if a reader kept the old pages in use.
+
+    `secure_delete` would miss the copies that a page keeps of rows which have moved to its neighbours.
+    """
+    folder = os.path.dirname(os.path.abspath(store.path))
+    with store.writing() as db:
+        # The copy may be too large for memory, and the usual folder for it may be shared, or lie in the mount.
+        with contextlib.suppress(UnicodeEncodeError):
+            db.execute("PRAGMA temp_store_directory = '{}'".format(folder.replace("'", "''")))
+            db.execute("PRAGMA temp_store = FILE")
+        try:
+            db.execute("VACUUM")
+        finally:
+            db.execute("PRAGMA temp_store = MEMORY")
+            db.execute("PRAGMA temp_store_directory = ''")
+    return store.empty_log(_READERS_WAIT_SECONDS)
+
+
+def _pragma(store: SqliteStore, name: str) -> int:
+    with store.writing() as db:
+        return int(db.execute(f"PRAGMA {name}").fetchone()[0])
