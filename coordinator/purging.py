@@ -5,10 +5,14 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from coordinator import pins, provenance, records, removal, space
+from coordinator.contents import digest_of
 from coordinator.core import Coordinator
 from coordinator.jobs import complete
 from coordinator.model import LONG_AGO
 from coordinator.sqlite import SqliteStore
+
+_EMPTY = digest_of(b"")
+_ENTRIES = "SELECT digest, coalesce(files.path, journal.path) FROM journal JOIN files ON files.id = file"
 
 
 class Purge(NamedTuple):
@@ -22,6 +26,7 @@ class Purge(NamedTuple):
     refusals: list[int]
     digests: set[bytes]  # All that nothing else needs, stored or not.
     superseded: set[bytes]  # Those of them that no file holds any more.
+    released: list[tuple[bytes, bytes]]  # Each shared digest, with the purged path that had it.
     contents: removal.Removal
 
 
@@ -44,19 +49,18 @@ def survey(db: sqlite3.Connection, scope: bytes, needs: list[tuple[bytes, bytes]
     needs = [*needs, *pins.stored(db, LONG_AGO)]
     _add(db, "wanted", (need for need in needs if _within(need[0], scope)))
     _add(db, "wanted", ((path, digest) for _, _, path, digests in own_refusals for digest in digests))
-    chosen_content = "INSERT OR IGNORE INTO wanted SELECT digest, path FROM journal WHERE id IN chosen AND size > 0"
+    chosen_content = f"INSERT OR IGNORE INTO wanted {_ENTRIES} WHERE journal.id IN chosen AND size > 0"
     db.execute(chosen_content)
     provenance.select_temporaries(db)
     db.execute(chosen_content)
     names = _names(db)
     # An earlier name's views are of the purged content too, unless that name has it again, which its entries tell.
+    db.execute("DELETE FROM wanted WHERE digest = ?", (_EMPTY,))
     wanted = {digest for (digest,) in db.execute("SELECT digest FROM wanted")}
     own = {need for need in needs if _within(need[0], scope) or (need[0] in names and need[1] in wanted)}
-    _add(db, "others", (need for need in needs if need not in own))
-    db.execute(
-        "INSERT OR IGNORE INTO others SELECT digest, coalesce(files.path, journal.path) "
-        "FROM journal JOIN files ON files.id = file WHERE journal.id NOT IN chosen"
-    )
+    _add(db, "others", [(b"", _EMPTY), *(need for need in needs if need not in own)])
+    db.execute(f"INSERT OR IGNORE INTO others {_ENTRIES} WHERE journal.id NOT IN chosen")
+    db.execute("DELETE FROM others WHERE (digest, path) IN released AND digest IN (SELECT digest FROM wanted)")
     # Nothing tells whose a read copy was once its views have ended, so all such copies go.
     db.execute("CREATE TEMP TABLE doomed AS SELECT digest FROM contents EXCEPT SELECT digest FROM others")
     contents = removal.plan(db)
@@ -77,6 +81,7 @@ def survey(db: sqlite3.Connection, scope: bytes, needs: list[tuple[bytes, bytes]
         [refusal[0] for refusal in own_refusals],
         digests | doomed,
         {digest for (digest,) in db.execute(superseded)} | drafts,
+        db.execute("SELECT digest, path FROM wanted WHERE digest IN (SELECT digest FROM others)").fetchall(),
         contents,
     )
 
@@ -87,7 +92,7 @@ def purge(coordinator: Coordinator, store: SqliteStore, scope: bytes) -> tuple[P
         found = survey(db, scope, needs_in_memory(coordinator))
     present = set()
     for file in coordinator.files:
-        if file.version.digest in found.digests and file.version.size:
+        if file.version.digest in found.digests:
             file.version.kept = False
             present.add(file.version.digest)
     for digest in found.digests:
@@ -95,6 +100,8 @@ def purge(coordinator: Coordinator, store: SqliteStore, scope: bytes) -> tuple[P
     with store.writing() as db:
         db.execute("BEGIN IMMEDIATE")
         db.executemany("INSERT OR IGNORE INTO purged VALUES (?)", zip(found.digests - found.superseded | present))
+        db.executemany("INSERT OR IGNORE INTO released VALUES (?, ?)", found.released)
+        db.executemany("DELETE FROM released WHERE digest = ?", zip(found.digests))
         db.executemany("UPDATE journal SET command = '', reason = NULL WHERE id = ?", zip(found.entries))
         db.executemany("DELETE FROM refusals WHERE id = ?", zip(found.refusals))
     gone = set(found.refusals)

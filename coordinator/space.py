@@ -40,6 +40,13 @@ def has_long_log(store: SqliteStore) -> bool:
     return False
 
 
+def prepare_to_empty_log(store: SqliteStore) -> None:
+    """The slow part of `empty_log`, for another thread. Most of that is the kernel dropping the log from its cache."""
+    store.sync()
+    with contextlib.suppress(OSError), open(f"{store.path}-wal", "rb") as log:  # SQLite keeps no locks on this file.
+        os.posix_fadvise(log.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def scrub(store: SqliteStore) -> bool:
     """Leaves no trace of deleted rows in any file. Returns False if a reader kept the old pages in use.
 

@@ -13,6 +13,7 @@ from coordinator import chains, formats
 from coordinator.model import Cause
 from coordinator.readers import Readers
 from coordinator.records import needs_of_refusal
+from coordinator.sqlite_history import SqliteHistory
 from coordinator.store import Batch, Conflict, Entry, Unreachable
 
 _COLUMNS = ", ".join(Entry._fields)
@@ -86,6 +87,11 @@ class SqliteStore:
                 yield db
         except sqlite3.Error as problem:
             raise self._unreachable(problem) from problem
+
+    @contextlib.contextmanager
+    def history(self) -> Iterator[SqliteHistory]:
+        with self.reading() as db:
+            yield SqliteHistory(db)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:

@@ -62,6 +62,7 @@ class Upkeep:
             except StoreError as problem:
                 log.error("the history is not packed and pruned yet: %s", problem)
                 await trio.sleep(_RETRY_SECONDS)
+                self.wake()
             else:
                 with trio.move_on_after(max(0, self._prune_at - time.time())):
                     await self._wanted.wait()
@@ -96,7 +97,7 @@ class Upkeep:
                 break
         if space.has_long_log(store):
             await trio.sleep(LULL_SECONDS)
-            await trio.to_thread.run_sync(store.sync)
+            await trio.to_thread.run_sync(space.prepare_to_empty_log, store)
             if self._is_lull():
                 store.empty_log()
 
@@ -108,10 +109,11 @@ class Upkeep:
         self._grown_bytes += stored_bytes
 
     async def _prune(self, urgent: bool) -> None:
-        self._limits, self._grown_bytes = self._present_limits(), 0
+        self._limits, self._grown_bytes, self._prune_at = self._present_limits(), 0, math.inf
         await self._sweep(self._gap_seconds())
         job = retention.prune(self._guard.coordinator, self._store, self._limits, time.time())
-        self._prune_at = max(await self._drive(job, urgent), time.time() + self._gap_seconds())
+        next_expiry = await self._drive(job, urgent)
+        self._prune_at = min(self._prune_at, max(next_expiry, time.time() + self._gap_seconds()))
 
     def _is_overgrown(self) -> bool:
         size_bytes = self._limits.size_bytes

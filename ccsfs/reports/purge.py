@@ -22,7 +22,7 @@ def render(report: Report) -> str:
     if report["shared_with"]:
         lines.append(
             f"Identical content stays, because it is also that of {_listed(report['shared_with'])}. "
-            "To remove it, purge a folder that holds them all, or each in turn."
+            "To remove it, purge that too."
         )
     if report["exists"]:
         lines.append(

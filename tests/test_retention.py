@@ -1,0 +1,109 @@
+"""The size of the state, and expiry, through a mount."""
+
+import contextlib
+import random
+import sqlite3
+
+import pytest
+from harness import wait_until
+
+from ccsfs.settings import SettingsError, parse
+from coordinator import chains
+from coordinator.contents import digest_of
+
+EDITS = """
+import random
+chance = random.Random(1)
+data = bytearray(chance.randbytes(50 << 10).hex().encode())
+for number in range(1000):
+    at = chance.randrange(len(data) - 20)
+    data[at : at + 20] = chance.randbytes(10).hex().encode()
+    Path({name!r}).write_bytes(data)
+    os.rename({name!r}, "big")
+"""
+
+
+def state_bytes(workspace):
+    return sum(file.lstat().st_blocks * 512 for file in workspace.state_folder.iterdir())
+
+
+def database(workspace):
+    return contextlib.closing(sqlite3.connect(workspace.state_folder / "state.db"))
+
+
+def kept(workspace, *texts):
+    with database(workspace) as db:
+        db.execute("BEGIN")
+        return [text for text in texts if chains.read(db, digest_of(text.encode())) == text.encode()]
+
+
+def assert_all_edits_read_back(workspace):
+    with database(workspace) as db:
+        digests = {digest for (digest,) in db.execute("SELECT digest FROM journal WHERE size > 0")}
+        assert len(digests) == 1000
+        assert all(digest_of(chains.read(db, digest)) == digest for digest in digests)
+
+
+def test_a_thousand_edits_soon_take_under_5_mib(workspace):
+    workspace.mount().python().run(EDITS.format(name="big.new"))
+    wait_until(lambda: state_bytes(workspace) < 5 << 20, 30)
+    assert_all_edits_read_back(workspace)
+
+
+def test_and_so_they_do_when_the_mount_ends_at_once(workspace):
+    workspace.mount().python().run(EDITS.format(name="big"))
+    workspace.stop()
+    assert state_bytes(workspace) < 5 << 20
+    assert_all_edits_read_back(workspace)
+
+
+def test_a_version_expires_on_an_idle_mount_unless_it_is_in_view(workspace):
+    workspace.mount({"ccsfs.toml": '[history]\nkeep = "2s"', "notes": "seen"})
+    reader, writer = workspace.python(), workspace.python()
+    reader.read("notes")
+    writer.read("notes")
+    for text in "passing", "present":
+        assert writer.write("notes", text) is None
+    assert kept(workspace, "passing") == ["passing"]
+    wait_until(lambda: kept(workspace, "seen", "passing", "present") == ["seen", "present"], 15)
+    assert reader.write("notes", "stale") == "EAGAIN"
+
+
+def test_what_expired_while_unmounted_goes_after_the_next_mount(workspace):
+    workspace.mount().shell().run("echo old > notes; echo new > notes")
+    workspace.stop()
+    with database(workspace) as db, db:
+        db.execute("UPDATE journal SET time = time - 8 * 24 * 3600")
+    workspace.remount()
+    wait_until(lambda: kept(workspace, "old\n", "new\n") == ["new\n"], 15)
+
+
+def test_the_state_levels_off_at_its_size(workspace):
+    workspace.mount({"ccsfs.toml": '[history]\nsize = "1MiB"'})
+    versions = [random.Random(number).randbytes(100_000).hex() for number in range(80)]
+    writer = workspace.python()
+    writer.run("import random")
+    writer.run("for n in range(80): Path('data').write_text(random.Random(n).randbytes(100_000).hex())")
+    wait_until(lambda: kept(workspace, *versions[:65]) == [] and state_bytes(workspace) < 4.5 * 2**20, 20)
+    assert kept(workspace, *versions[-8:]) == versions[-8:]
+
+
+def test_the_limits_in_the_settings():
+    assert parse(b"").history.limits == (7 * 24 * 3600, 2 << 30)
+    assert parse(b'[history]\nkeep = "1.5h"\nsize = "500 MB"').history.limits == (5400, 500_000_000)
+
+
+@pytest.mark.parametrize(
+    "line, complaint",
+    [
+        ('keep = "7"', "`keep` takes a number above 0 and one of the units s, m, h, d, w, and not '7'"),
+        ('keep = "0d"', "above 0"),
+        ('size = "-1GiB"', "`size` takes a number"),
+        ("keep = 7", 'takes two strings, such as keep = "7d"'),
+        ('age = "7d"', "takes two strings"),
+    ],
+)
+def test_a_mistake_in_the_limits(line, complaint):
+    with pytest.raises(SettingsError, match=r"ccsfs.toml: \[history\]: ") as raised:
+        parse(f"[history]\n{line}".encode())
+    assert complaint in str(raised.value)
