@@ -31,6 +31,9 @@ class Client:
         root = next(whole, None)
         self._root = root.mountpoint if root else None
 
+    def is_same_workspace(self, other: "Client") -> bool:
+        return self._mount.device == other._mount.device
+
     def report(self, name: str, **query: str) -> Report:
         """Through the socket, or else from the file of that name under `.ccsfs/`."""
         try:

@@ -30,11 +30,16 @@ def unified(old: bytes, new: bytes, old_title: bytes, new_title: bytes) -> bytes
 
 
 def title(path: bytes, note: str) -> bytes:
-    """A file's name for a diff's head, in C quotes where it needs them."""
+    """A file's name for a diff's head."""
+    return quoted(path) + b"\t" + note.encode()
+
+
+def quoted(path: bytes) -> bytes:
+    """In C quotes, where it needs them."""
     odd = {byte for byte in path if byte < 0x20 or byte in b'"\\\x7f'}
     if odd:
         path = b'"%s"' % b"".join(b"\\%03o" % byte if byte in odd else bytes([byte]) for byte in path)
-    return path + b"\t" + note.encode()
+    return path
 
 
 def _hunks(old: bytes, gaps: list[Gap]) -> list[list[Gap]]:

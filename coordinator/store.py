@@ -1,8 +1,11 @@
 """What the coordinator asks of its store. Everything here is plain data, and files are named by their present path."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
+
+from coordinator.history import History
 
 
 class StoreError(Exception):
@@ -90,6 +93,9 @@ class Store(Protocol):
     def has_content(self, digest: bytes) -> bool: ...
 
     def was_purged(self, digest: bytes) -> bool: ...
+
+    def history(self) -> AbstractContextManager[History]:
+        """The journal as it is at one moment, for any thread."""
 
     def fact(self, name: str) -> str | None: ...
 

@@ -16,6 +16,9 @@ _UNTOUCHED_FOLDERS = {
 _AGENTS_FOLDERS = frozenset(
     b".agents .claude .cline .codex .continue .cursor .gemini .kiro .opencode .qwen .roo .windsurf".split()
 )
+_BUILD_FOLDERS = frozenset(
+    b"build _build .build dist dist-newstyle target obj zig-out htmlcov .next .nuxt .output .svelte-kit".split()
+)
 _SETTINGS = frozenset(b"ccsfs.toml .mcp.json .cursorrules .clinerules .windsurfrules opencode.json".split())
 _PRODUCT_SUFFIXES = frozenset(b"o a so ko lo pyc pyo class rlib rmeta gch pch gcda gcno dylib dll exe wasm".split())
 _SIDE_SUFFIXES = (b"-journal", b"-wal", b"-shm", b".db.wal", b".duckdb.wal", b".mdb-lock", b".laccdb")
@@ -43,6 +46,13 @@ def is_editors_file(name: bytes) -> bool:
 def is_product_name(name: bytes) -> bool:
     stem, _, suffix = name.rpartition(b".")
     return (bool(stem) and suffix in _PRODUCT_SUFFIXES) or _OTHER_PRODUCT.fullmatch(name) is not None
+
+
+def is_remade(path: bytes) -> bool:
+    """Whether a derived file is known to be a tool's output, so that nobody will miss it."""
+    *folders, name = path.split(b"/")
+    is_by_a_tool = is_product_name(name) or is_side_file(name) or is_editors_file(name)
+    return is_by_a_tool or not _BUILD_FOLDERS.isdisjoint(folders)
 
 
 def is_note(name: bytes) -> bool:

@@ -1,6 +1,6 @@
 """A question to the daemon, whichever way it came, and the checks on what it holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http import HTTPStatus
 from urllib.parse import unquote_to_bytes
 
@@ -33,13 +33,19 @@ class Request:
             raise Problem(f"`{name}` is missing or not a string; give it as one.")
         return value
 
-    def path(self, default: str | None = None) -> bytes:
+    def paths(self, name: str) -> list[bytes]:
+        values = self.arguments.get(name, [])
+        if not isinstance(values, list):
+            raise Problem(f"`{name}` is not a list of paths; give it as one.")
+        return [replace(self, arguments={name: value}).path(name=name) for value in values]
+
+    def path(self, default: str | None = None, name: str = "path") -> bytes:
         """Relative to the workspace's root, which is the empty path."""
         try:
-            path = as_bytes(self.text("path", default))
+            path = as_bytes(self.text(name, default))
         except UnicodeEncodeError:
             raise Problem("the path holds a lone surrogate; only U+DC80 to U+DCFF stand for bytes.") from None
-        names = [name for name in path.split(b"/") if name not in (b"", b".")]
+        names = [part for part in path.split(b"/") if part not in (b"", b".")]
         if path.startswith(b"/") or b".." in names or b"\0" in path:
             raise Problem("the path must start at the workspace's root; write it without a leading /, .. or NUL.")
         if names[:1] == [CONTROL_FOLDER.encode()]:

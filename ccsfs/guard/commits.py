@@ -43,7 +43,9 @@ class Committer:
             raise
         self._accept(commit, sequence)
 
-    async def commit_slowly(self, agent: Agent, changes: list[Change], apply: Callable[[], Awaitable[None]]) -> None:
+    async def commit_slowly(
+        self, agent: Agent, changes: list[Change], apply: Callable[[], Awaitable[None]]
+    ) -> int | None:
         """Like `commit`, while other commits go on. The caller keeps those away from these files, and is shielded."""
         commit = journal.prepare(agent, changes, self._clock.now())
         sequence = self._journal(commit)
@@ -57,6 +59,7 @@ class Committer:
         finally:
             self._is_under_way = False
         self._accept(commit, sequence)
+        return sequence
 
     def record(self, agent: Agent, changes: list[Change], now: Now | None = None) -> None:
         """Commits what is on the disk already. If the store fails, the next change to the file journals this too."""

@@ -1,11 +1,17 @@
 """Folders in the journal. A folder's history is that of a file whose path ends with a slash; nobody has views of it."""
 
+import logging
 import stat
+import time
 from collections.abc import Callable, Iterator
 
+from ccsfs.classes import is_remade
 from ccsfs.guard.core import Guard
 from coordinator.journal import Change
-from coordinator.model import DAWN, FOLDER, NOTHING, Cause, Content, File, Now
+from coordinator.model import DAWN, FOLDER, NOTHING, Cause, Content, File, FileClass, Now
+from coordinator.store import StoreError
+
+log = logging.getLogger(__name__)
 
 
 def folder_content(mode: int) -> Content:
@@ -21,22 +27,37 @@ def folders_above(path: bytes) -> Iterator[bytes]:
 
 def look_at_folder(guard: Guard, path: bytes) -> File:
     """`path` ends with its slash."""
-    file, status = guard.coordinator.files.get(path), guard.backing.probe(path[:-1])
-    content = folder_content(status.st_mode) if status and stat.S_ISDIR(status.st_mode) else NOTHING
+    file, (content, since) = guard.coordinator.files.get(path), _on_disk(guard, path)
     if content != file.version.content():
-        now = Now(status.st_mtime, DAWN) if status else guard.clock.now()
-        guard.committer.record(guard.coordinator.agents.foreign, [Change(file, content, Cause.FOUND, seen=False)], now)
+        change = Change(file, content, Cause.FOUND, seen=False)
+        guard.committer.record(guard.coordinator.agents.foreign, [change], Now(since, DAWN))
     return file
 
 
-def change_folder(guard: Guard, path: bytes, thread: int, mode: int | None, apply: Callable[[], None]) -> None:
-    """Commits the making of a folder or its new mode; without a mode, its removal."""
+def change_folder(guard: Guard, path: bytes, thread: int, apply: Callable[[], None]) -> None:
+    """Makes or removes a folder, or sets its mode. That destroys nothing, so the disk goes first."""
     guard.gate.wait_for_file(path + b"/")
-    agent = None if not path or guard.classes.untouched_folder(path) else guard.processes.agent(thread)
-    if agent is None:
-        return apply()
-    file, content = look_at_folder(guard, path + b"/"), NOTHING if mode is None else folder_content(mode)
-    if content == file.version.content():
-        return apply()
-    cause = Cause.REMOVE if mode is None else Cause.MODE if file.version.digest == FOLDER else Cause.WRITE
-    return guard.committer.commit(agent, [Change(file, content, cause, seen=False)], apply)
+    agent = guard.processes.agent(thread) if _has_history(guard, path) else None
+    try:
+        file = look_at_folder(guard, path + b"/") if agent else None
+    except StoreError as problem:
+        log.error("a change to a folder is not journaled: %s", problem)
+        file = None
+    apply()
+    if agent and file and (content := _on_disk(guard, file.path)[0]) != file.version.content():
+        cause = Cause.REMOVE if content == NOTHING else Cause.MODE if file.version.digest == FOLDER else Cause.WRITE
+        guard.committer.record(agent, [Change(file, content, cause, seen=False)])
+
+
+def _has_history(guard: Guard, path: bytes) -> bool:
+    if not path or guard.classes.untouched_folder(path):
+        return False
+    any_file = path + b"/file"
+    return not is_remade(any_file) or guard.classes.of(any_file).kind is FileClass.GUARDED
+
+
+def _on_disk(guard: Guard, path: bytes) -> tuple[Content, float]:
+    status = guard.backing.probe(path[:-1])
+    if status and stat.S_ISDIR(status.st_mode):
+        return folder_content(status.st_mode), status.st_mtime
+    return NOTHING, time.time()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from ccsfs.backing import descriptor_path
 from ccsfs.guard.core import Guard
+from ccsfs.guard.folders import change_folder
 from ccsfs.guard.observer import Care
 from ccsfs.nodes import Folder, Node
 from coordinator.journal import Change
@@ -33,6 +34,8 @@ def change_metadata(
 
     if agent and changes:
         guard.committer.commit(agent, changes, apply)
+    elif isinstance(node, Folder) and node.prefix and mode is not None:
+        change_folder(guard, node.prefix[:-1], thread, apply)
     else:
         apply()
     guard.observer.note_own_change(node.id)

@@ -35,11 +35,12 @@ class Overtaken(Exception):
 def renames(placements: list[Placement]) -> dict[bytes, bytes]:
     """The files that only change their name, by new path. They keep their inode, and need no kept content."""
     paths = {one.path for one in placements}
-    leaving = {one.path: one for one in placements if one.new.digest == ABSENT and one.path + b"/" not in paths}
+    files = [one for one in placements if not one.path.endswith(b"/") and one.path + b"/" not in paths]
+    leaving = {one.path: one for one in files if one.new.digest == ABSENT}
     found = {}
-    for one in placements:
+    for one in files:
         source = leaving.get(one.other_path or b"")
-        is_free = one.old.digest == ABSENT and one.path + b"/" not in paths
+        is_free = one.old.digest == ABSENT
         if source and is_free and (source.old.digest, source.old.mode) == (one.new.digest, one.new.mode):
             found[one.path] = leaving.pop(source.path).path
     return found

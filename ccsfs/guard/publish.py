@@ -24,7 +24,7 @@ from ccsfs.reports import as_text
 from coordinator.agents import Agent
 from coordinator.grants import Step, Use
 from coordinator.journal import Change
-from coordinator.model import ABSENT, FOLDER, KEPT_BYTES, PUBLISHED, Cause, Content, File, Version
+from coordinator.model import ABSENT, FOLDER, KEPT_BYTES, PUBLISHED, Cause, Content, File, FileClass, Version
 from coordinator.store import Batch, Blob
 
 _SLICE_SECONDS: Final = 0.005
@@ -43,6 +43,11 @@ class Edit(NamedTuple):
     content: Content
     other_path: bytes | None = None  # On both edits of a rename: the other's path.
     seen: bool = True  # Whether the agent's own view moves to the new version.
+
+
+class Published(NamedTuple):
+    commit: int | None  # Its place in the journal, if anything had to change.
+    versions: dict[bytes, Version]
 
 
 class Hindrance(StrEnum):
@@ -79,8 +84,8 @@ class Pace:
 
 async def publish(
     guard: Guard, agent: Agent, edits: Iterable[Edit], cause: Cause, *, rehearsal: bool = False
-) -> dict[bytes, Version]:
-    """Returns the new versions by path, once the mount shows them. A rehearsal only checks, and returns none.
+) -> Published:
+    """Returns once the mount shows the new versions. A rehearsal only checks.
 
     Raises `Hindered`, `OSError` or `StoreError`, and then nothing has changed.
     """
@@ -89,11 +94,11 @@ async def publish(
         publication = _Publication(guard, agent, cause, rehearsal)
         await publication.check(list(edits))
         if rehearsal:
-            return {}
+            return Published(None, {})
         with trio.CancelScope(shield=True):
-            versions = await publication.commit()
+            published = await publication.commit()
     await guard.kernel.fresh()
-    return versions
+    return published
 
 
 def look(guard: Guard, path: bytes) -> tuple[File, bytes | None]:
@@ -119,6 +124,7 @@ class _Publication:
         self._changes: list[Change] = []
         self._placements: list[Placement] = []
         self._irreplaceable: set[bytes] = set()
+        self._kept: dict[bytes, bytes] = {}  # A path for each digest.
         self._blobs: list[Blob] = []
         self._blob_bytes = 0
 
@@ -136,11 +142,12 @@ class _Publication:
         if lost := self._irreplaceable.difference(moves.values()):
             raise Hindered(min(lost), Hindrance.IRREPLACEABLE)
         for path, old, new, *_ in self._placements:
-            is_needed = new.digest not in (ABSENT, FOLDER, old.digest) and path not in moves
-            if is_needed and self._edits[path].content.data is None:
-                if self._guard.coordinator.contents.get(new.digest) is None:
+            is_needed = new.digest not in (ABSENT, FOLDER, old.digest) and path not in moves and new.data is None
+            if is_needed and new.digest not in self._kept:
+                if not self._guard.coordinator.store.has_content(new.digest):
                     raise Hindered(path, Hindrance.GONE)
-                await self._pace.breathe()
+                self._kept[new.digest] = path
+            await self._pace.breathe()
 
     def _check(self, edit: Edit) -> list[Edit]:
         """Returns the edits of the file's other hard links."""
@@ -158,15 +165,20 @@ class _Publication:
         if (old.digest, old.mode) == (new.digest, new.mode):
             return []
         self._check_place(edit, old, data)
+        if file.kind is FileClass.UNTOUCHED and edit.other_path and new.digest == ABSENT:
+            data = None  # It only goes along with its folder.
         if old.digest not in (ABSENT, FOLDER, new.digest) and data is None:
             self._irreplaceable.add(path)
-        self._keep(old.digest, data)
-        self._keep(new.digest, new.data if new.size <= KEPT_BYTES else None)
+        self._keep(path, old.digest, data)
+        self._keep(path, new.digest, new.data if new.size <= KEPT_BYTES else None)
         is_file = not path.endswith(b"/")
         carried = () if self._cause is Cause.RESTORE else file.version.authors
         content = new._replace(data=None)
         new = content if new.size <= KEPT_BYTES else new
-        self._changes.append(Change(file, content, self._cause, edit.seen and is_file, carried, edit.other_path))
+        change = Change(file, content, self._cause, edit.seen and is_file, carried, edit.other_path)
+        if edit.other_path and old.digest == ABSENT:
+            change.follows = guard.coordinator.files.get(edit.other_path).version.number
+        self._changes.append(change)
         self._placements.append(Placement(path, old, new, edit.other_path, file.stamp if old.digest else None))
         guard.gate.paths.add(path)
         if node is None or not (stat.S_ISREG(old.mode) and stat.S_ISREG(new.mode)):
@@ -207,8 +219,11 @@ class _Publication:
         self._edits.update((edit.path, edit) for edit in edits)
         return edits
 
-    def _keep(self, digest: bytes, data: bytes | None) -> None:
-        if data is not None and not self._rehearsal:
+    def _keep(self, path: bytes, digest: bytes, data: bytes | None) -> None:
+        if data is None or digest in self._kept:
+            return
+        self._kept[digest] = path
+        if not self._rehearsal and not self._guard.coordinator.store.has_content(digest):
             self._blobs.append(Blob(digest, None, data))
             self._blob_bytes += len(data)
             if self._blob_bytes > _BATCH_BYTES:
@@ -219,10 +234,13 @@ class _Publication:
             self._guard.coordinator.store.write(Batch(blobs=self._blobs))
             self._blobs, self._blob_bytes = [], 0
 
-    async def commit(self) -> dict[bytes, Version]:
+    async def commit(self) -> Published:
         guard = self._guard
+        for digest, path in self._kept.items():  # Until the commit names it, retention may take it.
+            if not guard.coordinator.store.has_content(digest):
+                raise Hindered(path, Hindrance.CHANGED)
         try:
-            await guard.committer.commit_slowly(self._agent, self._changes, self._place)
+            sequence = await guard.committer.commit_slowly(self._agent, self._changes, self._place)
             for change in self._changes:  # A file that is known by its stamp must not pass for a foreign edit.
                 if change.content.size > KEPT_BYTES and (status := guard.backing.probe(change.file.path)):
                     guard.observer.holds(change.file, status)
@@ -232,7 +250,7 @@ class _Publication:
                 guard.classes.changed(path)
                 guard.kernel.changed(path)
                 await self._pace.breathe()
-        return {change.file.path: change.file.version for change in self._changes}
+        return Published(sequence, {change.file.path: change.file.version for change in self._changes})
 
     async def _place(self) -> None:
         guard = self._guard

@@ -10,34 +10,92 @@ from ccsfs.backing import Backing
 from ccsfs.guard.commits import is_torn, overwrite, write_whole
 from ccsfs.guard.core import Guard
 from ccsfs.guard.observer import content_of
+from ccsfs.guard.placing import Overtaken, Placement, Placer
 from ccsfs.linux import proc
 from ccsfs.processes import BOOT
 from coordinator.contents import Contents, digest_of
 from coordinator.journal import Change
-from coordinator.model import ABSENT, KEPT_BYTES, Cause
+from coordinator.model import ABSENT, FOLDER, KEPT_BYTES, NOTHING, PUBLISHED, Cause, Content
 from coordinator.store import Entry, Store
 
 log = logging.getLogger(__name__)
 
 
 def recover(backing: Backing, store: Store) -> None:
-    """Only the last commit can have been cut short. What matches neither side of it is left as a foreign edit."""
+    """Only the last commit can have been cut short, and a published one while others went on.
+
+    What matches neither side of it is left as a foreign edit.
+    """
     # After the machine's death the disk may be ahead of the journal, with data that was fsynced.
     is_same_boot = store.fact(BOOT) == proc.boot_id()
-    for sequence, changes in store.unapplied()[-1:] if is_same_boot else ():
-        contents = Contents(store)
-        untouched = 0
-        for before, after in changes:
-            found = _read(backing, after.path)
-            digest = ABSENT if found is None else digest_of(found)
-            old_digest = before.digest if before else ABSENT
-            if after.cause == Cause.FOUND or digest == old_digest != after.digest:
-                untouched += 1
-            elif found is not None and digest != after.digest:
-                _complete(backing, after, found, contents.get(old_digest), contents.get(after.digest))
-        if untouched == len(changes):
+    commits, contents = store.unapplied() if is_same_boot else [], Contents(store)
+    for sequence, changes in commits:
+        if changes[-1][1].cause in PUBLISHED:
+            is_untouched = not _complete_published(backing, contents, changes)
+        else:
+            is_untouched = sequence == commits[-1][0] and not _complete_save(backing, contents, changes)
+        if is_untouched:
             store.withdraw(sequence)
     store.mark_applied()
+
+
+def _complete_save(backing: Backing, contents: Contents, changes: list[tuple[Entry | None, Entry]]) -> bool:
+    """Returns whether any of it had reached the disk."""
+    untouched = 0
+    for before, after in changes:
+        found = _read(backing, after.path)
+        digest = ABSENT if found is None else digest_of(found)
+        old_digest = before.digest if before else ABSENT
+        if after.cause == Cause.FOUND or digest == old_digest != after.digest:
+            untouched += 1
+        elif found is not None and digest != after.digest:
+            _complete(backing, after, found, contents.get(old_digest), contents.get(after.digest))
+    return untouched < len(changes)
+
+
+def _complete_published(backing: Backing, contents: Contents, changes: list[tuple[Entry | None, Entry]]) -> bool:
+    """Returns whether any of it had reached the disk."""
+    placements = [
+        Placement(after.path, _content(before), _content(after), after.other_path)
+        for before, after in changes
+        if after.cause in PUBLISHED
+    ]
+    left = [(one, found) for one in placements if (found := _left_by_daemon(backing, contents, one))]
+    if len(left) == len(placements) and all(found == one.old for one, found in left):
+        return False
+    remaining = [one._replace(old=found) for one, found in left if found != one.new]
+    for path, step in Placer(backing, contents).steps(remaining):
+        try:
+            step()
+        except (OSError, Overtaken) as problem:
+            log.info("%r is left out of a commit that was cut short: %s", path, problem)
+    log.info("completed a commit of %d changes that was cut short", len(placements))
+    return True
+
+
+def _content(entry: Entry | None) -> Content:
+    return Content(entry.digest, entry.size, entry.mode) if entry else NOTHING
+
+
+def _left_by_daemon(backing: Backing, contents: Contents, placement: Placement) -> Content | None:
+    """What is at the path, if that is the old side, the new one, or a step between. Else somebody has been there."""
+    path, old, new = placement[:3]
+    status = backing.probe(path.removesuffix(b"/"))
+    if status is None or stat.S_ISDIR(status.st_mode) != path.endswith(b"/"):
+        return NOTHING if stat.S_IFMT(old.mode ^ new.mode) else None
+    mode = status.st_mode
+    if path.endswith(b"/"):
+        is_own_mode = mode in (old.mode, new.mode, new.mode | stat.S_IRWXU, stat.S_IFDIR | stat.S_IRWXU)
+        return Content(FOLDER, 0, mode) if is_own_mode else None
+    if status.st_size > KEPT_BYTES:
+        return next((side._replace(mode=mode) for side in (old, new) if side.size == status.st_size), None)
+    data = _read(backing, path) or b""
+    found = Content(digest_of(data), len(data), mode)
+    if found.digest in (old.digest, new.digest):
+        return found if mode in (old.mode, new.mode, old.mode | stat.S_IWUSR) else None
+    before = contents.get(old.digest) if stat.S_ISREG(old.mode) else b""
+    after = contents.get(new.digest)
+    return found if before is not None and after is not None and is_torn(data, before, after) else None
 
 
 def put_back_begun(guard: Guard) -> None:

@@ -6,6 +6,7 @@ import stat
 from pyfuse3 import EntryAttributes, RequestContext
 
 from ccsfs.fuse.live.base import CONTROL_NAME, Base
+from ccsfs.guard.folders import change_folder
 from ccsfs.guard.names import Place
 from ccsfs.nodes import ROOT_ID
 
@@ -36,8 +37,12 @@ class NameRequests(Base):
         place = self._place(parent_id, name)
         if context.pid == self._courier:
             return self._pretence.make(place)
-        self._backing.in_folder(place.path, lambda fd, _: os.mkdir(name, stat.S_IMODE(mode), dir_fd=fd))
-        self._guard.classes.changed(place.path)
+
+        def make() -> None:
+            self._backing.in_folder(place.path, lambda fd, _: os.mkdir(name, stat.S_IMODE(mode), dir_fd=fd))
+            self._guard.classes.changed(place.path)
+
+        change_folder(self._guard, place.path, context.pid, make)
         return self._made(place, context)
 
     def mknod(self, parent_id: int, name: bytes, mode: int, device: int, context: RequestContext) -> EntryAttributes:
@@ -75,7 +80,7 @@ class NameRequests(Base):
         place = self._place(parent_id, name)
         if context.pid == self._courier:
             return self._pretence.remove(place)
-        self._names.remove_folder(place)
+        change_folder(self._guard, place.path, context.pid, lambda: self._names.remove_folder(place))
         self._announce((place.folder, name))
 
     def rename(

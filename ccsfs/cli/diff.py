@@ -1,0 +1,44 @@
+"""Prints a patch that `git apply` takes: between two versions of a file, or all that one agent changed."""
+
+import argparse
+import json
+import os
+
+from ccsfs import client
+from ccsfs.cli import past
+from ccsfs.cli.output import write_exactly
+from ccsfs.errors import EXIT_FAILED, EXIT_MISUSE, UserError
+from ccsfs.reports import Report
+from ccsfs.text import printable, say
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("old", metavar="PATH[@A]", nargs="?", help="from this version; without one, the last change")
+    parser.add_argument("new", metavar="PATH[@B]", nargs="?", help="to this version; without it, to the present")
+    past.add_whose(parser, required=False)
+    parser.add_argument("--json", action="store_true", help="print the patch of each file as JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    report = _ask(arguments)
+    if arguments.json:
+        print(json.dumps(report))
+    else:
+        for text in report["patches"]:
+            write_exactly(printable(text, keep="\n\t") if os.isatty(1) else text)
+        for remark in report["entangled"] + report["lost"]:
+            say(f"{remark['path']} {remark['text']}.")
+    return EXIT_FAILED if report["lost"] else 0
+
+
+def _ask(arguments: argparse.Namespace) -> Report:
+    whose = past.whose(arguments)
+    if whose.keys() - {"since"} and arguments.old is None:
+        return client.locate(None)[0].get("/changes", **whose)
+    if whose or arguments.old is None:
+        raise UserError("give either PATH@VERSION, or --agent NAME; see `ccsfs diff --help`.", EXIT_MISUSE)
+    daemon, path, version = past.locate_version(arguments.old)
+    other, to_path, to_version = (daemon, "", "") if arguments.new is None else past.locate_version(arguments.new)
+    if not daemon.is_same_workspace(other):
+        raise UserError("the two paths are in different workspaces; compare what `ccsfs show` prints.", EXIT_MISUSE)
+    return daemon.get("/diff", path=path, version=version, to_path=to_path, to_version=to_version)

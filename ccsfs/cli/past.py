@@ -1,0 +1,56 @@
+"""What the commands about history share: PATH@VERSION, times, and whose changes."""
+
+import argparse
+import os
+import re
+import time
+
+from ccsfs import client, times
+from ccsfs.errors import EXIT_MISUSE, UserError
+
+TIMES = "10m, 2h, 14:30, yesterday or an ISO date and time"
+
+_WITH_VERSION = re.compile(r"(.+)@(?:v?([0-9]+))?", re.DOTALL)
+
+
+def locate(given: str | None) -> tuple[client.Client, str]:
+    """A symlink has a history of its own, so one at the path's end is not followed."""
+    if given and os.path.islink(given):
+        folder, name = os.path.split(given)
+        try:
+            daemon, path = client.locate(folder or ".")
+            return daemon, f"{path}/{name}".removeprefix("/")
+        except UserError:
+            pass  # It may lead into a workspace from outside.
+    return client.locate(given)
+
+
+def locate_version(given: str) -> tuple[client.Client, str, str]:
+    """A file that has, or had, the whole name comes first: `icon@2`."""
+    found = _WITH_VERSION.fullmatch(given)
+    if found is None or os.path.lexists(given):
+        return *locate(given), ""
+    try:
+        daemon, path = locate(given)
+        daemon.get("/log", path=path, limit="1")
+    except UserError:
+        return *locate(found[1]), found[2] or ""
+    return daemon, path, ""
+
+
+def seconds(text: str | None) -> str:
+    return "" if text is None else repr(times.parse(text, time.time()))
+
+
+def add_whose(parser: argparse.ArgumentParser, required: bool) -> None:
+    whose = parser.add_mutually_exclusive_group(required=required)
+    whose.add_argument("--agent", metavar="NAME", help="an agent's name, or a label such as vim:977")
+    whose.add_argument("--commit", metavar="NUMBER", help="one commit, as `ccsfs log` numbers it")
+    parser.add_argument("--since", metavar="TIME", help=f"only from then on: {TIMES}")
+
+
+def whose(arguments: argparse.Namespace) -> dict[str, str]:
+    if "" in (arguments.agent, arguments.commit):
+        raise UserError("the agent or the commit is empty; take one from `ccsfs log`.", EXIT_MISUSE)
+    given = {"agent": arguments.agent, "commit": arguments.commit, "since": seconds(arguments.since)}
+    return {name: value for name, value in given.items() if value}

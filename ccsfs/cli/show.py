@@ -1,0 +1,30 @@
+"""Prints one version of a file: its exact bytes, unless a terminal would obey them. It refreshes no view."""
+
+import argparse
+import binascii
+import json
+import os
+
+from ccsfs.cli import past
+from ccsfs.cli.output import write_exactly
+from ccsfs.errors import UserError
+from ccsfs.reports import as_text
+from ccsfs.text import printable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH[@VERSION]", help="without a version, the present one")
+    parser.add_argument("--json", action="store_true", help="print the facts as JSON, with the content in base64")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    daemon, path, version = past.locate_version(arguments.path)
+    report = daemon.get("/show", path=path, version=version)
+    if arguments.json:
+        print(json.dumps(report))
+        return 0
+    text = as_text(binascii.a2b_base64(report["base64"]))
+    if os.isatty(1) and "\0" in text:
+        raise UserError(f"{path}@{report['version']} is binary; redirect it to a file or a pipe.")
+    write_exactly(printable(text.replace("\r\n", "\n"), keep="\n\t") if os.isatty(1) else text)
+    return 0

@@ -1,0 +1,33 @@
+"""Takes out one agent's changes and keeps everyone else's, also within one file. On a conflict it changes nothing."""
+
+import argparse
+import json
+
+from ccsfs import client
+from ccsfs.cli import past
+from ccsfs.errors import EXIT_STALE, UserError
+from ccsfs.reports import reverting
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    past.add_whose(parser, required=True)
+    parser.add_argument(
+        "--except",
+        dest="spared",
+        metavar="PATH",
+        action="append",
+        default=[],
+        help="a file or folder to leave as it is",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="only list what would change")
+    parser.add_argument("--json", action="store_true", help="print everything as JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    query = past.whose(arguments) | {"except": [past.locate(path)[1] for path in arguments.spared]}
+    report = client.locate(None)[0].post("/undo", dry_run=arguments.dry_run, **query)
+    print(json.dumps(report) if arguments.json else reverting.render_undo(report), flush=True)
+    if report["conflicts"]:
+        remedy = "undo the later changes first, or leave those files out with --except PATH"
+        raise UserError(f"nothing was changed; {remedy}.", EXIT_STALE)
+    return 0

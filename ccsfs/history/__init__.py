@@ -1,0 +1,1 @@
+"""Reads the journal, and plans the commits that take things back. All of it runs in a worker thread."""

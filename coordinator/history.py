@@ -1,0 +1,97 @@
+"""Questions about the journal. They may take long, so any thread may ask them, of the store as it was at one moment."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple, Protocol
+
+from coordinator.model import ABSENT, Content
+
+
+class Row(NamedTuple):
+    """An entry of the journal, with its place there."""
+
+    id: int
+    commit: int
+    file: int | None  # None for the move of a folder.
+    present_path: bytes | None  # Where renamed folders have taken this history, unless one has displaced it.
+    path: bytes
+    number: int
+    part: int
+    cause: str
+    digest: bytes
+    size: int
+    mode: int
+    time: float
+    agent: str
+    other_path: bytes | None
+    command: str
+    reason: str | None
+    forced: bool
+
+    @property
+    def exists(self) -> bool:
+        return self.digest != ABSENT
+
+    def content(self) -> Content:
+        return Content(self.digest, self.size, self.mode)
+
+
+class Filter(NamedTuple):
+    agent: str | None = None
+    since: float = -math.inf
+    until: float = math.inf
+    commit: int | None = None
+
+    def admits(self, row: Row) -> bool:
+        is_in_time = self.since <= row.time <= self.until
+        return is_in_time and self.agent in (None, row.agent) and self.commit in (None, row.commit)
+
+
+class History(Protocol):
+    """A file is the number of one path's history. A folder is given with its slash, and the root as b""."""
+
+    def last_id(self) -> int: ...
+
+    def first_id_after(self, time: float) -> int:
+        """No entry before it is later than `time`."""
+
+    def file_at(self, path: bytes) -> int | None: ...
+
+    def files_in(self, folder: bytes, most: int) -> list[int]: ...
+
+    def paths_in(self, folder: bytes) -> list[bytes]:
+        """Of the files that the journal takes to be there."""
+
+    def displaced_by(self, files: Collection[int]) -> list[int]:
+        """The histories that ended when a renamed folder brought these to their paths."""
+
+    def before(self, file: int | None, number: int, part: int = 0) -> Row | None: ...
+
+    def after(self, file: int | None, number: int) -> Row | None:
+        """The first part of the next version."""
+
+    def counterpart(self, row: Row) -> Row | None:
+        """The other half of a file's move."""
+
+    def of_file(self, file: int, wanted: Filter, below: int | None = None) -> Iterator[Row]:
+        """The last part of each version, newest first. Arrivals from another name come even if they are not wanted."""
+
+    def of_folder(self, folder: bytes, wanted: Filter) -> Iterator[Row]:
+        """The last part of each version, newest first."""
+
+    def folder_moves(self, start: int = 0) -> list[Row]:
+        """Newest first."""
+
+    def first_ids(self, wanted: Filter) -> dict[int | None, int]:
+        """For each file with such entries, the first."""
+
+    def changed_in(self, scope: bytes, start: int) -> set[int]:
+        """The files at or under that path, then or now, that have entries from `start` on."""
+
+    def file_moves(self, start: int) -> Iterable[tuple[int, int]]:
+        """The commit and the file of each half of a move."""
+
+    def rows(self, start: int, files: Collection[int] | None) -> Iterable[Row]:
+        """Oldest first, with every move of a folder."""
+
+    def recent_agents(self, most: int) -> list[str]: ...
