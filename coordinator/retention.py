@@ -8,11 +8,10 @@
 """
 
 import itertools
-import math
 import sqlite3
 from typing import Final, NamedTuple
 
-from coordinator import pins, removal
+from coordinator import pins, removal, space
 from coordinator.core import Coordinator
 from coordinator.jobs import Job, aside, in_slices
 from coordinator.model import Cause
@@ -22,31 +21,58 @@ from coordinator.sqlite import SqliteStore
 DISCARDED_SECONDS: Final = 24 * 3600.0
 
 _FILES_PER_STEP = 500
-_EXPIRIES = f"""
-    CREATE TEMP TABLE expiries AS
-    WITH derived AS (
-        SELECT file FROM journal WHERE cause = '{Cause.DISCARD}'
-        EXCEPT SELECT file FROM journal WHERE cause NOT IN ('{Cause.DISCARD}', '{Cause.FOUND}')
+_DERIVED = f"""
+    INSERT INTO derived SELECT file FROM journal WHERE +file IS NOT NULL GROUP BY +file
+    HAVING min(cause IN ('{Cause.DISCARD}', '{Cause.FOUND}'))
+"""
+# When all that came before an entry expires. What was found is dated by its file's own time, which may be any.
+_DUE = f"iif(cause = '{Cause.FOUND}', 9e999, time + iif(file IN derived, :discarded, :keep))"
+_IS_END = "(digest = x'' OR (SELECT path FROM files WHERE files.id = file) IS NULL)"
+_EXPIRED = f"""
+    INSERT INTO expired
+    WITH newest_due(of_file, due_id) AS (
+        SELECT file, max(id) FROM journal WHERE {_DUE} <= :cut GROUP BY +file
     )
-    SELECT id, file, digest, is_last, min(due) OVER (PARTITION BY file ORDER BY number DESC, part DESC) AS expires
-    FROM (
-        SELECT journal.id, file, number, part, digest, lag(time) OVER later IS NULL AS is_last, CASE
-            WHEN lag(cause) OVER later != '{Cause.FOUND}' THEN lag(time) OVER later
-            WHEN lag(time) OVER later IS NULL AND (digest = x'' OR files.path IS NULL) THEN time
-            ELSE 9e999
-        END + iif(file IN derived, :discarded, :keep) AS due
-        FROM journal JOIN files ON files.id = file
-        WINDOW later AS (PARTITION BY file ORDER BY number DESC, part DESC)
+    SELECT id, id = due_id FROM newest_due CROSS JOIN journal ON file = of_file WHERE id < due_id OR (
+        id = due_id AND {_IS_END} AND id = (SELECT max(id) FROM journal WHERE file = of_file)
+        AND file NOT IN (SELECT continued_by FROM files WHERE continued_by IS NOT NULL)
     )
+    UNION ALL SELECT id, 1 FROM journal WHERE file IS NULL AND {_DUE} <= :cut
 """
 _CUT_FOR_SIZE = f"""
+    WITH expiries AS (
+        SELECT digest, coalesce(min({_DUE}) OVER later, iif({_IS_END}, {_DUE}, 9e999)) AS expires
+        FROM journal WHERE file IS NOT NULL
+        WINDOW later AS (PARTITION BY file ORDER BY id DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+    ), needs AS (SELECT digest, max(expires) AS expires FROM expiries GROUP BY digest)
     SELECT max(expires) FROM (
         SELECT expires, sum(bytes) OVER (ORDER BY expires DESC) AS total FROM (
             SELECT expires, {ENTRY_BYTES} AS bytes FROM expiries
             UNION ALL SELECT expires, {ENTRY_BYTES} + length(data) FROM needs JOIN packed USING (digest)
             WHERE digest NOT IN pinned
         ) WHERE expires < 9e999
-    ) WHERE total > ?
+    ) WHERE total > :size
+"""
+_DOOMED = """
+    CREATE TEMP TABLE doomed AS SELECT digest FROM contents
+    WHERE digest NOT IN pinned AND digest NOT IN (SELECT digest FROM journal WHERE id NOT IN (SELECT id FROM expired))
+"""
+_MARKS = """
+    SELECT digest FROM journal JOIN purged USING (digest) WHERE id IN (SELECT id FROM expired)
+    UNION SELECT digest FROM released WHERE digest IN doomed
+"""
+_ENTRIES = """
+    SELECT expired.id, file, is_last, files.path
+    FROM expired JOIN journal USING (id) LEFT JOIN files ON files.id = file ORDER BY expired.id
+"""
+# Views end by age too, and then no longer hold content, or the last entry of a file that is gone.
+_NEXT_EXPIRY = f"""
+    SELECT min(due) FROM (
+        SELECT {_DUE} AS due FROM journal WHERE due > :cut AND (number > 1 OR part > 0 OR digest = x'')
+        UNION ALL SELECT time + :keep FROM refusals WHERE time >= :now - :keep
+        UNION ALL SELECT :now + :discarded WHERE EXISTS (SELECT 1 FROM views UNION ALL SELECT 1 FROM expired)
+        UNION ALL SELECT 9e999
+    )
 """
 
 
@@ -90,37 +116,22 @@ def _survey(db: sqlite3.Connection, limits: Limits, now: float, pinned: set[byte
     pinned.update(digest for _, digest in pins.stored(db, now - keep))
     db.execute("CREATE TEMP TABLE pinned (digest BLOB PRIMARY KEY) WITHOUT ROWID")
     db.executemany("INSERT INTO pinned VALUES (?)", zip(pinned))
-    db.execute(_EXPIRIES, {"keep": keep, "discarded": min(keep, DISCARDED_SECONDS)})
-    db.execute("CREATE TEMP TABLE needs (digest BLOB PRIMARY KEY, expires REAL) WITHOUT ROWID")
-    db.execute("INSERT INTO needs SELECT digest, max(expires) FROM expiries GROUP BY digest")
-    cut = max(now, db.execute(_CUT_FOR_SIZE, (limits.size_bytes,)).fetchone()[0] or now)
-    db.execute(
-        "CREATE TEMP TABLE doomed AS SELECT digest FROM contents WHERE digest NOT IN pinned "
-        "AND NOT EXISTS (SELECT 1 FROM needs WHERE digest = contents.digest AND expires > ?)",
-        (cut,),
+    db.execute("CREATE TEMP TABLE derived (file INTEGER UNIQUE)")
+    db.execute("CREATE TEMP TABLE expired (id INTEGER PRIMARY KEY, is_last INTEGER)")
+    if db.execute("SELECT 1 FROM journal WHERE cause = ? LIMIT 1", (Cause.DISCARD.value,)).fetchall():
+        db.execute(_DERIVED)
+    names = {"now": now, "cut": now, "keep": keep, "discarded": min(keep, DISCARDED_SECONDS), "size": limits.size_bytes}
+    if space.used_bytes_in(db) > limits.size_bytes:
+        names["cut"] = max(now, db.execute(_CUT_FOR_SIZE, names).fetchone()[0] or now)
+    db.execute(_EXPIRED, names)
+    db.execute(_DOOMED)
+    return _Expired(
+        db.execute(_ENTRIES).fetchall(),
+        [refusal_id for (refusal_id,) in db.execute("SELECT id FROM refusals WHERE time < ?", (now - keep,))],
+        removal.plan(db),
+        [digest for (digest,) in db.execute(_MARKS)],
+        db.execute(_NEXT_EXPIRY, names).fetchone()[0],
     )
-    entries = db.execute(
-        "SELECT expiries.id, file, is_last, path FROM expiries JOIN files ON files.id = file WHERE expires <= ?1 "
-        "AND NOT (is_last AND file IN (SELECT continued_by FROM files WHERE continued_by IS NOT NULL)) "
-        "UNION ALL SELECT id, NULL, 1, NULL FROM journal WHERE file IS NULL AND time + ?2 <= ?1 ORDER BY 1",
-        (cut, keep),
-    ).fetchall()
-    refusals = [row[0] for row in db.execute("SELECT id FROM refusals WHERE time < ?", (now - keep,))]
-    coming = db.execute(
-        "SELECT min(expires) FROM expiries WHERE expires > ?1 "
-        "UNION ALL SELECT min(time) + ?2 FROM journal WHERE file IS NULL AND time + ?2 > ?1 "
-        "UNION ALL SELECT min(time) + ?2 FROM refusals WHERE time + ?2 >= ?3 "
-        # Views end by age too, and then no longer hold content, or the last entry of a file that is gone.
-        "UNION ALL SELECT ?3 + ?4 WHERE EXISTS (SELECT 1 FROM views) OR ?5",
-        (cut, keep, now, min(keep, DISCARDED_SECONDS), bool(entries)),
-    )
-    next_expiry = min((time for (time,) in coming if time is not None), default=math.inf)
-    marks = db.execute(
-        "SELECT digest FROM purged JOIN needs USING (digest) WHERE expires <= ? "
-        "UNION SELECT digest FROM released WHERE digest IN doomed",
-        (cut,),
-    )
-    return _Expired(entries, refusals, removal.plan(db), [digest for (digest,) in marks], next_expiry)
 
 
 def _drop_entry(

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sqlite3
 from typing import Final
 
 from coordinator.jobs import Job
@@ -18,11 +19,17 @@ _READERS_WAIT_SECONDS = 10.0
 
 
 def used_bytes(store: SqliteStore) -> int:
-    return (_pragma(store, "page_count") - _pragma(store, "freelist_count")) * _pragma(store, "page_size")
+    with store.writing() as db:
+        return used_bytes_in(db)
+
+
+def used_bytes_in(db: sqlite3.Connection) -> int:
+    return (_pragma(db, "page_count") - _pragma(db, "freelist_count")) * _pragma(db, "page_size")
 
 
 def has_free_pages(store: SqliteStore) -> bool:
-    return _pragma(store, "freelist_count") > _SPARE_PAGES
+    with store.writing() as db:
+        return _pragma(db, "freelist_count") > _SPARE_PAGES
 
 
 def release_some(store: SqliteStore) -> Job[None]:
@@ -66,6 +73,5 @@ def scrub(store: SqliteStore) -> bool:
     return store.empty_log(_READERS_WAIT_SECONDS)
 
 
-def _pragma(store: SqliteStore, name: str) -> int:
-    with store.writing() as db:
-        return int(db.execute(f"PRAGMA {name}").fetchone()[0])
+def _pragma(db: sqlite3.Connection, name: str) -> int:
+    return int(db.execute(f"PRAGMA {name}").fetchone()[0])
