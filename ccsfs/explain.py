@@ -8,6 +8,11 @@ from coordinator.model import ABSENT, Reason, Refusal
 
 
 def what_happened(refusal: Refusal, now: float) -> str:
+    unmerged = f" The save was not merged, because {refusal.obstacle}." if refusal.obstacle else ""
+    return _cause(refusal, now) + unmerged
+
+
+def _cause(refusal: Refusal, now: float) -> str:
     path, version, other = printable(refusal.path), refusal.version, printable(refusal.other)
     change = f"{f'by {other}, ' if other else ''}{age(now - version.time)} ago"
     match refusal.reason:
@@ -29,6 +34,9 @@ def what_happened(refusal: Refusal, now: float) -> str:
             return f"{path} stays as it was, because its writer was killed in the middle of a save."
         case Reason.OLD_BUFFER:
             return f"{path} was saved from an older copy, which would undo a change (v{version.number}, {change})."
+        case Reason.MERGED:
+            fate = f"so your save was merged into v{refusal.merged}"
+            return f"{path} had changed since you read it (v{version.number}, {change}), {fate}."
 
 
 def next_step(refusal: Refusal) -> str:
@@ -49,6 +57,8 @@ def next_step(refusal: Refusal) -> str:
             return f"Run `ccsfs reacquire {shlex.quote(printable(refusal.path))}`, then redo your edit on the new text."
         case Reason.KILLED:
             return "Save it again."
+        case Reason.MERGED:
+            return "Read it again: your copy may lack that change."
         case Reason.STALE | Reason.PARALLEL:
             return "Read it again, then redo your edit."
 

@@ -11,6 +11,9 @@ from typing import Any, ClassVar, TypeVar, cast
 
 T = TypeVar("T")
 
+sequels: list[Callable[[], Awaitable[object]]] = []
+"""What the operation that is running wants awaited once it has succeeded, before its caller hears so."""
+
 
 class Call:
     """What an operation keeps from one attempt to the next. A first attempt has none."""
@@ -57,6 +60,12 @@ async def finish(later: Later, operation: Callable[[], T]) -> T:
     finally:
         for cleanup in call.cleanups:
             cleanup()
+
+
+async def await_sequels() -> None:
+    due, sequels[:] = sequels[:], ()
+    for sequel in due:
+        await sequel()
 
 
 async def run(operation: Callable[[], T]) -> T:

@@ -10,6 +10,7 @@ from coordinator.model import ABSENT, PUBLISHED, Cause, Content, File, FileClass
 from coordinator.store import Batch, Blob, Entry
 
 MOST_AUTHORS: Final = 8
+OVERRULED: Final = 'on_stale = "allow"'
 
 
 @dataclass(slots=True)
@@ -24,6 +25,7 @@ class Change:
     other_path: bytes | None = None
     amends: bool = False
     before: bytes | None = None  # The replaced bytes, where they may not be in memory any more.
+    follows: int = 0  # A renamed file's numbers go on from its last under the old name.
 
     def is_durable(self) -> bool:
         """What was merely found reaches the journal with the first change to it."""
@@ -49,7 +51,7 @@ def _next_version(agent: Agent, change: Change, now: Now) -> Version:
     if change.cause not in (Cause.MOVE, Cause.MODE, Cause.PUT_BACK, Cause.FOUND):
         authors = (*_without_repeats(authors, agent), agent)[-MOST_AUTHORS:]
     return Version(
-        previous.number if change.amends else previous.number + 1,
+        previous.number if change.amends else max(previous.number, change.follows) + 1,
         content.digest,
         content.size,
         content.mode,
@@ -81,7 +83,9 @@ def batch_for(commit: Commit, contents: Contents) -> tuple[Batch, list[Version]]
         path, previous, content = change.file.path, change.file.version, change.content
         if not previous.journaled:
             batch.entries.append(_entry(path, previous))
-        batch.entries.append(_entry(path, version, agent.command, agent.reason, agent.forced))
+        overruled = change.file.overruled_for is agent
+        reason = agent.reason or (OVERRULED if overruled else None)
+        batch.entries.append(_entry(path, version, agent.command, reason, agent.forced or overruled))
         if not previous.kept and previous.digest != ABSENT:
             before = change.before if change.before is not None else contents.in_memory(previous.digest)
             if before is not None:

@@ -30,6 +30,14 @@ class FileClass(StrEnum):
     UNTOUCHED = "untouched"
 
 
+class OnStale(StrEnum):
+    """What becomes of a stale save."""
+
+    REFUSE = "refuse"
+    MERGE = "merge"
+    ALLOW = "allow"
+
+
 class Moment(NamedTuple):
     """Orders writes and the starts of processes. A start is only known to the tick, so pids break ties."""
 
@@ -155,6 +163,7 @@ class File:
     stamp: int | None = None  # The disk's stamp when it last held `version`.
     trusted: bool = False  # The stamp was old enough then for any later change to move it.
     views_stored: bool = False
+    overruled_for: "Agent | None" = None  # Whose last change the rules would have refused, but for `OnStale.ALLOW`.
 
 
 class Act(StrEnum):
@@ -175,6 +184,15 @@ class Reason(StrEnum):
     UNREAD_WORK = "unread work"
     OLD_BUFFER = "old buffer"
     KILLED = "killed"
+    MERGED = "merged"  # The save did not land as it was, but merged.
+
+
+class Extent(StrEnum):
+    """How much of its save a draft is."""
+
+    WHOLE = "whole"
+    START = "start"  # From the first byte on. More may have been to come.
+    FRAGMENT = "fragment"
 
 
 @dataclass(slots=True, eq=False)
@@ -191,6 +209,10 @@ class Refusal:
     draft: bytes | None = None  # The digest of the bytes that had arrived.
     expects_copy: bool = False
     id: int | None = None
+    extent: Extent = Extent.FRAGMENT
+    bases: tuple[bytes, ...] = ()  # The digests of what the draft may have been made from, oldest first.
+    obstacle: str = ""  # Why the draft was not merged, where that was tried.
+    merged: int | None = None  # The version that the draft was merged into.
 
 
 class Replacement(NamedTuple):

@@ -159,7 +159,7 @@ def encode_refusal(refusal: Refusal) -> bytes:
 def needs_of_refusal(record: bytes) -> tuple[bytes, list[bytes]]:
     """Its path, and the digests of its draft, the draft's base and the version that stood in the way."""
     found = msgspec.json.decode(record, type=_Refusal)
-    return found.path, [digest for digest in (found.draft, found.seen_digest, found.version[1]) if digest]
+    return found.path, [one for one in (found.draft, found.seen_digest, *found.bases, found.version[1]) if one]
 
 
 def decode_refusal(record: bytes, agents: Agents) -> Refusal:

@@ -170,6 +170,16 @@ class Views:
         buffer = agent.role is Role.PROGRAM
         self.put(agent, file, View(version.digest, version.number, now, NEVER, buffer=buffer, base=base, older=older))
 
+    def merged(self, agent: Agent, file: File, draft: bytes, now: float) -> None:
+        """`agent`'s draft has landed merged. It holds the draft and not the result, so its view is of the draft."""
+        if draft == file.version.digest:
+            return self.wrote(agent, file, file.version, now)
+        found = judged_by(agent, file, now)
+        base = (found[1].digest, found[1].number) if found else (ABSENT, 0)
+        buffer, number = agent.role is Role.PROGRAM, min(base[1], file.version.number - 1)
+        (agent.heir() or agent).refusals.pop(file, None)
+        self._merge(agent, file, View(draft, number, now, LONG_AGO if buffer else NEVER, buffer=buffer, base=base))
+
     def reacquire(self, agent: Agent, file: File, now: float) -> None:
         version = file.version
         self._merge(agent, file, View(version.digest, version.number, now, LONG_AGO, reacquired=True))

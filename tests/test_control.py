@@ -20,6 +20,7 @@ from ccsfs.control.requests import Problem
 from ccsfs.control.server import MOST_CONNECTIONS
 from ccsfs.fuse.control import ControlTree
 from ccsfs.guard.core import Guard
+from ccsfs.guard.refusals import Draft
 from ccsfs.guard.room import Room
 from ccsfs.settings import LiveSettings
 from coordinator.model import Act, Reason
@@ -166,7 +167,7 @@ async def test_other_users_get_no_content(tmp_path):
     (folder / "plan.md").write_text("secret number two\n")
     (folder / "ccsfs.toml").write_text("secret = 1\n")
     await later.run(lambda: guard.inspect(b"plan.md"))
-    guard.refusals.refuse(writer, file, Act.OVERWRITE, Reason.STALE, 0, draft=b"secret draft")
+    guard.refusals.refuse(writer, file, Act.OVERWRITE, Reason.STALE, 0, draft=Draft(b"secret draft"))
     tree = ControlTree(guard, str(tmp_path))
 
     async def read(name, user):

@@ -109,7 +109,7 @@ class Classifier:
 
     def _by_settings(self, path: bytes) -> Classification | None:
         rule = self._settings.current.rule_for(path, "kind") if self._rules else None
-        return verdicts.shared(rule.kind, f"set by ccsfs.toml: {rule.match}") if rule else None
+        return verdicts.shared(rule.kind, f"set by ccsfs.toml: {rule.match}") if rule and rule.kind else None
 
     @staticmethod
     def _by_name(folder: Folder, name: bytes) -> Classification | None:

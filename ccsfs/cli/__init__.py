@@ -24,7 +24,13 @@ COMMANDS = {
     "status": "show who holds what, who is stale, and what was refused",
     "why": "explain your last refusal, with the diff and the next step",
     "reacquire": "print what changed in files since you read them, and let you write again",
+    "log": "list the versions of a file or a folder, with who made each",
+    "show": "print one version of a file",
+    "diff": "print the patch between two versions, or all that one agent changed",
+    "restore": "bring back a file or a folder, also after rm -rf or git reset --hard",
+    "undo": "take out one agent's changes and keep everyone else's",
     "purge": "remove a path's content from the history for good",
+    "merge": "merge your refused save of a file with the present version",
     "run": "run a command under an agent's name, or with force",
     "doctor": "say what this machine lacks, and how to fix it",
 }

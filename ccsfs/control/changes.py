@@ -15,6 +15,7 @@ class Base(NamedTuple):
 
     digest: bytes
     number: int | None
+    name: str = "older"  # For one without a number.
 
     @classmethod
     def known_by(cls, digest: bytes, coordinator: Coordinator, file: File) -> "Base":
@@ -45,7 +46,7 @@ async def describe(
         old = coordinator.contents.get(base.digest)
         change["base_kept"] = old is not None
     if base and old is not None and not is_binary(old):
-        old_title = diffs.title(b"a/" + path, f"v{base.number}" if base.number else "older")
+        old_title = diffs.title(b"a/" + path, f"v{base.number}" if base.number else base.name)
         new_title = diffs.title(b"b/" + path, f"v{version.number}")
         diff = await pacing.aside(lambda: diffs.unified(old, new, old_title, new_title))
         if not shortest or len(diff) <= len(new):

@@ -3,8 +3,9 @@
 from ccsfs import explain
 from ccsfs.control.requests import Request
 from ccsfs.reports import Report, as_text
+from coordinator.agents import Agent
 from coordinator.core import Coordinator
-from coordinator.model import ABSENT, File, Refusal, Replacement, Version
+from coordinator.model import ABSENT, Cause, File, Refusal, Replacement, Version
 
 
 def of_version(path: bytes, version: Version) -> Report:
@@ -33,9 +34,33 @@ def of_refusal(refusal: Refusal, request: Request, now: float) -> Report:
         "changed_by": refusal.other or None,
         "changed_at": refusal.version.time,
         "has_draft": refusal.draft is not None,
+        "can_merge": _may_merge(refusal, request),
+        "obstacle": refusal.obstacle or None,
+        "merged_version": refusal.merged,
         "message": explain.what_happened(refusal, now),
         "next_step": explain.next_step(refusal),
     }
+
+
+def is_own(agent: Agent, caller: Agent) -> bool:
+    heir = agent.heir()
+    name = agent.name or (heir.name if heir else None)
+    return (heir is not None and caller.descends_from(heir)) or (name is not None and name == caller.name)
+
+
+def saved_since(coordinator: Coordinator, refusal: Refusal, writer: Agent, file: File) -> bool:
+    no_saves = Cause.PUT_BACK, Cause.MODE, Cause.APPEND
+    later = (one for one in recent_versions(coordinator, file) if one.time > refusal.time and one.cause not in no_saves)
+    return any(is_own(author, writer) for version in later for author in version.authors[-1:])
+
+
+def _may_merge(refusal: Refusal, request: Request) -> bool:
+    """Is it a draft of the caller's that is worth a try? That is as much as can be said without its bytes."""
+    if not (request.from_owner and refusal.draft and refusal.bases) or refusal.merged or refusal.obstacle:
+        return False
+    coordinator, caller = request.guard.coordinator, request.caller
+    file = coordinator.files.get(refusal.path)
+    return is_own(refusal.agent, caller) and not saved_since(coordinator, refusal, caller, file)
 
 
 def of_replacement(replacement: Replacement) -> Report:

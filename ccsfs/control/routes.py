@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import NamedTuple
 
-from ccsfs.control import purge, reacquire, status, why
+from ccsfs.control import log, merge, purge, reacquire, reverting, status, versions, why
 from ccsfs.control.requests import Problem, Request
+from ccsfs.guard.publish import Hindered, Hindrance
 from ccsfs.reports import Report
 from coordinator.store import StoreError
 
@@ -23,6 +24,13 @@ ROUTES = {
     ("POST", "/purge"): Route(purge.carry_out, ("path",)),
     ("GET", "/reacquire"): Route(reacquire.show, ("path",)),
     ("POST", "/reacquire"): Route(reacquire.confirm, ("path", "digest")),
+    ("POST", "/merge"): Route(merge.merge, ("path",)),
+    ("GET", "/log"): Route(log.report, ("path", "agent", "commit", "since", "until", "limit")),
+    ("GET", "/show"): Route(versions.show, ("path", "version")),
+    ("GET", "/diff"): Route(versions.diff, ("path", "version", "to_path", "to_version")),
+    ("GET", "/changes"): Route(versions.changes, ("agent", "commit", "since")),
+    ("POST", "/restore"): Route(reverting.restore, ("path", "version", "at", "dry_run")),
+    ("POST", "/undo"): Route(reverting.undo, ("agent", "commit", "since", "except", "dry_run")),
 }
 
 _CALLERS_FAULTS = {errno.EACCES: HTTPStatus.FORBIDDEN, errno.ENAMETOOLONG: HTTPStatus.BAD_REQUEST}
@@ -41,6 +49,9 @@ async def answer(method: str, resource: str, request: Request) -> Report:
         raise Problem(f"{resource} has no argument `{min(unknown)}`; it takes {', '.join(route.arguments)}.")
     try:
         return await route.handler(request)
+    except Hindered as problem:
+        lasts = problem.hindrance in (Hindrance.GONE, Hindrance.IRREPLACEABLE)
+        raise Problem(str(problem), HTTPStatus.GONE if lasts else HTTPStatus.CONFLICT) from None
     except StoreError as problem:
         message = f"the workspace's state cannot be used ({problem}); run `ccsfs doctor`."
         raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE) from problem

@@ -5,14 +5,14 @@ import time
 
 from ccsfs import later
 from ccsfs.classes import is_binary
-from ccsfs.control import changes, events
+from ccsfs.control import changes, events, merge
 from ccsfs.control.changes import Base
 from ccsfs.control.requests import Request, within
 from ccsfs.reports import Report, as_text
 from coordinator import rules, views
-from coordinator.agents import Agent
+from coordinator.agents import Agent, Role
 from coordinator.core import Coordinator
-from coordinator.model import Cause, File, Reason, Refusal
+from coordinator.model import File, Reason, Refusal
 
 
 async def report(request: Request) -> Report:
@@ -20,26 +20,29 @@ async def report(request: Request) -> Report:
     guard.processes.reap()
     refusals = [refusal for refusal in reversed(guard.coordinator.refusals) if within(refusal.path, scope)]
     chosen = next(
-        (refusal for refusal in refusals if _is_own(refusal.agent, caller)), refusals[0] if refusals else None
+        (refusal for refusal in refusals if events.is_own(refusal.agent, caller)), refusals[0] if refusals else None
     )
     replacements = [
         events.of_replacement(replacement)
         for replacement in reversed(guard.coordinator.replacements)
-        if within(replacement.path, scope) and any(_is_own(author, caller) for author in replacement.version.authors)
+        if within(replacement.path, scope)
+        and any(events.is_own(author, caller) for author in replacement.version.authors)
     ]
     return {
         "agent": caller.label,
         "path": as_text(scope),
         "now": time.time(),
-        "refusal": await _explained(chosen, request) if chosen else None,
+        "refusal": await _explained(_most_telling(chosen, refusals), request) if chosen else None,
         "replacements": replacements,
     }
 
 
-def _is_own(agent: Agent, caller: Agent) -> bool:
-    heir = agent.heir()
-    name = agent.name or (heir.name if heir else None)
-    return (heir is not None and caller.descends_from(heir)) or (name is not None and name == caller.name)
+def _most_telling(last: Refusal, refusals: list[Refusal]) -> Refusal:
+    """An editor goes on trying after its save was refused. Of such a run, the attempt that left the draft."""
+    if last.draft or last.agent.role is not Role.PROGRAM:
+        return last
+    run = (one for one in refusals if one.agent is last.agent and 0 <= last.time - one.time < rules.RETRY_SECONDS)
+    return next((one for one in run if one.path == last.path and one.draft and not one.merged), last)
 
 
 async def _explained(refusal: Refusal, request: Request) -> Report:
@@ -49,9 +52,13 @@ async def _explained(refusal: Refusal, request: Request) -> Report:
     file, heir, now = coordinator.files.get(refusal.path), refusal.agent.heir(), time.time()
     writer = request.caller if heir and request.caller.descends_from(heir) else heir
     resolution = _resolution(coordinator, refusal, writer, file, now) if writer else None
+    facts, version = events.of_refusal(refusal, request, now), file.version
+    if facts["can_merge"]:
+        outcome = await merge.try_draft(guard, refusal, version, coordinator.contents.get(version.digest))
+        facts |= {"can_merge": outcome.data is not None, "obstacle": outcome.obstacle or None}
     return {
-        **events.of_refusal(refusal, request, now),
-        "own": _is_own(refusal.agent, request.caller),
+        **facts,
+        "own": events.is_own(refusal.agent, request.caller),
         "resolved": resolution is not None,
         "resolution": resolution,
         "present_version": file.version.number,
@@ -61,10 +68,10 @@ async def _explained(refusal: Refusal, request: Request) -> Report:
 
 
 def _resolution(coordinator: Coordinator, refusal: Refusal, writer: Agent, file: File, now: float) -> str | None:
-    for version in events.recent_versions(coordinator, file):
-        is_later_save = version.time > refusal.time and version.cause not in (Cause.PUT_BACK, Cause.MODE, Cause.APPEND)
-        if is_later_save and any(_is_own(author, writer) for author in version.authors[-1:]):
-            return "saved"
+    if refusal.merged and refusal.reason is not Reason.MERGED:
+        return "merged"
+    if events.saved_since(coordinator, refusal, writer, file):
+        return "saved"
     found = views.judged_by(writer, file, now)
     if found is None or found[1].at <= refusal.time or not rules.has_seen(writer, file, now):
         return None
@@ -95,6 +102,10 @@ def _base(coordinator: Coordinator, refusal: Refusal, file: File) -> Base | None
     version = refusal.version
     if refusal.reason is Reason.UNREAD_WORK:
         return None
+    if refusal.reason is Reason.MERGED:
+        digest = refusal.bases[-1]
+        is_view = digest == refusal.seen_digest
+        return Base(digest, refusal.seen_number) if is_view else Base.known_by(digest, coordinator, file)
     if refusal.reason in (Reason.STALE, Reason.DELETED) and refusal.seen_digest not in (None, version.digest):
         return Base(refusal.seen_digest or b"", refusal.seen_number)
     # Its view was of the very version, so what it had in mind lies further back.

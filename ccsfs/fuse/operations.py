@@ -53,10 +53,14 @@ class Operations(pyfuse3.Operations):
             method = methods[arguments[0] >> TREE_SHIFT]
             try:
                 try:
-                    return method(*arguments)
+                    answer = method(*arguments)
                 except later.Later as wait:
                     with self._loop.handing_over():
-                        return await later.finish(wait, lambda: method(*arguments))
+                        answer = await later.finish(wait, lambda: method(*arguments))
+                if later.sequels:
+                    with self._loop.handing_over():
+                        await later.await_sequels()
+                return answer
             except Refused as refused:
                 if refused.line:
                     with self._loop.handing_over():

@@ -13,7 +13,7 @@ from ccsfs.guard import turns
 from ccsfs.guard.commits import Committer
 from ccsfs.guard.gate import Gate
 from ccsfs.guard.observer import Care, Observer
-from ccsfs.guard.refusals import Refusals
+from ccsfs.guard.refusals import Draft, Refusals
 from ccsfs.guard.room import Room
 from ccsfs.guard.suspicion import Suspicion
 from ccsfs.kernel import KernelCache
@@ -26,7 +26,7 @@ from coordinator.contents import Contents
 from coordinator.core import Coordinator
 from coordinator.grants import Step, Use
 from coordinator.journal import Change
-from coordinator.model import Act, Cause, File, FileClass, Reason, Replacement
+from coordinator.model import Act, Cause, File, FileClass, OnStale, Reason, Replacement, Version
 from coordinator.store import Store
 
 if TYPE_CHECKING:
@@ -114,8 +114,12 @@ class Guard:
         if file.kind is FileClass.GUARDED and (grant := turns.take_turn(node, agent, use, step)):
             raise self.refusals.refuse(agent, file, act, Reason.BUSY, code, holder=grant.agent)
 
-    def check(self, agent: Agent, file: File, act: Act, code: int = errno.EAGAIN, draft: bytes | None = None) -> None:
-        """Refuses what the rules refuse. The file has just been looked at."""
+    def on_stale(self, file: File) -> OnStale:
+        rule = self.settings.current.rule_for(file.path, "on_stale")
+        return rule.on_stale if rule and rule.on_stale else OnStale.REFUSE
+
+    def objection(self, agent: Agent, file: File, act: Act) -> Reason | None:
+        """What the rules have against this. The file has just been looked at."""
         now = time.time()
         if file.version.product and file.kind is FileClass.GUARDED:
             file.kind = self.classes.of(file.path, product=True).kind
@@ -123,8 +127,27 @@ class Guard:
         reason = rules.judge(judged, file, act, now, self._repository)
         if reason and self.processes.drain_pipeline(judged, file):
             reason = rules.judge(judged, file, act, now, self._repository)
+        return reason
+
+    def overrules(self, agent: Agent, file: File, replaced: Version | None) -> bool:
+        """Does the last writer win here, whatever the rules object? Then that is recorded."""
+        if self.on_stale(file) is not OnStale.ALLOW:
+            return False
+        file.overruled_for, replacements = agent, self.coordinator.replacements
+        if replaced and replaced.size and not (replacements and replacements[-1].version is replaced):
+            replacements.append(Replacement(time.time(), file.path, replaced, agent.label))
+        return True
+
+    def check(self, agent: Agent, file: File, act: Act, code: int = errno.EAGAIN, draft: Draft | None = None) -> None:
+        """Refuses what the rules refuse. The file has just been looked at."""
+        reason, now, judged = self.objection(agent, file, act), time.time(), agent.heir() or agent
+        overruled_for, file.overruled_for = file.overruled_for, None
         if reason:
+            if self.overrules(agent, file, file.version if act in (Act.OVERWRITE, Act.REMOVE) else None):
+                return
             raise self.refusals.refuse(agent, file, act, reason, code, draft=draft)
+        if overruled_for and file.removed and now - file.version.time < rules.JUST_REMOVED_SECONDS:
+            self.overrules(agent, file, file.removed)  # The move or removal was the first step of a save.
         may_bury = act in (Act.OVERWRITE, Act.REMOVE) and (agent.forced or agent.role in GITS)
         if may_bury and rules.buries_work(judged, file, now, self._repository):
             self.coordinator.replacements.append(Replacement(now, file.path, file.version, agent.label))

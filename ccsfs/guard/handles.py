@@ -12,6 +12,8 @@ from ccsfs import later
 from ccsfs.backing import descriptor_path, stamp
 from ccsfs.guard import turns
 from ccsfs.guard.core import Guard
+from ccsfs.guard.merger import merges
+from ccsfs.guard.merging_save import MergingSave
 from ccsfs.guard.observer import Care, is_old_enough
 from ccsfs.guard.save import Save
 from ccsfs.guard.suspicion import Suspicion
@@ -108,9 +110,9 @@ class Handles:
                 care = Care.ALWAYS if flags & os.O_TRUNC else Care.IF_RECENT if reads else Care.NEVER
                 for file in files:
                     guard.observer.look(file, handle.readable_fd, status, care)
-            if use is not Use.READ:
+            save = self._grant(handle, agent, use, subject, flags, may_merge=waits)
+            if use is not Use.READ and not (flags & os.O_TRUNC and isinstance(save, MergingSave)):
                 guard.check(agent, subject, act)
-            save = self._grant(handle, agent, use, subject, flags)
             if save and flags & os.O_TRUNC:
                 save.truncate_at_open(files)
         except BaseException:
@@ -136,7 +138,7 @@ class Handles:
                     raise FileExistsError(errno.EEXIST, "made behind the mount")
                 act = Act.CREATE if flags & os.O_EXCL else Act.APPEND if flags & os.O_APPEND else Act.OVERWRITE
                 guard.check(agent, file, act)
-                suspicion = Suspicion.of(agent, file, guard.coordinator.contents)
+                suspicion = Suspicion.of(agent, file, guard.coordinator)
             fd = guard.backing.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode & 0o7777)
         except FileExistsError:
             guard.kernel.drop_name(parent, name)
@@ -155,12 +157,15 @@ class Handles:
         handle.node.handles += (handle,)
         return handle
 
-    def _grant(self, handle: Handle, agent: Agent, use: Use, file: File, flags: int) -> Save | None:
+    def _grant(
+        self, handle: Handle, agent: Agent, use: Use, file: File, flags: int, may_merge: bool = True
+    ) -> Save | None:
         grant = Grant(agent, use, time.monotonic())
         if file.kind is FileClass.GUARDED:
             handle.grant = grant
         if handle.writes or flags & os.O_TRUNC:
-            handle.save = Save(self._guard, handle, grant)
+            kind = MergingSave if may_merge and merges(self._guard, file) else Save
+            handle.save = kind(self._guard, handle, grant)
         return handle.save
 
     def _open_replaced(self, node: Node, flags: int, agent: Agent) -> None:

@@ -10,9 +10,12 @@ from dataclasses import dataclass
 
 from ccsfs.backing import descriptor_path, write_all
 from ccsfs.guard.core import Guard
+from ccsfs.guard.discards import Discards
 from ccsfs.guard.handles import Handles
 from ccsfs.guard.links import restamping
+from ccsfs.guard.merging_rename import MergingRename
 from ccsfs.guard.observer import Care, content_of
+from ccsfs.guard.refusals import Draft
 from ccsfs.guard.suspicion import Suspicion
 from ccsfs.linux.syscalls import RENAME_EXCHANGE, RENAME_NOREPLACE
 from ccsfs.nodes import Folder, Node
@@ -20,7 +23,7 @@ from coordinator import rules
 from coordinator.agents import Agent
 from coordinator.grants import Step, Use
 from coordinator.journal import Change
-from coordinator.model import ABSENT, NOTHING, Act, Cause, File, FileClass, Reason
+from coordinator.model import ABSENT, NOTHING, Act, Cause, Extent, File, FileClass, Reason
 from coordinator.store import StoreError
 
 _EXCHANGE_DETOUR = b"/exchange"  # No real path begins with a slash.
@@ -52,6 +55,7 @@ class Names:
     def __init__(self, guard: Guard, handles: Handles) -> None:
         self._guard = guard
         self._handles = handles
+        self._discards = Discards(guard)
 
     def unlink(self, place: Place, thread: int) -> None:
         guard = self._guard
@@ -66,8 +70,11 @@ class Names:
             self._examine(agent, place, Act.REMOVE, Step.UNLINK)
             if file.version.digest != ABSENT:
                 guard.check(agent, place.subject or file, Act.REMOVE)
-                return guard.committer.commit(agent, [Change(file, NOTHING, Cause.REMOVE, before=place.data)], apply)
-        apply()
+        if (file is None or file.kind is FileClass.DERIVED) and self._discards.remove(place.path, thread, apply):
+            return None
+        if file and agent and file.version.digest != ABSENT:
+            return guard.committer.commit(agent, [Change(file, NOTHING, Cause.REMOVE, before=place.data)], apply)
+        return apply()
 
     def remove_folder(self, place: Place) -> None:
         backing = self._guard.backing
@@ -149,10 +156,12 @@ class Names:
         agent = guard.processes.agent(thread) if folders or source.file or target.file else None
         if agent is None:
             return apply()
-        changes = self._plan(agent, files, flags) if source.file or target.file else []
-        guard.committer.commit(agent, changes, apply)
+        changes, merging = self._plan(agent, files, flags) if source.file or target.file else ([], None)
+        guard.committer.commit(agent, changes, (lambda: merging.apply(apply)) if merging else apply)
         for old, new in files:
             self._after_move(agent, old, new)
+        if merging:
+            merging.landed()
         if folders:
             self._record_folder_moves(agent, folders, lambda: self._move(target, source, flags & RENAME_EXCHANGE))
         return None
@@ -163,29 +172,37 @@ class Names:
             if any(file.path.startswith(folder + b"/") for file in save.files):
                 save.give_way()
 
-    def _plan(self, agent: Agent, moves: list[tuple[Place, Place]], flags: int) -> list[Change]:
+    def _plan(
+        self, agent: Agent, moves: list[tuple[Place, Place]], flags: int
+    ) -> tuple[list[Change], MergingRename | None]:
         """Checks the moves of files, and returns them as changes."""
         guard = self._guard
         source, target = moves[0]
         tracked_source = source.file is not None
         self._examine(agent, source, Act.MOVE, Step.CHANGE)
         self._examine(agent, target, Act.OVERWRITE, Step.UNLINK)
-        changes = []
+        changes, merging = [], None
         for old, new in moves:
             assert old.file and old.subject and new.file and new.subject
             if old.file.version.digest != ABSENT:
                 guard.check(agent, old.subject, Act.MOVE)
+            if not flags & RENAME_EXCHANGE and (merging := MergingRename.of(guard, agent, old, new)):
+                if merging.outcome.data is None:
+                    self._put_back(agent, new, merging.merger.sides)
+                    raise merging.refusal()
+                changes.append(merging.change)
+                continue
             differs = new.file.version.digest != old.file.version.digest
             # Equal bytes are no excuse for a stale view: two workers that both add one to a counter agree.
             if differs or not rules.has_seen(agent, new.subject, time.time()):
                 act = Act.CREATE if flags & RENAME_NOREPLACE else Act.OVERWRITE
-                guard.check(agent, new.subject, act, draft=old.data)
+                guard.check(agent, new.subject, act, draft=Draft(old.data, Extent.WHOLE))
             if differs:
                 self._check_old_buffer(agent, old, new)
                 changes.append(self._arrival(agent, old, new.file, new.data))
         if len(moves) == 1 and tracked_source and source.file and source.file.version.digest != ABSENT:
             changes.append(Change(source.file, NOTHING, Cause.MOVE, other_path=target.path, before=source.data))
-        return changes
+        return changes, merging
 
     def _arrival(self, agent: Agent, source: Place, file: File, before: bytes | None = None) -> Change:
         """The authorship moves with the content, and the agent has seen it unless it is another's work, unread."""
@@ -195,18 +212,27 @@ class Names:
         is_move = file.version.digest == ABSENT and source.file.kind is FileClass.GUARDED
         data = None if version.kept or version.product or file.kind is not FileClass.GUARDED else source.data
         cause = Cause.MOVE if is_move else Cause.WRITE
-        return Change(file, version.content(data), cause, seen, version.authors, source.path, before=before)
+        change = Change(file, version.content(data), cause, seen, version.authors, source.path, before=before)
+        if is_move and (version.number > 1 or version.cause is Cause.FOUND):  # Else it may be a temporary file.
+            change.follows = version.number
+        return change
 
     def _check_old_buffer(self, agent: Agent, source: Place, target: Place) -> None:
         guard, file = self._guard, target.subject
-        suspicion = Suspicion.of(agent, file, guard.coordinator.contents) if file and source.data else None
+        suspicion = Suspicion.of(agent, file, guard.coordinator) if file and source.data else None
         if not (file and source.data and suspicion and suspicion.is_confirmed_by(source.data)):
             return
-        if target.status is None:
-            guard.put_back(agent, [file], suspicion, lambda: self._write_new(file.path, suspicion))
+        if guard.overrules(agent, file, suspicion.version):
+            return
+        self._put_back(agent, target, suspicion)
+        draft = Draft(source.data, Extent.WHOLE, suspicion.older_digests)
         raise guard.refusals.refuse(
-            agent, file, Act.OVERWRITE, Reason.OLD_BUFFER, errno.EAGAIN, draft=source.data, against=suspicion.version
+            agent, file, Act.OVERWRITE, Reason.OLD_BUFFER, errno.EAGAIN, draft=draft, against=suspicion.version
         )
+
+    def _put_back(self, agent: Agent, target: Place, suspicion: Suspicion) -> None:
+        if target.status is None and (file := target.subject):
+            self._guard.put_back(agent, [file], suspicion, lambda: self._write_new(file.path, suspicion))
 
     def _write_new(self, path: bytes, suspicion: Suspicion) -> None:
         fd = self._guard.backing.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, stat.S_IMODE(suspicion.version.mode))

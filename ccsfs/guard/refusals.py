@@ -4,22 +4,33 @@ import errno
 import logging
 import os
 import time
+from typing import NamedTuple
 
 import trio
 
-from ccsfs import explain
+from ccsfs import explain, later
 from ccsfs.linux import stderr
 from ccsfs.settings import LiveSettings
 from ccsfs.text import printable
+from coordinator import drafts
 from coordinator.agents import SHELLS, Agent
 from coordinator.core import Coordinator
-from coordinator.model import Act, File, Reason, Version
+from coordinator.model import Act, Cause, Extent, File, Reason, Refusal, Version
 from coordinator.store import StoreError
 
 log = logging.getLogger(__name__)
 
 _REPEAT_SECONDS = 1.0
 _TELL_SECONDS = 0.25
+
+
+class Draft(NamedTuple):
+    """The bytes of a save that had arrived."""
+
+    data: bytes | None
+    extent: Extent = Extent.FRAGMENT
+    bases: tuple[bytes, ...] | None = None  # Where the writer's view no longer tells them.
+    obstacle: str = ""
 
 
 class Refused(OSError):
@@ -39,7 +50,7 @@ class Refusals:
     def __init__(self, coordinator: Coordinator, settings: LiveSettings) -> None:
         self._coordinator = coordinator
         self._settings = settings
-        self._told: set[tuple[Agent, File]] = set()
+        self._told: set[tuple[Agent, File, bool]] = set()
         self._told_since = 0.0
 
     def refuse(
@@ -51,21 +62,40 @@ class Refusals:
         code: int,
         *,
         holder: Agent | None = None,
-        draft: bytes | None = None,
+        draft: Draft | None = None,
         against: Version | None = None,
     ) -> Refused:
         """Returns the error to raise. `against` is the version to name, where that is not the present one."""
         now = time.time()
-        other = holder.label if holder else against.changed_by if against else ""
+        other = holder.label if holder else _changed_by(against or file.version, agent)
         refusal = self._coordinator.refuse(agent, file, act, reason, now, other)
         refusal.version = against or refusal.version
-        try:
-            self._coordinator.store_refusal(refusal, draft)
-        except StoreError as problem:
-            log.error("a refusal and its draft are not stored: %s", problem)
-        if not self._settings.current.stderr or agent.ended or self._is_repeat(agent, file, now):
+        self._store(refusal, file, draft)
+        if not self._settings.current.stderr or agent.ended or self._is_repeat(agent, file, refusal.obstacle, now):
             return Refused(code)
         return Refused(code, agent.started.pid, explain.line(refusal, now))
+
+    def note_merge(self, agent: Agent, file: File, draft: Draft, theirs: Version) -> None:
+        """Keeps the draft that has just landed merged with `theirs`, and tells its writer before the call returns."""
+        now = time.time()
+        record = self._coordinator.refuse(agent, file, Act.OVERWRITE, Reason.MERGED, now, _changed_by(theirs, agent))
+        record.version, record.merged = theirs, file.version.number
+        self._store(record, file, draft)
+        if self._settings.current.stderr and not agent.ended:
+            later.sequels.append(Refused(0, agent.started.pid, explain.line(record, now)).tell)
+
+    def _store(self, refusal: Refusal, file: File, draft: Draft | None) -> None:
+        coordinator, writer = self._coordinator, refusal.agent.heir()
+        if draft:
+            refusal.extent, refusal.obstacle = draft.extent, draft.obstacle
+            if draft.bases is not None:
+                refusal.bases = drafts.since_last_merge(coordinator, file, draft.bases)
+            elif writer and draft.extent is not Extent.FRAGMENT and refusal.reason is not Reason.PARALLEL:
+                refusal.bases = drafts.bases(coordinator, writer, file, refusal.time)
+        try:
+            coordinator.store_refusal(refusal, draft.data if draft else None)
+        except StoreError as problem:
+            log.error("a refusal and its draft are not stored: %s", problem)
 
     def fail(self, agent: Agent, file: File, problem: Exception) -> Refused:
         """Returns the error to raise for a save that the rules allow, but a disk or the store does not."""
@@ -80,12 +110,20 @@ class Refusals:
         line = f"ccsfs: {printable(file.path)} was not saved: {printable(cause)}."
         return Refused(code, agent.started.pid, line)
 
-    def _is_repeat(self, agent: Agent, file: File, now: float) -> bool:
+    def _is_repeat(self, agent: Agent, file: File, obstacle: str, now: float) -> bool:
         """A tool that tries three ways to save, or a retry loop, hears of it once. A shell's commands each do."""
         if agent.role in SHELLS:
             return False
         if now - self._told_since > _REPEAT_SECONDS:
             self._told, self._told_since = set(), now
-        repeat = (agent, file) in self._told
-        self._told.add((agent, file))
+        news = agent, file, bool(obstacle)
+        repeat = news in self._told
+        self._told.add(news)
         return repeat
+
+
+def _changed_by(version: Version, agent: Agent) -> str:
+    """What a writer lacks of a version that its own save was merged into is the others' part."""
+    if version.cause is Cause.MERGE and version.label == agent.label:
+        return next((author.label for author in reversed(version.authors) if author.label != agent.label), agent.label)
+    return version.changed_by

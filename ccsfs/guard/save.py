@@ -18,14 +18,15 @@ from ccsfs.guard import turns
 from ccsfs.guard.commits import overwrite, write_whole
 from ccsfs.guard.core import Guard
 from ccsfs.guard.observer import Care, content_of, read_content
-from ccsfs.guard.refusals import Refused
+from ccsfs.guard.pauses import MAY_BE_WHOLE, Pause, is_last_flush
+from ccsfs.guard.refusals import Draft, Refused
 from ccsfs.guard.stage import Stage
 from ccsfs.guard.suspicion import Suspicion
 from ccsfs.linux import proc
 from coordinator import rules
 from coordinator.grants import Grant, Step, Use
 from coordinator.journal import Change
-from coordinator.model import KEPT_BYTES, UNKNOWN, Act, Cause, Content, File, FileClass, Reason, Version
+from coordinator.model import KEPT_BYTES, UNKNOWN, Act, Cause, Content, Extent, File, FileClass, Reason, Version
 from coordinator.store import StoreError
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ class Save:
         if subject.kind is FileClass.GUARDED and subject.version.size:
             self._guard.committer.check_store(self._agent, subject)
             self.files, self._base = files, files[0].version
-            self._begin_stage(b"", Suspicion.of(self._agent, subject, self._guard.coordinator.contents))
+            self._begin_stage(b"", Suspicion.of(self._agent, subject, self._guard.coordinator))
         else:
             os.ftruncate(self._handle.fd, 0)
             self._begin_through(files)
@@ -104,7 +105,7 @@ class Save:
         code = errno.EAGAIN if data is None else errno.ESTALE
         act, use = (Act.APPEND, Use.APPEND) if offset is None else (Act.OVERWRITE, Use.REWRITE)
         if self.replaced:
-            raise guard.refusals.refuse(agent, self.replaced, act, Reason.STALE, code, draft=data)
+            raise guard.refusals.refuse(agent, self.replaced, act, Reason.STALE, code, draft=Draft(data))
         files = guard.files(node)
         if not files:
             return
@@ -126,15 +127,18 @@ class Save:
         guard.take_turn(agent, node, subject, use, Step.CHANGE, act, code)
         goes_on = goes_on or files[0].version is self._made
         if not goes_on:
-            guard.check(agent, subject, act, code, data)
+            self._check(subject, act, code, data)
         self._appends = offset is None and self._grant.use is not Use.REWRITE
         self._seen = not goes_on or version.size == 0 or rules.has_seen(agent.heir() or agent, subject, time.time())
         if subject.kind is FileClass.GUARDED:
             self._grant.use = Use.APPEND if self._appends else Use.REWRITE
             if not goes_on and version.size and (present is not None or (offset == 0 and data is None)):
                 self.files, self._base = files, files[0].version
-                return self._begin_stage(present or b"", Suspicion.of(agent, subject, guard.coordinator.contents))
+                return self._begin_stage(present or b"", Suspicion.of(agent, subject, guard.coordinator))
         self._begin_through(files)
+
+    def _check(self, file: File, act: Act, code: int, data: bytes | None) -> None:
+        self._guard.check(self._agent, file, act, code, Draft(data))
 
     def _resume_passing(self, files: list[File]) -> None:
         """Programs that share a database take turns too fast to commit each; the last writer commits for all."""
@@ -169,7 +173,7 @@ class Save:
             self._abandon()
             raise
         if self.stage and end > KEPT_BYTES:
-            self._commit(whole=False, keep=False)
+            self._commit(Pause.OVERFLOW)
             self._end_stage()
             self._begin_through(self.files)
         elif self.stage and end > self._room_bytes:
@@ -204,9 +208,11 @@ class Save:
         self._guard.staged[self] = self._guard.staged[self] or time.monotonic()
         from_start = not self._handle.counts_reads or end + len(data) == len(self.stage.data)
         if self._suspicion and from_start and self._suspicion.is_confirmed_early_by(self.stage.data):
-            refused = self._refuse_old_buffer(self._suspicion, bytes(self.stage.data))
-            self._abandon()
-            raise refused
+            if not self._tolerates(self._suspicion):
+                refused = self._refuse_old_buffer(self._suspicion, bytes(self.stage.data), self.stage.extent())
+                self._abandon()
+                raise refused
+            self._suspicion = None
         return len(data)
 
     def truncate(self, size: int) -> None:
@@ -223,11 +229,9 @@ class Save:
 
     def flush(self) -> None:
         if self.stage and self._made is None and self._was_cut_short():
-            draft = bytes(self.stage.data)
-            self._guard.refusals.refuse(self._agent, self.files[0], Act.OVERWRITE, Reason.KILLED, 0, draft=draft)
-            self._abandon()
+            self._refuse_killed(self.stage)
         elif self._written or self._error:
-            self._commit(whole=True)
+            self._commit(Pause.FLUSH)
 
     def _was_cut_short(self) -> bool:
         """The output of a command that is interrupted is wanted, but not half a save by one that is killed outright."""
@@ -236,14 +240,14 @@ class Save:
 
     def sync(self) -> None:
         if not self._passes:
-            self._commit(whole=True)
+            self._commit(Pause.SYNC)
 
     def release(self) -> None:
         try:
             if self._refused_at_flush:
                 self._abandon()
             elif not self._error:
-                self._commit(whole=True)
+                self._commit(Pause.RELEASE)
         finally:
             self._leave_unsettled()
             self._end_stage()
@@ -253,7 +257,11 @@ class Save:
         if self._refused_at_flush:
             self._abandon()
         elif not self._error:
-            self._commit(whole=False)
+            self._commit(Pause.STREAM)
+
+    def overdue(self) -> None:
+        """The stage has held bytes for long, though nobody has asked for them."""
+        self.stream()
 
     def give_way(self) -> None:
         """Ends the staging, because another call needs the file as it is."""
@@ -283,13 +291,13 @@ class Save:
             for file in self.files:
                 self._guard.observer.unsettled.pop(file, None)
 
-    def _commit(self, whole: bool, keep: bool = True) -> None:
-        """`whole` says that this may be all of the save; `keep`, that the journal should keep these bytes."""
+    def _commit(self, pause: Pause) -> None:
+        whole = pause in MAY_BE_WHOLE
         if self._error or self._refused_at_flush:
             raise Refused(self._error or errno.ESTALE)
         if self.stage and (self._guard.staged[self] or (whole and self._written)):
             try:
-                self._commit_stage(self.stage, whole, keep)
+                self._commit_stage(self.stage, pause)
             except Refused:
                 raise
             except Exception as problem:
@@ -299,16 +307,29 @@ class Save:
         if whole or not self.stage:
             self._written = False
 
-    def _commit_stage(self, stage: Stage, whole: bool, keep: bool) -> None:
-        guard, fd, data, first = self._guard, self._handle.fd, bytes(stage.data), self.files[0]
+    def _commit_stage(self, stage: Stage, pause: Pause) -> None:
+        guard, data, first = self._guard, bytes(stage.data), self.files[0]
         status, old = guard.observer.look_at_path(first, Care.ALWAYS)
         if status is None or guard.nodes.id_of(status) != self._node.id or first.version.digest != self._base.digest:
-            refused = guard.refusals.refuse(self._agent, first, Act.OVERWRITE, Reason.STALE, errno.ESTALE, draft=data)
-            self._abandon()
-            raise refused
-        if whole and self._suspicion and self._suspicion.is_confirmed_by(data):
-            self._refused_at_flush = True
-            raise self._refuse_old_buffer(self._suspicion, data)
+            is_there = status is not None and guard.nodes.id_of(status) == self._node.id
+            if not (is_there and guard.overrules(self._agent, first, first.version)):
+                draft = Draft(data, self._extent(stage, pause))
+                refused = guard.refusals.refuse(
+                    self._agent, first, Act.OVERWRITE, Reason.STALE, errno.ESTALE, draft=draft
+                )
+                self._abandon()
+                raise refused
+        if pause in MAY_BE_WHOLE and self._suspicion and self._suspicion.is_confirmed_by(data):
+            if not self._tolerates(self._suspicion):
+                extent = self._extent(stage, pause)
+                self._refused_at_flush = True
+                raise self._refuse_old_buffer(self._suspicion, data, extent)
+            self._suspicion = None
+        assert status
+        self._land(stage, data, pause, status, old)
+
+    def _land(self, stage: Stage, data: bytes, pause: Pause, status: os.stat_result, old: bytes | None) -> None:
+        guard, fd, keep = self._guard, self._handle.fd, pause is not Pause.OVERFLOW
         size, content = status.st_size, content_of(data, status.st_mode)
         self._record(content if keep else content._replace(data=None), old, lambda: overwrite(fd, data, old, size))
         if stage.keeps_mtime:
@@ -351,16 +372,37 @@ class Save:
 
     # Refusals
 
-    def _refuse_old_buffer(self, suspicion: Suspicion, draft: bytes) -> Refused:
-        """Puts back the version that earlier steps of this save have removed or cut short."""
-        guard, agent, fd = self._guard, self._agent, self._handle.fd
-        file, version = guard.subject(agent, self.files), suspicion.version
-        if self._made is file.version and file.version.digest != version.digest:
-            guard.put_back(agent, self.files, suspicion, lambda: write_whole(fd, suspicion.present, version.mode))
-            self._base, self._made = self.files[0].version, None
+    def _tolerates(self, suspicion: Suspicion) -> bool:
+        """The save is an old buffer: may it go on all the same?"""
+        return self._guard.overrules(self._agent, self._guard.subject(self._agent, self.files), suspicion.version)
+
+    def _extent(self, stage: Stage, pause: Pause) -> Extent:
+        """May raise `Later` at a flush."""
+        is_over = pause is Pause.RELEASE or (pause is Pause.FLUSH and is_last_flush(self._agent, self._node))
+        return Extent.WHOLE if is_over and not proc.fatal_signals(self._agent.started.pid) else stage.extent()
+
+    def _put_back(self, suspicion: Suspicion) -> bool:
+        """Puts back the version that earlier steps of this save have removed or cut short, if they have."""
+        guard, fd, version = self._guard, self._handle.fd, suspicion.version
+        present = guard.subject(self._agent, self.files).version
+        if self._made is not present or present.digest == version.digest:
+            return False
+        guard.put_back(self._agent, self.files, suspicion, lambda: write_whole(fd, suspicion.present, version.mode))
+        self._base, self._made = self.files[0].version, None
+        return True
+
+    def _refuse_old_buffer(self, suspicion: Suspicion, data: bytes, extent: Extent) -> Refused:
+        guard, agent = self._guard, self._agent
+        file, draft = guard.subject(agent, self.files), Draft(data, extent, suspicion.older_digests)
+        self._put_back(suspicion)
         return guard.refusals.refuse(
-            agent, file, Act.OVERWRITE, Reason.OLD_BUFFER, errno.ESTALE, draft=draft, against=version
+            agent, file, Act.OVERWRITE, Reason.OLD_BUFFER, errno.ESTALE, draft=draft, against=suspicion.version
         )
+
+    def _refuse_killed(self, stage: Stage) -> None:
+        draft = Draft(bytes(stage.data))
+        self._guard.refusals.refuse(self._agent, self.files[0], Act.OVERWRITE, Reason.KILLED, 0, draft=draft)
+        self._abandon()
 
     def _fail(self, problem: Exception) -> Refused:
         failed = self._guard.refusals.fail(self._agent, self.files[0], problem)

@@ -3,37 +3,47 @@
 import time
 from typing import Self
 
-from coordinator import oldbuffer, rules
+from coordinator import drafts, oldbuffer, rules
 from coordinator.agents import Agent
-from coordinator.contents import Contents
+from coordinator.contents import digest_of
+from coordinator.core import Coordinator
 from coordinator.model import File
 
 _EVERY_WRITE_BYTES = 1 << 15
 
 
 class Suspicion:
-    def __init__(self, doubt: rules.Doubt, present: bytes, older: list[bytes]) -> None:
+    def __init__(
+        self, doubt: rules.Doubt, present: bytes, older: list[bytes], file: File, coordinator: Coordinator
+    ) -> None:
         self.version, self.older_digests = doubt
         self.present = present
-        self._older = older
+        self.older = older
+        self._file = file
+        self._coordinator = coordinator
         self._compared_bytes = 0
 
     @classmethod
-    def of(cls, agent: Agent, file: File, contents: Contents) -> Self | None:
+    def of(cls, agent: Agent, file: File, coordinator: Coordinator) -> Self | None:
         """None where the rules see no reason to compare, or the versions were not kept."""
         doubt = rules.doubt(agent.heir() or agent, file, time.time())
-        if doubt is None:
-            return None
-        present = contents.get(doubt.present.digest)
-        older = [data for digest in doubt.older if (data := contents.get(digest))]
-        return cls(doubt, present, older) if present and older else None
+        return cls.about(doubt, file, coordinator) if doubt else None
+
+    @classmethod
+    def about(cls, doubt: rules.Doubt, file: File, coordinator: Coordinator) -> Self | None:
+        present = coordinator.contents.get(doubt.present.digest)
+        older = [data for digest in doubt.older if (data := coordinator.contents.get(digest))]
+        return cls(doubt, present, older, file, coordinator) if present and older else None
 
     def is_confirmed_by(self, whole: bytes) -> bool:
-        return oldbuffer.made_from_older(whole, self.present, self._older)
+        """To save a merged draft again is no revert, since the file never held that."""
+        if whole in self.older and drafts.merge_of(self._coordinator, self._file, digest_of(whole)):
+            return True
+        return oldbuffer.made_from_older(whole, self.present, self.older)
 
     def is_confirmed_early_by(self, start: bytearray) -> bool:
         """Looks at a big file only each time it has doubled, so that the work stays linear."""
         if max(len(start), len(self.present)) > _EVERY_WRITE_BYTES and len(start) < 2 * self._compared_bytes:
             return False
         self._compared_bytes = len(start)
-        return oldbuffer.begun_from_older(bytes(start), self.present, self._older)
+        return oldbuffer.begun_from_older(bytes(start), self.present, self.older)

@@ -1,9 +1,10 @@
 """Phrases and tables that the reports share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ccsfs.text import age, printable
 
+_LINE_CHARACTERS = 1000
 _CELL_CHARACTERS = 60
 _NARROWEST_CELL = 12
 _INDENT = "  "
@@ -19,6 +20,15 @@ def counted(number: int, thing: str) -> str:
 
 def by(agent: str | None) -> str:
     return f" by {agent}" if agent else ""
+
+
+def excerpt(text: str, most_lines: int, remedy: str) -> Iterator[str]:
+    lines = text.removesuffix("\n").split("\n", most_lines) if text else []
+    for line in lines[:most_lines]:
+        yield line if len(line) <= _LINE_CHARACTERS else f"{line[:_LINE_CHARACTERS]}... ({remedy})"
+    if len(lines) > most_lines:
+        left = lines[-1].count("\n") + 1
+        yield f"... and {counted(left, 'more line')}; {remedy}."
 
 
 def table(rows: Sequence[Sequence[str]], width: int | None = None) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ccsfs.reports import Report
+from ccsfs.reports import Report, merge
 from ccsfs.reports.layout import ago, by, counted, table
 from ccsfs.text import age, printable
 
@@ -12,7 +12,14 @@ MOST_ROWS = 10
 
 _HEIGHT = 40
 _COMMAND_CHARACTERS = 50
-_CAUSES = {"write": "written", "append": "appended", "remove": "deleted", "mode": "mode set", "foreign": "changed"}
+_CAUSES = {
+    "write": "written",
+    "append": "appended",
+    "remove": "deleted",
+    "mode": "mode set",
+    "foreign": "changed",
+    "merge": "merged",
+}
 
 
 class _Section(NamedTuple):
@@ -130,15 +137,17 @@ def _stale(grant: Report, now: float) -> list[str]:
 
 
 def _refusal(refusal: Report, now: float) -> list[str]:
+    draft = f", {merge.command(refusal['path'])}" if refusal["can_merge"] else ""
+    draft = f", merged into v{refusal['merged_version']}" if refusal["merged_version"] else f", draft kept{draft}"
     cause = "held" if refusal["reason"] == "busy" else f"v{refusal['version']}"
     return [
         refusal["agent"],
         f"{refusal['act']}: {refusal['reason']}",
         cause + by(refusal["changed_by"]),
-        ago(refusal["time"], now) + ", draft kept" * refusal["has_draft"],
+        ago(refusal["time"], now) + draft * refusal["has_draft"],
     ]
 
 
 def _lost(replacement: Report, now: float) -> list[str]:
-    work = f"v{replacement['version']} of {', '.join(replacement['authors'])}"
+    work = f"v{replacement['version']} of {', '.join(replacement['authors'])}".removesuffix(" of ")
     return [work, f"replaced by {replacement['replaced_by']}", ago(replacement["time"], now)]

@@ -3,13 +3,12 @@
 import shlex
 from collections.abc import Iterator
 
-from ccsfs.reports import Report
-from ccsfs.reports.layout import ago, counted
+from ccsfs.reports import Report, merge
+from ccsfs.reports.layout import ago, counted, excerpt
 from ccsfs.text import printable
 
 _CHANGE_LINES = 200
 _DRAFT_LINES = 20
-_LINE_CHARACTERS = 1000
 _REPLACEMENTS = 10
 _ACTS = {
     "overwrite": "save of",
@@ -38,7 +37,8 @@ def render(report: Report) -> str:
 
 
 def _what(refusal: Report, now: float) -> Iterator[str]:
-    deed = f"{_ACTS[refusal['act']]} {refusal['path']} was refused {ago(refusal['time'], now)}"
+    fate = "merged" if refusal["reason"] == "merged" else "refused"
+    deed = f"{_ACTS[refusal['act']]} {refusal['path']} was {fate} {ago(refusal['time'], now)}"
     if refusal["own"]:
         yield f"Your {deed}:"
     else:
@@ -61,27 +61,33 @@ def _change(refusal: Report) -> Iterator[str]:
         if change["base_kept"] is False:
             yield "The older content was not kept, so there is no diff."
         yield f"What v{change['to_version']} holds:" if change["text"] else f"v{change['to_version']} is empty."
-    yield from _excerpt(change["text"] or "", _CHANGE_LINES, "`ccsfs why --json` has all")
+    yield from excerpt(change["text"] or "", _CHANGE_LINES, "`ccsfs why --json` has all")
 
 
 def _draft(refusal: Report) -> Iterator[str]:
-    if draft := refusal["draft"]:
+    if (draft := refusal["draft"]) and not refusal["merged_version"]:
         command = f"`ccsfs why --draft {shlex.quote(printable(refusal['path']))}`"
         yield f"The draft, the {counted(draft['size'], 'byte')} that had arrived, is kept; {command} prints it."
         if not draft["binary"]:
-            yield from (f"  {line}" for line in _excerpt(draft["text"], _DRAFT_LINES, "--draft has all"))
+            yield from (f"  {line}" for line in excerpt(draft["text"], _DRAFT_LINES, "--draft has all"))
 
 
 def _outcome(refusal: Report) -> Iterator[str]:
     who = "you have" if refusal["own"] else f"{refusal['agent']} has"
-    if refusal["resolution"] == "saved":
+    if refusal["resolution"] == "merged":
+        yield f"Resolved: the draft was merged into v{refusal['merged_version']}."
+    elif refusal["resolution"] == "saved":
         yield f"Resolved: {who} saved the file since."
     elif refusal["resolution"] == "read":
-        yield f"Resolved: {who} seen the present version since, so the edit can be redone on it."
+        redo = "" if refusal["merged_version"] else ", so the edit can be redone on it"
+        yield f"Resolved: {who} seen the present version since{redo}."
     else:
-        if refusal["present_version"] > refusal["version"] and refusal["reason"] not in ("busy", "old buffer"):
+        known = refusal["merged_version"] or refusal["version"]
+        if refusal["present_version"] > known and refusal["reason"] not in ("busy", "old buffer"):
             yield f"The file has changed again since, to v{refusal['present_version']}."
         yield f"Next{'' if refusal['own'] else ', for ' + refusal['agent']}: {refusal['next_step']}"
+    if refusal["can_merge"]:
+        yield f"Or run {merge.command(refusal['path'])}: the draft merges with the present version without a conflict."
 
 
 def _replacements(replacements: list[Report], now: float) -> Iterator[str]:
@@ -92,12 +98,3 @@ def _replacements(replacements: list[Report], now: float) -> Iterator[str]:
         )
     if len(replacements) > _REPLACEMENTS:
         yield f"... and {len(replacements) - _REPLACEMENTS:,} more; `ccsfs why --json` has all."
-
-
-def _excerpt(text: str, most_lines: int, remedy: str) -> Iterator[str]:
-    lines = text.removesuffix("\n").split("\n", most_lines) if text else []
-    for line in lines[:most_lines]:
-        yield line if len(line) <= _LINE_CHARACTERS else f"{line[:_LINE_CHARACTERS]}... ({remedy})"
-    if len(lines) > most_lines:
-        left = lines[-1].count("\n") + 1
-        yield f"... and {counted(left, 'more line')}; {remedy}."

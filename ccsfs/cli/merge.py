@@ -1,0 +1,22 @@
+"""Merges your last refused save of a file with the present version. On a conflict it changes nothing, and exits 75."""
+
+import argparse
+import json
+import os
+
+from ccsfs import client
+from ccsfs.cli.output import write_exactly
+from ccsfs.errors import EXIT_STALE
+from ccsfs.reports import merge
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="the file whose save was refused")
+    parser.add_argument("--json", action="store_true", help="print the outcome as JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    daemon, path = client.locate(arguments.path)
+    report = daemon.post("/merge", path=path or ".")
+    write_exactly(json.dumps(report) + "\n" if arguments.json else merge.render(report, os.isatty(1)))
+    return 0 if report["merged"] else EXIT_STALE

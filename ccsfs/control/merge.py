@@ -1,0 +1,123 @@
+"""`ccsfs merge`: the caller's last draft, merged with the present version, lands as the caller's commit."""
+
+import stat
+import time
+from http import HTTPStatus
+
+from ccsfs import explain, later
+from ccsfs.control import events, pacing
+from ccsfs.control.changes import Base, describe
+from ccsfs.control.requests import Problem, Request
+from ccsfs.guard import publish
+from ccsfs.guard.core import Guard
+from ccsfs.guard.merger import Outcome, attempt
+from ccsfs.guard.observer import content_of
+from ccsfs.reports import Report, as_text
+from coordinator import views
+from coordinator.merging import Conflict
+from coordinator.model import ABSENT, Cause, Extent, File, Refusal, Version
+
+_ATTEMPTS = 5
+
+
+async def merge(request: Request) -> Report:
+    guard, path = request.guard, request.path()
+    if not request.from_owner:
+        raise Problem(
+            "only the mount's owner can merge drafts; read the file and redo your edit.", HTTPStatus.FORBIDDEN
+        )
+    guard.processes.reap()
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        file, present = await later.run(lambda: _look(guard, path))
+        refusal, latest = _last_draft(request, file)
+        version = file.version
+        outcome = await try_draft(guard, refusal, version, present)
+        refusal.obstacle = outcome.obstacle
+        if outcome.data is None:
+            break
+        edit = publish.Edit(path, version.digest, content_of(outcome.data, version.mode), seen=False)
+        try:
+            version = (await publish.publish(guard, request.caller, [edit], Cause.MERGE)).versions.get(path, version)
+        except publish.Hindered as hindered:
+            if hindered.hindrance is publish.Hindrance.CHANGED and attempts_left:
+                continue
+            raise Problem(str(hindered), HTTPStatus.CONFLICT) from None
+        _note_merged(request, refusal, file, version)
+        break
+    draft = Base(refusal.draft or ABSENT, None, "draft")
+    return {
+        "path": as_text(path),
+        "now": time.time(),
+        "merged": outcome.data is not None,
+        "version": version.number,
+        "refused_at": refusal.time,
+        "whole": refusal.extent is Extent.WHOLE,
+        "refused_again": latest is not refusal,
+        "obstacle": outcome.obstacle or None,
+        "conflicts": [_of_conflict(conflict) for conflict in outcome.conflicts],
+        "change": None
+        if outcome.data is None
+        else await describe(guard.coordinator, path, draft, version, outcome.data, shortest=False),
+    }
+
+
+async def try_draft(guard: Guard, refusal: Refusal, version: Version, present: bytes | None) -> Outcome:
+    """What merging the refusal's draft with `version` would give. `present` is that version's content."""
+    contents = guard.coordinator.contents
+    draft, bases = contents.get(refusal.draft or ABSENT), [contents.get(digest) for digest in refusal.bases]
+    kept = [base for base in bases if base is not None]
+    if version.digest == ABSENT:
+        return Outcome(None, "the file is gone")
+    if present is None or not stat.S_ISREG(version.mode):
+        return Outcome(None, "the file is too big, unreadable or not a regular file")
+    if draft is None:
+        return Outcome(None, "its bytes are no longer kept")
+    if refusal.extent is Extent.FRAGMENT:
+        return Outcome(None, "it is only a part of the save")
+    if not bases or len(kept) < len(bases):
+        return Outcome(None, f"the version that it was made from is not {'kept' if bases else 'known'}")
+    return await pacing.aside(lambda: attempt(refusal.path, draft, refusal.extent, kept, present))
+
+
+def _look(guard: Guard, path: bytes) -> tuple[File, bytes | None]:
+    status = guard.backing.probe(path)
+    if status and stat.S_ISDIR(status.st_mode):
+        raise Problem(f"{as_text(path) or '.'} is a folder; name the file whose save was refused.")
+    return publish.look(guard, path)
+
+
+def _last_draft(request: Request, file: File) -> tuple[Refusal, Refusal]:
+    """The caller's last refusal that has a draft, which must still be waiting, and its last refusal of all."""
+    coordinator, name = request.guard.coordinator, as_text(file.path)
+    refusals = [one for one in coordinator.refusals if one.path == file.path]
+    own = [one for one in reversed(refusals) if events.is_own(one.agent, request.caller)]
+    if not own:
+        raise Problem(f"you have no draft of {name}; `ccsfs why` tells what was refused.", HTTPStatus.NOT_FOUND)
+    refusal = next((one for one in own if one.draft), None)
+    if refusal and not refusal.merged and not events.saved_since(coordinator, refusal, request.caller, file):
+        return refusal, own[0]
+    if own[0].merged:
+        raise Problem(f"your last draft of {name} is merged already, into v{own[0].merged}.", HTTPStatus.GONE)
+    if events.saved_since(coordinator, own[0], request.caller, file):
+        raise Problem(f"you have saved {name} since your last refusal, so nothing is left to merge.", HTTPStatus.GONE)
+    raise Problem(
+        f"your last change to {name} was refused before any bytes had arrived, so there is no draft. "
+        + explain.next_step(own[0]),
+        HTTPStatus.CONFLICT,
+    )
+
+
+def _note_merged(request: Request, refusal: Refusal, file: File, version: Version) -> None:
+    """Whoever wrote the draft may still hold it, without the others' edits, so no view becomes fresh."""
+    coordinator, now, draft = request.guard.coordinator, time.time(), refusal.draft or ABSENT
+    refusal.merged = version.number
+    writer = refusal.agent.heir()
+    if writer and (found := views.judged_by(writer, file, now)) and found[1].at <= refusal.time:
+        coordinator.views.merged(writer, file, draft, now)
+    coordinator.views.merged(request.caller, file, draft, now)
+    coordinator.store_refusal(refusal, None)
+
+
+def _of_conflict(conflict: Conflict) -> Report:
+    sides = zip(("base", "draft", "present"), conflict, strict=True)
+    return {name: {"line": passage.line, "text": as_text(passage.data)} for name, passage in sides}
