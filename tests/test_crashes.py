@@ -17,6 +17,7 @@ OLD, NEW = "old line\n" * 900, "the new line\n" * 900
 # The daemon ends itself after that many of the bytes that it writes for one commit.
 DIES_WHILE_WRITING = """
 import os
+from ccsfs import sparse
 from ccsfs.guard import commits
 left = {count}
 def write_all(fd, data, offset):
@@ -24,7 +25,7 @@ def write_all(fd, data, offset):
     left -= os.pwrite(fd, data[:left], offset)
     if not left:
         os.kill(os.getpid(), 9)
-commits.write_all = write_all
+commits.write_all = sparse.write_all = write_all
 """
 
 

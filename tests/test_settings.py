@@ -61,7 +61,10 @@ def test_match_has_gitignore_syntax(match, path, covered):
     ("data", "message"),
     [
         (b"shell = []", "unknown key `shell`; the keys here are files, shells, gits, stderr, history."),
-        (entry("a") + entry("b") + b"klass = 1", "entry 2: unknown key `klass`; the keys here are match, class, on_stale."),
+        (
+            entry("a") + entry("b") + b"klass = 1",
+            "entry 2: unknown key `klass`; the keys here are match, class, on_stale.",
+        ),
         (entry("a") + b"stderr = false", "stderr belongs above the first [[files]]"),
         (entry("a", "safe"), "entry 1, key class: Invalid class 'safe'; the classes are guarded, derived, untouched."),
         (b"[[files]]\nmatch = 'a'", "entry 1: it sets nothing; add one of class, on_stale."),
