@@ -21,6 +21,7 @@ _IS_ARRIVAL: Final = f"other_path IS NOT NULL AND digest != x'' AND cause != '{C
 _IS_LAST_PART: Final = (
     "NOT EXISTS (SELECT 1 FROM journal WHERE file = entry.file AND number = entry.number AND part > entry.part)"
 )
+_MOVES_FOLDER: Final = "file IS NULL OR (other_path IS NOT NULL AND substr(path, -1) = x'2f')"
 _INSIDE: Final = "path >= :inside AND path < :beyond"
 _AMONG_FILES: Final = "IN (SELECT value FROM json_each(:files))"
 _BEYOND_ALL: Final = 1 << 62
@@ -125,7 +126,7 @@ class SqliteHistory:
         return self._db.execute(query, (start,))
 
     def rows(self, start: int, files: Collection[int] | None) -> Iterable[Row]:
-        among = "" if files is None else f"AND (file IS NULL OR file {_AMONG_FILES})"
+        among = "" if files is None else f"AND ({_MOVES_FOLDER} OR file {_AMONG_FILES})"
         query = f"{_ROW} NOT INDEXED WHERE id >= :start {among} ORDER BY id"
         return map(Row._make, self._db.execute(query, {"start": start, "files": json.dumps(list(files or ()))}))
 

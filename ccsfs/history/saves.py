@@ -7,17 +7,18 @@ import re
 from typing import Final
 
 from coordinator.history import History, Row
-from coordinator.model import PUBLISHED, Cause
+from coordinator.model import Cause
 from coordinator.rules import JUST_REMOVED_SECONDS
 
 _TEMPORARY_SECONDS: Final = 60.0
 _TEMPORARY_VERSIONS: Final = 4
 _TEMPORARY_NAME: Final = re.compile(rb"^\.|^tmp|(?<![a-z])te?mp(?![a-z])|\.(?:new|part|partial)$", re.IGNORECASE)
+_REVERTS: Final = (Cause.RESTORE, Cause.UNDO)
 _FINISHING: Final = (Cause.MODE, Cause.APPEND)
 
 
 def follows_at_once(earlier: Row, later: Row) -> bool:
-    is_asked_for = earlier.cause in PUBLISHED or later.cause in PUBLISHED
+    is_asked_for = earlier.cause in _REVERTS or later.cause in _REVERTS
     return earlier.agent == later.agent and later.time - earlier.time < JUST_REMOVED_SECONDS and not is_asked_for
 
 
@@ -68,7 +69,7 @@ def begins_save(history: History, removal: Row) -> bool:
 
 def origin_of(history: History, arrival: Row) -> Row | None:
     """The departure from its earlier name, if this is a file that was really renamed."""
-    is_move = arrival.exists and (arrival.cause == Cause.MOVE or arrival.cause in PUBLISHED)
+    is_move = arrival.exists and (arrival.cause == Cause.MOVE or arrival.cause in _REVERTS)
     departure = history.counterpart(arrival) if is_move else None
     if departure is None or ends_temporary(history, departure) or begins_save(history, departure):
         return None

@@ -79,7 +79,7 @@ class Selection:
 
     def chooses_or_was_undone(self, row: Row) -> bool:
         """With the undos since, and what they took out: a change that was hidden then must not come to light now."""
-        undo = self._commits.get(row.commit) or self._undone_by(row)
+        undo = self._undone_by(row) or self._commits.get(row.commit)
         return self.chooses(row) or (undo in self._later and undo is not None and undo.commit not in self._taken_back)
 
 

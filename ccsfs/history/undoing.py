@@ -17,6 +17,7 @@ from coordinator.model import ABSENT, FOLDER, Cause
 
 def replayed(workspace: Workspace, wanted: Filter, undos: list[Undo]) -> tuple[Selection, Tree, list[Item]]:
     """With the items that the chosen changes touch."""
+    workspace.settle()
     with workspace.history() as history:
         selection, tree = Selection(history, wanted, undos), Tree()
         tree.replay(history, selection.start, selection.files)

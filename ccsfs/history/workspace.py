@@ -40,6 +40,15 @@ class Workspace:
     async def work(self, task: Callable[["Workspace"], T]) -> T:
         return await trio.to_thread.run_sync(task, self, limiter=_WORKERS, abandon_on_cancel=True)
 
+    def settle(self) -> None:
+        """Brings what open handles have written through into the journal."""
+
+        def settle_all() -> None:
+            for settle in set(self._guard.observer.unsettled.values()):
+                settle()
+
+        trio.from_thread.run_sync(settle_all)
+
     def look(self, paths: Iterable[bytes]) -> None:
         """Fills `found`, and so brings edits behind the mount into the journal."""
         if new := [path for path in paths if path not in self.found]:

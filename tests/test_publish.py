@@ -1,0 +1,112 @@
+"""The daemon's own commits, by way of `undo`: all or nothing, whatever is open, fails or dies."""
+
+import pytest
+from harness import wait_until
+from trees import snapshot, story
+
+FILES = {"a": "old a\n" * 50, "b": "old b\n", "d/c": "old c\n", "d/e": "old e\n", "m": "moves\n"}
+CHANGES = "echo new > a; chmod 400 a; echo new > b; rm -r d; mv m n; echo new > z"
+
+# Runs `action` in the daemon before the step of that number.
+AT_STEP = """
+import errno, os, time
+from ccsfs.guard import placing
+steps = placing.Placer.steps
+def interrupted(self, placements):
+    for number, (path, step) in enumerate(steps(self, placements)):
+        def run():
+            if number == {number}:
+                {action}
+            step()
+        yield path, run
+placing.Placer.steps = interrupted
+"""
+DIE = "os.kill(os.getpid(), 9)"
+
+
+def changed(workspace, number, action):
+    """Returns the tree before and after the changes."""
+    with workspace.patched_daemon(AT_STEP.format(number=number, action=action)):
+        workspace.mount(FILES)
+    before = snapshot(workspace.disk)
+    workspace.shell("ann").run(CHANGES)
+    return before, snapshot(workspace.disk)
+
+
+@pytest.mark.parametrize("number", [0, 3, 6])
+def test_a_failing_disk_leaves_all_as_it_was(workspace, number):
+    _, after = changed(workspace, number, "raise OSError(errno.ENOSPC, 'No space left')")
+    shell = workspace.shell("bob")
+    log = story(shell)
+    assert "(No space left), so nothing was changed" in shell.fails("ccsfs undo --agent ann")
+    assert (snapshot(workspace.disk), story(shell)) == (after, log)
+    assert story(shell, "b")[-1] == ("b", "ann", "edited")
+
+
+def test_an_edit_behind_the_mount_at_the_last_moment_stops_it(workspace):
+    _, after = changed(workspace, 2, f"open('{workspace.disk}/b', 'w').write('foreign\\n')")
+    assert workspace.shell("bob").attempt("ccsfs undo --agent ann").code == 75
+    assert snapshot(workspace.disk) == after | {"b": (after["b"][0], b"foreign\n")}
+
+
+@pytest.mark.parametrize("number", [0, 1, 3, 6])
+def test_a_commit_that_the_daemons_death_cuts_short_is_completed(workspace, number):
+    before, after = changed(workspace, number, DIE)
+    workspace.shell("bob").fails("ccsfs undo --agent ann")
+    workspace.daemon.wait()
+    workspace.remount()
+    assert snapshot(workspace.disk) == (before if number else after)
+    shell = workspace.shell("cy")
+    assert [agent for _, agent, _ in story(shell, "b")] == [None, "ann", "bob"][: 3 if number else 2]
+
+
+def test_recovery_completes_a_torn_file_and_spares_a_repair(workspace):
+    before, _ = changed(workspace, 3, DIE)
+    workspace.shell("bob").fails("ccsfs undo --agent ann")
+    workspace.daemon.wait()
+    workspace.put({"b": "mended\n", "d/c": "old"})
+    workspace.remount()
+    assert snapshot(workspace.disk) == before | {"b": (before["b"][0], b"mended\n")}
+
+
+def test_a_rewrite_keeps_the_inode_and_its_links(workspace):
+    shell = workspace.mount({"a": "one\n"}).shell("ann")
+    inode = (workspace.disk / "a").stat().st_ino
+    assert shell.run("ln a b; echo two > a; cat b; ccsfs restore a@1 >/dev/null; cat a b") == "two\none\none\n"
+    assert (workspace.disk / "a").stat().st_ino == inode
+    assert "foreign" not in shell.run("ccsfs log b")
+
+
+def test_a_file_that_is_being_written_is_not_touched(workspace):
+    workspace.mount({"a": "one\n"})
+    writer = workspace.python("ann")
+    writer.run("file = open('a', 'w'); file.write('two'); file.flush(); os.fsync(file.fileno())")
+    code, output = workspace.shell("bob").attempt("ccsfs restore a@1")
+    assert (code, workspace.on_disk("a")) == (75, "two")
+    assert "is being written" in output
+
+
+def test_an_open_database_is_not_touched(workspace):
+    python, shell = workspace.mount().python("ann"), workspace.shell("bob")
+    python.run("db = sqlite3.connect('app.db'); db.execute('create table t (x)'); db.close()")
+    python.run("db = sqlite3.connect('app.db'); db.execute('insert into t values (1)'); db.commit()")
+    for command in "undo --agent ann", "restore app.db":
+        assert "a database that is open" in shell.fails(f"ccsfs {command}")
+    python.run("db.close()")
+    wait_until(lambda: shell.attempt("ccsfs restore app.db").code == 0)
+    assert python.run("sqlite3.connect('app.db').execute('select * from t').fetchall()") == []
+
+
+def test_other_files_are_served_meanwhile_and_its_own_wait(workspace):
+    slow = "import os, time\nfrom ccsfs.guard import publish\nimport trio\nplace = publish._Publication._place\n"
+    slow += f"async def held(self):\n    os.mkdir('{workspace.outside}/begun')\n"
+    slow += f"    while os.path.exists('{workspace.outside}/begun'):\n        await trio.sleep(0.01)\n"
+    with workspace.patched_daemon(slow + "    await place(self)\npublish._Publication._place = held\n"):
+        workspace.mount({"a": "one\n", "other": "one\n"})
+    ann, reader, writer = workspace.shell("ann"), workspace.python("bob"), workspace.python("cy")
+    ann.send("echo two > a; ccsfs restore a")
+    wait_until((workspace.outside / "begun").exists)
+    reader.send("Path('a').read_text()")
+    assert writer.write("other", "two\n") is None
+    (workspace.outside / "begun").rmdir()
+    assert (reader.receive(), ann.receive().code) == (("one\n", None), 0)

@@ -1,0 +1,138 @@
+"""`undo`, case by case."""
+
+import time
+
+import pytest
+from trees import ask, numbered, snapshot
+
+
+@pytest.fixture
+def agents(workspace):
+    workspace.mount({"a": numbered(20), "b": "b\n", "d/c": "c\n"})
+    workspace.environment["CCSFS_FORCE"] = "1"
+    return workspace.shell("ann"), workspace.shell("bob")
+
+
+def test_others_edits_stay_and_the_undo_can_be_undone(workspace, agents):
+    ann, bob = agents
+    ann.run("sed -i s/^3$/ann/ a; rm b; echo new > new")
+    bob.run("sed -i s/^10$/bob/ a; mv a moved")
+    ann.run("sed -i s/^17$/ann/ moved")
+    before = snapshot(workspace.disk)
+    report = ask(bob, "undo --agent ann --dry-run")
+    assert [(one["path"], one["action"]) for one in report["changes"]] == [
+        *(("b", "create"), ("moved", "rewrite"), ("new", "remove"))
+    ]
+    assert snapshot(workspace.disk) == before
+    way_back = bob.run("ccsfs undo --agent ann").splitlines()[-1].partition(": ")[2]
+    assert bob.run("cat moved b; ls") == numbered(20, l10="bob") + "b\nb\nd\nmoved\n"
+    assert "Nothing needs to change" in bob.run("ccsfs undo --agent ann")
+    bob.run(way_back)
+    assert snapshot(workspace.disk) == before
+
+
+def test_an_undo_is_undone_by_its_callers_name(workspace, agents):
+    ann, _ = agents
+    ann.run("echo ann > b; ccsfs run --as fixer -- ccsfs undo --agent ann; ccsfs undo --agent fixer")
+    assert workspace.on_disk("b") == "ann\n"
+
+
+def test_an_agent_undoes_itself_again_and_again(workspace, agents):
+    ann, bob = agents
+    for turn in range(3):
+        ann.run(f"sed -i s/^3$/one{turn}/ a")
+        bob.run(f"sed -i s/^1{turn}$/bob/ a")
+        ann.run(f"sed -i s/^one{turn}$/two/ a; ccsfs undo --agent ann")
+    assert workspace.on_disk("a") == numbered(20, l10="bob", l11="bob", l12="bob")
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "path", "says"),
+    [
+        ("sed -i s/^3$/ann/ a", "sed -i s/ann/bob/ a", "a", "by bob since, and the changes collide at line 3"),
+        ("echo ann > new", "echo bob > new", "new", "would take the later changes with it"),
+        ("rm a", "echo bob > a", "a", "another file has taken its place"),
+        ("mv a moved", "echo bob > a", "moved", "cannot go back to a"),
+        (r"printf '\0ann' > a", r"printf '\0bob' > a", "a", "no lines to merge"),
+    ],
+)
+def test_a_conflict_is_named_and_changes_nothing(workspace, agents, first, then, path, says):
+    ann, bob = agents
+    ann.run(f"echo ann > b; {first}")
+    bob.run(then)
+    before = snapshot(workspace.disk)
+    code, output = bob.attempt("ccsfs undo --agent ann")
+    assert (code, snapshot(workspace.disk)) == (75, before)
+    assert f"  {path} " in output
+    assert says in output
+    bob.run(f"ccsfs undo --agent ann --except {path}")
+    assert snapshot(workspace.disk) == before | {"b": (before["b"][0], b"b\n")}
+    bob.run("ccsfs undo --agent bob; ccsfs undo --agent ann")
+    assert (workspace.on_disk("a"), set(snapshot(workspace.disk))) == (numbered(20), {"a", "b", "d", "d/c"})
+
+
+def test_since_keeps_earlier_changes(workspace, agents):
+    ann, bob = agents
+    ann.run("echo early > b")
+    then = time.time()
+    ann.run("echo late > b")
+    bob.run(f"ccsfs undo --agent ann --since {then}")
+    assert workspace.on_disk("b") == "early\n"
+    assert "no changes by cy; the latest are by bob, ann" in bob.fails("ccsfs undo --agent cy")
+
+
+def test_appended_lines_come_out_from_between_others(workspace, agents):
+    ann, bob = agents
+    for turn in range(2):
+        ann.run(f"echo ann{turn} | tee -a b >> log")
+        bob.run(f"echo bob{turn} | tee -a b >> log")
+    bob.run("ccsfs undo --agent ann")
+    assert (workspace.on_disk("b"), workspace.on_disk("log")) == ("b\nbob0\nbob1\n", "bob0\nbob1\n")
+
+
+def test_a_folder_moves_back_with_all_that_is_in_it(workspace, agents):
+    ann, bob = agents
+    workspace.put({"d/big": b"x" * (17 << 20), "d/node_modules/m": "m\n"})
+    inode = (workspace.disk / "d/big").stat().st_ino
+    ann.run("mv d e; mkdir -p made/empty made/used")
+    bob.run("echo bob > e/bobs; echo bob > made/used/bobs; ccsfs undo --agent ann")
+    in_d = {"d/c", "d/big", "d/bobs", "d/node_modules", "d/node_modules/m"}
+    assert set(snapshot(workspace.disk)) == {"a", "b", "d", "made", "made/used", "made/used/bobs"} | in_d
+    assert (workspace.disk / "d/big").stat().st_ino == inode
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "mv a t; mv b a; mv t b",
+        "mv b a",
+        "rm -r d; echo file > d; rm a; mkdir a; echo x > a/x",
+        "mkdir e; echo e > e/c; rm -r d; mv e d",
+        "rm b; ln -s a b; ln a hard; chmod 700 d a",
+        "mkdir -p x/y; mv d x/y/; mv a x/y/d/; mv x z",
+    ],
+)
+def test_one_agent_alone_is_undone_exactly_and_back(workspace, agents, script):
+    ann, bob = agents
+    before = snapshot(workspace.disk)
+    ann.run(script)
+    after = snapshot(workspace.disk)
+    commit = ask(bob, "undo --agent ann")["commit"]
+    assert snapshot(workspace.disk) == before
+    bob.run(f"ccsfs undo --commit {commit}")
+    assert snapshot(workspace.disk) == after
+
+
+def test_an_edit_behind_the_mount_is_kept(workspace, agents):
+    ann, bob = agents
+    ann.run("sed -i s/^3$/ann/ a")
+    workspace.put({"a": numbered(20, l3="ann", l15="foreign")})
+    bob.run("ccsfs undo --agent ann")
+    assert workspace.on_disk("a") == numbered(20, l15="foreign")
+
+
+def test_an_unnamed_agent_is_undone_by_its_label(workspace):
+    workspace.mount({"notes": "one\n"}).python().write("notes", "two\n")
+    shell = workspace.shell("bob")
+    shell.run(f"ccsfs undo --agent {ask(shell, 'log')['versions'][0]['agent']}")
+    assert workspace.on_disk("notes") == "one\n"
