@@ -5,6 +5,7 @@ the mount, where the daemon would wait for itself. Paths here are bytes, relativ
 """
 
 import errno
+import functools
 import os
 from collections.abc import Callable
 from typing import TypeVar
@@ -22,6 +23,12 @@ MISSING = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 def stamp(status: os.stat_result) -> int:
     """A number that moves when the file does, as far as its times can tell."""
     return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@functools.lru_cache(maxsize=1024)
+def shared(number: int) -> int:
+    """One object for a mode that thousands of files have."""
+    return number
 
 
 def descriptor_path(fd: int) -> str:

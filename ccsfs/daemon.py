@@ -1,6 +1,7 @@
 """One process for each workspace: the mount, the coordinator and the control socket."""
 
 import errno
+import gc
 import logging
 import os
 import resource
@@ -34,6 +35,8 @@ log = logging.getLogger(__name__)
 
 _MOST_DESCRIPTORS = 1 << 20
 _RESTART_SECONDS = 1.0
+# A full collection of a large tree stalls the mount for a second. The chores make one, seldom and in a lull.
+_COLLECT_ONLY_THE_YOUNG = 4000, 4, 1 << 30
 _REMEDIES = {errno.ENOSPC: "free some space there", errno.EPROTO: "use the ccsfs that wrote it, or a later one"}
 
 
@@ -46,6 +49,8 @@ def serve(folder: str, mountpoint: str, *, allow_other: bool, ready: Callable[[]
     os.umask(0)  # The kernel has applied the caller's.
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, _MOST_DESCRIPTORS), hard_limit))
+    gc.freeze()
+    gc.set_threshold(*_COLLECT_ONLY_THE_YOUNG)
     state_folder = state.state_folder(folder)
     try:
         store = SqliteStore(os.path.join(state_folder, state.DATABASE))

@@ -14,6 +14,7 @@ from coordinator.model import (
     ABSENT,
     Act,
     Cause,
+    Content,
     File,
     Now,
     Reason,
@@ -24,6 +25,8 @@ from coordinator.model import (
 from coordinator.store import Batch, Blob, Entry, Store, StoreError
 
 RECENT_EVENTS: Final = 1000
+FILES_IN_MEMORY: Final = 50_000
+"""Beyond that many, the views that come only of checkouts and the like are dropped."""
 
 
 class Coordinator:
@@ -89,6 +92,22 @@ class Coordinator:
             if change.seen:
                 self.views.wrote(agent, file, previous, now)
 
+    def found(self, file: File, content: Content, time: float) -> None:
+        """The file holds content that is nobody's work. That reaches the journal with the first change to it."""
+        previous = file.version
+        file.version = Version(
+            previous.number + 1,
+            content.digest,
+            content.size,
+            content.mode,
+            time,
+            binary=content.binary,
+            product=content.product,
+        )
+        file.removed = previous if content.digest == ABSENT else None
+        if content.data is not None:
+            self.contents.remember(content.digest, content.data)
+
     def move_folders(self, agent: Agent | None, moves: list[tuple[bytes, bytes]], now: float) -> None:
         """Records moves that have happened, in order."""
         label, command = (agent.label, agent.command) if agent else ("", "")
@@ -129,7 +148,10 @@ class Coordinator:
     def sweep(self, files: list[File], now: float) -> None:
         """Drops expired views, and forgets idle names and the files that only the store needs to know."""
         for file in files:
-            for holder in [holder for holder, view in file.views.items() if views.has_expired(view, now)]:
+            crowded_out = self.files.count > FILES_IN_MEMORY and views.is_dispensable(file)
+            for holder in [
+                holder for holder, view in file.views.items() if crowded_out or views.has_expired(view, now)
+            ]:
                 self.views.drop(holder, file)
             idle = not file.views and file not in self.views.unsaved
             if idle and self.files.peek(file.path) is file:

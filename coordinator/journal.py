@@ -28,10 +28,7 @@ class Change:
     follows: int = 0  # A renamed file's numbers go on from its last under the old name.
 
     def is_durable(self) -> bool:
-        """What was merely found reaches the journal with the first change to it."""
-        if self.file.kind is FileClass.GUARDED:
-            return self.cause is not Cause.FOUND
-        return self.cause is Cause.DISCARD or self.cause in PUBLISHED
+        return self.file.kind is FileClass.GUARDED or self.cause is Cause.DISCARD or self.cause in PUBLISHED
 
 
 class Commit(NamedTuple):
@@ -48,8 +45,8 @@ def prepare(agent: Agent, changes: list[Change], now: Now) -> Commit:
 def _next_version(agent: Agent, change: Change, now: Now) -> Version:
     previous, content = change.file.version, change.content
     authors = change.carried
-    if change.cause not in (Cause.MOVE, Cause.MODE, Cause.PUT_BACK, Cause.FOUND):
-        authors = (*_without_repeats(authors, agent), agent)[-MOST_AUTHORS:]
+    if change.cause not in (Cause.MOVE, Cause.MODE, Cause.PUT_BACK):
+        authors = (*_without_repeats(authors, agent), agent)[-MOST_AUTHORS:] if authors else (agent,)
     return Version(
         previous.number if change.amends else max(previous.number, change.follows) + 1,
         content.digest,
@@ -58,7 +55,7 @@ def _next_version(agent: Agent, change: Change, now: Now) -> Version:
         now.time,
         change.cause,
         previous.moment if change.cause is Cause.MODE else now.moment,
-        "" if change.cause is Cause.FOUND else agent.label,
+        agent.label,
         authors,
         previous.part + 1 if change.amends else 0,
         change.other_path,

@@ -20,7 +20,10 @@ PASSED_UP_SECONDS: Final = 24 * 3600.0
 TEMPORARY_SECONDS: Final = 600.0
 COPY_SECONDS: Final = 2.0
 OLDER_VERSIONS: Final = 4
+BULK_FILES: Final = 1000
 STANDING_REFUSALS: Final = 10_000
+
+_FROM_NOTHING: Final = ABSENT, 0
 
 
 def judged_by(agent: Agent, file: File, now: float) -> tuple[Agent, View] | None:
@@ -56,6 +59,11 @@ def is_hearsay(agent: Agent, file: File, holder: Agent, view: View) -> bool:
 def was_ever_shown(agent: Agent, file: File) -> bool:
     """Could `agent` have any of the file's content in mind? A checkout or a formatter's run puts none there."""
     return any(view.shown for holder in agent.lineage() if (view := file.views.get(holder)))
+
+
+def is_dispensable(file: File) -> bool:
+    """Was none of its views' holders ever shown it? Then the rule on current work guards it nearly as well."""
+    return not any(view.shown or view.in_person or view.older for view in file.views.values())
 
 
 def last_refusal(agent: Agent, file: File) -> Refusal | None:
@@ -150,7 +158,7 @@ class Views:
     def wrote(self, agent: Agent, file: File, replaced: Version, now: float) -> None:
         """`agent` has made the file's present version, out of `replaced`."""
         version = file.version
-        base = replaced.digest, replaced.number
+        base = (replaced.digest, replaced.number) if replaced.number else _FROM_NOTHING
         buffer = agent.role is Role.PROGRAM and version.digest != ABSENT
         view = View(version.digest, version.number, now, LONG_AGO if buffer else NEVER, buffer=buffer, base=base)
         view.shown = version.digest != ABSENT and agent.role is not Role.GIT
@@ -201,12 +209,16 @@ class Views:
                 self._note_refusal(heir, file, refusal)
         views, agent.views, agent.refusals = agent.views, {}, {}
         scan = agent.is_scan()
+        in_bulk = scan or (agent.role is Role.PROGRAM and len(views) > BULK_FILES)
         for file, view in views.items():
             del file.views[agent]
+            if not file.views:
+                file.views = {}  # An emptied dictionary keeps its memory.
             if file.views_stored:
                 self.unsaved.add(file)
             if heir and file.kind is FileClass.GUARDED and (view.base or view.reacquired or not scan):
-                view.shown = view.reacquired or (view.shown and not scan)
+                if in_bulk and view.base and not view.reacquired:
+                    view.shown = False
                 self._offer(heir, file, view)
 
     def drop(self, agent: Agent, file: File) -> View:

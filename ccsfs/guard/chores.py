@@ -1,5 +1,6 @@
 """The work that follows requests, off their path. With no requests there is none."""
 
+import gc
 import logging
 import time
 from typing import Final
@@ -30,7 +31,7 @@ class Chores:
         self._guard = guard
         self._wanted = trio.Event()
         self._sweep_above = _SWEEP_FILES
-        self._swept_at = time.monotonic()
+        self._swept_at = self._collected_at = time.monotonic()
         store = guard.coordinator.store
         assert isinstance(store, SqliteStore)
         self.upkeep = Upkeep(guard, store, self._let_go)
@@ -55,6 +56,9 @@ class Chores:
                 except StoreError as problem:
                     log.error("views are not saved yet: %s", problem)
                 self.upkeep.wake()
+                if not self._wanted.is_set() and time.monotonic() - self._collected_at > _SWEEP_SECONDS:
+                    self._collected_at = time.monotonic()
+                    gc.collect()
                 if any(self._guard.staged.values()):
                     self.notice_activity()
 
@@ -100,7 +104,7 @@ class Chores:
             some = files[start : start + _SWEEP_FILES_PER_TURN]
             coordinator.sweep([file for file in some if file not in in_use and file.path not in held], time.time())
             await trio.lowlevel.checkpoint()
-        self._sweep_above = coordinator.files.count + max(_SWEEP_FILES, coordinator.files.count // 2)
+        self._sweep_above = coordinator.files.count + max(_SWEEP_FILES, coordinator.files.count // 4)
         self._swept_at = time.monotonic()
 
     def finish(self) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from ccsfs.classes import is_remade
 from ccsfs.guard.core import Guard
 from coordinator.journal import Change
-from coordinator.model import DAWN, FOLDER, NOTHING, Cause, Content, File, FileClass, Now
+from coordinator.model import FOLDER, NOTHING, Cause, Content, File, FileClass
 from coordinator.store import StoreError
 
 log = logging.getLogger(__name__)
@@ -29,8 +29,7 @@ def look_at_folder(guard: Guard, path: bytes) -> File:
     """`path` ends with its slash."""
     file, (content, since) = guard.coordinator.files.get(path), _on_disk(guard, path)
     if content != file.version.content():
-        change = Change(file, content, Cause.FOUND, seen=False)
-        guard.committer.record(guard.coordinator.agents.foreign, [change], Now(since, DAWN))
+        guard.coordinator.found(file, content, since)
     return file
 
 

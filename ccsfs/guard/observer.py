@@ -9,7 +9,7 @@ from typing import Final
 
 import xxhash
 
-from ccsfs.backing import MISSING, Backing, read_range, stamp
+from ccsfs.backing import MISSING, Backing, read_range, shared, stamp
 from ccsfs.classes import is_binary, is_product
 from ccsfs.clock import Clock
 from ccsfs.guard.commits import Committer
@@ -17,12 +17,12 @@ from ccsfs.linux.syscalls import birth_time_ns
 from coordinator.contents import digest_of
 from coordinator.core import Coordinator
 from coordinator.journal import Change
-from coordinator.model import ABSENT, DAWN, KEPT_BYTES, NOTHING, Cause, Content, File, FileClass, Now, Version
+from coordinator.model import ABSENT, KEPT_BYTES, NOTHING, Cause, Content, File, FileClass, Version
 
 _HEAD_BYTES: Final = 8000
 _FINE_CLOCK_NS: Final = 20_000_000
 _COARSE_CLOCK_NS: Final = 2_000_000_000
-_OWN_CHANGES: Final = 150_000
+_OWN_CHANGES: Final = 100_000
 _HASHERS: Final = 512
 
 
@@ -41,7 +41,7 @@ def is_old_enough(status: os.stat_result) -> bool:
 
 
 def content_of(data: bytes, mode: int) -> Content:
-    return Content(digest_of(data), len(data), mode, data, None, is_binary(data), is_product(data))
+    return Content(digest_of(data), len(data), shared(mode), data, None, is_binary(data), is_product(data))
 
 
 def read_content(fd: int | None, status: os.stat_result) -> Content:
@@ -147,14 +147,13 @@ class Observer:
                 if content.data is not None:
                     self._coordinator.contents.remember(content.digest, content.data)
             return
-        foreign = guarded and (status is None or version.digest != ABSENT or self._is_new(file, status))
-        if foreign:
+        if guarded and (status is None or version.digest != ABSENT or self._is_new(file, status)):
             now = self._clock.now()
             now = now.back_to(min(now.time, status.st_ctime)) if status else now
+            change = Change(file, content, Cause.FOREIGN, seen=False)
+            self._committer.record(self._coordinator.agents.foreign, [change], now)
         else:
-            now = Now(status.st_mtime if status else time.time(), DAWN)
-        change = Change(file, content, Cause.FOREIGN if foreign else Cause.FOUND, seen=False)
-        self._committer.record(self._coordinator.agents.foreign, [change], now)
+            self._coordinator.found(file, content, status.st_mtime if status else time.time())
 
     def _is_new(self, file: File, status: os.stat_result) -> bool:
         """Was this file, which has no version yet, made behind the mount?"""

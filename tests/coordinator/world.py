@@ -8,7 +8,7 @@ from coordinator.agents import Agent, Role
 from coordinator.contents import digest_of
 from coordinator.core import Coordinator
 from coordinator.journal import Change
-from coordinator.model import ABSENT, DAWN, NOTHING, TICKS_PER_SECOND, Act, Cause, Content, FileClass, Moment, Now
+from coordinator.model import ABSENT, NOTHING, TICKS_PER_SECOND, Act, Cause, Content, FileClass, Moment, Now
 from coordinator.sqlite import SqliteStore
 
 _EPOCH = 1_000_000.0
@@ -69,10 +69,10 @@ class World:
         file.kind = FileClass.DERIVED if path.startswith("out/") else FileClass.GUARDED
         if content.digest == file.version.digest:
             file.version.size, file.version.mode = content.size, content.mode
+        elif file.version.digest == ABSENT:
+            self.coordinator.found(file, content, _EPOCH)
         else:
-            found = file.version.digest == ABSENT
-            change = Change(file, content, Cause.FOUND if found else Cause.FOREIGN, seen=False)
-            self._commit(self.coordinator.agents.foreign, [change], Now(_EPOCH, DAWN) if found else None)
+            self._commit(self.coordinator.agents.foreign, [Change(file, content, Cause.FOREIGN, seen=False)])
         return file
 
     def foreign(self, path, text):
