@@ -46,6 +46,10 @@ def renames(placements: list[Placement]) -> dict[bytes, bytes]:
     return found
 
 
+def _opened(folder: Content) -> Content:
+    return folder._replace(mode=folder.mode | stat.S_IRWXU) if folder.digest == FOLDER else folder
+
+
 class Placer:
     def __init__(self, backing: Backing, contents: Contents) -> None:
         self._backing = backing
@@ -54,24 +58,28 @@ class Placer:
         self._own_inodes: dict[int, tuple[bytes, int] | None] = {}  # With what was written to each.
 
     def steps(self, placements: list[Placement]) -> Iterator[tuple[bytes, Callable[[], None]]]:
-        """Each with its path. What stands in the way goes first, and a folder is closed to writing last."""
+        """Each with its path. Folders are opened to writing first and closed last; removals precede the rest."""
         by_path = {one.path: one for one in placements}
         moves = renames(placements)
         moving = {*moves, *moves.values()}
         files = [one for one in placements if not one.path.endswith(b"/") and one.path not in moving]
         folders = sorted(one for one in placements if one.path.endswith(b"/"))
+        for one in folders:
+            if _opened(one.old) != one.old:
+                yield one.path, functools.partial(self._place, one._replace(new=_opened(one.old)))
+        folders = [one._replace(old=_opened(one.old)) for one in folders]
         kept = [one for one in folders if one.new.digest == FOLDER]
-        opened = [one._replace(new=one.new._replace(mode=one.new.mode | stat.S_IRWXU)) for one in kept]
+        opened = [one._replace(new=_opened(one.new)) for one in kept]
         for one in *(one for one in files if one.new.digest == ABSENT), *opened:
             yield one.path, functools.partial(self._place, one)
         for target, source in moves.items():
             yield target, functools.partial(self._rename, by_path[source], target)
         removed = (one for one in reversed(folders) if one.new.digest == ABSENT)
-        closed = (one for one in reversed(kept) if one.new.mode & stat.S_IRWXU != stat.S_IRWXU)
+        closed = (one for one in reversed(kept) if _opened(one.new) != one.new)
         for one in *removed, *(one for one in files if one.new.digest != ABSENT):
             yield one.path, functools.partial(self._place, one)
         for one in closed:
-            yield one.path, functools.partial(self._place, one._replace(old=one.new._replace(mode=stat.S_IRWXU)))
+            yield one.path, functools.partial(self._place, one._replace(old=_opened(one.new)))
 
     def take_back(self) -> Iterator[None]:
         """Yields after each step. What cannot be taken back is found later, as a foreign edit."""

@@ -85,8 +85,8 @@ def _left_by_daemon(backing: Backing, contents: Contents, placement: Placement) 
         return NOTHING if stat.S_IFMT(old.mode ^ new.mode) else None
     mode = status.st_mode
     if path.endswith(b"/"):
-        is_own_mode = mode in (old.mode, new.mode, new.mode | stat.S_IRWXU, stat.S_IFDIR | stat.S_IRWXU)
-        return Content(FOLDER, 0, mode) if is_own_mode else None
+        opened = (side | stat.S_IRWXU for side in (old.mode, new.mode, stat.S_IFDIR))
+        return Content(FOLDER, 0, mode) if mode in (old.mode, new.mode, *opened) else None
     if status.st_size > KEPT_BYTES:
         return next((side._replace(mode=mode) for side in (old, new) if side.size == status.st_size), None)
     data = _read(backing, path) or b""
