@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator
-from typing import NamedTuple, Protocol
+from typing import Final, NamedTuple, Protocol
 
 from coordinator.model import ABSENT, Content
+
+EXPIRED_NAME: Final = b""
+"""The `other_path` of a rename whose first half has expired, so that it does not pass for the file's creation."""
 
 
 class Row(NamedTuple):

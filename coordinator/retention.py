@@ -13,6 +13,7 @@ from typing import Final, NamedTuple
 
 from coordinator import pins, removal, space
 from coordinator.core import Coordinator
+from coordinator.history import EXPIRED_NAME
 from coordinator.jobs import Job, aside, in_slices
 from coordinator.model import Cause
 from coordinator.space import ENTRY_BYTES
@@ -64,6 +65,11 @@ _MARKS = """
 _ENTRIES = """
     SELECT expired.id, file, is_last, files.path
     FROM expired JOIN journal USING (id) LEFT JOIN files ON files.id = file ORDER BY expired.id
+"""
+_FORGET_ORIGIN = """
+    UPDATE journal SET other_path = :name WHERE id BETWEEN :id - 2 AND :id + 2 AND (sequence, path, other_path) = (
+        SELECT sequence, other_path, path FROM journal WHERE id = :id AND digest = x''
+    )
 """
 # Views end by age too, and then no longer hold content, or the last entry of a file that is gone.
 _NEXT_EXPIRY = f"""
@@ -149,9 +155,10 @@ def _drop_entry(
                 return
             if not db.execute("DELETE FROM files WHERE id = ? AND path IS ?", (file_id, path)).rowcount:
                 return
-            db.execute("DELETE FROM journal WHERE file = ?", (file_id,))
+            db.execute("DELETE FROM journal WHERE file = ? AND id != ?", (file_id, entry_id))
         elif last:
             return
+    db.execute(_FORGET_ORIGIN, {"id": entry_id, "name": EXPIRED_NAME})
     db.execute("DELETE FROM journal WHERE id = ?", (entry_id,))
 
 

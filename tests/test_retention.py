@@ -78,6 +78,22 @@ def test_what_expired_while_unmounted_goes_after_the_next_mount(workspace):
     wait_until(lambda: kept(workspace, "old\n", "new\n") == ["new\n"], 15)
 
 
+@pytest.mark.parametrize("command", ["undo --agent ann", "restore . --at 9d"])
+def test_a_rename_that_has_half_expired_is_not_taken_for_a_creation(workspace, command):
+    workspace.mount({"found": "found\n"}).shell("bob").run("echo made > made")
+    workspace.shell("ann").run("mv found one; mv made two")
+    workspace.stop()
+    with database(workspace) as db, db:
+        db.execute("UPDATE journal SET time = time - 8 * 24 * 3600")
+        db.execute("DELETE FROM views")
+    workspace.remount()
+    shell = workspace.shell("bob")
+    with database(workspace) as db:
+        wait_until(lambda: db.execute("SELECT count(*) FROM journal").fetchone() == (2,), 15)
+    assert shell.attempt(f"ccsfs {command}").output.count("has expired") == 2
+    assert (workspace.on_disk("one"), workspace.on_disk("two")) == ("found\n", "made\n")
+
+
 def test_the_state_levels_off_at_its_size(workspace):
     workspace.mount({"ccsfs.toml": '[history]\nsize = "1MiB"'})
     versions = [random.Random(number).randbytes(100_000).hex() for number in range(80)]

@@ -1,9 +1,11 @@
 """`undo`, case by case."""
 
+import os
 import time
 
 import pytest
 from trees import ask, numbered, snapshot
+from users import become_ordinary
 
 
 @pytest.fixture
@@ -136,3 +138,53 @@ def test_an_unnamed_agent_is_undone_by_its_label(workspace):
     shell = workspace.shell("bob")
     shell.run(f"ccsfs undo --agent {ask(shell, 'log')['versions'][0]['agent']}")
     assert workspace.on_disk("notes") == "one\n"
+
+
+def test_a_spared_folder_can_be_moved_back_later(workspace, agents):
+    ann, bob = agents
+    before = snapshot(workspace.disk)
+    ann.run("mv d e; echo ann > b")
+    bob.run("ccsfs undo --agent ann --except e")
+    assert (workspace.on_disk("b"), workspace.on_disk("e/c")) == ("b\n", "c\n")
+    bob.run("ccsfs undo --agent ann")
+    assert snapshot(workspace.disk) == before
+
+
+def test_an_ordinary_user_undoes_changes_in_folders_that_were_then_closed(workspace):
+    workspace.put({"kept/old": "old\n", "shut/inside": "inside\n"})
+    (workspace.disk / "shut").chmod(0o555)
+    before, shell = snapshot(workspace.disk), workspace.shell(cwd=workspace.root)
+    if os.getuid() == 0:
+        become_ordinary(shell, workspace)
+    script = "rm kept/old; mkdir made; echo new | tee kept/new > made/new; chmod 555 kept made; mv shut moved"
+    shell.run(f"ccsfs mount folder; cd folder; ccsfs run --as ann sh -c '{script}'")
+    after = snapshot(workspace.disk)
+    commit = ask(shell, "undo --agent ann")["commit"]
+    assert snapshot(workspace.disk) == before
+    shell.run(f"ccsfs undo --commit {commit}; cd ..; ccsfs unmount folder")
+    assert snapshot(workspace.disk) == after
+
+
+@pytest.mark.parametrize("save", ["cp {draft} a.tmp; mv a.tmp a", "cp {draft} a"])
+def test_a_save_that_was_merged_is_an_edit_like_any_other(workspace, save):
+    workspace.mount({"ccsfs.toml": '[[files]]\nmatch = "a"\non_stale = "merge"', "a": numbered(20)})
+    ann, bob, draft = workspace.shell("ann"), workspace.shell("bob"), workspace.outside / "draft"
+    draft.write_text(numbered(20, l3="ann"))
+    ann.run("cat a")
+    bob.run("sed -i s/^10$/bob/ a")
+    assert "merged" in ann.run(save.format(draft=draft))
+    bob.run("cat a; sed -i s/^17$/bob/ a")
+    patch = bob.run("ccsfs diff --agent ann").splitlines()
+    assert [line for line in patch if line[0] in "+-"] == ["--- a/a", "+++ b/a", "-3", "+ann"]
+    bob.run("ccsfs undo --agent ann")
+    assert workspace.on_disk("a") == numbered(20, l10="bob", l17="bob")
+
+
+def test_an_ignored_file_that_was_renamed_goes_back(workspace):
+    workspace.mount({".gitignore": "*.csv\n*.tmp\n", "data.csv": "the only copy\n"}, git=True)
+    script = "mv data.csv data.txt; echo more >> data.txt; echo new > new.tmp; mv new.tmp new"
+    workspace.shell("ann").run(script)
+    bob = workspace.shell("bob")
+    commit = ask(bob, "undo --agent ann")["commit"]
+    assert bob.run("ls; cat data.csv") == "data.csv\nthe only copy\n"
+    assert bob.run(f"ccsfs undo --commit {commit} > /dev/null; ls; tail -1 data.txt") == "data.txt\nnew\nmore\n"

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
 from ccsfs.history import saves
-from coordinator.history import History, Row
-from coordinator.model import ABSENT, FOLDER, NOTHING, PUBLISHED, Cause, Content
+from coordinator.history import EXPIRED_NAME, History, Row
+from coordinator.model import ABSENT, FOLDER, NOTHING, Cause, Content
 
 EXPIRED: Final = Content(b"expired", 0, 0)
 """What a file held before the oldest entry that is left of it."""
@@ -155,9 +155,9 @@ class Tree:
                 item.steps.append(Step(State(item.last.place, row.content()), row))
 
     def _source(self, history: History, row: Row) -> bytes | None:
-        if row.other_path is None or not row.exists:
+        if not (row.other_path and saves.is_arrival(row)):
             return None
-        if row.cause not in PUBLISHED:
+        if row.cause == Cause.MOVE:
             return row.other_path if saves.origin_of(history, row) else None
         source = self.at(row.other_path)
         return row.other_path if source.is_known or source.is_folder else None
@@ -181,8 +181,9 @@ class Tree:
 def _before(history: History, row: Row) -> Content:
     if earlier := history.before(row.file, row.number, row.part):
         return earlier.content()
-    is_arrival = row.exists and row.other_path is not None and row.cause != Cause.WRITE
-    return NOTHING if row.number == 1 or is_arrival else EXPIRED
+    if saves.is_arrival(row):
+        return EXPIRED if row.other_path == EXPIRED_NAME else NOTHING
+    return NOTHING if row.number == 1 else EXPIRED
 
 
 def _joined_by_moves(halves: Iterable[tuple[int, int]], files: Collection[int]) -> set[int]:

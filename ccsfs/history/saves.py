@@ -46,7 +46,7 @@ def ends_temporary(history: History, departure: Row) -> bool:
     earlier = None if replaces else history.before(birth.file, birth.number)
     if earlier and follows_at_once(earlier, birth) and not _replaces(history, earlier):
         return False  # That was no birth but a save, of a file with a past.
-    if _TEMPORARY_NAME.search(departure.path.rpartition(b"/")[2]):
+    if has_temporary_name(departure.path):
         return departure.time - birth.time < _TEMPORARY_SECONDS
     return follows_at_once(birth, departure) and (replaces or birth.command == departure.command)
 
@@ -67,10 +67,18 @@ def begins_save(history: History, removal: Row) -> bool:
     return departure is None or ends_temporary(history, departure)
 
 
+def is_arrival(row: Row) -> bool:
+    """Did it come from another name? A save by rename over a file, merged or not, is that file's edit."""
+    return row.exists and row.other_path is not None and (row.cause == Cause.MOVE or row.cause in _REVERTS)
+
+
+def has_temporary_name(path: bytes) -> bool:
+    return _TEMPORARY_NAME.search(path.rpartition(b"/")[2]) is not None
+
+
 def origin_of(history: History, arrival: Row) -> Row | None:
     """The departure from its earlier name, if this is a file that was really renamed."""
-    is_move = arrival.exists and (arrival.cause == Cause.MOVE or arrival.cause in _REVERTS)
-    departure = history.counterpart(arrival) if is_move else None
+    departure = history.counterpart(arrival) if is_arrival(arrival) else None
     if departure is None or ends_temporary(history, departure) or begins_save(history, departure):
         return None
     return departure

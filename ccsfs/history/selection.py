@@ -21,6 +21,7 @@ class Undo(msgspec.Struct, frozen=True):
     first_id: int
     last_id: int
     spared_files: frozenset[int] = frozenset()
+    spared_moves: frozenset[int] = frozenset()  # The entries that moved spared folders.
     commit: int | None = None  # Its own, unless it had nothing to change.
 
 
@@ -60,7 +61,9 @@ class Selection:
         self._taken_back: set[int] = set()
 
     def _takes_out(self, undo: Undo, row: Row) -> bool:
-        if not undo.first_id <= row.id <= undo.last_id or row.cause == Cause.FOUND or row.file in undo.spared_files:
+        if not undo.first_id <= row.id <= undo.last_id or row.cause == Cause.FOUND:
+            return False
+        if row.file in undo.spared_files or row.id in undo.spared_moves:
             return False
         if undo.only_commit:
             return row.commit == undo.only_commit

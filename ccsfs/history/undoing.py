@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 
 import msgspec
 
+from ccsfs.history import saves
 from ccsfs.history.carrying import Collision, carry
 from ccsfs.history.plan import Plan, Remark
 from ccsfs.history.replay import EXPIRED, Circular, Item, Layout, State, Tree, runs
@@ -33,7 +34,7 @@ class Undoing:
         self._selection, self._tree, self._touched = replayed(workspace, wanted, undos)
         self._present = Layout(lambda item: item.last.place)
         self._goals: dict[Item, State] = {}
-        self._spared_files: set[int] = set()
+        self._spared_rows: list[Row] = []
         self._discards: set[bytes] = set()
         self._plan = Plan()
 
@@ -53,14 +54,18 @@ class Undoing:
         while plan.lost:
             remark = plan.lost.pop()
             (plan.left if remark.path in self._discards else plan.conflicts).append(remark)
-        record = msgspec.structs.replace(self._selection.undo, spared_files=frozenset(self._spared_files))
+        record = msgspec.structs.replace(
+            self._selection.undo,
+            spared_files=frozenset(row.file for row in self._spared_rows if row.file),
+            spared_moves=frozenset(row.id for row in self._spared_rows if row.file is None),
+        )
         return plan, record if self._touched else None
 
     def _set_goal(self, item: Item) -> None:
         path, chooses = self._present.path(item), self._selection.chooses
         rows = [step.row for step in item.steps if step.row]
         if any((path + b"/").startswith(spared + b"/") for spared in self._spared):
-            self._spared_files.update(row.file for row in rows if row.file)
+            self._spared_rows += rows
             return
         if item.first.content == EXPIRED and chooses(rows[0]):
             self._plan.left.append(Remark(path, "keeps its oldest change, since what came before has expired"))
@@ -72,6 +77,8 @@ class Undoing:
             return
         if any(self._selection.chooses_or_was_undone(row) and not chooses(row) for row in rows):
             goal = self._without_what_was_hidden(item, goal)
+        if goal.content.digest == ABSENT != item.last.content.digest:
+            goal = self._origin_without_history(item) or goal
         if goal != item.last:
             self._goals[item] = goal
 
@@ -80,6 +87,19 @@ class Undoing:
         for before, after in reversed(list(runs(item, is_chosen))):
             state = carry(after, before, state, self._workspace.data)
         return state
+
+    def _origin_without_history(self, item: Item) -> State | None:
+        """An ignored file that was given a guarded name only looks new. It goes back, since it may be the only copy."""
+        before, arrival = item.first, None
+        for state, row in item.steps:
+            if before.content.digest == ABSENT != state.content.digest:
+                arrival = row
+            before = state
+        if not (arrival and arrival.cause == Cause.WRITE and arrival.other_path and self._selection.chooses(arrival)):
+            return None
+        if saves.has_temporary_name(arrival.other_path) or self._workspace.present(arrival.other_path).digest != ABSENT:
+            return None
+        return State(self._tree.at(arrival.other_path).last.place, arrival.content())
 
     def _without_what_was_hidden(self, item: Item, goal: State) -> State:
         """An earlier undo left a later name, mode or deletion standing. What lay under that stays undone."""
