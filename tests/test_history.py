@@ -92,7 +92,7 @@ def test_show_gives_the_very_bytes_or_says_why_not(workspace):
     ]
     assert "its last content is icon@2@1" in shell.fails("ccsfs show icon@2")
     assert "its latest is 2" in shell.fails("ccsfs show bin@3")
-    assert "over 16 MiB is not kept" in shell.fails("ccsfs show big@1")
+    assert "too big for the history: content over 16 MiB is not kept" in shell.fails("ccsfs show big@1")
     assert "not kept: over 16 MiB" in shell.run("ccsfs log big")
     assert "is a folder" in shell.fails("ccsfs show .")
     assert "has no history" in shell.fails("ccsfs show nothing")
@@ -185,3 +185,9 @@ def test_times_as_people_type_them(text, seconds_ago):
 def test_what_is_no_time_is_misuse(text):
     with pytest.raises(UserError, match="is not a time"):
         times.parse(text, time.time())
+
+
+def test_an_agents_patch_for_one_folder_from_outside_the_mount(workspace):
+    workspace.mount({"a": "a\n", "d/b": "b\n", "d/c": "c\n"}).shell("ann").run("echo new | tee a > d/b; mv d/c c")
+    patch = workspace.ccsfs("diff", "--agent", "ann", workspace.mountpoint / "d").stdout.splitlines()
+    assert [line for line in patch if line.startswith("diff")] == ["diff --git a/d/c b/c", "diff --git a/d/b b/d/b"]

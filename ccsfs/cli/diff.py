@@ -33,8 +33,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _ask(arguments: argparse.Namespace) -> Report:
     whose = past.whose(arguments)
-    if whose.keys() - {"since"} and arguments.old is None:
-        return client.locate(None)[0].get("/changes", **whose)
+    if whose.keys() - {"since"} and arguments.new is None:
+        daemon, path, version = past.locate_version(arguments.old) if arguments.old else (*client.locate(None), "")
+        if not version:
+            return daemon.get("/changes", path=path, **whose)
     if whose or arguments.old is None:
         raise UserError("give either PATH@VERSION, or --agent NAME; see `ccsfs diff --help`.", EXIT_MISUSE)
     daemon, path, version = past.locate_version(arguments.old)

@@ -11,7 +11,7 @@ from ccsfs.history.plan import Remark, why_not_kept
 from ccsfs.history.workspace import Workspace
 from ccsfs.reports import Report, as_text
 from coordinator.history import Filter
-from coordinator.model import ABSENT, Content, FileClass
+from coordinator.model import ABSENT, KEPT_BYTES, Content, FileClass
 
 _LARGEST_NUMBER = 1 << 53
 
@@ -123,7 +123,8 @@ def previous(workspace: Workspace, present: Chosen) -> Chosen | None:
 def data_of(workspace: Workspace, chosen: Chosen) -> bytes:
     data = workspace.data(chosen.content)
     if data is None:
-        message = f"{chosen} is gone: {why_not_kept(chosen.content)}; `ccsfs log` shows which versions are kept."
+        fate = "is too big for the history" if chosen.content.size > KEPT_BYTES else "is gone"
+        message = f"{chosen} {fate}: {why_not_kept(chosen.content)}; `ccsfs log` shows which versions are kept."
         raise Problem(message, HTTPStatus.GONE)
     return data
 

@@ -28,7 +28,7 @@ ROUTES = {
     ("GET", "/log"): Route(log.report, ("path", "agent", "commit", "since", "until", "limit")),
     ("GET", "/show"): Route(versions.show, ("path", "version")),
     ("GET", "/diff"): Route(versions.diff, ("path", "version", "to_path", "to_version")),
-    ("GET", "/changes"): Route(versions.changes, ("agent", "commit", "since")),
+    ("GET", "/changes"): Route(versions.changes, ("agent", "commit", "since", "path")),
     ("POST", "/restore"): Route(reverting.restore, ("path", "version", "at", "dry_run")),
     ("POST", "/undo"): Route(reverting.undo, ("agent", "commit", "since", "except", "dry_run")),
 }

@@ -59,13 +59,13 @@ async def diff(request: Request) -> Report:
 
 
 async def changes(request: Request) -> Report:
-    wanted, undos = past.filter_in(request), past.undos(request)
+    wanted, undos, scope = past.filter_in(request), past.undos(request), request.path("")
     if not (wanted.agent or wanted.commit):
         raise Problem("whose changes is not said; give `agent` or `commit`.")
 
     def work(workspace: Workspace) -> Report:
         try:
-            found = contribution(workspace, wanted, undos)
+            found = contribution(workspace, wanted, undos, scope)
         except NoSuchChanges as problem:
             raise past.no_such_changes(wanted, problem) from None
         texts = list(map(as_text, found.patches))

@@ -3,6 +3,7 @@
 import contextlib
 from typing import NamedTuple
 
+from ccsfs.control.requests import within
 from ccsfs.history import patches
 from ccsfs.history.carrying import Collision, Read, carry
 from ccsfs.history.patches import NotKept, Side
@@ -21,7 +22,8 @@ class Contribution(NamedTuple):
     lost: list[Remark]
 
 
-def contribution(workspace: Workspace, wanted: Filter, undos: list[Undo]) -> Contribution:
+def contribution(workspace: Workspace, wanted: Filter, undos: list[Undo], scope: bytes) -> Contribution:
+    """`scope` is a file or a folder, before or after a rename. The empty path is the whole workspace."""
     selection, tree, touched = replayed(workspace, wanted, undos)
     series = {
         item: list(runs(item, lambda row: selection.chooses(row) and row.cause != Cause.DISCARD)) for item in touched
@@ -47,6 +49,8 @@ def contribution(workspace: Workspace, wanted: Filter, undos: list[Undo]) -> Con
             old_path, new_path = old.path(item), new.path(item)
         except Circular:
             old_path = new_path = present.path(item)
+        if not (within(old_path, scope) or within(new_path, scope)):
+            continue
         if series.get(item):
             contents = _contents(series[item], workspace.data)
             if len(contents) > 1:
