@@ -55,6 +55,7 @@ class _Refusal(msgspec.Struct):
     bases: tuple[bytes, ...] = ()
     obstacle: str = ""
     merged: int | None = None
+    other_path: bytes | None = None  # That of the version.
 
 
 _decode_views = msgspec.json.Decoder(list[_View]).decode
@@ -152,6 +153,7 @@ def encode_refusal(refusal: Refusal) -> bytes:
             refusal.bases,
             refusal.obstacle,
             refusal.merged,
+            version.other_path,
         )
     )
 
@@ -166,7 +168,7 @@ def decode_refusal(record: bytes, agents: Agents) -> Refusal:
     found = msgspec.json.decode(record, type=_Refusal)
     heir = agents.first_running(found.lineage)
     agent = Agent("", Role.PROGRAM, found.label, command=found.command, parent=heir, ended=True)
-    version = Version(*found.version, label=found.other)
+    version = Version(*found.version, label=found.other, other_path=found.other_path)
     refusal = Refusal(found.time, found.path, agent, found.act, found.reason, version, found.seen_number)
     refusal.seen_digest, refusal.other, refusal.draft, refusal.id = (
         found.seen_digest,

@@ -97,3 +97,22 @@ def test_it_outlasts_the_mount(workspace, alice):
     workspace.remount()
     refusal = why(workspace.shell("alice"))
     assert refusal["own"] and CHANGE in refusal["change"]["text"]
+
+
+def test_moves_replacements_and_foreign_edits_outlast_the_mount(workspace):
+    editor = workspace.mount({"plan.md": "plan\n", "notes": "old\n"}).python("carol")
+    alice, bob = workspace.shell("alice"), workspace.shell("bob")
+    editor.read("plan.md")
+    alice.run("echo work > new.md; cat notes")
+    bob.run("mv plan.md done.md; ccsfs run --force -- rm new.md")
+    assert editor.write("plan.md", "mine\n") == "EAGAIN"
+    workspace.put({"notes": "foreign\n"})
+    bob.run("cat notes")
+    for _ in range(2):
+        workspace.remount()
+        alice = workspace.shell("alice")
+        told, status = alice.run("ccsfs why"), json.loads(alice.run("ccsfs status --json"))
+        assert "plan.md was moved to done.md" in told
+        assert "Your work in new.md (v1) was replaced unseen by bob" in told
+        assert [one["authors"] for one in status["replacements"]] == [["alice"]]
+        assert {(one["path"], one["agent"]) for one in status["foreign_edits"]} == {("notes", "foreign")}

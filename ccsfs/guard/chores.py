@@ -11,6 +11,7 @@ from ccsfs import later
 from ccsfs.guard.core import Guard
 from ccsfs.guard.refusals import Refused
 from ccsfs.guard.upkeep import Upkeep
+from coordinator import notices
 from coordinator.grants import WAIT_SECONDS
 from coordinator.sqlite import SqliteStore
 from coordinator.store import StoreError
@@ -35,6 +36,7 @@ class Chores:
         store = guard.coordinator.store
         assert isinstance(store, SqliteStore)
         self.upkeep = Upkeep(guard, store, self._let_go)
+        notices.restore(guard.coordinator, time.time() - guard.settings.current.history.limits.keep_seconds)
 
     def notice_activity(self) -> None:
         self.upkeep.active_at = time.monotonic()
@@ -115,4 +117,5 @@ class Chores:
         guard.processes.reap()
         while guard.coordinator.views.unsaved:
             guard.coordinator.memory.save_some(time.time(), 0)
+        notices.save(guard.coordinator)
         self.upkeep.finish()
