@@ -2,14 +2,19 @@
 
 import time
 from dataclasses import dataclass
+from typing import Final
 
 import trio
 
 from ccsfs.later import Call, Later
+from ccsfs.linux import proc
 from ccsfs.nodes import Node
 from coordinator import grants
 from coordinator.agents import Agent
 from coordinator.grants import Grant, Step, Use
+
+_ASK_ABOUT_LOCKS_SECONDS: Final = 0.025
+_LOCK_WAITERS: Final = "lock waiters"
 
 
 @dataclass(slots=True, eq=False)
@@ -31,6 +36,11 @@ def take_turn(node: Node, agent: Agent, use: Use, step: Step) -> Grant | None:
         if now >= found.until:
             return found.grant
         until = found.until
+        if not found.refuses and use is not Use.READ and not _is_behind(node, call, use):
+            # Holders that wait for a lock on the file do nothing until this call's program lets go of it.
+            if call and call.answers.pop(_LOCK_WAITERS, 0) >= sum(grant.binds(agent) for grant in held):
+                return None
+            raise Later(lambda call: _wait_or_count_lockers(node, call, use, step, until))
     else:
         until = wish.since + grants.WAIT_SECONDS
         # Whoever has the file open already goes first, since those in the queue may be waiting for it.
@@ -66,6 +76,13 @@ async def _wait(node: Node, call: Call, use: Use, step: Step, until: float) -> N
     waiter.woken = trio.Event()
     with trio.move_on_after(max(0.0, until - time.monotonic())):
         await waiter.woken.wait()
+
+
+async def _wait_or_count_lockers(node: Node, call: Call, use: Use, step: Step, until: float) -> None:
+    asks_at = time.monotonic() + _ASK_ABOUT_LOCKS_SECONDS
+    await _wait(node, call, use, step, min(until, asks_at))
+    if time.monotonic() >= asks_at:
+        call.answers[_LOCK_WAITERS] = await trio.to_thread.run_sync(proc.lock_waiters, node.id)
 
 
 def _leave(node: Node, call: Call) -> None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ccsfs import options
 
 _FORKED_WITHOUT_EXEC = 0x40
+_EXIT_CODE_FIELD = 49
 _CHUNK_BYTES = 1 << 16
 
 
@@ -59,9 +60,15 @@ def status(thread: int) -> Status:
 
 
 def fatal_signals(pid: int) -> set[int]:
-    """What a process is dying of. It gives up its memory before its files, and the signal stays pending."""
+    """What a process is dying of. It gives up its memory before its files, and by then holds no lock.
+
+    Another user's exit code reads as 0, but a signal that was sent to it usually stays pending.
+    """
     with contextlib.suppress(OSError):
         if read(f"/proc/{pid}/statm").startswith(b"0 "):
+            exit_code = int(read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()[_EXIT_CODE_FIELD])
+            if os.WIFSIGNALED(exit_code):
+                return {os.WTERMSIG(exit_code)}
             text = read(f"/proc/{pid}/status")
             pending = _field(text, b"\nShdPnd:", 16) & ~_field(text, b"\nSigBlk:", 16) & ~_field(text, b"\nSigCgt:", 16)
             return {number for number in range(1, pending.bit_length() + 1) if pending >> (number - 1) & 1}
@@ -86,6 +93,13 @@ def facts(pid: int, found: Stat) -> Facts:
         if b"CCSFS_" not in environ and os.readlink(marker) == options.MARKER_LINK:
             environ = read(marker)
     return Facts(pid, found, arguments, options.parse(environ), folder)
+
+
+def lock_waiters(inode: int) -> int:
+    """How many calls wait for a lock on a file with that inode number. Reading this takes some milliseconds."""
+    with contextlib.suppress(OSError):
+        return sum(b" -> " in line and b":%d " % inode in line for line in read("/proc/locks").splitlines())
+    return 0
 
 
 def boot_id() -> str:
