@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 from coordinator import records
 from coordinator.agents import Agent
 from coordinator.contents import Contents
-from coordinator.model import ABSENT, PUBLISHED, Cause, Content, File, FileClass, Now, Version
+from coordinator.model import ABSENT, PUBLISHED, Cause, Content, File, FileClass, Growth, Now, Version
 from coordinator.store import Batch, Blob, Entry
 
 MOST_AUTHORS: Final = 8
@@ -47,7 +47,7 @@ def _next_version(agent: Agent, change: Change, now: Now) -> Version:
     authors = change.carried
     if change.cause not in (Cause.MOVE, Cause.MODE, Cause.PUT_BACK):
         authors = (*_without_repeats(authors, agent), agent)[-MOST_AUTHORS:] if authors else (agent,)
-    return Version(
+    version = Version(
         previous.number if change.amends else max(previous.number, change.follows) + 1,
         content.digest,
         content.size,
@@ -62,6 +62,10 @@ def _next_version(agent: Agent, change: Change, now: Now) -> Version:
         content.binary,
         content.product,
     )
+    if change.cause is Cause.APPEND:
+        version.growth = previous.growth or Growth(previous.digest if previous.size else None, previous.number, {})
+        version.growth.note(agent, version.number)
+    return version
 
 
 def _without_repeats(authors: tuple[Agent, ...], agent: Agent) -> list[Agent]:

@@ -14,6 +14,8 @@ ABSENT: Final = b""
 FOLDER: Final = b"folder"
 """The digest of a folder, whose path in the journal ends with a slash."""
 
+_APPENDERS: Final = 512
+
 KEPT_BYTES: Final = 16 << 20
 """Larger content is known by its inode, size and times, and is not kept."""
 
@@ -102,6 +104,21 @@ NOTHING: Final = Content(ABSENT, 0, 0)
 
 
 @dataclass(slots=True, eq=False)
+class Growth:
+    """A run of versions that only appended, and the last of them by each agent. It is not stored."""
+
+    base_digest: bytes | None  # None where the run began with nothing.
+    base_number: int
+    last_by: dict["Agent | None", int]
+
+    def note(self, agent: "Agent", number: int) -> None:
+        if len(self.last_by) >= _APPENDERS:
+            in_order = sorted(self.last_by.items(), key=lambda entry: entry[1])
+            self.last_by = {by and by.heir(): last for by, last in in_order}
+        self.last_by[agent] = number
+
+
+@dataclass(slots=True, eq=False)
 class Version:
     number: int
     digest: bytes
@@ -118,6 +135,7 @@ class Version:
     product: bool = False
     journaled: bool = False
     kept: bool = False
+    growth: Growth | None = None
 
     @property
     def changed_by(self) -> str:

@@ -9,6 +9,7 @@ The first line that fits decides (another's EXCLUSIVE grant comes before all, in
     moves the file to a free name, and is git or has no view    allowed
     re-creates a file deleted since a program saw it in person  refused once
     was never shown the file, and git has the content           allowed
+    lacks only what its finished children have appended         allowed
     has a view of other content                                 refused until it reads again
     has no view of someone else's current work                  refused until it reads
     saves an old buffer                                         refused (`doubt` says when to compare the bytes)
@@ -124,7 +125,7 @@ def _objection(agent: Agent, file: File, act: Act, now: float) -> Reason | None:
         return Reason.UNREAD_WORK if act is not Act.MOVE and is_anothers_work(agent, version, now) else None
     holder, view = found
     if view.digest != version.digest:
-        return Reason.STALE
+        return None if views.lacks_only_own_appends(agent, file, holder, view) else Reason.STALE
     if views.is_hearsay(agent, file, holder, view):
         return Reason.PARALLEL
     refusal = views.last_refusal(agent, file)

@@ -56,6 +56,16 @@ def is_hearsay(agent: Agent, file: File, holder: Agent, view: View) -> bool:
     return not any(other and other.in_person and other.digest == version.digest for other in views)
 
 
+def lacks_only_own_appends(agent: Agent, file: File, holder: Agent, view: View) -> bool:
+    """Parallel workers that append do not see each other's lines, but once they have ended all are `holder`'s."""
+    version, growth = file.version, file.version.growth
+    if growth is None or not (growth.base_digest in (None, view.digest) or view.number > growth.base_number):
+        return False
+    if holder is not agent and not version.moment.precedes(agent.command_start(holder)):
+        return False
+    return all(number < view.number or (by and by.heir() is holder) for by, number in growth.last_by.items())
+
+
 def was_ever_shown(agent: Agent, file: File) -> bool:
     """Could `agent` have any of the file's content in mind? A checkout or a formatter's run puts none there."""
     return any(view.shown for holder in agent.lineage() if (view := file.views.get(holder)))

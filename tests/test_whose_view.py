@@ -133,3 +133,18 @@ def test_a_program_is_derived_by_its_magic_number(workspace):
     workspace.mount({"main.c": "int main() { return 0; }\n"})
     workspace.shell().run("cc main.c -o app")
     workspace.shell().run("cc -O2 main.c -o app && ./app && rm app")
+
+
+def test_what_parallel_workers_appended_is_their_parent_s_once_they_have_ended(workspace):
+    workspace.mount()
+    ours, theirs = workspace.shell(), workspace.shell()
+    workers = "for i in 1 2 3; do (sleep 0.1; echo $i >> log) & done; wait"
+    ours.run(f"{workers}; rm log; {workers}; echo afresh > log")
+    theirs.run("echo theirs >> log")
+    ours.run(workers)
+    assert "changed since you read it" in ours.fails("rm log")
+    ours.run("cat log")
+    theirs.run("cat log; echo theirs > log")
+    theirs.end()
+    ours.run(workers)
+    assert "changed since you read it" in ours.fails("rm log")
