@@ -49,6 +49,8 @@ def survey(db: sqlite3.Connection, scope: bytes, needs: list[tuple[bytes, bytes]
     needs = [*needs, *pins.stored(db, LONG_AGO)]
     _add(db, "wanted", (need for need in needs if _within(need[0], scope)))
     _add(db, "wanted", ((path, digest) for _, _, path, digests in own_refusals for digest in digests))
+    # What an earlier purge had to leave, such as a draft that was also in its temporary file.
+    _add(db, "wanted", (need for need in db.execute("SELECT path, digest FROM released") if _within(need[0], scope)))
     chosen_content = f"INSERT OR IGNORE INTO wanted {_ENTRIES} WHERE journal.id IN chosen AND size > 0"
     db.execute(chosen_content)
     provenance.select_temporaries(db)
