@@ -132,7 +132,7 @@ def test_diff_between_versions(workspace):
     assert shell.run("ccsfs diff notes@1").endswith("-one\n+three\n")
     assert shell.run("ccsfs diff notes").endswith("-two\n+three\n")
     assert shell.run("ccsfs diff notes@3") == ""
-    assert shell.attempt("ccsfs diff").code == shell.attempt("ccsfs diff notes --agent ann").code == 2
+    assert shell.attempt("ccsfs diff").code == shell.attempt("ccsfs diff notes@1 --agent ann").code == 2
 
 
 def test_git_applies_all_that_one_agent_changed(workspace):

@@ -78,20 +78,32 @@ def test_what_expired_while_unmounted_goes_after_the_next_mount(workspace):
     wait_until(lambda: kept(workspace, "old\n", "new\n") == ["new\n"], 15)
 
 
-@pytest.mark.parametrize("command", ["undo --agent ann", "restore . --at 9d"])
-def test_a_rename_that_has_half_expired_is_not_taken_for_a_creation(workspace, command):
-    workspace.mount({"found": "found\n"}).shell("bob").run("echo made > made")
-    workspace.shell("ann").run("mv found one; mv made two")
+def test_a_change_whose_past_has_expired_is_not_taken_for_a_creation(workspace):
+    workspace.mount({"found": "found\n", "edited": "old\n"}).shell("bob").run("echo made > made")
+    workspace.shell("ann").run("cat made; mv found one; mv made two; echo new > edited")
     workspace.stop()
     with database(workspace) as db, db:
         db.execute("UPDATE journal SET time = time - 8 * 24 * 3600")
         db.execute("DELETE FROM views")
     workspace.remount()
-    shell = workspace.shell("bob")
     with database(workspace) as db:
-        wait_until(lambda: db.execute("SELECT count(*) FROM journal").fetchone() == (2,), 15)
-    assert shell.attempt(f"ccsfs {command}").output.count("has expired") == 2
-    assert (workspace.on_disk("one"), workspace.on_disk("two")) == ("found\n", "made\n")
+        wait_until(lambda: db.execute("SELECT count(*) FROM journal").fetchone() == (3,), 15)
+    shell = workspace.shell("bob")
+    for command in "diff --agent ann", "undo --agent ann", "restore . --at 9d":
+        assert shell.attempt(f"ccsfs {command}").output.count("has expired") == 3
+    for path in "one", "edited":
+        assert "has expired" in shell.fails(f"ccsfs diff {path}")
+    assert shell.run("cat one two edited") == "found\nmade\nnew\n"
+
+
+def test_a_second_purge_takes_what_the_first_had_to_leave(workspace):
+    ann, bob = workspace.mount({"notes": "old\n"}).shell("ann"), workspace.shell("bob")
+    ann.run("cat notes")
+    bob.run("echo new > notes")
+    ann.fails("echo secret > notes.tmp; mv notes.tmp notes")
+    assert "also that of notes.tmp" in ann.run("ccsfs purge notes")
+    ann.run("rm notes.tmp; ccsfs purge notes")
+    assert kept(workspace, "secret\n") == []
 
 
 def test_the_state_levels_off_at_its_size(workspace):

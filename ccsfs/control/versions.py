@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from ccsfs.control import past
 from ccsfs.control.requests import Problem, Request
-from ccsfs.history import patches
+from ccsfs.history import patches, versions
 from ccsfs.history.contribution import contribution
 from ccsfs.history.patches import Side
 from ccsfs.history.selection import NoSuchChanges
@@ -48,7 +48,7 @@ async def diff(request: Request) -> Report:
     def work(workspace: Workspace) -> Report:
         old, new = past.version(workspace, path, number), past.version(workspace, to_path, to_number)
         if number is None and old == new:
-            old = past.previous(workspace, new) or new._replace(content=NOTHING)
+            old = past.previous(workspace, new) or _before_creation(workspace, new)
         data = {}
         if old.content.digest != new.content.digest:
             data = {one.content.digest: past.data_of(workspace, one) for one in (old, new)}
@@ -56,6 +56,13 @@ async def diff(request: Request) -> Report:
         return {"patches": [as_text(text)] if text else [], "entangled": [], "lost": []}
 
     return await Workspace(request.guard).work(work)
+
+
+def _before_creation(workspace: Workspace, first: past.Chosen) -> past.Chosen:
+    with workspace.history() as history:
+        if versions.has_lost_its_start(history, first.path):
+            raise Problem(f"what came before {first} has expired; `ccsfs show` prints the file.", HTTPStatus.GONE)
+    return first._replace(content=NOTHING)
 
 
 async def changes(request: Request) -> Report:

@@ -8,7 +8,7 @@ from ccsfs.history import patches
 from ccsfs.history.carrying import Collision, Read, carry
 from ccsfs.history.patches import NotKept, Side
 from ccsfs.history.plan import Remark
-from ccsfs.history.replay import Circular, Item, Layout, Place, State, runs
+from ccsfs.history.replay import EXPIRED, Circular, Item, Layout, Place, State, runs
 from ccsfs.history.selection import Undo
 from ccsfs.history.undoing import replayed
 from ccsfs.history.workspace import Workspace
@@ -51,6 +51,8 @@ def contribution(workspace: Workspace, wanted: Filter, undos: list[Undo], scope:
             old_path = new_path = present.path(item)
         if not (within(old_path, scope) or within(new_path, scope)):
             continue
+        if item.first.content == EXPIRED and any(row and selection.chooses(row) for _, row in item.steps[:1]):
+            result.lost.append(Remark(new_path, "lacks its oldest change, since what came before has expired"))
         if series.get(item):
             contents = _contents(series[item], workspace.data)
             if len(contents) > 1:

@@ -1,7 +1,8 @@
 """Finds one version of a file."""
 
 from ccsfs.history import events, saves
-from coordinator.history import Filter, History, Row
+from ccsfs.history.events import Action
+from coordinator.history import EXPIRED_NAME, Filter, History, Row
 
 
 def numbered(history: History, path: bytes, number: int) -> Row | None:
@@ -26,6 +27,14 @@ def previous(history: History, path: bytes, digest: bytes) -> Row | None:
     file = history.file_at(path)
     rows = (event.row for event in events.of_file(history, file, Filter())) if file else ()
     return next((row for row in rows if row.exists and row.digest != digest), None)
+
+
+def has_lost_its_start(history: History, path: bytes) -> bool:
+    """Is its oldest entry a change to something that has expired?"""
+    file = history.file_at(path)
+    for oldest in list(events.of_file(history, file, Filter()))[-1:] if file else ():
+        return oldest.action not in (Action.CREATED, Action.FOUND) or oldest.row.other_path == EXPIRED_NAME
+    return False
 
 
 def moved_with_folder(history: History, path: bytes) -> bytes | None:
