@@ -79,11 +79,17 @@ class Backing:
     def probe(self, path: bytes) -> os.stat_result | None:
         """The status of `path` itself, or None if there is nothing."""
         try:
-            return self.using(path, os.fstat)
+            if path and b"/" not in path:  # One name leads through no symlink.
+                return os.stat(path, dir_fd=self.fd, follow_symlinks=False)
+            fd = self.open(path, os.O_PATH)
         except OSError as problem:
             if problem.errno in MISSING:
                 return None
             raise
+        try:
+            return os.fstat(fd)
+        finally:
+            os.close(fd)
 
     def read(self, path: bytes) -> bytes:
         return self.using(path, lambda fd: read_range(fd, 0, os.fstat(fd).st_size), os.O_RDONLY | os.O_NONBLOCK)

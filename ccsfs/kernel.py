@@ -70,7 +70,8 @@ class KernelCache:
         if self._last_delivery is not None:
             await self._last_delivery.wait()
 
-    def announce(self, subject: Hashable) -> None:
+    def announce(self, subject: Node | tuple[Folder, bytes]) -> None:
+        (subject[0] if isinstance(subject, tuple) else subject).outdate_listing()
         if len(self.announced) >= _MOST_ANNOUNCED:
             self.announced.clear()
         self.announced.add(subject)
@@ -92,11 +93,14 @@ class KernelCache:
         return News.REMOVED | News.FOLDER if isinstance(node, Folder) else News.REMOVED
 
     def compare_attributes(self, node: Node, status: os.stat_result) -> None:
-        if node.told is not None and node.told != stamp(status):
+        if node.told is None:
+            node.outdate_listing()
+        elif node.told != stamp(status):
             self.drop_attributes(node)
 
     def drop_attributes(self, node: Node) -> None:
         node.told = None
+        node.outdate_listing()
         with contextlib.suppress(OSError):
             pyfuse3.invalidate_inode(node.id, attr_only=True)
 

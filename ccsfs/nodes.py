@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Final, TypeVar
 
 import xxhash
 
-from ccsfs.backing import MISSING, Backing, descriptor_path
+from ccsfs.backing import MISSING, Backing, descriptor_path, shared
+from ccsfs.closer import Closer
 
 if TYPE_CHECKING:
     from ccsfs.guard.handles import Handle
@@ -24,6 +25,7 @@ TREE_SHIFT: Final = 62
 
 _FIRST_MADE_UP_ID: Final = 1 << (TREE_SHIFT - 1)
 _NO_FORMAT: Final = 0
+_SLOW_TO_FREE_BYTES: Final = 4 << 20
 
 
 def gone() -> OSError:
@@ -36,12 +38,12 @@ class Node:
 
     __slots__ = (
         *("aliases", "cached", "edits", "fills", "format", "generation", "handles", "id", "last_version", "lookups"),
-        *("name", "parent", "pin", "queue", "shared", "size", "staged", "told"),
+        *("name", "parent", "pin", "queue", "shared", "size", "staged", "told", "was_replaced"),
     )
 
     def __init__(self, node_id: int, file_format: int, generation: int) -> None:
         self.id = node_id
-        self.format = file_format
+        self.format = shared(file_format)
         self.generation = generation
         self.lookups = 0
         self.parent: Folder | None = None
@@ -49,8 +51,9 @@ class Node:
         self.aliases: tuple[tuple[Folder, bytes], ...] = ()  # Further hard links.
         self.shared = False  # It has been seen with several links.
         self.pin: int | None = None  # Holds it, and its number, from its last name's end until the kernel forgets it.
+        self.was_replaced = False  # By a rename, at which ext4 starts to write: freeing a file waits for that.
         self.last_version: tuple[File, Version] | None = None  # What it was when it lost its name.
-        self.told: int | None = None  # The stamp of the attributes that the kernel has.
+        self.told: int | None = None  # The stamp of the attributes that the kernel has, unless it knows them to be old.
         self.size = 0  # As the kernel knows it.
         self.cached: int | None = None  # The stamp of the pages that the kernel may have.
         self.handles: tuple[Handle, ...] = ()
@@ -62,6 +65,11 @@ class Node:
     def links(self) -> tuple[tuple["Folder", bytes], ...]:
         return ((self.parent, self.name), *self.aliases) if self.parent else ()
 
+    def outdate_listing(self) -> None:
+        """Its attributes have changed, and its folder's listing has them."""
+        if self.parent:
+            self.parent.listed = False
+
     def paths(self) -> list[bytes]:
         parent = self.parent
         if parent and not self.aliases:
@@ -70,7 +78,7 @@ class Node:
 
 
 class Folder(Node):
-    __slots__ = ("children", "missing", "prefix", "watch")
+    __slots__ = ("children", "listed", "missing", "prefix", "watch")
 
     def __init__(self, node_id: int, file_format: int, generation: int) -> None:
         super().__init__(node_id, file_format, generation)
@@ -78,6 +86,7 @@ class Folder(Node):
         self.children: dict[bytes, Node] = {}
         self.missing: set[bytes] = set()  # Names that the kernel remembers as not there.
         self.watch: int | None = None
+        self.listed = False  # Nothing in it has changed since its listing was kept.
 
     def paths(self) -> list[bytes]:
         return [] if self.prefix is None else [self.prefix[:-1]]
@@ -91,6 +100,7 @@ class Folder(Node):
 class Nodes:
     def __init__(self, backing: Backing) -> None:
         self._backing = backing
+        self._closer = Closer()
         status = os.fstat(backing.fd)
         self._device = status.st_dev
         self._root_inode = status.st_ino
@@ -212,6 +222,8 @@ class Nodes:
     def link(self, node: Node, parent: Folder, name: bytes) -> None:
         self.unlink(parent, name)
         parent.children[name] = node
+        parent.listed = False
+        node.outdate_listing()
         parent.missing.discard(name)
         if node.parent is None:
             node.parent, node.name = parent, name
@@ -225,7 +237,8 @@ class Nodes:
     def unlink(self, parent: Folder, name: bytes) -> Node | None:
         node = parent.children.pop(name, None)
         if node:
-            links = [link for link in node.links() if link != (parent, name)]
+            parent.listed = False
+            links = [link for link in node.links() if link != (parent, name)] if node.aliases else []
             node.parent, node.name = links[0] if links else (None, b"")
             node.aliases = tuple(links[1:])
             if isinstance(node, Folder):
@@ -258,7 +271,8 @@ class Nodes:
 
     def _unpin(self, node: Node) -> None:
         if node.pin is not None:
-            os.close(node.pin)
+            is_slow = node.size > _SLOW_TO_FREE_BYTES or node.was_replaced
+            (self._closer.close if is_slow else os.close)(node.pin)
             node.pin = node.last_version = None
 
     def forget(self, node: Node, lookups: int) -> None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import trio
 
 from ccsfs import later, roles
-from ccsfs.linux import proc
+from ccsfs.linux import proc, syscalls
 from ccsfs.settings import LiveSettings
 from coordinator.agents import SHELLS, Agent, Role
 from coordinator.core import Coordinator
@@ -22,7 +22,7 @@ from coordinator.store import Batch
 BOOT = "boot"
 _COMMAND_CHARACTERS = 300
 _THREADS_REMEMBERED = 256
-_COMM_DESCRIPTORS = 32
+_PROC_DESCRIPTORS = 48
 
 
 @dataclass(slots=True, eq=False)
@@ -44,7 +44,7 @@ class Processes:
         self._exits = select.epoll()
         self._by_pidfd: dict[int, Process] = {}
         self._by_thread: dict[int, Process] = {}
-        self._comm_fds: dict[Process, int] = {}
+        self._proc_fds: dict[tuple[Process, str], int] = {}
         self._own_pid = os.getpid()
         # The kernel gives pid 0 for a process outside the daemon's PID namespace.
         self._unknown = coordinator.agents.start(Agent("0:0", Role.PROGRAM, "unknown"), None)
@@ -70,8 +70,8 @@ class Processes:
         return process.agent if process else None
 
     def reap(self) -> None:
-        if exits := self._exits.poll(0, 1024):
-            ended = [self._by_pidfd[pidfd] for pidfd, _ in exits]
+        if self._exits.poll(0, 1):
+            ended = [self._by_pidfd[pidfd] for pidfd, _ in self._exits.poll(0, len(self._by_pidfd))]
             for process in ended:
                 self._release(process)
             self._end([process.agent for process in ended if process.agent])
@@ -87,23 +87,34 @@ class Processes:
                 drained = True
         return drained
 
+    def is_exiting(self, agent: Agent) -> bool:
+        """A process gives up its memory before it closes its files."""
+        process = self._process(agent.started.pid)
+        return process is not None and (self._read(process, "statm") or b"").startswith(b"0 ")
+
     def _is_as_known(self, process: Process, thread: int, waiting: bool) -> bool:
-        if thread != process.pid and not os.access(f"/proc/{process.pid}/task/{thread}", os.F_OK):
+        if process.facts is None:
             return False
-        if process.facts is None or self._runs_another_program(process):
+        if thread != process.pid:
+            return syscalls.has_thread(process.pid, thread)  # An exec would have ended it.
+        if self._runs_another_program(process):
             return False
         return not process.facts.stat.forked or (waiting and proc.stat(process.pid).forked)
 
     def _runs_another_program(self, process: Process) -> bool:
+        return self._read(process, "comm") not in (None, process.comm)
+
+    def _read(self, process: Process, name: str) -> bytes | None:
+        """Opening a file in /proc costs several times as much as reading it, so the latest stay open."""
         try:
-            fd = self._comm_fds.get(process)
+            fd = self._proc_fds.get((process, name))
             if fd is None:
-                if len(self._comm_fds) >= _COMM_DESCRIPTORS:
-                    os.close(self._comm_fds.pop(next(iter(self._comm_fds))))
-                fd = self._comm_fds[process] = os.open(f"/proc/{process.pid}/comm", os.O_RDONLY)
-            return os.pread(fd, 64, 0) != process.comm
+                if len(self._proc_fds) >= _PROC_DESCRIPTORS:
+                    os.close(self._proc_fds.pop(next(iter(self._proc_fds))))
+                fd = self._proc_fds[process, name] = os.open(f"/proc/{process.pid}/{name}", os.O_RDONLY)
+            return os.pread(fd, 64, 0)
         except (FileNotFoundError, ProcessLookupError):
-            return False
+            return None
 
     def _identify(self, thread: int, waiting: bool) -> Agent | None:
         status = proc.status(thread)
@@ -157,6 +168,8 @@ class Processes:
         parent = self._process(facts.stat.parent)
         if facts.pid == self._own_pid or (parent and parent.agent is None):
             return
+        if parent and parent.agent and parent.agent.role is Role.INIT and facts.stat.session != facts.pid:
+            parent = self._process(facts.stat.session) or parent  # An orphan, as of `(job &)`, is still its terminal's.
         role = roles.role_of(facts, self._settings.current)
         # A terminal's shell is a person's seat: each command typed there is a piece of work of its own.
         is_seat = role is Role.PROMPT and facts.stat.has_terminal
@@ -189,8 +202,6 @@ class Processes:
     def _release(self, process: Process) -> None:
         self._exits.unregister(process.pidfd)
         os.close(process.pidfd)
-        if process in self._comm_fds:
-            os.close(self._comm_fds.pop(process))
         del self._by_pidfd[process.pidfd]
         process.threads.add(process.pid)
         self._forget_threads(process)

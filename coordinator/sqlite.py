@@ -6,15 +6,18 @@ import itertools
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from coordinator import chains, formats
 from coordinator.model import Cause
 from coordinator.readers import Readers
 from coordinator.records import needs_of_refusal
+from coordinator.redo import RedoLog
 from coordinator.sqlite_history import SqliteHistory
 from coordinator.store import Batch, Conflict, Entry, Unreachable
+
+T = TypeVar("T")
 
 _COLUMNS = ", ".join(Entry._fields)
 _INSERT_ENTRY = f"INSERT INTO journal (id, sequence, file, {_COLUMNS}) VALUES (?, ?, ?{', ?' * len(Entry._fields)})"
@@ -28,10 +31,11 @@ _IN_SOURCE = "{0} >= :source AND {0} < :end"
 _WAL_LIMIT_PAGES = 8192
 _JOURNAL_END_ENTRIES = 20_000
 _CACHED_FILE_IDS = 4096
+_REDONE = "redone through"
 
 
 class SqliteStore:
-    """One thread does all the writing, so no commit ever meets a lock."""
+    """Batches gather in one open transaction, and are safe in the redo log until that is committed."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -41,13 +45,19 @@ class SqliteStore:
         self.mentioned: set[bytes | None] | None = None
         """While this is a set, it gathers the digests that writes rely on."""
         self._file_ids: dict[bytes, int | None] = {}
+        self._lock = threading.RLock()  # For `_db`: whichever thread needs the open transaction ended ends it.
         self._side_lock = threading.Lock()
+        self._has_failed = False
         os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))  # SQLite gives its side files the same mode.
         with contextlib.ExitStack() as on_failure:
             try:
                 self._db = self._connect(on_failure)
                 formats.bring_up_to_date(self._db, formats.check(self._db, path))
                 self._side = self._connect(on_failure)  # For slow work in other threads.
+                redone = self._db.execute("SELECT value FROM facts WHERE name = ?", (_REDONE,)).fetchone()
+                self._redo = RedoLog(f"{path}-redo", int(redone[0]) if redone else 0)
+                on_failure.callback(self._redo.close)
+                self._commit()
                 self._last_id: int = self._db.execute("SELECT coalesce(max(id), 0) FROM journal").fetchone()[0]
             except sqlite3.Error as problem:
                 raise self._unreachable(problem) from problem
@@ -73,15 +83,46 @@ class SqliteStore:
         full = getattr(problem, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
         return Unreachable(f"{self.path}: {problem}", errno.ENOSPC if full else errno.EIO)
 
+    def _begin(self) -> None:
+        """Opens the transaction, with all that the redo log holds in it."""
+        self._db.execute("BEGIN IMMEDIATE")
+        for sequence, batch in self._redo if self._redo else ():
+            self._write(batch, sequence)
+
+    def _commit(self) -> None:
+        if self._redo and not self._db.in_transaction:
+            self._begin()
+        if self._db.in_transaction:
+            self._db.execute("REPLACE INTO facts VALUES (?, ?)", (_REDONE, str(self._redo.last)))
+            self._db.execute("COMMIT")
+            self._redo.restart()
+            self._has_failed = False
+
+    def _use(self, action: Callable[..., T], *arguments: object) -> T:
+        """A failure takes back the whole transaction. The next use makes it again from the redo log."""
+        with self._lock:
+            try:
+                if not self._db.in_transaction and self._redo:
+                    self._begin()
+                return action(*arguments)
+            except BaseException as problem:
+                self._file_ids.clear()
+                self._db.rollback()
+                if isinstance(problem, sqlite3.IntegrityError):
+                    raise Conflict("another commit came first", errno.EAGAIN) from problem
+                if isinstance(problem, sqlite3.Error):
+                    self._has_failed = True
+                    raise self._unreachable(problem) from problem
+                raise
+
     def _query(self, sql: str, *parameters: object) -> list[Any]:
-        try:
-            return self._db.execute(sql, parameters).fetchall()
-        except sqlite3.Error as problem:
-            raise self._unreachable(problem) from problem
+        return self._use(lambda: self._db.execute(sql, parameters).fetchall())
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
         """A snapshot, for any thread."""
+        if self._redo:
+            self._use(self._commit)
         try:
             with self.readers.snapshot() as db:
                 yield db
@@ -96,35 +137,33 @@ class SqliteStore:
     @contextlib.contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """The writer's own connection, for upkeep. A transaction begun on it ends with the block."""
-        try:
-            with self._db:
-                yield self._db
-        except sqlite3.Error as problem:
-            raise self._unreachable(problem) from problem
-        finally:
-            self._file_ids.clear()
+        with self._lock:
+            self._use(self._commit)
+            try:
+                with self._db:
+                    yield self._db
+            except sqlite3.Error as problem:
+                raise self._unreachable(problem) from problem
+            finally:
+                self._file_ids.clear()
 
     def write(self, batch: Batch) -> int:
         sequence = self._last_id + 1
-        try:
-            self._db.execute("BEGIN IMMEDIATE")
-            try:
-                self._write(batch, sequence)
-                self._db.execute("COMMIT")
-            except BaseException:
-                self._file_ids.clear()
-                self._db.rollback()
-                raise
-        except sqlite3.IntegrityError as problem:
-            raise Conflict("another commit came first", errno.EAGAIN) from problem
-        except sqlite3.Error as problem:
-            raise self._unreachable(problem) from problem
+        self._use(self._add, batch, sequence)
         self._last_id += len(batch.entries)
         if self.mentioned is not None:
             self.mentioned.update(digest for *_, record in batch.refusals for digest in needs_of_refusal(record)[1])
             self.mentioned.update(entry.digest for entry in batch.entries)
             self.mentioned.update(digest for blob in batch.blobs for digest in (blob.digest, blob.base))
         return sequence
+
+    def _add(self, batch: Batch, sequence: int) -> None:
+        if not self._db.in_transaction:
+            self._begin()
+        self._write(batch, sequence)
+        # After a failure nothing is promised on the strength of the redo log alone.
+        if self._has_failed or not self._redo.append(sequence, batch):
+            self._commit()
 
     def _write(self, batch: Batch, sequence: int) -> None:
         execute = self._db.execute
@@ -176,7 +215,8 @@ class SqliteStore:
             )
 
     def withdraw(self, sequence: int) -> None:
-        self._query("DELETE FROM journal WHERE id >= ?1 AND sequence = ?1", sequence)
+        with self.writing() as db:
+            db.execute("DELETE FROM journal WHERE id >= ?1 AND sequence = ?1", (sequence,))
 
     def mark_applied(self) -> None:
         os.pwrite(self._applied_fd, self._last_id.to_bytes(8, "little"), 0)
@@ -215,6 +255,7 @@ class SqliteStore:
         return [(Entry(*row[1:]), Entry(*whole)) for row in rows for whole in self._query(last_whole, row[0])]
 
     def sync(self) -> None:
+        self._use(self._commit)
         with self._side_lock:
             try:
                 self._side.execute("PRAGMA wal_checkpoint(PASSIVE)")
@@ -225,7 +266,9 @@ class SqliteStore:
         """Cuts the write-ahead log to nothing, unless a reader needs it. Quick only straight after `sync`."""
         if not wait_seconds and self._side_lock.locked():
             return False
-        with self._side_lock:
+        with self._side_lock, self._lock:
+            self._use(self._commit)
+            self._redo.wipe()
             try:
                 self._side.execute(f"PRAGMA busy_timeout = {int(wait_seconds * 1000)}")
                 return not self._side.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
@@ -239,10 +282,7 @@ class SqliteStore:
         return Entry(*rows[0]) if rows else None
 
     def content(self, digest: bytes) -> bytes | None:
-        try:
-            return chains.read(self._db, digest)
-        except sqlite3.Error as problem:
-            raise self._unreachable(problem) from problem
+        return self._use(chains.read, self._db, digest)
 
     def content_aside(self, digest: bytes) -> bytes | None:
         with self.reading() as db:
@@ -273,5 +313,9 @@ class SqliteStore:
         self.readers.close()
         with self._side_lock:
             self._side.close()
+        with contextlib.suppress(Unreachable):  # The redo log keeps it for the next mount.
+            self._use(self._commit)
+        self._redo.wipe()
+        self._redo.close()
         self._db.close()
         os.close(self._applied_fd)

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import wait_until
+from harness import NO_STREAMS, wait_until
 
 from ccsfs.guard.commits import is_torn
 
@@ -71,7 +71,8 @@ def test_a_torn_file_is_told_from_any_other():
 @pytest.mark.parametrize("first", ["pass", "os.unlink('notes')", "os.rename('notes', 'notes.old')"])
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
 def test_a_rewrite_in_progress_leaves_the_last_whole_version(workspace, first, ending):
-    workspace.mount({"notes": OLD})
+    with workspace.patched_daemon(NO_STREAMS):
+        workspace.mount({"notes": OLD})
     workspace.python().run(f"{first}; f = open('notes', 'w'); f.write('half'); f.flush()")
     workspace.daemon.send_signal(ending)
     workspace.daemon.wait()
@@ -128,13 +129,26 @@ def test_a_view_is_stale_after_an_edit_made_while_nothing_was_mounted(workspace)
     [(signal.SIGKILL, "half", OLD), (signal.SIGTERM, "", OLD), (signal.SIGTERM, "output", "output")],
     ids=range(3),
 )
-def test_a_writer_that_is_killed_leaves_no_half_save(workspace, ending, written, expected):
-    workspace.mount({"notes": OLD})
+@pytest.mark.parametrize("first", ["pass", "os.unlink('notes')", "os.rename('notes', 'notes.old')"])
+def test_a_writer_that_is_killed_leaves_no_half_save(workspace, first, ending, written, expected):
+    with workspace.patched_daemon(NO_STREAMS):
+        workspace.mount({"notes": OLD})
     writer = workspace.python()
-    writer.run(f"f = open('notes', 'w'); f.write({written!r}); f.flush()")
+    writer.run(f"{first}; f = open('notes', 'w'); f.write({written!r}); f.flush()")
     os.kill(writer.pid, ending)
     writer.process.wait()
     assert workspace.python().read("notes") == expected
+
+
+@pytest.mark.parametrize("death", ["signal.raise_signal(signal.SIGTERM)", "os.abort()"])
+def test_a_writer_that_dies_of_its_own_signal_does_not_empty_the_file(workspace, death):
+    with workspace.patched_daemon(NO_STREAMS):
+        workspace.mount({"notes": OLD})
+    writer = workspace.python()
+    writer.run("import resource, signal; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))")
+    writer.send(f"f = open('notes', 'w'); {death}")
+    writer.process.wait()
+    assert workspace.python().read("notes") == OLD
 
 
 @pytest.mark.time_limit(180)

@@ -16,6 +16,7 @@ FILLER = "".join(f"setting {number} = {number * 7919 % 1000}\n" for number in ra
 
 
 def query(workspace, read):
+    workspace.ccsfs("log", workspace.mountpoint)  # Any reader of the journal brings the database up to date.
     with contextlib.closing(sqlite3.connect(workspace.state_folder / "state.db")) as db:
         db.execute("BEGIN")
         return read(db)

@@ -100,6 +100,25 @@ def test_force_replaces_anything(workspace, behind):
     assert workspace.on_disk("notes") == "forced\n"
 
 
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        ("f.truncate(0)", "EAGAIN"),
+        ("os.fsync(f.fileno()); f.truncate(0)", "EAGAIN"),
+        ("m = mmap.mmap(f.fileno(), 0); m[:4] = b'ours'; m.flush()", "ESTALE"),
+    ],
+    ids=range(3),
+)
+def test_an_append_lets_no_stale_change_through_the_same_handle(workspace, change, code):
+    workspace.mount({"log": "old\n"})
+    program = workspace.python()
+    program.read("log")
+    workspace.python().write("log", "theirs\n")
+    program.run("f = open('log', 'a+b', 0); f.write(b'more\\n')")
+    assert program.errno(change) == code
+    assert workspace.on_disk("log") == "theirs\nmore\n"
+
+
 def test_an_append_does_not_make_anothers_work_ones_own(workspace):
     workspace.mount()
     ours, theirs = workspace.shell(), workspace.shell()
@@ -189,3 +208,12 @@ class TestTheLineOnStderr:
     def test_can_be_turned_off(self, workspace, refuse):
         workspace.shell().run("echo 'stderr = false' > ccsfs.toml")
         assert refuse(subprocess.PIPE) == b""
+
+
+def test_opening_a_binary_file_to_read_and_write_shows_nothing(workspace):
+    workspace.mount({"image": b"\0old"})
+    program = workspace.python()
+    program.read("image")
+    workspace.shell().run("printf '\\0new' > image")
+    assert program.errno("with open('image', 'r+b') as f: f.truncate(0)") == "EAGAIN"
+    assert program.errno("with open('image', 'r+b') as f: f.read(); f.truncate(0)") is None

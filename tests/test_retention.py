@@ -64,7 +64,7 @@ def test_a_version_expires_on_an_idle_mount_unless_it_is_in_view(workspace):
     writer.read("notes")
     for text in "passing", "present":
         assert writer.write("notes", text) is None
-    assert kept(workspace, "passing") == ["passing"]
+    wait_until(lambda: kept(workspace, "passing") == ["passing"])
     wait_until(lambda: kept(workspace, "seen", "passing", "present") == ["seen", "present"], 15)
     assert reader.write("notes", "stale") == "EAGAIN"
 

@@ -2,7 +2,8 @@
 
 import time
 
-from harness import wait_until
+import pytest
+from harness import NO_STREAMS, wait_until
 
 
 def test_a_reader_waits_for_a_rewrite_and_sees_it_whole(workspace):
@@ -32,6 +33,26 @@ def test_a_reader_that_never_closes_refuses_nobody(workspace):
     workspace.mount({"state": "old"})
     workspace.python().run("f = open('state')")
     assert workspace.python().write("state", "new") is None
+
+
+@pytest.mark.parametrize("mode", ["r", "a"])
+def test_a_rewrite_does_not_wait_for_those_who_wait_for_its_lock(workspace, mode):
+    with workspace.patched_daemon(NO_STREAMS):
+        workspace.mount({"state": "old"})
+    holder, waiter = workspace.python(), workspace.python()
+    for program in holder, waiter:
+        program.run(f"f = open('state', {mode!r})")
+    holder.run("fcntl.flock(f, fcntl.LOCK_EX)")
+    waiter.send("fcntl.flock(f, fcntl.LOCK_EX); Path('state').read_text()")
+    holder.run("Path('state').write_text('new'); f.close()")
+    assert waiter.receive() == ("new", None)
+
+
+def test_a_lock_file_that_was_created_for_reading_keeps_no_reader_waiting(workspace):
+    with workspace.patched_daemon(NO_STREAMS):
+        workspace.mount()
+    workspace.python().run("fcntl.flock(os.open('lock', os.O_RDONLY | os.O_CREAT), fcntl.LOCK_EX)")
+    assert workspace.shell().attempt("flock -n lock true").code == 1
 
 
 def test_a_stream_reaches_the_disk_and_readers_see_it_grow(workspace):
@@ -89,3 +110,23 @@ def test_an_idle_mount_uses_no_cpu(workspace):
         return wakeups() == before
 
     wait_until(stays_asleep, 20)
+
+
+@pytest.mark.parametrize("save", ["Path('count').write_text(text)", "own.write_text(text); own.rename('count')"])
+def test_loops_that_fight_over_a_file_take_turns(workspace, save):
+    with workspace.patched_daemon("from ccsfs.guard import lanes; lanes.TURN_SECONDS = lanes._OPEN_SECONDS = 0.5"):
+        workspace.mount({"count": "0"})
+    workers = [workspace.python() for _ in range(6)]
+    for worker in workers:
+        worker.run("own = Path(f'count.{os.getpid()}'); saved = refused = 0")
+    for worker in workers:
+        worker.send(
+            "while saved < 60:\n"
+            "    text = str(int(Path('count').read_text()) + 1)\n"
+            f"    try: {save}; saved += 1\n"
+            "    except BlockingIOError: refused += 1\n"
+            "refused"
+        )
+    refusals = sum(worker.receive()[0] for worker in workers)
+    assert workspace.on_disk("count") == "360"
+    assert refusals < 120

@@ -148,3 +148,10 @@ def test_what_parallel_workers_appended_is_their_parent_s_once_they_have_ended(w
     theirs.end()
     ours.run(workers)
     assert "changed since you read it" in ours.fails("rm log")
+
+
+def test_an_orphan_is_still_its_terminal_s(workspace):
+    workspace.mount()
+    shell, done = workspace.shell(), workspace.outside / "done"
+    shell.run(f"echo first > out; mkfifo {done}")
+    assert shell.run(f"( (sleep 0.1; echo second > out; echo $? > {done}) & ); cat {done}") == "0\n"

@@ -37,7 +37,10 @@ class Entries:
         entry.st_mtime_ns = status.st_mtime_ns
         entry.st_ctime_ns = status.st_ctime_ns
         entry.entry_timeout = entry.attr_timeout = seconds
-        node.told = stamp(status)
+        present = stamp(status)
+        if node.told != present:
+            node.told = present
+            node.outdate_listing()
         if isinstance(node, Folder):
             if node.watch is None:  # Only a folder's own watch hears of changes to its times.
                 self._watcher.cover(node)
@@ -59,8 +62,9 @@ class Entries:
             entry.st_mtime_ns = stage.mtime_ns
             entry.st_ctime_ns = max(entry.st_ctime_ns, min(stage.mtime_ns, time.time_ns()))
             stage.keeps_mtime = True
-        if any(handle.counts_reads for handle in node.handles):
-            entry.attr_timeout = 0
+        for handle in node.handles:
+            if handle.counts_reads:
+                entry.attr_timeout = 0
 
     def found(self, folder: Folder, name: bytes, status: os.stat_result) -> pyfuse3.EntryAttributes:
         """An answer that the kernel counts as a lookup."""

@@ -19,6 +19,7 @@ import trio
 
 POLL_SECONDS: Final = 150e-6
 _TURN_SECONDS: Final = 2e-3  # The longest that other tasks wait while requests keep coming.
+_NAP_MILLISECONDS: Final = 1  # A sleep without the scheduler, which costs less to wake from.
 _MOST_WAITING_REQUESTS: Final = 10_000
 
 
@@ -100,10 +101,12 @@ class RequestLoop:
         if now > self._turn_ends or not self._standing_by:
             await self._let_others_run()
         events = poll(0)
-        if not events and not self._waiting and self._has_spare_core():
-            give_up = now + POLL_SECONDS
-            while not (events := poll(0)) and clock() < give_up:
-                pass
+        if not events and not self._waiting:
+            if self._has_spare_core():
+                give_up = now + POLL_SECONDS
+                while not (events := poll(0)) and clock() < give_up:
+                    pass
+            events = events or poll(_NAP_MILLISECONDS)
         while not events:
             self._on_activity()
             await trio.lowlevel.wait_readable(fd)

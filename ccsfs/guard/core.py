@@ -12,6 +12,7 @@ from ccsfs.git import Git
 from ccsfs.guard import turns
 from ccsfs.guard.commits import Committer
 from ccsfs.guard.gate import Gate
+from ccsfs.guard.lanes import Lanes
 from ccsfs.guard.observer import Care, Observer
 from ccsfs.guard.refusals import Draft, Refusals
 from ccsfs.guard.room import Room
@@ -21,7 +22,7 @@ from ccsfs.nodes import Node, Nodes
 from ccsfs.processes import Processes
 from ccsfs.settings import LiveSettings
 from coordinator import rules, views
-from coordinator.agents import GITS, Agent
+from coordinator.agents import GITS, Agent, Role
 from coordinator.contents import Contents
 from coordinator.core import Coordinator
 from coordinator.grants import Step, Use
@@ -55,6 +56,7 @@ class Guard:
         self.room = room
         self.clock = Clock()
         self.gate = Gate()
+        self.lanes = Lanes()
         self.coordinator = Coordinator(store, self.clock.now())
         self.git = Git(backing, mountpoint)
         self.classes = Classifier(backing, settings, self.git)
@@ -90,7 +92,10 @@ class Guard:
 
     def files(self, node: Node, reading: bool = False) -> list[File]:
         """One for each hard link, the guarded ones first."""
-        files = [file for path in node.paths() if (file := self.file(path, reading))]
+        files = []
+        for path in node.paths():
+            if file := self.file(path, reading):
+                files.append(file)
         if len(files) > 1:
             files.sort(key=lambda file: file.kind is not FileClass.GUARDED)
         return files
@@ -111,7 +116,8 @@ class Guard:
 
     def take_turn(self, agent: Agent, node: Node, file: File, use: Use, step: Step, act: Act, code: int) -> None:
         """Waits for other handles, and refuses if another's EXCLUSIVE grant outlasts that."""
-        if file.kind is FileClass.GUARDED and (grant := turns.take_turn(node, agent, use, step)):
+        is_contested = (node.handles or node.queue) and file.kind is FileClass.GUARDED
+        if is_contested and (grant := turns.take_turn(node, agent, use, step)):
             raise self.refusals.refuse(agent, file, act, Reason.BUSY, code, holder=grant.agent)
 
     def on_stale(self, file: File) -> OnStale:
@@ -145,6 +151,8 @@ class Guard:
         if reason:
             if self.overrules(agent, file, file.version if act in (Act.OVERWRITE, Act.REMOVE) else None):
                 return
+            if reason is Reason.STALE and agent.role is Role.PROGRAM:
+                self.lanes.refused(agent, file)
             raise self.refusals.refuse(agent, file, act, reason, code, draft=draft)
         if overruled_for and file.removed and now - file.version.time < rules.JUST_REMOVED_SECONDS:
             self.overrules(agent, file, file.removed)  # The move or removal was the first step of a save.

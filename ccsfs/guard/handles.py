@@ -18,6 +18,7 @@ from ccsfs.guard.observer import Care, is_old_enough
 from ccsfs.guard.save import Save
 from ccsfs.guard.suspicion import Suspicion
 from ccsfs.nodes import Folder, Node, gone
+from coordinator import rules
 from coordinator.agents import Agent
 from coordinator.grants import Grant, Step, Use
 from coordinator.model import Act, File, FileClass, Reason
@@ -72,6 +73,11 @@ def _use_of(flags: int) -> Use:
     return Use.WILL_APPEND if flags & os.O_APPEND and flags & os.O_ACCMODE != os.O_RDONLY else Use.READ
 
 
+def _must_read_first(agent: Agent, file: File) -> bool:
+    """Opening to read and write shows nothing. A binary file's first read settles it; a text file's all count."""
+    return file.kind is FileClass.GUARDED and not (file.version.binary and rules.has_seen(agent, file, time.time()))
+
+
 class Handles:
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
@@ -93,6 +99,8 @@ class Handles:
         if not files or agent is None:
             return self._open_unguarded(node, flags)
         subject = guard.subject(agent, files)
+        if guard.lanes.open and access == os.O_RDONLY:
+            guard.lanes.before_read(agent, subject)
         if node.handles:
             self.adopt(node, agent, subject, thread)
         if self._sent_back and (agent, subject) in self._sent_back:
@@ -118,8 +126,9 @@ class Handles:
         except BaseException:
             os.close(handle.fd)
             raise
-        if reads and access == os.O_RDWR and subject.kind is FileClass.GUARDED and not subject.version.binary:
-            handle.counts_reads, node.cached, node.told = True, None, None
+        if reads and access == os.O_RDWR and _must_read_first(agent, subject):
+            handle.counts_reads, node.cached = True, None
+            guard.kernel.drop_attributes(node)
         elif reads:
             now = time.time()
             for file in files:
@@ -148,7 +157,7 @@ class Handles:
         status = os.fstat(fd)
         handle = Handle(guard.nodes.attach(parent, name, status), fd, flags)
         if file and agent:
-            use = _use_of(flags if flags & os.O_ACCMODE == os.O_RDWR or flags & os.O_APPEND else flags | os.O_TRUNC)
+            use = _use_of(flags | os.O_TRUNC if flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY else flags)
             save = self._grant(handle, agent, use, file, flags | os.O_TRUNC)
             handle.counts_reads = use is Use.READ and flags & os.O_ACCMODE == os.O_RDWR and not flags & os.O_EXCL
             if save:
@@ -174,6 +183,10 @@ class Handles:
             return
         file, version = self._guard.coordinator.files.get(node.last_version[0].path), node.last_version[1]
         if flags & os.O_ACCMODE == os.O_RDONLY:
+            if later.Call.current and (agent, file) not in self._sent_back:
+                # It has waited for its turn, which the version before would waste.
+                self._sent_back.append((agent, file))
+                raise gone()
             self._guard.coordinator.views.read(agent, file, version, time.time())
         elif not any(handle.grant and not handle.grant.binds(agent) for handle in node.handles):
             if (agent, file) in self._sent_back:
@@ -206,11 +219,12 @@ class Handles:
     def _opened(self, handle: Handle, status: os.stat_result, reads: bool) -> Handle:
         """Nothing that the kernel cached of another version may outlive this open."""
         node, present = handle.node, stamp(status)
-        if node.told != present:
+        if node.told not in (None, present):
             self._guard.kernel.drop_attributes(node)
         if reads:
             handle.keeps_cache = node.cached == present
-            node.cached = present if is_old_enough(status) else None
+            if not handle.keeps_cache:
+                node.cached = present if is_old_enough(status) else None
         node.handles += (handle,)
         return handle
 
@@ -286,10 +300,13 @@ class Handles:
         try:
             if handle.save:
                 handle.save.release()
+                if self._guard.lanes.open and handle.grant and handle.save.files:
+                    self._guard.lanes.ended(handle.grant.agent, handle.save.files[0])
             elif handle.writes:
                 self._guard.observer.note_own_change(node.id)
         finally:
-            node.handles = tuple(other for other in node.handles if other is not handle)
+            others = node.handles
+            node.handles = tuple(other for other in others if other is not handle) if len(others) > 1 else ()
             handle.save = None
             os.close(handle.fd)
             if node.queue:

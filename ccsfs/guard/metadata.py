@@ -11,13 +11,17 @@ from ccsfs.nodes import Folder, Node
 from coordinator.journal import Change
 from coordinator.model import ABSENT, Cause, FileClass
 
+Target = int | str
+"""A descriptor, or a path that reaches the inode itself."""
+
 
 def change_metadata(
-    guard: Guard, node: Node, thread: int, change: Callable[[str], None], mode: int | None = None
+    guard: Guard, node: Node, thread: int, change: Callable[[Target], None], mode: int | None = None
 ) -> None:
-    """Calls `change` with a path that reaches the inode itself. A new `mode` is journaled."""
+    """A new `mode` is journaled, unless a save that is under way takes it into its own commit."""
+    if node.handles and (save := node.handles[0].save) and save.is_under_way():
+        return change(node.handles[0].fd)
     files = [] if isinstance(node, Folder) else guard.files(node)
-    # A save that is under way takes the mode into its own commit.
     files = [file for file in files if file not in guard.observer.unsettled]
     agent = guard.processes.agent(thread) if files and mode is not None else None
     changes = []
@@ -30,7 +34,7 @@ def change_metadata(
             changes.append(Change(file, content, Cause.MODE, False, version.authors, before=data))
 
     def apply() -> None:
-        guard.nodes.using(node, lambda fd: change(descriptor_path(fd)))
+        guard.nodes.using(node, change if node.handles else lambda fd: change(descriptor_path(fd)))
 
     if agent and changes:
         guard.committer.commit(agent, changes, apply)

@@ -251,8 +251,9 @@ class Names:
             self._handles.adopt(source.node, agent, file)
         if file.kind is not FileClass.GUARDED:
             return
+        guard.lanes.ended(agent, file)
         views = guard.coordinator.views
-        if not rules.has_seen(agent, file, time.time()) and file.version.other_path != source.path:
+        if file.version.other_path != source.path and not rules.has_seen(agent, file, time.time()):
             views.wrote(agent, file, file.version, time.time())  # The same bytes as before: no new version.
         if target.status and source.file.version.digest == ABSENT and list(source.file.views) == [agent]:
             views.drop(agent, source.file)  # A temporary file's name is never used again.
@@ -301,6 +302,8 @@ class Names:
             rename()
         else:
             self._ending(target, rename)
+            if target.node:
+                target.node.was_replaced = True
         moved, exchanged = nodes.unlink(source.folder, source.name), nodes.unlink(target.folder, target.name)
         for node, place in (moved, target), (exchanged, source):
             if node:

@@ -72,33 +72,31 @@ class Observer:
         """Looks at a regular file that is open. Returns its bytes if that took reading them."""
         if settle := self.unsettled.get(file):
             settle()
-        if file.stamp == stamp(status):
-            by_stamp = fd is None or status.st_size > KEPT_BYTES
-            if by_stamp or care is Care.NEVER or (care is Care.IF_RECENT and file.trusted):
+        present, size = stamp(status), status.st_size
+        if file.stamp == present:
+            if fd is None or size > KEPT_BYTES or care is Care.NEVER or (file.trusted and care is Care.IF_RECENT):
                 return None
-        trusted = is_old_enough(status)
-        content = read_content(fd, status)
+            trusted, data = is_old_enough(status), read_range(fd, 0, size)
+            if data == self._coordinator.contents.in_memory(file.version.digest):
+                file.trusted = trusted
+                return data
+            content = content_of(data, status.st_mode)
+        else:
+            trusted, content = is_old_enough(status), read_content(fd, status)
         self._found(file, content, status, care)
-        file.stamp, file.trusted = stamp(status), trusted
+        file.stamp, file.trusted = present, trusted
         return content.data
 
     def look_at_path(self, file: File, care: Care) -> tuple[os.stat_result | None, bytes | None]:
         """Looks at whatever the file's path leads to. Anything but a regular file or a symlink counts as absent."""
-        status = self._backing.probe(file.path)
-        if status and stat.S_ISREG(status.st_mode):
+        if stat.S_ISREG(file.version.mode) and (found := self._look_at_regular(file, care)):
+            return found
+        while (status := self._backing.probe(file.path)) and stat.S_ISREG(status.st_mode):
             try:
-                fd = self._backing.open(file.path, os.O_RDONLY | os.O_NONBLOCK)
+                if found := self._look_at_regular(file, care, is_sure=True):
+                    return found
             except PermissionError:
                 return status, self.look(file, None, status, care)
-            except OSError as problem:
-                if problem.errno not in MISSING:
-                    raise
-                return self.look_at_path(file, care)
-            try:
-                status = os.fstat(fd)
-                return status, self.look(file, fd, status, care)
-            finally:
-                os.close(fd)
         if settle := self.unsettled.get(file):
             settle()
         content = NOTHING
@@ -107,6 +105,22 @@ class Observer:
         self._found(file, content, status, Care.ALWAYS)
         file.stamp = stamp(status) if status else None
         return status, content.data
+
+    def _look_at_regular(
+        self, file: File, care: Care, is_sure: bool = False
+    ) -> tuple[os.stat_result, bytes | None] | None:
+        """None if the path leads to something else now."""
+        try:
+            fd = self._backing.open(file.path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        except OSError as problem:
+            if is_sure and problem.errno not in MISSING:
+                raise
+            return None
+        try:
+            status = os.fstat(fd)
+            return (status, self.look(file, fd, status, care)) if stat.S_ISREG(status.st_mode) else None
+        finally:
+            os.close(fd)
 
     def holds(self, file: File, status: os.stat_result) -> None:
         """The daemon has just left the file's present version on the disk."""

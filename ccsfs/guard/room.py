@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import time
 from typing import Final
 
 import trio
@@ -14,6 +15,7 @@ BALLAST_BYTES: Final = 2 << 20
 
 _BALLAST = "ballast"
 _JOURNAL_SLACK_BYTES = 64 << 10
+_AMPLE_BYTES, _AMPLE_SECONDS = 1 << 30, 0.05  # No disk loses that much in that time by being written to.
 
 
 def _free_bytes(fd: int) -> int:
@@ -29,17 +31,23 @@ class Room:
         self.upkeep = trio.Lock()
         """Held by whatever packs or removes stored content."""
         self._has_ballast = False
+        self._is_ample_until = 0.0
         self.restore_ballast()
 
     def for_save(self, size: int, old_size: int) -> int:
         """Raises unless an overwrite of `size` bytes fits, with its journal. Returns how large it could be."""
+        if time.monotonic() < self._is_ample_until:
+            return _AMPLE_BYTES
         journal_room = _free_bytes(self._state_fd) - old_size - _JOURNAL_SLACK_BYTES
         if size > journal_room:
             raise Unreachable(f"the disk under {self._state_folder} is full", errno.ENOSPC)
         file_room = _free_bytes(self._backing_fd) + old_size
         if size > file_room:
             raise OSError(errno.ENOSPC, "the disk under the workspace is full")
-        return min(journal_room, file_room) // 2
+        room = min(journal_room, file_room) // 2
+        if room > _AMPLE_BYTES:
+            self._is_ample_until = time.monotonic() + _AMPLE_SECONDS
+        return room
 
     def drop_ballast(self, problem: StoreError) -> bool:
         """Returns whether that has made room."""

@@ -9,6 +9,7 @@ import contextlib
 import errno
 import os
 import signal
+import stat
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
@@ -46,7 +47,9 @@ class Save:
         self.files: list[File] = []
         self._base = UNKNOWN  # What the disk held when the changes since the last commit began.
         self._made: Version | None = None  # What the next commit amends.
+        self._removed: Version | None = None  # What its program took away before it created the file.
         self._written = False  # Since the last commit.
+        self._has_data = False  # Ever, accepted or not.
         self._unsettled = False  # The disk holds changes that are not committed.
         self._only_grew = True
         self._appends = False
@@ -74,6 +77,8 @@ class Save:
         self._begin_through(files)
         if suspicion or (self._grant.use is Use.WILL_REWRITE and _was_just_removed(file)):
             self._leave_unsettled()
+            if (view := file.views.get(self._agent)) and view.in_person and view.digest == file.version.digest:
+                self._removed = file.removed if file.removed and stat.S_ISREG(file.removed.mode) else None
             self._record(content_of(b"", os.fstat(self._handle.fd).st_mode), None, cause=Cause.BEGUN)
             self._begin_stage(b"", suspicion)
 
@@ -125,7 +130,7 @@ class Save:
             self._passes = True
             return self._begin_through(files)
         guard.take_turn(agent, node, subject, use, Step.CHANGE, act, code)
-        goes_on = goes_on or files[0].version is self._made
+        goes_on = goes_on or (files[0].version is self._made and self._seen)
         if not goes_on:
             self._check(subject, act, code, data)
         self._appends = offset is None and self._grant.use is not Use.REWRITE
@@ -165,6 +170,8 @@ class Save:
             raise Refused(errno.EAGAIN if data is None and self._error == errno.ESTALE else self._error)
         try:
             if self.stage is None:
+                if not self._seen and self._unsettled and offset is not None and offset < self._base.size:
+                    self.settle()  # So far it has only added to the file, which nobody checks.
                 if not self._unsettled:
                     self._begin(offset, data)
                 elif not self._written and self._base.size == 0:
@@ -199,6 +206,7 @@ class Save:
 
     def write(self, offset: int | None, data: bytes) -> int:
         """Without an offset, appends."""
+        self._has_data = True
         end = offset if offset is not None else len(self.stage.data) if self.stage else 0
         self._prepare(offset, data, end + len(data))
         if self.stage is None:
@@ -228,14 +236,19 @@ class Save:
     # Commits
 
     def flush(self) -> None:
-        if self.stage and self._made is None and self._was_cut_short():
+        if self.stage and (self._made is None or self._is_begun_by_remover()) and self._was_cut_short():
             self._refuse_killed(self.stage)
-        elif self._written or self._error:
+        elif self._has_data if self._error else self._written:  # A refused truncation has had its error.
             self._commit(Pause.FLUSH)
+
+    def _is_begun_by_remover(self) -> bool:
+        """Has the writer itself just taken the file away and created it again, as editors do?"""
+        return self._removed is not None and self._made is not None and self._made.cause is Cause.BEGUN
 
     def _was_cut_short(self) -> bool:
         """The output of a command that is interrupted is wanted, but not half a save by one that is killed outright."""
-        signals = None if self._agent.ended else proc.fatal_signals(self._agent.started.pid)
+        is_exiting = self._guard.processes.is_exiting(self._agent)
+        signals = proc.fatal_signals(self._agent.started.pid) if is_exiting else None
         return bool(signals and (signal.SIGKILL in signals or not self._written))
 
     def sync(self) -> None:
@@ -400,7 +413,9 @@ class Save:
         )
 
     def _refuse_killed(self, stage: Stage) -> None:
-        draft = Draft(bytes(stage.data))
+        draft, coordinator = Draft(bytes(stage.data)), self._guard.coordinator
+        if self._removed and (whole := coordinator.contents.get(self._removed.digest)):
+            self._put_back(Suspicion(rules.Doubt(self._removed, ()), whole, [], self.files[0], coordinator))
         self._guard.refusals.refuse(self._agent, self.files[0], Act.OVERWRITE, Reason.KILLED, 0, draft=draft)
         self._abandon()
 
@@ -431,5 +446,6 @@ def _is_binary_update(version: Version, offset: int, data: bytes | None) -> bool
 
 
 def _was_just_removed(file: File) -> bool:
+    """A temporary file that was renamed onto its target has left no view behind."""
     is_overwrite = file.kind is FileClass.GUARDED and file.removed is not None and file.removed.size > 0
-    return is_overwrite and time.time() - file.version.time < rules.JUST_REMOVED_SECONDS
+    return is_overwrite and bool(file.views) and time.time() - file.version.time < rules.JUST_REMOVED_SECONDS

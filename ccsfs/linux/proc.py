@@ -24,6 +24,7 @@ class Status(NamedTuple):
 class Stat(NamedTuple):
     program: bytes
     parent: int
+    session: int
     has_terminal: bool
     forked: bool  # It still runs its parent's program.
     tick: int
@@ -79,7 +80,7 @@ def stat(pid: int) -> Stat:
     head, _, tail = read(f"/proc/{pid}/stat").rpartition(b") ")
     fields = tail.split(b" ", 20)
     forked = bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
-    return Stat(head.partition(b"(")[2], int(fields[1]), fields[4] != b"0", forked, int(fields[19]))
+    return Stat(head.partition(b"(")[2], int(fields[1]), int(fields[3]), fields[4] != b"0", forked, int(fields[19]))
 
 
 def facts(pid: int, found: Stat) -> Facts:

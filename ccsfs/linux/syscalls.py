@@ -1,6 +1,7 @@
 """System calls that the standard library does not wrap."""
 
 import ctypes
+import errno
 import functools
 import os
 import struct
@@ -19,6 +20,7 @@ _STATX_BYTES = 256
 _STATX_BIRTH = struct.Struct("=I76xqI")
 
 libc = ctypes.CDLL(None, use_errno=True)
+_syscall = libc.syscall
 
 
 def checked(result: int) -> int:
@@ -35,7 +37,8 @@ def _open_how(flags: int, mode: int) -> bytes:
 
 def open_beneath(folder_fd: int, path: bytes, flags: int, mode: int = 0) -> int:
     """Opens `path` without following any symlink and without leaving the folder."""
-    return checked(libc.syscall(_OPENAT2, folder_fd, path, _open_how(flags, mode), 24))
+    fd: int = _syscall(_OPENAT2, folder_fd, path, _open_how(flags, mode), 24)
+    return fd if fd >= 0 else checked(fd)
 
 
 def rename(source_fd: int, source: bytes, target_fd: int, target: bytes, flags: int) -> None:
@@ -50,6 +53,10 @@ def birth_time_ns(fd: int) -> int | None:
     return seconds * 10**9 + nanoseconds if known & _STATX_BTIME else None
 
 
+def has_thread(pid: int, thread: int) -> bool:
+    return bool(libc.tgkill(pid, thread, 0) == 0 or ctypes.get_errno() == errno.EPERM)
+
+
 def borrow_descriptor(pidfd: int, fd: int) -> int:
     """Duplicates another process's descriptor, which takes the right to trace that process."""
-    return checked(libc.syscall(_PIDFD_GETFD, pidfd, fd, 0))
+    return checked(_syscall(_PIDFD_GETFD, pidfd, fd, 0))

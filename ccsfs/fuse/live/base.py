@@ -5,7 +5,6 @@ import itertools
 import os
 import stat
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import trio
 from pyfuse3 import EntryAttributes, RequestContext
@@ -13,6 +12,7 @@ from pyfuse3 import EntryAttributes, RequestContext
 from ccsfs import later
 from ccsfs.backing import descriptor_path
 from ccsfs.fuse.entries import Entries
+from ccsfs.fuse.listing import KeptListings, Listing
 from ccsfs.fuse.operations import Tree
 from ccsfs.fuse.pretence import Pretence
 from ccsfs.guard.core import Guard
@@ -24,13 +24,6 @@ from ccsfs.state import CONTROL_FOLDER
 from ccsfs.watcher import Watcher
 
 CONTROL_NAME = CONTROL_FOLDER.encode()
-
-
-@dataclass(slots=True)
-class Listing:
-    folder: Folder
-    fd: int
-    names: list[bytes]
 
 
 class Base(Tree):
@@ -49,6 +42,7 @@ class Base(Tree):
         self._announce = guard.kernel.announce
         self._open: dict[int, Handle] = {}
         self._listings: dict[int, Listing] = {}
+        self._kept = KeptListings()
         self._numbers = itertools.count(1)
         self._identity = os.geteuid(), os.getegid()
 

@@ -47,7 +47,7 @@ class FileRequests(Base):
         self._announce(node)
         appends = handle.appends and not _comes_from_mapping(node, offset, len(data))
         written = self._handles.write(handle, None if appends else offset, data)
-        node.size = max(node.size, offset + written)
+        node.size, node.told = max(node.size, offset + written), None
         return written
 
     def flush(self, number: int) -> None:

@@ -9,7 +9,7 @@ from pyfuse3 import EntryAttributes, RequestContext, SetattrFields
 
 from ccsfs.backing import descriptor_path
 from ccsfs.fuse.live.base import Base
-from ccsfs.guard.metadata import change_metadata
+from ccsfs.guard.metadata import Target, change_metadata
 from ccsfs.linux import errands
 from ccsfs.nodes import Node
 
@@ -35,7 +35,7 @@ class InodeRequests(Base):
         # With a new size comes the present time, which the truncation has set by itself.
         sets_times = (fields.update_atime or fields.update_mtime) and not fields.update_size
 
-        def change(path: str) -> None:
+        def change(path: Target) -> None:
             if owner != (-1, -1):
                 os.chown(path, *owner)
             if mode is not None:
@@ -72,7 +72,10 @@ class InodeRequests(Base):
     def getxattr(self, node_id: int, name: bytes, context: RequestContext) -> bytes:
         if context.pid == self._courier and name == errands.PROOF:
             return self._guard.kernel.courier.secret
-        return self._nodes.using(self._nodes.by_id[node_id], lambda fd: os.getxattr(descriptor_path(fd), name))
+        node = self._nodes.by_id[node_id]
+        if node.handles:  # The kernel asks before every write.
+            return os.getxattr(node.handles[0].fd, name)
+        return self._nodes.using(node, lambda fd: os.getxattr(descriptor_path(fd), name))
 
     def listxattr(self, node_id: int, context: RequestContext) -> list[bytes]:
         names = self._nodes.using(self._nodes.by_id[node_id], lambda fd: os.listxattr(descriptor_path(fd)))
@@ -85,18 +88,17 @@ class InodeRequests(Base):
     def removexattr(self, node_id: int, name: bytes, context: RequestContext) -> None:
         self._change_xattr(self._nodes.by_id[node_id], context, lambda path: os.removexattr(path, name))
 
-    def _change_xattr(self, node: Node, context: RequestContext, change: Callable[[str], None]) -> None:
+    def _change_xattr(self, node: Node, context: RequestContext, change: Callable[[Target], None]) -> None:
         self._links.verify(node)
         change_metadata(self._guard, node, context.pid, change)
         self._guard.kernel.drop_attributes(node)  # An access list changes the mode.
         self._announce(node)
 
 
-def _set_times(path: str, new: EntryAttributes, fields: SetattrFields) -> None:
-    old = os.stat(path)
-    accessed_ns = new.st_atime_ns if fields.update_atime else old.st_atime_ns
+def _set_times(path: Target, new: EntryAttributes, fields: SetattrFields) -> None:
+    accessed_ns = new.st_atime_ns if fields.update_atime else os.stat(path).st_atime_ns
     try:
-        os.utime(path, ns=(accessed_ns, new.st_mtime_ns if fields.update_mtime else old.st_mtime_ns))
+        os.utime(path, ns=(accessed_ns, new.st_mtime_ns if fields.update_mtime else os.stat(path).st_mtime_ns))
     except PermissionError:
         # The kernel has let a writer who is not the owner through, which it does only for the present time.
         os.utime(path)
