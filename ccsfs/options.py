@@ -31,6 +31,8 @@ class RunOptions(NamedTuple):
 
 def parse(environ: bytes) -> RunOptions:
     """Takes any bytes at all, and gives short, printable text. Of two settings of one variable, the first counts."""
+    if b"CCSFS_" not in environ:
+        return RunOptions()
     entries = b"\0" + environ
     reason = printable(_value(entries, REASON))[:REASON_LENGTH_MAX]
     return RunOptions(_harmless_name(_value(entries, AGENT)), _value(entries, FORCE) == b"1", reason or None)

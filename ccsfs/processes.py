@@ -117,13 +117,13 @@ class Processes:
             return None
 
     def _identify(self, thread: int, waiting: bool) -> Agent | None:
-        status = proc.status(thread)
-        process = self._process(status.pid)
-        if process is None or not self._is_as_known(process, status.pid, waiting):
-            for facts in self._facts_of_lineage(status, waiting):
+        pid = thread if syscalls.has_thread(thread, thread) else proc.process_of(thread)
+        process = self._process(pid)
+        if process is None or not self._is_as_known(process, pid, waiting):
+            for facts in self._facts_of_lineage(pid, waiting):
                 with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                     self._learn(facts)
-            process = self._process(status.pid)
+            process = self._process(pid)
             if process is None:
                 return self._unknown
         if thread != process.pid:
@@ -137,15 +137,16 @@ class Processes:
         process = self._by_thread.get(pid)
         return process if process and process.pid == pid else None
 
-    def _facts_of_lineage(self, status: proc.Status, waiting: bool) -> list[proc.Facts]:
+    def _facts_of_lineage(self, newest: int, waiting: bool) -> list[proc.Facts]:
         """The process and those of its ancestors that are not known yet, oldest first."""
-        parent = self._process(status.parent)
-        if waiting and status.threads == 1 and parent and parent.facts and not self._runs_another_program(parent):
-            stat = proc.stat(status.pid)
+        # An exec takes the lock that guards `stat` only once the other threads are gone, the waiting one included.
+        stat = proc.stat(newest) if waiting else None
+        parent = self._process(stat.parent) if stat and stat.threads == 1 else None
+        if stat and parent and parent.facts and not self._runs_another_program(parent):
             if not stat.forked:
-                return [proc.facts(status.pid, stat)]
+                return [proc.facts(newest, stat)]
             if stat.program == parent.facts.stat.program:
-                return [parent.facts._replace(pid=status.pid, stat=stat)]
+                return [parent.facts._replace(pid=newest, stat=stat)]
 
         def is_known(pid: int) -> bool:
             process = self._process(pid)
@@ -153,14 +154,14 @@ class Processes:
 
         def read_lineage() -> list[proc.Facts]:
             lineage: list[proc.Facts] = []
-            pid = status.pid
+            pid = newest
             with contextlib.suppress(OSError):  # An ancestor has just ended, or is hidden.
                 while not lineage or not is_known(pid):
                     lineage.append(proc.facts(pid, proc.stat(pid)))
                     pid = lineage[-1].stat.parent
             return lineage[::-1]
 
-        return later.answer(("lineage", status.pid), lambda: trio.to_thread.run_sync(read_lineage))
+        return later.answer(("lineage", newest), lambda: trio.to_thread.run_sync(read_lineage))
 
     def _learn(self, facts: proc.Facts) -> None:
         process = self._process(facts.pid) or self._watch(facts.pid)

@@ -62,6 +62,7 @@ class RequestLoop:
         self._waiting = 0
         self._closing = False
         self._loadavg_fd = os.open("/proc/loadavg", os.O_RDONLY)  # Its fourth field counts what is runnable now.
+        self._runnable, self._counted_at = 0, 0.0
         self._cores = len(os.sched_getaffinity(0))
 
     async def run(self) -> None:
@@ -102,7 +103,7 @@ class RequestLoop:
             await self._let_others_run()
         events = poll(0)
         if not events and not self._waiting:
-            if self._has_spare_core():
+            if self._has_spare_core(now):
                 give_up = now + POLL_SECONDS
                 while not (events := poll(0)) and clock() < give_up:
                     pass
@@ -116,9 +117,12 @@ class RequestLoop:
             self.notify_closing(fd)
             raise trio.ClosedResourceError
 
-    def _has_spare_core(self) -> bool:
+    def _has_spare_core(self, now: float) -> bool:
         """Polling pays only while it keeps no other process from running."""
-        return int(os.pread(self._loadavg_fd, 128, 0).split()[3].partition(b"/")[0]) <= self._cores
+        if now > self._counted_at + POLL_SECONDS:
+            self._runnable = int(os.pread(self._loadavg_fd, 128, 0).split()[3].partition(b"/")[0])
+            self._counted_at = now
+        return self._runnable <= self._cores
 
     async def _take_lead(self, task: trio.lowlevel.Task, fd: int) -> None:
         if self._fd is None:

@@ -22,6 +22,7 @@ PERIOD_SECONDS: Final = 0.4
 SCAN_BYTES_PER_PERIOD: Final = 1 << 19
 """How much of what searches read is kept as the base for later diffs."""
 
+_FLOOD_FILES = 500
 _SWEEP_FILES = 20_000
 _SWEEP_SECONDS = 3600.0
 _SWEEP_FILES_PER_TURN = 1000
@@ -31,6 +32,7 @@ class Chores:
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
         self._wanted = trio.Event()
+        self._was_flood = False
         self._sweep_above = _SWEEP_FILES
         self._swept_at = self._collected_at = time.monotonic()
         store = guard.coordinator.store
@@ -51,7 +53,8 @@ class Chores:
                 self._wanted = trio.Event()
                 await self._stream_slow_saves()
                 try:
-                    await self._save_views()
+                    if not self._postpones_views():
+                        await self._save_views()
                     await self._sweep(_SWEEP_SECONDS)
                     self._guard.room.restore_ballast()
                     await trio.to_thread.run_sync(self._guard.coordinator.store.sync)
@@ -79,6 +82,14 @@ class Chores:
                 await later.run(save.overdue)
             except Refused as refused:
                 await refused.tell()
+
+    def _postpones_views(self) -> bool:
+        """A flood of views is a search's, and most searches end, and take their views along, within another period."""
+        is_flood = len(self._guard.coordinator.views.unsaved) > _FLOOD_FILES
+        postpones, self._was_flood = is_flood and not self._was_flood, is_flood
+        if postpones:
+            self.notice_activity()
+        return postpones
 
     async def _save_views(self) -> None:
         coordinator, budget = self._guard.coordinator, SCAN_BYTES_PER_PERIOD

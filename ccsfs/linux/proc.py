@@ -15,18 +15,13 @@ _EXIT_CODE_FIELD = 49
 _CHUNK_BYTES = 1 << 16
 
 
-class Status(NamedTuple):
-    pid: int
-    parent: int
-    threads: int
-
-
 class Stat(NamedTuple):
     program: bytes
     parent: int
     session: int
     has_terminal: bool
     forked: bool  # It still runs its parent's program.
+    threads: int
     tick: int
 
 
@@ -55,9 +50,8 @@ def _field(status_text: bytes, name: bytes, base: int = 10) -> int:
     return int(status_text[start : status_text.index(b"\n", start)], base)
 
 
-def status(thread: int) -> Status:
-    text = read(f"/proc/{thread}/status")
-    return Status(_field(text, b"\nTgid:"), _field(text, b"\nPPid:"), _field(text, b"\nThreads:"))
+def process_of(thread: int) -> int:
+    return _field(read(f"/proc/{thread}/status"), b"\nTgid:")
 
 
 def fatal_signals(pid: int) -> set[int]:
@@ -80,7 +74,8 @@ def stat(pid: int) -> Stat:
     head, _, tail = read(f"/proc/{pid}/stat").rpartition(b") ")
     fields = tail.split(b" ", 20)
     forked = bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
-    return Stat(head.partition(b"(")[2], int(fields[1]), int(fields[3]), fields[4] != b"0", forked, int(fields[19]))
+    parent, session, threads, tick = int(fields[1]), int(fields[3]), int(fields[17]), int(fields[19])
+    return Stat(head.partition(b"(")[2], parent, session, fields[4] != b"0", forked, threads, tick)
 
 
 def facts(pid: int, found: Stat) -> Facts:

@@ -54,6 +54,7 @@ def birth_time_ns(fd: int) -> int | None:
 
 
 def has_thread(pid: int, thread: int) -> bool:
+    """A process's first thread has its pid."""
     return bool(libc.tgkill(pid, thread, 0) == 0 or ctypes.get_errno() == errno.EPERM)
 
 

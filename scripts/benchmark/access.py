@@ -46,10 +46,11 @@ class Volume:
 
     def __init__(self, root: str) -> None:
         from ccs.adapters.coherent_volume import CoherentVolume
-        from ccs.core.exceptions import CasRetriesExhausted, StaleView, ViewWedged
+        from ccs.core.exceptions import CasRetriesExhausted, CoherenceError, StaleView, ViewWedged
 
         self._volume = CoherentVolume(root, managed=("round-*/**",))
         self._refusals = (CasRetriesExhausted, StaleView, ViewWedged)
+        self._failure = CoherenceError
         self.read = self._volume.read
         self.write = self.replace = self._volume.write  # It always saves by rename.
 
@@ -58,6 +59,10 @@ class Volume:
         try:
             self._volume.write_cas(path, change)
         except self._refusals:
+            return False
+        except self._failure as problem:
+            if "HTTP 503" not in str(problem):  # Its coordinator is too busy, and has done nothing.
+                raise
             return False
         return True
 
