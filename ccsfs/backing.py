@@ -22,7 +22,7 @@ MISSING = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 def stamp(status: os.stat_result) -> int:
     """A number that moves when the file does, as far as its times can tell."""
-    return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)) >> 4  # Fits 32 bytes.
 
 
 @functools.lru_cache(maxsize=1024)

@@ -13,7 +13,7 @@ from ccsfs.closer import Closer
 
 if TYPE_CHECKING:
     from ccsfs.guard.handles import Handle
-    from ccsfs.guard.save import Save
+    from ccsfs.guard.staging import Staging
     from ccsfs.guard.turns import Waiter
     from coordinator.model import File, Version
 
@@ -58,7 +58,7 @@ class Node:
         self.cached: int | None = None  # The stamp of the pages that the kernel may have.
         self.handles: tuple[Handle, ...] = ()
         self.queue: tuple[Waiter, ...] = ()
-        self.staged: Save | None = None
+        self.staged: Staging | None = None
         self.edits = 0  # Counts changes through the mount.
         self.fills = 0  # Counts reads, each of which fills the kernel's cache.
 

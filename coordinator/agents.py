@@ -41,6 +41,7 @@ class Agent:
     ended: bool = False
     files_read: int = 0
     wrote_at: float = 0.0
+    forgot_since: float | None = None  # When it got the oldest of the views that it had too many to keep.
     views: dict[File, View] = field(default_factory=dict)
     refusals: dict[File, Refusal] = field(default_factory=dict)
 

@@ -35,6 +35,7 @@ class _Agent(msgspec.Struct):
     ancestors: list[str]
     files_read: int
     wrote_at: float
+    forgot_since: float | None = None
 
 
 class _Refusal(msgspec.Struct):
@@ -120,6 +121,7 @@ def encode_agent(agent: Agent) -> bytes:
             _keys(agent.parent),
             agent.files_read,
             agent.wrote_at,
+            agent.forgot_since,
         )
     )
 
@@ -129,6 +131,7 @@ def decode_agent(record: bytes) -> tuple[Agent, list[str]]:
     found = msgspec.json.decode(record, type=_Agent)
     agent = Agent(found.key, found.role, found.label, Moment(*found.started), found.name, found.command, found.forced)
     agent.reason, agent.files_read, agent.wrote_at = found.reason, found.files_read, found.wrote_at
+    agent.forgot_since = found.forgot_since
     return agent, found.ancestors
 
 

@@ -121,6 +121,8 @@ def _objection(agent: Agent, file: File, act: Act, now: float) -> Reason | None:
     # Reading a symlink's path reads its target, so no view of the link itself could ever be made fresh.
     if version.size == 0 or stat.S_ISLNK(version.mode):
         return None
+    if views.may_have_forgotten(agent, file) and not _is_all_own(agent, version):
+        return Reason.STALE
     if found is None:
         return Reason.UNREAD_WORK if act is not Act.MOVE and is_anothers_work(agent, version, now) else None
     holder, view = found
@@ -156,6 +158,11 @@ def _stands_refused(agent: Agent, file: File, now: float) -> bool:
         return False
     found = views.judged_by(agent, file, now)
     return found is None or found[1].at <= refusal.time
+
+
+def _is_all_own(agent: Agent, version: Version) -> bool:
+    owned = [(heir := author.heir()) and _is_own(agent, author, heir, version) for author in version.authors]
+    return bool(owned) and all(owned)
 
 
 def _is_own(agent: Agent, author: Agent, heir: Agent, version: Version) -> bool:

@@ -9,6 +9,7 @@
 6. A name is the root of a tree of its own (see `Agents.start`).
 """
 
+import itertools
 from dataclasses import replace
 from typing import Final
 
@@ -20,6 +21,7 @@ PASSED_UP_SECONDS: Final = 24 * 3600.0
 TEMPORARY_SECONDS: Final = 600.0
 COPY_SECONDS: Final = 2.0
 OLDER_VERSIONS: Final = 4
+MOST_VIEWS: Final = 100_000
 BULK_FILES: Final = 1000
 STANDING_REFUSALS: Final = 10_000
 
@@ -68,12 +70,23 @@ def lacks_only_own_appends(agent: Agent, file: File, holder: Agent, view: View) 
 
 def was_ever_shown(agent: Agent, file: File) -> bool:
     """Could `agent` have any of the file's content in mind? A checkout or a formatter's run puts none there."""
-    return any(view.shown for holder in agent.lineage() if (view := file.views.get(holder)))
+    held = (file.views.get(holder) for holder in agent.lineage())
+    return any(view and view.shown for view in held) or may_have_forgotten(agent, file)
 
 
 def is_dispensable(file: File) -> bool:
     """Was none of its views' holders ever shown it? Then the rule on current work guards it nearly as well."""
     return not any(view.shown or view.in_person or view.older for view in file.views.values())
+
+
+def may_have_forgotten(agent: Agent, file: File) -> bool:
+    """Could a view that was dropped for want of room be of an older version than the present one?"""
+    for holder in agent.lineage():
+        if holder in file.views:
+            break
+        if holder.forgot_since and holder.forgot_since <= file.version.time:
+            return True
+    return False
 
 
 def last_refusal(agent: Agent, file: File) -> Refusal | None:
@@ -215,6 +228,8 @@ class Views:
         heir = agent.parent.heir() if agent.parent else None
         if heir:
             heir.wrote_at = max(heir.wrote_at, agent.wrote_at)
+            if agent.forgot_since and agent.role is not Role.PROGRAM:
+                heir.forgot_since = min(agent.forgot_since, heir.forgot_since or NEVER)
             for file, refusal in agent.refusals.items():
                 self._note_refusal(heir, file, refusal)
         views, agent.views, agent.refusals = agent.views, {}, {}
@@ -241,6 +256,15 @@ class Views:
         view.saved = False
         if file.kind is FileClass.GUARDED:
             self.unsaved.add(file)
+        if len(agent.views) > MOST_VIEWS:
+            self._forget_oldest(agent)
+
+    def _forget_oldest(self, agent: Agent) -> None:
+        for file in list(itertools.islice(agent.views, 1 + MOST_VIEWS // 100)):
+            view = self.drop(agent, file)
+            if view.shown:
+                since = view.at if view.digest == file.version.digest else min(view.at, file.version.time)
+                agent.forgot_since = min(since, agent.forgot_since or NEVER)
 
     def _note_refusal(self, agent: Agent, file: File, refusal: Refusal) -> None:
         earlier = agent.refusals.pop(file, refusal)

@@ -51,8 +51,8 @@ def test_a_full_disk_under_the_state(workspace, small_disk):
     shell.run("cat notes")
     fill(state)
     assert "ccsfs: notes was not saved: the disk under" in shell.fails("echo new > notes")
-    assert "No space left on device" in shell.fails("echo new > draft; mv draft notes")
-    assert shell.run("cat notes unread draft") == OLD + OLD + "new\n"
+    assert "No space left on device" in shell.fails("seq 200000 > draft; mv draft notes")
+    assert shell.run("cat notes unread; tail -n 1 draft") == OLD + OLD + "200000\n"
     shell.run("rm big")
     (state / "filler").unlink()
     shell.run("echo new > notes")
@@ -88,9 +88,9 @@ def test_a_damaged_database_stops_the_mount_and_names_the_remedy(workspace):
 
 def test_an_exception_in_a_handler(workspace):
     fault = """
-from ccsfs.guard import save
-real = save.overwrite
-save.overwrite = lambda fd, data, *rest: 1 / 0 if data == b"fault" else real(fd, data, *rest)
+from ccsfs.guard import staging
+real = staging.overwrite
+staging.overwrite = lambda fd, data, *rest: 1 / 0 if data == b"fault" else real(fd, data, *rest)
 from ccsfs.backing import Backing
 real_probe = Backing.probe
 Backing.probe = lambda self, path: {}["no such key"] if path == b"cursed" else real_probe(self, path)

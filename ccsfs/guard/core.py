@@ -31,7 +31,7 @@ from coordinator.model import Act, Cause, File, FileClass, OnStale, Reason, Repl
 from coordinator.store import Store
 
 if TYPE_CHECKING:
-    from ccsfs.guard.save import Save
+    from ccsfs.guard.staging import Staging
 
 
 class _Repository:
@@ -66,7 +66,7 @@ class Guard:
         self.committer = Committer(self.coordinator, self.clock, room)
         self.observer = Observer(backing, self.coordinator, self.committer, self.clock)
         self.refusals = Refusals(self.coordinator, settings)
-        self.staged: dict[Save, float | None] = {}
+        self.staged: dict[Staging, float | None] = {}
         """Saves that have a stage, and since when that holds bytes which the disk does not."""
         self._repository = _Repository(self.git, self.coordinator.contents)
 

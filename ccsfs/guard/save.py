@@ -5,71 +5,38 @@ the fact, since it destroys nothing that is not in the journal already: a new fi
 writes after its first commit. So does an update in place to a binary file, whose program locks for itself.
 """
 
-import contextlib
 import errno
 import os
 import signal
 import stat
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING
 
 from ccsfs.classes import is_binary
-from ccsfs.guard import turns
-from ccsfs.guard.commits import overwrite, write_whole
 from ccsfs.guard.core import Guard
-from ccsfs.guard.observer import Care, content_of, read_content
-from ccsfs.guard.pauses import MAY_BE_WHOLE, Pause, is_last_flush
+from ccsfs.guard.observer import Care, content_of
+from ccsfs.guard.pauses import Pause
 from ccsfs.guard.refusals import Draft, Refused
-from ccsfs.guard.stage import Stage
+from ccsfs.guard.staging import Staging
 from ccsfs.guard.suspicion import Suspicion
 from ccsfs.linux import proc
 from coordinator import rules
 from coordinator.grants import Grant, Step, Use
-from coordinator.journal import Change
-from coordinator.model import KEPT_BYTES, UNKNOWN, Act, Cause, Content, Extent, File, FileClass, Reason, Version
+from coordinator.model import KEPT_BYTES, Act, Cause, File, FileClass, Reason, Version
 from coordinator.store import StoreError
 
 if TYPE_CHECKING:
     from ccsfs.guard.handles import Handle
 
-KEPT_DATABASE_BYTES: Final = 1 << 20
-"""A larger binary file that is updated in place is journaled without its content."""
 
+class Save(Staging):
+    """Decides which of the two each change is, and puts it before the rules."""
 
-class Save:
     def __init__(self, guard: Guard, handle: "Handle", grant: Grant) -> None:
-        self._guard = guard
-        self._handle = handle
-        self._node = handle.node
-        self._grant = grant
-        self._agent = grant.agent
-        self.files: list[File] = []
-        self._base = UNKNOWN  # What the disk held when the changes since the last commit began.
-        self._made: Version | None = None  # What the next commit amends.
-        self._removed: Version | None = None  # What its program took away before it created the file.
-        self._written = False  # Since the last commit.
+        super().__init__(guard, handle, grant)
         self._has_data = False  # Ever, accepted or not.
-        self._unsettled = False  # The disk holds changes that are not committed.
-        self._only_grew = True
-        self._appends = False
-        self._seen = True
-        self._passes = False
-        self._suspicion: Suspicion | None = None
         self._room_bytes = 0  # How large the stage may grow before the disks are asked again.
-        self._error: int | None = None  # What every later call answers.
-        self._refused_at_flush = False
-        self.stage: Stage | None = None
         self.replaced: File | None = None  # Another agent has renamed something onto this file.
-
-    def is_update(self) -> bool:
-        """Does the handle read the file too, as programs do that take turns under a lock?"""
-        return self._handle.counts_reads
-
-    def is_under_way(self) -> bool:
-        return self._unsettled and self._written
-
-    # Beginnings
 
     def created(self, files: list[File], suspicion: Suspicion | None) -> None:
         """The handle has just created its file. In the place of one just removed, that is the end of an overwrite."""
@@ -92,17 +59,6 @@ class Save:
         else:
             os.ftruncate(self._handle.fd, 0)
             self._begin_through(files)
-
-    def _begin_stage(self, data: bytes, suspicion: Suspicion | None) -> None:
-        self.stage, self._suspicion, self._node.staged = Stage(data), suspicion, self
-        self._grant.use, self._appends, self._seen = Use.REWRITE, False, True
-        self._guard.staged[self] = time.monotonic()
-        self._node.edits += 1
-
-    def _begin_through(self, files: list[File]) -> None:
-        self.files, self._base, self._unsettled, self._only_grew = files, files[0].version, True, True
-        for file in files:
-            self._guard.observer.unsettled[file] = self.settle
 
     def _begin(self, offset: int | None, data: bytes | None) -> None:
         """Before the first change since the last commit: a write, an append (no offset) or a truncation (no data)."""
@@ -202,8 +158,6 @@ class Save:
         elif self.files[0].kind is FileClass.GUARDED:
             self._grant.use = Use.REWRITE
 
-    # Changes
-
     def write(self, offset: int | None, data: bytes) -> int:
         """Without an offset, appends."""
         self._has_data = True
@@ -232,8 +186,6 @@ class Save:
         else:
             self._only_grew = self._only_grew and size >= self._base.size
             os.ftruncate(self._handle.fd, size)
-
-    # Commits
 
     def flush(self) -> None:
         if self.stage and (self._made is None or self._is_begun_by_remover()) and self._was_cut_short():
@@ -264,178 +216,6 @@ class Save:
         finally:
             self._leave_unsettled()
             self._end_stage()
-
-    def stream(self) -> None:
-        """The handle has been open for long: what it has written so far goes to the disk."""
-        if self._refused_at_flush:
-            self._abandon()
-        elif not self._error:
-            self._commit(Pause.STREAM)
-
-    def overdue(self) -> None:
-        """The stage has held bytes for long, though nobody has asked for them."""
-        self.stream()
-
-    def give_way(self) -> None:
-        """Ends the staging, because another call needs the file as it is."""
-        with contextlib.suppress(Refused):  # The handle hears of it at its next call.
-            self.stream()
-        self._end_stage()
-
-    def settle(self) -> None:
-        """Commits what was written through."""
-        fd, base, files = self._handle.readable_fd, self._base, self.files
-        status = os.fstat(self._handle.fd)
-        before, guarded = None, files[0].kind is FileClass.GUARDED
-        if fd is not None and guarded and self._only_grew and 0 < base.size < status.st_size <= KEPT_BYTES:
-            content, before = self._guard.observer.read_growth(fd, status, base)
-        else:
-            content = read_content(fd, status)
-            if content.product or not guarded or (self._passes and content.size > KEPT_DATABASE_BYTES):
-                content = content._replace(data=None)
-        self._record(content, before)
-        self._leave_unsettled()
-        for file in files:
-            self._guard.observer.holds(file, status)
-
-    def _leave_unsettled(self) -> None:
-        if self._unsettled:
-            self._unsettled = False
-            for file in self.files:
-                self._guard.observer.unsettled.pop(file, None)
-
-    def _commit(self, pause: Pause) -> None:
-        whole = pause in MAY_BE_WHOLE
-        if self._error or self._refused_at_flush:
-            raise Refused(self._error or errno.ESTALE)
-        if self.stage and (self._guard.staged[self] or (whole and self._written)):
-            try:
-                self._commit_stage(self.stage, pause)
-            except Refused:
-                raise
-            except Exception as problem:
-                raise self._fail(problem) from problem
-        elif self._unsettled:
-            self.settle()
-        if whole or not self.stage:
-            self._written = False
-
-    def _commit_stage(self, stage: Stage, pause: Pause) -> None:
-        guard, data, first = self._guard, bytes(stage.data), self.files[0]
-        status, old = guard.observer.look_at_path(first, Care.ALWAYS)
-        if status is None or guard.nodes.id_of(status) != self._node.id or first.version.digest != self._base.digest:
-            is_there = status is not None and guard.nodes.id_of(status) == self._node.id
-            if not (is_there and guard.overrules(self._agent, first, first.version)):
-                draft = Draft(data, self._extent(stage, pause))
-                refused = guard.refusals.refuse(
-                    self._agent, first, Act.OVERWRITE, Reason.STALE, errno.ESTALE, draft=draft
-                )
-                self._abandon()
-                raise refused
-        if pause in MAY_BE_WHOLE and self._suspicion and self._suspicion.is_confirmed_by(data):
-            if not self._tolerates(self._suspicion):
-                extent = self._extent(stage, pause)
-                self._refused_at_flush = True
-                raise self._refuse_old_buffer(self._suspicion, data, extent)
-            self._suspicion = None
-        assert status
-        self._land(stage, data, pause, status, old)
-
-    def _land(self, stage: Stage, data: bytes, pause: Pause, status: os.stat_result, old: bytes | None) -> None:
-        guard, fd, keep = self._guard, self._handle.fd, pause is not Pause.OVERFLOW
-        size, content = status.st_size, content_of(data, status.st_mode)
-        self._record(content if keep else content._replace(data=None), old, lambda: overwrite(fd, data, old, size))
-        if stage.keeps_mtime:
-            with contextlib.suppress(PermissionError):  # Only a file's owner may set its times.
-                os.utime(fd, ns=(status.st_atime_ns, stage.mtime_ns))
-        status = os.fstat(fd)
-        for file in self.files:
-            guard.observer.holds(file, status)
-        guard.staged[self] = None
-        if self._suspicion is None:
-            self._end_stage()
-
-    def _record(
-        self,
-        content: Content,
-        before: bytes | None,
-        apply: Callable[[], None] | None = None,
-        cause: Cause | None = None,
-    ) -> None:
-        guard, agent = self._guard, self._agent
-        cause = cause or (Cause.APPEND if self._appends else Cause.WRITE)
-        changes = []
-        for file in self.files:
-            version = file.version
-            if version.digest != content.digest or version.cause is Cause.BEGUN:
-                amends = version is self._made
-                carried = version.authors if self._appends or self._passes or not self._seen else ()
-                changes.append(Change(file, content, cause, self._seen, carried, amends=amends, before=before))
-        if apply:
-            guard.committer.commit(agent, changes, apply)
-        else:
-            guard.committer.record(agent, changes)
-        if changes:
-            self._made = self.files[0].version
-        for file in self.files:
-            guard.classes.changed(file.path)
-            if not changes and self._seen and file.kind is FileClass.GUARDED:
-                guard.coordinator.views.wrote(agent, file, file.version, time.time())
-        self._base = self.files[0].version
-
-    # Refusals
-
-    def _tolerates(self, suspicion: Suspicion) -> bool:
-        """The save is an old buffer: may it go on all the same?"""
-        return self._guard.overrules(self._agent, self._guard.subject(self._agent, self.files), suspicion.version)
-
-    def _extent(self, stage: Stage, pause: Pause) -> Extent:
-        """May raise `Later` at a flush."""
-        is_over = pause is Pause.RELEASE or (pause is Pause.FLUSH and is_last_flush(self._agent, self._node))
-        return Extent.WHOLE if is_over and not proc.fatal_signals(self._agent.started.pid) else stage.extent()
-
-    def _put_back(self, suspicion: Suspicion) -> bool:
-        """Puts back the version that earlier steps of this save have removed or cut short, if they have."""
-        guard, fd, version = self._guard, self._handle.fd, suspicion.version
-        present = guard.subject(self._agent, self.files).version
-        if self._made is not present or present.digest == version.digest:
-            return False
-        guard.put_back(self._agent, self.files, suspicion, lambda: write_whole(fd, suspicion.present, version.mode))
-        self._base, self._made = self.files[0].version, None
-        return True
-
-    def _refuse_old_buffer(self, suspicion: Suspicion, data: bytes, extent: Extent) -> Refused:
-        guard, agent = self._guard, self._agent
-        file, draft = guard.subject(agent, self.files), Draft(data, extent, suspicion.older_digests)
-        self._put_back(suspicion)
-        return guard.refusals.refuse(
-            agent, file, Act.OVERWRITE, Reason.OLD_BUFFER, errno.ESTALE, draft=draft, against=suspicion.version
-        )
-
-    def _refuse_killed(self, stage: Stage) -> None:
-        draft, coordinator = Draft(bytes(stage.data)), self._guard.coordinator
-        if self._removed and (whole := coordinator.contents.get(self._removed.digest)):
-            self._put_back(Suspicion(rules.Doubt(self._removed, ()), whole, [], self.files[0], coordinator))
-        self._guard.refusals.refuse(self._agent, self.files[0], Act.OVERWRITE, Reason.KILLED, 0, draft=draft)
-        self._abandon()
-
-    def _fail(self, problem: Exception) -> Refused:
-        failed = self._guard.refusals.fail(self._agent, self.files[0], problem)
-        self._abandon(failed.errno)
-        return failed
-
-    def _abandon(self, error: int | None = errno.ESTALE) -> None:
-        """Every later change through the handle fails too, so it needs its grant no longer."""
-        self._error, self._grant.use = error, Use.READ
-        if self.stage:
-            self._end_stage()
-            self._guard.kernel.drop_content(self._node)
-        turns.wake(self._node)
-
-    def _end_stage(self) -> None:
-        if self.stage:
-            self.stage = self._suspicion = self._node.staged = None
-            self._guard.staged.pop(self, None)
 
 
 def _is_binary_update(version: Version, offset: int, data: bytes | None) -> bool:

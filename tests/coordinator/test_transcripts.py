@@ -3,7 +3,7 @@
 import pytest
 from world import World
 
-from coordinator import rules
+from coordinator import rules, views
 from coordinator.agents import ENDED_ANCESTORS, SCAN_FILES, Role
 from coordinator.model import Act, Cause, Reason
 
@@ -20,6 +20,18 @@ def w(tmp_path):
     world.spawn("editor")
     yield world
     world.close()
+
+
+def test_an_agent_with_too_many_views_is_stale_on_whatever_has_changed_since(w, monkeypatch):
+    monkeypatch.setattr(views, "MOST_VIEWS", 2)
+    w.disk |= dict.fromkeys("abcd", "text")
+    w.read("editor", PLAN, "a", "b", "c", "d")
+    assert len(w.agents["editor"].views) == 2
+    w.edit("bob", PLAN, "bob's")
+    w.in_git.add("bob's")
+    assert w.write("editor", PLAN, "mine") is Reason.STALE
+    assert w.write("editor", "a", "mine") is None
+    assert w.edit("editor", PLAN, "mine") is None
 
 
 class TestWhoseView:
