@@ -250,3 +250,11 @@ def test_an_ordinary_user_mounts_recovers_and_unmounts(workspace):
     assert "stands in it" in shell.fails("ccsfs unmount .")
     shell.run("cd ..; ccsfs unmount folder; ! mountpoint -q folder")
     assert workspace.daemon_pids() == set()
+
+
+def test_a_mount_below_a_repository_s_top_says_how_git_can_find_it(workspace):
+    shell = workspace.shell(cwd=workspace.root)
+    shell.run("git init -q folder; mkdir folder/part")
+    assert "set GIT_DISCOVERY_ACROSS_FILESYSTEM=1" in shell.run("ccsfs mount folder/part")
+    assert shell.run("GIT_DISCOVERY_ACROSS_FILESYSTEM=1 git -C folder/part rev-parse --show-prefix") == "part/\n"
+    assert "GIT_DISCOVERY" not in shell.run("ccsfs unmount folder/part; ccsfs mount folder")

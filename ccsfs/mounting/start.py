@@ -6,6 +6,7 @@ import os
 import shlex
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from ccsfs.errors import UserError
@@ -58,6 +59,15 @@ def detached(request: Request) -> int:
     return 0
 
 
+def _warn_of_outer_repository(folder: str, mountpoint: str) -> None:
+    tops = (top for top in (Path(folder), *Path(folder).parents) if os.path.lexists(top / ".git"))
+    if mountpoint == folder and (top := str(next(tops, folder))) != folder:
+        say(
+            f"git stops at a mount, so in {folder} it will not find the repository {top}; "
+            "mount that instead, or set GIT_DISCOVERY_ACROSS_FILESYSTEM=1."
+        )
+
+
 def _serve(request: Request, on_ready: Callable[[Log], None], launcher_pid: int | None) -> None:
     folder, mountpoint, allow_other = request
     checks.check(folder, mountpoint)
@@ -80,6 +90,7 @@ def _serve(request: Request, on_ready: Callable[[Log], None], launcher_pid: int 
         for mount in dead:
             logger.info("clearing the dead mount at %s", mount.mountpoint)
             fusermount.unmount(mount, lazily=True)
+        _warn_of_outer_repository(folder, mountpoint)
         try:
             serve(folder, mountpoint, allow_other=allow_other, ready=ready)
         except UserError:
