@@ -25,6 +25,7 @@ _INSERT_RAW = (
     "INSERT OR IGNORE INTO raw (digest, base, data, sequence) VALUES "
     "((SELECT ?1 WHERE NOT EXISTS (SELECT 1 FROM packed WHERE digest = ?1)), ?2, ?3, ?4)"
 )  # Content that is packed already gets no digest, so that its row is ignored like any other repeat.
+_WITHDRAW = "DELETE FROM journal WHERE id >= ?1 AND sequence = ?1"
 _NEWEST_FIRST = "ORDER BY number DESC, part DESC LIMIT 1"
 _MOVED_PATH = "CAST(:target || substr({}, length(:source) + 1) AS BLOB)"
 _IN_SOURCE = "{0} >= :source AND {0} < :end"
@@ -48,6 +49,7 @@ class SqliteStore:
         self._lock = threading.RLock()  # For `_db`: whichever thread needs the open transaction ended ends it.
         self._side_lock = threading.Lock()
         self._has_failed = False
+        self._withdrawn: list[int] = []  # Sequences whose removal SQLite has not committed yet.
         os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))  # SQLite gives its side files the same mode.
         with contextlib.ExitStack() as on_failure:
             try:
@@ -57,7 +59,7 @@ class SqliteStore:
                 redone = self._db.execute("SELECT value FROM facts WHERE name = ?", (_REDONE,)).fetchone()
                 self._redo = RedoLog(f"{path}-redo", int(redone[0]) if redone else 0)
                 on_failure.callback(self._redo.close)
-                self._commit()
+                self._replay()
                 self._last_id: int = self._db.execute("SELECT coalesce(max(id), 0) FROM journal").fetchone()[0]
             except sqlite3.Error as problem:
                 raise self._unreachable(problem) from problem
@@ -83,11 +85,24 @@ class SqliteStore:
         full = getattr(problem, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
         return Unreachable(f"{self.path}: {problem}", errno.ENOSPC if full else errno.EIO)
 
+    def _replay(self) -> None:
+        try:
+            self._commit()
+        except sqlite3.IntegrityError:
+            # A power cut has spared the log, but not a transaction that came before its records.
+            self._file_ids.clear()
+            self._db.rollback()
+            self._redo.restart()
+            self._begin()
+            self._commit()
+
     def _begin(self) -> None:
         """Opens the transaction, with all that the redo log holds in it."""
         self._db.execute("BEGIN IMMEDIATE")
         for sequence, batch in self._redo if self._redo else ():
             self._write(batch, sequence)
+        for sequence in self._withdrawn:
+            self._db.execute(_WITHDRAW, (sequence,))
 
     def _commit(self) -> None:
         if self._redo and not self._db.in_transaction:
@@ -96,13 +111,14 @@ class SqliteStore:
             self._db.execute("REPLACE INTO facts VALUES (?, ?)", (_REDONE, str(self._redo.last)))
             self._db.execute("COMMIT")
             self._redo.restart()
+            self._withdrawn.clear()
             self._has_failed = False
 
     def _use(self, action: Callable[..., T], *arguments: object) -> T:
         """A failure takes back the whole transaction. The next use makes it again from the redo log."""
         with self._lock:
             try:
-                if not self._db.in_transaction and self._redo:
+                if not self._db.in_transaction and (self._redo or self._withdrawn):
                     self._begin()
                 return action(*arguments)
             except BaseException as problem:
@@ -121,7 +137,7 @@ class SqliteStore:
     @contextlib.contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
         """A snapshot, for any thread."""
-        if self._redo:
+        if self._redo or self._withdrawn:
             self._use(self._commit)
         try:
             with self.readers.snapshot() as db:
@@ -215,8 +231,10 @@ class SqliteStore:
             )
 
     def withdraw(self, sequence: int) -> None:
-        with self.writing() as db:
-            db.execute("DELETE FROM journal WHERE id >= ?1 AND sequence = ?1", (sequence,))
+        with self._lock:
+            self._withdrawn.append(sequence)
+            self._query(_WITHDRAW, sequence)
+            self._use(self._commit)
 
     def mark_applied(self) -> None:
         os.pwrite(self._applied_fd, self._last_id.to_bytes(8, "little"), 0)

@@ -69,7 +69,7 @@ class Store(Protocol):
         """Returns the commit's place in the workspace's one sequence. It survives the process once this returns."""
 
     def withdraw(self, sequence: int) -> None:
-        """Takes back a commit that never reached the disk."""
+        """Takes back a commit that never reached the disk. If that fails, it is stored with the next write."""
 
     def mark_applied(self) -> None:
         """Notes that every commit so far has reached the disk."""

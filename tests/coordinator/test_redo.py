@@ -1,6 +1,8 @@
 """What the store has accepted survives its process, whether SQLite has committed it or not."""
 
+import contextlib
 import random
+import resource
 import shutil
 
 import pytest
@@ -8,7 +10,7 @@ import pytest
 from coordinator.contents import digest_of
 from coordinator.redo import CAPACITY_BYTES
 from coordinator.sqlite import SqliteStore
-from coordinator.store import Batch, Blob, Conflict, Entry
+from coordinator.store import Batch, Blob, Conflict, Entry, Unreachable
 
 
 def commit(store, number, data):
@@ -20,6 +22,17 @@ def after_a_crash(folder, copy):
     """The files as a killed process leaves them."""
     shutil.copytree(folder, copy, ignore=shutil.ignore_patterns("*-shm"))
     return SqliteStore(str(copy / "state.db"))
+
+
+@contextlib.contextmanager
+def no_room():
+    """No file of this process can be written to."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 @pytest.fixture
@@ -64,3 +77,35 @@ def test_a_record_that_was_cut_short_ends_the_log(store, tmp_path):
 def test_a_reader_in_another_connection_sees_the_latest_commit(store):
     commit(store, 1, b"text")
     assert store.content_aside(digest_of(b"text")) == b"text"
+
+
+@pytest.mark.parametrize("in_database", [False, True])
+def test_a_commit_that_is_withdrawn_on_a_full_disk_stays_withdrawn(store, tmp_path, in_database):
+    commit(store, 1, b"text")
+    sequence = commit(store, 2, b"never on the disk")
+    if in_database:
+        store.sync()
+    with pytest.raises(Unreachable), no_room():
+        store.withdraw(sequence)
+    assert store.latest(b"notes").number == 1
+    commit(store, 2, b"next")
+    survivor = after_a_crash(tmp_path / "live", tmp_path / "copy")
+    assert survivor.latest(b"notes").digest == digest_of(b"next")
+    survivor.close()
+
+
+def test_a_log_that_a_power_cut_left_ahead_of_the_database_is_given_up(store, tmp_path):
+    commit(store, 1, b"text")
+    sequence = commit(store, 2, b"never on the disk")
+    store.sync()
+    shutil.copytree(tmp_path / "live", tmp_path / "synced")
+    store.withdraw(sequence)
+    commit(store, 2, b"next")
+    shutil.copy(tmp_path / "live/state.db-redo", tmp_path / "synced")
+    survivor = after_a_crash(tmp_path / "synced", tmp_path / "copy")
+    assert survivor.latest(b"notes").digest == digest_of(b"never on the disk")
+    commit(survivor, 3, b"after the cut")
+    again = after_a_crash(tmp_path / "copy", tmp_path / "again")
+    assert again.latest(b"notes").digest == digest_of(b"after the cut")
+    again.close()
+    survivor.close()
