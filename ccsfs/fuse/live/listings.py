@@ -67,10 +67,10 @@ class ListingRequests(Base):
                 keeps = False
                 continue
             node = attach(folder, name, status)
-            told = node.told
+            known = node.told, node.size
             entry = attributes(node, status, seconds)
             if not pyfuse3.readdir_reply(token, name, entry, index + 1 + _DOTS):
-                node.told = told
+                node.told, node.size = known
                 self._nodes.forget(node, 0)
                 break
             node.lookups += 1
