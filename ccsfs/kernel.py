@@ -16,7 +16,7 @@ from ccsfs.nudges import News, Nudges
 
 _NOTIFY_INODE, _NOTIFY_ENTRY = 2, 3
 _HEADER = struct.Struct("IiQ")
-_MOST_ANNOUNCED = 100_000
+_MOST_ANNOUNCED = 50_000
 
 
 def _notice(code: int, body: bytes) -> bytes:

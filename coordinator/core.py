@@ -149,10 +149,9 @@ class Coordinator:
         """Drops expired views, and forgets idle names and the files that only the store needs to know."""
         for file in files:
             crowded_out = self.files.count > FILES_IN_MEMORY and views.is_dispensable(file)
-            for holder in [
-                holder for holder, view in file.views.items() if crowded_out or views.has_expired(view, now)
-            ]:
-                self.views.drop(holder, file)
+            for holder, view in list(file.views.items()):
+                if crowded_out or views.has_expired(view, now):
+                    self.views.drop(holder, file)
             idle = not file.views and file not in self.views.unsaved
             if idle and self.files.peek(file.path) is file:
                 self.files.forget(file)

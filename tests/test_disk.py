@@ -192,3 +192,8 @@ def test_a_link_made_behind_the_mount_is_counted(workspace):
     assert program.run("os.stat('f').st_nlink") == 1
     os.link(workspace.disk / "f", workspace.disk / "g")
     wait_until(lambda: program.run("os.stat('f').st_nlink") == 2)
+
+
+def test_a_file_opens_for_neither_reading_nor_writing(workspace):
+    workspace.mount({"notes": "text\n"})
+    assert workspace.python().errno("os.close(os.open('notes', os.O_WRONLY | os.O_RDWR))") is None

@@ -111,13 +111,15 @@ class Chores:
         coordinator, unsettled = self._guard.coordinator, self._guard.observer.unsettled
         if coordinator.files.count < self._sweep_above and time.monotonic() - self._swept_at < period_seconds:
             return
-        files, held = list(coordinator.files), self._guard.gate.paths
+        files, held, staying = list(coordinator.files), self._guard.gate.paths, 0
         for start in range(0, len(files), _SWEEP_FILES_PER_TURN):
             in_use = {file for save in self._guard.staged for file in save.files} | unsettled.keys()
             some = files[start : start + _SWEEP_FILES_PER_TURN]
             coordinator.sweep([file for file in some if file not in in_use and file.path not in held], time.time())
+            staying += sum(1 for file in some if file.views)
             await trio.lowlevel.checkpoint()
-        self._sweep_above = coordinator.files.count + max(_SWEEP_FILES, coordinator.files.count // 4)
+        # The others go at the next sweep, once the loss of their views is saved.
+        self._sweep_above = staying + _SWEEP_FILES
         self._swept_at = time.monotonic()
 
     def finish(self) -> None:

@@ -208,7 +208,9 @@ class Handles:
 
     def _open_fd(self, node: Node, flags: int, to_hash: bool) -> tuple[Handle, os.stat_result]:
         """O_NONBLOCK, in case a FIFO has taken the name behind the mount."""
-        access = os.O_RDWR if flags & os.O_TRUNC and not flags & os.O_ACCMODE else flags & os.O_ACCMODE
+        access = flags & os.O_ACCMODE
+        if access == os.O_ACCMODE or (access == os.O_RDONLY and flags & os.O_TRUNC):  # Both need both rights.
+            access = os.O_RDWR
         if access == os.O_WRONLY and to_hash:
             with contextlib.suppress(PermissionError):
                 fd, status = self._guard.nodes.open(node, os.O_RDWR | os.O_NONBLOCK)

@@ -22,7 +22,7 @@ from coordinator.model import ABSENT, KEPT_BYTES, NOTHING, Cause, Content, File,
 _HEAD_BYTES: Final = 8000
 _FINE_CLOCK_NS: Final = 20_000_000
 _COARSE_CLOCK_NS: Final = 2_000_000_000
-_OWN_CHANGES: Final = 100_000
+_OWN_CHANGES: Final = 75_000
 _HASHERS: Final = 512
 
 
