@@ -1,6 +1,7 @@
 """Listings of folders. pyfuse3 cannot ask the kernel to cache them, so the daemon keeps its answers ready."""
 
 import os
+from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -30,7 +31,7 @@ class KeptListings:
     """A change through the mount, or one that the watcher hears of, ends a folder's being `listed`."""
 
     def __init__(self) -> None:
-        self._kept: dict[Folder, tuple[int | None, list[bytes], list[Row]]] = {}
+        self._kept: OrderedDict[Folder, tuple[int | None, list[bytes], list[Row]]] = OrderedDict()
         self._entries = 0
 
     def recall(self, listing: Listing, status: os.stat_result) -> bool:
@@ -56,14 +57,13 @@ class KeptListings:
             self._entries += len(listing.names)
             listing.folder.listed = True
         elif listing.stamp is not None:
-            self._drop_one_outdated()
+            self.tidy()
 
-    def _drop_one_outdated(self) -> None:
-        """Looks at the oldest, and sends it to the back if it is still good."""
-        for folder in self._kept:
+    def tidy(self) -> None:
+        """Lets go of the oldest listing if it is outdated, with the nodes that it holds; else sends it to the back."""
+        if folder := next(iter(self._kept), None):
             kept = self._kept.pop(folder)
             if folder.listed and folder.prefix is not None:
                 self._kept[folder] = kept
             else:
                 self._entries -= len(kept[1])
-            return

@@ -24,6 +24,7 @@ class NameRequests(Base):
 
     def forget(self, node_id: int, lookups: int) -> None:
         self._nodes.forget(self._nodes.by_id[node_id], lookups)
+        self._kept.tidy()
 
     def _made(self, place: Place, context: RequestContext) -> EntryAttributes:
         def describe(fd: int) -> os.stat_result:
