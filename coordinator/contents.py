@@ -9,7 +9,7 @@ import xxhash
 from coordinator.model import ABSENT
 from coordinator.store import Store
 
-CACHE_BYTES: Final = 32 << 20
+CACHE_BYTES: Final = 24 << 20
 _ENTRY_OVERHEAD_BYTES = 200
 
 

@@ -25,7 +25,7 @@ from coordinator.model import (
 from coordinator.store import Batch, Blob, Entry, Store, StoreError
 
 RECENT_EVENTS: Final = 1000
-FILES_IN_MEMORY: Final = 50_000
+FILES_IN_MEMORY: Final = 25_000
 """Beyond that many, the views that come only of checkouts and the like are dropped."""
 
 

@@ -43,7 +43,7 @@ def release_some(store: SqliteStore) -> Job[None]:
 
 def has_long_log(store: SqliteStore) -> bool:
     with contextlib.suppress(FileNotFoundError):
-        return os.path.getsize(f"{store.path}-wal") > _SPARE_LOG_BYTES
+        return sum(os.path.getsize(f"{store.path}-{log}") for log in ("wal", "redo")) > _SPARE_LOG_BYTES
     return False
 
 

@@ -10,7 +10,7 @@ from pyfuse3 import EntryAttributes
 from ccsfs.backing import stamp
 from ccsfs.nodes import Folder, Node
 
-KEPT_ENTRIES: Final = 60_000
+KEPT_ENTRIES: Final = 40_000
 
 Row = tuple[bytes, Node, EntryAttributes]
 
