@@ -3,6 +3,7 @@
 import contextlib
 import random
 import sqlite3
+import time
 
 import pytest
 from harness import wait_until
@@ -112,7 +113,7 @@ def test_the_state_levels_off_at_its_size(workspace):
     writer = workspace.python()
     writer.run("import random")
     writer.run("for n in range(80): Path('data').write_text(random.Random(n).randbytes(100_000).hex())")
-    wait_until(lambda: kept(workspace, *versions[:65]) == [] and state_bytes(workspace) < 4.5 * 2**20, 20)
+    wait_until(lambda: state_bytes(workspace) < 4.5 * 2**20 and kept(workspace, *versions[:65]) == [], 20)
     assert kept(workspace, *versions[-8:]) == versions[-8:]
 
 
@@ -135,3 +136,14 @@ def test_a_mistake_in_the_limits(line, complaint):
     with pytest.raises(SettingsError, match=r"ccsfs.toml: \[history\]: ") as raised:
         parse(f"[history]\n{line}".encode())
     assert complaint in str(raised.value)
+
+
+def test_the_log_is_emptied_after_a_reader_that_was_in_the_way(workspace):
+    workspace.mount()
+    with database(workspace) as db:
+        db.execute("BEGIN")
+        db.execute("SELECT * FROM journal").fetchall()
+        workspace.python().run("for n in range(20): Path('data').write_text(os.urandom(50_000).hex())")
+        time.sleep(2)
+        assert (workspace.state_folder / "state.db-wal").stat().st_size > 1 << 20
+    wait_until(lambda: (workspace.state_folder / "state.db-wal").stat().st_size < 512 << 10, 10)

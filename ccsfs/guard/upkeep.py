@@ -34,6 +34,7 @@ _FIRST_PRUNE_SECONDS = 2.0
 _PRUNE_GAP_SECONDS = 1.0, 3600.0
 _PRUNES_PER_LIMIT = 16
 _RETRY_SECONDS = 60.0
+_EMPTYING_TRIES = 20
 
 
 class Upkeep:
@@ -95,11 +96,13 @@ class Upkeep:
                 await self._drive(space.release_some(store))
             else:
                 break
-        if space.has_long_log(store):
+        for _ in range(_EMPTYING_TRIES):  # A reader may be in the way. Requests bring another round by themselves.
+            if not space.has_long_log(store):
+                break
             await trio.sleep(LULL_SECONDS)
             await trio.to_thread.run_sync(space.prepare_to_empty_log, store)
-            if self._is_lull():
-                store.empty_log()
+            if not self._is_lull() or store.empty_log():
+                break
 
     async def _pack(self) -> None:
         backlog_bytes = self._store.taken_bytes - self._packed_through_bytes
