@@ -264,7 +264,10 @@ class Handles:
         if not behind:
             return
         state = node.edits, node.fills
-        if any(handle.emptied_at != state for handle in behind):
+        stage = node.staged.stage if node.staged else None
+        size = len(stage.data) if stage else os.fstat(behind[0].fd).st_size
+        # A new size empties the pages by itself, and the kernel ignores an answer that an invalidation has overtaken.
+        if size == node.size and any(handle.emptied_at != state for handle in behind):
             later.answer("pages dropped", lambda: self._guard.kernel.drop_pages_now(node))
         asker = self._guard.processes.known(thread)
         for handle in behind:
