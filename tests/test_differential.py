@@ -16,8 +16,8 @@ def compare(workspace, seed, operations, foreign_share):
     return workspace.shell().attempt(f"{force}{PYTHON} {shlex.join(map(str, arguments))}")
 
 
-@pytest.mark.parametrize(("seed", "foreign_share"), [(1, 0), (2, 0.02)])
-def test_a_mount_behaves_as_a_plain_folder(workspace, seed, foreign_share):
-    code, output = compare(workspace.mount(), seed, 2000, foreign_share)
+@pytest.mark.parametrize(("seed", "operations", "foreign_share"), [(1, 2000, 0), (2, 2000, 0.02), (201, 4700, 0.005)])
+def test_a_mount_behaves_as_a_plain_folder(workspace, seed, operations, foreign_share):
+    code, output = compare(workspace.mount(), seed, operations, foreign_share)
     assert code == 0, output
-    assert output.startswith("2000 operations")
+    assert output.startswith(f"{operations} operations")
