@@ -8,26 +8,33 @@ from typing import Final
 
 from coordinator.store import Unreachable
 
-FORMAT: Final = 1
+FORMAT: Final = 2
 
-MIGRATIONS: Final[dict[int, Callable[[sqlite3.Connection], None]]] = {}
-"""For each earlier format, what turns it into the next. They all run in one transaction, and must not end it."""
 
-_SCHEMA = resources.files(__package__).joinpath("schema.sql").read_text()
+def _script(name: str) -> Callable[[sqlite3.Connection], None]:
+    statements = (resources.files(__package__) / "schema" / name).read_text().split(";\n")
+
+    def run(db: sqlite3.Connection) -> None:
+        for statement in statements:  # `executescript` would end the transaction.
+            db.execute(statement)
+
+    return run
+
+
+MIGRATIONS: Final[dict[int, Callable[[sqlite3.Connection], None]]] = {0: _script("1.sql"), 1: _script("2.sql")}
+"""What turns each format into the next, from an empty store on. They run in one transaction, and must not end it."""
 
 
 def check(db: sqlite3.Connection, path: str) -> int:
     """The format of a store that this release can open, or 0 for a new one. Writes nothing."""
     found: int = db.execute("PRAGMA user_version").fetchone()[0]
-    if found not in (0, FORMAT, *MIGRATIONS):
+    if found not in (FORMAT, *MIGRATIONS):
         raise Unreachable(f"{path} has format {found} and this ccsfs knows {FORMAT}", errno.EPROTO)
     return found
 
 
 def bring_up_to_date(db: sqlite3.Connection, found: int) -> None:
-    if found == 0:
-        db.executescript(f"BEGIN; {_SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;")
-    elif found < FORMAT:
+    if found < FORMAT:
         with db:
             db.execute("BEGIN IMMEDIATE")
             for earlier in range(found, FORMAT):

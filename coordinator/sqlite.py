@@ -201,6 +201,11 @@ class SqliteStore:
             execute("REPLACE INTO refusals VALUES (?, ?, ?, ?)", refusal)
         for fact in batch.facts.items():
             execute("REPLACE INTO facts VALUES (?, ?)", fact)
+        for kind, name, record in batch.records:
+            if record is None:
+                execute("DELETE FROM records WHERE kind = ? AND key = ?", (kind, name))
+            else:
+                execute("REPLACE INTO records VALUES (?, ?, ?)", (kind, name, record))
 
     def _file_id(self, path: bytes) -> int | None:
         file_id = self._file_ids.get(path)
@@ -316,6 +321,9 @@ class SqliteStore:
     def fact(self, name: str) -> str | None:
         rows = self._query("SELECT value FROM facts WHERE name = ?", name)
         return str(rows[0][0]) if rows else None
+
+    def records(self, kind: str) -> Sequence[tuple[bytes, bytes]]:
+        return self._query("SELECT key, record FROM records WHERE kind = ? ORDER BY key", kind)
 
     def views(self) -> Iterable[tuple[bytes, bytes]]:
         return self._query("SELECT path, record FROM views")

@@ -62,6 +62,7 @@ class Batch:
     agents: dict[str, bytes | None] = field(default_factory=dict)
     refusals: list[tuple[int, float, bytes | None, bytes]] = field(default_factory=list)  # id, time, draft, record
     facts: dict[str, str] = field(default_factory=dict)
+    records: list[tuple[str, bytes, bytes | None]] = field(default_factory=list)  # kind, key, record or None
 
 
 class Store(Protocol):
@@ -98,6 +99,9 @@ class Store(Protocol):
         """The journal as it is at one moment, for any thread."""
 
     def fact(self, name: str) -> str | None: ...
+
+    def records(self, kind: str) -> Sequence[tuple[bytes, bytes]]:
+        """Each key with its record, in the order of the keys."""
 
     def views(self) -> Iterable[tuple[bytes, bytes]]: ...
 

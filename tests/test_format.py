@@ -50,7 +50,7 @@ def test_it_opens_whole(path):
 
 
 def test_once_opened_it_has_the_tables_of_a_new_state(path, tmp_path):
-    """A change to schema.sql needs a new format, with its migration and its fixture."""
+    """A change to the schema needs a new format, with its migration and its fixture."""
     shape = (
         "SELECT entry.type, entry.name, field.name, field.type, field.'notnull', field.pk "
         "FROM sqlite_master AS entry LEFT JOIN pragma_table_info(entry.name) AS field ORDER BY 2, 3"

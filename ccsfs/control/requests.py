@@ -13,11 +13,12 @@ _LIMIT_DIGITS = 9
 
 
 class Problem(Exception):
-    """An answer other than a report: one sentence with its remedy."""
+    """An answer other than a report: one sentence with its remedy, and facts for programs."""
 
-    def __init__(self, message: str, status: HTTPStatus = HTTPStatus.BAD_REQUEST) -> None:
+    def __init__(self, message: str, status: HTTPStatus = HTTPStatus.BAD_REQUEST, **facts: object) -> None:
         super().__init__(message)
         self.status = status
+        self.facts = facts
 
 
 @dataclass(frozen=True, slots=True)

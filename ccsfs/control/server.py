@@ -92,7 +92,7 @@ class Server:
             request = Request(self._guard, await self._caller(stream), True, arguments)
             report = await routes.answer(method, resource, request)
         except Problem as problem:
-            return problem.status, {"error": str(problem)}
+            return problem.status, {"error": str(problem), **problem.facts}
         except trio.BrokenResourceError:
             raise
         except Exception:
