@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from coordinator import pins, provenance, records, removal, space
+from coordinator import origins, pins, records, removal, space
 from coordinator.contents import digest_of
 from coordinator.core import Coordinator
 from coordinator.jobs import complete
@@ -39,7 +39,7 @@ def survey(db: sqlite3.Connection, scope: bytes, needs: list[tuple[bytes, bytes]
     db.execute("CREATE TEMP TABLE chosen (id INTEGER PRIMARY KEY)")
     for table in "wanted", "others":
         db.execute(f"CREATE TEMP TABLE {table} (digest BLOB, path BLOB, PRIMARY KEY (digest, path)) WITHOUT ROWID")
-    provenance.select(db, scope)
+    origins.select(db, scope)
     refused = [
         (refusal_id, draft, *records.needs_of_refusal(record))
         for refusal_id, draft, record in db.execute("SELECT id, draft, record FROM refusals")
@@ -53,7 +53,7 @@ def survey(db: sqlite3.Connection, scope: bytes, needs: list[tuple[bytes, bytes]
     _add(db, "wanted", (need for need in db.execute("SELECT path, digest FROM released") if _within(need[0], scope)))
     chosen_content = f"INSERT OR IGNORE INTO wanted {_ENTRIES} WHERE journal.id IN chosen AND size > 0"
     db.execute(chosen_content)
-    provenance.select_temporaries(db)
+    origins.select_temporaries(db)
     db.execute(chosen_content)
     names = _names(db)
     # An earlier name's views are of the purged content too, unless that name has it again, which its entries tell.

@@ -11,7 +11,7 @@ from ccsfs import later
 from ccsfs.guard.core import Guard
 from ccsfs.guard.refusals import Refused
 from ccsfs.guard.upkeep import Upkeep
-from coordinator import notices
+from coordinator import recents
 from coordinator.grants import WAIT_SECONDS
 from coordinator.sqlite import SqliteStore
 from coordinator.store import StoreError
@@ -38,7 +38,7 @@ class Chores:
         store = guard.coordinator.store
         assert isinstance(store, SqliteStore)
         self.upkeep = Upkeep(guard, store, self._let_go)
-        notices.restore(guard.coordinator, time.time() - guard.settings.current.history.limits.keep_seconds)
+        recents.restore(guard.coordinator, time.time() - guard.settings.current.history.limits.keep_seconds)
 
     def notice_activity(self) -> None:
         self.upkeep.active_at = time.monotonic()
@@ -111,7 +111,7 @@ class Chores:
         coordinator, unsettled = self._guard.coordinator, self._guard.observer.unsettled
         if coordinator.files.count < self._sweep_above and time.monotonic() - self._swept_at < period_seconds:
             return
-        files, held, staying = list(coordinator.files), self._guard.gate.paths, 0
+        files, held, staying = list(coordinator.files), self._guard.barrier.paths, 0
         for start in range(0, len(files), _SWEEP_FILES_PER_TURN):
             in_use = {file for save in self._guard.staged for file in save.files} | unsettled.keys()
             some = files[start : start + _SWEEP_FILES_PER_TURN]
@@ -130,5 +130,5 @@ class Chores:
         guard.processes.reap()
         while guard.coordinator.views.unsaved:
             guard.coordinator.memory.save_some(time.time(), 0)
-        notices.save(guard.coordinator)
+        recents.save(guard.coordinator)
         self.upkeep.finish()

@@ -10,8 +10,8 @@ from ccsfs.classes import Classifier, is_side_file
 from ccsfs.clock import Clock
 from ccsfs.git import Git
 from ccsfs.guard import turns
+from ccsfs.guard.barrier import Barrier
 from ccsfs.guard.commits import Committer
-from ccsfs.guard.gate import Gate
 from ccsfs.guard.lanes import Lanes
 from ccsfs.guard.observer import Care, Observer
 from ccsfs.guard.refusals import Draft, Refusals
@@ -55,7 +55,7 @@ class Guard:
         self.mountpoint = mountpoint
         self.room = room
         self.clock = Clock()
-        self.gate = Gate()
+        self.barrier = Barrier()
         self.lanes = Lanes()
         self.coordinator = Coordinator(store, self.clock.now())
         self.git = Git(backing, mountpoint)
@@ -72,8 +72,8 @@ class Guard:
 
     def file(self, path: bytes, reading: bool = False) -> File | None:
         """The file at `path` with its class, or None where the guard has nothing to do."""
-        if self.gate.paths:
-            self.gate.wait_for_file(path)
+        if self.barrier.paths:
+            self.barrier.wait_for_file(path)
         kind = self.classes.of(path).kind
         if kind is FileClass.UNTOUCHED:
             return None

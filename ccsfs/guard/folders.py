@@ -35,7 +35,7 @@ def look_at_folder(guard: Guard, path: bytes) -> File:
 
 def change_folder(guard: Guard, path: bytes, thread: int, apply: Callable[[], None]) -> None:
     """Makes or removes a folder, or sets its mode. That destroys nothing, so the disk goes first."""
-    guard.gate.wait_for_file(path + b"/")
+    guard.barrier.wait_for_file(path + b"/")
     agent = guard.processes.agent(thread) if _has_history(guard, path) else None
     try:
         file = look_at_folder(guard, path + b"/") if agent else None

@@ -143,8 +143,8 @@ class Names:
         moves = [(source, target), (target, source)] if exchange else [(source, target)]
         folders = [(old.path, new.path) for old, new in moves if old.is_folder()]
         for old_path, new_path in folders:
-            guard.gate.wait_for_folder(old_path)
-            guard.gate.wait_for_folder(new_path)
+            guard.barrier.wait_for_folder(old_path)
+            guard.barrier.wait_for_folder(new_path)
         files = [(old, new) for old, new in moves if not old.is_folder()]
         if files and (exchange or not target.is_folder()):
             source.file, target.file = guard.file(source.path), guard.file(target.path)

@@ -1,6 +1,6 @@
 """The daemon's own way to change files: a list of edits becomes one commit, or nothing changes.
 
-Each file is checked, and from then on held at the gate, so that the work can go in slices between which the rest of
+Each file is checked, and from then on held at the barrier, so that the work can go in slices between which the rest of
 the mount is served. Contents go to the store first and come back one at a time, so memory holds few of them.
 """
 
@@ -90,7 +90,7 @@ async def publish(
     Raises `Hindered`, `OSError` or `StoreError`, and then nothing has changed.
     """
     assert cause in PUBLISHED
-    async with guard.gate.closed():
+    async with guard.barrier.closed():
         publication = _Publication(guard, agent, cause, rehearsal)
         await publication.check(list(edits))
         if rehearsal:
@@ -104,7 +104,7 @@ async def publish(
 def look(guard: Guard, path: bytes) -> tuple[File, bytes | None]:
     """The file or folder as it is on the disk now, whatever its class, and its bytes. May raise `Later`."""
     if path.endswith(b"/"):
-        guard.gate.wait_for_file(path)
+        guard.barrier.wait_for_file(path)
         return look_at_folder(guard, path), None
     file = guard.file(path, reading=True)
     if file is None:
@@ -180,7 +180,7 @@ class _Publication:
             change.follows = guard.coordinator.files.get(edit.other_path).version.number
         self._changes.append(change)
         self._placements.append(Placement(path, old, new, edit.other_path, file.stamp if old.digest else None))
-        guard.gate.paths.add(path)
+        guard.barrier.paths.add(path)
         if node is None or not (stat.S_ISREG(old.mode) and stat.S_ISREG(new.mode)):
             return []
         links = [edit._replace(path=link, other_path=None) for link in node.paths() if link not in self._edits]

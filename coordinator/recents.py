@@ -19,26 +19,26 @@ class _Version(msgspec.Struct, array_like=True):
     authors: list[tuple[str, list[str]]]  # Each one's label, and the keys of its lineage.
 
 
-class _Notices(msgspec.Struct):
+class _Recents(msgspec.Struct):
     foreign_edits: list[_Version] = []
     replacements: list[tuple[float, str, _Version]] = []
 
 
 def save(coordinator: Coordinator) -> None:
-    notices = _Notices(
+    recents = _Recents(
         [_stored(file.path, version) for file, version in coordinator.foreign_edits],
         [(one.time, one.by, _stored(one.path, one.version)) for one in coordinator.replacements],
     )
-    if notices != _Notices() or coordinator.store.fact(_FACT):
-        coordinator.store.write(Batch(facts={_FACT: msgspec.json.encode(notices).decode()}))
+    if recents != _Recents() or coordinator.store.fact(_FACT):
+        coordinator.store.write(Batch(facts={_FACT: msgspec.json.encode(recents).decode()}))
 
 
 def restore(coordinator: Coordinator, since: float) -> None:
-    notices, agents = msgspec.json.decode(coordinator.store.fact(_FACT) or "{}", type=_Notices), coordinator.agents
-    for one in notices.foreign_edits:
+    recents, agents = msgspec.json.decode(coordinator.store.fact(_FACT) or "{}", type=_Recents), coordinator.agents
+    for one in recents.foreign_edits:
         if (version := _version(one, agents)).time >= since:
             coordinator.foreign_edits.append((coordinator.files.get(one.path), version))
-    for time, by, one in notices.replacements:
+    for time, by, one in recents.replacements:
         if time >= since:
             coordinator.replacements.append(Replacement(time, one.path, _version(one, agents), by))
 

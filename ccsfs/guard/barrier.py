@@ -8,7 +8,7 @@ import trio
 from ccsfs.later import Later
 
 
-class Gate:
+class Barrier:
     def __init__(self) -> None:
         self.paths: set[bytes] = set()
         self._lock = trio.Lock()
