@@ -7,13 +7,14 @@ import re
 import shlex
 import socket
 
-from ccsfs import state
+from ccsfs import state, wire
 from ccsfs.errors import EXIT_FAILED, EXIT_MISUSE, EXIT_STALE, UserError
 from ccsfs.linux import mounts
 from ccsfs.linux.mounts import Mount
 from ccsfs.reports import Report, as_bytes, as_text
+from ccsfs.wire import Wait, block, run_blocking
 
-_PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 60.0
 _OK = 200
 _EXIT_CODES = {400: EXIT_MISUSE, 409: EXIT_STALE}
 _DEAD = (errno.ENOTCONN, errno.ECONNABORTED)
@@ -23,8 +24,25 @@ class OutOfReach(UserError):
     """The mount is there, and its socket cannot be reached from here."""
 
 
+class NoAnswer(UserError):
+    """The request was sent, and may or may not have been carried out."""
+
+
+class Declined(UserError):
+    """The daemon's answer was an error. `facts` is all of it."""
+
+    def __init__(self, status: int, facts: Report) -> None:
+        super().__init__(facts["error"], _EXIT_CODES.get(status, EXIT_FAILED))
+        self.status = status
+        self.facts = facts
+
+
 class Client:
+    """Safe in threads and after a fork. With `agent` set, it acts under that name."""
+
     def __init__(self, mount: Mount, table: list[Mount]) -> None:
+        self.agent: str | None = None
+        self._pool = wire.Pool()
         self._mount = mount
         # A bind mount of a folder inside the workspace has no control folder.
         whole = (one for one in (mount, *table) if one.device == mount.device and one.root == "/")
@@ -54,22 +72,43 @@ class Client:
         return _checked(answer["status"] if "error" in answer else _OK, answer)
 
     def get(self, resource: str, **query: str) -> Report:
-        return self._ask("GET", resource + _encoded(query), b"")
+        return self.ask("GET", resource + _encoded(query))
 
     def post(self, resource: str, **arguments: object) -> Report:
-        return self._ask("POST", resource, json.dumps(arguments).encode())
+        return self.ask("POST", resource, arguments)
 
-    def _ask(self, method: str, target: str, body: bytes) -> Report:
-        head = f"{method} {target} HTTP/1.1\r\nHost: ccsfs\r\nContent-Length: {len(body)}\r\n\r\n"
-        with self._connect() as connection, connection.makefile("rb") as incoming:
+    def ask(
+        self, method: str, target: str, arguments: Report | None = None, patience: float | None = PATIENCE_SECONDS
+    ) -> Report:
+        """With no `patience`, it waits for as long as the daemon lives."""
+        return run_blocking(self.call(method, target, arguments, patience, block))
+
+    async def call(
+        self, method: str, target: str, arguments: Report | None, patience: float | None, wait: Wait
+    ) -> Report:
+        request = wire.request(method, target, arguments, self.agent and _escaped(self.agent))
+        while True:
+            kept = self._pool.take()
+            connection = kept or self._connect()
             try:
-                connection.settimeout(_PATIENCE_SECONDS)
-                connection.sendall(head.encode() + body)
-                answer_head, _, answer = incoming.read().partition(b"\r\n\r\n")
-                status, report = int(answer_head.split(b" ")[1]), json.loads(answer)
-            except (OSError, ValueError, IndexError):
-                raise UserError(f"the daemon of {self._mount.mountpoint} gave no answer; run `ccsfs doctor`.") from None
-        return _checked(status, report)
+                status, report, goes_on = await wire.exchange(connection, request, patience, wait)
+            except BaseException as problem:
+                connection.close()
+                if kept and isinstance(problem, wire.Unheard):
+                    continue
+                if isinstance(problem, OSError | ValueError):
+                    message = f"the daemon of {self._mount.mountpoint} gave no answer; run `ccsfs doctor`."
+                    raise NoAnswer(message) from None
+                raise
+            if goes_on:
+                self._pool.keep(connection)
+            else:
+                connection.close()
+            return _checked(status, report)
+
+    def close(self) -> None:
+        """Closes the idle connections. The next request opens one again."""
+        self._pool.close()
 
     def _connect(self) -> socket.socket:
         try:
@@ -81,6 +120,7 @@ class Client:
                 if code := connection.connect_ex(f"/proc/self/fd/{folder_fd}/{name}"):
                     connection.close()
                     raise OSError(code, os.strerror(code))
+                connection.setblocking(False)
                 return connection
             finally:
                 os.close(folder_fd)
@@ -134,15 +174,16 @@ def _place(real: str, table: list[Mount]) -> tuple[Mount, str] | None:
     return None
 
 
-def _encoded(query: dict[str, str]) -> str:
-    def escaped(value: str) -> str:
-        return re.sub(rb"[^A-Za-z0-9._-]", lambda found: b"%%%02X" % ord(found[0]), as_bytes(value)).decode()
+def _escaped(value: str) -> str:
+    return re.sub(rb"[^A-Za-z0-9._-]", lambda found: b"%%%02X" % ord(found[0]), as_bytes(value)).decode()
 
-    pairs = "&".join(f"{name}={escaped(value)}" for name, value in query.items() if value)
+
+def _encoded(query: dict[str, str]) -> str:
+    pairs = "&".join(f"{name}={_escaped(value)}" for name, value in query.items() if value)
     return pairs and f"?{pairs}"
 
 
 def _checked(status: int, report: Report) -> Report:
     if status != _OK:
-        raise UserError(report["error"], _EXIT_CODES.get(status, EXIT_FAILED))
+        raise Declined(status, report)
     return report

@@ -23,6 +23,7 @@ BOOT = "boot"
 _COMMAND_CHARACTERS = 300
 _THREADS_REMEMBERED = 256
 _PROC_DESCRIPTORS = 48
+MOST_GUISES = 10_000
 
 
 @dataclass(slots=True, eq=False)
@@ -34,6 +35,7 @@ class Process:
     comm: bytes = b""
     leads: bool = False  # It is at the top of a piece of work, or below it: its children go by its label.
     threads: set[int] = field(default_factory=set)
+    guises: dict[str, Agent] = field(default_factory=dict)  # The names that it acts under, the last used at the end.
 
 
 class Processes:
@@ -65,6 +67,27 @@ class Processes:
         except (FileNotFoundError, ProcessLookupError):
             return self._unknown
 
+    def guise(self, caller: Agent, name: str) -> Agent:
+        """The agent that a running process is while it acts under `name`: like a child started with that name.
+
+        It has views of its own, ends with the process, and has the process as its launcher.
+        """
+        process = self._process(caller.started.pid)
+        if name == caller.name or process is None:
+            return caller
+        agent = process.guises.pop(name, None)
+        if agent is None:
+            if len(process.guises) >= MOST_GUISES:
+                oldest = process.guises.pop(next(iter(process.guises)))
+                oldest.files_read = 0  # It is no scan: its name keeps all of its views.
+                self._coordinator.end(oldest)
+            agent = Agent(f"{caller.key}@{name}", Role.PROGRAM, name, caller.started, name)
+            self._coordinator.agents.start(agent, caller)
+        agent.launcher, agent.command = caller, caller.command
+        agent.forced, agent.reason = caller.forced, caller.reason
+        process.guises[name] = agent
+        return agent
+
     def known(self, thread: int) -> Agent | None:
         process = self._by_thread.get(thread)
         return process.agent if process else None
@@ -74,7 +97,7 @@ class Processes:
             ended = [self._by_pidfd[pidfd] for pidfd, _ in self._exits.poll(0, len(self._by_pidfd))]
             for process in ended:
                 self._release(process)
-            self._end([process.agent for process in ended if process.agent])
+            self._end([agent for process in ended for agent in (*process.guises.values(), process.agent) if agent])
 
     def drain_pipeline(self, agent: Agent, file: File) -> bool:
         """Passes up what earlier commands of a pipeline read, if they have closed their output but not yet ended."""
@@ -226,7 +249,11 @@ class Processes:
         for agent in agents:
             with contextlib.suppress(OSError):
                 if same_boot and proc.stat(agent.started.pid).tick == agent.started.tick:
-                    self._watch(agent.started.pid).agent = agent
+                    process = self._process(agent.started.pid) or self._watch(agent.started.pid)
+                    if agent.name and "@" in agent.key:
+                        process.guises[agent.name] = agent
+                    else:
+                        process.agent = agent
                     continue
             ended.append(agent)
         self._end(ended)

@@ -28,7 +28,7 @@ GITS: Final = frozenset({Role.GIT, Role.GIT_PATCH})
 
 @dataclass(slots=True, eq=False)
 class Agent:
-    key: str  # Never reused: "PID:TICK" for a process, "@NAME" for a name.
+    key: str  # Never reused: "PID:TICK" for a process, "@NAME" for a name, "PID:TICK@NAME" for one inside a process.
     role: Role
     label: str
     started: Moment = DAWN

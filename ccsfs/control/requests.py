@@ -1,15 +1,17 @@
 """A question to the daemon, whichever way it came, and the checks on what it holds."""
 
+import math
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 from urllib.parse import unquote_to_bytes
 
 from ccsfs.guard.core import Guard
-from ccsfs.reports import as_bytes
+from ccsfs.reports import as_bytes, unpack_content
 from ccsfs.state import CONTROL_FOLDER
 from coordinator.agents import Agent
 
 _LIMIT_DIGITS = 9
+_NUMBER_DIGITS = 18
 
 
 class Problem(Exception):
@@ -52,6 +54,42 @@ class Request:
         if names[:1] == [CONTROL_FOLDER.encode()]:
             raise Problem(f"{CONTROL_FOLDER} is virtual and has no versions; name a file of the workspace.")
         return b"/".join(names)
+
+    def content(self) -> bytes:
+        """A file's bytes: `text`, or `base64` for any."""
+        given = [name for name in ("text", "base64") if name in self.arguments]
+        if len(given) != 1:
+            raise Problem("the content is missing or given twice; give either `text` or `base64`.")
+        try:
+            return unpack_content({given[0]: self.text(given[0])})
+        except ValueError:
+            raise Problem(f"`{given[0]}` is not valid; give Unicode as `text`, or any bytes as `base64`.") from None
+
+    def flag(self, name: str) -> bool:
+        value = self.arguments.get(name, False)
+        if value not in (True, False, "true", "false", "1", "0"):
+            raise Problem(f"`{name}` is neither true nor false; give one of them.")
+        return value in (True, "true", "1")
+
+    def seconds(self, name: str, default: float = 0.0) -> float:
+        value = self.arguments.get(name, default)
+        try:
+            seconds = float(value) if isinstance(value, str | int | float) else math.nan
+        except (ValueError, OverflowError):
+            seconds = math.nan
+        if not seconds >= 0:
+            raise Problem(f"`{name}` is not a number of seconds; give one such as 30.")
+        return seconds
+
+    def number(self, name: str) -> int | None:
+        """A whole number that is not negative, or None if it is left out."""
+        value = self.arguments.get(name)
+        if value is None:
+            return None
+        digits = str(value) if isinstance(value, str | int) else ""
+        if not (digits.isascii() and digits.isdigit() and len(digits) <= _NUMBER_DIGITS):
+            raise Problem(f"`{name}` is not a whole number; give one such as 3.")
+        return int(digits)
 
     def limit(self) -> int | None:
         if "limit" not in self.arguments:

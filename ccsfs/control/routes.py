@@ -15,6 +15,7 @@ from coordinator.store import StoreError
 class Route(NamedTuple):
     handler: Callable[[Request], Awaitable[Report]]
     arguments: tuple[str, ...]
+    waits: bool = False  # It may block for long, and is cancelled when its client leaves.
 
 
 ROUTES = {
@@ -34,6 +35,11 @@ ROUTES = {
 }
 
 _CALLERS_FAULTS = {errno.EACCES: HTTPStatus.FORBIDDEN, errno.ENAMETOOLONG: HTTPStatus.BAD_REQUEST}
+
+
+def may_wait(method: str, resource: str) -> bool:
+    route = ROUTES.get((method, resource))
+    return route is not None and route.waits
 
 
 async def answer(method: str, resource: str, request: Request) -> Report:

@@ -3,6 +3,7 @@
 A report is plain JSON data. In its strings, U+DC80 to U+DCFF stand for the bytes that are not UTF-8.
 """
 
+import binascii
 from typing import Any
 
 Report = dict[str, Any]
@@ -14,3 +15,19 @@ def as_text(data: bytes) -> str:
 
 def as_bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
+
+
+def pack_content(data: bytes) -> Report:
+    """A file's bytes as a field of a report or a request: `text` if they are UTF-8 without NUL, else `base64`."""
+    if b"\0" not in data:
+        try:
+            return {"text": data.decode()}
+        except UnicodeDecodeError:
+            pass
+    return {"base64": binascii.b2a_base64(data, newline=False).decode()}
+
+
+def unpack_content(report: Report) -> bytes:
+    if "text" in report:
+        return str.encode(report["text"])
+    return binascii.a2b_base64(report["base64"], strict_mode=True)
