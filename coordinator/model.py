@@ -82,9 +82,11 @@ class Cause(StrEnum):
     RESTORE = "restore"
     UNDO = "undo"
     MERGE = "merge"
+    API = "api"
+    TRANSACTION = "transaction"
 
 
-PUBLISHED: Final = frozenset({Cause.RESTORE, Cause.UNDO, Cause.MERGE})
+PUBLISHED: Final = frozenset({Cause.RESTORE, Cause.UNDO, Cause.MERGE, Cause.API, Cause.TRANSACTION})
 """The causes of commits that the daemon makes on request. One that its death cuts short is completed."""
 
 

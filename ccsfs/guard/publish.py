@@ -7,7 +7,7 @@ the mount is served. Contents go to the store first and come back one at a time,
 import functools
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
 from typing import Final, NamedTuple
 
@@ -83,9 +83,19 @@ class Pace:
 
 
 async def publish(
-    guard: Guard, agent: Agent, edits: Iterable[Edit], cause: Cause, *, rehearsal: bool = False
+    guard: Guard,
+    agent: Agent,
+    edits: Iterable[Edit],
+    cause: Cause,
+    *,
+    rehearsal: bool = False,
+    current: Mapping[bytes, bytes] | None = None,
+    validate: Callable[[], None] | None = None,
 ) -> Published:
     """Returns once the mount shows the new versions. A rehearsal only checks.
+
+    The files in `current` must still have those digests, and `validate` must not raise. Nothing comes between these two
+    checks and the journal, so what a commit was made from cannot change under it.
 
     Raises `Hindered`, `OSError` or `StoreError`, and then nothing has changed.
     """
@@ -93,12 +103,23 @@ async def publish(
     async with guard.barrier.closed():
         publication = _Publication(guard, agent, cause, rehearsal)
         await publication.check(list(edits))
+        await later.run(lambda: _check_premises(guard, current or {}, validate))
         if rehearsal:
             return Published(None, {})
         with trio.CancelScope(shield=True):
             published = await publication.commit()
     await guard.kernel.fresh()
     return published
+
+
+def _check_premises(guard: Guard, current: Mapping[bytes, bytes], validate: Callable[[], None] | None) -> None:
+    for path, digest in current.items():
+        # One that is held has been looked at as an edit, and to ask for it again would be to wait for this commit.
+        file = guard.coordinator.files.get(path) if path in guard.barrier.paths else look(guard, path)[0]
+        if file.version.digest != digest:
+            raise Hindered(path, Hindrance.CHANGED)
+    if validate:
+        validate()
 
 
 def look(guard: Guard, path: bytes) -> tuple[File, bytes | None]:
@@ -172,7 +193,7 @@ class _Publication:
         self._keep(path, old.digest, data)
         self._keep(path, new.digest, new.data if new.size <= KEPT_BYTES else None)
         is_file = not path.endswith(b"/")
-        carried = () if self._cause is Cause.RESTORE else file.version.authors
+        carried = file.version.authors if self._cause in (Cause.UNDO, Cause.MERGE) else ()
         content = new._replace(data=None)
         new = content if new.size <= KEPT_BYTES else new
         change = Change(file, content, self._cause, edit.seen and is_file, carried, edit.other_path)

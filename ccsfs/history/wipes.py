@@ -7,7 +7,7 @@ from ccsfs.history.events import Action, Event
 from ccsfs.history.plan import Plan, Remark
 from ccsfs.history.workspace import Workspace
 from coordinator.history import Filter, History, Row
-from coordinator.model import ABSENT, PUBLISHED, Cause
+from coordinator.model import ABSENT, Cause
 
 PAUSE_SECONDS: Final = 5.0
 """The longest pause within one wipe."""
@@ -66,7 +66,7 @@ def _find(history: History, folder: bytes, skips_scratch: bool) -> list[Event]:
 
 def _wipes(event: Event) -> bool:
     row = event.row
-    is_change = row.file is not None and row.cause not in PUBLISHED
+    is_change = row.file is not None and row.cause not in (Cause.RESTORE, Cause.UNDO, Cause.MERGE)
     return is_change and (event.action is Action.DELETED or bool(_git_verbs(row.command) & _GIT_WIPES))
 
 
