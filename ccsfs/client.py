@@ -56,9 +56,12 @@ class Client:
         """Through the socket, or else from the file of that name under `.ccsfs/`."""
         try:
             return self.get(f"/{name}", **query)
-        except OutOfReach:
-            if self._root is None:
-                raise
+        except OutOfReach as problem:
+            return self.from_file(name, problem, **query)
+
+    def from_file(self, name: str, out_of_reach: OutOfReach, **query: str) -> Report:
+        if self._root is None:
+            raise out_of_reach
         try:
             with open(os.path.join(self._root, state.CONTROL_FOLDER, f"{name}.json{_encoded(query)}"), "rb") as file:
                 answer: Report = json.load(file)

@@ -14,8 +14,10 @@ import msgspec
 from ccsfs.backing import Backing, read_range
 from ccsfs.errors import UserError
 from ccsfs.git.patterns import covering, parse_pattern
+from coordinator import strategies
 from coordinator.model import FileClass, OnStale
 from coordinator.retention import Limits
+from coordinator.strategies import Policy, Strategy
 
 log = logging.getLogger(__name__)
 
@@ -37,12 +39,16 @@ class FileRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
     match: str
     kind: FileClass | None = msgspec.field(name="class", default=None)
     on_stale: OnStale | None = None
+    strategy: Strategy | None = None
+    lease: str | None = None
+    uses: int | None = None
 
     def __post_init__(self) -> None:
         try:
             _ = self._regex
         except ValueError as problem:
             raise ValueError(f"the pattern {self.match!r} cannot be used: {problem}") from None
+        _ = self.policy
         if all(getattr(self, field) is None for field in self.__struct_fields__[1:]):
             raise ValueError(f"it sets nothing; add one of {', '.join(self.__struct_encode_fields__[1:])}")
 
@@ -51,6 +57,17 @@ class FileRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
         if (b"/" + path + b"/").find(b"/.git/") >= 0 and ".git" not in self.match.split("/"):
             return False
         return self._regex.fullmatch(path) is not None
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        for key, value, strategy in ("lease", self.lease, Strategy.LEASE), ("uses", self.uses, Strategy.ACCESS_COUNT):
+            if value is not None and self.strategy is not strategy:
+                raise ValueError(f'`{key}` goes with strategy = "{strategy}"; add that to this entry')
+        if self.uses is not None and self.uses < 1:
+            raise ValueError(f"`uses` takes a number above 0, and not {self.uses}")
+        default = strategies.DEFAULT
+        seconds = default.lease_seconds if self.lease is None else _amount("lease", self.lease, _SECONDS)
+        return Policy(self.strategy or default.strategy, seconds, self.uses or default.uses)
 
     @functools.cached_property
     def _regex(self) -> re.Pattern[bytes]:
@@ -105,6 +122,10 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 return rule
         return None
 
+    def policy_for(self, path: bytes) -> Policy:
+        rule = self.rule_for(path, "strategy")
+        return rule.policy if rule else strategies.DEFAULT
+
 
 def parse(data: bytes) -> Settings:
     if len(data) > MOST_BYTES:
@@ -140,6 +161,10 @@ def _explain(complaint: str) -> str:
         mistake = f"{mistake.replace('enum value', 'class')}; the classes are {', '.join(FileClass)}"
     elif place.endswith(".on_stale"):
         mistake = f"{mistake.replace('enum value', 'value')}; the values are {', '.join(OnStale)}"
+    elif place.endswith(".strategy"):
+        mistake = f"{mistake.replace('enum value', 'strategy')}; the strategies are {', '.join(Strategy)}"
+    elif place.endswith(".lease"):
+        mistake = 'it takes a string such as "5m"'
     elif place == "files":
         mistake = "start each entry with [[files]], in double brackets"
     mistake = mistake.replace("Object missing required field", "missing key")

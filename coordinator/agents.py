@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Final
 
-from coordinator.model import DAWN, File, Moment, Refusal, View
+from coordinator.model import DAWN, File, Known, Moment, Refusal, View
 
 FOREIGN: Final = "foreign"
 SCAN_FILES: Final = 20
@@ -27,6 +27,15 @@ GITS: Final = frozenset({Role.GIT, Role.GIT_PATCH})
 
 
 @dataclass(slots=True, eq=False)
+class Burst:
+    """An agent's reads since its last pause."""
+
+    at: float
+    last: File
+    known_before: dict[File, Known | None] | None  # None once it has proved to be a search.
+
+
+@dataclass(slots=True, eq=False)
 class Agent:
     key: str  # Never reused: "PID:TICK" for a process, "@NAME" for a name, "PID:TICK@NAME" for one inside a process.
     role: Role
@@ -44,6 +53,7 @@ class Agent:
     forgot_since: float | None = None  # When it got the oldest of the views that it had too many to keep.
     views: dict[File, View] = field(default_factory=dict)
     refusals: dict[File, Refusal] = field(default_factory=dict)
+    burst: Burst | None = None
 
     def heir(self) -> "Agent | None":
         """Itself while it runs, then whoever has inherited its views and its authorship."""
@@ -115,7 +125,7 @@ class Agents:
 
     def end(self, agent: Agent) -> None:
         """Keeps few ended ancestors in a row, or a script that starts its own successor would grow a chain for ever."""
-        agent.ended = True
+        agent.ended, agent.burst = True, None
         if self.running.get(agent.key) is agent:
             del self.running[agent.key]
         chain = [agent]

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections import deque
+from collections.abc import Callable
 from typing import Final
 
 from coordinator import journal, records, rules, views
@@ -43,6 +44,8 @@ class Coordinator:
         self.replacements: deque[Replacement] = deque(maxlen=RECENT_EVENTS)
         self.commits: deque[tuple[File, Version]] = deque(maxlen=RECENT_EVENTS)
         self.foreign_edits: deque[tuple[File, Version]] = deque(maxlen=RECENT_EVENTS)
+        self.on_change: list[Callable[[Commit], None]] = []
+        """Each is called once a commit has been accepted."""
 
     def end(self, agent: Agent) -> None:
         """A process has ended. Tell of children before their parents."""
@@ -91,6 +94,9 @@ class Coordinator:
                 self.agents.named(agent.name).wrote_at = now
             if change.seen:
                 self.views.wrote(agent, file, previous, now)
+        if self.on_change:
+            for listener in tuple(self.on_change):
+                listener(commit)
 
     def found(self, file: File, content: Content, time: float) -> None:
         """The file holds content that is nobody's work. That reaches the journal with the first change to it."""

@@ -155,6 +155,18 @@ UNKNOWN: Final = Version(0, ABSENT, 0, 0, LONG_AGO, journaled=True, kept=True)
 
 
 @dataclass(slots=True, eq=False)
+class Known:
+    """The version of one file that one agent has in mind. A search moves its view, and leaves this where it was."""
+
+    digest: bytes
+    number: int
+    at: float
+    told: bytes | None = None  # The last other content that it has had a notice of.
+    uses: int = 0
+    expired: bool = False  # It has been told so.
+
+
+@dataclass(slots=True, eq=False)
 class View:
     """The version of one file that one agent last read or wrote."""
 
@@ -169,6 +181,7 @@ class View:
     shown: bool = True  # False if all it comes of is removals, and writes by git and by scans.
     reacquired: bool = False
     saved: bool = False
+    known: Known | None = None
 
 
 @dataclass(slots=True, eq=False)

@@ -31,3 +31,5 @@ def _of_views(views: Iterable[View]) -> Iterator[bytes]:
     for view in views:
         yield view.digest
         yield from view.older
+        if view.known and view.known.digest != view.digest:
+            yield view.known.digest

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 from coordinator.agents import Agent, Agents, Role
-from coordinator.model import NEVER, Act, Cause, Extent, File, Moment, Reason, Refusal, Version, View
+from coordinator.model import NEVER, Act, Cause, Extent, File, Known, Moment, Reason, Refusal, Version, View
 
 _encode = msgspec.json.Encoder().encode
 
@@ -21,6 +21,7 @@ class _View(msgspec.Struct, array_like=True):
     base: tuple[bytes, int] | None
     older: tuple[bytes, ...]
     shown: bool
+    known: tuple[bytes, int, float, bytes | None, int, bool] | None = None
 
 
 class _Agent(msgspec.Struct):
@@ -84,6 +85,7 @@ def encode_views(file: File) -> bytes:
                 view.base,
                 view.older,
                 view.shown,
+                (one.digest, one.number, one.at, one.told, one.uses, one.expired) if (one := view.known) else None,
             )
             for agent, view in file.views.items()
         ]
@@ -102,6 +104,7 @@ def decode_views(record: bytes) -> dict[str, View]:
             view.base,
             view.older,
             view.shown,
+            known=Known(*view.known) if view.known else None,
         )
         for view in _decode_views(record)
     }

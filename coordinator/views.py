@@ -13,8 +13,9 @@ import itertools
 from dataclasses import replace
 from typing import Final
 
+from coordinator import attention
 from coordinator.agents import Agent, Role
-from coordinator.model import ABSENT, LONG_AGO, NEVER, File, FileClass, Refusal, Version, View
+from coordinator.model import ABSENT, LONG_AGO, NEVER, File, FileClass, Known, Refusal, Version, View
 
 REAL_LOOK_SECONDS: Final = 2.0
 PASSED_UP_SECONDS: Final = 24 * 3600.0
@@ -170,13 +171,17 @@ class Views:
                 return
         buffer = agent.role is Role.PROGRAM
         earlier = file.views.get(agent)
+        known = Known(version.digest, version.number, now) if attention.attends(agent, file, now, self.put) else None
         if earlier and earlier.in_person and earlier.number == version.number and earlier.digest == version.digest:
             earlier.at = now
-            if earlier.looked <= now and agent.role is not Role.PROMPT:
+            before = earlier.known
+            is_news = known and not (before and before.digest == known.digest and not (before.expired or before.uses))
+            if earlier.looked <= now and agent.role is not Role.PROMPT and not is_news:
+                earlier.known = known or before
                 return  # Nothing to save, and nothing to hand on.
         if earlier is None or not (earlier.in_person or earlier.buffer):
             agent.files_read += 1
-        self._merge(agent, file, View(version.digest, version.number, now, now, buffer=buffer))
+        self._merge(agent, file, View(version.digest, version.number, now, now, buffer=buffer, known=known))
 
     def wrote(self, agent: Agent, file: File, replaced: Version, now: float) -> None:
         """`agent` has made the file's present version, out of `replaced`."""
@@ -185,6 +190,9 @@ class Views:
         buffer = agent.role is Role.PROGRAM and version.digest != ABSENT
         view = View(version.digest, version.number, now, LONG_AGO if buffer else NEVER, buffer=buffer, base=base)
         view.shown = version.digest != ABSENT and agent.role is not Role.GIT
+        if view.shown:
+            view.known = Known(version.digest, version.number, now)
+            attention.confirm(agent, file)
         agent.refusals.pop(file, None)
         self._merge(agent, file, view)
 
@@ -209,11 +217,15 @@ class Views:
         base = (found[1].digest, found[1].number) if found else (ABSENT, 0)
         buffer, number = agent.role is Role.PROGRAM, min(base[1], file.version.number - 1)
         (agent.heir() or agent).refusals.pop(file, None)
-        self._merge(agent, file, View(draft, number, now, LONG_AGO if buffer else NEVER, buffer=buffer, base=base))
+        view = View(draft, number, now, LONG_AGO if buffer else NEVER, buffer=buffer, base=base)
+        view.known = Known(draft, number, now)
+        self._merge(agent, file, view)
 
     def reacquire(self, agent: Agent, file: File, now: float) -> None:
         version = file.version
-        self._merge(agent, file, View(version.digest, version.number, now, LONG_AGO, reacquired=True))
+        known = Known(version.digest, version.number, now)
+        attention.confirm(agent, file)
+        self._merge(agent, file, View(version.digest, version.number, now, LONG_AGO, reacquired=True, known=known))
 
     def refused(self, agent: Agent, file: File, refusal: Refusal) -> None:
         """Notes the refusal, and that whatever was read just before it was no real look."""
@@ -235,6 +247,7 @@ class Views:
         views, agent.views, agent.refusals = agent.views, {}, {}
         scan = agent.is_scan()
         in_bulk = scan or (agent.role is Role.PROGRAM and len(views) > BULK_FILES)
+        searched = attention.is_search_program(agent)
         for file, view in views.items():
             del file.views[agent]
             if not file.views:
@@ -243,7 +256,9 @@ class Views:
                 self.unsaved.add(file)
             if heir and file.kind is FileClass.GUARDED and (view.base or view.reacquired or not scan):
                 if in_bulk and view.base and not view.reacquired:
-                    view.shown = False
+                    view.shown, view.known = False, None
+                elif searched and not view.base:
+                    view.known = None
                 self._offer(heir, file, view)
 
     def drop(self, agent: Agent, file: File) -> View:
@@ -283,11 +298,17 @@ class Views:
                 if refusal is None or not own.at <= refusal.time <= view.at:
                     return
         looked = NEVER if view.base and not view.reacquired else view.looked
-        self._merge(heir, file, replace(view, in_person=False, buffer=False, looked=looked))
+        known = view.known
+        if known and (view.base or view.reacquired):
+            attention.confirm(heir, file)
+        elif known and not attention.attends(heir, file, known.at, self.put):
+            known = None  # One command for each file is a search too.
+        self._merge(heir, file, replace(view, in_person=False, buffer=False, looked=looked, known=known))
 
     def _merge(self, agent: Agent, file: File, view: View) -> None:
         earlier = file.views.get(agent)
         view.shown = view.shown or (earlier is not None and earlier.shown)
+        view.known = view.known or (earlier.known if earlier else None)
         if earlier and earlier.digest == view.digest:
             view.base = _joined_base(view, earlier) if view.number >= earlier.number else earlier.base
             view.number, view.at = max(view.number, earlier.number), max(view.at, earlier.at)

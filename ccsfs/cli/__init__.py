@@ -23,6 +23,7 @@ COMMANDS = {
     "unmount": "end a mount and leave plain files",
     "status": "show who holds what, who is stale, and what was refused",
     "why": "explain your last refusal, with the diff and the next step",
+    "inbox": "print and clear your notices: the files that changed since you read them",
     "reacquire": "print what changed in files since you read them, and let you write again",
     "log": "list the versions of a file or a folder, with who made each",
     "show": "print one version of a file",

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import NamedTuple
 
-from ccsfs.control import log, merge, purge, reacquire, reverting, status, versions, why
+from ccsfs.control import inbox, log, merge, purge, reacquire, reverting, status, versions, why
 from ccsfs.control.requests import Problem, Request
 from ccsfs.guard.publish import Hindered, Hindrance
 from ccsfs.reports import Report
@@ -21,6 +21,8 @@ class Route(NamedTuple):
 ROUTES = {
     ("GET", "/status"): Route(status.report, ("path", "limit")),
     ("GET", "/why"): Route(why.report, ("path",)),
+    ("GET", "/inbox"): Route(inbox.peek, ("wait", "refusals"), waits=True),
+    ("POST", "/inbox"): Route(inbox.take, ("wait", "refusals"), waits=True),
     ("GET", "/purge"): Route(purge.preview, ("path",)),
     ("POST", "/purge"): Route(purge.carry_out, ("path",)),
     ("GET", "/reacquire"): Route(reacquire.show, ("path",)),

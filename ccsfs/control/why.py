@@ -32,12 +32,12 @@ async def report(request: Request) -> Report:
         "agent": caller.label,
         "path": as_text(scope),
         "now": time.time(),
-        "refusal": await _explained(_most_telling(chosen, refusals), request) if chosen else None,
+        "refusal": await explained(most_telling(chosen, refusals), request) if chosen else None,
         "replacements": replacements,
     }
 
 
-def _most_telling(last: Refusal, refusals: list[Refusal]) -> Refusal:
+def most_telling(last: Refusal, refusals: list[Refusal]) -> Refusal:
     """An editor goes on trying after its save was refused. Of such a run, the attempt that left the draft."""
     if last.draft or last.agent.role is not Role.PROGRAM:
         return last
@@ -45,7 +45,7 @@ def _most_telling(last: Refusal, refusals: list[Refusal]) -> Refusal:
     return next((one for one in run if one.path == last.path and one.draft and not one.merged), last)
 
 
-async def _explained(refusal: Refusal, request: Request) -> Report:
+async def explained(refusal: Refusal, request: Request) -> Report:
     guard, coordinator = request.guard, request.guard.coordinator
     with contextlib.suppress(OSError):  # What was refused can be told even if the file is out of reach now.
         await later.run(lambda: guard.inspect(refusal.path))

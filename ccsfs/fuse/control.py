@@ -5,6 +5,7 @@ A report's name may carry the query that the socket would take, as in `why.json?
 
 import errno
 import itertools
+import operator
 import os
 import stat
 import time
@@ -34,6 +35,7 @@ class _Source(NamedTuple):
     resource: str
     render: Callable[[Report], str] | None = None  # None for JSON.
     defaults: bytes = b""
+    clears: bool = False  # To read it is a POST, unless the query says `peek=1`.
 
 
 _REPORTS: Final = {
@@ -41,6 +43,8 @@ _REPORTS: Final = {
     b"status.json": _Source("/status"),
     b"why": _Source("/why", why.render),
     b"why.json": _Source("/why"),
+    b"inbox": _Source("/inbox", operator.itemgetter("text"), clears=True),
+    b"inbox.json": _Source("/inbox", clears=True),
 }
 _LISTED: Final = (_SOCKET, *_REPORTS)
 
@@ -154,7 +158,12 @@ class ControlTree(Tree):
 async def _content(source: _Source, request: Request) -> bytes:
     render = source.render
     try:
-        report = await routes.answer("GET", source.resource, request)
+        if "wait" in request.arguments:
+            raise Problem("a file cannot wait, since nothing could interrupt that; read it again later.")
+        method = "POST" if source.clears and not request.flag("peek") else "GET"
+        if source.clears:
+            request.arguments.pop("peek", None)
+        report = await routes.answer(method, source.resource, request)
     except Problem as problem:
         if render:
             return as_bytes(f"ccsfs: {printable(str(problem))}\n")

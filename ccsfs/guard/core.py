@@ -12,6 +12,7 @@ from ccsfs.git import Git
 from ccsfs.guard import turns
 from ccsfs.guard.barrier import Barrier
 from ccsfs.guard.commits import Committer
+from ccsfs.guard.desk import Desk
 from ccsfs.guard.lanes import Lanes
 from ccsfs.guard.observer import Care, Observer
 from ccsfs.guard.refusals import Draft, Refusals
@@ -66,6 +67,7 @@ class Guard:
         self.committer = Committer(self.coordinator, self.clock, room)
         self.observer = Observer(backing, self.coordinator, self.committer, self.clock)
         self.refusals = Refusals(self.coordinator, settings)
+        self.desk = Desk(self.coordinator)
         self.staged: dict[Staging, float | None] = {}
         """Saves that have a stage, and since when that holds bytes which the disk does not."""
         self._repository = _Repository(self.git, self.coordinator.contents)

@@ -1,0 +1,47 @@
+"""Prints your notices and clears them: one line for each file that somebody else has changed since you read it."""
+
+import argparse
+import json
+import math
+import time
+
+from ccsfs import client
+from ccsfs.cli.output import write_exactly
+from ccsfs.errors import EXIT_FAILED, EXIT_MISUSE, UserError
+from ccsfs.reports import Report
+
+_POLL_SECONDS = 0.5
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", nargs="?", help="any path in the workspace (default: this folder)")
+    parser.add_argument("--wait", action="store_true", help="block until there is something")
+    parser.add_argument("--timeout", metavar="SECONDS", type=float, help="wait for so long at most, then exit with 1")
+    parser.add_argument("--peek", action="store_true", help="clear nothing")
+    parser.add_argument("--refusals", action="store_true", help="add your refusals not yet handed over, with diffs")
+    parser.add_argument("--json", action="store_true", help="print everything as JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.timeout is not None and not arguments.timeout >= 0:
+        raise UserError("--timeout takes a number of seconds, such as 30.", EXIT_MISUSE)
+    wait_seconds = arguments.timeout if arguments.timeout is not None else math.inf if arguments.wait else 0
+    daemon, _ = client.locate(arguments.path)
+    try:
+        question = {"wait": str(wait_seconds), "refusals": arguments.refusals}
+        patience = client.PATIENCE_SECONDS + wait_seconds if wait_seconds < 3600 else None
+        report = daemon.ask("GET" if arguments.peek else "POST", "/inbox", question, patience)
+    except client.OutOfReach as problem:
+        report = _from_file(daemon, problem, arguments, time.monotonic() + wait_seconds)
+    write_exactly(json.dumps(report) + "\n" if arguments.json else report["text"])
+    return EXIT_FAILED if wait_seconds and not report["text"] else 0
+
+
+def _from_file(
+    daemon: client.Client, problem: client.OutOfReach, arguments: argparse.Namespace, until: float
+) -> Report:
+    """It polls, because a process that waits in a file operation cannot be interrupted."""
+    refusals = "1" * arguments.refusals
+    while time.monotonic() < until and not daemon.from_file("inbox", problem, peek="1", refusals=refusals)["text"]:
+        time.sleep(min(_POLL_SECONDS, max(0, until - time.monotonic())))
+    return daemon.from_file("inbox", problem, peek="1" * arguments.peek, refusals=refusals)

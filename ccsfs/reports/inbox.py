@@ -1,0 +1,48 @@
+"""`ccsfs inbox` as text. A model pays for every word of it."""
+
+from collections.abc import Iterator
+
+from ccsfs.reports import Report, merge
+from ccsfs.reports.layout import by, counted, excerpt
+from ccsfs.text import printable
+
+_REFUSAL_DIFF_LINES = 80
+
+
+def render(report: Report) -> str:
+    """Empty if there is nothing to tell."""
+    lines = [line for refusal in report["refusals"] for line in _refusal(refusal)]
+    if report["refusals_left_out"]:
+        lines.append(f"... and {counted(report['refusals_left_out'], 'more refusal')}; `ccsfs status` lists them.")
+    for notice in report["notices"]:
+        lines += _notice(notice)
+    if report["more"]:
+        lines.append(f"... and {report['more']:,} more; run `ccsfs inbox` again.")
+    return "".join(printable(line, keep="\t") + "\n" for line in lines)
+
+
+def _notice(notice: Report) -> Iterator[str]:
+    path, event = notice["path"], notice["event"]
+    if event == "expired":
+        yield f"{path} expired: read v{notice['version']} again"
+    elif event == "moved":
+        yield f"{path} moved to {notice['other_path']}{by(notice['agent'])}"
+    else:
+        yield f"{path} {event} v{notice['version']}{by(notice['agent'])}"
+    if notice["diff"]:
+        yield from _hunks(notice["diff"]).removesuffix("\n").split("\n")
+
+
+def _refusal(refusal: Report) -> Iterator[str]:
+    fate = "" if refusal["reason"] == "merged" else "Your change was refused: "
+    yield f"ccsfs: {fate}{refusal['message']} {refusal['next_step']}"
+    if refusal["can_merge"]:
+        yield f"Or run {merge.command(refusal['path'])}: your draft merges without a conflict."
+    if (change := refusal["change"]) and change["kind"] == "diff":
+        yield "What changed:"
+        yield from excerpt(_hunks(change["text"]), _REFUSAL_DIFF_LINES, "read the file for the rest")
+
+
+def _hunks(diff: str) -> str:
+    """Without the two lines that name the file again, and with the CR of a CRLF left out."""
+    return diff.split("\n", 2)[-1].replace("\r\n", "\n")
