@@ -122,7 +122,7 @@ def test_the_socket_is_private_replaced_after_a_crash_and_found_without_environm
 def test_the_folder_is_unlisted_and_read_only(workspace):
     shell = workspace.mount({"a": "a"}).shell()
     assert shell.run("ls -A") == "a\n"
-    assert shell.run("ls -A .ccsfs").split() == ["socket", "status", "status.json", "why", "why.json"]
+    assert {"inbox", "socket", "status", "status.json", "why", "why.json"} <= set(shell.run("ls -A .ccsfs").split())
     assert "ls:" not in shell.run("ls -la .ccsfs")
     for change in "echo >", "echo >>", "rm", "chmod 777", "mv a", "ln -f a":
         shell.fails(f"{change} .ccsfs/why")

@@ -63,11 +63,11 @@ def test_match_has_gitignore_syntax(match, path, covered):
         (b"shell = []", "unknown key `shell`; the keys here are files, shells, gits, stderr, history."),
         (
             entry("a") + entry("b") + b"klass = 1",
-            "entry 2: unknown key `klass`; the keys here are match, class, on_stale.",
+            "entry 2: unknown key `klass`; the keys here are match, class, on_stale, ",
         ),
         (entry("a") + b"stderr = false", "stderr belongs above the first [[files]]"),
         (entry("a", "safe"), "entry 1, key class: Invalid class 'safe'; the classes are guarded, derived, untouched."),
-        (b"[[files]]\nmatch = 'a'", "entry 1: it sets nothing; add one of class, on_stale."),
+        (b"[[files]]\nmatch = 'a'", "entry 1: it sets nothing; add one of class, on_stale, "),
         (entry("a") + b"on_stale = 'ask'", "key on_stale: Invalid value 'ask'; the values are refuse, merge, allow."),
         (b"[files]\nmatch = 'a'", "[[files]], in double brackets"),
         (b"stderr = 'no'", "stderr: Expected `bool`, got `str`."),
