@@ -18,6 +18,8 @@ def _cause(refusal: Refusal, now: float) -> str:
     match refusal.reason:
         case Reason.BUSY:
             return f"{path} is being written by {other}."
+        case Reason.STALE if refusal.seen_digest == ABSENT and not refusal.seen_number:
+            return f"{path} was created since you found it missing (v{version.number}, {change})."
         case Reason.STALE if refusal.seen_digest == ABSENT:
             return f"{path} was created again since you removed it (v{version.number}, {change})."
         case Reason.STALE:

@@ -82,7 +82,10 @@ class Processes:
                 oldest.files_read = 0  # It is no scan: its name keeps all of its views.
                 self._coordinator.end(oldest)
             agent = Agent(f"{caller.key}@{name}", Role.PROGRAM, name, caller.started, name)
-            self._coordinator.agents.start(agent, caller)
+            above = (self._process(ancestor.started.pid) for ancestor in caller.lineage())
+            # A fork has in memory what its parent read under that name.
+            elder = next((one.guises[name] for one in above if one and name in one.guises), None)
+            self._coordinator.agents.start(agent, elder or caller)
         agent.launcher, agent.command = caller, caller.command
         agent.forced, agent.reason = caller.forced, caller.reason
         process.guises[name] = agent

@@ -26,6 +26,7 @@ class Change:
     amends: bool = False
     before: bytes | None = None  # The replaced bytes, where they may not be in memory any more.
     follows: int = 0  # A renamed file's numbers go on from its last under the old name.
+    reason: str | None = None  # In place of the agent's own.
 
     def is_durable(self) -> bool:
         return self.file.kind is FileClass.GUARDED or self.cause is Cause.DISCARD or self.cause in PUBLISHED
@@ -85,7 +86,7 @@ def batch_for(commit: Commit, contents: Contents) -> tuple[Batch, list[Version]]
         if not previous.journaled:
             batch.entries.append(_entry(path, previous))
         overruled = change.file.overruled_for is agent
-        reason = agent.reason or (OVERRULED if overruled else None)
+        reason = change.reason or agent.reason or (OVERRULED if overruled else None)
         batch.entries.append(_entry(path, version, agent.command, reason, agent.forced or overruled))
         if not previous.kept and previous.digest != ABSENT:
             before = change.before if change.before is not None else contents.in_memory(previous.digest)

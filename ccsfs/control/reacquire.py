@@ -3,7 +3,6 @@
 So a view is never fresh for a version that the caller was not shown, whatever fails or is written in between.
 """
 
-import contextlib
 import stat
 import time
 from http import HTTPStatus
@@ -19,7 +18,6 @@ from ccsfs.reports import Report, as_text
 from coordinator import views
 from coordinator.agents import Agent
 from coordinator.core import Coordinator
-from coordinator.grants import Step, Use
 from coordinator.model import ABSENT, KEPT_BYTES, UNKNOWN, File, FileClass
 
 
@@ -27,7 +25,7 @@ async def show(request: Request) -> Report:
     guard, path = request.guard, request.path()
     file, data = await later.run(lambda: _read(guard, request.caller, path))
     version = file.version if file else UNKNOWN
-    base = _base(guard.coordinator, request.caller, file) if file else None
+    base = base_of(guard.coordinator, request.caller, file) if file else None
     facts = {
         "path": as_text(path),
         "class": (file.kind if file else await later.run(lambda: guard.classes.of(path).kind)).value,
@@ -67,11 +65,7 @@ def _read(guard: Guard, caller: Agent, path: bytes) -> tuple[File | None, bytes 
         raise _not_a_file(path)
     file, data = guard.file(path, reading=True), None
     if file:
-        if node := guard.nodes.find(path):
-            turns.take_turn(node, caller, Use.READ, Step.OPEN)
-            if node.staged:
-                with contextlib.suppress(OSError):  # That is for the writer to hear, at its next call.
-                    node.staged.stream()
+        turns.before_reading(guard.nodes.find(path), caller)
         status, data = guard.observer.look_at_path(file, Care.ALWAYS)
         if data is None and file.version.digest != ABSENT and file.version.size <= KEPT_BYTES:
             raise Problem(f"{as_text(path)} may not be read; change its permissions.", HTTPStatus.FORBIDDEN)
@@ -84,7 +78,7 @@ def _not_a_file(path: bytes) -> Problem:
     return Problem(f"{as_text(path) or '.'} is not a regular file; name the files that you want to write.")
 
 
-def _base(coordinator: Coordinator, caller: Agent, file: File) -> Base | None:
+def base_of(coordinator: Coordinator, caller: Agent, file: File) -> Base | None:
     """The oldest version that a save might be made from. After `confirm`, nothing would stop that save."""
     now = time.time()
     found = views.judged_by(caller, file, now)

@@ -121,7 +121,7 @@ def _changes(edits: list[Edit]) -> list[Report]:
     """A rename is one change."""
     leaving = {edit.path for edit in edits if edit.content.digest == ABSENT and edit.other_path}
     changes: list[Report] = []
-    for path, expected, content, other_path, _ in sorted(edits):
+    for path, expected, content, other_path, *_ in sorted(edits):
         if content.digest == ABSENT:
             action = "remove"
         elif other_path in leaving:

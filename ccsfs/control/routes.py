@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import NamedTuple
 
-from ccsfs.control import inbox, log, merge, purge, reacquire, reverting, status, versions, why
+from ccsfs.control import inbox, log, merge, purge, reacquire, reading, reverting, status, versions, why, writing
 from ccsfs.control.requests import Problem, Request
 from ccsfs.guard.publish import Hindered, Hindrance
 from ccsfs.reports import Report
@@ -27,6 +27,9 @@ ROUTES = {
     ("POST", "/purge"): Route(purge.carry_out, ("path",)),
     ("GET", "/reacquire"): Route(reacquire.show, ("path",)),
     ("POST", "/reacquire"): Route(reacquire.confirm, ("path", "digest")),
+    ("GET", "/read"): Route(reading.read, ("path", "raise_if_changed", "reacquire")),
+    ("POST", "/write"): Route(writing.write, (*writing.WRITE, "why", "no_draft")),
+    ("POST", "/publish"): Route(writing.publish, ("writes", "reads", "why", "no_draft")),
     ("POST", "/merge"): Route(merge.merge, ("path",)),
     ("GET", "/log"): Route(log.report, ("path", "agent", "commit", "since", "until", "limit")),
     ("GET", "/show"): Route(versions.show, ("path", "version")),

@@ -43,6 +43,7 @@ class Edit(NamedTuple):
     content: Content
     other_path: bytes | None = None  # On both edits of a rename: the other's path.
     seen: bool = True  # Whether the agent's own view moves to the new version.
+    reason: str | None = None  # In place of the agent's own.
 
 
 class Published(NamedTuple):
@@ -196,7 +197,7 @@ class _Publication:
         carried = file.version.authors if self._cause in (Cause.UNDO, Cause.MERGE) else ()
         content = new._replace(data=None)
         new = content if new.size <= KEPT_BYTES else new
-        change = Change(file, content, self._cause, edit.seen and is_file, carried, edit.other_path)
+        change = Change(file, content, self._cause, edit.seen and is_file, carried, edit.other_path, reason=edit.reason)
         if edit.other_path and old.digest == ABSENT:
             change.follows = guard.coordinator.files.get(edit.other_path).version.number
         self._changes.append(change)

@@ -1,5 +1,6 @@
 """Waiting for a grant, first come first served."""
 
+import contextlib
 import time
 from dataclasses import dataclass
 from typing import Final
@@ -49,6 +50,15 @@ def take_turn(node: Node, agent: Agent, use: Use, step: Step) -> Grant | None:
         if not all(grant.binds(agent) for grant in held):
             return None
     raise Later(lambda call: _wait(node, call, use, step, until))
+
+
+def before_reading(node: Node | None, agent: Agent) -> None:
+    """For a read by the daemon itself: waits for a rewrite to end, as an open would."""
+    if node:
+        take_turn(node, agent, Use.READ, Step.OPEN)
+        if node.staged:
+            with contextlib.suppress(OSError):  # That is for the writer to hear, at its next call.
+                node.staged.stream()
 
 
 def wake(node: Node) -> None:

@@ -78,6 +78,14 @@ def stat(pid: int) -> Stat:
     return Stat(head.partition(b"(")[2], parent, session, fields[4] != b"0", forked, threads, tick)
 
 
+def umask(pid: int) -> int:
+    """That of a process that is gone shuts others out."""
+    try:
+        return _field(read(f"/proc/{pid}/status"), b"\nUmask:", 8)
+    except (OSError, ValueError, IndexError):
+        return 0o077
+
+
 def facts(pid: int, found: Stat) -> Facts:
     """Another user's process keeps its environment and its folder to itself, and counts as unnamed."""
     arguments = read(f"/proc/{pid}/cmdline").rstrip(b"\0").split(b"\0")

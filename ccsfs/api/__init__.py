@@ -1,0 +1,29 @@
+"""The Python API. Its public names are those of the package `ccsfs`."""
+
+from ccsfs.api.blocking import Changes, Snapshot, Transaction, Workspace
+from ccsfs.api.changes import AsyncChanges
+from ccsfs.api.core import AsyncWorkspace
+from ccsfs.api.errors import (
+    BadRequest,
+    Busy,
+    Claimed,
+    Conflict,
+    Error,
+    Expired,
+    Forbidden,
+    NotFound,
+    Rejected,
+    RetriesExhausted,
+    Stale,
+    Unavailable,
+    Unconfirmed,
+)
+from ccsfs.api.sessions import AsyncSnapshot, AsyncTransaction
+from ccsfs.api.values import Change, Claim, File, Published, Reacquired, Written
+
+__all__ = [
+    "AsyncChanges", "AsyncSnapshot", "AsyncTransaction", "AsyncWorkspace", "BadRequest", "Busy", "Change", "Changes",
+    "Claim", "Claimed", "Conflict", "Error", "Expired", "File", "Forbidden", "NotFound", "Published", "Reacquired",
+    "Rejected", "RetriesExhausted", "Snapshot", "Stale", "Transaction", "Unavailable", "Unconfirmed", "Workspace",
+    "Written",
+]  # fmt: skip

@@ -1,0 +1,85 @@
+"""Snapshots and transactions: the workspace at one moment, for as long as a `with` block lasts."""
+
+import contextlib
+import threading
+from collections.abc import AsyncIterator, Iterable
+from typing import TypeVar
+
+from ccsfs import wire
+from ccsfs.api import errors
+from ccsfs.api.link import Link
+from ccsfs.api.values import Data, File, Published, StrPath, content_fields, required
+from ccsfs.reports import Report, unpack_content
+
+
+class AsyncSnapshot:
+    def __init__(self, link: Link, session: str) -> None:
+        self.session = session
+        self._link = link
+
+    async def _ask(self, step: str, blocks: bool = False, **arguments: object) -> Report:
+        return await self._link.ask("POST", f"/session/{step}", {"session": self.session, **arguments}, blocks)
+
+    async def read(self, path: StrPath) -> File:
+        answer = await self._ask("read", path=self._link.inner(path))
+        shown = self._link.shown(answer["path"])
+        if not answer["exists"]:
+            raise errors.NotFound(f"{shown} does not exist; check the path.", answer | {"path": shown})
+        return File(shown, answer["version"] or 0, unpack_content(answer))
+
+    async def list(self, path: StrPath = "") -> "list[str]":
+        """The names in a folder."""
+        return [entry["name"] for entry in (await self._ask("list", path=self._link.inner(path)))["entries"]]
+
+    async def versions(self, path: StrPath = "") -> dict[str, int]:
+        """The cut: the version of each guarded file in that folder or below it."""
+        files = (await self._ask("cut", path=self._link.inner(path)))["files"]
+        return {self._link.shown(file["path"]): file["version"] for file in files}
+
+
+class AsyncTransaction(AsyncSnapshot):
+    published: Published | None = None
+    """Set once the block has ended."""
+
+    async def write(self, path: StrPath, data: Data) -> None:
+        await self._ask("write", path=self._link.inner(path), **content_fields(required(data)))
+
+    async def delete(self, path: StrPath) -> None:
+        await self._ask("write", path=self._link.inner(path), delete=True)
+
+
+S = TypeVar("S", bound=AsyncSnapshot)
+
+
+@contextlib.asynccontextmanager
+async def opened(
+    link: Link, kind: type[S], paths: Iterable[StrPath] | None, why: str | None = None
+) -> AsyncIterator[S]:
+    declared = None if paths is None else inner_paths(link, paths)
+    begun = await link.ask("POST", "/session/begin", {"read_only": kind is AsyncSnapshot, "paths": declared})
+    session, ended, is_open = kind(link, begun["session"]), threading.Event(), True
+    try:
+        threading.Thread(target=_beat, args=(session, begun["ttl"] / 3, ended), daemon=True).start()
+        yield session
+        if isinstance(session, AsyncTransaction):
+            answer = await session._ask("commit", why=why)
+            versions = {link.shown(path): number for path, number in answer["versions"].items()}
+            session.published, is_open = Published(answer["commit"], versions), False
+    finally:
+        ended.set()
+        if is_open:
+            with contextlib.suppress(errors.Error):  # Then it has ended already, or its lease ends it.
+                await session._ask("abort", blocks=True)
+
+
+def inner_paths(link: Link, paths: Iterable[StrPath]) -> list[str]:
+    if isinstance(paths, str):
+        raise TypeError(f"a list of paths is needed; write [{paths!r}].")
+    return [link.inner(path) for path in paths]
+
+
+def _beat(session: AsyncSnapshot, seconds: float, ended: threading.Event) -> None:
+    """Keeps the lease while the block runs. If that fails, the block's next call hears why."""
+    while not ended.wait(seconds):
+        with contextlib.suppress(errors.Error):
+            wire.run_blocking(session._ask("heartbeat", blocks=True))

@@ -1,0 +1,67 @@
+"""Follows the symlinks in a request's path as the kernel would, as long as they stay inside the workspace."""
+
+import os
+import stat
+from http import HTTPStatus
+from typing import Final
+
+from ccsfs.control.requests import Problem, within
+from ccsfs.guard.core import Guard
+from ccsfs.reports import as_text
+from ccsfs.state import CONTROL_FOLDER
+
+_MOST_LINKS: Final = 40  # As in Linux.
+
+
+def resolve(guard: Guard, path: bytes, follow_last: bool = True) -> bytes:
+    """The path without symlinks, of a regular file or of nothing. Without `follow_last`, of a symlink too."""
+    status = guard.backing.probe(path)  # That follows none.
+    if status and stat.S_ISREG(status.st_mode):
+        return path
+    found = _walk(guard, path, follow_last)
+    status = guard.backing.probe(found)
+    if status and not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
+        raise Problem(f"{as_text(path) or '.'} is not a regular file; name one.")
+    return found
+
+
+def _walk(guard: Guard, path: bytes, follow_last: bool) -> bytes:
+    done: list[bytes] = []
+    ahead, links = path.split(b"/")[::-1], 0
+    while ahead:
+        name = ahead.pop()
+        if name in (b"", b"."):
+            continue
+        if (name == b".." or name == CONTROL_FOLDER.encode()) and not done:
+            raise _outside(path)
+        if name == b"..":
+            done.pop()
+            continue
+        here = b"/".join([*done, name])
+        status = guard.backing.probe(here)
+        if status is None and b".." not in ahead:
+            return b"/".join([here, *(part for part in reversed(ahead) if part not in (b"", b"."))])
+        if status and stat.S_ISLNK(status.st_mode) and (ahead or follow_last):
+            if (links := links + 1) > _MOST_LINKS:
+                raise Problem(f"{as_text(path)} leads through too many symlinks; remove their loop.")
+            target = guard.backing.read_link(here)
+            if target.startswith(b"/"):
+                done, target = [], _from_root(guard, path, target)
+            ahead += target.split(b"/")[::-1]
+        elif ahead and not (status and stat.S_ISDIR(status.st_mode)):
+            raise Problem(f"{as_text(here)} is not a folder, so there is no {as_text(path)}; check the path.")
+        else:
+            done.append(name)
+    return b"/".join(done)
+
+
+def _from_root(guard: Guard, path: bytes, target: bytes) -> bytes:
+    for root in map(os.fsencode, (guard.mountpoint, guard.backing.folder)):
+        if within(target, root):
+            return target[len(root) :]
+    raise _outside(path)
+
+
+def _outside(path: bytes) -> Problem:
+    message = f"{as_text(path)} leads through a symlink out of the workspace's files; name a file inside it."
+    return Problem(message, HTTPStatus.FORBIDDEN, reason="outside")
