@@ -8,7 +8,7 @@ import errno
 import functools
 import os
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from ccsfs.linux import syscalls
 
@@ -50,18 +50,40 @@ def write_all(fd: int, data: bytes | bytearray | memoryview, offset: int) -> Non
         written += os.pwrite(fd, memoryview(data)[written:], offset + written)
 
 
+class Witness(Protocol):
+    """Hears of each change just before it is made."""
+
+    def inode(self, fd: int, only_names: bool = False) -> None:
+        """Its bytes or attributes are about to change, or only the number of its names."""
+
+    def name(self, folder_fd: int, name: bytes, moves: bool) -> None:
+        """The name is about to be made, removed or replaced, or what it leads to `moves` elsewhere."""
+
+
 class Backing:
     def __init__(self, folder: str) -> None:
         self.folder = os.path.realpath(folder)
         self.fd = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+        self.witness: Witness | None = None
 
-    def open(self, path: bytes, flags: int, mode: int = 0) -> int:
-        """Follows no symlink. With O_PATH, one at the path's end is opened itself."""
+    def will_change(self, fd: int, only_names: bool = False) -> None:
+        """Call this before changing an inode through a descriptor."""
+        if self.witness:
+            self.witness.inode(fd, only_names)
+
+    def open(self, path: bytes, flags: int, mode: int = 0, below: int | None = None) -> int:
+        """Follows no symlink. With O_PATH, one at the path's end is opened itself. `below` stands in for the root."""
+        if self.witness and flags & os.O_CREAT:
+            self.in_folder(path, lambda *_: None)
         flags |= os.O_NOFOLLOW
         if len(path) <= _PATH_MAX:
-            return syscalls.open_beneath(self.fd, path or b".", flags, mode)
+            return syscalls.open_beneath(below or self.fd, path or b".", flags, mode)
         cut = path.index(b"/", len(path) - _PATH_MAX)
-        return self.using(path[:cut], lambda fd: syscalls.open_beneath(fd, path[cut + 1 :], flags, mode))
+        fd = self.open(path[:cut], os.O_PATH, below=below)
+        try:
+            return syscalls.open_beneath(fd, path[cut + 1 :], flags, mode)
+        finally:
+            os.close(fd)
 
     def using(self, path: bytes, action: Callable[[int], T], flags: int = os.O_PATH) -> T:
         """Calls `action` with a descriptor of `path`."""
@@ -71,10 +93,15 @@ class Backing:
         finally:
             os.close(fd)
 
-    def in_folder(self, path: bytes, action: Callable[[int, bytes], T]) -> T:
-        """Calls `action` with a descriptor of the folder that holds `path`, and the name in it."""
-        folder, _, name = path.rpartition(b"/")
-        return self.using(folder, lambda fd: action(fd, name)) if folder else action(self.fd, name)
+    def in_folder(self, path: bytes, action: Callable[[int, bytes], T], moves: bool = False) -> T:
+        """Calls `action`, which changes `path`, with a descriptor of the folder that holds it, and the name in that."""
+
+        def act(fd: int, name: bytes) -> T:
+            if self.witness:
+                self.witness.name(fd, name, moves)
+            return action(fd, name)
+
+        return self._beside(path, act)
 
     def probe(self, path: bytes) -> os.stat_result | None:
         """The status of `path` itself, or None if there is nothing."""
@@ -95,7 +122,11 @@ class Backing:
         return self.using(path, lambda fd: read_range(fd, 0, os.fstat(fd).st_size), os.O_RDONLY | os.O_NONBLOCK)
 
     def read_link(self, path: bytes) -> bytes:
-        return self.in_folder(path, lambda fd, name: os.readlink(name, dir_fd=fd))
+        return self._beside(path, lambda fd, name: os.readlink(name, dir_fd=fd))
+
+    def _beside(self, path: bytes, action: Callable[[int, bytes], T]) -> T:
+        folder, _, name = path.rpartition(b"/")
+        return self.using(folder, lambda fd: action(fd, name)) if folder else action(self.fd, name)
 
     def unlink(self, path: bytes) -> None:
         self.in_folder(path, lambda fd, name: os.unlink(name, dir_fd=fd))
@@ -104,8 +135,11 @@ class Backing:
         self.in_folder(
             source,
             lambda source_fd, old: self.in_folder(
-                target, lambda target_fd, new: syscalls.rename(source_fd, old, target_fd, new, flags)
+                target,
+                lambda target_fd, new: syscalls.rename(source_fd, old, target_fd, new, flags),
+                moves=bool(flags & syscalls.RENAME_EXCHANGE),
             ),
+            moves=True,
         )
 
     def close(self) -> None:

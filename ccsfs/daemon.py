@@ -27,6 +27,7 @@ from ccsfs.guard.room import Room
 from ccsfs.linux import mounts
 from ccsfs.own_code import keep_out_of_mount
 from ccsfs.settings import LiveSettings
+from ccsfs.transactions.lifecycle import end_abandoned
 from ccsfs.watcher import Watcher
 from coordinator.sqlite import SqliteStore
 from coordinator.store import StoreError
@@ -86,6 +87,7 @@ async def _run(
             async with trio.open_nursery() as nursery:
                 for task in chores.run, chores.upkeep.run, watcher.run, guard.kernel.run, server.run:
                     nursery.start_soon(_keep_running, task)
+                nursery.start_soon(_keep_running, lambda: end_abandoned(guard))
                 nursery.start_soon(stop_at_signal)
                 ready()
                 await loop.run()

@@ -4,12 +4,15 @@ import hashlib
 import os
 
 CONTROL_FOLDER = ".ccsfs"
+VIEWS = "txn"  # In the control folder: the private view of each transaction.
+CHECKPOINTS = "checkpoints"
 FILESYSTEM_TYPE = "fuse.ccsfs"
 
 DATABASE = "state.db"
 SOCKET = "socket"
 LOG = "daemon.log"
 LOCK = "lock"
+SCRATCH = "scratch"
 
 
 def state_home() -> str:

@@ -217,6 +217,7 @@ class Reason(StrEnum):
     UNREAD_WORK = "unread work"
     OLD_BUFFER = "old buffer"
     KILLED = "killed"
+    TRANSACTION = "transaction"  # The one that wrote it did not commit.
     MERGED = "merged"  # The save did not land as it was, but merged.
 
 

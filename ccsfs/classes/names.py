@@ -34,6 +34,10 @@ def untouched_folder(name: bytes) -> str | None:
     return "a build's own records" if name.endswith((b".egg-info", b"CMakeFiles")) else _UNTOUCHED_FOLDERS.get(name)
 
 
+def is_cache_folder(name: bytes) -> bool:
+    return _UNTOUCHED_FOLDERS.get(name) == "a cache"
+
+
 def is_side_file(path: bytes) -> bool:
     """Whether a database keeps this file beside its main one."""
     return path.endswith(_SIDE_SUFFIXES) or _OTHER_SIDE_FILE.search(path) is not None

@@ -32,6 +32,7 @@ async def carry_out(request: Request) -> Report:
         with contextlib.suppress(OSError):  # A file's history can go even if the file is out of reach now.
             await later.run(lambda: guard.inspect(scope) if scope else None)
         _bring_store_up_to_date(guard, scope)
+        guard.transactions.purge(scope)
         found, scrubbed = purging.purge(guard.coordinator, store, scope)
     if not scrubbed:
         message = "another program is reading the workspace's state, so traces remain; end it and purge again."

@@ -6,6 +6,7 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from ccsfs.control import inbox, log, merge, purge, reacquire, reading, reverting, status, versions, why, writing
+from ccsfs.control import inbox, log, merge, purge, reacquire, reverting, session_files, sessions, status, versions, why
 from ccsfs.control.requests import Problem, Request
 from ccsfs.guard.publish import Hindered, Hindrance
 from ccsfs.reports import Report
@@ -36,6 +37,18 @@ ROUTES = {
     ("GET", "/diff"): Route(versions.diff, ("path", "version", "to_path", "to_version")),
     ("GET", "/changes"): Route(versions.changes, ("agent", "commit", "since", "path")),
     ("POST", "/restore"): Route(reverting.restore, ("path", "version", "at", "dry_run")),
+    ("POST", "/session/begin"): Route(sessions.begin, ("read_only", "paths", "ttl", "runs_command")),
+    ("GET", "/session/read"): Route(session_files.read, ("session", "path")),
+    ("POST", "/session/read"): Route(session_files.read, ("session", "path")),
+    ("GET", "/session/list"): Route(session_files.list_folder, ("session", "path")),
+    ("POST", "/session/list"): Route(session_files.list_folder, ("session", "path")),
+    ("GET", "/session/cut"): Route(session_files.list_cut, ("session", "path")),
+    ("POST", "/session/cut"): Route(session_files.list_cut, ("session", "path")),
+    ("POST", "/session/write"): Route(session_files.write, ("session", "path", "text", "base64", "delete", "mode")),
+    ("POST", "/session/commit"): Route(sessions.commit, ("session", "writes", "will_retry")),
+    ("POST", "/session/heartbeat"): Route(sessions.heartbeat, ("session",)),
+    ("POST", "/session/abort"): Route(sessions.abort, ("session",)),
+    ("GET", "/sessions"): Route(sessions.listing, ()),
     ("POST", "/undo"): Route(reverting.undo, ("agent", "commit", "since", "except", "dry_run")),
 }
 

@@ -22,6 +22,7 @@ from ccsfs.kernel import KernelCache
 from ccsfs.nodes import Node, Nodes
 from ccsfs.processes import Processes
 from ccsfs.settings import LiveSettings
+from ccsfs.transactions.registry import Transactions
 from coordinator import rules, views
 from coordinator.agents import GITS, Agent, Role
 from coordinator.contents import Contents
@@ -58,6 +59,7 @@ class Guard:
         self.clock = Clock()
         self.barrier = Barrier()
         self.lanes = Lanes()
+        self.transactions = Transactions(backing)
         self.coordinator = Coordinator(store, self.clock.now())
         self.git = Git(backing, mountpoint)
         self.classes = Classifier(backing, settings, self.git)

@@ -51,6 +51,7 @@ class MergingRename:
         draft, merged = self._draft, self.outcome.data or b""
 
         def fill_and_rename(fd: int) -> None:
+            self._guard.backing.will_change(fd)
             overwrite(fd, merged, draft, len(draft))
             try:
                 rename()

@@ -120,6 +120,7 @@ class MergingSave(Save):
         changes = [merger.change(file, content, old) for file in self.files if file.version.digest != content.digest]
         for change in changes:
             change.amends = change.file.version is self._made
+        guard.backing.will_change(fd)
         guard.committer.commit(self._agent, changes, lambda: overwrite(fd, merged, old, status.st_size))
         self._base = self.files[0].version
         self._made = self._base if changes else self._made

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ccsfs.backing import Backing, descriptor_path, stamp, write_all
+from ccsfs.guard import parking
 from ccsfs.guard.commits import overwrite
 from coordinator.contents import Contents
 from coordinator.model import ABSENT, FOLDER, Content
@@ -51,7 +52,9 @@ def _opened(folder: Content) -> Content:
 
 
 class Placer:
-    def __init__(self, backing: Backing, contents: Contents) -> None:
+    def __init__(self, backing: Backing, contents: Contents, parks: bool = False) -> None:
+        """With `parks`, a file that is too big for the store is set aside when it is replaced."""
+        self._parks = parks
         self._backing = backing
         self._contents = contents
         self._steps_back: list[Callable[[], object]] = []
@@ -125,10 +128,17 @@ class Placer:
         status = backing.probe(path)
         if status is None or not stat.S_ISDIR(status.st_mode):
             backing.in_folder(path, lambda fd, name: os.mkdir(name, stat.S_IRWXU, dir_fd=fd))
+        backing.using(path, backing.will_change)
         return self._set_mode(path, content.mode)
 
     def _set_file(self, path: bytes, status: os.stat_result | None, old: Content, new: Content) -> None:
         backing, goal = self._backing, (new.digest, new.mode)
+        is_parked = parking.is_parked(backing, new)
+        if status and parking.is_large(old) and old.digest != new.digest and self._parks:
+            backing.rename(path, parking.make_place(backing, old.digest))
+            status = None
+        if is_parked:
+            return backing.rename(parking.place_of(new.digest), path)
         if status:
             written = self._own_inodes.setdefault(status.st_ino)
             if written == goal:  # Through another hard link.
@@ -151,6 +161,8 @@ class Placer:
 
     def _rewrite(self, path: bytes, status: os.stat_result, old: Content, new: Content) -> None:
         mode = status.st_mode
+        if self._backing.witness:
+            self._backing.using(path, lambda fd: self._backing.will_change(fd, old.digest == new.digest))
         if old.digest != new.digest:
             data = self._data(new)
             if not mode & stat.S_IWUSR:

@@ -15,7 +15,7 @@ import trio
 
 from ccsfs import later
 from ccsfs.classes import is_binary
-from ccsfs.guard import turns
+from ccsfs.guard import parking, turns
 from ccsfs.guard.core import Guard
 from ccsfs.guard.folders import folder_content, folders_above, look_at_folder
 from ccsfs.guard.observer import Care
@@ -141,6 +141,7 @@ class _Publication:
         self._agent = agent
         self._cause = cause
         self._rehearsal = rehearsal
+        self._parks = cause is Cause.TRANSACTION  # As on the mount, a command may replace a file that has no history.
         self._pace = Pace()
         self._edits: dict[bytes, Edit] = {}
         self._changes: list[Change] = []
@@ -165,7 +166,7 @@ class _Publication:
             raise Hindered(min(lost), Hindrance.IRREPLACEABLE)
         for path, old, new, *_ in self._placements:
             is_needed = new.digest not in (ABSENT, FOLDER, old.digest) and path not in moves and new.data is None
-            if is_needed and new.digest not in self._kept:
+            if is_needed and new.digest not in self._kept and not parking.is_parked(self._guard.backing, new):
                 if not self._guard.coordinator.store.has_content(new.digest):
                     raise Hindered(path, Hindrance.GONE)
                 self._kept[new.digest] = path
@@ -189,7 +190,11 @@ class _Publication:
         self._check_place(edit, old, data)
         if file.kind is FileClass.UNTOUCHED and edit.other_path and new.digest == ABSENT:
             data = None  # It only goes along with its folder.
-        if old.digest not in (ABSENT, FOLDER, new.digest) and data is None:
+        if (
+            old.digest not in (ABSENT, FOLDER, new.digest)
+            and data is None
+            and not (self._parks and parking.is_large(old))
+        ):
             self._irreplaceable.add(path)
         self._keep(path, old.digest, data)
         self._keep(path, new.digest, new.data if new.size <= KEPT_BYTES else None)
@@ -276,7 +281,7 @@ class _Publication:
 
     async def _place(self) -> None:
         guard = self._guard
-        placer, path = Placer(guard.backing, guard.coordinator.contents), b""
+        placer, path = Placer(guard.backing, guard.coordinator.contents, self._parks), b""
         try:
             for path, step in placer.steps(self._placements):  # noqa: B007
                 step()

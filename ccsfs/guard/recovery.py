@@ -7,6 +7,7 @@ import os
 import stat
 
 from ccsfs.backing import Backing
+from ccsfs.guard import parking
 from ccsfs.guard.commits import is_torn, overwrite, write_whole
 from ccsfs.guard.core import Guard
 from ccsfs.guard.observer import content_of
@@ -37,6 +38,7 @@ def recover(backing: Backing, store: Store) -> None:
         if is_untouched:
             store.withdraw(sequence)
     store.mark_applied()
+    parking.clear(backing)
 
 
 def _complete_save(backing: Backing, contents: Contents, changes: list[tuple[Entry | None, Entry]]) -> bool:
@@ -64,7 +66,7 @@ def _complete_published(backing: Backing, contents: Contents, changes: list[tupl
     if len(left) == len(placements) and all(found == one.old for one, found in left):
         return False
     remaining = [one._replace(old=found) for one, found in left if found != one.new]
-    for path, step in Placer(backing, contents).steps(remaining):
+    for path, step in Placer(backing, contents, parks=True).steps(remaining):
         try:
             step()
         except (OSError, Overtaken) as problem:
@@ -81,6 +83,9 @@ def _left_by_daemon(backing: Backing, contents: Contents, placement: Placement) 
     """What is at the path, if that is the old side, the new one, or a step between. Else somebody has been there."""
     path, old, new = placement[:3]
     status = backing.probe(path.removesuffix(b"/"))
+    is_parked = parking.is_parked(backing, new)
+    if status is None and parking.is_parked(backing, old):
+        return NOTHING
     if status is None or stat.S_ISDIR(status.st_mode) != path.endswith(b"/"):
         return NOTHING if stat.S_IFMT(old.mode ^ new.mode) else None
     mode = status.st_mode
@@ -88,7 +93,8 @@ def _left_by_daemon(backing: Backing, contents: Contents, placement: Placement) 
         opened = (side | stat.S_IRWXU for side in (old.mode, new.mode, stat.S_IFDIR))
         return Content(FOLDER, 0, mode) if mode in (old.mode, new.mode, *opened) else None
     if status.st_size > KEPT_BYTES:
-        return next((side._replace(mode=mode) for side in (old, new) if side.size == status.st_size), None)
+        sides = (old,) if is_parked else (new,) if parking.is_parked(backing, old) else (old, new)
+        return next((side._replace(mode=mode) for side in sides if side.size == status.st_size), None)
     data = _read(backing, path) or b""
     found = Content(digest_of(data), len(data), mode)
     if found.digest in (old.digest, new.digest):

@@ -96,6 +96,7 @@ class Staging(Writing):
     def _land(self, stage: Stage, data: bytes, pause: Pause, status: os.stat_result, old: bytes | None) -> None:
         guard, fd, keep = self._guard, self._handle.fd, pause is not Pause.OVERFLOW
         size, content = status.st_size, content_of(data, status.st_mode)
+        guard.backing.will_change(fd)
         self._record(content if keep else content._replace(data=None), old, lambda: overwrite(fd, data, old, size))
         if stage.keeps_mtime:
             with contextlib.suppress(PermissionError):  # Only a file's owner may set its times.
@@ -122,6 +123,7 @@ class Staging(Writing):
         present = guard.subject(self._agent, self.files).version
         if self._made is not present or present.digest == version.digest:
             return False
+        guard.backing.will_change(fd)
         guard.put_back(self._agent, self.files, suspicion, lambda: write_whole(fd, suspicion.present, version.mode))
         self._base, self._made = self.files[0].version, None
         return True

@@ -13,12 +13,12 @@ from coordinator.rules import JUST_REMOVED_SECONDS
 _TEMPORARY_SECONDS: Final = 60.0
 _TEMPORARY_VERSIONS: Final = 4
 _TEMPORARY_NAME: Final = re.compile(rb"^\.|^tmp|(?<![a-z])te?mp(?![a-z])|\.(?:new|part|partial)$", re.IGNORECASE)
-_REVERTS: Final = (Cause.RESTORE, Cause.UNDO)
+_ASKED_FOR: Final = (Cause.RESTORE, Cause.UNDO, Cause.TRANSACTION)
 _FINISHING: Final = (Cause.MODE, Cause.APPEND)
 
 
 def follows_at_once(earlier: Row, later: Row) -> bool:
-    is_asked_for = earlier.cause in _REVERTS or later.cause in _REVERTS
+    is_asked_for = earlier.cause in _ASKED_FOR or later.cause in _ASKED_FOR
     return earlier.agent == later.agent and later.time - earlier.time < JUST_REMOVED_SECONDS and not is_asked_for
 
 
@@ -69,7 +69,7 @@ def begins_save(history: History, removal: Row) -> bool:
 
 def is_arrival(row: Row) -> bool:
     """Did it come from another name? A save by rename over a file, merged or not, is that file's edit."""
-    return row.exists and row.other_path is not None and (row.cause == Cause.MOVE or row.cause in _REVERTS)
+    return row.exists and row.other_path is not None and (row.cause == Cause.MOVE or row.cause in _ASKED_FOR)
 
 
 def has_temporary_name(path: bytes) -> bool:

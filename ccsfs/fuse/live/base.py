@@ -19,7 +19,7 @@ from ccsfs.guard.core import Guard
 from ccsfs.guard.handles import Handle, Handles
 from ccsfs.guard.links import Links
 from ccsfs.guard.names import Names, Place
-from ccsfs.nodes import ROOT_ID, TREE_SHIFT, Folder
+from ccsfs.nodes import ROOT_ID, TREE_SHIFT, Folder, Node
 from ccsfs.state import CONTROL_FOLDER
 from ccsfs.watcher import Watcher
 
@@ -52,6 +52,10 @@ class Base(Tree):
         folder = self._nodes.folder(parent_id)
         self._watcher.cover(folder)
         return Place.at(folder, name)
+
+    def _will_change(self, node: Node, only_names: bool = False) -> None:
+        if self._backing.witness:
+            self._nodes.using(node, lambda fd: self._backing.will_change(fd, only_names))
 
     def _give_to_creator(self, fd: int, folder: Folder, context: RequestContext) -> None:
         """Only root can; and in a set-group-id folder the group is the folder's."""

@@ -23,6 +23,8 @@ class FileRequests(Base):
         node = self._nodes.by_id[node_id]
         if node.aliases:
             self._links.verify(node)
+        if flags & os.O_TRUNC:
+            self._will_change(node)
         handle = self._handles.open(node, flags, context.pid)
         if flags & os.O_TRUNC:
             node.size = 0
@@ -45,6 +47,8 @@ class FileRequests(Base):
         handle = self._open[number]
         node = handle.node
         self._announce(node)
+        if self._backing.witness:
+            self._backing.will_change(handle.fd)
         appends = handle.appends and not _comes_from_mapping(node, offset, len(data))
         written = self._handles.write(handle, None if appends else offset, data)
         node.size, node.told = max(node.size, offset + written), None

@@ -28,6 +28,7 @@ class InodeRequests(Base):
         if context.pid == self._courier:
             return self._entries.attributes(node, self._nodes.status(node))
         self._links.verify(node)
+        self._will_change(node)
         if fields.update_size:
             self._truncate(node, new.st_size, number, context)
         owner = new.st_uid if fields.update_uid else -1, new.st_gid if fields.update_gid else -1
@@ -90,6 +91,7 @@ class InodeRequests(Base):
 
     def _change_xattr(self, node: Node, context: RequestContext, change: Callable[[Target], None]) -> None:
         self._links.verify(node)
+        self._will_change(node)
         change_metadata(self._guard, node, context.pid, change)
         self._guard.kernel.drop_attributes(node)  # An access list changes the mode.
         self._announce(node)

@@ -65,6 +65,7 @@ class NameRequests(Base):
     def link(self, node_id: int, parent_id: int, name: bytes, context: RequestContext) -> EntryAttributes:
         node, place = self._nodes.by_id[node_id], self._place(parent_id, name)
         self._links.verify(node)
+        self._will_change(node, only_names=True)
         self._names.link(node, place, context.pid)
         self._announce((place.folder, name))
         return self._entries.found(place.folder, name, self._nodes.status(node))

@@ -1,0 +1,134 @@
+"""Transactions and snapshots on the socket: beginning one, keeping it alive, and ending it."""
+
+import dataclasses
+from http import HTTPStatus
+from typing import Final
+
+import trio
+
+from ccsfs import later, state
+from ccsfs.control import session_files
+from ccsfs.control.requests import Problem, Request
+from ccsfs.control.session_files import session_of
+from ccsfs.guard.publish import Hindered
+from ccsfs.reports import Report, as_text
+from ccsfs.reports import transactions as words
+from ccsfs.transactions import lifecycle
+from ccsfs.transactions.numbers import number_of
+from ccsfs.transactions.registry import MOST_OPEN, Transaction
+from ccsfs.transactions.source import Lost, find
+from coordinator.store import StoreError
+from coordinator.transactions import Premise, Use
+
+LEASE_SECONDS: Final = 60.0
+MOST_LEASE_SECONDS: Final = 86400.0
+_DESCRIBED_CONFLICTS: Final = 100
+
+
+async def begin(request: Request) -> Report:
+    guard, seconds = request.guard, request.seconds("ttl", LEASE_SECONDS)
+    declared = request.paths("paths") if request.arguments.get("paths") is not None else None
+    read_only, runs_command = request.flag("read_only"), request.flag("runs_command")
+    if not 0 < seconds <= MOST_LEASE_SECONDS:
+        raise Problem(f"`ttl` is out of range; give more than 0 and at most {MOST_LEASE_SECONDS:.0f} seconds.")
+    if guard.transactions.of(request.caller):
+        raise Problem("this process runs in a transaction already, and they do not nest; work on the files directly.")
+    if len(guard.transactions.open) >= MOST_OPEN:
+        raise Problem(f"{MOST_OPEN} transactions are open; end some first.", HTTPStatus.TOO_MANY_REQUESTS)
+    transaction = await lifecycle.begin(guard, request.caller, read_only, seconds, runs_command)
+    transaction.declared, versions = declared, {}
+    try:
+        with session_files.answering(transaction):
+            for path in declared or ():
+                then = find(transaction.cut, path)
+                if then is None or not then.is_folder:
+                    versions[as_text(path)] = then and await number_of(guard, transaction.cut, then)
+    except BaseException:
+        guard.transactions.end(transaction)
+        raise
+    return _described(transaction) | {"versions": versions}
+
+
+def _described(transaction: Transaction) -> Report:
+    return {
+        "session": transaction.id,
+        "agent": transaction.agent.label,
+        "read_only": transaction.read_only,
+        "ttl": transaction.lease.seconds,
+        "time": transaction.cut.time_ns / 1e9,
+        "root": f"{state.CONTROL_FOLDER}/{state.VIEWS}/{transaction.id}",
+    }
+
+
+async def listing(request: Request) -> Report:
+    return {"sessions": [_described(one) for one in request.guard.transactions.open.values()]}
+
+
+async def heartbeat(request: Request) -> Report:
+    return _described(session_of(request))
+
+
+async def abort(request: Request) -> Report:
+    transaction = request.guard.transactions.open.get(request.text("session"))
+    lost = list(transaction.lost.values()) if transaction else []
+    if transaction and transaction.is_open:
+        request.guard.transactions.end(transaction)
+    return {"session": request.text("session"), "lost": [one.strerror for one in lost]}
+
+
+async def commit(request: Request) -> Report:
+    guard, transaction, writes = request.guard, session_of(request), request.arguments.get("writes", [])
+    if not isinstance(writes, list) or not all(isinstance(one, dict) for one in writes):
+        raise Problem('`writes` is not a list of objects; give one such as [{"path": "a.md", "text": "..."}].')
+    is_last_try = not request.flag("will_retry")
+    for write in [session_files.Write.of(dataclasses.replace(request, arguments=one)) for one in writes]:
+        await write.apply(guard, transaction)
+    session_of(request)  # Another request may have ended it meanwhile.
+    with trio.CancelScope(shield=True):
+        try:
+            published = await lifecycle.commit(guard, transaction)
+        except (lifecycle.Conflicted, Hindered, OSError, StoreError) as cause:
+            problem = await _problem(request, transaction, cause)
+            wants_drafts = is_last_try or not problem.facts["retry"]
+            drafts = await lifecycle.keep_drafts(guard, transaction) if wants_drafts else []
+            problem.facts["drafts"] = list(map(as_text, drafts))
+            raise problem from None
+        finally:
+            guard.transactions.end(transaction)
+    versions = {as_text(path): one.number for path, one in published.versions.items() if not path.endswith(b"/")}
+    return {"commit": published.commit, "versions": versions}
+
+
+async def _problem(request: Request, transaction: Transaction, cause: Exception) -> Problem:
+    if isinstance(cause, lifecycle.Conflicted):
+        conflicts = [
+            await _conflict(request, transaction, premise, index < _DESCRIBED_CONFLICTS)
+            for index, premise in enumerate(cause.premises)
+        ]
+        path, use = cause.premises[0]
+        lost = transaction.lost.get(path)
+        message = f"{lost.strerror} Nothing landed; run it again." if lost else words.conflict(conflicts)
+        return Problem(message, HTTPStatus.CONFLICT, reason="conflict", conflicts=conflicts, retry=use != Use.UNSEEN)
+    if isinstance(cause, Hindered):
+        reason, path = cause.hindrance.name.lower().replace("_", " "), cause.path
+        facts = {"reason": reason, "path": as_text(path), "retry": reason in ("busy", "claimed", "gated")}
+        return Problem(f"nothing landed, because {cause}", HTTPStatus.CONFLICT, **facts)
+    name = getattr(cause, "filename", None)
+    subject, detail = as_text(name) if isinstance(name, bytes) else "the commit", getattr(cause, "strerror", cause)
+    message = f"nothing landed, because {subject} cannot be written ({detail}); mend that, and run it again."
+    return Problem(message, HTTPStatus.SERVICE_UNAVAILABLE, retry=False)
+
+
+async def _conflict(request: Request, transaction: Transaction, premise: Premise, in_full: bool) -> Report:
+    guard, (path, use) = request.guard, premise
+    report: Report = {"path": as_text(path), "use": use.value, "seen_version": None, "version": None, "agent": None}
+    if in_full and path and use is not Use.LISTED:
+        try:
+            file = await later.run(lambda: guard.inspect(path))
+            if file and file.version.number:
+                report.update(version=file.version.number, agent=file.version.changed_by or None)
+            if (then := find(transaction.cut, path)) and not then.is_folder:
+                report["seen_version"] = await number_of(guard, transaction.cut, then)
+        except (Lost, PermissionError):
+            pass
+    return report

@@ -1,0 +1,35 @@
+"""Why a transaction did not commit, and the listings of cuts and checkpoints."""
+
+from ccsfs.reports import Report
+from ccsfs.text import printable
+
+_NAMED = 10
+_USES = {"read": "read", "wrote": "written", "listed": "listed", "found": "found", "missing": "found missing"}
+
+
+def _some(words: list[str]) -> str:
+    return ", ".join(words[:_NAMED]) + (f" and {len(words) - _NAMED} more" if len(words) > _NAMED else "")
+
+
+def conflict(conflicts: list[Report]) -> str:
+    def named(one: Report) -> str:
+        change = f"now v{one['version']} by {printable(one['agent'])}" if one["agent"] else ""
+        facts = "; ".join(filter(None, (_USES.get(one["use"]), change)))
+        return f"{printable(one['path']) or '.'}{facts and f' ({facts})'}"
+
+    files = _some([named(one) for one in conflicts])
+    if conflicts[0]["use"] == "unseen":
+        return f"nothing landed, because the transaction would replace work that you have not read: {files}. Read it."
+    return f"nothing landed, because what the transaction rests on has changed: {files}. Run it again."
+
+
+def drafts(paths: list[str]) -> str:
+    files = _some([printable(path) for path in paths])
+    return f"its work on {files} is kept as drafts: `ccsfs why PATH` shows one, and `ccsfs merge PATH` lands it."
+
+
+def render_files(report: Report) -> str:
+    """As `ccsfs show` takes them."""
+    return "".join(
+        f"{printable(one['path'])}{'@' + str(one['version']) if one['version'] else ''}\n" for one in report["files"]
+    )

@@ -1,0 +1,160 @@
+"""A transaction's beginning, and its ends: a commit, a conflict that leaves drafts, a lease that lapses."""
+
+import functools
+import logging
+import stat
+import time
+from typing import Final
+
+import trio
+
+from ccsfs import later
+from ccsfs.guard.core import Guard
+from ccsfs.guard.publish import Hindered, Hindrance, Pace, Published, publish
+from ccsfs.transactions.differences import Difference, differences
+from ccsfs.transactions.edits import Edits
+from ccsfs.transactions.registry import Transaction
+from ccsfs.transactions.source import Lost
+from ccsfs.transactions.validation import Validation, is_hashed
+from ccsfs.transactions.weights import Weight
+from coordinator.agents import Agent
+from coordinator.contents import digest_of
+from coordinator.grants import Use as GrantUse
+from coordinator.model import KEPT_BYTES, Act, Cause, Extent, Reason
+from coordinator.store import Batch, Blob, StoreError
+from coordinator.transactions import Premise, Use
+
+log = logging.getLogger(__name__)
+
+_ATTEMPTS: Final = 5
+_SAVE_SECONDS: Final = 0.25
+_POLL_SECONDS: Final = 0.002
+_CHECK_SECONDS: Final = 1.0
+
+
+class Conflicted(Exception):
+    """Nothing has changed."""
+
+    def __init__(self, premises: list[Premise]) -> None:
+        self.premises = premises
+
+
+async def begin(
+    guard: Guard, agent: Agent, read_only: bool, lease_seconds: float, runs_command: bool = False
+) -> Transaction:
+    """The cut falls between commits, and if it can, between saves."""
+    give_up_at = time.monotonic() + _SAVE_SECONDS
+    while True:
+        async with guard.barrier.closed():
+            if time.monotonic() > give_up_at or not _is_saving(guard, agent):
+                transaction = guard.transactions.add(agent, read_only, lease_seconds, runs_command)
+                break
+        await trio.sleep(_POLL_SECONDS)
+    try:
+        await guard.transactions.cuts.settle(transaction.cut)
+    except BaseException:
+        guard.transactions.end(transaction)
+        raise
+    return transaction
+
+
+def _is_saving(guard: Guard, agent: Agent) -> bool:
+    """Has another agent just begun to write a file that it has created, so that the disk holds only a part of it?"""
+    begun = [save.files[0] for save in guard.staged if save.files[0].version.cause is Cause.BEGUN]
+    since = time.monotonic() - _SAVE_SECONDS
+    nodes = (guard.nodes.find(file.path) for file in (*guard.observer.unsettled, *begun))
+    grants = (handle.grant for node in nodes if node for handle in node.handles if handle.grant)
+    rewrites = GrantUse.REWRITE, GrantUse.WILL_REWRITE
+    return any(grant.use in rewrites and grant.since > since and grant.binds(agent) for grant in grants)
+
+
+async def commit(guard: Guard, transaction: Transaction) -> Published:
+    """Raises `Conflicted`, or what `publish` does. The caller ends the transaction."""
+    transaction.is_open = False
+    try:
+        if transaction.read_only:
+            if transaction.lost:
+                raise Conflicted([Premise(path, Use.LOST) for path in sorted(transaction.lost)])
+            return Published(None, {})
+        return await _publish(guard, transaction, await differences(guard, transaction.overlay))
+    except Lost as lost:
+        transaction.lost[lost.path] = lost
+        raise Conflicted([Premise(lost.path, Use.LOST)]) from None
+
+
+async def _publish(guard: Guard, transaction: Transaction, writes: list[Difference]) -> Published:
+    validation = Validation(guard, transaction, writes)
+
+    def validate() -> None:
+        if failed := validation.conflicts():
+            raise Conflicted(failed)
+
+    attempts_left = _ATTEMPTS
+    while True:
+        edits, attempts_left = Edits(guard, transaction.overlay, writes), attempts_left - 1
+        try:
+            every = [*await edits.make(), *transaction.extra.values()]
+            published = await publish(guard, transaction.agent, every, Cause.TRANSACTION, validate=validate)
+            await edits.set_times(published)
+            return published
+        except Hindered as hindered:
+            await later.run(validate)
+            if hindered.hindrance is not Hindrance.CHANGED:
+                raise
+            if not attempts_left or hindered.path in transaction.extra:
+                raise Conflicted([Premise(hindered.path, Use.WROTE)]) from None
+        finally:
+            edits.clear()
+
+
+async def keep_drafts(guard: Guard, transaction: Transaction) -> list[bytes]:
+    """Keeps what it wrote as one draft for each file, for `ccsfs why` and `ccsfs merge`. Returns their paths."""
+    kept, pace = [], Pace()
+    try:
+        for one in [] if transaction.read_only else await differences(guard, transaction.overlay, despite_losses=True):
+            new = one.new
+            is_work = one.weight >= Weight.DERIVED and new and new.scratch and stat.S_ISREG(new.mode)
+            if is_work and new and 0 < new.size <= KEPT_BYTES:
+                await later.run(functools.partial(_keep_draft, guard, transaction, one))
+                kept.append(one.path)
+            await pace.breathe()
+    except (OSError, StoreError) as problem:
+        log.error("some of a transaction's drafts are not kept: %s", problem)
+    return kept
+
+
+def _keep_draft(guard: Guard, transaction: Transaction, one: Difference) -> None:
+    coordinator, agent = guard.coordinator, transaction.agent
+    assert one.new
+    file = guard.inspect(one.path) or coordinator.files.get(one.path)
+    try:
+        base = transaction.cut.read(one.old, 0, KEPT_BYTES) if one.old and is_hashed(one.old.status) else None
+    except Lost:
+        base = None
+    refusal = coordinator.refuse(agent, file, Act.OVERWRITE, Reason.TRANSACTION, time.time())
+    if heir := agent.heir():
+        heir.refusals.pop(file, None)  # No save of its own stands refused.
+    refusal.extent, refusal.seen_number, refusal.seen_digest = Extent.WHOLE, None, None
+    if base is not None:
+        refusal.seen_digest = digest = digest_of(base)
+        refusal.bases = (digest,)
+        coordinator.store.write(Batch(blobs=[Blob(digest, None, base)]))
+    coordinator.store_refusal(refusal, transaction.overlay.read(one.new, 0, one.new.size))
+
+
+async def end_abandoned(guard: Guard) -> None:
+    """Ends those whose lease has lapsed or whose runner has died. With none open, it sleeps."""
+    transactions = guard.transactions
+    while True:
+        if not transactions.open:
+            transactions.begun = trio.Event()
+            await transactions.begun.wait()
+        await trio.sleep(_CHECK_SECONDS)
+        for transaction in list(transactions.open.values()):
+            has_died = transaction.runs_command and transaction.agent.ended
+            if transaction.is_open and (has_died or time.monotonic() > transaction.lease.until):
+                transaction.is_open = False
+                try:
+                    await keep_drafts(guard, transaction)
+                finally:
+                    transactions.end(transaction)

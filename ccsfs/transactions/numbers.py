@@ -1,0 +1,62 @@
+"""The version that a file had in a cut."""
+
+import functools
+import stat
+from collections.abc import AsyncIterator
+
+from ccsfs import later
+from ccsfs.backing import stamp
+from ccsfs.control import pacing
+from ccsfs.guard.core import Guard
+from ccsfs.guard.publish import Pace
+from ccsfs.transactions.cut import Cut
+from ccsfs.transactions.source import Then
+from ccsfs.transactions.validation import digest_then, is_hashed
+from coordinator.history import Filter
+from coordinator.model import FileClass
+
+
+async def number_of(guard: Guard, cut: Cut, then: Then) -> int | None:
+    """None for a file that has no history."""
+
+    def if_unchanged() -> int | None:
+        file = guard.inspect(then.path)
+        if file is None or file.kind is not FileClass.GUARDED:
+            return 0
+        return file.version.number if file.stamp == stamp(then.status) else None
+
+    if (number := await later.run(if_unchanged)) is not None:
+        return number or None
+    digest, began = digest_then(cut, then) if is_hashed(then.status) else None, cut.time_ns / 1e9
+
+    def in_journal() -> int | None:
+        with guard.coordinator.store.history() as history:
+            path = then.path
+            for move in reversed(history.folder_moves(history.first_id_after(began))):
+                if move.time > began and move.other_path and path.startswith(move.other_path + b"/"):
+                    path = move.path + path[len(move.other_path) :]
+            file = history.file_at(path)
+            rows = history.of_file(file, Filter(until=began)) if file is not None else ()
+            return next((row.number for row in rows if row.time <= began and digest in (None, row.digest)), None)
+
+    version = guard.coordinator.files.get(then.path).version
+    if version.digest == digest and version.time <= began:
+        return version.number
+    return await pacing.aside(in_journal)
+
+
+async def guarded_in(guard: Guard, cut: Cut, top: Then) -> AsyncIterator[Then]:
+    """The guarded files and symlinks at or under `top`, and the folders that are not untouched, each before its own."""
+    pending, pace = [top], Pace()
+    while pending:
+        then = pending.pop()
+        if then.is_folder:
+            if not (then.path and guard.classes.untouched_folder(then.path)):
+                yield then
+                for name in sorted(cut.names(then), reverse=True):
+                    pending += filter(None, [cut.child(then, name)])
+                    await pace.breathe()
+        elif stat.S_ISREG(then.status.st_mode) or stat.S_ISLNK(then.status.st_mode):
+            if (await later.run(functools.partial(guard.classes.of, then.path))).kind is FileClass.GUARDED:
+                yield then
+        await pace.breathe()

@@ -1,0 +1,90 @@
+"""The open transactions. A snapshot is one that is read-only. None outlives the daemon."""
+
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Final
+
+import trio
+
+from ccsfs import state
+from ccsfs.backing import Backing
+from ccsfs.transactions.cut import Cut, Cuts
+from ccsfs.transactions.overlay import Overlay
+from ccsfs.transactions.source import Lost
+from coordinator.agents import Agent
+from coordinator.transactions import Lease
+
+if TYPE_CHECKING:
+    from ccsfs.guard.publish import Edit
+
+MOST_OPEN: Final = 1000
+
+
+class Transaction:
+    def __init__(self, agent: Agent, cut: Cut, folder: str, read_only: bool, lease_seconds: float) -> None:
+        self.id = secrets.token_hex(8)
+        self.agent = agent
+        self.cut = cut
+        self.overlay = Overlay(cut, os.path.join(folder, self.id))
+        self.read_only = read_only
+        self.lease = Lease(lease_seconds, time.monotonic())
+        self.declared: list[bytes] | None = None  # The files and folders that it may read.
+        self.runs_command = False  # The agent's descendants work in it, and it ends with the agent.
+        self.is_open = True  # Until its commit begins.
+        self.lost: dict[bytes, Lost] = {}  # A command may overlook an error; the commit does not.
+        self.removed_by_git: set[bytes] = set()
+        self.extra: dict[bytes, Edit] = {}  # Further edits for its commit.
+
+    def renew(self) -> bool:
+        """Whether it can still be used."""
+        return self.is_open and self.lease.renew(time.monotonic())
+
+    def may_read(self, path: bytes) -> bool:
+        scopes = self.declared
+        return scopes is None or any(not scope or (path + b"/").startswith(scope + b"/") for scope in scopes)
+
+
+class Transactions:
+    def __init__(self, backing: Backing) -> None:
+        self._folder = os.path.join(state.state_folder(backing.folder), state.SCRATCH)
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self.cuts = Cuts(backing, self._folder)
+        self.open: dict[str, Transaction] = {}
+        self.commands: dict[Agent, Transaction] = {}  # By the process that runs each.
+        self.on_commands: Callable[[bool], None] = lambda _: None  # Whether there is any now.
+        self.on_end: Callable[[Transaction], None] = lambda _: None
+        self.begun = trio.Event()
+
+    def add(self, agent: Agent, read_only: bool, lease_seconds: float, runs_command: bool) -> Transaction:
+        os.makedirs(self._folder, 0o700, exist_ok=True)
+        transaction = Transaction(agent, self.cuts.start(), self._folder, read_only, lease_seconds)
+        self.open[transaction.id] = transaction
+        if runs_command:
+            transaction.runs_command, self.commands[agent] = True, transaction
+            self.on_commands(True)
+        self.begun.set()
+        return transaction
+
+    def of(self, agent: Agent) -> Transaction | None:
+        """The transaction whose command this process is part of."""
+        above = agent.launcher or agent.parent if self.commands else None
+        while above and above not in self.commands:
+            above = above.launcher or above.parent
+        return self.commands[above] if above else None
+
+    def end(self, transaction: Transaction) -> None:
+        if self.open.pop(transaction.id, None):
+            transaction.is_open = False
+            if self.commands.get(transaction.agent) is transaction:
+                del self.commands[transaction.agent]
+                self.on_commands(bool(self.commands))
+            self.cuts.end(transaction.cut)
+            transaction.overlay.close()
+            self.on_end(transaction)
+
+    def purge(self, scope: bytes) -> None:
+        for cut in self.cuts.open:
+            cut.purged.append(scope)
