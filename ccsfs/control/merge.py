@@ -15,9 +15,10 @@ from ccsfs.guard.observer import content_of
 from ccsfs.reports import Report, as_text
 from coordinator import views
 from coordinator.merging import Conflict
-from coordinator.model import ABSENT, Cause, Extent, File, Refusal, Version
+from coordinator.model import ABSENT, Cause, Extent, File, Reason, Refusal, Version
 
 _ATTEMPTS = 5
+_NEW_MODE = stat.S_IFREG | 0o644
 
 
 async def merge(request: Request) -> Report:
@@ -35,7 +36,7 @@ async def merge(request: Request) -> Report:
         refusal.obstacle = outcome.obstacle
         if outcome.data is None:
             break
-        edit = publish.Edit(path, version.digest, content_of(outcome.data, version.mode), seen=False)
+        edit = publish.Edit(path, version.digest, content_of(outcome.data, version.mode or _NEW_MODE), seen=False)
         try:
             version = (await publish.publish(guard, request.caller, [edit], Cause.MERGE)).versions.get(path, version)
         except publish.Hindered as hindered:
@@ -67,7 +68,8 @@ async def try_draft(guard: Guard, refusal: Refusal, version: Version, present: b
     draft, bases = contents.get(refusal.draft or ABSENT), [contents.get(digest) for digest in refusal.bases]
     kept = [base for base in bases if base is not None]
     if version.digest == ABSENT:
-        return Outcome(None, "the file is gone")
+        is_creation = draft and refusal.reason is Reason.TRANSACTION and refusal.seen_digest == ABSENT
+        return Outcome(draft) if is_creation else Outcome(None, "the file is gone")
     if present is None or not stat.S_ISREG(version.mode):
         return Outcome(None, "the file is too big, unreadable or not a regular file")
     if draft is None:

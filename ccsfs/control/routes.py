@@ -5,8 +5,21 @@ from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import NamedTuple
 
-from ccsfs.control import inbox, log, merge, purge, reacquire, reading, reverting, status, versions, why, writing
-from ccsfs.control import inbox, log, merge, purge, reacquire, reverting, session_files, sessions, status, versions, why
+from ccsfs.control import (
+    inbox,
+    log,
+    merge,
+    purge,
+    reacquire,
+    reading,
+    reverting,
+    session_files,
+    sessions,
+    status,
+    versions,
+    why,
+    writing,
+)
 from ccsfs.control.requests import Problem, Request
 from ccsfs.guard.publish import Hindered, Hindrance
 from ccsfs.reports import Report

@@ -84,7 +84,8 @@ def _draft(coordinator: Coordinator, refusal: Refusal) -> Report | None:
 
 
 async def _change(request: Request, refusal: Refusal, file: File) -> Report | None:
-    if refusal.reason is Reason.BUSY:
+    is_as_found = refusal.reason is Reason.TRANSACTION and refusal.seen_digest == refusal.version.digest
+    if refusal.reason is Reason.BUSY or is_as_found:
         return None
     coordinator, version = request.guard.coordinator, refusal.version
     base = _base(coordinator, refusal, file)
@@ -106,7 +107,10 @@ def _base(coordinator: Coordinator, refusal: Refusal, file: File) -> Base | None
         digest = refusal.bases[-1]
         is_view = digest == refusal.seen_digest
         return Base(digest, refusal.seen_number) if is_view else Base.known_by(digest, coordinator, file)
-    if refusal.reason in (Reason.STALE, Reason.DELETED) and refusal.seen_digest not in (None, version.digest):
+    if refusal.reason in (Reason.STALE, Reason.DELETED, Reason.TRANSACTION) and refusal.seen_digest not in (
+        None,
+        version.digest,
+    ):
         return Base(refusal.seen_digest or b"", refusal.seen_number)
     # Its view was of the very version, so what it had in mind lies further back.
     for holder in refusal.agent.lineage():

@@ -20,7 +20,7 @@ from ccsfs.transactions.weights import Weight
 from coordinator.agents import Agent
 from coordinator.contents import digest_of
 from coordinator.grants import Use as GrantUse
-from coordinator.model import KEPT_BYTES, Act, Cause, Extent, Reason
+from coordinator.model import ABSENT, KEPT_BYTES, Act, Cause, Extent, Reason
 from coordinator.store import Batch, Blob, StoreError
 from coordinator.transactions import Premise, Use
 
@@ -132,9 +132,7 @@ def _keep_draft(guard: Guard, transaction: Transaction, one: Difference) -> None
     except Lost:
         base = None
     refusal = coordinator.refuse(agent, file, Act.OVERWRITE, Reason.TRANSACTION, time.time())
-    if heir := agent.heir():
-        heir.refusals.pop(file, None)  # No save of its own stands refused.
-    refusal.extent, refusal.seen_number, refusal.seen_digest = Extent.WHOLE, None, None
+    refusal.extent, refusal.seen_number, refusal.seen_digest = Extent.WHOLE, None, None if one.old else ABSENT
     if base is not None:
         refusal.seen_digest = digest = digest_of(base)
         refusal.bases = (digest,)

@@ -57,6 +57,7 @@ async def guarded_in(guard: Guard, cut: Cut, top: Then) -> AsyncIterator[Then]:
                     pending += filter(None, [cut.child(then, name)])
                     await pace.breathe()
         elif stat.S_ISREG(then.status.st_mode) or stat.S_ISLNK(then.status.st_mode):
-            if (await later.run(functools.partial(guard.classes.of, then.path))).kind is FileClass.GUARDED:
+            verdict = await later.run(functools.partial(guard.classes.of, then.path))
+            if verdict.kind is FileClass.GUARDED:
                 yield then
         await pace.breathe()

@@ -1,4 +1,4 @@
-"""Puts a transaction's premises, the cut and the disk before the rule. All of it is synchronous, and may raise `Later`."""
+"""Puts a transaction's premises, the cut and the disk before the rule. It is synchronous, and may raise `Later`."""
 
 import os
 import stat
