@@ -7,6 +7,7 @@ the mount, where the daemon would wait for itself. Paths here are bytes, relativ
 import errno
 import functools
 import os
+import stat
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
@@ -117,6 +118,10 @@ class Backing:
             return os.fstat(fd)
         finally:
             os.close(fd)
+
+    def is_folder(self, path: bytes) -> bool:
+        status = self.probe(path)
+        return status is not None and stat.S_ISDIR(status.st_mode)
 
     def read(self, path: bytes) -> bytes:
         return self.using(path, lambda fd: read_range(fd, 0, os.fstat(fd).st_size), os.O_RDONLY | os.O_NONBLOCK)

@@ -17,6 +17,7 @@ from ccsfs.wire import Wait, block, run_blocking
 PATIENCE_SECONDS = 60.0
 _OK = 200
 _EXIT_CODES = {400: EXIT_MISUSE, 409: EXIT_STALE}
+_LASTING_REASONS = ("invalid", "out of scope")  # Reading again would not help, so a loop must not retry.
 _DEAD = (errno.ENOTCONN, errno.ECONNABORTED)
 
 
@@ -32,7 +33,8 @@ class Declined(UserError):
     """The daemon's answer was an error. `facts` is all of it."""
 
     def __init__(self, status: int, facts: Report) -> None:
-        super().__init__(facts["error"], _EXIT_CODES.get(status, EXIT_FAILED))
+        lasts = facts.get("reason") in _LASTING_REASONS
+        super().__init__(facts["error"], EXIT_FAILED if lasts else _EXIT_CODES.get(status, EXIT_FAILED))
         self.status = status
         self.facts = facts
 

@@ -6,6 +6,17 @@ from ccsfs.text import age, printable
 from coordinator.agents import GITS
 from coordinator.model import ABSENT, Reason, Refusal
 
+REMEDIES = {
+    Reason.INVALID: "Mend that, and save again.",
+    Reason.OUT_OF_SCOPE: "Leave this change to someone who may make it; --force does not help.",
+}
+
+
+def objection(path: str, reason: Reason, clause: str) -> str:
+    """What the settings have against a change."""
+    subject = f"{path} was not saved: the new content" if reason is Reason.INVALID else path
+    return f"{subject} {printable(clause)}."
+
 
 def what_happened(refusal: Refusal, now: float) -> str:
     unmerged = f" The save was not merged, because {refusal.obstacle}." if refusal.obstacle else ""
@@ -16,6 +27,8 @@ def _cause(refusal: Refusal, now: float) -> str:
     path, version, other = printable(refusal.path), refusal.version, printable(refusal.other)
     change = f"{f'by {other}, ' if other else ''}{age(now - version.time)} ago"
     match refusal.reason:
+        case Reason.INVALID | Reason.OUT_OF_SCOPE:
+            return objection(path, refusal.reason, refusal.detail)
         case Reason.BUSY:
             return f"{path} is being written by {other}."
         case Reason.STALE if refusal.seen_digest == ABSENT and not refusal.seen_number:
@@ -44,13 +57,15 @@ def _cause(refusal: Refusal, now: float) -> str:
 
 
 def next_step(refusal: Refusal) -> str:
-    if refusal.agent.role in GITS:
+    if refusal.agent.role in GITS and refusal.reason not in REMEDIES:
         look = "Wait for that to end" if refusal.reason is Reason.BUSY else "Read it, or commit or stash it"
         return (
             f"This git command stopped part-way. {look}, then run the command again; "
             "to discard the work, put `ccsfs run --force --` before it."
         )
     match refusal.reason:
+        case Reason.INVALID | Reason.OUT_OF_SCOPE:
+            return "This git command stopped part-way. " * (refusal.agent.role in GITS) + REMEDIES[refusal.reason]
         case Reason.BUSY:
             return "Wait for that to end, read it again, then redo your edit."
         case Reason.DELETED:

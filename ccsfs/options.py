@@ -12,7 +12,8 @@ from ccsfs.text import printable
 AGENT = "CCSFS_AGENT"
 FORCE = "CCSFS_FORCE"
 REASON = "CCSFS_REASON"
-VARIABLES = (AGENT, FORCE, REASON)
+WITHIN = "CCSFS_WITHIN"  # Each name that `ccsfs run` has given or met, a line each: an exec leaves no parent to ask.
+VARIABLES = (AGENT, FORCE, REASON, WITHIN)
 
 MARKER_FD = 913
 MARKER_NAME = "ccsfs-run"
@@ -36,6 +37,10 @@ def parse(environ: bytes) -> RunOptions:
     entries = b"\0" + environ
     reason = printable(_value(entries, REASON))[:REASON_LENGTH_MAX]
     return RunOptions(_harmless_name(_value(entries, AGENT)), _value(entries, FORCE) == b"1", reason or None)
+
+
+def names_within(environ: bytes) -> frozenset[str]:
+    return frozenset(filter(None, map(_harmless_name, _value(b"\0" + environ, WITHIN).split(b"\n"))))
 
 
 def name_fault(name: str) -> str | None:

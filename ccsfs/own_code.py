@@ -22,3 +22,16 @@ def keep_out_of_mount(mountpoint: str) -> None:
         sys.path_importer_cache.clear()
         linecache.clearcache()
         linecache.updatecache = lambda *_, **__: []
+
+
+def for_child(mountpoint: str, paths: list[str]) -> list[str]:
+    """Before mounting: the ways by which a child of the daemon will reach these paths without the mount."""
+    inside, own = mountpoint.rstrip("/") + "/", f"/proc/{os.getpid()}/"
+    found, underneath = [], None
+    for path in paths:
+        real = os.path.realpath(path)
+        if (real + "/").startswith(inside):
+            underneath = underneath or os.open(mountpoint, os.O_RDONLY | os.O_DIRECTORY)
+            real = f"{own}fd/{underneath}/{real[len(inside) :]}"
+        found.append(real)
+    return found

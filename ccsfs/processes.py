@@ -208,6 +208,7 @@ class Processes:
         name, forced, reason = facts.options
         agent = process.agent
         if agent and name in (None, agent.name):
+            agent.outer_names |= facts.within
             agent.role, agent.command, agent.label = role, command, agent.name or label
             agent.forced, agent.reason = agent.forced or forced, reason or agent.reason
             return
@@ -217,6 +218,7 @@ class Processes:
             self._coordinator.end(agent)
         started = Moment(facts.stat.tick, facts.pid)
         successor = Agent(f"{facts.pid}:{started.tick}", role, label, started, name, command, forced, reason)
+        successor.outer_names = facts.within
         process.agent = self._coordinator.agents.start(successor, agent or above)
 
     def _watch(self, pid: int) -> Process:

@@ -13,7 +13,9 @@ import msgspec
 
 from ccsfs.backing import Backing, read_range
 from ccsfs.errors import UserError
-from ccsfs.git.patterns import covering, parse_pattern
+from ccsfs.globs import Glob
+from ccsfs.options import name_fault
+from ccsfs.schemas.syntaxes import by_suffix
 from coordinator import strategies
 from coordinator.model import FileClass, OnStale
 from coordinator.retention import Limits
@@ -42,21 +44,23 @@ class FileRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
     strategy: Strategy | None = None
     lease: str | None = None
     uses: int | None = None
+    schema: str | None = None  # Empty for none.
 
     def __post_init__(self) -> None:
         try:
-            _ = self._regex
+            _ = self.glob
         except ValueError as problem:
             raise ValueError(f"the pattern {self.match!r} cannot be used: {problem}") from None
         _ = self.policy
+        if self.schema:
+            schema_path(self.schema)
+            if self.kind not in (None, FileClass.GUARDED):
+                raise ValueError("a file with a schema is guarded; leave out `class`")
         if all(getattr(self, field) is None for field in self.__struct_fields__[1:]):
             raise ValueError(f"it sets nothing; add one of {', '.join(self.__struct_encode_fields__[1:])}")
 
     def covers(self, path: bytes) -> bool:
-        # Whoever writes "*.lock" or "logs/" does not mean git's own.
-        if (b"/" + path + b"/").find(b"/.git/") >= 0 and ".git" not in self.match.split("/"):
-            return False
-        return self._regex.fullmatch(path) is not None
+        return self.glob.covers(path)
 
     @functools.cached_property
     def policy(self) -> Policy:
@@ -70,17 +74,45 @@ class FileRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
         return Policy(self.strategy or default.strategy, seconds, self.uses or default.uses)
 
     @functools.cached_property
-    def _regex(self) -> re.Pattern[bytes]:
-        if self.match.startswith("!"):
-            raise ValueError("to make an exception, add a later entry without the !")
-        if self.match.startswith("#"):
-            raise ValueError(r"it is a comment; write \# for a name that starts with #")
-        if "\n" in self.match:
-            raise ValueError("each entry takes one pattern")
-        pattern = parse_pattern(self.match.encode())
-        if {b"", b".", b".."} & set(pattern.glob.split(b"/")):
-            raise ValueError("write the path from the workspace's root, without ./, ../ or //")
-        return covering(pattern)
+    def glob(self) -> Glob:
+        return Glob(self.match)
+
+
+def schema_path(text: str) -> bytes:
+    """Raises ValueError for one that is not a file of the workspace."""
+    names = [name for name in text.split("/") if name != "."]
+    if not names or "" in names or ".." in names or "\0" in text:
+        raise ValueError(f"a schema is a file of the workspace; write its path from the root, and not {text!r}")
+    return "/".join(names).encode()
+
+
+class AgentRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
+    """One `[agents.NAME]` table. A folder's path ends with a slash."""
+
+    writes: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        for text in self.writes or ():
+            try:
+                Glob(text)
+            except ValueError as problem:
+                cause = "`writes` takes no exceptions; list what is allowed" if text.startswith("!") else problem
+                raise ValueError(f"the pattern {text!r} cannot be used: {cause}") from None
+
+    def covers(self, path: bytes) -> bool:
+        """A folder is covered if whatever it may hold is."""
+        any_file = path + b"\0" if path.endswith(b"/") or not path else path
+        return any(glob.covers(any_file) for glob in self._globs)
+
+    def reaches_into(self, folder: bytes) -> bool:
+        return any(glob.reaches_into(folder) for glob in self._globs)
+
+    def holds_files_in(self, folder: bytes) -> bool:
+        return any(glob.holds_files_in(folder) for glob in self._globs)
+
+    @functools.cached_property
+    def _globs(self) -> list[Glob]:
+        return [Glob(text) for text in self.writes or ()]
 
 
 class History(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
@@ -102,18 +134,43 @@ def _amount(key: str, text: str, units: dict[str, int]) -> float:
     return float(found[1]) * units[found[2]]
 
 
-class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     files: tuple[FileRule, ...] = ()
     shells: tuple[str, ...] = ()
     gits: tuple[str, ...] = ()
     stderr: bool = True
     history: History = History()
+    agents: dict[str, AgentRule] = {}
 
     def __post_init__(self) -> None:
         for key, names in (("shells", self.shells), ("gits", self.gits)):
             for name in names:
                 if not name or "/" in name:
                     raise ValueError(f"`{key}` takes the names of programs, without a folder, and not {name!r}")
+        for name in self.agents:
+            if fault := name_fault(name):
+                raise ValueError(f"the name {name!r} under [agents] {fault}")
+
+    @functools.cached_property
+    def scopes(self) -> dict[str, AgentRule]:
+        return {name: rule for name, rule in self.agents.items() if rule.writes is not None}
+
+    @functools.cached_property
+    def checked(self) -> list[FileRule]:
+        return [rule for rule in self.files if rule.schema]
+
+    def schemas(self) -> set[bytes]:
+        """All that the settings name."""
+        return {schema_path(rule.schema) for rule in self.checked if rule.schema}
+
+    def schema_for(self, path: bytes) -> bytes | None:
+        """Beside checked files lie notes, backups and temporary files, which a pattern for the folder does not mean."""
+        rule = self.rule_for(path, "schema") if self.checked else None
+        if rule is None or not rule.schema or path == SETTINGS_FILE or path in self.schemas():
+            return None
+        name = path.rpartition(b"/")[2]
+        is_meant = (by_suffix(name) or rule.glob.names(name)) and not name.startswith(b".#")  # That is Emacs's lock.
+        return schema_path(rule.schema) if is_meant else None
 
     def rule_for(self, path: bytes, field: str) -> FileRule | None:
         """The last `[[files]]` entry that covers `path` and sets this field of `FileRule`."""
@@ -152,6 +209,11 @@ def _explain(complaint: str) -> str:
         place = "[history]"
         if not mistake.startswith(("`keep`", "`size`")):
             mistake = 'this table takes two strings, such as keep = "7d" and size = "2GiB"; other keys go above it'
+    elif place.startswith("agents"):
+        place = "[agents.NAME]"
+        if not mistake.startswith("the "):
+            known = ", ".join(AgentRule.__struct_encode_fields__)
+            mistake = f'each agent has a table with the keys {known}; each takes a list, as in writes = ["docs/"]'
     elif mistake.startswith("Object contains unknown field"):
         key, keys = mistake.split("`")[1], (FileRule if place else Settings).__struct_encode_fields__
         mistake = f"unknown key `{key}`; the keys here are {', '.join(keys)}"

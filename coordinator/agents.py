@@ -47,6 +47,7 @@ class Agent:
     reason: str | None = None
     parent: "Agent | None" = None  # Whose views it uses, and who inherits its own.
     launcher: "Agent | None" = None  # At the top of a named tree: the process that started it.
+    outer_names: frozenset[str] = frozenset()  # Those that it was started under, however far up.
     ended: bool = False
     files_read: int = 0
     wrote_at: float = 0.0
@@ -114,6 +115,9 @@ class Agents:
             agent.name = agent.name or parent.name
             agent.forced = agent.forced or parent.forced
             agent.reason = agent.reason or parent.reason
+            agent.outer_names = agent.outer_names | parent.outer_names if agent.outer_names else parent.outer_names
+            if parent.name not in (None, agent.name):
+                agent.outer_names |= {str(parent.name)}
         if agent.name:
             agent.label = agent.name
         if agent.name and (parent is None or agent.name != parent.name):

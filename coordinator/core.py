@@ -13,6 +13,7 @@ from coordinator.journal import Commit
 from coordinator.memory import Memory
 from coordinator.model import (
     ABSENT,
+    BY_SETTINGS,
     Act,
     Cause,
     Content,
@@ -136,7 +137,9 @@ class Coordinator:
             last = agent.refusals.get(file)
             refusal.expects_copy = not (last and last.act is Act.MOVE and now - last.time < rules.RETRY_SECONDS)
         refusal.id = (self.refusals[-1].id or 0) + 1 if self.refusals else 1
-        if reason is not Reason.TRANSACTION and (heir := agent.heir()):  # That says nothing of the agent's view.
+        if reason in BY_SETTINGS:
+            refusal.other = ""
+        elif reason is not Reason.TRANSACTION and (heir := agent.heir()):  # That says nothing of the agent's view.
             self.views.refused(heir, file, refusal)
         self.refusals.append(refusal)
         return refusal

@@ -218,7 +218,13 @@ class Reason(StrEnum):
     OLD_BUFFER = "old buffer"
     KILLED = "killed"
     TRANSACTION = "transaction"  # The one that wrote it did not commit.
+    INVALID = "invalid"  # By its schema.
+    OUT_OF_SCOPE = "out of scope"
     MERGED = "merged"  # The save did not land as it was, but merged.
+
+
+BY_SETTINGS: Final = frozenset({Reason.INVALID, Reason.OUT_OF_SCOPE})
+"""These say nothing about what the writer has seen."""
 
 
 class Extent(StrEnum):
@@ -247,6 +253,7 @@ class Refusal:
     bases: tuple[bytes, ...] = ()  # The digests of what the draft may have been made from, oldest first.
     obstacle: str = ""  # Why the draft was not merged, where that was tried.
     merged: int | None = None  # The version that the draft was merged into.
+    detail: str = ""  # For a refusal by the settings: what they have against it, as a clause.
 
 
 class Replacement(NamedTuple):

@@ -37,6 +37,7 @@ class _Agent(msgspec.Struct):
     files_read: int
     wrote_at: float
     forgot_since: float | None = None
+    outer_names: frozenset[str] = frozenset()
 
 
 class _Refusal(msgspec.Struct):
@@ -58,6 +59,7 @@ class _Refusal(msgspec.Struct):
     obstacle: str = ""
     merged: int | None = None
     other_path: bytes | None = None  # That of the version.
+    detail: str = ""
 
 
 _decode_views = msgspec.json.Decoder(list[_View]).decode
@@ -125,6 +127,7 @@ def encode_agent(agent: Agent) -> bytes:
             agent.files_read,
             agent.wrote_at,
             agent.forgot_since,
+            outer_names=agent.outer_names,
         )
     )
 
@@ -134,7 +137,7 @@ def decode_agent(record: bytes) -> tuple[Agent, list[str]]:
     found = msgspec.json.decode(record, type=_Agent)
     agent = Agent(found.key, found.role, found.label, Moment(*found.started), found.name, found.command, found.forced)
     agent.reason, agent.files_read, agent.wrote_at = found.reason, found.files_read, found.wrote_at
-    agent.forgot_since = found.forgot_since
+    agent.forgot_since, agent.outer_names = found.forgot_since, found.outer_names
     return agent, found.ancestors
 
 
@@ -160,6 +163,7 @@ def encode_refusal(refusal: Refusal) -> bytes:
             refusal.obstacle,
             refusal.merged,
             version.other_path,
+            detail=refusal.detail,
         )
     )
 
@@ -182,6 +186,6 @@ def decode_refusal(record: bytes, agents: Agents) -> Refusal:
         found.draft,
         found.id,
     )
-    refusal.extent, refusal.bases = found.extent, found.bases
+    refusal.extent, refusal.bases, refusal.detail = found.extent, found.bases, found.detail
     refusal.obstacle, refusal.merged = found.obstacle, found.merged
     return refusal

@@ -108,6 +108,8 @@ class Classifier:
         return verdict
 
     def _by_settings(self, path: bytes) -> Classification | None:
+        if self._rules and (schema := self._settings.current.schema_for(path)):
+            return verdicts.shared(FileClass.GUARDED, f"checked against {schema.decode()}")
         rule = self._settings.current.rule_for(path, "kind") if self._rules else None
         return verdicts.shared(rule.kind, f"set by ccsfs.toml: {rule.match}") if rule and rule.kind else None
 

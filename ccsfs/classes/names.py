@@ -35,7 +35,7 @@ def untouched_folder(name: bytes) -> str | None:
 
 
 def is_cache_folder(name: bytes) -> bool:
-    return _UNTOUCHED_FOLDERS.get(name) == "a cache"
+    return _UNTOUCHED_FOLDERS.get(name) == "a cache" or name.startswith(b"pytest-cache-files-")
 
 
 def is_side_file(path: bytes) -> bool:

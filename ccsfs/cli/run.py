@@ -29,7 +29,8 @@ def run(arguments: argparse.Namespace) -> int:
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not command:
         raise UserError("there is no command to run; give one, as in `ccsfs run --as alice -- make`.", EXIT_MISUSE)
-    environment = _inherited_marker() | _inherited_environment() | _chosen(arguments)
+    layers = _inherited_marker(), _inherited_environment(), _chosen(arguments)
+    environment = layers[0] | layers[1] | layers[2] | _names_within(layers)
     _leave_marker(environment)
     _become(command, environment)
 
@@ -45,6 +46,13 @@ def _chosen(arguments: argparse.Namespace) -> Environment:
         options.REASON: arguments.reason,
     }
     return {variable.encode(): os.fsencode(value) for variable, value in chosen.items() if value is not None}
+
+
+def _names_within(layers: tuple[Environment, ...]) -> Environment:
+    """A new name does not shed the write scope of an old one."""
+    variables = options.WITHIN.encode(), options.AGENT.encode()
+    names = [name for layer in layers for variable in variables for name in layer.get(variable, b"").split(b"\n")]
+    return {variables[0]: b"\n".join(dict.fromkeys(filter(None, names)))} if any(names) else {}
 
 
 def _read_variables(path: str) -> Environment:

@@ -78,7 +78,12 @@ async def try_draft(guard: Guard, refusal: Refusal, version: Version, present: b
         return Outcome(None, "it is only a part of the save")
     if not bases or len(kept) < len(bases):
         return Outcome(None, f"the version that it was made from is not {'kept' if bases else 'known'}")
-    return await pacing.aside(lambda: attempt(refusal.path, draft, refusal.extent, kept, present))
+    outcome = await pacing.aside(lambda: attempt(refusal.path, draft, refusal.extent, kept, present))
+    if outcome.data is not None and (
+        objection := await later.run(lambda: guard.checks.objection(refusal.path, outcome.data))
+    ):
+        return Outcome(None, f"the result {objection}")
+    return outcome
 
 
 def _look(guard: Guard, path: bytes) -> tuple[File, bytes | None]:

@@ -7,6 +7,7 @@ from http import HTTPStatus
 from ccsfs import later
 from ccsfs.control import pacing
 from ccsfs.control.requests import Problem, Request, within
+from ccsfs.guard.admission import admit_purge
 from ccsfs.guard.core import Guard
 from ccsfs.reports import Report, as_text
 from coordinator import purging
@@ -28,6 +29,7 @@ async def preview(request: Request) -> Report:
 async def carry_out(request: Request) -> Report:
     scope, store = _subject(request)
     guard = request.guard
+    await later.run(lambda: admit_purge(guard, request.caller, scope))
     async with guard.room.upkeep:
         with contextlib.suppress(OSError):  # A file's history can go even if the file is out of reach now.
             await later.run(lambda: guard.inspect(scope) if scope else None)

@@ -21,8 +21,9 @@ from ccsfs.control import (
     writing,
 )
 from ccsfs.control.requests import Problem, Request
+from ccsfs.guard.admission import Inadmissible
 from ccsfs.guard.publish import Hindered, Hindrance
-from ccsfs.reports import Report
+from ccsfs.reports import Report, as_text
 from coordinator.store import StoreError
 
 
@@ -86,6 +87,9 @@ async def answer(method: str, resource: str, request: Request) -> Report:
         raise Problem(f"{resource} has no argument `{min(unknown)}`; it takes {', '.join(route.arguments)}.")
     try:
         return await route.handler(request)
+    except Inadmissible as problem:
+        facts = {"reason": problem.reason.value, "path": as_text(problem.path)}
+        raise Problem(str(problem), HTTPStatus.CONFLICT, **facts) from None
     except Hindered as problem:
         lasts = problem.hindrance in (Hindrance.GONE, Hindrance.IRREPLACEABLE)
         raise Problem(str(problem), HTTPStatus.GONE if lasts else HTTPStatus.CONFLICT) from None

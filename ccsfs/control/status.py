@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 from ccsfs import later
-from ccsfs.control import events
+from ccsfs.control import events, invalid
 from ccsfs.control.holdings import Holdings, Mode
 from ccsfs.control.pacing import slices
 from ccsfs.control.requests import Request, within
@@ -36,6 +36,7 @@ async def report(request: Request) -> Report:
     refusals = [refusal for refusal in reversed(coordinator.refusals) if within(refusal.path, scope)]
     replaced = [replacement for replacement in reversed(coordinator.replacements) if within(replacement.path, scope)]
     agents = _agents(request, holdings, scope)
+    invalid_files, schema_problems = await invalid.invalid_files(request, scope), await invalid.schema_problems(request)
     now = time.time()
     return {
         "mountpoint": guard.mountpoint,
@@ -43,6 +44,7 @@ async def report(request: Request) -> Report:
         "path": as_text(scope),
         "now": now,
         "settings_problem": _settings_problem(request),
+        "schema_problems": schema_problems,
         "file": about_file,
         "totals": {
             "agents": len(agents),
@@ -51,8 +53,10 @@ async def report(request: Request) -> Report:
             "refusals": len(refusals),
             "foreign_edits": len(foreign),
             "replacements": len(replaced),
+            "invalid_files": len(invalid_files),
         },
         "agents": agents[:limit],
+        "invalid_files": invalid_files[:limit],
         "grants": [holding.as_data(now) async for some in slices(holdings.listed()) for holding in some],
         "writes": [events.of_version(file.path, new) async for some in slices(writes[:limit]) for file, new in some],
         "refusals": [

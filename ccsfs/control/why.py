@@ -12,7 +12,7 @@ from ccsfs.reports import Report, as_text
 from coordinator import rules, views
 from coordinator.agents import Agent, Role
 from coordinator.core import Coordinator
-from coordinator.model import File, Reason, Refusal
+from coordinator.model import BY_SETTINGS, File, Reason, Refusal
 
 
 async def report(request: Request) -> Report:
@@ -73,7 +73,12 @@ def _resolution(coordinator: Coordinator, refusal: Refusal, writer: Agent, file:
     if events.saved_since(coordinator, refusal, writer, file):
         return "saved"
     found = views.judged_by(writer, file, now)
-    if found is None or found[1].at <= refusal.time or not rules.has_seen(writer, file, now):
+    if (
+        found is None
+        or refusal.reason in BY_SETTINGS
+        or found[1].at <= refusal.time
+        or not rules.has_seen(writer, file, now)
+    ):
         return None
     return None if refusal.reason is Reason.OLD_BUFFER and views.older_in_mind(file, *found, now) else "read"
 
@@ -85,7 +90,7 @@ def _draft(coordinator: Coordinator, refusal: Refusal) -> Report | None:
 
 async def _change(request: Request, refusal: Refusal, file: File) -> Report | None:
     is_as_found = refusal.reason is Reason.TRANSACTION and refusal.seen_digest == refusal.version.digest
-    if refusal.reason is Reason.BUSY or is_as_found:
+    if refusal.reason is Reason.BUSY or refusal.reason in BY_SETTINGS or is_as_found:
         return None
     coordinator, version = request.guard.coordinator, refusal.version
     base = _base(coordinator, refusal, file)

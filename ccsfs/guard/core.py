@@ -11,16 +11,19 @@ from ccsfs.clock import Clock
 from ccsfs.git import Git
 from ccsfs.guard import turns
 from ccsfs.guard.barrier import Barrier
+from ccsfs.guard.checks import Checks
 from ccsfs.guard.commits import Committer
 from ccsfs.guard.desk import Desk
 from ccsfs.guard.lanes import Lanes
 from ccsfs.guard.observer import Care, Observer
 from ccsfs.guard.refusals import Draft, Refusals
 from ccsfs.guard.room import Room
+from ccsfs.guard.scopes import Scopes
 from ccsfs.guard.suspicion import Suspicion
 from ccsfs.kernel import KernelCache
 from ccsfs.nodes import Node, Nodes
 from ccsfs.processes import Processes
+from ccsfs.schemas.validator import Validator
 from ccsfs.settings import LiveSettings
 from ccsfs.transactions.registry import Transactions
 from coordinator import rules, views
@@ -70,6 +73,9 @@ class Guard:
         self.observer = Observer(backing, self.coordinator, self.committer, self.clock)
         self.refusals = Refusals(self.coordinator, settings)
         self.desk = Desk(self.coordinator)
+        self.schemas = Validator(backing, mountpoint)
+        self.checks = Checks(self)
+        self.scopes = Scopes(self)
         self.staged: dict[Staging, float | None] = {}
         """Saves that have a stage, and since when that holds bytes which the disk does not."""
         self._repository = _Repository(self.git, self.coordinator.contents)

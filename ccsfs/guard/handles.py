@@ -11,6 +11,7 @@ from typing import Final
 from ccsfs import later
 from ccsfs.backing import descriptor_path, stamp
 from ccsfs.guard import turns
+from ccsfs.guard.checked_save import CheckedMergingSave, CheckedSave
 from ccsfs.guard.core import Guard
 from ccsfs.guard.merger import merges
 from ccsfs.guard.merging_save import MergingSave
@@ -106,7 +107,9 @@ class Handles:
         if self._sent_back and (agent, subject) in self._sent_back:
             self._sent_back.remove((agent, subject))
         act = Act.OVERWRITE if flags & os.O_TRUNC else Act.APPEND
-        guard.take_turn(agent, node, subject, use, Step.OPEN if waits else Step.CHANGE, act, errno.EAGAIN)
+        # Appends to a checked file take turns, since each is judged with all that went before it.
+        turn = Use.WILL_REWRITE if use is Use.WILL_APPEND and self._is_checked(node) else use
+        guard.take_turn(agent, node, subject, turn, Step.OPEN if waits else Step.CHANGE, act, errno.EAGAIN)
         if node.staged and use is not Use.READ:
             node.staged.give_way()
         elif node.staged and reads:
@@ -118,7 +121,7 @@ class Handles:
                 care = Care.ALWAYS if flags & os.O_TRUNC else Care.IF_RECENT if reads else Care.NEVER
                 for file in files:
                     guard.observer.look(file, handle.readable_fd, status, care)
-            save = self._grant(handle, agent, use, subject, flags, may_merge=waits)
+            save = self._grant(handle, agent, turn, subject, flags, may_merge=waits)
             if use is not Use.READ and not (flags & os.O_TRUNC and isinstance(save, MergingSave)):
                 guard.check(agent, subject, act)
             if save and flags & os.O_TRUNC:
@@ -174,8 +177,13 @@ class Handles:
             handle.grant = grant
         if handle.writes or flags & os.O_TRUNC:
             kind = MergingSave if may_merge and merges(self._guard, file) else Save
+            if self._is_checked(handle.node):
+                kind = CheckedMergingSave if kind is MergingSave else CheckedSave
             handle.save = kind(self._guard, handle, grant)
         return handle.save
+
+    def _is_checked(self, node: Node) -> bool:
+        return bool(self._guard.settings.current.checked) and any(map(self._guard.checks.covers, node.paths()))
 
     def _open_replaced(self, node: Node, flags: int, agent: Agent) -> None:
         """Between the kernel's lookup and this open, the name went to another file, or to none."""
@@ -235,7 +243,7 @@ class Handles:
         node.fills += 1
         if handle.counts_reads or len(node.handles) > 1:
             self._count_read(handle)
-        if node.staged and node.staged.stage:
+        if node.staged and node.staged.stage and (node.staged is handle.save or not node.staged.is_checked):
             return bytes(memoryview(node.staged.stage.data)[offset : offset + size])
         return os.pread(handle.fd, size, offset)
 
@@ -320,6 +328,9 @@ class Handles:
     def adopt(self, node: Node, agent: Agent, file: File, thread: int | None = None) -> None:
         """An open file has come under the guard: what its handles, or a thread's, write from now on is `agent`'s."""
         for handle in node.handles:
+            if handle.save and not handle.save.is_checked and self._is_checked(node) and not handle.save.stage:
+                handle.save.release()
+                self._grant(handle, handle.grant.agent if handle.grant else agent, Use.READ, file, 0)
             if handle.writes and handle.save is None and thread in (None, handle.thread):
                 handle.make_readable()
                 self._grant(handle, agent, Use.READ, file, 0)

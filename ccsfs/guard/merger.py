@@ -1,5 +1,6 @@
 """The merge of a draft with the present version: by itself under `on_stale = "merge"`, or on request."""
 
+import errno
 import time
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -53,6 +54,7 @@ class Merger:
         self._file = file
         self.reason = reason
         self.sides = sides
+        self._is_invalid = False
 
     @classmethod
     def of_stale(cls, guard: Guard, agent: Agent, file: File) -> Self | None:
@@ -84,7 +86,10 @@ class Merger:
             return attempt(path, draft, Extent.WHOLE, sides.older, sides.present)
 
         question = "merge", digest_of(draft), sides.version.digest, sides.older_digests
-        return later.answer(question, lambda: aside(work)) if may_wait else work()
+        outcome = later.answer(question, lambda: aside(work)) if may_wait else work()
+        objection = self._guard.checks.objection(path, outcome.data) if may_wait and outcome.data is not None else None
+        self._is_invalid = objection is not None
+        return Outcome(None, f"the result {objection}") if objection else outcome
 
     def change(self, file: File, content: Content, before: bytes | None) -> Change:
         return Change(file, content, Cause.MERGE, False, self.sides.version.authors, before=before)
@@ -92,6 +97,7 @@ class Merger:
     def refuse(self, code: int, data: bytes, extent: Extent, obstacle: str) -> Refused:
         """An editor that puts its backup back after a failed save must not displace the draft of that save."""
         draft = Draft(data, extent, self.sides.older_digests, obstacle) if data != self.sides.present else None
+        code = errno.EINVAL if self._is_invalid else code
         return self._guard.refusals.refuse(
             self._agent, self._file, Act.OVERWRITE, self.reason, code, draft=draft, against=self.sides.version
         )

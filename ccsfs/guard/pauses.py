@@ -44,6 +44,21 @@ def is_last_flush(opener: Agent, node: Node) -> bool:
     return opener.ended or later.answer("last flush", ask)
 
 
+def is_held_elsewhere(node: Node) -> bool:
+    """Can any process still write through the file's only writing handle, as one that inherited it? Raises `Later`."""
+    names = {os.path.basename(path) for path in node.paths()}
+
+    def search() -> bool:
+        return any(_can_write(pid, node.id, names) for pid in holders.pids() if pid != os.getpid())
+
+    async def ask() -> bool:
+        with trio.move_on_after(_PATIENCE_SECONDS * 4):
+            return await trio.to_thread.run_sync(search, abandon_on_cancel=True)
+        return False
+
+    return sum(handle.writes for handle in node.handles) == 1 and later.answer("held elsewhere", ask)
+
+
 def _can_write(pid: int, inode: int, names: set[bytes]) -> bool:
     """Before Linux 5.14, only the name tells which file a descriptor has."""
     for path, details in holders.open_files(pid):

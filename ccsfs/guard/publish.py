@@ -16,6 +16,7 @@ import trio
 from ccsfs import later
 from ccsfs.classes import is_binary
 from ccsfs.guard import parking, turns
+from ccsfs.guard.admission import admit
 from ccsfs.guard.core import Guard
 from ccsfs.guard.folders import folder_content, folders_above, look_at_folder
 from ccsfs.guard.observer import Care
@@ -187,6 +188,7 @@ class _Publication:
             raise Hindered(path, Hindrance.CHANGED)
         if (old.digest, old.mode) == (new.digest, new.mode):
             return []
+        admit(guard, self._agent, file, new, self._rehearsal)
         self._check_place(edit, old, data)
         if file.kind is FileClass.UNTOUCHED and edit.other_path and new.digest == ABSENT:
             data = None  # It only goes along with its folder.

@@ -13,7 +13,7 @@ from ccsfs.linux import stderr
 from ccsfs.settings import LiveSettings
 from ccsfs.text import printable
 from coordinator import drafts
-from coordinator.agents import SHELLS, Agent
+from coordinator.agents import SHELLS, Agent, Role
 from coordinator.core import Coordinator
 from coordinator.model import Act, Cause, Extent, File, Reason, Refusal, Version
 from coordinator.store import StoreError
@@ -50,7 +50,7 @@ class Refusals:
     def __init__(self, coordinator: Coordinator, settings: LiveSettings) -> None:
         self._coordinator = coordinator
         self._settings = settings
-        self._told: set[tuple[Agent, File, bool]] = set()
+        self._told: set[tuple[Agent, bytes, str]] = set()
         self._told_since = 0.0
 
     def refuse(
@@ -64,14 +64,21 @@ class Refusals:
         holder: Agent | None = None,
         draft: Draft | None = None,
         against: Version | None = None,
+        detail: str = "",
     ) -> Refused:
         """Returns the error to raise. `against` is the version to name, where that is not the present one."""
         now = time.time()
         other = holder.label if holder else _changed_by(against or file.version, agent)
         refusal = self._coordinator.refuse(agent, file, act, reason, now, other)
-        refusal.version = against or refusal.version
+        refusal.version, refusal.detail = against or refusal.version, detail
         self._store(refusal, file, draft)
-        if not self._settings.current.stderr or agent.ended or self._is_repeat(agent, file, refusal.obstacle, now):
+        if reason is Reason.INVALID:
+            agent = _listener(agent)
+        if (
+            not self._settings.current.stderr
+            or agent.ended
+            or self._is_repeat(agent, file, refusal.obstacle or detail, now)
+        ):
             return Refused(code)
         return Refused(code, agent.started.pid, explain.line(refusal, now))
 
@@ -116,10 +123,20 @@ class Refusals:
             return False
         if now - self._told_since > _REPEAT_SECONDS:
             self._told, self._told_since = set(), now
-        news = agent, file, bool(obstacle)
+        news = agent, file.path, obstacle
         repeat = news in self._told
         self._told.add(news)
         return repeat
+
+
+def _listener(agent: Agent) -> Agent:
+    """A save may end only as its writer does, which has no stderr any more. Then whoever started it is told."""
+    while agent.ended or not os.path.lexists(f"/proc/{agent.started.pid}/fd/2"):
+        above = agent.launcher or agent.parent
+        if above is None or above.role is Role.NAME:
+            break
+        agent = above
+    return agent
 
 
 def _changed_by(version: Version, agent: Agent) -> str:

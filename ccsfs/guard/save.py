@@ -207,6 +207,9 @@ class Save(Staging):
         if not self._passes:
             self._commit(Pause.SYNC)
 
+    def finish(self) -> None:
+        """Before `release`, for what may raise `Later`."""
+
     def release(self) -> None:
         try:
             if self._refused_at_flush:

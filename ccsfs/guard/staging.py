@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 
 class Staging(Writing):
+    is_checked = False
+
     def __init__(self, guard: Guard, handle: "Handle", grant: Grant) -> None:
         super().__init__(guard, handle, grant)
         self._removed: Version | None = None  # What its program took away before it created the file.

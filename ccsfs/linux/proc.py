@@ -31,6 +31,7 @@ class Facts(NamedTuple):
     arguments: list[bytes]
     options: options.RunOptions
     folder: str
+    within: frozenset[str] = frozenset()  # The names that it has been run under.
 
 
 def read(path: str) -> bytes:
@@ -89,14 +90,15 @@ def umask(pid: int) -> int:
 def facts(pid: int, found: Stat) -> Facts:
     """Another user's process keeps its environment and its folder to itself, and counts as unnamed."""
     arguments = read(f"/proc/{pid}/cmdline").rstrip(b"\0").split(b"\0")
-    environ, folder = b"", ""
+    environ, marked, folder = b"", b"", ""
     with contextlib.suppress(OSError):
         environ = read(f"/proc/{pid}/environ")
         folder = os.readlink(f"/proc/{pid}/cwd")
         marker = f"/proc/{pid}/fd/{options.MARKER_FD}"
-        if b"CCSFS_" not in environ and os.readlink(marker) == options.MARKER_LINK:
-            environ = read(marker)
-    return Facts(pid, found, arguments, options.parse(environ), folder)
+        if options.WITHIN.encode() not in environ and os.readlink(marker) == options.MARKER_LINK:
+            marked = read(marker)
+    within = options.names_within(marked or environ) if marked or b"CCSFS_" in environ else frozenset()
+    return Facts(pid, found, arguments, options.parse(environ if b"CCSFS_" in environ else marked), folder, within)
 
 
 def lock_waiters(inode: int) -> int:

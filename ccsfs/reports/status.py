@@ -62,6 +62,8 @@ def _head(report: Report) -> Iterator[str]:
         yield f"{place}: {counted(totals['agents'], 'agent')}, {counted(grants, 'grant')}, {totals['invalid']:,} stale"
     if report["settings_problem"]:
         yield f"{report['settings_problem']} The last good settings stay."
+    for problem in report["schema_problems"]:
+        yield f"Saves are refused while {problem}."
 
 
 def _about_file(file: Report, now: float) -> Iterator[str]:
@@ -105,6 +107,9 @@ def _sections(report: Report) -> Iterator[_Section]:
     held = [[*path(grant), *_held(grant)] for grant in report["grants"] if grant["mode"] != "INVALID"]
     if not one_file:
         yield listed("Agents", "agents", [_agent(agent, now) for agent in report["agents"]])
+    yield listed(
+        "Against their schema", "invalid_files", [[*path(row), _invalid(row)] for row in report["invalid_files"]]
+    )
     yield listed("Stale", "invalid", stale)
     yield listed("Refusals", "refusals", [[*path(row), *_refusal(row, now)] for row in report["refusals"]])
     yield listed("Replaced unseen", "replacements", [[*path(row), *_lost(row, now)] for row in report["replacements"]])
@@ -123,6 +128,10 @@ def _agent(agent: Report, now: float) -> list[str]:
         f"wrote {ago(agent['wrote_at'], now)}" if agent["wrote_at"] else "",
         command if len(command) <= _COMMAND_CHARACTERS else f"{command[: _COMMAND_CHARACTERS - 3]}...",
     ]
+
+
+def _invalid(file: Report) -> str:
+    return f"{'the foreign edit ' * file['foreign']}{file['problem']}"
 
 
 def _held(grant: Report) -> list[str]:

@@ -22,6 +22,7 @@ from ccsfs.guard.names import Names, Place
 from ccsfs.nodes import ROOT_ID, TREE_SHIFT, Folder, Node
 from ccsfs.state import CONTROL_FOLDER
 from ccsfs.watcher import Watcher
+from coordinator.model import Act
 
 CONTROL_NAME = CONTROL_FOLDER.encode()
 
@@ -29,6 +30,7 @@ CONTROL_NAME = CONTROL_FOLDER.encode()
 class Base(Tree):
     def __init__(self, guard: Guard, watcher: Watcher, control_entry: Callable[[], EntryAttributes]) -> None:
         self._guard = guard
+        self._settings = guard.settings
         self._nodes = guard.nodes
         self._backing = guard.backing
         self._watcher = watcher
@@ -56,6 +58,15 @@ class Base(Tree):
     def _will_change(self, node: Node, only_names: bool = False) -> None:
         if self._backing.witness:
             self._nodes.using(node, lambda fd: self._backing.will_change(fd, only_names))
+
+    def _check_scope(self, context: RequestContext, subject: Node | bytes, act: Act) -> None:
+        """A node is changed under all its names. A folder's path ends with a slash."""
+        if self._settings.current.scopes:
+            if isinstance(subject, Folder):
+                paths = [] if subject.prefix is None else [subject.prefix]
+            else:
+                paths = [subject] if isinstance(subject, bytes) else subject.paths()
+            self._guard.scopes.check(context.pid, paths, act)
 
     def _give_to_creator(self, fd: int, folder: Folder, context: RequestContext) -> None:
         """Only root can; and in a set-group-id folder the group is the folder's."""

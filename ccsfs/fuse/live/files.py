@@ -9,13 +9,16 @@ from ccsfs.fuse.live.base import Base, sync
 from ccsfs.fuse.pretence import NO_HANDLE
 from ccsfs.guard.handles import Handle
 from ccsfs.nodes import Node
+from coordinator.model import Act
 
 
 class FileRequests(Base):
-    def _numbered(self, handle: Handle, context: RequestContext) -> FileInfo:
+    def _numbered(self, handle: Handle, flags: int, context: RequestContext) -> FileInfo:
         number = next(self._numbers)
         self._open[number], handle.thread = handle, context.pid
-        return FileInfo(number, False, handle.keeps_cache)
+        # What is not judged yet must stay out of the pages that readers share. A mapping needs them, and reads too.
+        is_private = handle.save is not None and handle.save.is_checked and flags & os.O_ACCMODE == os.O_WRONLY
+        return FileInfo(number, is_private, handle.keeps_cache)
 
     def open(self, node_id: int, flags: int, context: RequestContext) -> FileInfo:
         if context.pid == self._courier:
@@ -23,22 +26,26 @@ class FileRequests(Base):
         node = self._nodes.by_id[node_id]
         if node.aliases:
             self._links.verify(node)
+        if flags & (os.O_ACCMODE | os.O_TRUNC):
+            self._check_scope(context, node, Act.APPEND if flags & os.O_APPEND else Act.OVERWRITE)
         if flags & os.O_TRUNC:
             self._will_change(node)
         handle = self._handles.open(node, flags, context.pid)
         if flags & os.O_TRUNC:
             node.size = 0
             self._announce(node)
-        return self._numbered(handle, context)
+        return self._numbered(handle, flags, context)
 
     def create(
         self, parent_id: int, name: bytes, mode: int, flags: int, context: RequestContext
     ) -> tuple[FileInfo, EntryAttributes]:
-        folder = self._place(parent_id, name).folder
+        place = self._place(parent_id, name)
+        folder = place.folder
+        self._check_scope(context, place.path, Act.CREATE)
         handle = self._handles.create(folder, name, mode, flags, context.pid)
         self._announce((folder, name))
         self._give_to_creator(handle.fd, folder, context)
-        return self._numbered(handle, context), self._entries.found(folder, name, os.fstat(handle.fd))
+        return self._numbered(handle, flags, context), self._entries.found(folder, name, os.fstat(handle.fd))
 
     def read(self, number: int, offset: int, size: int) -> bytes:
         return self._handles.read(self._open[number], offset, size)
@@ -69,9 +76,15 @@ class FileRequests(Base):
 
     def release(self, number: int) -> None:
         if number != NO_HANDLE:
-            handle = self._open.pop(number)
+            handle = self._open[number]
             self._before_commit(handle)
-            self._handles.release(handle)
+            try:
+                if handle.save:
+                    handle.save.finish()
+            except Exception:
+                self._handles.release(self._open.pop(number))
+                raise
+            self._handles.release(self._open.pop(number))
 
     def _before_commit(self, handle: Handle) -> None:
         """Watchers on the mount heard of staged bytes when they were written."""

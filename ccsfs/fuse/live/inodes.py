@@ -12,6 +12,7 @@ from ccsfs.fuse.live.base import Base
 from ccsfs.guard.metadata import Target, change_metadata
 from ccsfs.linux import errands
 from ccsfs.nodes import Node
+from coordinator.model import Act
 
 
 class InodeRequests(Base):
@@ -28,6 +29,8 @@ class InodeRequests(Base):
         if context.pid == self._courier:
             return self._entries.attributes(node, self._nodes.status(node))
         self._links.verify(node)
+        if number is None:  # Whoever opened a handle has been checked.
+            self._check_scope(context, node, Act.OVERWRITE)
         self._will_change(node)
         if fields.update_size:
             self._truncate(node, new.st_size, number, context)
@@ -57,6 +60,8 @@ class InodeRequests(Base):
         handle = self._handles.open(node, os.O_WRONLY, context.pid, waits=False)
         try:
             self._handles.truncate(handle, size)
+            if handle.save:
+                handle.save.finish()
             self._handles.flush(handle)
         finally:
             self._handles.release(handle)
@@ -91,6 +96,7 @@ class InodeRequests(Base):
 
     def _change_xattr(self, node: Node, context: RequestContext, change: Callable[[Target], None]) -> None:
         self._links.verify(node)
+        self._check_scope(context, node, Act.OVERWRITE)
         self._will_change(node)
         change_metadata(self._guard, node, context.pid, change)
         self._guard.kernel.drop_attributes(node)  # An access list changes the mode.

@@ -8,7 +8,9 @@ from pyfuse3 import EntryAttributes, RequestContext
 from ccsfs.fuse.live.base import CONTROL_NAME, Base
 from ccsfs.guard.folders import change_folder
 from ccsfs.guard.names import Place
-from ccsfs.nodes import ROOT_ID
+from ccsfs.linux.syscalls import RENAME_EXCHANGE, RENAME_NOREPLACE
+from ccsfs.nodes import ROOT_ID, Folder
+from coordinator.model import Act
 
 
 class NameRequests(Base):
@@ -20,7 +22,12 @@ class NameRequests(Base):
         if context.pid == self._courier and (entry := self._pretence.before(folder, name)):
             return entry
         status = self._backing.probe(folder.path_of(name))
-        return self._entries.found(folder, name, status) if status else self._entries.missing(folder, name)
+        if status:
+            return self._entries.found(folder, name, status)
+        entry = self._entries.missing(folder, name)
+        if self._settings.current.checked and self._guard.checks.covers(folder.path_of(name)):
+            entry.entry_timeout = 0  # A refused rename may put it back, under a lock that keeps any notice out.
+        return entry
 
     def forget(self, node_id: int, lookups: int) -> None:
         self._nodes.forget(self._nodes.by_id[node_id], lookups)
@@ -38,6 +45,7 @@ class NameRequests(Base):
         place = self._place(parent_id, name)
         if context.pid == self._courier:
             return self._pretence.make(place)
+        self._check_scope(context, place.path + b"/", Act.CREATE)
 
         def make() -> None:
             self._backing.in_folder(place.path, lambda fd, _: os.mkdir(name, stat.S_IMODE(mode), dir_fd=fd))
@@ -50,6 +58,8 @@ class NameRequests(Base):
         place = self._place(parent_id, name)
         if context.pid == self._courier:
             return self._pretence.make(place)
+        self._check_scope(context, place.path, Act.CREATE)
+        self._guard.checks.check_special(context.pid, place.path, mode)
         self._backing.in_folder(place.path, lambda fd, _: os.mknod(name, mode, device, dir_fd=fd))
         entry = self._made(place, context)
         self._guard.observer.note_own_change(entry.st_ino)
@@ -59,12 +69,19 @@ class NameRequests(Base):
         place = self._place(parent_id, name)
         if context.pid == self._courier:
             return self._pretence.make(place)
+        self._check_scope(context, place.path, Act.CREATE)
+        self._guard.checks.check_special(context.pid, place.path, stat.S_IFLNK)
         self._names.symlink(place, target, context.pid)
         return self._made(place, context)
 
     def link(self, node_id: int, parent_id: int, name: bytes, context: RequestContext) -> EntryAttributes:
         node, place = self._nodes.by_id[node_id], self._place(parent_id, name)
         self._links.verify(node)
+        self._check_scope(context, node, Act.OVERWRITE)  # The new name would be a way to write to it.
+        self._check_scope(context, place.path, Act.CREATE)
+        if self._settings.current.checked:
+            for source in node.paths()[:1]:
+                self._guard.checks.check_arrival(context.pid, source, place.path)
         self._will_change(node, only_names=True)
         self._names.link(node, place, context.pid)
         self._announce((place.folder, name))
@@ -75,6 +92,7 @@ class NameRequests(Base):
         if context.pid == self._courier:
             return self._pretence.remove(place)
         self._links.verify(place.node)
+        self._check_scope(context, place.path, Act.REMOVE)
         self._names.unlink(place, context.pid)
         self._announce((place.folder, name))
 
@@ -82,6 +100,7 @@ class NameRequests(Base):
         place = self._place(parent_id, name)
         if context.pid == self._courier:
             return self._pretence.remove(place)
+        self._check_scope(context, place.path + b"/", Act.REMOVE)
         change_folder(self._guard, place.path, context.pid, lambda: self._names.remove_folder(place))
         self._announce((place.folder, name))
 
@@ -91,6 +110,22 @@ class NameRequests(Base):
         source, target = self._place(parent_id, name), self._place(new_parent_id, new_name)
         self._links.verify(source.node)
         self._links.verify(target.node)
+        exchange, settings = bool(flags & RENAME_EXCHANGE), self._settings.current
+        if settings.scopes:
+            self._guard.scopes.check_rename(context.pid, source.path, target.path, exchange)
+        if settings.checked and not (flags & RENAME_NOREPLACE and self._backing.probe(target.path)):
+            for old, new in [(source, target), (target, source)][: 1 + exchange]:
+                self._guard.checks.check_arrival(context.pid, old.path, new.path)
         self._names.rename(source, target, flags, context.pid)
+        if settings.checked and isinstance(source.node, Folder):
+            self._adopt_checked(context)
         self._announce((source.folder, name))
         self._announce((target.folder, new_name))
+
+    def _adopt_checked(self, context: RequestContext) -> None:
+        """Files that are open for writing may have come under a schema with their folder."""
+        guard, agent = self._guard, self._guard.processes.known(context.pid)
+        for node in {handle.node for handle in self._open.values() if handle.writes}:
+            for path in filter(guard.checks.covers, node.paths()):
+                if agent and (file := guard.file(path)):
+                    self._handles.adopt(node, agent, file)

@@ -1,0 +1,158 @@
+"""Checked files: what may arrive at a path that has a schema, other than by a save in place."""
+
+import errno
+import os
+import stat
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Final
+
+from ccsfs import later
+from ccsfs.backing import MISSING, stamp, write_all
+from ccsfs.guard import walk
+from ccsfs.guard.refusals import Draft, Refused
+from ccsfs.guard.suspicion import Suspicion
+from ccsfs.schemas.syntaxes import syntax_of
+from ccsfs.schemas.validator import MOST_BYTES, read_to_check
+from coordinator import rules
+from coordinator.agents import Agent
+from coordinator.model import ABSENT, Act, Extent, File, Reason, Version
+
+if TYPE_CHECKING:
+    from ccsfs.guard.core import Guard
+
+NOT_REGULAR: Final = "is not a regular file, as one with a schema must be"
+_HIDES_FILES = "is a symlink in the place of a folder of checked files, which would go unchecked"
+
+
+class Checks:
+    """An objection is a clause about the content. Where that is None, it stands for anything but a regular file."""
+
+    def __init__(self, guard: "Guard") -> None:
+        self._guard = guard
+        self.begun: dict[File, Version | None] = {}
+        """Files that are empty for a save that is not judged yet, each with the version that a refusal puts back."""
+
+    def covers(self, path: bytes) -> bool:
+        return self._guard.settings.current.schema_for(path) is not None
+
+    def objection(self, path: bytes, data: bytes | None) -> str | None:
+        """May raise `Later`."""
+        schema = self._guard.settings.current.schema_for(path)
+        if schema is None or data is None:
+            return self._misplaced(path, data)
+        return self._guard.schemas.verdict(schema, data, syntax_of(path))
+
+    async def objection_to_file(self, path: bytes, source: bytes) -> str | None:
+        """To what is at `source` now."""
+        try:
+            data = self._read(source)
+        except OSError as problem:
+            return None if problem.errno in MISSING else f"cannot be read to be checked ({problem.strerror})"
+        schema = self._guard.settings.current.schema_for(path)
+        if schema is None or data is None:
+            return self._misplaced(path, data)
+        return await self._guard.schemas.judge(schema, data, syntax_of(path))
+
+    def _misplaced(self, path: bytes, data: bytes | None) -> str | None:
+        if data is None and self.covers(path):
+            return NOT_REGULAR
+        return _HIDES_FILES if data is None and self._is_on_the_way(path) else None
+
+    def _is_on_the_way(self, path: bytes) -> bool:
+        return any(rule.glob.leads_through(path) for rule in self._guard.settings.current.checked)
+
+    def files_in(self, folder: bytes, new_name: bytes | None = None) -> Iterator[tuple[bytes, bytes | None]]:
+        """The entries that a schema may be about, each with its path if the folder had that name and one is."""
+        new_name, settings = folder if new_name is None else new_name, self._guard.settings.current
+
+        def moved(path: bytes) -> bytes:
+            return new_name + path[len(folder) :]
+
+        def enters(path: bytes) -> bool:
+            return any(rule.glob.reaches_into(moved(path)) for rule in settings.checked)
+
+        for path, is_folder in walk.below(self._guard.backing, folder, enters):
+            matters = not is_folder and (self.covers(moved(path)) or self._is_on_the_way(moved(path)))
+            yield path, moved(path) if matters else None
+
+    def check_special(self, thread: int, path: bytes, mode: int) -> None:
+        """Before a symlink or another node is made. A regular file that is made so is empty."""
+        if objection := self.objection(path, b"" if stat.S_ISREG(mode) else None):
+            self._refuse(thread, path, objection, None)
+
+    def check_arrival(self, thread: int, source: bytes, target: bytes) -> None:
+        """Before a file or a folder gets the name `target`, by a rename or a link."""
+        backing = self._guard.backing
+        if backing.is_folder(source):
+            return self._check_folder(thread, source, target)
+        if (self.covers(target) or self._is_on_the_way(target)) and self._settle(source):
+            data = self._read(source)
+            if objection := self.objection(target, data):
+                self._refuse(thread, target, objection, data)
+        return None
+
+    def _check_folder(self, thread: int, source: bytes, target: bytes) -> None:
+        moves = [(old, new) for old, new in self.files_in(source, target) if new]
+        stamps = tuple(stamp(status) if (status := self._settle(old)) else None for old, _ in moves)
+
+        async def first_objection() -> tuple[bytes, bytes, str] | None:
+            for old, new in moves:
+                if objection := await self.objection_to_file(new, old):
+                    return old, new, objection
+            return None
+
+        if moves and (found := later.answer(("folder", source, tuple(moves), stamps), first_objection)):
+            self._refuse(thread, found[1], found[2], self._read(found[0]))
+
+    def _settle(self, path: bytes) -> os.stat_result | None:
+        """What is staged for a file goes to the disk first, to be judged with it."""
+        node = self._guard.nodes.find(path)
+        if node and node.staged:
+            node.staged.give_way()
+        return self._guard.backing.probe(path)
+
+    def _read(self, path: bytes) -> bytes | None:
+        backing = self._guard.backing
+        is_regular = stat.S_ISREG(backing.using(path, os.fstat).st_mode)
+        return backing.using(path, read_to_check, os.O_RDONLY | os.O_NONBLOCK) if is_regular else None
+
+    def _refuse(self, thread: int, path: bytes, objection: str, data: bytes | None) -> None:
+        guard, agent = self._guard, self._guard.processes.agent(thread)
+        if agent is None:
+            return
+        file = guard.inspect(path) or File(path)
+        removed = self.just_removed(agent, file)
+        if removed and (sides := self.sides(file, removed)) and guard.backing.probe(path) is None:
+            guard.put_back(agent, [file], sides, lambda: self._write_new(path, sides.present, removed.mode))
+        raise self.refusal(agent, file, objection, data)
+
+    def refusal(
+        self, agent: Agent, file: File, objection: str, data: bytes | None, act: Act = Act.OVERWRITE
+    ) -> Refused:
+        draft = Draft(data, Extent.START if data and len(data) > MOST_BYTES else Extent.WHOLE, ())
+        return self._guard.refusals.refuse(
+            agent, file, act, Reason.INVALID, errno.EINVAL, draft=draft, detail=objection
+        )
+
+    @staticmethod
+    def just_removed(agent: Agent, file: File) -> Version | None:
+        """What `agent` took away as the first step of the save that it is making."""
+        version, removed = file.version, file.removed
+        is_own = version.digest == ABSENT and version.label == agent.label
+        is_recent = time.time() - version.time < rules.JUST_REMOVED_SECONDS
+        return removed if is_own and is_recent and removed and removed.size and stat.S_ISREG(removed.mode) else None
+
+    def sides(self, file: File, removed: Version) -> Suspicion | None:
+        """What it takes to put that version back."""
+        coordinator = self._guard.coordinator
+        data = coordinator.contents.get(removed.digest)
+        return Suspicion(rules.Doubt(removed, ()), data, [], file, coordinator) if data else None
+
+    def _write_new(self, path: bytes, data: bytes, mode: int) -> None:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        fd = self._guard.backing.open(path, flags, stat.S_IMODE(mode))
+        try:
+            write_all(fd, data, 0)
+        finally:
+            os.close(fd)
