@@ -2,6 +2,7 @@
 
 import shlex
 
+from ccsfs import explain_claims
 from ccsfs.text import age, printable
 from coordinator.agents import GITS
 from coordinator.model import ABSENT, Reason, Refusal
@@ -31,6 +32,8 @@ def _cause(refusal: Refusal, now: float) -> str:
             return objection(path, refusal.reason, refusal.detail)
         case Reason.BUSY:
             return f"{path} is being written by {other}."
+        case Reason.CLAIMED | Reason.GATED | Reason.FENCED:
+            return f"{path} {refusal.detail}."
         case Reason.STALE if refusal.seen_digest == ABSENT and not refusal.seen_number:
             return f"{path} was created since you found it missing (v{version.number}, {change})."
         case Reason.STALE if refusal.seen_digest == ABSENT:
@@ -57,7 +60,7 @@ def _cause(refusal: Refusal, now: float) -> str:
 
 
 def next_step(refusal: Refusal) -> str:
-    if refusal.agent.role in GITS and refusal.reason not in REMEDIES:
+    if refusal.agent.role in GITS and refusal.reason not in REMEDIES | explain_claims.REMEDIES:
         look = "Wait for that to end" if refusal.reason is Reason.BUSY else "Read it, or commit or stash it"
         return (
             f"This git command stopped part-way. {look}, then run the command again; "
@@ -68,6 +71,9 @@ def next_step(refusal: Refusal) -> str:
             return "This git command stopped part-way. " * (refusal.agent.role in GITS) + REMEDIES[refusal.reason]
         case Reason.BUSY:
             return "Wait for that to end, read it again, then redo your edit."
+        case Reason.CLAIMED | Reason.GATED | Reason.FENCED:
+            stopped = "This git command stopped part-way. " if refusal.agent.role in GITS else ""
+            return stopped + explain_claims.REMEDIES[refusal.reason].format(path=shlex.quote(printable(refusal.path)))
         case Reason.DELETED:
             return "If you mean to create it again, save once more."
         case Reason.UNREAD_WORK:

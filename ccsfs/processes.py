@@ -91,6 +91,14 @@ class Processes:
         process.guises[name] = agent
         return agent
 
+    def facts_of(self, agent: Agent) -> proc.Facts | None:
+        process = self._process(agent.started.pid)
+        return process.facts if process else None
+
+    def stranger(self) -> Agent:
+        """Stands for each process that cannot be told."""
+        return self._unknown
+
     def known(self, thread: int) -> Agent | None:
         process = self._by_thread.get(thread)
         return process.agent if process else None

@@ -1,5 +1,6 @@
 """Times as people type them."""
 
+import contextlib
 import re
 from datetime import datetime, timedelta
 from datetime import time as time_of_day
@@ -22,6 +23,21 @@ def parse(text: str, now: float) -> float:
         ) from None
 
 
+def length(text: str) -> float:
+    """In seconds, which is also what a bare number counts."""
+    words = text.strip().lower()
+    with contextlib.suppress(ValueError):
+        if re.fullmatch(r"\d{1,9}(\.\d+)?", words):
+            return float(words)
+        if re.fullmatch(f"(?:{_AMOUNT})+", words):
+            return _sum_seconds(words)
+    raise UserError(f"'{text}' is not a length of time; write one such as 30, 90s, 10m or 2h.", EXIT_MISUSE)
+
+
+def _sum_seconds(words: str) -> float:
+    return sum(float(number) * _unit_seconds(unit) for number, unit in re.findall(_AMOUNT, words))
+
+
 def _parse(text: str, now: float) -> float:
     words, present = text.lower().removesuffix(" ago"), datetime.fromtimestamp(now)
     if words == "now":
@@ -31,7 +47,7 @@ def _parse(text: str, now: float) -> float:
     if re.fullmatch(r"@?\d{9,11}(\.\d+)?", words):
         return float(words.removeprefix("@"))
     if re.fullmatch(f"(?:{_AMOUNT})+", words):
-        return now - sum(float(number) * _unit_seconds(unit) for number, unit in re.findall(_AMOUNT, words))
+        return now - _sum_seconds(words)
     if re.match(r"\d\d?:", text):
         moment = datetime.combine(present, time_of_day.fromisoformat(text if text[2:3] == ":" else f"0{text}"))
         return (moment if moment.timestamp() <= now else moment - timedelta(1)).timestamp()

@@ -221,6 +221,13 @@ class Reason(StrEnum):
     INVALID = "invalid"  # By its schema.
     OUT_OF_SCOPE = "out of scope"
     MERGED = "merged"  # The save did not land as it was, but merged.
+    CLAIMED = "claimed"
+    GATED = "gated"
+    FENCED = "fenced"  # The writer has lost its claim.
+
+
+HELD: Final = frozenset({Reason.BUSY, Reason.CLAIMED, Reason.GATED, Reason.FENCED})
+"""The reasons that say nothing about the writer's view."""
 
 
 BY_SETTINGS: Final = frozenset({Reason.INVALID, Reason.OUT_OF_SCOPE})
@@ -253,7 +260,7 @@ class Refusal:
     bases: tuple[bytes, ...] = ()  # The digests of what the draft may have been made from, oldest first.
     obstacle: str = ""  # Why the draft was not merged, where that was tried.
     merged: int | None = None  # The version that the draft was merged into.
-    detail: str = ""  # For a refusal by the settings: what they have against it, as a clause.
+    detail: str = ""  # What the settings or a claim have against it, as a clause.
 
 
 class Replacement(NamedTuple):

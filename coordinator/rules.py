@@ -20,7 +20,7 @@ from typing import Final, NamedTuple, Protocol
 
 from coordinator import views
 from coordinator.agents import FOREIGN, GITS, Agent, Role
-from coordinator.model import ABSENT, Act, File, FileClass, Reason, Version
+from coordinator.model import ABSENT, HELD, Act, File, FileClass, Reason, Version
 
 CURRENT_WORK_SECONDS: Final = 30 * 60.0
 RETRY_SECONDS: Final = 1.0
@@ -149,12 +149,12 @@ def _judge_derived(agent: Agent, file: File, act: Act) -> Reason | None:
 
 def _was_refused_once(agent: Agent, file: File) -> bool:
     refusal = views.last_refusal(agent, file)
-    return refusal is not None and refusal.version is file.version and refusal.reason is not Reason.BUSY
+    return refusal is not None and refusal.version is file.version and refusal.reason not in HELD
 
 
 def _stands_refused(agent: Agent, file: File, now: float) -> bool:
     refusal = views.last_refusal(agent, file)
-    if refusal is None or refusal.reason is Reason.BUSY or refusal.agent.role in GITS:
+    if refusal is None or refusal.reason in HELD or refusal.agent.role in GITS:
         return False
     found = views.judged_by(agent, file, now)
     return found is None or found[1].at <= refusal.time

@@ -32,6 +32,9 @@ COMMANDS = {
     "undo": "take out one agent's changes and keep everyone else's",
     "purge": "remove a path's content from the history for good",
     "merge": "merge your refused save of a file with the present version",
+    "claim": "hold paths for yourself alone, across many saves",
+    "release": "end a claim, hand it to another agent, or break it",
+    "gate": "run a command only if the files you read are current, and keep them so",
     "run": "run a command under an agent's name, or with force",
     "doctor": "say what this machine lacks, and how to fix it",
 }

@@ -29,10 +29,10 @@ def run(arguments: argparse.Namespace) -> int:
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not command:
         raise UserError("there is no command to run; give one, as in `ccsfs run --as alice -- make`.", EXIT_MISUSE)
-    layers = _inherited_marker(), _inherited_environment(), _chosen(arguments)
+    layers = _inherited_marker(), inherited_environment(), _chosen(arguments)
     environment = layers[0] | layers[1] | layers[2] | _names_within(layers)
     _leave_marker(environment)
-    _become(command, environment)
+    become(command, environment)
 
 
 def _chosen(arguments: argparse.Namespace) -> Environment:
@@ -65,7 +65,7 @@ def _read_variables(path: str) -> Environment:
     return variables
 
 
-def _inherited_environment() -> Environment:
+def inherited_environment() -> Environment:
     try:
         # In the C locale, Python adds LC_CTYPE to its own environment. The kernel still has the original.
         return _read_variables("/proc/self/environ")
@@ -96,7 +96,7 @@ def _leave_marker(environment: Environment) -> None:
         os.dup2(fd, options.MARKER_FD)
 
 
-def _become(command: list[str], environment: Environment) -> NoReturn:
+def become(command: list[str], environment: Environment) -> NoReturn:
     # Python ignores these two as it starts, and an ignored signal stays ignored across exec.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

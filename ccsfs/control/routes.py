@@ -6,6 +6,8 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from ccsfs.control import (
+    claims,
+    gates,
     inbox,
     log,
     merge,
@@ -22,7 +24,7 @@ from ccsfs.control import (
 )
 from ccsfs.control.requests import Problem, Request
 from ccsfs.guard.admission import Inadmissible
-from ccsfs.guard.publish import Hindered, Hindrance
+from ccsfs.guard.publish import Barred, Hindered, Hindrance
 from ccsfs.reports import Report, as_text
 from coordinator.store import StoreError
 
@@ -46,6 +48,10 @@ ROUTES = {
     ("POST", "/write"): Route(writing.write, (*writing.WRITE, "why", "no_draft")),
     ("POST", "/publish"): Route(writing.publish, ("writes", "reads", "why", "no_draft")),
     ("POST", "/merge"): Route(merge.merge, ("path",)),
+    ("POST", "/claim"): Route(claims.claim, ("globs", "reason", "ttl", "wait", "holder"), waits=True),
+    ("POST", "/release"): Route(claims.release, ("globs", "to", "break")),
+    ("POST", "/gate"): Route(gates.begin, ("paths", "reason", "ttl", "holder")),
+    ("POST", "/gate/end"): Route(gates.end, ("epoch",)),
     ("GET", "/log"): Route(log.report, ("path", "agent", "commit", "since", "until", "limit")),
     ("GET", "/show"): Route(versions.show, ("path", "version")),
     ("GET", "/diff"): Route(versions.diff, ("path", "version", "to_path", "to_version")),
@@ -90,6 +96,8 @@ async def answer(method: str, resource: str, request: Request) -> Report:
     except Inadmissible as problem:
         facts = {"reason": problem.reason.value, "path": as_text(problem.path)}
         raise Problem(str(problem), HTTPStatus.CONFLICT, **facts) from None
+    except Barred as problem:
+        raise claims.barred(problem) from None
     except Hindered as problem:
         lasts = problem.hindrance in (Hindrance.GONE, Hindrance.IRREPLACEABLE)
         raise Problem(str(problem), HTTPStatus.GONE if lasts else HTTPStatus.CONFLICT) from None

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 from ccsfs import later
-from ccsfs.control import events, invalid
+from ccsfs.control import claims, events, invalid
 from ccsfs.control.holdings import Holdings, Mode
 from ccsfs.control.pacing import slices
 from ccsfs.control.requests import Request, within
@@ -37,6 +37,7 @@ async def report(request: Request) -> Report:
     replaced = [replacement for replacement in reversed(coordinator.replacements) if within(replacement.path, scope)]
     agents = _agents(request, holdings, scope)
     invalid_files, schema_problems = await invalid.invalid_files(request, scope), await invalid.schema_problems(request)
+    claimed = claims.listed(guard, scope)
     now = time.time()
     return {
         "mountpoint": guard.mountpoint,
@@ -49,6 +50,7 @@ async def report(request: Request) -> Report:
         "totals": {
             "agents": len(agents),
             **{mode.name.lower(): holdings.total(mode) for mode in Mode},
+            **{key: len(rows) for key, rows in claimed.items()},
             "writes": len(writes),
             "refusals": len(refusals),
             "foreign_edits": len(foreign),
@@ -57,6 +59,7 @@ async def report(request: Request) -> Report:
         },
         "agents": agents[:limit],
         "invalid_files": invalid_files[:limit],
+        **{key: rows[:limit] for key, rows in claimed.items()},
         "grants": [holding.as_data(now) async for some in slices(holdings.listed()) for holding in some],
         "writes": [events.of_version(file.path, new) async for some in slices(writes[:limit]) for file, new in some],
         "refusals": [

@@ -12,7 +12,7 @@ from ccsfs.reports import Report, as_text
 from coordinator import rules, views
 from coordinator.agents import Agent, Role
 from coordinator.core import Coordinator
-from coordinator.model import BY_SETTINGS, File, Reason, Refusal
+from coordinator.model import BY_SETTINGS, HELD, File, Reason, Refusal
 
 
 async def report(request: Request) -> Report:
@@ -72,6 +72,8 @@ def _resolution(coordinator: Coordinator, refusal: Refusal, writer: Agent, file:
         return "merged"
     if events.saved_since(coordinator, refusal, writer, file):
         return "saved"
+    if refusal.reason in (Reason.CLAIMED, Reason.GATED):
+        return None  # No read mends that.
     found = views.judged_by(writer, file, now)
     if (
         found is None
@@ -90,7 +92,7 @@ def _draft(coordinator: Coordinator, refusal: Refusal) -> Report | None:
 
 async def _change(request: Request, refusal: Refusal, file: File) -> Report | None:
     is_as_found = refusal.reason is Reason.TRANSACTION and refusal.seen_digest == refusal.version.digest
-    if refusal.reason is Reason.BUSY or refusal.reason in BY_SETTINGS or is_as_found:
+    if refusal.reason in HELD or refusal.reason in BY_SETTINGS or is_as_found:
         return None
     coordinator, version = request.guard.coordinator, refusal.version
     base = _base(coordinator, refusal, file)

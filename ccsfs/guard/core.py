@@ -12,6 +12,7 @@ from ccsfs.git import Git
 from ccsfs.guard import turns
 from ccsfs.guard.barrier import Barrier
 from ccsfs.guard.checks import Checks
+from ccsfs.guard.claims import ClaimGuard
 from ccsfs.guard.commits import Committer
 from ccsfs.guard.desk import Desk
 from ccsfs.guard.lanes import Lanes
@@ -78,6 +79,7 @@ class Guard:
         self.scopes = Scopes(self)
         self.staged: dict[Staging, float | None] = {}
         """Saves that have a stage, and since when that holds bytes which the disk does not."""
+        self.claims = ClaimGuard(self)
         self._repository = _Repository(self.git, self.coordinator.contents)
 
     def file(self, path: bytes, reading: bool = False) -> File | None:

@@ -12,6 +12,7 @@ from ccsfs import later
 from ccsfs.backing import descriptor_path, stamp
 from ccsfs.guard import turns
 from ccsfs.guard.checked_save import CheckedMergingSave, CheckedSave
+from ccsfs.guard.claims import Bar
 from ccsfs.guard.core import Guard
 from ccsfs.guard.merger import merges
 from ccsfs.guard.merging_save import MergingSave
@@ -34,6 +35,7 @@ _ABOUT_TO_READ_SECONDS: Final = 0.005
 
 class Handle:
     __slots__ = (
+        *("barred", "opener", "was_told"),
         *("appends", "counts_reads", "emptied_at", "fd", "grant", "keeps_cache", "node", "readable_fd", "reads_until"),
         *("save", "seen_edits", "thread", "writes"),
     )
@@ -53,6 +55,9 @@ class Handle:
         self.emptied_at = (node.edits, node.fills)
         self.reads_until = 0.0
         self.thread = 0  # The one that opened it.
+        self.opener: Agent | None = None  # Known only if there were claims then.
+        self.barred: Bar | None = None  # For good.
+        self.was_told = False
 
     def make_readable(self) -> None:
         """So that what it writes can be hashed."""
@@ -285,11 +290,15 @@ class Handles:
 
     def write(self, handle: Handle, offset: int | None, data: bytes) -> int:
         """Without an offset, appends."""
+        if self._guard.claims.active or handle.barred:
+            self._guard.claims.check_handle(handle, data, offset)
         if handle.node.staged and not handle.save:
             handle.node.staged.give_way()
         return handle.save.write(offset, data) if handle.save else handle.write_through(offset, data)
 
     def truncate(self, handle: Handle, size: int) -> None:
+        if self._guard.claims.active or handle.barred:
+            self._guard.claims.check_handle(handle, None)
         if handle.save:
             handle.save.truncate(size)
         else:

@@ -9,7 +9,7 @@ from ccsfs.guard.folders import change_folder
 from ccsfs.guard.observer import Care
 from ccsfs.nodes import Folder, Node
 from coordinator.journal import Change
-from coordinator.model import ABSENT, Cause, FileClass
+from coordinator.model import ABSENT, Act, Cause, FileClass
 
 Target = int | str
 """A descriptor, or a path that reaches the inode itself."""
@@ -19,6 +19,8 @@ def change_metadata(
     guard: Guard, node: Node, thread: int, change: Callable[[Target], None], mode: int | None = None
 ) -> None:
     """A new `mode` is journaled, unless a save that is under way takes it into its own commit."""
+    if guard.claims.active:
+        guard.claims.check_node(thread, node, Act.OVERWRITE)
     if node.handles and (save := node.handles[0].save) and save.is_under_way():
         return change(node.handles[0].fd)
     files = [] if isinstance(node, Folder) else guard.files(node)

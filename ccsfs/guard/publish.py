@@ -17,6 +17,7 @@ from ccsfs import later
 from ccsfs.classes import is_binary
 from ccsfs.guard import parking, turns
 from ccsfs.guard.admission import admit
+from ccsfs.guard.claims import Bar
 from ccsfs.guard.core import Guard
 from ccsfs.guard.folders import folder_content, folders_above, look_at_folder
 from ccsfs.guard.observer import Care
@@ -61,6 +62,9 @@ class Hindrance(StrEnum):
     IRREPLACEABLE = "cannot be kept in history, so it would be lost; move it aside first"
     GONE = "needs content that is not kept; choose another version"
     IN_THE_WAY = "is in the way; move it aside first"
+    CLAIMED = "is claimed; try again when it is released"
+    GATED = "is gated; try again when that command has ended"
+    FENCED = "is no longer yours; claim it again or read it again"
 
 
 class Hindered(Exception):
@@ -70,6 +74,15 @@ class Hindered(Exception):
         super().__init__(f"{as_text(path)} {hindrance.value}.")
         self.path = path
         self.hindrance = hindrance
+
+
+class Barred(Hindered):
+    """By a claim or a gate. `note` says whose, and why."""
+
+    def __init__(self, bar: Bar, note: str) -> None:
+        super().__init__(bar.path, Hindrance[bar.reason.name])
+        self.args = (f"{as_text(bar.path)} {note}; {self.hindrance.value.partition('; ')[2]}.",)
+        self.claim = bar.claim
 
 
 class Pace:
@@ -189,6 +202,8 @@ class _Publication:
         if (old.digest, old.mode) == (new.digest, new.mode):
             return []
         admit(guard, self._agent, file, new, self._rehearsal)
+        if guard.claims.active and (bar := guard.claims.bar(self._agent, path)):
+            raise Barred(bar, guard.claims.tell(self._agent, bar))
         self._check_place(edit, old, data)
         if file.kind is FileClass.UNTOUCHED and edit.other_path and new.digest == ABSENT:
             data = None  # It only goes along with its folder.

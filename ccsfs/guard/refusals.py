@@ -14,6 +14,7 @@ from ccsfs.settings import LiveSettings
 from ccsfs.text import printable
 from coordinator import drafts
 from coordinator.agents import SHELLS, Agent, Role
+from coordinator.claim import Holder
 from coordinator.core import Coordinator
 from coordinator.model import Act, Cause, Extent, File, Reason, Refusal, Version
 from coordinator.store import StoreError
@@ -61,7 +62,7 @@ class Refusals:
         reason: Reason,
         code: int,
         *,
-        holder: Agent | None = None,
+        holder: Agent | Holder | None = None,
         draft: Draft | None = None,
         against: Version | None = None,
         detail: str = "",

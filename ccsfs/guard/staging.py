@@ -76,6 +76,8 @@ class Staging(Writing):
 
     def _commit_stage(self, stage: Stage, pause: Pause) -> None:
         guard, data, first = self._guard, bytes(stage.data), self.files[0]
+        if guard.claims.active or self._handle.barred:
+            guard.claims.check_handle(self._handle, b"")
         status, old = guard.observer.look_at_path(first, Care.ALWAYS)
         if status is None or guard.nodes.id_of(status) != self._node.id or first.version.digest != self._base.digest:
             is_there = status is not None and guard.nodes.id_of(status) == self._node.id
@@ -139,11 +141,21 @@ class Staging(Writing):
         )
 
     def _refuse_killed(self, stage: Stage) -> None:
-        draft, coordinator = Draft(bytes(stage.data)), self._guard.coordinator
-        if self._removed and (whole := coordinator.contents.get(self._removed.digest)):
-            self._put_back(Suspicion(rules.Doubt(self._removed, ()), whole, [], self.files[0], coordinator))
+        draft = Draft(bytes(stage.data))
+        self._put_back_removed()
         self._guard.refusals.refuse(self._agent, self.files[0], Act.OVERWRITE, Reason.KILLED, 0, draft=draft)
         self._abandon()
+
+    def call_off(self) -> None:
+        """A claim or a gate has come in the way."""
+        if self.stage:
+            self._put_back_removed()
+        self._abandon()
+
+    def _put_back_removed(self) -> None:
+        coordinator = self._guard.coordinator
+        if self._removed and (whole := coordinator.contents.get(self._removed.digest)):
+            self._put_back(Suspicion(rules.Doubt(self._removed, ()), whole, [], self.files[0], coordinator))
 
     def _fail(self, problem: Exception) -> Refused:
         failed = self._guard.refusals.fail(self._agent, self.files[0], problem)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Final
 
 from ccsfs.guard.core import Guard
 from ccsfs.guard.observer import read_content
+from coordinator.agents import Agent
 from coordinator.grants import Grant
 from coordinator.journal import Change
 from coordinator.model import KEPT_BYTES, UNKNOWN, Cause, Content, File, FileClass, Version
@@ -34,6 +35,9 @@ class Writing:
         self._appends = False
         self._seen = True
         self._passes = False
+
+    def writer(self) -> Agent:
+        return self._agent
 
     def is_update(self) -> bool:
         """Does the handle read the file too, as programs do that take turns under a lock?"""

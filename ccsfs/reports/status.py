@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ccsfs.reports import Report, merge
+from ccsfs.reports import Report, claims, merge
 from ccsfs.reports.layout import ago, by, counted, table
 from ccsfs.text import age, printable
 
@@ -110,6 +110,8 @@ def _sections(report: Report) -> Iterator[_Section]:
     yield listed(
         "Against their schema", "invalid_files", [[*path(row), _invalid(row)] for row in report["invalid_files"]]
     )
+    for title, key in ("Claims", "claims"), ("Waiting for a claim", "waiting"), ("Reclaimed", "reclaims"):
+        yield listed(title, key, [claims.row(claim, now) for claim in report[key]])
     yield listed("Stale", "invalid", stale)
     yield listed("Refusals", "refusals", [[*path(row), *_refusal(row, now)] for row in report["refusals"]])
     yield listed("Replaced unseen", "replacements", [[*path(row), *_lost(row, now)] for row in report["replacements"]])
@@ -148,7 +150,7 @@ def _stale(grant: Report, now: float) -> list[str]:
 def _refusal(refusal: Report, now: float) -> list[str]:
     draft = f", {merge.command(refusal['path'])}" if refusal["can_merge"] else ""
     draft = f", merged into v{refusal['merged_version']}" if refusal["merged_version"] else f", draft kept{draft}"
-    cause = "held" if refusal["reason"] == "busy" else f"v{refusal['version']}"
+    cause = "held" if refusal["reason"] in ("busy", "claimed", "gated", "fenced") else f"v{refusal['version']}"
     return [
         refusal["agent"],
         f"{refusal['act']}: {refusal['reason']}",

@@ -43,6 +43,8 @@ class Base(Tree):
         self._courier = guard.kernel.courier.pid
         self._announce = guard.kernel.announce
         self._open: dict[int, Handle] = {}
+        self._claims = guard.claims
+        self._claims.handles = self._open.values()
         self._listings: dict[int, Listing] = {}
         self._kept = KeptListings()
         self._numbers = itertools.count(1)

@@ -28,9 +28,11 @@ class FileRequests(Base):
             self._links.verify(node)
         if flags & (os.O_ACCMODE | os.O_TRUNC):
             self._check_scope(context, node, Act.APPEND if flags & os.O_APPEND else Act.OVERWRITE)
+        opener = self._claims.check_node(context.pid, node, _act_of(flags)) if self._claims.active else None
         if flags & os.O_TRUNC:
             self._will_change(node)
         handle = self._handles.open(node, flags, context.pid)
+        handle.opener = opener
         if flags & os.O_TRUNC:
             node.size = 0
             self._announce(node)
@@ -42,7 +44,9 @@ class FileRequests(Base):
         place = self._place(parent_id, name)
         folder = place.folder
         self._check_scope(context, place.path, Act.CREATE)
+        opener = self._claims.check_path(context.pid, place.path, Act.CREATE) if self._claims.active else None
         handle = self._handles.create(folder, name, mode, flags, context.pid)
+        handle.opener = opener
         self._announce((folder, name))
         self._give_to_creator(handle.fd, folder, context)
         return self._numbered(handle, flags, context), self._entries.found(folder, name, os.fstat(handle.fd))
@@ -90,6 +94,13 @@ class FileRequests(Base):
         """Watchers on the mount heard of staged bytes when they were written."""
         if handle.node.staged:
             self._announce(handle.node)
+
+
+def _act_of(flags: int) -> Act | None:
+    """Many programs open to read and write, and only read."""
+    if flags & os.O_TRUNC or flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY:
+        return Act.OVERWRITE
+    return Act.APPEND if flags & os.O_APPEND and flags & os.O_ACCMODE != os.O_RDONLY else None
 
 
 def _comes_from_mapping(node: Node, offset: int, size: int) -> bool:

@@ -57,7 +57,9 @@ class InodeRequests(Base):
     def _truncate(self, node: Node, size: int, number: int | None, context: RequestContext) -> None:
         if number is not None:
             return self._handles.truncate(self._open[number], size)
+        opener = self._claims.check_node(context.pid, node, Act.OVERWRITE) if self._claims.active else None
         handle = self._handles.open(node, os.O_WRONLY, context.pid, waits=False)
+        handle.opener = opener
         try:
             self._handles.truncate(handle, size)
             if handle.save:

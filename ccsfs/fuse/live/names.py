@@ -33,6 +33,10 @@ class NameRequests(Base):
         self._nodes.forget(self._nodes.by_id[node_id], lookups)
         self._kept.tidy()
 
+    def _check_claims(self, place: Place, act: Act, context: RequestContext) -> None:
+        if self._claims.active:
+            self._claims.check_path(context.pid, place.path, act)
+
     def _made(self, place: Place, context: RequestContext) -> EntryAttributes:
         def describe(fd: int) -> os.stat_result:
             self._give_to_creator(fd, place.folder, context)
@@ -46,6 +50,7 @@ class NameRequests(Base):
         if context.pid == self._courier:
             return self._pretence.make(place)
         self._check_scope(context, place.path + b"/", Act.CREATE)
+        self._check_claims(place, Act.CREATE, context)
 
         def make() -> None:
             self._backing.in_folder(place.path, lambda fd, _: os.mkdir(name, stat.S_IMODE(mode), dir_fd=fd))
@@ -60,6 +65,7 @@ class NameRequests(Base):
             return self._pretence.make(place)
         self._check_scope(context, place.path, Act.CREATE)
         self._guard.checks.check_special(context.pid, place.path, mode)
+        self._check_claims(place, Act.CREATE, context)
         self._backing.in_folder(place.path, lambda fd, _: os.mknod(name, mode, device, dir_fd=fd))
         entry = self._made(place, context)
         self._guard.observer.note_own_change(entry.st_ino)
@@ -71,6 +77,9 @@ class NameRequests(Base):
             return self._pretence.make(place)
         self._check_scope(context, place.path, Act.CREATE)
         self._guard.checks.check_special(context.pid, place.path, stat.S_IFLNK)
+        self._check_claims(place, Act.CREATE, context)
+        if self._claims.active:
+            self._claims.check_symlink(context.pid, place.path)
         self._names.symlink(place, target, context.pid)
         return self._made(place, context)
 
@@ -82,8 +91,10 @@ class NameRequests(Base):
         if self._settings.current.checked:
             for source in node.paths()[:1]:
                 self._guard.checks.check_arrival(context.pid, source, place.path)
+        self._check_claims(place, Act.CREATE, context)
         self._will_change(node, only_names=True)
         self._names.link(node, place, context.pid)
+        self._claims.forget_links()
         self._announce((place.folder, name))
         return self._entries.found(place.folder, name, self._nodes.status(node))
 
@@ -91,6 +102,7 @@ class NameRequests(Base):
         place = self._place(parent_id, name)
         if context.pid == self._courier:
             return self._pretence.remove(place)
+        self._check_claims(place, Act.REMOVE, context)
         self._links.verify(place.node)
         self._check_scope(context, place.path, Act.REMOVE)
         self._names.unlink(place, context.pid)
@@ -101,6 +113,7 @@ class NameRequests(Base):
         if context.pid == self._courier:
             return self._pretence.remove(place)
         self._check_scope(context, place.path + b"/", Act.REMOVE)
+        self._check_claims(place, Act.REMOVE, context)
         change_folder(self._guard, place.path, context.pid, lambda: self._names.remove_folder(place))
         self._announce((place.folder, name))
 
@@ -116,6 +129,8 @@ class NameRequests(Base):
         if settings.checked and not (flags & RENAME_NOREPLACE and self._backing.probe(target.path)):
             for old, new in [(source, target), (target, source)][: 1 + exchange]:
                 self._guard.checks.check_arrival(context.pid, old.path, new.path)
+        if self._claims.active:
+            self._claims.check_rename(context.pid, source.path, target.path, bool(flags & RENAME_EXCHANGE))
         self._names.rename(source, target, flags, context.pid)
         if settings.checked and isinstance(source.node, Folder):
             self._adopt_checked(context)

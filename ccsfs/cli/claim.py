@@ -1,0 +1,30 @@
+"""Holds paths for you alone, across many saves, whether they exist or not. Others can still read them."""
+
+import argparse
+import json
+
+from ccsfs import times
+from ccsfs.cli.places import locate_all
+from ccsfs.errors import EXIT_MISUSE, UserError
+from ccsfs.reports import claims
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("globs", metavar="GLOB", nargs="+", help="a file, a folder, or a quoted pattern: 'src/**/*.py'")
+    parser.add_argument("--reason", metavar="TEXT", help="tell this to whoever is refused")
+    parser.add_argument("--ttl", metavar="TIME", help="lapse after this long without activity (default: 10m)")
+    parser.add_argument("--wait", action="store_true", help="queue for the paths if another has them")
+    parser.add_argument("--timeout", metavar="TIME", help="queue, but give up after this long")
+    parser.add_argument("--json", action="store_true", help="print the claim as JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    ttl = None if arguments.ttl is None else times.length(arguments.ttl)
+    if ttl == 0:
+        raise UserError("a lease of no length holds nothing; give --ttl one such as 30s or 10m.", EXIT_MISUSE)
+    wait = arguments.wait if arguments.timeout is None else times.length(arguments.timeout)
+    daemon, globs = locate_all(arguments.globs)
+    wish = {"globs": globs, "reason": arguments.reason, "ttl": ttl, "wait": wait, "holder": "parent"}
+    report = daemon.ask("POST", "/claim", wish, patience=None)
+    print(json.dumps(report) if arguments.json else claims.granted(report["claim"]))
+    return 0

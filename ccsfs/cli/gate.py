@@ -1,0 +1,79 @@
+"""Runs a command only if you have seen the present version of each file, and keeps them as they are until it ends."""
+
+import argparse
+import contextlib
+import os
+import shlex
+import signal
+from typing import NoReturn
+
+from ccsfs import client, options
+from ccsfs.cli import run as running
+from ccsfs.cli.places import locate_all
+from ccsfs.errors import EXIT_FAILED, EXIT_MISUSE, EXIT_STALE, UserError
+from ccsfs.text import describe_error, say
+
+_PASSED_ON = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s PATH [PATH ...] -- CMD [ARGUMENT ...]"
+    parser.add_argument("words", nargs=argparse.REMAINDER, metavar="PATH", help="a file, or a folder of files you read")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    words = arguments.words
+    cut = words.index("--") if "--" in words else 0
+    given, command = words[:cut], words[cut + 1 :]
+    if not given or not command:
+        raise UserError("name files and then a command, as in `ccsfs gate plan.md -- ./deploy`.", EXIT_MISUSE)
+    daemon, paths = locate_all(given)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, *_PASSED_ON})
+    heard, told = os.pipe()
+    if (child := os.fork()) == 0:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        _begin(daemon, paths, command, told)
+    os.close(told)
+    code = _wait(child)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    if epoch := os.read(heard, 32):
+        with contextlib.suppress(OSError):
+            os.chdir("/")
+        try:
+            daemon.post("/gate/end", epoch=int(epoch))
+        except UserError as problem:
+            is_known = isinstance(problem, client.Declined)
+            say(str(problem) if is_known else f"the gate did not hold to the command's end: {problem}")
+            return code or EXIT_STALE
+    return code
+
+
+def _begin(daemon: client.Client, paths: list[str], command: list[str], told: int) -> NoReturn:
+    """The command's own process asks, so that the gate lasts while either it or this command's first process runs."""
+    code = EXIT_FAILED
+    try:
+        reason = os.environ.get(options.REASON) or f"running {shlex.join(command[:1])}"
+        report = daemon.post("/gate", paths=paths, reason=reason[: options.REASON_LENGTH_MAX], holder="both")
+        os.write(told, b"%d" % report["gate"]["epoch"])
+        if unchecked := report["unchecked"]:
+            say(f"held but not checked, since no views are kept of derived or untouched files: {', '.join(unchecked)}.")
+        running.become(command, running.inherited_environment())
+    except UserError as problem:
+        say(str(problem))
+        code = problem.exit_code
+    except OSError as problem:
+        say(f"{describe_error(problem)}; if the cause is not plain, run `ccsfs doctor`.")
+    finally:
+        os._exit(code)
+
+
+def _wait(child: int) -> int:
+    """Passes on the signals that a process sends. The terminal's reach the command by themselves."""
+    while not (found := os.waitpid(child, os.WNOHANG))[0]:
+        heard = signal.sigwaitinfo({signal.SIGCHLD, *_PASSED_ON})
+        if heard.si_signo != signal.SIGCHLD and heard.si_pid:
+            os.kill(child, heard.si_signo)
+    code = os.waitstatus_to_exitcode(found[1])
+    return code if code >= 0 else 128 - code

@@ -1,0 +1,160 @@
+"""A gate: its caller's views are current when it begins, and its end tells whether the files stayed as they were."""
+
+import os
+import stat
+import time
+from http import HTTPStatus
+
+import trio
+
+from ccsfs import explain_claims, later
+from ccsfs.control import claims
+from ccsfs.control.requests import Problem, Request
+from ccsfs.guard.core import Guard
+from ccsfs.guard.observer import Care, is_old_enough
+from ccsfs.reports import Report, as_bytes, as_text
+from ccsfs.text import age
+from coordinator import rules, views
+from coordinator.agents import Agent
+from coordinator.claim import Claim, Kind, State, Who
+from coordinator.globs import Globs, upwards
+from coordinator.model import ABSENT, File, FileClass
+
+_NAMED = 5
+_TICK_SECONDS = 0.025
+
+
+async def begin(request: Request) -> Report:
+    guard, caller = request.guard, request.caller
+    gate = claims.wish_for(request, Kind.GATE, "paths", None)
+    await claims.wait_for_saves(guard, gate, caller)
+    unchecked = await later.run(lambda: _begin(guard, caller, gate))
+    if not all(map(is_old_enough, guard.claims.stamps.get(gate.epoch, {}).values())):
+        await trio.sleep(_TICK_SECONDS)  # So that an edit from now on gets a later time.
+    return {"gate": claims.as_data(gate), "unchecked": unchecked}
+
+
+async def end(request: Request) -> Report:
+    guard, epoch = request.guard, request.number("epoch")
+    if epoch is None:
+        raise Problem("`epoch` is missing; give the one that the gate began with.")
+    with guard.claims.changing() as table:
+        gate, before = table.held.get(epoch) or table.reclaimed.get(epoch), guard.claims.stamps.get(epoch)
+        if gate is None or gate.kind is not Kind.GATE:
+            raise _disturbed(f"no gate of epoch {epoch} is standing")
+        if gate.state is not State.HELD:
+            raise _disturbed(f"the gate {explain_claims.fate(gate, time.time())}")
+        if not gate.holder.includes(Who.of(request.caller)):
+            raise Problem(f"that gate is {gate.holder.label}'s; end your own, or break it.", HTTPStatus.FORBIDDEN)
+        table.end(gate, time.time())
+    if before is None:
+        raise _disturbed("the daemon was restarted while the gate stood")
+    after = _stamps(guard, gate)
+    paths = sorted(as_text(path) for path in before | after if _differ(before.get(path), after.get(path)))
+    if paths:
+        more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
+        raise _disturbed(f"a foreign edit changed {', '.join(paths[:_NAMED])}{more} while the gate stood", paths)
+    return {"gate": claims.as_data(gate)}
+
+
+def _begin(guard: Guard, caller: Agent, gate: Claim) -> list[str]:
+    """Nothing comes between the check and the grant. Returns the paths of which nobody has views."""
+    for glob in gate.globs:
+        if stem := glob.stem():
+            guard.barrier.wait_for_folder(stem)
+    stamps, files, unchecked = _stamps(guard, gate), {}, []
+    viewed = {file.path for holder in caller.lineage() for file in holder.views if gate.paths.covers(file.path)}
+    for path in viewed | {glob.text for glob in gate.globs if glob.text in stamps}:
+        file = guard.inspect(path, Care.ALWAYS)
+        if file and (file.kind is FileClass.GUARDED or path in viewed):
+            files[path] = file
+        else:
+            unchecked.append(as_text(path))
+    now, who = time.time(), Who.of(caller)
+    with guard.claims.changing() as table:
+        table.touch(who, now)
+        table.ask(gate, who, now)
+        try:
+            if gate.state is not State.HELD:
+                raise claims.refusal(guard, gate)
+            _check_fences(guard, caller, [*files])
+            _check_views(guard, caller, gate, files, unchecked, now)
+        except BaseException:
+            table.withdraw(gate, now)
+            if gate.epoch:
+                table.end(gate, now)
+            raise
+    guard.claims.stamps[gate.epoch] = stamps
+    return sorted(unchecked)
+
+
+def _check_fences(guard: Guard, caller: Agent, paths: list[bytes]) -> None:
+    if bar := guard.claims.fence(caller, paths):
+        message = f"{as_text(bar.path)} {guard.claims.tell(caller, bar)}; claim it again or read it again."
+        raise Problem(message, HTTPStatus.CONFLICT, reason="fenced", path=as_text(bar.path))
+
+
+def _check_views(
+    guard: Guard, caller: Agent, gate: Claim, files: dict[bytes, File], unchecked: list[str], now: float
+) -> None:
+    stale = [
+        (path, file)
+        for path, file in sorted(files.items())
+        if not rules.has_seen(caller, file, now)
+        and not (guard.processes.drain_pipeline(caller, file) and rules.has_seen(caller, file, now))
+    ]
+    if stale:
+        facts = [_facts(caller, file, now) for _, file in stale]
+        more = f", and so for {len(stale) - _NAMED:,} more" if len(stale) > _NAMED else ""
+        message = "; ".join(_staleness(one, now) for one in facts[:_NAMED]) + more
+        remedy = f"Read {'them' if len(stale) > 1 else 'it'}, then run this again."
+        raise Problem(f"{message}. {remedy}", HTTPStatus.CONFLICT, reason="stale", files=facts, **facts[0])
+    known = {folder for path in (*files, *map(as_bytes, unchecked)) for folder in upwards(path)}
+    for glob in gate.globs:
+        if glob.text not in known and not (glob.is_wild() and any(map(Globs([glob]).covers, files))):
+            path = as_text(glob.text) or "."
+            message = f"you have read no file at {path}; check the path, and read what the command rests on."
+            raise Problem(message, HTTPStatus.CONFLICT, reason="stale", files=[], path=path)
+
+
+def _facts(caller: Agent, file: File, now: float) -> Report:
+    found, version = views.judged_by(caller, file, now), file.version
+    return {
+        "path": as_text(file.path),
+        "seen_version": found[1].number if found else None,
+        "version": version.number,
+        "exists": version.digest != ABSENT,
+        "changed_by": version.changed_by or None,
+        "changed_at": version.time,
+    }
+
+
+def _staleness(facts: Report, now: float) -> str:
+    if facts["seen_version"] in (None, facts["version"]):
+        return f"you have not read {facts['path']}"
+    by = f"by {facts['changed_by']}, " if facts["changed_by"] else ""
+    change = f"v{facts['seen_version']} to v{facts['version']}, {by}{age(now - facts['changed_at'])} ago"
+    return f"{facts['path']} {'changed' if facts['exists'] else 'was removed'} since you read it ({change})"
+
+
+def _stamps(guard: Guard, gate: Claim) -> dict[bytes, os.stat_result]:
+    return {path: status for path, status in guard.claims.walk.covered(gate) if not stat.S_ISDIR(status.st_mode)}
+
+
+def _differ(old: os.stat_result | None, new: os.stat_result | None) -> bool:
+    """An edit that was taken back counts, since the command may have read it. A new hard link does not."""
+    if old is None or new is None:
+        return True
+    if (old.st_ino, old.st_size, old.st_mtime_ns, old.st_mode) != (
+        new.st_ino,
+        new.st_size,
+        new.st_mtime_ns,
+        new.st_mode,
+    ):
+        return True
+    return old.st_ctime_ns != new.st_ctime_ns and old.st_nlink == new.st_nlink
+
+
+def _disturbed(cause: str, paths: list[str] | None = None) -> Problem:
+    message = f"{cause}, so its command may have seen other content; check what it did."
+    return Problem(message, HTTPStatus.CONFLICT, reason="disturbed", paths=paths or [])

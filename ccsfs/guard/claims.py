@@ -1,0 +1,267 @@
+"""Puts claims and gates in the way of every change, and keeps their records."""
+
+import contextlib
+import errno
+import logging
+import os
+import stat
+import time
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, Final, NamedTuple
+
+import msgspec
+import trio
+
+from ccsfs import explain_claims
+from ccsfs.guard.refusals import Draft, Refused
+from ccsfs.guard.walks import Walk
+from ccsfs.nodes import Node
+from coordinator import records
+from coordinator.agents import Agent
+from coordinator.claim import RECORD_KIND, Claim, Kind, State, Who
+from coordinator.claims import Claims
+from coordinator.globs import Glob, Globs
+from coordinator.model import KEPT_BYTES, Act, Extent, FileClass, Reason
+from coordinator.store import Batch, StoreError
+
+if TYPE_CHECKING:
+    from ccsfs.guard.core import Guard
+    from ccsfs.guard.handles import Handle
+
+log = logging.getLogger(__name__)
+
+_EPOCH: Final = "claim epoch"
+
+
+class Bar(NamedTuple):
+    """Why a path may not be changed."""
+
+    path: bytes
+    claim: Claim
+
+    @property
+    def reason(self) -> Reason:
+        if self.claim.state is not State.HELD:
+            return Reason.FENCED
+        return Reason.GATED if self.claim.kind is Kind.GATE else Reason.CLAIMED
+
+
+class ClaimGuard:
+    """Callers test `active` first. The checks may raise `Later`."""
+
+    def __init__(self, guard: "Guard") -> None:
+        self._guard = guard
+        self.table = self._load()
+        self.active = bool(self.table.held or self.table.fences)
+        self.changed = trio.Event()
+        self.handles: Collection[Handle] = ()  # All that are open.
+        self.walk = Walk(guard.backing, guard.classes)
+        self.stamps: dict[int, dict[bytes, os.stat_result]] = {}  # For each gate, its files as they were at its start.
+        self._inodes: dict[int, dict[int, bytes]] = {}  # For each claim that was asked, its files with several names.
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[Claims]:
+        """The table as it is now. What changes in it is stored at the end."""
+        self._guard.processes.reap()
+        self.table.advance(time.time(), self._is_running)
+        self._settle()
+        try:
+            yield self.table
+        finally:
+            self._settle()
+
+    def touch(self, agent: Agent) -> None:
+        """The agent is at work, which renews its leases."""
+        with self.changing() as table:
+            table.touch(Who.of(agent), time.time())
+
+    def bar(self, agent: Agent, *paths: bytes) -> Bar | None:
+        """What keeps `agent` from changing one of these paths, as far as claims and gates go."""
+        self.touch(agent)
+        return self._first_bar(agent, [path.removesuffix(b"/") for path in paths])
+
+    def fence(self, agent: Agent, paths: list[bytes]) -> Bar | None:
+        """A claim on one of these paths that `agent` has lost, and may still believe in."""
+        bars = (Bar(path, claim) for path in paths for claim in self.table.bars(Who.of(agent), path) if claim.fences)
+        return next((bar for bar in bars if not self._is_heeded(agent, bar.claim)), None)
+
+    def tell(self, agent: Agent, bar: Bar) -> str:
+        """What stands in the way, as the rest of a sentence about the path. The agent counts as told."""
+        now = time.time()
+        with self.changing() as table:
+            lost = table.refused(Who.of(agent), bar.path, now)
+        return explain_claims.obstacle(bar.claim, lost, now)
+
+    def refuse(self, agent: Agent, bar: Bar, act: Act, code: int, draft: Draft | None = None) -> Refused:
+        guard, note = self._guard, self.tell(agent, bar)
+        file, holder = guard.coordinator.files.get(bar.path), bar.claim.holder
+        return guard.refusals.refuse(agent, file, act, bar.reason, code, draft=draft, holder=holder, detail=note)
+
+    # The mount's requests
+
+    def check_path(self, thread: int, path: bytes, act: Act) -> Agent | None:
+        """Returns the thread's agent."""
+        if (agent := self._guard.processes.agent(thread)) and (bar := self.bar(agent, path)):
+            raise self.refuse(agent, bar, act, errno.EAGAIN)
+        return agent
+
+    def check_symlink(self, thread: int, path: bytes) -> None:
+        """A symlink in the place of a missing folder would give the claimed paths in it to other files."""
+        if agent := self._guard.processes.agent(thread):
+            texts = (glob.text for claim in self.table.held.values() for glob in claim.globs)
+            if bar := self._first_bar(agent, [text for text in texts if text.startswith(path + b"/")]):
+                raise self.refuse(agent, bar, Act.CREATE, errno.EAGAIN)
+
+    def check_node(self, thread: int, node: Node, act: Act | None) -> Agent | None:
+        """Without an act, it is only read. Returns the thread's agent."""
+        agent = self._guard.processes.agent(thread)
+        if agent and act is None:
+            self.touch(agent)
+        elif agent and act and (bar := self._bar_on_node(agent, node)):
+            raise self.refuse(agent, bar, act, errno.EAGAIN)
+        return agent
+
+    def check_rename(self, thread: int, source: bytes, target: bytes, exchanges: bool) -> None:
+        agent, backing = self._guard.processes.agent(thread), self._guard.backing
+        if agent is None or (status := backing.probe(source)) is None:
+            return
+        if bar := self.bar(agent, target):
+            has_bytes = stat.S_ISREG(status.st_mode) and status.st_size <= KEPT_BYTES
+            draft = None
+            with contextlib.suppress(PermissionError):
+                draft = Draft(backing.read(source), Extent.WHOLE) if has_bytes else None
+            raise self.refuse(agent, bar, Act.OVERWRITE, errno.EAGAIN, draft)
+        bar = self._first_bar(agent, [source]) or self._bar_on_contents(agent, source, target)
+        if bar := bar or (self._bar_on_contents(agent, target, source) if exchanges else None):
+            raise self.refuse(agent, bar, Act.MOVE, errno.EAGAIN)
+
+    def check_handle(self, handle: "Handle", data: bytes | None, offset: int | None = None) -> None:
+        """Before a write, a truncation (no data) or the commit of a stage. One refusal stands for all later changes."""
+        code = errno.EAGAIN if data is None else errno.ESTALE
+        agent = self._agent_of(handle)
+        bar = self._bar_on_node(agent, handle.node) if self.active and not handle.barred else None
+        if not (bar := handle.barred or bar):
+            return
+        handle.barred = bar
+        if handle.was_told:
+            raise Refused(code)
+        handle.was_told, save = True, handle.save
+        draft = Draft(data)
+        if save and (stage := save.stage):
+            if data and (offset or 0) <= KEPT_BYTES:
+                stage.write(len(stage.data) if offset is None else offset, data)
+            draft = Draft(bytes(stage.data), stage.extent())
+        refused = self.refuse(agent, bar, Act.APPEND if handle.appends else Act.OVERWRITE, code, draft)
+        if save:
+            save.call_off()
+        raise refused
+
+    def forget_links(self) -> None:
+        """A file has got another name."""
+        self._inodes.clear()
+
+    def _first_bar(self, agent: Agent, paths: list[bytes]) -> Bar | None:
+        who = Who.of(agent)
+        for path in paths:
+            for claim in self.table.bars(who, path):
+                if not self._is_incidental(claim, path) and not self._is_heeded(agent, claim):
+                    return Bar(path, claim)
+        return None
+
+    def _is_incidental(self, claim: Claim, path: bytes) -> bool:
+        """A claim on `.` is none on `.git` or `node_modules`. Only a glob that lies in such a folder covers it."""
+        classes = self._guard.classes
+        if not classes.untouched_folder(path) and classes.of(path).kind is not FileClass.UNTOUCHED:
+            return False
+        stems = (glob.stem() for glob in claim.globs if path.startswith(glob.stem()) and Globs([glob]).covers(path))
+        return not any(stem == path or (stem and classes.untouched_folder(stem)) for stem in stems)
+
+    def _is_heeded(self, agent: Agent, claim: Claim) -> bool:
+        """Has a fenced holder read again since it was told, or reacquired a file? That lifts the fence."""
+        if not claim.fences:
+            return False
+        for holder in agent.lineage():
+            for file, view in holder.views.items():
+                since = claim.ended_at if view.reacquired else claim.told_at
+                if since and view.at > since and claim.paths.covers(file.path):
+                    self.table.lift(claim)
+                    return True
+        return False
+
+    def _bar_on_node(self, agent: Agent, node: Node) -> Bar | None:
+        paths = node.paths()
+        bar = self.bar(agent, *paths)
+        if bar is None and node.shared and not all(map(self._guard.classes.untouched_folder, paths)):
+            claims = *self.table.held.values(), *self.table.fences.values()
+            bar = self._first_bar(agent, [path for claim in claims if (path := self._name_in(claim, node))])
+        return bar
+
+    def _name_in(self, claim: Claim, node: Node) -> bytes | None:
+        """A hard link that the claim covers, which the kernel may never have asked about."""
+        if claim.epoch not in self._inodes:
+            files = self.walk.covered(claim)
+            self._inodes[claim.epoch] = {self._guard.nodes.id_of(its): path for path, its in files if its.st_nlink > 1}
+        path = self._inodes[claim.epoch].get(node.id)
+        return path if path and self._guard.nodes.is_at(node, path) else None
+
+    def _bar_on_contents(self, agent: Agent, source: bytes, target: bytes) -> Bar | None:
+        """To rename a folder removes each path in it, and makes another."""
+        ends = Globs([Glob(source), Glob(target)])
+        if any(claim.paths.overlaps(ends) for claim in (*self.table.held.values(), *self.table.fences.values())):
+            for path in self.walk.below(source, everything=True):
+                if bar := self._first_bar(agent, [path, target + path[len(source) :]]):
+                    return bar
+        return None
+
+    def _agent_of(self, handle: "Handle") -> Agent:
+        if handle.save:
+            return handle.save.writer()
+        processes = self._guard.processes
+        return handle.opener or processes.known(handle.thread) or processes.stranger()
+
+    # Records
+
+    def _is_running(self, key: str) -> bool:
+        return key in self._guard.coordinator.agents.running or key.startswith("@")
+
+    def _settle(self) -> None:
+        table = self.table
+        while table.newly_fenced:
+            self._bar_handles(table.newly_fenced.pop())
+        if table.unsaved:
+            self.active = bool(table.held or table.fences)
+            self._inodes = {epoch: known for epoch, known in self._inodes.items() if epoch in table.held}
+            self.stamps = {epoch: known for epoch, known in self.stamps.items() if epoch in table.held}
+            self.wake()
+            try:
+                self._save()
+            except StoreError as problem:  # They hold all the same, and the next change tries again.
+                log.error("claims are not stored yet: %s", problem)
+
+    def wake(self) -> None:
+        self.changed.set()
+        self.changed = trio.Event()
+
+    def _bar_handles(self, lost: Claim) -> None:
+        for handle in self.handles:
+            if handle.writes and not handle.barred and lost.holder.includes(Who.of(self._agent_of(handle))):
+                for path in filter(lost.paths.covers, handle.node.paths()):
+                    if handle.save or not self._guard.classes.untouched_folder(path):
+                        handle.barred = Bar(path, lost)
+
+    def _save(self) -> None:
+        """With the holders, so that the next mount follows those that still run."""
+        coordinator, batch = self._guard.coordinator, Batch(facts={_EPOCH: str(self.table.epoch)})
+        for epoch, claim in self.table.unsaved.items():
+            batch.records.append((RECORD_KIND, b"%d" % epoch, msgspec.json.encode(claim) if claim else None))
+            holder = coordinator.agents.running.get(claim.holder.keys[0]) if claim else None
+            for agent in holder.lineage() if holder else ():
+                batch.agents[agent.key] = records.encode_agent(agent)
+        coordinator.store.write(batch)
+        coordinator.memory.saved(batch, [])
+        self.table.unsaved.clear()
+
+    def _load(self) -> Claims:
+        store = self._guard.coordinator.store
+        stored = [msgspec.json.decode(record, type=Claim) for _, record in store.records(RECORD_KIND)]
+        return Claims(stored, int(store.fact(_EPOCH) or 0))

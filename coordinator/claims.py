@@ -1,0 +1,221 @@
+"""Claims and gates. Events and the time go in; `unsaved` says which records to store before anybody is told.
+
+1. A claim bars every writer but its holder from its paths. A gate bars every writer. Force changes neither.
+2. A claim is granted whole, when no other holder's overlaps it and no waiter is ahead of it (see `waiting`).
+3. It is reclaimed when its holder ends, its lease lapses, or it is broken. Activity renews a lease that has not lapsed.
+4. Each grant and each reclaim takes the next epoch.
+5. A claim that lapsed or was broken leaves a fence, which bars its former holder whatever the files hold. That ends
+   when the holder claims or releases the paths, or has been refused and has read again.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Final
+
+from msgspec.structs import replace
+
+from coordinator import waiting
+from coordinator.claim import Claim, Holder, Kind, State, Who
+from coordinator.globs import Glob, Globs
+
+LEASE_SECONDS: Final = 600.0
+REMEMBERED_SECONDS: Final = 24 * 3600.0
+MOST_RECLAIMS: Final = 100
+"""Of those that fence nobody."""
+
+_SAVES_PER_LEASE: Final = 10
+
+
+class Claims:
+    def __init__(self, stored: Iterable[Claim] = (), epoch: int = 0) -> None:
+        self.epoch = epoch
+        self.held: dict[int, Claim] = {}
+        self.reclaimed: dict[int, Claim] = {}
+        self.fences: dict[int, Claim] = {}
+        self.queue: dict[Claim, Who] = {}
+        self.obstacles: dict[Claim, waiting.Obstacles] = {}  # Of each waiter, and of each that was just refused.
+        self.unsaved: dict[int, Claim | None] = {}  # By epoch. None deletes.
+        self.newly_fenced: list[Claim] = []  # Their holders' open handles are to be barred for good.
+        self._saved_renewals: dict[int, float] = {}
+        for claim in sorted(stored, key=lambda claim: claim.raised_to or claim.epoch):
+            self._put(claim)
+        self.unsaved.clear()
+
+    def advance(self, now: float, is_running: Callable[[str], bool]) -> None:
+        """Call this before any other event."""
+        epoch, holders = self.epoch, False
+        for claim in [*self.held.values(), *self.fences.values()]:
+            if claim.state is State.HELD and now >= claim.expires:
+                claim = self._reclaim(claim, State.LAPSED, claim.expires)
+            if not is_running(claim.holder.keys[0]):
+                self._pass_on(claim, is_running, now)
+                holders = True
+            elif claim.fences and now - (claim.ended_at or now) > REMEMBERED_SECONDS:
+                self.lift(claim)
+        if holders or self.epoch != epoch:
+            self._serve(now)
+
+    def ask(self, wish: Claim, who: Who, now: float) -> None:
+        """Afterwards `wish.state` tells the outcome. One that is waiting changes by itself, unless it is withdrawn."""
+        wish.since, self.queue[wish] = now, who
+        self._serve(now)
+
+    def withdraw(self, wish: Claim, now: float) -> None:
+        if self.queue.pop(wish, None):
+            self._serve(now)
+
+    def release(self, who: Who, globs: Globs | None, now: float, heir: Holder | None = None) -> list[Claim]:
+        """Ends its claims on what `globs` cover, or all of them. An `heir` gets them ahead of the queue."""
+        ended = []
+        for claim in self._own(self.held, who):
+            if part := self._cut(claim, lambda glob: globs is None or globs.covers(glob.text)):
+                part.state, part.ended_at = State.HANDED_OVER if heir else State.RELEASED, now
+                ended.append(part)
+        if heir:
+            for part in ended:
+                part.ended_by = heir.label
+                self._grant(Claim(Kind.CLAIM, part.globs, heir, part.reason, part.ttl), heir.as_who(), now)
+        self._serve(now)
+        return ended
+
+    def give_up(self, who: Who, globs: Globs | None) -> list[Claim]:
+        """The holder knows that it has no claim there. Returns those that it had lost."""
+        lost = [claim for claim in self._own(self.fences, who) if globs is None or globs.overlaps(claim.paths)]
+        for claim in lost:
+            self.lift(claim)
+        return lost
+
+    def break_(self, globs: Globs, by: str, now: float) -> list[Claim]:
+        """Takes away each glob that meets `globs`, whoever holds it, and each such gate as a whole."""
+        broken = []
+        for claim in list(self.held.values()):
+            hit = {glob for glob in claim.globs if globs.meets(glob)}
+            if hit and claim.kind is Kind.CLAIM and len(hit) < len(claim.globs):
+                part = self._cut(claim, hit.__contains__)
+                assert part
+                part.epoch = self._next_epoch()  # The rest keeps the record.
+                broken.append(self._reclaim(part, State.BROKEN, now, by))
+            elif hit:
+                broken.append(self._reclaim(claim, State.BROKEN, now, by))
+        self._serve(now)
+        return broken
+
+    def end(self, claim: Claim, now: float) -> None:
+        """Releases one claim or gate."""
+        self._drop(claim.epoch)
+        claim.state, claim.ended_at = State.RELEASED, now
+        self._serve(now)
+
+    def touch(self, who: Who, now: float) -> None:
+        for claim in self.held.values():
+            if claim.ttl and claim.holder.includes(who):
+                claim.renewed = max(claim.renewed, now)
+                if now - self._saved_renewals[claim.epoch] > claim.ttl / _SAVES_PER_LEASE:
+                    self._put(claim)
+
+    def bars(self, who: Who, path: bytes) -> Iterator[Claim]:
+        """Each that keeps `who` from changing `path`. A fence does not stand where its holder has a claim anew."""
+        is_own = False
+        for claim in self.held.values():
+            if claim.paths.covers(path):
+                if claim.kind is Kind.GATE or not claim.holder.includes(who):
+                    yield claim
+                is_own = is_own or (claim.kind is Kind.CLAIM and claim.holder.includes(who))
+        if not is_own:
+            yield from (fence for fence in self._own(self.fences, who) if fence.paths.covers(path))
+
+    def refused(self, who: Who, path: bytes, now: float) -> Claim | None:
+        """`who` is being refused a change to `path`. Returns its lost claim there, of which it must be told."""
+        lost = [claim for claim in self._own(self.fences, who) if claim.paths.covers(path)]
+        for claim in lost:
+            if claim.told_at is None:
+                claim.told_at = now
+                self._put(claim)
+        return lost[-1] if lost else None
+
+    def lift(self, fence: Claim) -> None:
+        fence.fences = False
+        self._put(fence)
+
+    def _own(self, claims: dict[int, Claim], who: Who) -> list[Claim]:
+        return [claim for claim in claims.values() if claim.kind is Kind.CLAIM and claim.holder.includes(who)]
+
+    def _serve(self, now: float) -> None:
+        self.obstacles = {}
+        while self.queue:
+            waits, victim = waiting.survey(self.queue, list(self.held.values()))
+            self.obstacles |= waits
+            if victim:
+                victim.state = State.CYCLE
+                del self.queue[victim]
+            elif free := next((waiter for waiter, obstacles in waits.items() if not any(obstacles)), None):
+                self._grant(free, self.queue.pop(free), now)
+            else:
+                break
+
+    def _grant(self, claim: Claim, who: Who, now: float) -> None:
+        """To claim a glob again renews it, on the new terms."""
+        if claim.kind is Kind.CLAIM:
+            texts = {glob.text for glob in claim.globs}
+            for earlier in self._own(self.held, who):
+                if earlier.holder.is_same(claim.holder):
+                    self._cut(earlier, lambda glob: glob.text in texts)
+            for fence in self._own(self.fences, who):
+                if all(claim.paths.covers(glob.text) for glob in fence.globs):
+                    self.lift(fence)
+        claim.state, claim.epoch, claim.since, claim.renewed = State.HELD, self._next_epoch(), now, now
+        self._put(claim)
+
+    def _cut(self, claim: Claim, is_chosen: Callable[[Glob], bool]) -> Claim | None:
+        """Takes globs out of a held claim, and returns them as one of their own."""
+        chosen = tuple(filter(is_chosen, claim.globs))
+        if not chosen:
+            return None
+        if rest := tuple(glob for glob in claim.globs if not is_chosen(glob)):
+            self._put(claim.over(rest))
+        else:
+            self._drop(claim.epoch)
+        return claim.over(chosen)
+
+    def _pass_on(self, claim: Claim, is_running: Callable[[str], bool], now: float) -> None:
+        if heirs := tuple(filter(is_running, claim.holder.keys)):
+            claim.holder = replace(claim.holder, keys=heirs)
+            self._put(claim)
+        elif claim.state is State.HELD:
+            self._reclaim(claim, State.HOLDER_ENDED, now)
+        else:
+            self.lift(claim)
+
+    def _reclaim(self, claim: Claim, why: State, now: float, by: str | None = None) -> Claim:
+        claim.state, claim.ended_at, claim.ended_by, claim.raised_to = why, now, by, self._next_epoch()
+        claim.fences = claim.kind is Kind.CLAIM and why is not State.HOLDER_ENDED
+        if claim.fences:
+            self.newly_fenced.append(claim)
+        self._put(claim)
+        past = [one for one in self.reclaimed.values() if not one.fences]
+        for old in past[:-MOST_RECLAIMS]:
+            self._drop(old.epoch)
+        return claim
+
+    def _next_epoch(self) -> int:
+        self.epoch += 1
+        return self.epoch
+
+    def _put(self, claim: Claim) -> None:
+        epoch = claim.epoch
+        self.unsaved[epoch] = claim
+        if claim.state is State.HELD:
+            self.held[epoch], self._saved_renewals[epoch] = claim, claim.renewed
+            return
+        self._let_go(epoch)
+        self.reclaimed[epoch] = claim
+        if claim.fences:
+            self.fences[epoch] = claim
+
+    def _drop(self, epoch: int) -> None:
+        self._let_go(epoch)
+        self.reclaimed.pop(epoch, None)
+        self.unsaved[epoch] = None
+
+    def _let_go(self, epoch: int) -> None:
+        for table in self.held, self.fences, self._saved_renewals:
+            table.pop(epoch, None)
