@@ -45,6 +45,7 @@ def test_no_way_changes_a_claimed_path(workspace):
         *("os.chmod('plan.md', 0o600)", "os.chmod('alias', 0o600)", "os.utime('plan.md')"),
     ):
         assert bob.errno(change) == "EAGAIN", change
+    assert bob.errno("os.setxattr('plan.md', 'user.a', b'b')") == "ENOTSUP"  # The kernel's word for EAGAIN there.
     assert bob.errno("os.write(os.open('plan.md', os.O_RDWR), b'x')") == "ESTALE"
     assert bob.errno("os.write(early, b'x')") == "ESTALE"
     assert "plan.md is claimed by alice (the rename;" in bob.stderr()
