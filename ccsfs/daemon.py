@@ -74,6 +74,7 @@ async def _run(
     chores, watcher = Chores(guard), Watcher(guard)
     loop = RequestLoop(chores.notice_activity)
     control, server = ControlTree(guard, state_folder), Server(guard, listener, chores.notice_activity)
+    loop.wake_for(server.arrivals.fileno())
     live = LiveTree(guard, watcher, control.folder_entry)
     operations = Operations([live, control], loop, live.statfs)
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:

@@ -14,6 +14,7 @@ from coordinator.memory import Memory
 from coordinator.model import (
     ABSENT,
     BY_SETTINGS,
+    DAWN,
     Act,
     Cause,
     Content,
@@ -126,6 +127,8 @@ class Coordinator:
         files = {file for source, target in moves for file in self.files.move_folder(source, target)}
         with contextlib.suppress(StoreError):  # The move stands, and the next batch takes these views.
             self.memory.save(list(files))
+        for listener in tuple(self.on_change):
+            listener(Commit(agent or self.agents.foreign, Now(now, DAWN), [], []))
 
     def refuse(self, agent: Agent, file: File, act: Act, reason: Reason, now: float, other: str = "") -> Refusal:
         """Notes a refusal. `store_refusal` keeps it."""

@@ -10,8 +10,6 @@ from http import HTTPStatus
 from types import SimpleNamespace
 
 import pytest
-import trio
-import trio.testing
 
 from ccsfs import later, state
 from ccsfs.backing import Backing
@@ -99,13 +97,15 @@ def test_clients_that_stall_vanish_or_never_read_hold_up_nobody(workspace):
 
 
 async def test_patience_has_an_end(autojump_clock):
-    client, server = trio.testing.lockstep_stream_pair()
-    exchange = http.Exchange(server)
-    with pytest.raises(Problem) as raised:
-        await exchange.receive()
-    assert raised.value.status == HTTPStatus.REQUEST_TIMEOUT
-    await exchange.reply(raised.value.status, b"never read")
-    await client.aclose()
+    client, server = socket.socketpair()
+    with client, server:
+        server.setblocking(False)
+        exchange = http.Exchange(server)
+        with pytest.raises(Problem) as raised:
+            await exchange.receive()
+        assert raised.value.status == HTTPStatus.REQUEST_TIMEOUT
+        with pytest.raises(ConnectionError):
+            await exchange.reply(raised.value.status, b"never read" * 1_000_000)
 
 
 def test_the_socket_is_private_replaced_after_a_crash_and_found_without_environment(workspace):

@@ -28,6 +28,8 @@ async def aside(work: Callable[[], T]) -> T:
 
 async def encode(report: Report) -> bytes:
     """The report as one line of JSON."""
+    if not any(isinstance(value, list) and len(value) > _SLICE_ITEMS for value in report.values()):
+        return f"{json.dumps(report)}\n".encode()
     fields = []
     for key, value in report.items():
         if isinstance(value, list):

@@ -19,6 +19,7 @@ from ccsfs.control import (
     sessions,
     status,
     versions,
+    watch,
     why,
     writing,
 )
@@ -47,6 +48,7 @@ ROUTES = {
     ("GET", "/read"): Route(reading.read, ("path", "raise_if_changed", "reacquire")),
     ("POST", "/write"): Route(writing.write, (*writing.WRITE, "why", "no_draft")),
     ("POST", "/publish"): Route(writing.publish, ("writes", "reads", "why", "no_draft")),
+    ("GET", "/watch"): Route(watch.watch, ("after", "path", "wait"), waits=True),
     ("POST", "/merge"): Route(merge.merge, ("path",)),
     ("POST", "/claim"): Route(claims.claim, ("globs", "reason", "ttl", "wait", "holder"), waits=True),
     ("POST", "/release"): Route(claims.release, ("globs", "to", "break")),

@@ -1,11 +1,14 @@
 """The control socket: who may connect, and who the caller is."""
 
 import contextlib
+import functools
 import logging
 import os
+import select
 import socket
 import struct
 from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Final
 from urllib.parse import unquote_to_bytes
@@ -15,7 +18,7 @@ import trio
 from ccsfs import later, options, state
 from ccsfs.backing import descriptor_path
 from ccsfs.control import pacing, routes
-from ccsfs.control.http import MADE_WAY, Exchange
+from ccsfs.control.http import Exchange
 from ccsfs.control.requests import Problem, Request
 from ccsfs.errors import UserError
 from ccsfs.guard.core import Guard
@@ -60,76 +63,93 @@ def _remove(address: str) -> None:
         os.unlink(address)
 
 
+@dataclass(slots=True, eq=False)
+class _Connection:
+    socket: socket.socket
+    exchange: Exchange
+    scope: trio.CancelScope
+    process: Agent | None = None
+
+
 class Server:
     def __init__(self, guard: Guard, listener: socket.socket, on_activity: Callable[[], None]) -> None:
         self._guard = guard
-        self._listener = trio.SocketListener(trio.socket.from_stdlib_socket(listener))
+        self._listener = listener
         self._on_activity = on_activity
-        self._idle: dict[trio.CancelScope, None] = {}  # The connections that are waited for, the oldest first.
+        self._idle: dict[_Connection, None] = {}  # Those that are waited for, the oldest first.
         self._waiting = 0
+        self.arrivals = select.epoll()
+        """Readable while a client waits to be heard."""
+        self.arrivals.register(listener, select.EPOLLIN)
+        listener.setblocking(False)
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             while True:
-                stream = await self._listener.accept()
+                await trio.lowlevel.wait_readable(self._listener)
+                try:
+                    accepted, _ = self._listener.accept()
+                except (BlockingIOError, ConnectionAbortedError):
+                    continue
                 while len(self._idle) >= MOST_CONNECTIONS:
                     # The oldest makes way, so that stalled clients cannot shut the others out.
                     oldest = next(iter(self._idle))
                     del self._idle[oldest]
-                    oldest.cancel()
-                scope = trio.CancelScope()
-                self._idle[scope] = None
-                nursery.start_soon(self._serve, stream, scope)
+                    oldest.scope.cancel()
+                connection = _Connection(accepted, Exchange(accepted), trio.CancelScope())
+                self._idle[connection] = None
+                nursery.start_soon(self._serve, connection)
 
-    async def _serve(self, stream: trio.SocketStream, scope: trio.CancelScope) -> None:
-        exchange = Exchange(stream)
+    async def _serve(self, connection: _Connection) -> None:
+        exchange = connection.exchange
         try:
-            with scope, contextlib.suppress(trio.BrokenResourceError):
+            connection.socket.setblocking(False)
+            self.arrivals.register(connection.socket, select.EPOLLIN)
+            with connection.scope, contextlib.suppress(ConnectionError):
                 while True:
-                    status, report = await self._answer(stream, exchange, scope)
+                    status, report = await self._answer(connection)
                     await exchange.reply(status, await pacing.encode(report))
-                    self._idle[scope] = None
+                    self._idle[connection] = None
                     if not await exchange.await_another():
                         break
-            if scope.cancelled_caught:
-                with contextlib.suppress(OSError):  # So a client whose request crossed this knows to send it again.
-                    os.write(stream.socket.fileno(), MADE_WAY)
+            if connection.scope.cancelled_caught:
+                exchange.make_way()
         except Exception:
             log.exception("an answer could not be sent")
         finally:
-            self._idle.pop(scope, None)
-            stream.socket.close()
+            self._idle.pop(connection, None)
+            with contextlib.suppress(OSError):
+                self.arrivals.unregister(connection.socket)
+            trio.lowlevel.notify_closing(connection.socket)
+            connection.socket.close()
 
-    async def _answer(
-        self, stream: trio.SocketStream, exchange: Exchange, scope: trio.CancelScope
-    ) -> tuple[HTTPStatus, Report]:
+    async def _answer(self, connection: _Connection) -> tuple[HTTPStatus, Report]:
         try:
-            method, resource, arguments, name = await exchange.receive()
-            if scope.cancel_called:
+            method, resource, arguments, name = await connection.exchange.receive()
+            if connection not in self._idle:  # It has just been told to make way.
                 await trio.lowlevel.checkpoint()
-            del self._idle[scope]
-            request = Request(self._guard, await self._caller(stream, name), True, arguments)
+            del self._idle[connection]
+            request = Request(self._guard, await self._caller(connection, name), True, arguments)
             if routes.may_wait(method, resource):
-                report = await self._while_connected(exchange, lambda: routes.answer(method, resource, request))
-            else:
-                report = await routes.answer(method, resource, request)
+                answer = functools.partial(routes.answer, method, resource, request)
+                return HTTPStatus.OK, await self._while_connected(connection.exchange, answer)
+            return HTTPStatus.OK, await routes.answer(method, resource, request)
         except Problem as problem:
             return problem.status, {"error": str(problem), **problem.facts}
-        except trio.BrokenResourceError:
+        except ConnectionError:
             raise
         except Exception:
             log.exception("a request on the socket failed")
             return HTTPStatus.INTERNAL_SERVER_ERROR, {"error": f"the daemon failed at this; see its {state.LOG}."}
         finally:
             self._on_activity()
-        return HTTPStatus.OK, report
 
     async def _while_connected(self, exchange: Exchange, answer: Callable[[], Awaitable[Report]]) -> Report:
         """Cancels the handler when its client leaves."""
         if self._waiting >= MOST_WAITING:
             message = f"{MOST_WAITING} requests are waiting already; end some of them."
             raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE)
-        outcome: Report | Exception = trio.BrokenResourceError()
+        outcome: Report | Exception = ConnectionAbortedError()
 
         async def watch() -> None:
             await exchange.await_departure()
@@ -149,16 +169,28 @@ class Server:
             raise outcome
         return outcome
 
-    async def _caller(self, stream: trio.SocketStream, name: bytes | None) -> Agent:
-        pid, user, _ = _CREDENTIALS.unpack(stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+    async def _caller(self, connection: _Connection, name: bytes | None) -> Agent:
+        processes = self._guard.processes
+        processes.reap()
+        if connection.process is None or connection.process.ended:
+            connection.process = await self._peer(connection.socket)
+        return connection.process if name is None else processes.guise(connection.process, _agent_name(name))
+
+    async def _peer(self, accepted: socket.socket) -> Agent:
+        pid, user, _ = _CREDENTIALS.unpack(
+            accepted.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        )
         if not is_owner(user):
             raise Problem(f"the socket is its owner's; read {state.CONTROL_FOLDER}/ instead.", HTTPStatus.FORBIDDEN)
         agent = await later.run(lambda: self._guard.processes.agent(pid, waiting=False))
         if agent is None or agent.started.pid != pid:
             raise Problem("the process that connected is gone; connect from the one that asks.", HTTPStatus.FORBIDDEN)
-        if name is None:
-            return agent
-        text = as_text(unquote_to_bytes(name))
-        if fault := options.name_fault(text):
-            raise Problem(f"the name in Ccsfs-Agent {fault}; choose another.")
-        return self._guard.processes.guise(agent, text)
+        return agent
+
+
+@functools.lru_cache(maxsize=256)
+def _agent_name(header: bytes) -> str:
+    name = as_text(unquote_to_bytes(header))
+    if fault := options.name_fault(name):
+        raise Problem(f"the name in Ccsfs-Agent {fault}; choose another.")
+    return name

@@ -57,6 +57,7 @@ class RequestLoop:
         self._leader: trio.lowlevel.Task | None = None
         self._standing_by = trio.lowlevel.ParkingLot()
         self._poll = select.poll()
+        self._nap_poll = select.poll()
         self._fd: int | None = None
         self._turn_ends = 0.0
         self._waiting = 0
@@ -70,6 +71,10 @@ class RequestLoop:
         module: Any = pyfuse3
         module.trio = self
         await pyfuse3.main(max_tasks=_MOST_WAITING_REQUESTS)
+
+    def wake_for(self, fd: int) -> None:
+        """A nap ends when this is readable."""
+        self._nap_poll.register(fd, select.POLLIN)
 
     @contextlib.contextmanager
     def handing_over(self) -> Iterator[None]:
@@ -107,7 +112,7 @@ class RequestLoop:
                 give_up = now + POLL_SECONDS
                 while not (events := poll(0)) and clock() < give_up:
                     pass
-            events = events or poll(_NAP_MILLISECONDS)
+            events = events or [event for event in self._nap_poll.poll(_NAP_MILLISECONDS) if event[0] == fd]
         while not events:
             self._on_activity()
             await trio.lowlevel.wait_readable(fd)
@@ -128,6 +133,7 @@ class RequestLoop:
         if self._fd is None:
             self._fd = fd
             self._poll.register(fd, select.POLLIN)
+            self.wake_for(fd)
             os.set_blocking(fd, False)
         while self._leader and not self._closing:
             await self._standing_by.park()

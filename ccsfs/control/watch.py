@@ -1,0 +1,83 @@
+"""`/watch`: the journal from a cursor on, page by page, with a wait for the next entry. A cursor is an entry's id."""
+
+import functools
+import itertools
+from typing import Final
+
+import trio
+
+from ccsfs.control import pacing
+from ccsfs.control.requests import Request, within
+from ccsfs.guard.core import Guard
+from ccsfs.reports import Report, as_text
+from ccsfs.state import CONTROL_FOLDER
+from coordinator.history import Row
+from coordinator.model import Cause
+from coordinator.store import Store
+
+PAGE_ENTRIES: Final = 1000
+_NO_CHANGES: Final = Cause.FOUND, Cause.DISCARD
+
+
+async def watch(request: Request) -> Report:
+    guard, scope, cursor = request.guard, request.path(""), request.number("after")
+    deadline = trio.current_time() + request.seconds("wait")
+    while True:
+        committed, end = guard.desk.next_commit(), await _end(guard)
+        cursor = end if cursor is None else cursor
+        changes: list[Report] = []
+        if cursor != end:
+            changes, cursor = await pacing.aside(functools.partial(_page, guard.coordinator.store, scope, cursor, end))
+        if changes or cursor != end or trio.current_time() >= deadline:
+            return {"changes": changes, "cursor": cursor, "more": cursor != end}
+        with trio.move_on_at(deadline):
+            await committed.wait()
+
+
+async def _end(guard: Guard) -> int:
+    """A commit that is under way is in the journal already, but may yet be taken back."""
+    async with guard.barrier.closed():
+        with guard.coordinator.store.history() as history:
+            return history.last_id()
+
+
+def _page(store: Store, scope: bytes, cursor: int, end: int) -> tuple[list[Report], int]:
+    with store.history() as history:
+        rows = [row for row in itertools.islice(history.rows(cursor + 1, None), PAGE_ENTRIES) if row.id <= end]
+    changes = []
+    for row in rows:
+        if row.id != cursor + 1:
+            changes.append(_gap(scope, row.id - 1))
+        if _concerns(row, scope):
+            changes.append(_change(row))
+        cursor = row.id
+    if cursor != end and len(rows) < PAGE_ENTRIES:
+        changes.append(_gap(scope, cursor := end))
+    return changes, cursor
+
+
+def _concerns(row: Row, scope: bytes) -> bool:
+    if row.cause in _NO_CHANGES or within(row.path, CONTROL_FOLDER.encode()):
+        return False
+    if row.cause == Cause.MOVE_FOLDER:
+        return any(within(end, scope) or within(scope, end) for end in (row.path, row.other_path or b""))
+    return within(row.path, scope)
+
+
+def _gap(scope: bytes, cursor: int) -> Report:
+    return {"cursor": cursor, "event": "gap", "path": as_text(scope)}
+
+
+def _change(row: Row) -> Report:
+    is_move = row.cause == Cause.MOVE_FOLDER
+    return {
+        "cursor": row.id,
+        "event": "moved folder" if is_move else "written" if row.exists else "deleted",
+        "path": as_text(row.path),
+        "version": None if is_move else row.number,
+        "agent": row.agent or None,
+        "commit": row.commit,
+        "time": row.time,
+        "why": row.reason,
+        "other_path": as_text(row.other_path) if row.other_path else None,
+    }
