@@ -131,6 +131,37 @@ def test_a_file_that_is_open_as_it_arrives_is_checked_from_then_on(checked):
     assert checked.on_disk("state/x.json") == checked.on_disk("state/d/x.json") == GOOD
 
 
+def test_a_temporary_file_may_be_renamed_before_it_is_closed(checked):
+    python, reader = checked.python(), checked.python()
+    save = "f = open('state/t.json', 'w'); f.write({!r}); f.flush()"
+    python.run(save.format(BETTER))
+    assert reader.read("state/t.json") == ""
+    python.run("os.rename('state/t.json', 'state/a.json'); f.close()")
+    python.run(save.format(BAD))
+    assert python.errno("os.rename('state/t.json', 'state/a.json')") == "EINVAL"
+    assert FIELD in python.stderr()
+    assert checked.on_disk("state/a.json") == BETTER
+
+
+def test_the_api_and_transactions_are_checked(checked):
+    python = checked.python()
+    python.run("import ccsfs, pytest; ws = ccsfs.Workspace(); ws.read('state/a.json')")
+    for code in (
+        f"ws.write('state/a.json', {BAD!r})",
+        f"ws.atomic_publish({{'other': 'x', 'state/a.json': {BAD!r}}})",
+        f"with ws.transaction() as t: t.write('other', 'x'); t.write('state/a.json', {BAD!r})",
+    ):
+        assert FIELD in python.run(f"with pytest.raises(ccsfs.Rejected) as caught:\n {code}\nstr(caught.value)")
+        assert (checked.on_disk("other"), checked.on_disk("state/a.json")) == (None, GOOD)
+    assert checked.shell().run("ccsfs why --draft state/a.json") == BAD
+
+
+def test_a_symlink_cannot_stand_in_for_the_folder(workspace):
+    workspace.mount({"ccsfs.toml": '[[files]]\nmatch = "state/*.json"\nschema = "s.json"\n', "s.json": "{}"})
+    python = workspace.python()
+    assert (python.errno("os.symlink('x', 'state')"), python.errno("os.symlink('x', 'other')")) == ("EINVAL", None)
+
+
 def test_folders_symlinks_and_nodes(checked):
     checked.put({"in/deep/x.json": BAD, "in/y.json": GOOD})
     python = checked.python()

@@ -10,6 +10,7 @@ from ccsfs import later, state
 from ccsfs.control import session_files
 from ccsfs.control.requests import Problem, Request
 from ccsfs.control.session_files import session_of
+from ccsfs.guard.admission import Inadmissible
 from ccsfs.guard.publish import Hindered
 from ccsfs.reports import Report, as_text
 from ccsfs.reports import transactions as words
@@ -87,7 +88,7 @@ async def commit(request: Request) -> Report:
     with trio.CancelScope(shield=True):
         try:
             published = await lifecycle.commit(guard, transaction)
-        except (lifecycle.Conflicted, Hindered, OSError, StoreError) as cause:
+        except (lifecycle.Conflicted, Hindered, Inadmissible, OSError, StoreError) as cause:
             problem = await _problem(request, transaction, cause)
             wants_drafts = is_last_try or not problem.facts["retry"]
             drafts = await lifecycle.keep_drafts(guard, transaction) if wants_drafts else []
@@ -109,6 +110,9 @@ async def _problem(request: Request, transaction: Transaction, cause: Exception)
         lost = transaction.lost.get(path)
         message = f"{lost.strerror} Nothing landed; run it again." if lost else words.conflict(conflicts)
         return Problem(message, HTTPStatus.CONFLICT, reason="conflict", conflicts=conflicts, retry=use != Use.UNSEEN)
+    if isinstance(cause, Inadmissible):
+        message, name = f"nothing landed, because {cause}", as_text(cause.path)
+        return Problem(message, HTTPStatus.CONFLICT, reason=cause.reason.value, path=name, retry=False)
     if isinstance(cause, Hindered):
         reason, path = cause.hindrance.name.lower().replace("_", " "), cause.path
         facts = {"reason": reason, "path": as_text(path), "retry": reason in ("busy", "claimed", "gated")}

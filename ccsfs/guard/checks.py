@@ -16,10 +16,12 @@ from ccsfs.schemas.syntaxes import syntax_of
 from ccsfs.schemas.validator import MOST_BYTES, read_to_check
 from coordinator import rules
 from coordinator.agents import Agent
+from coordinator.grants import Step, Use
 from coordinator.model import ABSENT, Act, Extent, File, Reason, Version
 
 if TYPE_CHECKING:
     from ccsfs.guard.core import Guard
+    from ccsfs.guard.save import Save
 
 NOT_REGULAR: Final = "is not a regular file, as one with a schema must be"
 _HIDES_FILES = "is a symlink in the place of a folder of checked files, which would go unchecked"
@@ -86,10 +88,11 @@ class Checks:
         backing = self._guard.backing
         if backing.is_folder(source):
             return self._check_folder(thread, source, target)
+        self._wait_for_writers(thread, source)
         if (self.covers(target) or self._is_on_the_way(target)) and self._settle(source):
-            data = self._read(source)
-            if objection := self.objection(target, data):
-                self._refuse(thread, target, objection, data)
+            for data in *(bytes(save.stage.data) for save in self._saves(source) if save.stage), self._read(source):
+                if objection := self.objection(target, data):
+                    self._refuse(thread, target, objection, data)
         return None
 
     def _check_folder(self, thread: int, source: bytes, target: bytes) -> None:
@@ -105,12 +108,23 @@ class Checks:
         if moves and (found := later.answer(("folder", source, tuple(moves), stamps), first_objection)):
             self._refuse(thread, found[1], found[2], self._read(found[0]))
 
+    def _wait_for_writers(self, thread: int, path: bytes) -> None:
+        """Another's save must not be cut short. One's own may be out of sight, and has to move with its file."""
+        guard, saves = self._guard, self._saves(path)
+        node, agent = guard.nodes.find(path), guard.processes.agent(thread) if saves else None
+        if node and agent and (file := guard.file(path)):
+            guard.take_turn(agent, node, file, Use.REWRITE, Step.CHANGE, Act.MOVE, errno.EAGAIN)
+            self._settle(path)
+
     def _settle(self, path: bytes) -> os.stat_result | None:
         """What is staged for a file goes to the disk first, to be judged with it."""
-        node = self._guard.nodes.find(path)
-        if node and node.staged:
-            node.staged.give_way()
+        for save in self._saves(path):
+            save.give_way()
         return self._guard.backing.probe(path)
+
+    def _saves(self, path: bytes) -> list["Save"]:
+        node = self._guard.nodes.find(path)
+        return [handle.save for handle in node.handles if handle.save and handle.save.stage] if node else []
 
     def _read(self, path: bytes) -> bytes | None:
         backing = self._guard.backing

@@ -38,7 +38,8 @@ class Incidentals:
     def allows(self, agent: Agent, name: str, path: bytes, act: Act) -> bool:
         """For a path that the scope of `name` does not cover."""
         scope = self._guard.settings.current.scopes[name]
-        if agent.role in GITS and _GITS_INDEX.fullmatch(path):
+        # A transaction's commit does not tell which of its programs wrote what.
+        if _GITS_INDEX.fullmatch(path) and (agent.role in GITS or self._guard.transactions.of(agent)):
             return True
         if any(map(names.is_cache_folder, path.split(b"/")[:-1])):
             return self._is_nobodys(path)
