@@ -97,6 +97,12 @@ def test_a_child_may_finish_what_its_parent_has_closed(checked):
     checked.assert_on_disk("state/a.json", BETTER)
 
 
+def test_a_save_under_a_lock_on_the_file_itself_is_read_back(checked):
+    save = """for i in 3 4 5; do echo "{\\"n\\": $i}" > state/a.json; read line < state/a.json; echo "$line"; done"""
+    output = checked.shell().run(f"(flock 9; {save}) 9>> state/a.json")
+    assert output == '{"n": 3}\n{"n": 4}\n{"n": 5}\n'
+
+
 def test_readers_never_see_a_slow_save_before_its_end(checked):
     writer, reader = checked.python("writer"), checked.python("reader")
     writer.run("f = open('state/a.json', 'w'); f.write('{ '); f.flush()")

@@ -111,8 +111,8 @@ async def _problem(request: Request, transaction: Transaction, cause: Exception)
         message = f"{lost.strerror} Nothing landed; run it again." if lost else words.conflict(conflicts)
         return Problem(message, HTTPStatus.CONFLICT, reason="conflict", conflicts=conflicts, retry=use != Use.UNSEEN)
     if isinstance(cause, Inadmissible):
-        message, name = f"nothing landed, because {cause}", as_text(cause.path)
-        return Problem(message, HTTPStatus.CONFLICT, reason=cause.reason.value, path=name, retry=False)
+        message = f"nothing landed, because {cause}"
+        return Problem(message, HTTPStatus.CONFLICT, reason=cause.reason.value, path=as_text(cause.path), retry=False)
     if isinstance(cause, Hindered):
         reason, path = cause.hindrance.name.lower().replace("_", " "), cause.path
         facts = {"reason": reason, "path": as_text(path), "retry": reason in ("busy", "claimed", "gated")}

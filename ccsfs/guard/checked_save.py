@@ -33,6 +33,7 @@ class CheckedSave(Save):
     def __init__(self, guard: Guard, handle: "Handle", grant: Grant) -> None:
         super().__init__(guard, handle, grant)
         self._is_invalid = False  # The stage was refused as it is. More writes may yet make it whole.
+        self._is_closed = False
         self._due: Refused | None = None  # To be raised once the kernel has heard of what the refusal undid.
 
     # Beginnings
@@ -102,6 +103,7 @@ class CheckedSave(Save):
 
     def finish(self) -> None:
         """A mapping may have written since the last flush, or the file was only emptied."""
+        self._is_closed = True
         if self.stage and not (self._error or self._refused_at_flush or self._is_invalid):
             self._commit(Pause.FLUSH)
 
@@ -121,7 +123,7 @@ class CheckedSave(Save):
 
     def stream(self) -> None:
         """Programs that update a file in turns keep it open, so what one has written may be whole."""
-        if self.is_update():
+        if self.is_update() or self._is_closed:
             self.give_way()
         else:
             self._hide()
