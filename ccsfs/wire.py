@@ -75,7 +75,8 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
 def request(method: str, target: str, arguments: Report | None, agent: str | None) -> bytes:
     body = json.dumps(arguments).encode() if arguments else b""
     name = f"Ccsfs-Agent: {agent}\r\n" if agent else ""
-    return f"{method} {target} HTTP/1.1\r\nHost: ccsfs\r\n{name}Content-Length: {len(body)}\r\n\r\n".encode() + body
+    fields = f"Host: ccsfs\r\nConnection: keep-alive\r\n{name}Content-Length: {len(body)}\r\n"
+    return f"{method} {target} HTTP/1.1\r\n{fields}\r\n".encode() + body
 
 
 async def exchange(

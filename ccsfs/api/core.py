@@ -140,33 +140,23 @@ class AsyncWorkspace:
     @contextlib.asynccontextmanager
     async def gate(self, *paths: StrPath, reason: str | None = None) -> AsyncIterator[Claim]:
         """Runs the block only if the agent's views of these files are current, and keeps them so until it ends."""
-        answer = await self.request("POST", "/gate", paths=inner_paths(self._link, paths), reason=reason)
-        gate = _claim(answer["gate"])
-        try:
-            yield gate
-        except BaseException:
-            with contextlib.suppress(errors.Error):
-                await self._link.ask("POST", "/gate/end", {"epoch": gate.epoch}, blocks=True)
-            raise
-        await self._link.ask("POST", "/gate/end", {"epoch": gate.epoch}, blocks=True)
+        arguments = {"paths": self._link.covered(paths), "reason": reason}
+        async with self._link.holding("/gate", arguments, _gate_ending, strict=True) as answer:
+            yield _claim(answer["gate"])
 
     @contextlib.asynccontextmanager
     async def claim(
         self, *globs: StrPath, reason: str | None = None, ttl: float | None = None, wait: float | bool = False
     ) -> AsyncIterator[Claim]:
         """Keeps others from writing these paths until the block ends. `wait` is in seconds, or True for no limit."""
-        inner = inner_paths(self._link, globs)
-        answer = await self.request("POST", "/claim", globs=inner, reason=reason, ttl=ttl, wait=wait or None)
-        claim = _claim(answer["claim"])
-        try:
-            yield claim
-        finally:
-            with contextlib.suppress(errors.Error):  # It was handed on, or it ends with its holder or its lease.
-                await self._link.ask("POST", "/release", {"globs": inner}, blocks=True)
+        inner = self._link.covered(globs)
+        arguments = {"globs": inner, "reason": reason, "ttl": ttl, "wait": wait or None}
+        async with self._link.holding("/claim", arguments, lambda _: ("/release", {"globs": inner})) as answer:
+            yield _claim(answer["claim"])
 
     async def release(self, *globs: StrPath, to: str | None = None) -> list[Claim]:
         """Ends these claims of the agent, or all of them, or hands them to the agent named `to`."""
-        answer = await self.request("POST", "/release", globs=inner_paths(self._link, globs), to=to)
+        answer = await self.request("POST", "/release", globs=self._link.covered(globs), to=to)
         return [_claim(facts) for facts in answer["released"]]
 
     def changes(self, path: StrPath = "", *, after: int | None = None, wait: float | None = None) -> AsyncChanges:
@@ -195,3 +185,7 @@ def _expectation(version: int | File) -> Report:
 
 def _claim(facts: Report) -> Claim:
     return Claim(tuple(facts["globs"]), facts["agent"], facts["epoch"])
+
+
+def _gate_ending(answer: Report) -> tuple[str, Report]:
+    return "/gate/end", {"epoch": answer["gate"]["epoch"]}

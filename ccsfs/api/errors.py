@@ -35,7 +35,7 @@ class Forbidden(Error, PermissionError):
 
 
 class Rejected(Error):
-    """The content breaks the file's schema, or the file is outside the agent's scope. To try again cannot help."""
+    """To try again cannot help: a schema or the agent's scope forbids this, or something must be moved aside."""
 
 
 class Expired(Error):
@@ -102,7 +102,7 @@ _BY_REASON: dict[Any, type[Error]] = {
     **dict.fromkeys(("conflict", "disturbed"), Stale),
     **dict.fromkeys(("busy", "database"), Busy),
     **dict.fromkeys(("claimed", "gated", "fenced", "cycle"), Claimed),
-    **dict.fromkeys(("invalid", "out of scope"), Rejected),
+    **dict.fromkeys(("invalid", "out of scope", "irreplaceable", "in the way"), Rejected),
     "lost": Expired,
 }
 

@@ -1,9 +1,11 @@
 """What all the API's objects share: the way to the daemon, how to wait for it, and what a path means."""
 
+import contextlib
 import os
 import posixpath
 import socket
 import time
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 
 import sniffio
@@ -11,9 +13,12 @@ import sniffio
 from ccsfs import client, options, wire
 from ccsfs.api import errors
 from ccsfs.api.values import StrPath
+from ccsfs.cli.places import locate_all
 from ccsfs.errors import UserError
 from ccsfs.linux import mounts
 from ccsfs.reports import Report, as_text
+
+_WITHDRAW_SECONDS = 5.0
 
 
 class Link:
@@ -51,19 +56,72 @@ class Link:
             return inner
         return posixpath.relpath(f"/{inner}", f"/{self.scope}") + "/" * inner.endswith("/")
 
-    async def ask(self, method: str, resource: str, arguments: Report, blocks: bool = False) -> Report:
-        """Leaves out the arguments that are None. `blocks` is for cleaning up, which a cancellation must not stop."""
+    async def ask(self, method: str, resource: str, arguments: Report, wait: wire.Wait | None = None) -> Report:
+        """Leaves out the arguments that are None."""
         arguments = {name: value for name, value in arguments.items() if value is not None}
         patience = None if arguments.get("wait") else client.PATIENCE_SECONDS
-        wait = wire.block if blocks or self.blocks else _wait_in_loop
         try:
-            return await self.client.call(method, resource, arguments, patience, wait)
+            return await self.client.call(method, resource, arguments, patience, wait or self._wait())
         except client.Declined as problem:
             raise errors.of_answer(problem.status, problem.facts, self.shown) from None
         except client.NoAnswer as problem:
             raise errors.Unconfirmed(str(problem)) from None
         except UserError as problem:
             raise errors.Unavailable(str(problem)) from None
+
+    def _wait(self) -> wire.Wait:
+        return wire.block if self.blocks else _wait_in_loop
+
+    @contextlib.asynccontextmanager
+    async def holding(
+        self, resource: str, arguments: Report, ending: Callable[[Report], tuple[str, Report]], strict: bool = False
+    ) -> AsyncIterator[Report]:
+        """Takes something for the length of a block. `ending` gives the request that ends it, whose error counts only
+        if `strict`, after a block that went well. That request blocks, so that no cancellation stops it.
+        """
+        interruption: BaseException | None = None
+
+        async def wait(connection: socket.socket, to_write: bool, seconds: float | None) -> None:
+            """An interrupted request may have been granted already, so it is withdrawn and then heard out."""
+            nonlocal interruption
+            if interruption:
+                return await wire.block(connection, to_write, _WITHDRAW_SECONDS)
+            try:
+                return await self._wait()(connection, to_write, seconds)
+            except TimeoutError:
+                raise
+            except BaseException as cause:
+                interruption = cause
+                connection.shutdown(socket.SHUT_WR)
+
+        try:
+            answer = await self.ask("POST", resource, arguments, wait)
+        except errors.Error as problem:
+            raise interruption or problem from None
+        holder, went_well = os.getpid(), False
+        try:
+            if interruption:
+                raise interruption
+            yield answer
+            went_well = True
+        finally:
+            try:
+                if os.getpid() == holder:  # A fork that leaves the block ends nothing of its parent's.
+                    await self.ask("POST", *ending(answer), wire.block)
+            except errors.Error:
+                if strict and went_well:
+                    raise
+
+    def covered(self, paths: Iterable[StrPath]) -> list[str]:
+        """For claims and gates, where a symlink stands for what it leads to as well."""
+        given = [os.path.join(self.folder, path) for path in paths]
+        try:
+            other, inner = locate_all(given) if given else (self.client, [])
+        except UserError as problem:
+            raise errors.Forbidden(str(problem)) from None
+        if not other.is_same_workspace(self.client):
+            raise errors.Forbidden(f"{given[0]} is outside the workspace; name a path inside it.")
+        return inner
 
     async def sleep(self, seconds: float) -> None:
         if self.blocks:

@@ -17,11 +17,11 @@ class AsyncSnapshot:
         self.session = session
         self._link = link
 
-    async def _ask(self, step: str, blocks: bool = False, **arguments: object) -> Report:
-        return await self._link.ask("POST", f"/session/{step}", {"session": self.session, **arguments}, blocks)
+    async def _ask(self, step: str, wait: wire.Wait | None = None, **arguments: object) -> Report:
+        return await self._link.ask("POST", f"/session/{step}", {"session": self.session, **arguments}, wait)
 
     async def read(self, path: StrPath) -> File:
-        answer = await self._ask("read", path=self._link.inner(path))
+        answer = await self._ask("read", path=self._link.inner(path), follow=True)
         shown = self._link.shown(answer["path"])
         if not answer["exists"]:
             raise errors.NotFound(f"{shown} does not exist; check the path.", answer | {"path": shown})
@@ -29,7 +29,8 @@ class AsyncSnapshot:
 
     async def list(self, path: StrPath = "") -> "list[str]":
         """The names in a folder."""
-        return [entry["name"] for entry in (await self._ask("list", path=self._link.inner(path)))["entries"]]
+        answer = await self._ask("list", path=self._link.inner(path), follow=True)
+        return [entry["name"] for entry in answer["entries"]]
 
     async def versions(self, path: StrPath = "") -> dict[str, int]:
         """The cut: the version of each guarded file in that folder or below it."""
@@ -42,10 +43,10 @@ class AsyncTransaction(AsyncSnapshot):
     """Set once the block has ended."""
 
     async def write(self, path: StrPath, data: Data) -> None:
-        await self._ask("write", path=self._link.inner(path), **content_fields(required(data)))
+        await self._ask("write", path=self._link.inner(path), follow=True, **content_fields(required(data)))
 
     async def delete(self, path: StrPath) -> None:
-        await self._ask("write", path=self._link.inner(path), delete=True)
+        await self._ask("write", path=self._link.inner(path), follow=True, delete=True)
 
 
 S = TypeVar("S", bound=AsyncSnapshot)
@@ -56,20 +57,20 @@ async def opened(
     link: Link, kind: type[S], paths: Iterable[StrPath] | None, why: str | None = None
 ) -> AsyncIterator[S]:
     declared = None if paths is None else inner_paths(link, paths)
-    begun = await link.ask("POST", "/session/begin", {"read_only": kind is AsyncSnapshot, "paths": declared})
-    session, ended, is_open = kind(link, begun["session"]), threading.Event(), True
-    try:
-        threading.Thread(target=_beat, args=(session, begun["ttl"] / 3, ended), daemon=True).start()
-        yield session
+    arguments = {"read_only": kind is AsyncSnapshot, "paths": declared}
+    async with link.holding(
+        "/session/begin", arguments, lambda begun: ("/session/abort", {"session": begun["session"]})
+    ) as begun:
+        session, ended = kind(link, begun["session"]), threading.Event()
+        try:
+            threading.Thread(target=_beat, args=(session, begun["ttl"] / 3, ended), daemon=True).start()
+            yield session
+        finally:
+            ended.set()
         if isinstance(session, AsyncTransaction):
             answer = await session._ask("commit", why=why)
             versions = {link.shown(path): number for path, number in answer["versions"].items()}
-            session.published, is_open = Published(answer["commit"], versions), False
-    finally:
-        ended.set()
-        if is_open:
-            with contextlib.suppress(errors.Error):  # Then it has ended already, or its lease ends it.
-                await session._ask("abort", blocks=True)
+            session.published = Published(answer["commit"], versions)
 
 
 def inner_paths(link: Link, paths: Iterable[StrPath]) -> list[str]:
@@ -82,4 +83,4 @@ def _beat(session: AsyncSnapshot, seconds: float, ended: threading.Event) -> Non
     """Keeps the lease while the block runs. If that fails, the block's next call hears why."""
     while not ended.wait(seconds):
         with contextlib.suppress(errors.Error):
-            wire.run_blocking(session._ask("heartbeat", blocks=True))
+            wire.run_blocking(session._ask("heartbeat", wire.block))

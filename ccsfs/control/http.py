@@ -86,7 +86,9 @@ class Exchange:
                 with trio.fail_at(deadline):
                     parser.receive_data(await self._read())
             elif head and type(event) is h11.EndOfMessage:
-                self._unread, self._goes_on = parser.trailing_data[0], parser.their_state is h11.DONE
+                # Only on request, since a simple client reads its answer up to the connection's end.
+                is_wanted = b"keep-alive" in (_header(head, b"connection") or b"").lower()
+                self._unread, self._goes_on = parser.trailing_data[0], is_wanted and parser.their_state is h11.DONE
                 return head, body
             else:
                 raise ConnectionAbortedError

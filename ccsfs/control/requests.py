@@ -6,8 +6,10 @@ from http import HTTPStatus
 from urllib.parse import unquote_to_bytes
 
 from ccsfs.guard.core import Guard
+from ccsfs.options import REASON_LENGTH_MAX
 from ccsfs.reports import as_bytes, unpack_content
 from ccsfs.state import CONTROL_FOLDER
+from ccsfs.text import printable
 from coordinator.agents import Agent
 
 _LIMIT_DIGITS = 9
@@ -64,6 +66,10 @@ class Request:
             return unpack_content({given[0]: self.text(given[0])})
         except ValueError:
             raise Problem(f"`{given[0]}` is not valid; give Unicode as `text`, or any bytes as `base64`.") from None
+
+    def why(self) -> str | None:
+        """The reason that the history keeps with a commit."""
+        return printable(self.text("why", ""))[:REASON_LENGTH_MAX] or None
 
     def flag(self, name: str) -> bool:
         value = self.arguments.get(name, False)

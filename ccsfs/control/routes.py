@@ -60,14 +60,16 @@ ROUTES = {
     ("GET", "/changes"): Route(versions.changes, ("agent", "commit", "since", "path")),
     ("POST", "/restore"): Route(reverting.restore, ("path", "version", "at", "dry_run")),
     ("POST", "/session/begin"): Route(sessions.begin, ("read_only", "paths", "ttl", "runs_command")),
-    ("GET", "/session/read"): Route(session_files.read, ("session", "path")),
-    ("POST", "/session/read"): Route(session_files.read, ("session", "path")),
-    ("GET", "/session/list"): Route(session_files.list_folder, ("session", "path")),
-    ("POST", "/session/list"): Route(session_files.list_folder, ("session", "path")),
+    ("GET", "/session/read"): Route(session_files.read, ("session", "path", "follow")),
+    ("POST", "/session/read"): Route(session_files.read, ("session", "path", "follow")),
+    ("GET", "/session/list"): Route(session_files.list_folder, ("session", "path", "follow")),
+    ("POST", "/session/list"): Route(session_files.list_folder, ("session", "path", "follow")),
     ("GET", "/session/cut"): Route(session_files.list_cut, ("session", "path")),
     ("POST", "/session/cut"): Route(session_files.list_cut, ("session", "path")),
-    ("POST", "/session/write"): Route(session_files.write, ("session", "path", "text", "base64", "delete", "mode")),
-    ("POST", "/session/commit"): Route(sessions.commit, ("session", "writes", "will_retry")),
+    ("POST", "/session/write"): Route(
+        session_files.write, ("session", "path", "text", "base64", "delete", "mode", "follow")
+    ),
+    ("POST", "/session/commit"): Route(sessions.commit, ("session", "writes", "why", "will_retry")),
     ("POST", "/session/heartbeat"): Route(sessions.heartbeat, ("session",)),
     ("POST", "/session/abort"): Route(sessions.abort, ("session",)),
     ("GET", "/sessions"): Route(sessions.listing, ()),
@@ -102,7 +104,8 @@ async def answer(method: str, resource: str, request: Request) -> Report:
         raise claims.barred(problem) from None
     except Hindered as problem:
         lasts = problem.hindrance in (Hindrance.GONE, Hindrance.IRREPLACEABLE)
-        raise Problem(str(problem), HTTPStatus.GONE if lasts else HTTPStatus.CONFLICT) from None
+        facts = {"reason": problem.hindrance.name.lower().replace("_", " "), "path": as_text(problem.path)}
+        raise Problem(str(problem), HTTPStatus.GONE if lasts else HTTPStatus.CONFLICT, **facts) from None
     except StoreError as problem:
         message = f"the workspace's state cannot be used ({problem}); run `ccsfs doctor`."
         raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE) from problem

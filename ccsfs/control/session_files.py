@@ -9,8 +9,10 @@ from http import HTTPStatus
 from typing import Final, NamedTuple
 
 from ccsfs import later
+from ccsfs.control import symlinks
 from ccsfs.control.requests import Problem, Request
 from ccsfs.guard.core import Guard
+from ccsfs.linux import proc
 from ccsfs.reports import Report, as_text, pack_content
 from ccsfs.transactions.numbers import guarded_in, number_of
 from ccsfs.transactions.overlay import Item
@@ -65,9 +67,29 @@ def _look_up(transaction: Transaction, path: bytes) -> Item | None:
     return item
 
 
+def _followed(request: Request, transaction: Transaction, path: bytes, follow_last: bool = True) -> bytes:
+    """With `follow`, the path without symlinks. The transaction then relies on their targets."""
+    overlay = transaction.overlay
+
+    def target_of(link: bytes) -> bytes:
+        item = overlay.find(link)
+        assert item
+        overlay.rely_on(item.then, Use.READ)
+        return overlay.read(item, 0, item.size)
+
+    def mode_of(step: bytes) -> int:
+        item = overlay.find(step)
+        return item.mode if item else 0
+
+    if request.flag("follow"):
+        with answering(transaction):
+            path = symlinks.walk(request.guard, path, follow_last, mode_of, target_of)
+    return path
+
+
 async def read(request: Request) -> Report:
     transaction = session_of(request)
-    path, overlay = _declared(transaction, request.path()), transaction.overlay
+    path, overlay = _declared(transaction, _followed(request, transaction, request.path())), transaction.overlay
     report: Report = {"path": as_text(path), "exists": False} | dict.fromkeys(("version", "type", "mode", "size"))
     with answering(transaction):
         if item := _look_up(transaction, path):
@@ -87,7 +109,7 @@ async def read(request: Request) -> Report:
 
 async def list_folder(request: Request) -> Report:
     transaction = session_of(request)
-    path, overlay = _declared(transaction, request.path("")), transaction.overlay
+    path, overlay = _declared(transaction, _followed(request, transaction, request.path(""))), transaction.overlay
     with answering(transaction):
         folder = _look_up(transaction, path)
         if folder is None or not folder.is_folder:
@@ -148,7 +170,6 @@ class Write(NamedTuple):
             item.mode = item.mode if self.mode is None else stat.S_IFREG | self.mode
 
     def _create(self, transaction: Transaction) -> Item:
-        """The daemon does not know its caller's umask, so a new file gets what its folder allows."""
         overlay, owner, (*above, name) = transaction.overlay, (os.geteuid(), os.getegid()), self.path.split(b"/")
         folder = overlay.root
         for part in above:
@@ -159,10 +180,11 @@ class Write(NamedTuple):
             if not inner.is_folder:
                 raise Problem(f"{as_text(inner.path())} is not a folder; name a path that leads through folders only.")
             folder = inner
-        return overlay.make(folder, name, stat.S_IFREG | (folder.mode & 0o644), owner)
+        return overlay.make(folder, name, stat.S_IFREG | 0o666 & ~proc.umask(transaction.agent.started.pid), owner)
 
 
 async def write(request: Request) -> Report:
-    change = Write.of(request)
-    await change.apply(request.guard, session_of(request))
+    change, transaction = Write.of(request), session_of(request)
+    change = change._replace(path=_followed(request, transaction, change.path, change.data is not None))
+    await change.apply(request.guard, transaction)
     return {"path": as_text(change.path)}

@@ -81,7 +81,7 @@ async def commit(request: Request) -> Report:
     guard, transaction, writes = request.guard, session_of(request), request.arguments.get("writes", [])
     if not isinstance(writes, list) or not all(isinstance(one, dict) for one in writes):
         raise Problem('`writes` is not a list of objects; give one such as [{"path": "a.md", "text": "..."}].')
-    is_last_try = not request.flag("will_retry")
+    is_last_try, transaction.why = not request.flag("will_retry"), request.why()
     for write in [session_files.Write.of(dataclasses.replace(request, arguments=one)) for one in writes]:
         await write.apply(guard, transaction)
     session_of(request)  # Another request may have ended it meanwhile.

@@ -1,7 +1,9 @@
 """Follows the symlinks in a request's path as the kernel would, as long as they stay inside the workspace."""
 
+import functools
 import os
 import stat
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import Final
 
@@ -18,14 +20,22 @@ def resolve(guard: Guard, path: bytes, follow_last: bool = True) -> bytes:
     status = guard.backing.probe(path)  # That follows none.
     if status and stat.S_ISREG(status.st_mode):
         return path
-    found = _walk(guard, path, follow_last)
+    found = walk(guard, path, follow_last, functools.partial(_mode_of, guard), guard.backing.read_link)
     status = guard.backing.probe(found)
     if status and not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
         raise Problem(f"{as_text(path) or '.'} is not a regular file; name one.")
     return found
 
 
-def _walk(guard: Guard, path: bytes, follow_last: bool) -> bytes:
+def _mode_of(guard: Guard, path: bytes) -> int:
+    status = guard.backing.probe(path)
+    return status.st_mode if status else 0
+
+
+def walk(
+    guard: Guard, path: bytes, follow_last: bool, mode_of: Callable[[bytes], int], target_of: Callable[[bytes], bytes]
+) -> bytes:
+    """In any tree of the workspace. The mode of what is missing is 0."""
     done: list[bytes] = []
     ahead, links = path.split(b"/")[::-1], 0
     while ahead:
@@ -38,17 +48,17 @@ def _walk(guard: Guard, path: bytes, follow_last: bool) -> bytes:
             done.pop()
             continue
         here = b"/".join([*done, name])
-        status = guard.backing.probe(here)
-        if status is None and b".." not in ahead:
+        mode = mode_of(here)
+        if not mode and b".." not in ahead:
             return b"/".join([here, *(part for part in reversed(ahead) if part not in (b"", b"."))])
-        if status and stat.S_ISLNK(status.st_mode) and (ahead or follow_last):
+        if stat.S_ISLNK(mode) and (ahead or follow_last):
             if (links := links + 1) > _MOST_LINKS:
                 raise Problem(f"{as_text(path)} leads through too many symlinks; remove their loop.")
-            target = guard.backing.read_link(here)
+            target = target_of(here)
             if target.startswith(b"/"):
                 done, target = [], _from_root(guard, path, target)
             ahead += target.split(b"/")[::-1]
-        elif ahead and not (status and stat.S_ISDIR(status.st_mode)):
+        elif ahead and not stat.S_ISDIR(mode):
             raise Problem(f"{as_text(here)} is not a folder, so there is no {as_text(path)}; check the path.")
         else:
             done.append(name)

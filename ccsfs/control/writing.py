@@ -4,13 +4,11 @@ import dataclasses
 from http import HTTPStatus
 from typing import Final
 
-from ccsfs import options
 from ccsfs.control import conflicts, reading, symlinks
 from ccsfs.control.requests import Problem, Request
 from ccsfs.guard.publish import Pace
 from ccsfs.guard.submission import Member, Submission, TurnedDown
 from ccsfs.reports import Report, as_text
-from ccsfs.text import printable
 from coordinator.model import KEPT_BYTES
 
 MOST_MEMBERS: Final = 10_000
@@ -51,8 +49,8 @@ async def publish(request: Request) -> Report:
 
 
 async def _submit(request: Request, writes: list[Member], reads: list[Member], may_merge: bool) -> Submission:
-    why = printable(request.text("why", ""))[: options.REASON_LENGTH_MAX] or None
-    submission = Submission(request.guard, request.caller, why, may_merge, not request.flag("no_draft"))
+    reading.check_outside_transaction(request)
+    submission = Submission(request.guard, request.caller, request.why(), may_merge, not request.flag("no_draft"))
     try:
         await submission.land(writes, reads)
     except TurnedDown as problem:

@@ -110,7 +110,10 @@ class Submission:
     def _judge(self, member: Member) -> Edit:
         file, _ = publish.look(self._guard, member.path)
         self._files[member.path], self.versions[member.path] = file, file.version
-        data, mode = member.data, file.version.mode
+        data, mode, claims = member.data, file.version.mode, self._guard.claims
+        if claims.active and (bar := claims.bar(self._agent, member.path)):
+            act = Act.REMOVE if data is None else Act.OVERWRITE
+            raise claims.refuse(self._agent, bar, act, 0, None if data is None else Draft(data, Extent.WHOLE))
         if data is not None and stat.S_ISREG(mode):
             self._check_permission(member.path, mode)
         elif data is not None:

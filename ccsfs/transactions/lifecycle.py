@@ -93,7 +93,9 @@ async def _publish(guard: Guard, transaction: Transaction, writes: list[Differen
     while True:
         edits, attempts_left = Edits(guard, transaction.overlay, writes), attempts_left - 1
         try:
-            every = [*await edits.make(), *transaction.extra.values()]
+            every = [
+                edit._replace(reason=transaction.why) for edit in (*await edits.make(), *transaction.extra.values())
+            ]
             published = await publish(guard, transaction.agent, every, Cause.TRANSACTION, validate=validate)
             await edits.set_times(published)
             return published

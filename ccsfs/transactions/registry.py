@@ -36,6 +36,7 @@ class Transaction:
         self.is_open = True  # Until its commit begins.
         self.lost: dict[bytes, Lost] = {}  # A command may overlook an error; the commit does not.
         self.removed_by_git: set[bytes] = set()
+        self.why: str | None = None  # In place of the agent's reason.
         self.extra: dict[bytes, Edit] = {}  # Further edits for its commit.
 
     def renew(self) -> bool:
