@@ -5,8 +5,10 @@ last child read, and a known pid can never be a reused one.
 """
 
 import contextlib
+import functools
 import os
 import select
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import trio
@@ -38,6 +40,11 @@ class Process:
     guises: dict[str, Agent] = field(default_factory=dict)  # The names that it acts under, the last used at the end.
 
 
+def _was_killed(process: Process) -> bool:
+    """/proc knows until its parent has waited for it, and from then on its pidfd does."""
+    return bool(proc.fatal_signals(process.pid)) or os.WIFSIGNALED(syscalls.exit_status(process.pidfd) or 0)
+
+
 class Processes:
     def __init__(self, coordinator: Coordinator, settings: LiveSettings, mountpoint: str) -> None:
         self._coordinator = coordinator
@@ -48,6 +55,7 @@ class Processes:
         self._by_thread: dict[int, Process] = {}
         self._proc_fds: dict[tuple[Process, str], int] = {}
         self._own_pid = os.getpid()
+        self.on_end: Callable[[str, Callable[[], bool]], None] = lambda *_: None  # Its key; and was it killed?
         # The kernel gives pid 0 for a process outside the daemon's PID namespace.
         self._unknown = coordinator.agents.start(Agent("0:0", Role.PROGRAM, "unknown"), None)
         self._resume(coordinator.restored)
@@ -107,6 +115,8 @@ class Processes:
         if self._exits.poll(0, 1):
             ended = [self._by_pidfd[pidfd] for pidfd, _ in self._exits.poll(0, len(self._by_pidfd))]
             for process in ended:
+                if process.agent:
+                    self.on_end(process.agent.key, functools.partial(_was_killed, process))
                 self._release(process)
             self._end([agent for process in ended for agent in (*process.guises.values(), process.agent) if agent])
 

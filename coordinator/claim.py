@@ -37,8 +37,9 @@ class Holder(msgspec.Struct, frozen=True):
             return self.name == who.name
         return self.keys[0] in who.keys or (len(self.keys) == 1 and self.program in who.keys[:1])
 
-    def is_same(self, other: "Holder") -> bool:
-        return self.name == other.name and (self.name is not None or self.keys[-1] == other.keys[-1])
+    def succeeds(self, earlier: "Holder") -> bool:
+        """Does a claim of this one's take the place of that one's on the same glob?"""
+        return earlier.keys[-1] in (self.keys[-1], f"@{self.name or ''}")
 
     def as_who(self) -> Who:
         return Who(self.name, self.keys)

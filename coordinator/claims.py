@@ -54,6 +54,18 @@ class Claims:
         if holders or self.epoch != epoch:
             self._serve(now)
 
+    def would_pass_on(self, key: str) -> list[Claim]:
+        """The claims that somebody inherits when this agent ends."""
+        claims = (claim for claim in self.held.values() if claim.kind is Kind.CLAIM)
+        return [claim for claim in claims if key in claim.holder.keys[:-1]]
+
+    def killed(self, key: str) -> None:
+        """An agent that is killed passes nothing on."""
+        for claim in self.would_pass_on(key):
+            keys = claim.holder.keys
+            claim.holder = replace(claim.holder, keys=keys[: keys.index(key) + 1])
+            self._put(claim)
+
     def ask(self, wish: Claim, who: Who, now: float) -> None:
         """Afterwards `wish.state` tells the outcome. One that is waiting changes by itself, unless it is withdrawn."""
         wish.since, self.queue[wish] = now, who
@@ -65,17 +77,26 @@ class Claims:
 
     def release(self, who: Who, globs: Globs | None, now: float, heir: Holder | None = None) -> list[Claim]:
         """Ends its claims on what `globs` cover, or all of them. An `heir` gets them ahead of the queue."""
+        if heir and self.would_share(who, globs):
+            return []
         ended = []
-        for claim in self._own(self.held, who):
-            if part := self._cut(claim, lambda glob: globs is None or globs.covers(glob.text)):
-                part.state, part.ended_at = State.HANDED_OVER if heir else State.RELEASED, now
-                ended.append(part)
+        for claim, chosen in self._named(who, globs).items():
+            ended.append(part := self._cut(claim, chosen))
+            part.state, part.ended_at = State.HANDED_OVER if heir else State.RELEASED, now
         if heir:
             for part in ended:
                 part.ended_by = heir.label
                 self._grant(Claim(Kind.CLAIM, part.globs, heir, part.reason, part.ttl), heir.as_who(), now)
         self._serve(now)
         return ended
+
+    def would_share(self, who: Who, globs: Globs | None) -> Glob | None:
+        """A glob that would stay behind and overlap what is handed over. Then nothing is."""
+        named = self._named(who, globs)
+        leaving = Globs(glob for chosen in named.values() for glob in chosen)
+        claims = (claim for claim in self.held.values() if claim.kind is Kind.CLAIM)
+        staying = (glob for claim in claims for glob in claim.globs if glob not in named.get(claim, ()))
+        return next(filter(leaving.meets, staying), None)
 
     def give_up(self, who: Who, globs: Globs | None) -> list[Claim]:
         """The holder knows that it has no claim there. Returns those that it had lost."""
@@ -90,8 +111,7 @@ class Claims:
         for claim in list(self.held.values()):
             hit = {glob for glob in claim.globs if globs.meets(glob)}
             if hit and claim.kind is Kind.CLAIM and len(hit) < len(claim.globs):
-                part = self._cut(claim, hit.__contains__)
-                assert part
+                part = self._cut(claim, hit)
                 part.epoch = self._next_epoch()  # The rest keeps the record.
                 broken.append(self._reclaim(part, State.BROKEN, now, by))
             elif hit:
@@ -136,6 +156,14 @@ class Claims:
         fence.fences = False
         self._put(fence)
 
+    def _named(self, who: Who, globs: Globs | None) -> dict[Claim, set[Glob]]:
+        """What a release means. A script that has claimed the paths itself leaves its caller's claim on them alone."""
+        own = self._own(self.held, who)
+        named = {claim: {glob for glob in claim.globs if not globs or globs.covers(glob.text)} for claim in own}
+        keepers = {claim.holder.keys[-1] for claim, chosen in named.items() if chosen}
+        nearest = next((key for key in who.keys if key in keepers), None)
+        return {claim: chosen for claim, chosen in named.items() if chosen and nearest in (None, claim.holder.keys[-1])}
+
     def _own(self, claims: dict[int, Claim], who: Who) -> list[Claim]:
         return [claim for claim in claims.values() if claim.kind is Kind.CLAIM and claim.holder.includes(who)]
 
@@ -157,24 +185,22 @@ class Claims:
         if claim.kind is Kind.CLAIM:
             texts = {glob.text for glob in claim.globs}
             for earlier in self._own(self.held, who):
-                if earlier.holder.is_same(claim.holder):
-                    self._cut(earlier, lambda glob: glob.text in texts)
+                again = {glob for glob in earlier.globs if glob.text in texts}
+                if again and claim.holder.succeeds(earlier.holder):
+                    self._cut(earlier, again)
             for fence in self._own(self.fences, who):
                 if all(claim.paths.covers(glob.text) for glob in fence.globs):
                     self.lift(fence)
         claim.state, claim.epoch, claim.since, claim.renewed = State.HELD, self._next_epoch(), now, now
         self._put(claim)
 
-    def _cut(self, claim: Claim, is_chosen: Callable[[Glob], bool]) -> Claim | None:
+    def _cut(self, claim: Claim, chosen: set[Glob]) -> Claim:
         """Takes globs out of a held claim, and returns them as one of their own."""
-        chosen = tuple(filter(is_chosen, claim.globs))
-        if not chosen:
-            return None
-        if rest := tuple(glob for glob in claim.globs if not is_chosen(glob)):
+        if rest := tuple(glob for glob in claim.globs if glob not in chosen):
             self._put(claim.over(rest))
         else:
             self._drop(claim.epoch)
-        return claim.over(chosen)
+        return claim.over(tuple(glob for glob in claim.globs if glob in chosen))
 
     def _pass_on(self, claim: Claim, is_running: Callable[[str], bool], now: float) -> None:
         if heirs := tuple(filter(is_running, claim.holder.keys)):

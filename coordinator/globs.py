@@ -54,8 +54,13 @@ class Globs:
         stem = glob.stem()
         if not self._plain.isdisjoint(upwards(stem)) or (stem == glob.text and stem in self._above_plain):
             return True
-        others = self._all if stem != glob.text else [other for other, _, _ in self._wild]
-        return any(_meet(glob, other) for other in others)
+        if any((stem.startswith(its) or its.startswith(stem)) and _meet(glob, one) for one, its, _ in self._wild):
+            return True
+        if stem == glob.text:
+            return False
+        names = _names(glob.text)
+        inside = (one for one in self._all if one.text.startswith(stem) and one.text in self._plain)
+        return any(_matches(names, _names(one.text)) if one.is_leaf else _meet(glob, one) for one in inside)
 
     def overlaps(self, other: "Globs") -> bool:
         return any(self.meets(glob) for glob in other._all)
@@ -85,8 +90,6 @@ def _matches(patterns: list[str], names: list[str]) -> bool:
 
 
 def _meet(one: Glob, other: Glob) -> bool:
-    if not (one.stem().startswith(other.stem()) or other.stem().startswith(one.stem())):
-        return False
     first, second = _names(one.text), _names(other.text)
     if _sequences_meet(first, second, _ANY_FOLDERS, _names_meet):
         return True

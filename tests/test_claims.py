@@ -82,7 +82,7 @@ def test_a_claim_reaches_derived_files_and_untouched_ones_that_it_names(workspac
     alice, bob = workspace.shell("alice"), workspace.shell("bob")
     alice.run("ccsfs claim .")
     bob.fails("echo y > dist/app")
-    bob.run("echo y > node_modules/m/i.js")
+    bob.run("echo y > node_modules/m/i.js; mkdir __pycache__; mv node_modules/m node_modules/n; mkdir node_modules/m")
     alice.run("ccsfs claim node_modules; echo z > node_modules/m/i.js")
     bob.fails("echo y > node_modules/m/i.js")
 
@@ -109,6 +109,15 @@ def test_a_script_and_a_named_shell_take_their_claims_along_but_a_named_command_
     assert [one["agent"] for one in status(other, "claims")] == ["carol"]
     other.fails("echo x >> free.txt")
     other.run("ccsfs run --as carol -- sh -c 'echo x >> free.txt'")
+
+
+def test_a_worker_that_is_killed_passes_nothing_up(workspace):
+    workspace.mount(FILES)
+    shell = workspace.shell()
+    shell.run("sh -c 'ccsfs claim src; kill -9 $$'; sh -c 'ccsfs claim plan.md; exit 1'; true")
+    knows_the_cause = tuple(map(int, os.uname().release.split(".")[:2])) >= (6, 15)
+    held = [one["globs"] for one in status(shell, "claims")]
+    assert held == [["plan.md"]] if knows_the_cause else ["plan.md"] in held
 
 
 def test_a_program_may_write_what_its_long_lived_shell_has_claimed(workspace):
@@ -217,10 +226,12 @@ def test_curl_claims_for_its_shell_and_bad_input_is_named(workspace):
         command = f"curl -s --unix-socket .ccsfs/socket http://ccsfs/{resource} -d '{json.dumps(arguments)}'"
         return json.loads(shell.run(command))
 
-    post("claim", globs=["plan.md"])
-    workspace.shell().fails("echo x >> plan.md")
+    shell.run("ln -s src door; ln -s plan.md pointer")
+    post("claim", globs=["pointer", "door/*.py"])
+    for change in "echo x >> plan.md", "rm pointer", "echo x >> src/a.py":
+        assert "is claimed by" in workspace.shell().fails(change)
     for bad in {"globs": []}, {"globs": ["../x"]}, {"globs": ["a"], "ttl": 0}, {"globs": ["*" * 300]}, {"globs": "a"}:
         assert "; " in post("claim", **bad)["error"]
     for words in "claim a --ttl soon", "release --break", "release --to foreign", "claim .ccsfs/x":
         assert shell.attempt(f"ccsfs {words}").code == 2
-    assert post("release")["released"][0]["globs"] == ["plan.md"]
+    assert post("release")["released"][0]["globs"] == ["pointer", "plan.md", "src/*.py"]

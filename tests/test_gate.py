@@ -31,7 +31,8 @@ def test_it_runs_only_on_current_views(workspace):
     for unread in "plan.md", "conf", "typo":
         assert gate(unread).code == 75
     alice.run("cat plan.md conf/a.toml")
-    assert gate("plan.md conf") == (3, "ran\n")
+    alice.run("ln -s plan.md pointer")
+    assert gate("pointer conf") == (3, "ran\n")
     bob.run("cat plan.md; echo two > plan.md")
     code, output = gate("conf plan.md")
     assert (code, "plan.md changed since you read it (v1 to v2, by bob" in output) == (75, True)

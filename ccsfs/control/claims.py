@@ -12,6 +12,7 @@ from typing import Final
 import trio
 
 from ccsfs import explain_claims, options
+from ccsfs.control import symlinks
 from ccsfs.control.holders import holder_for
 from ccsfs.control.requests import Problem, Request
 from ccsfs.guard.core import Guard
@@ -26,14 +27,14 @@ from coordinator.globs import Glob, Globs
 from coordinator.grants import Use
 
 MOST_GLOBS: Final = 10_000
-MOST_WILD_GLOBS: Final = 64
+MOST_WILD_GLOBS: Final = 256
 MOST_GLOB_BYTES: Final = 4096
 MOST_WILD_GLOB_BYTES: Final = 255
 MOST_CLAIMS: Final = 1000
 """Held and waiting together."""
 
 _LOOK_SECONDS: Final = 0.1  # How often a waiter looks for a holder that has ended, and for a lease that has lapsed.
-_CLOSE_SECONDS: Final = 0.01
+_CLOSE_SECONDS: Final = 0.002
 
 
 async def claim(request: Request) -> Report:
@@ -73,6 +74,8 @@ async def release(request: Request) -> Report:
             released, lost = table.break_(globs, request.caller.label, time.time()), []
     else:
         with guard.claims.changing() as table:
+            if heir and (kept := table.would_share(who, globs)):
+                raise Problem(f"the claim on {as_text(kept.text) or '.'} overlaps these paths; hand it over with them.")
             lost, released = table.give_up(who, globs), table.release(who, globs, time.time(), heir)
             other = next((one for one in table.held.values() if globs and one.paths.overlaps(globs)), None)
         if other and not released and not lost:
@@ -130,6 +133,7 @@ def wish_for(request: Request, kind: Kind, argument: str, ttl: float | None) -> 
 async def wait_for_saves(guard: Guard, wish: Claim, caller: Agent, patience: float = 0.0) -> None:
     """A claim would cut off another's save that is under way, and a gate anybody's."""
     who, gives_up = Who.of(caller), trio.current_time() + max(patience, grants.WAIT_SECONDS)
+    pause = _CLOSE_SECONDS
     while True:
         with guard.claims.changing() as table:
             saves = [
@@ -146,7 +150,8 @@ async def wait_for_saves(guard: Guard, wish: Claim, caller: Agent, patience: flo
             path, writer = as_text(saves[0][0]), saves[0][1].label
             message = f"{path} is being written by {writer}; try again when it is closed."
             raise Problem(message, HTTPStatus.CONFLICT, reason="busy", path=path, holder=writer)
-        await trio.sleep(_CLOSE_SECONDS)
+        await trio.sleep(pause)
+        pause = min(2 * pause, _LOOK_SECONDS)
 
 
 def refusal(guard: Guard, wish: Claim) -> Problem:
@@ -176,12 +181,26 @@ def barred(problem: Barred) -> Problem:
 def _globs(request: Request, argument: str) -> tuple[Glob, ...]:
     texts = dict.fromkeys(request.paths(argument))
     wild = [text for text in texts if Glob(text).is_wild()]
-    if len(texts) > MOST_GLOBS or sum(b"*" in text or b"?" in text for text in wild) > MOST_WILD_GLOBS:
+    if len(texts) > MOST_GLOBS or len(wild) > MOST_WILD_GLOBS:
         raise Problem(f"that is more than {MOST_GLOBS:,} paths or {MOST_WILD_GLOBS} patterns; name their folders.")
     if any(len(text) > MOST_GLOB_BYTES for text in texts) or any(len(text) > MOST_WILD_GLOB_BYTES for text in wild):
         limits = f"{MOST_GLOB_BYTES:,} bytes, or a pattern than {MOST_WILD_GLOB_BYTES}"
         raise Problem(f"a path is longer than {limits}; name a folder above it.")
-    return tuple(Glob(text, _is_leaf(request.guard, text)) for text in texts)
+    real = dict.fromkeys(one for text in texts for one in _without_symlinks(request.guard, text))
+    return tuple(Glob(text, _is_leaf(request.guard, text)) for text in real)
+
+
+def _without_symlinks(guard: Guard, text: bytes) -> list[bytes]:
+    """A symlink at the end stands for itself and for what it leads to, since a write goes there."""
+    stem = Glob(text).stem()
+    if not stem or ((status := guard.backing.probe(stem)) and not stat.S_ISLNK(status.st_mode)):
+        return [text]
+    if stem != text:
+        return [(symlinks.follow(guard, stem, follow_last=True) + text[len(stem) :]).removeprefix(b"/")]
+    found = [symlinks.follow(guard, text, follow_last=False)]
+    with contextlib.suppress(Problem):  # It leads out of the workspace.
+        found.append(symlinks.follow(guard, text, follow_last=True))
+    return found
 
 
 def _is_leaf(guard: Guard, text: bytes) -> bool:

@@ -12,7 +12,7 @@ from ccsfs.control import claims
 from ccsfs.control.requests import Problem, Request
 from ccsfs.guard.core import Guard
 from ccsfs.guard.observer import Care, is_old_enough
-from ccsfs.reports import Report, as_bytes, as_text
+from ccsfs.reports import Report, as_text
 from ccsfs.text import age
 from coordinator import rules, views
 from coordinator.agents import Agent
@@ -63,29 +63,31 @@ def _begin(guard: Guard, caller: Agent, gate: Claim) -> list[str]:
         if stem := glob.stem():
             guard.barrier.wait_for_folder(stem)
     stamps, files, unchecked = _stamps(guard, gate), {}, []
-    viewed = {file.path for holder in caller.lineage() for file in holder.views if gate.paths.covers(file.path)}
-    for path in viewed | {glob.text for glob in gate.globs if glob.text in stamps}:
+    links = {path for path, status in stamps.items() if stat.S_ISLNK(status.st_mode)}  # Nobody reads those.
+    shown = (file.path for holder in caller.lineage() for file, view in holder.views.items() if view.shown)
+    viewed = set(filter(gate.paths.covers, shown))
+    for path in (viewed | {glob.text for glob in gate.globs if glob.text in stamps}) - links:
         file = guard.inspect(path, Care.ALWAYS)
         if file and (file.kind is FileClass.GUARDED or path in viewed):
             files[path] = file
         else:
-            unchecked.append(as_text(path))
-    now, who = time.time(), Who.of(caller)
+            unchecked.append(path)
+    now, who, known = time.time(), Who.of(caller), {*files, *unchecked}
     with guard.claims.changing() as table:
-        table.touch(who, now)
         table.ask(gate, who, now)
         try:
             if gate.state is not State.HELD:
                 raise claims.refusal(guard, gate)
             _check_fences(guard, caller, [*files])
-            _check_views(guard, caller, gate, files, unchecked, now)
+            _check_views(guard, caller, files, now)
+            _check_nothing_is_amiss(gate, known | links if known else known)
         except BaseException:
             table.withdraw(gate, now)
             if gate.epoch:
                 table.end(gate, now)
             raise
     guard.claims.stamps[gate.epoch] = stamps
-    return sorted(unchecked)
+    return sorted(map(as_text, unchecked))
 
 
 def _check_fences(guard: Guard, caller: Agent, paths: list[bytes]) -> None:
@@ -94,9 +96,7 @@ def _check_fences(guard: Guard, caller: Agent, paths: list[bytes]) -> None:
         raise Problem(message, HTTPStatus.CONFLICT, reason="fenced", path=as_text(bar.path))
 
 
-def _check_views(
-    guard: Guard, caller: Agent, gate: Claim, files: dict[bytes, File], unchecked: list[str], now: float
-) -> None:
+def _check_views(guard: Guard, caller: Agent, files: dict[bytes, File], now: float) -> None:
     stale = [
         (path, file)
         for path, file in sorted(files.items())
@@ -107,9 +107,13 @@ def _check_views(
         facts = [_facts(caller, file, now) for _, file in stale]
         more = f", and so for {len(stale) - _NAMED:,} more" if len(stale) > _NAMED else ""
         message = "; ".join(_staleness(one, now) for one in facts[:_NAMED]) + more
-        remedy = f"Read {'them' if len(stale) > 1 else 'it'}, then run this again."
+        remedy = f"Read or `ccsfs reacquire` {'them' if len(stale) > 1 else 'it'}, then run this again."
         raise Problem(f"{message}. {remedy}", HTTPStatus.CONFLICT, reason="stale", files=facts, **facts[0])
-    known = {folder for path in (*files, *map(as_bytes, unchecked)) for folder in upwards(path)}
+
+
+def _check_nothing_is_amiss(gate: Claim, files: set[bytes]) -> None:
+    """A misspelt path must not pass for a file that is current."""
+    known = {folder for path in files for folder in upwards(path)}
     for glob in gate.globs:
         if glob.text not in known and not (glob.is_wild() and any(map(Globs([glob]).covers, files))):
             path = as_text(glob.text) or "."

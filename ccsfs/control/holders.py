@@ -2,7 +2,7 @@
 
 A command such as `ccsfs claim` or curl asks for whoever ran it. That is the nearest prompt, script or program above.
 A `sh -c`, a subshell or a wrapper in between holds the claim while it runs, which keeps parallel workers apart, and
-then passes it up, as it does its views.
+then passes it up, as it does its views, unless it is killed.
 """
 
 import os

@@ -95,6 +95,8 @@ async def answer(method: str, resource: str, request: Request) -> Report:
         raise Problem(f"this daemon has no {resource}; ask for one of {resources}.", HTTPStatus.NOT_FOUND)
     if unknown := request.arguments.keys() - route.arguments:
         raise Problem(f"{resource} has no argument `{min(unknown)}`; it takes {', '.join(route.arguments)}.")
+    if request.guard.claims.active and (method == "POST" or resource == "/read"):
+        request.guard.claims.touch(request.caller)
     try:
         return await route.handler(request)
     except Inadmissible as problem:

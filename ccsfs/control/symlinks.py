@@ -20,11 +20,16 @@ def resolve(guard: Guard, path: bytes, follow_last: bool = True) -> bytes:
     status = guard.backing.probe(path)  # That follows none.
     if status and stat.S_ISREG(status.st_mode):
         return path
-    found = walk(guard, path, follow_last, functools.partial(_mode_of, guard), guard.backing.read_link)
+    found = follow(guard, path, follow_last)
     status = guard.backing.probe(found)
     if status and not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
         raise Problem(f"{as_text(path) or '.'} is not a regular file; name one.")
     return found
+
+
+def follow(guard: Guard, path: bytes, follow_last: bool) -> bytes:
+    """The path without symlinks, whatever is there."""
+    return walk(guard, path, follow_last, functools.partial(_mode_of, guard), guard.backing.read_link)
 
 
 def _mode_of(guard: Guard, path: bytes) -> int:

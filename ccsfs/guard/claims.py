@@ -6,7 +6,7 @@ import logging
 import os
 import stat
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 import msgspec
@@ -21,7 +21,7 @@ from coordinator.agents import Agent
 from coordinator.claim import RECORD_KIND, Claim, Kind, State, Who
 from coordinator.claims import Claims
 from coordinator.globs import Glob, Globs
-from coordinator.model import KEPT_BYTES, Act, Extent, FileClass, Reason
+from coordinator.model import KEPT_BYTES, Act, Extent, Reason
 from coordinator.store import Batch, StoreError
 
 if TYPE_CHECKING:
@@ -47,12 +47,13 @@ class Bar(NamedTuple):
 
 
 class ClaimGuard:
-    """Callers test `active` first. The checks may raise `Later`."""
+    """Callers test `active` first. Only the checks that take a thread may raise `Later`."""
 
     def __init__(self, guard: "Guard") -> None:
         self._guard = guard
         self.table = self._load()
         self.active = bool(self.table.held or self.table.fences)
+        guard.processes.on_end = self.note_end
         self.changed = trio.Event()
         self.handles: Collection[Handle] = ()  # All that are open.
         self.walk = Walk(guard.backing, guard.classes)
@@ -76,9 +77,12 @@ class ClaimGuard:
             table.touch(Who.of(agent), time.time())
 
     def bar(self, agent: Agent, *paths: bytes) -> Bar | None:
-        """What keeps `agent` from changing one of these paths, as far as claims and gates go."""
+        """What keeps `agent` from changing one of these paths, as far as claims and gates go.
+
+        A folder's path may end with a slash.
+        """
         self.touch(agent)
-        return self._first_bar(agent, [path.removesuffix(b"/") for path in paths])
+        return self._first_bar(agent, list(paths))
 
     def fence(self, agent: Agent, paths: list[bytes]) -> Bar | None:
         """A claim on one of these paths that `agent` has lost, and may still believe in."""
@@ -131,7 +135,11 @@ class ClaimGuard:
             with contextlib.suppress(PermissionError):
                 draft = Draft(backing.read(source), Extent.WHOLE) if has_bytes else None
             raise self.refuse(agent, bar, Act.OVERWRITE, errno.EAGAIN, draft)
-        bar = self._first_bar(agent, [source]) or self._bar_on_contents(agent, source, target)
+        bar = self._first_bar(agent, [source])
+        if stat.S_ISDIR(status.st_mode):
+            bar = bar or self._bar_on_contents(agent, source, target)
+        elif stat.S_ISLNK(status.st_mode):
+            self.check_symlink(thread, target)
         if bar := bar or (self._bar_on_contents(agent, target, source) if exchanges else None):
             raise self.refuse(agent, bar, Act.MOVE, errno.EAGAIN)
 
@@ -156,6 +164,10 @@ class ClaimGuard:
             save.call_off()
         raise refused
 
+    def note_end(self, key: str, was_killed: Callable[[], bool]) -> None:
+        if self.active and self.table.would_pass_on(key) and was_killed():
+            self.table.killed(key)
+
     def forget_links(self) -> None:
         """A file has got another name."""
         self._inodes.clear()
@@ -163,18 +175,18 @@ class ClaimGuard:
     def _first_bar(self, agent: Agent, paths: list[bytes]) -> Bar | None:
         who = Who.of(agent)
         for path in paths:
-            for claim in self.table.bars(who, path):
+            for claim in self.table.bars(who, path.removesuffix(b"/")):
                 if not self._is_incidental(claim, path) and not self._is_heeded(agent, claim):
-                    return Bar(path, claim)
+                    return Bar(path.removesuffix(b"/"), claim)
         return None
 
     def _is_incidental(self, claim: Claim, path: bytes) -> bool:
         """A claim on `.` is none on `.git` or `node_modules`. Only a glob that lies in such a folder covers it."""
         classes = self._guard.classes
-        if not classes.untouched_folder(path) and classes.of(path).kind is not FileClass.UNTOUCHED:
+        if not classes.untouched_folder(path[: max(0, path.rfind(b"/"))]):
             return False
         stems = (glob.stem() for glob in claim.globs if path.startswith(glob.stem()) and Globs([glob]).covers(path))
-        return not any(stem == path or (stem and classes.untouched_folder(stem)) for stem in stems)
+        return not any(stem and classes.untouched_folder(stem) for stem in stems)
 
     def _is_heeded(self, agent: Agent, claim: Claim) -> bool:
         """Has a fenced holder read again since it was told, or reacquired a file? That lifts the fence."""
@@ -206,8 +218,9 @@ class ClaimGuard:
 
     def _bar_on_contents(self, agent: Agent, source: bytes, target: bytes) -> Bar | None:
         """To rename a folder removes each path in it, and makes another."""
-        ends = Globs([Glob(source), Glob(target)])
-        if any(claim.paths.overlaps(ends) for claim in (*self.table.held.values(), *self.table.fences.values())):
+        ends, who, table = Globs([Glob(source), Glob(target)]), Who.of(agent), self.table
+        others = (one for one in table.held.values() if one.kind is Kind.GATE or not one.holder.includes(who))
+        if any(claim.paths.overlaps(ends) for claim in (*others, *table.fences.values())):
             for path in self.walk.below(source, everything=True):
                 if bar := self._first_bar(agent, [path, target + path[len(source) :]]):
                     return bar
@@ -246,7 +259,7 @@ class ClaimGuard:
         for handle in self.handles:
             if handle.writes and not handle.barred and lost.holder.includes(Who.of(self._agent_of(handle))):
                 for path in filter(lost.paths.covers, handle.node.paths()):
-                    if handle.save or not self._guard.classes.untouched_folder(path):
+                    if not self._is_incidental(lost, path):
                         handle.barred = Bar(path, lost)
 
     def _save(self) -> None:

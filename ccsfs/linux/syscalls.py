@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import fcntl
 import functools
 import os
 import struct
@@ -18,6 +19,9 @@ _AT_EMPTY_PATH = 0x1000
 _STATX_BTIME = 0x800
 _STATX_BYTES = 256
 _STATX_BIRTH = struct.Struct("=I76xqI")
+_PIDFD_GET_INFO = 0xC040FF0B
+_PIDFD_INFO_EXIT = 8
+_PIDFD_INFO = struct.Struct("=Q52xi")
 
 libc = ctypes.CDLL(None, use_errno=True)
 _syscall = libc.syscall
@@ -56,6 +60,15 @@ def birth_time_ns(fd: int) -> int | None:
 def has_thread(pid: int, thread: int) -> bool:
     """A process's first thread has its pid."""
     return bool(libc.tgkill(pid, thread, 0) == 0 or ctypes.get_errno() == errno.EPERM)
+
+
+def exit_status(pidfd: int) -> int | None:
+    """Of a process that its parent has waited for. Linux tells since 6.15."""
+    try:
+        mask, status = _PIDFD_INFO.unpack(fcntl.ioctl(pidfd, _PIDFD_GET_INFO, _PIDFD_INFO.pack(_PIDFD_INFO_EXIT, 0)))
+    except OSError:
+        return None
+    return int(status) if mask & _PIDFD_INFO_EXIT else None
 
 
 def borrow_descriptor(pidfd: int, fd: int) -> int:

@@ -33,9 +33,9 @@ class NameRequests(Base):
         self._nodes.forget(self._nodes.by_id[node_id], lookups)
         self._kept.tidy()
 
-    def _check_claims(self, place: Place, act: Act, context: RequestContext) -> None:
+    def _check_claims(self, path: bytes, act: Act, context: RequestContext) -> None:
         if self._claims.active:
-            self._claims.check_path(context.pid, place.path, act)
+            self._claims.check_path(context.pid, path, act)
 
     def _made(self, place: Place, context: RequestContext) -> EntryAttributes:
         def describe(fd: int) -> os.stat_result:
@@ -50,7 +50,7 @@ class NameRequests(Base):
         if context.pid == self._courier:
             return self._pretence.make(place)
         self._check_scope(context, place.path + b"/", Act.CREATE)
-        self._check_claims(place, Act.CREATE, context)
+        self._check_claims(place.path + b"/", Act.CREATE, context)
 
         def make() -> None:
             self._backing.in_folder(place.path, lambda fd, _: os.mkdir(name, stat.S_IMODE(mode), dir_fd=fd))
@@ -65,7 +65,7 @@ class NameRequests(Base):
             return self._pretence.make(place)
         self._check_scope(context, place.path, Act.CREATE)
         self._guard.checks.check_special(context.pid, place.path, mode)
-        self._check_claims(place, Act.CREATE, context)
+        self._check_claims(place.path, Act.CREATE, context)
         self._backing.in_folder(place.path, lambda fd, _: os.mknod(name, mode, device, dir_fd=fd))
         entry = self._made(place, context)
         self._guard.observer.note_own_change(entry.st_ino)
@@ -77,7 +77,7 @@ class NameRequests(Base):
             return self._pretence.make(place)
         self._check_scope(context, place.path, Act.CREATE)
         self._guard.checks.check_special(context.pid, place.path, stat.S_IFLNK)
-        self._check_claims(place, Act.CREATE, context)
+        self._check_claims(place.path, Act.CREATE, context)
         if self._claims.active:
             self._claims.check_symlink(context.pid, place.path)
         self._names.symlink(place, target, context.pid)
@@ -91,7 +91,7 @@ class NameRequests(Base):
         if self._settings.current.checked:
             for source in node.paths()[:1]:
                 self._guard.checks.check_arrival(context.pid, source, place.path)
-        self._check_claims(place, Act.CREATE, context)
+        self._check_claims(place.path, Act.CREATE, context)
         self._will_change(node, only_names=True)
         self._names.link(node, place, context.pid)
         self._claims.forget_links()
@@ -102,7 +102,7 @@ class NameRequests(Base):
         place = self._place(parent_id, name)
         if context.pid == self._courier:
             return self._pretence.remove(place)
-        self._check_claims(place, Act.REMOVE, context)
+        self._check_claims(place.path, Act.REMOVE, context)
         self._links.verify(place.node)
         self._check_scope(context, place.path, Act.REMOVE)
         self._names.unlink(place, context.pid)
@@ -113,7 +113,7 @@ class NameRequests(Base):
         if context.pid == self._courier:
             return self._pretence.remove(place)
         self._check_scope(context, place.path + b"/", Act.REMOVE)
-        self._check_claims(place, Act.REMOVE, context)
+        self._check_claims(place.path + b"/", Act.REMOVE, context)
         change_folder(self._guard, place.path, context.pid, lambda: self._names.remove_folder(place))
         self._announce((place.folder, name))
 
