@@ -41,7 +41,7 @@ _COLLECT_ONLY_THE_YOUNG = 4000, 4, 1 << 30
 _REMEDIES = {errno.ENOSPC: "free some space there", errno.EPROTO: "use the ccsfs that wrote it, or a later one"}
 
 
-def serve(folder: str, mountpoint: str, *, allow_other: bool, ready: Callable[[], None]) -> None:
+def serve(folder: str, mountpoint: str, *, allow_other: bool, observe: bool = False, ready: Callable[[], None]) -> None:
     """Mounts `folder`, calls `ready`, and returns once it is unmounted and its state is saved."""
     backing = Backing(folder)
     settings = LiveSettings(backing)
@@ -60,6 +60,8 @@ def serve(folder: str, mountpoint: str, *, allow_other: bool, ready: Callable[[]
             with listening(state_folder) as listener:
                 guard = Guard(backing, settings, store, mountpoint, Room(backing.fd, state_folder))
                 put_back_begun(guard)
+                if observe:
+                    guard.trial.begin()
                 trio.run(_run, guard, state_folder, listener, allow_other, ready)
         finally:
             store.close()

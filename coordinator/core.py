@@ -48,6 +48,8 @@ class Coordinator:
         self.foreign_edits: deque[tuple[File, Version]] = deque(maxlen=RECENT_EVENTS)
         self.on_change: list[Callable[[Commit], None]] = []
         """Each is called once a commit has been accepted."""
+        self.on_folder_move: list[Callable[[bytes, bytes], None]] = []
+        self.overruled_by = journal.OVERRULED
 
     def end(self, agent: Agent) -> None:
         """A process has ended. Tell of children before their parents."""
@@ -56,7 +58,7 @@ class Coordinator:
 
     def journal(self, commit: Commit) -> int:
         """Stores a commit, with the views that it makes stale. Follow with `accept`, or withdraw it from the store."""
-        batch, kept = journal.batch_for(commit, self.contents)
+        batch, kept = journal.batch_for(commit, self.contents, self.overruled_by)
         outdated = []
         for change in commit.changes:
             file = change.file
@@ -129,6 +131,9 @@ class Coordinator:
             self.memory.save(list(files))
         for listener in tuple(self.on_change):
             listener(Commit(agent or self.agents.foreign, Now(now, DAWN), [], []))
+        for source, target in moves:
+            for listener in self.on_folder_move:
+                listener(source, target)
 
     def refuse(self, agent: Agent, file: File, act: Act, reason: Reason, now: float, other: str = "") -> Refusal:
         """Notes a refusal. `store_refusal` keeps it."""

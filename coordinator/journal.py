@@ -75,7 +75,7 @@ def _without_repeats(authors: tuple[Agent, ...], agent: Agent) -> list[Agent]:
     return [author for heir, author in by_heir.items() if heir and heir is not agent]
 
 
-def batch_for(commit: Commit, contents: Contents) -> tuple[Batch, list[Version]]:
+def batch_for(commit: Commit, contents: Contents, overruled_by: str = OVERRULED) -> tuple[Batch, list[Version]]:
     """What to store, the content before and after included, and the versions whose content that keeps."""
     batch, kept = Batch(), []
     agent = commit.agent
@@ -86,7 +86,7 @@ def batch_for(commit: Commit, contents: Contents) -> tuple[Batch, list[Version]]
         if not previous.journaled:
             batch.entries.append(_entry(path, previous))
         overruled = change.file.overruled_for is agent
-        reason = change.reason or agent.reason or (OVERRULED if overruled else None)
+        reason = change.reason or agent.reason or (overruled_by if overruled else None)
         batch.entries.append(_entry(path, version, agent.command, reason, agent.forced or overruled))
         if not previous.kept and previous.digest != ABSENT:
             before = change.before if change.before is not None else contents.in_memory(previous.digest)

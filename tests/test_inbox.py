@@ -199,3 +199,22 @@ def test_broadcast_reaches_those_who_never_read_and_loses_none_of_a_flood(worksp
 def test_a_mistaken_strategy_is_named(workspace, settings, sentence):
     workspace.put(settings)
     assert sentence in workspace.ccsfs("mount", workspace.folder, workspace.mountpoint).stderr
+
+
+def test_diffs_that_do_not_fit_into_one_answer_come_with_the_next(workspace):
+    workspace.mount({f"{name}.md": TEXT * 200 for name in "abc"} | rule("eager"))
+    alice = workspace.shell()
+    alice.run("cat *.md >/dev/null")
+    workspace.shell("bob").run("sed -i 1,400s/line/row/ *.md")
+    reports = [json.loads(alice.run("ccsfs inbox --json")) for _ in range(2)]
+    assert [(len(report["notices"]), report["more"]) for report in reports] == [(2, 1), (1, 0)]
+    assert all(notice["diff"] for report in reports for notice in report["notices"])
+
+
+def test_the_python_api_takes_the_inbox(workspace, bob):
+    agent = workspace.python()
+    agent.run("import ccsfs, math; ws = ccsfs.Workspace('src', 'alice'); ws.read('1.txt').version")
+    assert agent.run("bool(ws.inbox())") is False
+    agent.send("[(one.path, one.version, one.agent) for one in ws.inbox(wait=math.inf).notices]")
+    edit(bob, "text 1", path="src/1.txt")
+    assert agent.receive() == ([["1.txt", 2, "bob"]], None)

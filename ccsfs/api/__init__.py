@@ -19,11 +19,36 @@ from ccsfs.api.errors import (
     Unconfirmed,
 )
 from ccsfs.api.sessions import AsyncSnapshot, AsyncTransaction
-from ccsfs.api.values import Change, Claim, File, Published, Reacquired, Written
+from ccsfs.api.values import Change, Claim, File, Inbox, Notice, Published, Reacquired, Written
 
 __all__ = [
-    "AsyncChanges", "AsyncSnapshot", "AsyncTransaction", "AsyncWorkspace", "BadRequest", "Busy", "Change", "Changes",
-    "Claim", "Claimed", "Conflict", "Error", "Expired", "File", "Forbidden", "NotFound", "Published", "Reacquired",
-    "Rejected", "RetriesExhausted", "Snapshot", "Stale", "Transaction", "Unavailable", "Unconfirmed", "Workspace",
+    "AsyncChanges",
+    "AsyncSnapshot",
+    "AsyncTransaction",
+    "AsyncWorkspace",
+    "BadRequest",
+    "Busy",
+    "Change",
+    "Changes",
+    "Claim",
+    "Claimed",
+    "Conflict",
+    "Error",
+    "Expired",
+    "File",
+    "Forbidden",
+    "Inbox",
+    "NotFound",
+    "Notice",
+    "Published",
+    "Reacquired",
+    "Rejected",
+    "RetriesExhausted",
+    "Snapshot",
+    "Stale",
+    "Transaction",
+    "Unavailable",
+    "Unconfirmed",
+    "Workspace",
     "Written",
 ]  # fmt: skip

@@ -109,6 +109,7 @@ class Workspace:
     request = blocking(AsyncWorkspace.request)
     read = blocking(AsyncWorkspace.read)
     reacquire = blocking(AsyncWorkspace.reacquire)
+    inbox = blocking(AsyncWorkspace.inbox)
     write = blocking(AsyncWorkspace.write)
     delete = blocking(AsyncWorkspace.delete)
     write_cas = blocking(AsyncWorkspace.write_cas)

@@ -11,7 +11,19 @@ from ccsfs.api import errors, sessions
 from ccsfs.api.changes import AsyncChanges
 from ccsfs.api.link import Link
 from ccsfs.api.sessions import AsyncSnapshot, AsyncTransaction, inner_paths
-from ccsfs.api.values import Claim, Data, File, Published, Reacquired, StrPath, Written, content_fields, required
+from ccsfs.api.values import (
+    Claim,
+    Data,
+    File,
+    Inbox,
+    Notice,
+    Published,
+    Reacquired,
+    StrPath,
+    Written,
+    content_fields,
+    required,
+)
 from ccsfs.reports import Report, unpack_content
 
 P = TypeVar("P", bound=StrPath)
@@ -57,6 +69,21 @@ class AsyncWorkspace:
         answer = await self.request("GET", "/read", path=self._link.inner(path), reacquire=True)
         shown, file = self._link.shown(answer["path"]), self._file(answer) if answer["exists"] else None
         return Reacquired(shown, answer["version"], answer["seen_version"], answer["diff"], file)
+
+    async def inbox(self, *, wait: float = 0, peek: bool = False, refusals: bool = False) -> Inbox:
+        """Takes the agent's notices. It waits up to `wait` seconds for one, which may be `math.inf`."""
+        answer = await self.request("GET" if peek else "POST", "/inbox", wait=wait or None, refusals=refusals)
+        shown = self._link.shown
+        notices = tuple(
+            Notice(
+                path=shown(one["path"]),
+                **{key: one[key] for key in ("version", "event", "agent", "time", "seen_version")},
+                other_path=one["other_path"] and shown(one["other_path"]),
+                diff=one["diff"],
+            )
+            for one in answer["notices"]
+        )
+        return Inbox(notices, answer["more"], tuple(answer["refusals"]), answer["text"])
 
     async def write(self, path: StrPath, data: Data, *, why: str | None = None) -> Written:
         """Saves the file by the rules of the mount. If that is refused, the bytes are kept as a draft."""

@@ -74,6 +74,33 @@ class Change:
     other_path: str | None = None  # The other name, where it was renamed.
 
 
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Somebody else has changed a file, or what the agent knows of it has expired."""
+
+    path: str
+    version: int
+    event: Literal["changed", "created", "deleted", "moved", "expired"]
+    agent: str | None
+    time: float
+    seen_version: int | None
+    other_path: str | None  # Where it was moved to.
+    diff: str | None  # Under the strategy `eager`.
+
+
+@dataclass(frozen=True, slots=True)
+class Inbox:
+    """False if it holds nothing."""
+
+    notices: tuple[Notice, ...]
+    more: int  # How many notices are left for the next call.
+    refusals: tuple[Report, ...]  # As `ccsfs why --json` gives one.
+    text: str  # All of it in words, for a model. Its paths start at the workspace's root.
+
+    def __bool__(self) -> bool:
+        return bool(self.text)
+
+
 def content_fields(data: Data | None) -> Report:
     """None deletes."""
     if data is None:

@@ -13,6 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "mountpoint", metavar="MOUNTPOINT", nargs="?", help="an empty folder to show them in (default: DIR itself)"
     )
     parser.add_argument("--foreground", action="store_true", help="stay, and log to stderr; Ctrl-C unmounts")
+    parser.add_argument("--observe", action="store_true", help="refuse nothing; `ccsfs status` counts the lost updates")
     parser.add_argument("--allow-other", action="store_true", help="let other users in, as file permissions allow")
 
 
@@ -21,5 +22,7 @@ def run(arguments: argparse.Namespace) -> int:
     if "" in (arguments.folder, arguments.mountpoint):
         raise UserError("a path is empty; write . for the current folder.", EXIT_MISUSE)
     folder = mounts.real_path(arguments.folder)
-    request = start.Request(folder, mounts.real_path(arguments.mountpoint or folder), arguments.allow_other)
+    request = start.Request(
+        folder, mounts.real_path(arguments.mountpoint or folder), arguments.allow_other, arguments.observe
+    )
     return start.in_foreground(request) if arguments.foreground else start.detached(request)

@@ -123,11 +123,7 @@ def _add_refusals(guard: Guard, mail: _Mail) -> None:
 
 
 async def _describe(request: Request, mail: _Mail) -> Report:
-    notices, room = [], MOST_DIFF_CHARACTERS
-    for notice in mail.notices:
-        diff = await _diff(request, notice, room) if notice.policy.carries_diff and request.from_owner else None
-        room -= len(diff or "")
-        notices.append(as_data(notice, diff))
+    notices = await _with_diffs(request, mail)
     refusals = [await why.explained(refusal, request) for refusal in mail.refusals[:MOST_REFUSALS]]
     for refusal in refusals:
         refusal["own"] = True
@@ -145,7 +141,23 @@ async def _describe(request: Request, mail: _Mail) -> Report:
     return report | {"text": inbox.render(report)}
 
 
-def as_data(notice: Notice, diff: str | None) -> Report:
+async def _with_diffs(request: Request, mail: _Mail) -> list[Report]:
+    """Once a diff does not fit, those that would bring one wait for the next answer."""
+    due, mail.notices, described, room = mail.notices, [], [], MOST_DIFF_CHARACTERS
+    for notice in due:
+        diff = None
+        if notice.policy.carries_diff and request.from_owner:
+            diff = await _diff(request, notice) if room > 0 else None
+            room -= len(diff or "")
+            if room <= 0:
+                mail.more += 1
+                continue
+        mail.notices.append(notice)
+        described.append(_as_data(notice, diff))
+    return described
+
+
+def _as_data(notice: Notice, diff: str | None) -> Report:
     version = notice.version
     return {
         "path": as_text(notice.file.path),
@@ -160,14 +172,14 @@ def as_data(notice: Notice, diff: str | None) -> Report:
     }
 
 
-async def _diff(request: Request, notice: Notice, room: int) -> str | None:
+async def _diff(request: Request, notice: Notice) -> str | None:
     """None where to read the file is the shorter way, or the only one."""
     coordinator, known, version = request.guard.coordinator, notice.known, notice.version
-    if known is None or notice.event is not Event.CHANGED or version.binary or room <= 0:
+    if known is None or notice.event is not Event.CHANGED or version.binary:
         return None
     base, new = changes.Base(known.digest, known.number), coordinator.contents.get(version.digest)
     change = await changes.describe(coordinator, notice.file.path, base, version, new, shortest=True)
-    return change["text"] if change["kind"] == "diff" and len(change["text"]) <= room else None
+    return change["text"] if change["kind"] == "diff" and len(change["text"]) < MOST_DIFF_CHARACTERS else None
 
 
 def _clear(guard: Guard, mail: _Mail, report: Report) -> None:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 from ccsfs import later
-from ccsfs.control import claims, events, invalid
+from ccsfs.control import claims, events, invalid, trial
 from ccsfs.control.holdings import Holdings, Mode
 from ccsfs.control.pacing import slices
 from ccsfs.control.requests import Request, within
@@ -47,6 +47,7 @@ async def report(request: Request) -> Report:
         "settings_problem": _settings_problem(request),
         "schema_problems": schema_problems,
         "file": about_file,
+        "observed": await trial.summary(guard, scope, limit),
         "totals": {
             "agents": len(agents),
             **{mode.name.lower(): holdings.total(mode) for mode in Mode},

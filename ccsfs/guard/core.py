@@ -35,6 +35,7 @@ from coordinator.grants import Step, Use
 from coordinator.journal import Change
 from coordinator.model import Act, Cause, File, FileClass, OnStale, Reason, Replacement, Version
 from coordinator.store import Store
+from coordinator.trial import Trial
 
 if TYPE_CHECKING:
     from ccsfs.guard.staging import Staging
@@ -72,7 +73,8 @@ class Guard:
         self.kernel = KernelCache(backing, self.nodes, mountpoint)
         self.committer = Committer(self.coordinator, self.clock, room)
         self.observer = Observer(backing, self.coordinator, self.committer, self.clock)
-        self.refusals = Refusals(self.coordinator, settings)
+        self.trial = Trial(self.coordinator)
+        self.refusals = Refusals(self.coordinator, settings, self.trial)
         self.desk = Desk(self.coordinator)
         self.schemas = Validator(backing, mountpoint)
         self.checks = Checks(self)
@@ -129,10 +131,20 @@ class Guard:
     def take_turn(self, agent: Agent, node: Node, file: File, use: Use, step: Step, act: Act, code: int) -> None:
         """Waits for other handles, and refuses if another's EXCLUSIVE grant outlasts that."""
         is_contested = (node.handles or node.queue) and file.kind is FileClass.GUARDED
-        if is_contested and (grant := turns.take_turn(node, agent, use, step)):
+        grant = turns.take_turn(node, agent, use, step) if is_contested else None
+        if grant and not self.only_observes(agent, file, act, Reason.BUSY):
             raise self.refusals.refuse(agent, file, act, Reason.BUSY, code, holder=grant.agent)
 
+    def only_observes(self, agent: Agent, file: File, act: Act, reason: Reason) -> bool:
+        """Under `--observe`, records a refusal in the place of making it."""
+        if self.trial.is_on:
+            self.trial.note(agent, file, act, reason, None, time.time())
+        return self.trial.is_on
+
     def on_stale(self, file: File) -> OnStale:
+        return OnStale.ALLOW if self.trial.is_on else self._set_on_stale(file)
+
+    def _set_on_stale(self, file: File) -> OnStale:
         rule = self.settings.current.rule_for(file.path, "on_stale")
         return rule.on_stale if rule and rule.on_stale else OnStale.REFUSE
 
@@ -147,12 +159,16 @@ class Guard:
             reason = rules.judge(judged, file, act, now, self._repository)
         return reason
 
-    def overrules(self, agent: Agent, file: File, replaced: Version | None) -> bool:
+    def overrules(
+        self, agent: Agent, file: File, replaced: Version | None, reason: Reason, act: Act = Act.OVERWRITE
+    ) -> bool:
         """Does the last writer win here, whatever the rules object? Then that is recorded."""
         if self.on_stale(file) is not OnStale.ALLOW:
             return False
         file.overruled_for, replacements = agent, self.coordinator.replacements
-        if replaced and replaced.size and not (replacements and replacements[-1].version is replaced):
+        if self.trial.is_on and self._set_on_stale(file) is not OnStale.ALLOW:
+            self.trial.note(agent, file, act, reason, replaced, time.time())
+        elif replaced and replaced.size and not (replacements and replacements[-1].version is replaced):
             replacements.append(Replacement(time.time(), file.path, replaced, agent.label))
         return True
 
@@ -161,13 +177,14 @@ class Guard:
         reason, now, judged = self.objection(agent, file, act), time.time(), agent.heir() or agent
         overruled_for, file.overruled_for = file.overruled_for, None
         if reason:
-            if self.overrules(agent, file, file.version if act in (Act.OVERWRITE, Act.REMOVE) else None):
+            if self.overrules(agent, file, file.version if act in (Act.OVERWRITE, Act.REMOVE) else None, reason, act):
                 return
             if reason is Reason.STALE and agent.role is Role.PROGRAM:
                 self.lanes.refused(agent, file)
             raise self.refusals.refuse(agent, file, act, reason, code, draft=draft)
         if overruled_for and file.removed and now - file.version.time < rules.JUST_REMOVED_SECONDS:
-            self.overrules(agent, file, file.removed)  # The move or removal was the first step of a save.
+            # The move or removal was the first step of a save.
+            self.overrules(agent, file, file.removed, Reason.STALE)
         may_bury = act in (Act.OVERWRITE, Act.REMOVE) and (agent.forced or agent.role in GITS)
         if may_bury and rules.buries_work(judged, file, now, self._repository):
             self.coordinator.replacements.append(Replacement(now, file.path, file.version, agent.label))

@@ -205,6 +205,8 @@ class Handles:
             if (agent, file) in self._sent_back:
                 # The kernel looks a name up again only once.
                 self._sent_back.remove((agent, file))
+                if self._guard.only_observes(agent, file, Act.OVERWRITE, Reason.STALE):
+                    return
                 raise self._guard.refusals.refuse(agent, file, Act.OVERWRITE, Reason.STALE, errno.EAGAIN)
             self._sent_back.append((agent, file))
             raise gone()

@@ -222,7 +222,7 @@ class Names:
         suspicion = Suspicion.of(agent, file, guard.coordinator) if file and source.data else None
         if not (file and source.data and suspicion and suspicion.is_confirmed_by(source.data)):
             return
-        if guard.overrules(agent, file, suspicion.version):
+        if guard.overrules(agent, file, suspicion.version, Reason.OLD_BUFFER):
             return
         self._put_back(agent, target, suspicion)
         draft = Draft(source.data, Extent.WHOLE, suspicion.older_digests)

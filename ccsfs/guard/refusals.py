@@ -18,6 +18,7 @@ from coordinator.claim import Holder
 from coordinator.core import Coordinator
 from coordinator.model import Act, Cause, Extent, File, Reason, Refusal, Version
 from coordinator.store import StoreError
+from coordinator.trial import Trial
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +49,10 @@ class Refused(OSError):
 
 
 class Refusals:
-    def __init__(self, coordinator: Coordinator, settings: LiveSettings) -> None:
+    def __init__(self, coordinator: Coordinator, settings: LiveSettings, trial: Trial) -> None:
         self._coordinator = coordinator
         self._settings = settings
+        self._trial = trial
         self._told: set[tuple[Agent, bytes, str]] = set()
         self._told_since = 0.0
 
@@ -75,11 +77,7 @@ class Refusals:
         self._store(refusal, file, draft)
         if reason is Reason.INVALID:
             agent = _listener(agent)
-        if (
-            not self._settings.current.stderr
-            or agent.ended
-            or self._is_repeat(agent, file, refusal.obstacle or detail, now)
-        ):
+        if not self._may_tell(agent) or self._is_repeat(agent, file, refusal.obstacle or detail, now):
             return Refused(code)
         return Refused(code, agent.started.pid, explain.line(refusal, now))
 
@@ -89,7 +87,7 @@ class Refusals:
         record = self._coordinator.refuse(agent, file, Act.OVERWRITE, Reason.MERGED, now, _changed_by(theirs, agent))
         record.version, record.merged = theirs, file.version.number
         self._store(record, file, draft)
-        if self._settings.current.stderr and not agent.ended:
+        if self._may_tell(agent):
             later.sequels.append(Refused(0, agent.started.pid, explain.line(record, now)).tell)
 
     def _store(self, refusal: Refusal, file: File, draft: Draft | None) -> None:
@@ -113,10 +111,13 @@ class Refusals:
         else:
             code, cause = errno.EIO, "a fault in ccsfs, which its log shows"
             log.error("%s was not saved", printable(file.path), exc_info=problem)
-        if not self._settings.current.stderr or agent.ended:
+        if not self._may_tell(agent):
             return Refused(code)
         line = f"ccsfs: {printable(file.path)} was not saved: {printable(cause)}."
         return Refused(code, agent.started.pid, line)
+
+    def _may_tell(self, agent: Agent) -> bool:
+        return self._settings.current.stderr and not agent.ended and not self._trial.is_on
 
     def _is_repeat(self, agent: Agent, file: File, obstacle: str, now: float) -> bool:
         """A tool that tries three ways to save, or a retry loop, hears of it once. A shell's commands each do."""

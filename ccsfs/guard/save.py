@@ -65,6 +65,8 @@ class Save(Staging):
         guard, handle, node, agent = self._guard, self._handle, self._node, self._agent
         code = errno.EAGAIN if data is None else errno.ESTALE
         act, use = (Act.APPEND, Use.APPEND) if offset is None else (Act.OVERWRITE, Use.REWRITE)
+        if self.replaced and guard.only_observes(agent, self.replaced, act, Reason.STALE):
+            self.replaced = None
         if self.replaced:
             raise guard.refusals.refuse(agent, self.replaced, act, Reason.STALE, code, draft=Draft(data))
         files = guard.files(node)

@@ -81,7 +81,11 @@ class Staging(Writing):
         status, old = guard.observer.look_at_path(first, Care.ALWAYS)
         if status is None or guard.nodes.id_of(status) != self._node.id or first.version.digest != self._base.digest:
             is_there = status is not None and guard.nodes.id_of(status) == self._node.id
-            if not (is_there and guard.overrules(self._agent, first, first.version)):
+            if not is_there and guard.only_observes(self._agent, first, Act.OVERWRITE, Reason.STALE):
+                # As on a disk, the bytes go to the file that was opened, wherever that is now.
+                overwrite(self._handle.fd, data, None, os.fstat(self._handle.fd).st_size)
+                return self._end_stage()
+            if not (is_there and guard.overrules(self._agent, first, first.version, Reason.STALE)):
                 draft = Draft(data, self._extent(stage, pause))
                 refused = guard.refusals.refuse(
                     self._agent, first, Act.OVERWRITE, Reason.STALE, errno.ESTALE, draft=draft
@@ -114,7 +118,8 @@ class Staging(Writing):
 
     def _tolerates(self, suspicion: Suspicion) -> bool:
         """The save is an old buffer: may it go on all the same?"""
-        return self._guard.overrules(self._agent, self._guard.subject(self._agent, self.files), suspicion.version)
+        file = self._guard.subject(self._agent, self.files)
+        return self._guard.overrules(self._agent, file, suspicion.version, Reason.OLD_BUFFER)
 
     def _extent(self, stage: Stage, pause: Pause) -> Extent:
         """May raise `Later` at a flush."""

@@ -143,7 +143,9 @@ class Submission:
         if merger is None:
             guard.check(agent, file, Act.OVERWRITE, draft=self._draft(data))
             suspicion = Suspicion.of(agent, file, guard.coordinator)
-            if not (suspicion and suspicion.is_confirmed_by(data)) or guard.overrules(agent, file, suspicion.version):
+            if not (suspicion and suspicion.is_confirmed_by(data)):
+                return data
+            if guard.overrules(agent, file, suspicion.version, Reason.OLD_BUFFER):
                 return data
             merger = Merger.of_old_buffer(guard, agent, file, suspicion) if self._may_merge else None
             if merger is None:

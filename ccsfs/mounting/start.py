@@ -23,6 +23,7 @@ class Request(NamedTuple):
     folder: str
     mountpoint: str
     allow_other: bool
+    observe: bool = False
 
 
 def in_foreground(request: Request) -> int:
@@ -53,6 +54,7 @@ def detached(request: Request) -> int:
     if exit_code := detachment.wait():
         return exit_code
     where = "in place" if request.mountpoint == request.folder else f"at {request.mountpoint}"
+    where += ", only to observe: nothing is refused" * request.observe
     undo = f"ccsfs unmount {shlex.quote(request.mountpoint)}"
     print(printable(f"Mounted {request.folder} {where}; `{undo}` ends it."), flush=True)
     bystanders.warn(request.folder, request.mountpoint, earlier, ignore=[detachment.daemon_pid])
@@ -69,7 +71,7 @@ def _warn_of_outer_repository(folder: str, mountpoint: str) -> None:
 
 
 def _serve(request: Request, on_ready: Callable[[Log], None], launcher_pid: int | None) -> None:
-    folder, mountpoint, allow_other = request
+    folder, mountpoint, allow_other = request.folder, request.mountpoint, request.allow_other
     checks.check(folder, mountpoint)
     machine.require(allow_other)
     # Everything slow, this import above all, comes before a dead mount is cleared: from then until the new mount is
@@ -92,7 +94,7 @@ def _serve(request: Request, on_ready: Callable[[Log], None], launcher_pid: int 
             fusermount.unmount(mount, lazily=True)
         _warn_of_outer_repository(folder, mountpoint)
         try:
-            serve(folder, mountpoint, allow_other=allow_other, ready=ready)
+            serve(folder, mountpoint, allow_other=allow_other, observe=request.observe, ready=ready)
         except UserError:
             raise
         except Exception as problem:

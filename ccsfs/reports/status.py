@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ccsfs.reports import Report, claims, merge
+from ccsfs.reports import Report, claims, merge, trial
 from ccsfs.reports.layout import ago, by, counted, table
 from ccsfs.text import age, printable
 
@@ -64,6 +64,7 @@ def _head(report: Report) -> Iterator[str]:
         yield f"{report['settings_problem']} The last good settings stay."
     for problem in report["schema_problems"]:
         yield f"Saves are refused while {problem}."
+    yield from trial.lines(report.get("observed"), report["now"])
 
 
 def _about_file(file: Report, now: float) -> Iterator[str]:
