@@ -132,8 +132,8 @@ class Coordinator:
         for listener in tuple(self.on_change):
             listener(Commit(agent or self.agents.foreign, Now(now, DAWN), [], []))
         for source, target in moves:
-            for listener in self.on_folder_move:
-                listener(source, target)
+            for follower in self.on_folder_move:
+                follower(source, target)
 
     def refuse(self, agent: Agent, file: File, act: Act, reason: Reason, now: float, other: str = "") -> Refusal:
         """Notes a refusal. `store_refusal` keeps it."""

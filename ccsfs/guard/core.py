@@ -142,9 +142,9 @@ class Guard:
         return self.trial.is_on
 
     def on_stale(self, file: File) -> OnStale:
-        return OnStale.ALLOW if self.trial.is_on else self._set_on_stale(file)
+        return OnStale.ALLOW if self.trial.is_on else self.set_on_stale(file)
 
-    def _set_on_stale(self, file: File) -> OnStale:
+    def set_on_stale(self, file: File) -> OnStale:
         rule = self.settings.current.rule_for(file.path, "on_stale")
         return rule.on_stale if rule and rule.on_stale else OnStale.REFUSE
 
@@ -166,7 +166,7 @@ class Guard:
         if self.on_stale(file) is not OnStale.ALLOW:
             return False
         file.overruled_for, replacements = agent, self.coordinator.replacements
-        if self.trial.is_on and self._set_on_stale(file) is not OnStale.ALLOW:
+        if self.trial.is_on and self.set_on_stale(file) is not OnStale.ALLOW:
             self.trial.note(agent, file, act, reason, replaced, time.time())
         elif replaced and replaced.size and not (replacements and replacements[-1].version is replaced):
             replacements.append(Replacement(time.time(), file.path, replaced, agent.label))

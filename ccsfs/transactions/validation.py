@@ -12,7 +12,7 @@ from ccsfs.transactions.source import Lost, Source, Then
 from ccsfs.transactions.weights import Weight, is_gits_record, weight
 from coordinator import transactions
 from coordinator.contents import digest_of
-from coordinator.model import KEPT_BYTES, Act
+from coordinator.model import KEPT_BYTES, Act, OnStale, Reason
 from coordinator.transactions import Premise, State, Use
 
 _SAME = State(), State()
@@ -116,6 +116,7 @@ class Validation:
                 continue
             data = guard.coordinator.contents.in_memory(file.version.digest)
             is_excused = one.path in transaction.removed_by_git and guard.git.committed(one.path, data)
-            if not (is_excused or guard.overrules(transaction.agent, file, file.version)):
+            may_win = not is_excused and guard.set_on_stale(file) is OnStale.ALLOW  # Never for `--observe` alone.
+            if not (is_excused or (may_win and guard.overrules(transaction.agent, file, file.version, Reason.STALE))):
                 found.append(Premise(one.path, Use.UNSEEN))
         return found
