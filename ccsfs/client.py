@@ -16,6 +16,7 @@ from ccsfs.wire import Wait, block, run_blocking
 
 PATIENCE_SECONDS = 60.0
 _OK = 200
+_VIEW = rf"^/{re.escape(state.CONTROL_FOLDER)}/{state.VIEWS}/[^/]+"  # A path in a view stands for the live one.
 _EXIT_CODES = {400: EXIT_MISUSE, 409: EXIT_STALE}
 _LASTING_REASONS = ("invalid", "out of scope")  # Reading again would not help, so a loop must not retry.
 _DEAD = (errno.ENOTCONN, errno.ECONNABORTED)
@@ -49,7 +50,7 @@ class Client:
         # A bind mount of a folder inside the workspace has no control folder.
         whole = (one for one in (mount, *table) if one.device == mount.device and one.root == "/")
         root = next(whole, None)
-        self._root = root.mountpoint if root else None
+        self.root = root.mountpoint if root else None
 
     def is_same_workspace(self, other: "Client") -> bool:
         return self._mount.device == other._mount.device
@@ -62,10 +63,10 @@ class Client:
             return self.from_file(name, problem, **query)
 
     def from_file(self, name: str, out_of_reach: OutOfReach, **query: str) -> Report:
-        if self._root is None:
+        if self.root is None:
             raise out_of_reach
         try:
-            with open(os.path.join(self._root, state.CONTROL_FOLDER, f"{name}.json{_encoded(query)}"), "rb") as file:
+            with open(os.path.join(self.root, state.CONTROL_FOLDER, f"{name}.json{_encoded(query)}"), "rb") as file:
                 answer: Report = json.load(file)
         except OSError as problem:
             self._check_mount(problem)
@@ -137,14 +138,14 @@ class Client:
             ) from None
 
     def _socket_path(self) -> str:
-        if self._root is None:
+        if self.root is None:
             return os.path.join(state.state_folder(self._mount.folder), state.SOCKET)
-        return os.readlink(os.path.join(self._root, state.CONTROL_FOLDER, state.SOCKET))
+        return os.readlink(os.path.join(self.root, state.CONTROL_FOLDER, state.SOCKET))
 
     def _check_mount(self, problem: OSError) -> None:
         """Raises if the fault lies with the mount itself."""
         mount = self._mount
-        mountpoint = self._root or mount.mountpoint
+        mountpoint = self.root or mount.mountpoint
         if problem.errno in _DEAD:
             command = shlex.join(["ccsfs", "mount", *dict.fromkeys((mount.folder, mountpoint))])
             raise UserError(f'the daemon of {mountpoint} has died; run `{command}`, then `cd "$PWD"`.') from None
@@ -172,7 +173,7 @@ def locate(path: str | None) -> tuple[Client, str]:
 def _place(real: str, table: list[Mount]) -> tuple[Mount, str] | None:
     mount = mounts.mount_of(real, table)
     if mount and mount.is_ccsfs:
-        return mount, mount.inner_path(real)
+        return mount, re.sub(_VIEW, "", mount.inner_path(real))
     for mount in table:
         if mount.is_ccsfs and mounts.within(real, mount.folder):
             return mount, real[len(mount.folder) :]

@@ -17,9 +17,11 @@ from ccsfs.backing import Backing
 from ccsfs.control.server import Server, listening
 from ccsfs.errors import UserError
 from ccsfs.fuse.control import ControlTree
+from ccsfs.fuse.fence import Fence
 from ccsfs.fuse.live import LiveTree
 from ccsfs.fuse.loop import RequestLoop
 from ccsfs.fuse.operations import Operations
+from ccsfs.fuse.views import ViewTree
 from ccsfs.guard.chores import Chores
 from ccsfs.guard.core import Guard
 from ccsfs.guard.recovery import put_back_begun, recover
@@ -78,7 +80,8 @@ async def _run(
     control, server = ControlTree(guard, state_folder), Server(guard, listener, chores.notice_activity)
     loop.wake_for(server.arrivals.fileno())
     live = LiveTree(guard, watcher, control.folder_entry)
-    operations = Operations([live, control], loop, live.statfs)
+    operations = Operations([live, control, ViewTree(guard, control)], loop, live.statfs)
+    guard.transactions.on_commands = lambda any_runs: operations.set_fence(Fence(guard) if any_runs else None)
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
 
         async def stop_at_signal() -> None:

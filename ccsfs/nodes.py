@@ -23,6 +23,9 @@ ROOT_ID: Final = 1
 TREE_SHIFT: Final = 62
 """The bits from here up, in a node id or a handle's number, say which tree it belongs to. The live tree is 0."""
 
+MISSING_NAMES: Final = 4096
+"""How many of the names that the kernel remembers as missing are noted for one folder."""
+
 _FIRST_MADE_UP_ID: Final = 1 << (TREE_SHIFT - 1)
 _NO_FORMAT: Final = 0
 _SLOW_TO_FREE_BYTES: Final = 4 << 20

@@ -38,6 +38,7 @@ class Watcher:
 
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
+        self._uncached = guard.barrier.uncached
         self._folders: dict[int, Folder] = {}
         self._has_complained = False
         self._inotify: inotify.Inotify | None = None
@@ -58,6 +59,8 @@ class Watcher:
                     self._folders[folder.watch] = folder
                 except OSError as problem:
                     self._complain(problem)
+        if self._uncached and folder.prefix in self._uncached:
+            return 0.0
         return UNWATCHED_SECONDS if folder.watch == _NO_WATCH else WATCHED_SECONDS
 
     def _has_moved_to(self, folder: Folder, path: bytes) -> bool:

@@ -6,7 +6,7 @@ The present version of every file in the journal stays too, because its entry ne
 import sqlite3
 from collections.abc import Iterable, Iterator
 
-from coordinator import records
+from coordinator import checkpoints, records
 from coordinator.model import File, View
 
 
@@ -17,7 +17,8 @@ def of_file(file: File) -> Iterator[bytes]:
 
 
 def stored(db: sqlite3.Connection, since: float) -> Iterator[tuple[bytes, bytes]]:
-    """Each digest with the path that needs it: for stored views, and for the drafts refused since that time."""
+    """Each digest with the path that needs it: for checkpoints, stored views, and the drafts refused since then."""
+    yield from checkpoints.pinned(db)
     for path, record in db.execute("SELECT path, record FROM views"):
         for digest in _of_views(records.decode_views(record).values()):
             yield path, digest

@@ -35,6 +35,9 @@ COMMANDS = {
     "claim": "hold paths for yourself alone, across many saves",
     "release": "end a claim, hand it to another agent, or break it",
     "gate": "run a command only if the files you read are current, and keep them so",
+    "txn": "run a command in a private view, and land its changes together or not at all",
+    "cut": "list the files of one moment, with their versions",
+    "checkpoint": "keep, list, restore or drop a named state of the workspace",
     "run": "run a command under an agent's name, or with force",
     "doctor": "say what this machine lacks, and how to fix it",
 }

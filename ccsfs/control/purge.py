@@ -10,7 +10,7 @@ from ccsfs.control.requests import Problem, Request, within
 from ccsfs.guard.admission import admit_purge
 from ccsfs.guard.core import Guard
 from ccsfs.reports import Report, as_text
-from coordinator import purging
+from coordinator import checkpoints, purging
 from coordinator.purging import Purge
 from coordinator.sqlite import SqliteStore
 
@@ -35,6 +35,8 @@ async def carry_out(request: Request) -> Report:
             await later.run(lambda: guard.inspect(scope) if scope else None)
         _bring_store_up_to_date(guard, scope)
         guard.transactions.purge(scope)
+        for name, _ in checkpoints.summaries(store):
+            guard.transactions.on_drop(name)  # With its view go the pages that the kernel has of it.
         found, scrubbed = purging.purge(guard.coordinator, store, scope)
     if not scrubbed:
         message = "another program is reading the workspace's state, so traces remain; end it and purge again."

@@ -32,7 +32,7 @@ async def restore(request: Request) -> Report:
     return (
         {"path": as_text(path), "version": None, "wipe": None}
         | facts
-        | await _carry_out(request, plan, edits, Cause.RESTORE)
+        | await carry_out(request, plan, edits, Cause.RESTORE)
     )
 
 
@@ -89,14 +89,14 @@ async def undo(request: Request) -> Report:
 
         plan, edits, record = await Workspace(request.guard).work(work)
         with trio.CancelScope(shield=True):
-            report = await _carry_out(request, plan, edits, Cause.UNDO)
+            report = await carry_out(request, plan, edits, Cause.UNDO)
             if record and not plan.conflicts and not report["dry_run"]:
                 undos.append(msgspec.structs.replace(record, commit=report["commit"]))
                 request.guard.coordinator.store.write(Batch(facts={selection.UNDOS: selection.encode(undos)}))
     return {"agent": wanted.agent, "undone_commit": wanted.commit} | report
 
 
-async def _carry_out(request: Request, plan: Plan, edits: list[Edit], cause: Cause) -> Report:
+async def carry_out(request: Request, plan: Plan, edits: list[Edit], cause: Cause) -> Report:
     guard, dry_run, commit = request.guard, past.flag_in(request, "dry_run"), None
     if edits and not plan.conflicts:
         try:

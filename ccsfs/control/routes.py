@@ -6,6 +6,7 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from ccsfs.control import (
+    checkpoints,
     claims,
     gates,
     inbox,
@@ -71,8 +72,13 @@ ROUTES = {
     ),
     ("POST", "/session/commit"): Route(sessions.commit, ("session", "writes", "why", "will_retry")),
     ("POST", "/session/heartbeat"): Route(sessions.heartbeat, ("session",)),
-    ("POST", "/session/abort"): Route(sessions.abort, ("session",)),
+    ("POST", "/session/abort"): Route(sessions.abort, ("session", "keep_drafts")),
     ("GET", "/sessions"): Route(sessions.listing, ()),
+    ("GET", "/checkpoints"): Route(checkpoints.listing, ()),
+    ("GET", "/checkpoint/files"): Route(checkpoints.files, ("name",)),
+    ("POST", "/checkpoint/keep"): Route(checkpoints.keep, ("name",), waits=True),
+    ("POST", "/checkpoint/restore"): Route(checkpoints.restore, ("name", "path", "dry_run")),
+    ("POST", "/checkpoint/drop"): Route(checkpoints.drop, ("name",)),
     ("POST", "/undo"): Route(reverting.undo, ("agent", "commit", "since", "except", "dry_run")),
 }
 
@@ -97,6 +103,8 @@ async def answer(method: str, resource: str, request: Request) -> Report:
         raise Problem(f"{resource} has no argument `{min(unknown)}`; it takes {', '.join(route.arguments)}.")
     if request.guard.claims.active and (method == "POST" or resource == "/read"):
         request.guard.claims.touch(request.caller)
+    if request.guard.transactions.commands:
+        sessions.refuse_live_work(request, resource)
     try:
         return await route.handler(request)
     except Inadmissible as problem:

@@ -99,7 +99,7 @@ async def read(request: Request) -> Report:
             if item.size > KEPT_BYTES:
                 message = f"{as_text(path)} is larger than {KEPT_BYTES >> 20} MiB; read it under the session's `root`."
                 raise Problem(message, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
-            overlay.rely_on(item.then, Use.READ)
+            overlay.rely_on_content(item)
             report |= pack_content(overlay.read(item, 0, item.size))
             report.update(exists=True, type=kind, mode=f"{stat.S_IMODE(item.mode):04o}", size=item.size)
             if item.then and not item.scratch:

@@ -6,12 +6,12 @@ from typing import Final
 
 import trio
 
-from ccsfs import later, state
-from ccsfs.control import session_files
+from ccsfs import later
+from ccsfs.control import claims, session_files
 from ccsfs.control.requests import Problem, Request
 from ccsfs.control.session_files import session_of
 from ccsfs.guard.admission import Inadmissible
-from ccsfs.guard.publish import Hindered
+from ccsfs.guard.publish import Barred, Hindered
 from ccsfs.reports import Report, as_text
 from ccsfs.reports import transactions as words
 from ccsfs.transactions import lifecycle
@@ -24,6 +24,13 @@ from coordinator.transactions import Premise, Use
 LEASE_SECONDS: Final = 60.0
 MOST_LEASE_SECONDS: Final = 86400.0
 _DESCRIBED_CONFLICTS: Final = 100
+_LIVE_WORK: Final = "/read", "/write", "/publish", "/reacquire", "/merge", "/restore", "/undo", "/checkpoint/restore"
+
+
+def refuse_live_work(request: Request, resource: str) -> None:
+    if resource in _LIVE_WORK and request.guard.transactions.of(request.caller):
+        message = f"{resource[1:]} works on the live workspace, and this process runs in a transaction; do it outside."
+        raise Problem(message, reason="in a transaction")
 
 
 async def begin(request: Request) -> Report:
@@ -57,12 +64,14 @@ def _described(transaction: Transaction) -> Report:
         "read_only": transaction.read_only,
         "ttl": transaction.lease.seconds,
         "time": transaction.cut.time_ns / 1e9,
-        "root": f"{state.CONTROL_FOLDER}/{state.VIEWS}/{transaction.id}",
+        "root": transaction.root,
     }
 
 
 async def listing(request: Request) -> Report:
-    return {"sessions": [_described(one) for one in request.guard.transactions.open.values()]}
+    transactions = request.guard.transactions
+    own = transactions.of(request.caller)
+    return {"sessions": [_described(one) for one in transactions.open.values()], "own": own.id if own else None}
 
 
 async def heartbeat(request: Request) -> Report:
@@ -70,11 +79,12 @@ async def heartbeat(request: Request) -> Report:
 
 
 async def abort(request: Request) -> Report:
-    transaction = request.guard.transactions.open.get(request.text("session"))
-    lost = list(transaction.lost.values()) if transaction else []
+    guard, keeps_drafts, drafts = request.guard, request.flag("keep_drafts"), []
+    transaction = guard.transactions.open.get(request.text("session"))
+    lost = [one.strerror for one in transaction.lost.values()] if transaction else []
     if transaction and transaction.is_open:
-        request.guard.transactions.end(transaction)
-    return {"session": request.text("session"), "lost": [one.strerror for one in lost]}
+        drafts = await lifecycle.abandon(guard, transaction, keeps_drafts)
+    return {"session": request.text("session"), "lost": lost, "drafts": list(map(as_text, drafts))}
 
 
 async def commit(request: Request) -> Report:
@@ -87,6 +97,7 @@ async def commit(request: Request) -> Report:
     session_of(request)  # Another request may have ended it meanwhile.
     with trio.CancelScope(shield=True):
         try:
+            drafts = await lifecycle.abandon(guard, transaction, True) if transaction.read_only else []
             published = await lifecycle.commit(guard, transaction)
         except (lifecycle.Conflicted, Hindered, Inadmissible, OSError, StoreError) as cause:
             problem = await _problem(request, transaction, cause)
@@ -97,7 +108,8 @@ async def commit(request: Request) -> Report:
         finally:
             guard.transactions.end(transaction)
     versions = {as_text(path): one.number for path, one in published.versions.items() if not path.endswith(b"/")}
-    return {"commit": published.commit, "versions": versions}
+    report: Report = {"commit": published.commit, "versions": versions}
+    return report | {"drafts": list(map(as_text, drafts))} if drafts else report
 
 
 async def _problem(request: Request, transaction: Transaction, cause: Exception) -> Problem:
@@ -108,14 +120,12 @@ async def _problem(request: Request, transaction: Transaction, cause: Exception)
         ]
         path, use = cause.premises[0]
         lost = transaction.lost.get(path)
-        message = f"{lost.strerror} Nothing landed; run it again." if lost else words.conflict(conflicts)
+        message = f"{lost.strerror} Nothing landed. Run it again." if lost else words.conflict(conflicts)
         return Problem(message, HTTPStatus.CONFLICT, reason="conflict", conflicts=conflicts, retry=use != Use.UNSEEN)
-    if isinstance(cause, Inadmissible):
-        message = f"nothing landed, because {cause}"
-        return Problem(message, HTTPStatus.CONFLICT, reason=cause.reason.value, path=as_text(cause.path), retry=False)
-    if isinstance(cause, Hindered):
-        reason, path = cause.hindrance.name.lower().replace("_", " "), cause.path
-        facts = {"reason": reason, "path": as_text(path), "retry": reason in ("busy", "claimed", "gated")}
+    if isinstance(cause, Hindered | Inadmissible):
+        reason = cause.reason.value if isinstance(cause, Inadmissible) else cause.hindrance.name.lower()
+        facts = claims.barred(cause).facts if isinstance(cause, Barred) else {"reason": reason.replace("_", " ")}
+        facts |= {"path": as_text(cause.path), "retry": reason in ("busy", "claimed", "gated")}
         return Problem(f"nothing landed, because {cause}", HTTPStatus.CONFLICT, **facts)
     name = getattr(cause, "filename", None)
     subject, detail = as_text(name) if isinstance(name, bytes) else "the commit", getattr(cause, "strerror", cause)

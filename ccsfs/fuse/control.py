@@ -65,6 +65,7 @@ class ControlTree(Tree):
         self._by_id: dict[int, _Entry] = {}
         self._open: dict[int, bytes] = {}
         self._mounted_ns = time.time_ns()
+        self.folders: dict[bytes, EntryAttributes] = {}  # Those that another tree serves.
 
     def folder_entry(self) -> EntryAttributes:
         return self._attributes(_FOLDER_ID)
@@ -90,6 +91,8 @@ class ControlTree(Tree):
         return self._by_name[name]
 
     def lookup(self, parent_id: int, name: bytes, context: RequestContext) -> EntryAttributes:
+        if name in self.folders:
+            return self.folders[name]
         if name != _SOCKET and name.partition(b"?")[0] not in _REPORTS:
             raise OSError(errno.ENOENT, "no such report")
         entry = self._entry(name)
@@ -147,6 +150,7 @@ class ControlTree(Tree):
         above.st_ino = ROOT_ID
         listing = [(b".", self.folder_entry()), (b"..", above)]
         listing += [(name, self._attributes(self._entry(name).id)) for name in _LISTED]
+        listing += self.folders.items()
         for following, (name, attributes) in enumerate(listing[start:], start + 1):
             if not pyfuse3.readdir_reply(token, name, attributes, following):
                 break

@@ -6,10 +6,9 @@ import time
 import pyfuse3
 
 from ccsfs.backing import stamp
-from ccsfs.nodes import Folder, Node, Nodes
+from ccsfs.nodes import MISSING_NAMES, Folder, Node, Nodes
 from ccsfs.watcher import UNWATCHED_SECONDS, Watcher
 
-_MISSING_NAMES = 4096
 _SHARED_INODE_SECONDS = 1.0
 _BLOCK_BYTES = 512
 
@@ -75,7 +74,8 @@ class Entries:
     def missing(self, folder: Folder, name: bytes) -> pyfuse3.EntryAttributes:
         self._nodes.unlink(folder, name)
         entry = pyfuse3.EntryAttributes()
-        if len(folder.missing) < _MISSING_NAMES:
+        if len(folder.missing) < MISSING_NAMES:
             folder.missing.add(name)
-        entry.entry_timeout = self._watcher.cover(folder) if name in folder.missing else UNWATCHED_SECONDS
+        seconds = self._watcher.cover(folder)
+        entry.entry_timeout = seconds if name in folder.missing else min(seconds, UNWATCHED_SECONDS)
         return entry

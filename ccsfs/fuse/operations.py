@@ -8,6 +8,7 @@ from typing import Any
 import pyfuse3
 
 from ccsfs import later
+from ccsfs.fuse.fence import FENCED, Fence
 from ccsfs.fuse.loop import RequestLoop
 from ccsfs.guard.refusals import Refused
 from ccsfs.nodes import TREE_SHIFT
@@ -43,10 +44,17 @@ class Operations(pyfuse3.Operations):
     def __init__(self, trees: Sequence[Tree], loop: RequestLoop, statfs: Callable[[], pyfuse3.StatvfsData]) -> None:
         self._trees = trees
         self._loop = loop
-        for name in REQUESTS:
-            setattr(self, name, self._handler(name, [getattr(tree, name, _not_permitted) for tree in trees]))
+        self._methods = {name: [getattr(tree, name, _not_permitted) for tree in trees] for name in REQUESTS}
+        for name, methods in self._methods.items():
+            setattr(self, name, self._handler(name, methods))
         whole_mount = self._handler("statfs", [lambda _: statfs()])
         setattr(self, "statfs", lambda _: whole_mount(0))  # noqa: B010
+
+    def set_fence(self, fence: Fence | None) -> None:
+        """Around the live tree. Without one, a request pays nothing for it."""
+        for name in FENCED:
+            method = getattr(self._trees[0], name)
+            self._methods[name][0] = fence.around(name, method) if fence else method
 
     def _handler(self, name: str, methods: list[Callable[..., Any]]) -> Callable[..., Awaitable[Any]]:
         async def handle(*arguments: Any) -> Any:

@@ -11,6 +11,8 @@ from ccsfs.later import Later
 class Barrier:
     def __init__(self) -> None:
         self.paths: set[bytes] = set()
+        self.hidden: set[bytes] = set()  # Paths that are being placed, and their folders' prefixes. See `curtain`.
+        self.uncached: set[bytes] = set()  # The prefixes of folders whose names the kernel may not cache.
         self._lock = trio.Lock()
         self._opened = trio.Event()
 
@@ -21,12 +23,17 @@ class Barrier:
             try:
                 yield
             finally:
-                self.paths.clear()
+                for held in self.paths, self.hidden, self.uncached:
+                    held.clear()
                 self._opened.set()
                 self._opened = trio.Event()
 
     def wait_for_file(self, path: bytes) -> None:
         if path in self.paths:
+            self._wait()
+
+    def wait_to_see(self, *paths: bytes | None) -> None:
+        if not self.hidden.isdisjoint(paths):
             self._wait()
 
     def wait_for_folder(self, path: bytes) -> None:

@@ -15,7 +15,7 @@ import trio
 
 from ccsfs import later
 from ccsfs.classes import is_binary
-from ccsfs.guard import parking, turns
+from ccsfs.guard import curtain, parking, turns
 from ccsfs.guard.admission import admit
 from ccsfs.guard.claims import Bar
 from ccsfs.guard.core import Guard
@@ -168,6 +168,8 @@ class _Publication:
     async def check(self, edits: list[Edit]) -> None:
         self._edits = {edit.path: edit for edit in edits}
         assert len(self._edits) == len(edits)
+        if len(edits) > 1 and not self._rehearsal:
+            await curtain.drop_names(self._guard, (edit[:3] for edit in edits), self._pace.breathe)
         present_folders: set[bytes] = set()
         for edit in edits:  # Folders and hard links join the list on the way.
             edits += await later.run(functools.partial(self._check, edit))
@@ -299,6 +301,8 @@ class _Publication:
     async def _place(self) -> None:
         guard = self._guard
         placer, path = Placer(guard.backing, guard.coordinator.contents, self._parks), b""
+        if len(self._placements) > 1:
+            await curtain.draw(guard, [one.path for one in self._placements], self._pace.breathe)
         try:
             for path, step in placer.steps(self._placements):  # noqa: B007
                 step()

@@ -20,6 +20,10 @@ def render_restore(report: Report) -> str:
     return _render(report, "restore", "Restored", subject)
 
 
+def render_checkpoint(report: Report) -> str:
+    return _render(report, "restore", "Restored", f"{report['path'] or 'the workspace'} to {report['name']}")
+
+
 def render_undo(report: Report) -> str:
     subject = f"the changes by {report['agent']}" if report["agent"] else f"commit {report['undone_commit']}"
     return _render(report, "undo", "Undid", subject)

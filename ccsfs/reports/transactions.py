@@ -1,6 +1,9 @@
 """Why a transaction did not commit, and the listings of cuts and checkpoints."""
 
+import time
+
 from ccsfs.reports import Report
+from ccsfs.reports.layout import ago, counted
 from ccsfs.text import printable
 
 _NAMED = 10
@@ -26,6 +29,23 @@ def conflict(conflicts: list[Report]) -> str:
 def drafts(paths: list[str]) -> str:
     files = _some([printable(path) for path in paths])
     return f"its work on {files} is kept as drafts: `ccsfs why PATH` shows one, and `ccsfs merge PATH` lands it."
+
+
+def render_kept(report: Report) -> str:
+    text = f"Kept {counted(report['files'], 'file')} as {report['name']}; browse them under {report['root']}.\n"
+    if names := [printable(path) for path in report["not_kept"]]:
+        text += f"Too big or unreadable, and so only listed: {_some(names)}.\n"
+    return text
+
+
+def render_checkpoints(report: Report) -> str:
+    found, now = report["checkpoints"], time.time()
+    width = max((len(one["name"]) for one in found), default=0)
+    lines = (
+        f"{one['name']:{width}}  {counted(one['files'], 'file')}, by {printable(one['agent'])}, {ago(one['time'], now)}"
+        for one in found
+    )
+    return "\n".join(lines) + "\n" if found else "There are no checkpoints; `ccsfs checkpoint keep NAME` makes one.\n"
 
 
 def render_files(report: Report) -> str:

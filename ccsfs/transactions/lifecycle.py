@@ -111,11 +111,11 @@ async def _publish(guard: Guard, transaction: Transaction, writes: list[Differen
 
 async def keep_drafts(guard: Guard, transaction: Transaction) -> list[bytes]:
     """Keeps what it wrote as one draft for each file, for `ccsfs why` and `ccsfs merge`. Returns their paths."""
-    kept, pace = [], Pace()
+    kept, pace, least = [], Pace(), Weight.GUARDED if transaction.read_only else Weight.DERIVED
     try:
-        for one in [] if transaction.read_only else await differences(guard, transaction.overlay, despite_losses=True):
+        for one in await differences(guard, transaction.overlay, despite_losses=True):
             new = one.new
-            is_work = one.weight >= Weight.DERIVED and new and new.scratch and stat.S_ISREG(new.mode)
+            is_work = one.weight >= least and new and new.scratch and stat.S_ISREG(new.mode)
             if is_work and new and 0 < new.size <= KEPT_BYTES:
                 await later.run(functools.partial(_keep_draft, guard, transaction, one))
                 kept.append(one.path)
@@ -142,19 +142,25 @@ def _keep_draft(guard: Guard, transaction: Transaction, one: Difference) -> None
     coordinator.store_refusal(refusal, transaction.overlay.read(one.new, 0, one.new.size))
 
 
+async def abandon(guard: Guard, transaction: Transaction, keeps_drafts: bool) -> list[bytes]:
+    """Ends it with no commit. Returns the paths of its drafts."""
+    transaction.is_open = False
+    try:
+        return await keep_drafts(guard, transaction) if keeps_drafts else []
+    finally:
+        guard.transactions.end(transaction)
+
+
 async def end_abandoned(guard: Guard) -> None:
     """Ends those whose lease has lapsed or whose runner has died. With none open, it sleeps."""
     transactions = guard.transactions
     while True:
-        if not transactions.open:
+        if not (transactions.open or transactions.commands):
             transactions.begun = trio.Event()
             await transactions.begun.wait()
         await trio.sleep(_CHECK_SECONDS)
         for transaction in list(transactions.open.values()):
             has_died = transaction.runs_command and transaction.agent.ended
             if transaction.is_open and (has_died or time.monotonic() > transaction.lease.until):
-                transaction.is_open = False
-                try:
-                    await keep_drafts(guard, transaction)
-                finally:
-                    transactions.end(transaction)
+                await abandon(guard, transaction, keeps_drafts=True)
+        transactions.forget_ended_runners()

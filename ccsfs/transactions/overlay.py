@@ -25,8 +25,8 @@ class Item:
     """An inode of the private tree. Until it has a `scratch` file, its bytes are the source's."""
 
     __slots__ = (
-        *("changed", "children", "implied", "links", "mode", "mtime_ns", "name", "node_id", "only_grew", "owner"),
-        *("parent", "scratch", "size", "then", "touched"),
+        *("changed", "children", "emptied", "implied", "links", "mode", "mtime_ns", "name", "node_id", "only_grew"),
+        *("owner", "parent", "scratch", "size", "then", "touched"),
     )
 
     def __init__(self, mode: int, owner: tuple[int, int], then: Then | None = None) -> None:
@@ -43,6 +43,7 @@ class Item:
         self.changed = False  # It, or something in it.
         self.touched = False  # Its time was set on purpose.
         self.only_grew = True
+        self.emptied = False
         self.implied = False  # A folder that was made only for a file in it.
         self.node_id = 0
 
@@ -79,6 +80,11 @@ class Overlay:
     def rely_on(self, then: Then | None, use: Use) -> None:
         if then:
             self.premises[Premise(then.path, use)] = then
+
+    def rely_on_content(self, item: Item) -> None:
+        """Not on what it has emptied and written anew."""
+        if not item.emptied:
+            self.rely_on(item.then, Use.READ)
 
     def child(self, folder: Item, name: bytes) -> Item | None:
         """Relies on nothing."""
@@ -160,6 +166,7 @@ class Overlay:
     def truncate(self, item: Item, size: int) -> None:
         os.truncate(self._own(item, min(size, item.size)), size)
         self._written(item, size, size >= item.size)
+        item.emptied = item.emptied or size == 0
 
     def _written(self, item: Item, size: int, only_grew: bool) -> None:
         item.size, item.mtime_ns, item.touched = size, time.time_ns(), False

@@ -26,6 +26,7 @@ MOST_OPEN: Final = 1000
 class Transaction:
     def __init__(self, agent: Agent, cut: Cut, folder: str, read_only: bool, lease_seconds: float) -> None:
         self.id = secrets.token_hex(8)
+        self.root = f"{state.CONTROL_FOLDER}/{state.VIEWS}/{self.id}"  # Of its view, from the workspace's.
         self.agent = agent
         self.cut = cut
         self.overlay = Overlay(cut, os.path.join(folder, self.id))
@@ -57,6 +58,7 @@ class Transactions:
         self.commands: dict[Agent, Transaction] = {}  # By the process that runs each.
         self.on_commands: Callable[[bool], None] = lambda _: None  # Whether there is any now.
         self.on_end: Callable[[Transaction], None] = lambda _: None
+        self.on_drop: Callable[[bytes], None] = lambda _: None  # Of a checkpoint, by its name.
         self.begun = trio.Event()
 
     def add(self, agent: Agent, read_only: bool, lease_seconds: float, runs_command: bool) -> Transaction:
@@ -74,17 +76,20 @@ class Transactions:
         above = agent.launcher or agent.parent if self.commands else None
         while above and above not in self.commands:
             above = above.launcher or above.parent
-        return self.commands[above] if above else None
+        return self.commands[above] if above and not above.ended else None
 
     def end(self, transaction: Transaction) -> None:
         if self.open.pop(transaction.id, None):
             transaction.is_open = False
-            if self.commands.get(transaction.agent) is transaction:
-                del self.commands[transaction.agent]
-                self.on_commands(bool(self.commands))
             self.cuts.end(transaction.cut)
             transaction.overlay.close()
             self.on_end(transaction)
+
+    def forget_ended_runners(self) -> None:
+        """Until its runner ends, a command is kept out of the live tree even if its transaction is over."""
+        for agent in [agent for agent in self.commands if agent.ended]:
+            del self.commands[agent]
+            self.on_commands(bool(self.commands))
 
     def purge(self, scope: bytes) -> None:
         for cut in self.cuts.open:

@@ -30,6 +30,7 @@ CONTROL_NAME = CONTROL_FOLDER.encode()
 class Base(Tree):
     def __init__(self, guard: Guard, watcher: Watcher, control_entry: Callable[[], EntryAttributes]) -> None:
         self._guard = guard
+        self._barrier = guard.barrier
         self._settings = guard.settings
         self._nodes = guard.nodes
         self._backing = guard.backing

@@ -52,6 +52,8 @@ class FileRequests(Base):
         return self._numbered(handle, flags, context), self._entries.found(folder, name, os.fstat(handle.fd))
 
     def read(self, number: int, offset: int, size: int) -> bytes:
+        if self._barrier.hidden:
+            self._barrier.wait_to_see(*self._open[number].node.paths())
         return self._handles.read(self._open[number], offset, size)
 
     def write(self, number: int, offset: int, data: bytes) -> int:

@@ -18,6 +18,8 @@ from coordinator.model import Act
 class InodeRequests(Base):
     def getattr(self, node_id: int, context: RequestContext) -> EntryAttributes:
         node = self._nodes.by_id[node_id]
+        if self._barrier.hidden and node.parent:
+            self._barrier.wait_to_see(*node.paths())
         if node.handles:
             self._handles.before_attributes(node, context.pid)
         return self._entries.attributes(node, self._nodes.status(node))

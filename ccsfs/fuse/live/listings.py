@@ -26,6 +26,8 @@ class ListingRequests(Base):
         """Offsets 0 and 1 are those of "." and "..", of which the kernel takes only the numbers."""
         listing, reply = self._listings[number], pyfuse3.readdir_reply
         folder = listing.folder
+        if self._barrier.hidden:
+            self._barrier.wait_to_see(folder.prefix)
         if start == 0 or listing.is_unread:
             self._read_names(listing)
         for offset in range(start, _DOTS):

@@ -18,6 +18,8 @@ class NameRequests(Base):
         if parent_id == ROOT_ID and name == CONTROL_NAME:
             return self._control_entry()
         folder = self._nodes.folder(parent_id)
+        if self._barrier.hidden:
+            self._barrier.wait_to_see(folder.path_of(name))
         self._watcher.cover(folder)
         if context.pid == self._courier and (entry := self._pretence.before(folder, name)):
             return entry

@@ -1,0 +1,126 @@
+"""Runs a transaction's command in its view, and keeps the lease meanwhile."""
+
+import contextlib
+import os
+import select
+import signal
+from collections.abc import Iterator
+
+from ccsfs.cli import run
+from ccsfs.client import Client, NoAnswer
+from ccsfs.errors import EXIT_FAILED, UserError
+from ccsfs.linux import mounts, namespaces
+from ccsfs.reports import Report, as_bytes
+from ccsfs.text import describe_error, say
+
+_LONGEST_BEAT_SECONDS = 5.0
+_SIGNALLED = 128
+_PASSED_ON = signal.SIGTERM, signal.SIGHUP
+_FROM_TERMINAL = signal.SIGINT, signal.SIGQUIT  # The command gets these by itself.
+
+
+class Enclosure:
+    def __init__(self, daemon: Client, folder: str, binds: bool) -> None:
+        if daemon.root is None:
+            raise UserError("only a part of the workspace is mounted here; run this where all of it is.")
+        self._daemon = daemon
+        self._root = daemon.root
+        self._folder = os.fsdecode(as_bytes(folder))
+        self._binds = binds
+        self.was_stopped = False
+
+    def run(self, command: list[str], begun: Report, input_fd: int | None) -> int:
+        """Returns the command's exit code. One that was told to stop has not succeeded, whatever it says."""
+        view = os.path.join(self._root, begun["root"])
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it were ignored, the command's exit code would be lost.
+        while (pid := self._start(command, view, input_fd)) is None:
+            self._binds = False
+        pidfd = os.pidfd_open(pid)
+        with self._passing_signals(pidfd) as received:
+            poll = select.poll()
+            poll.register(pidfd, select.POLLIN)
+            while not poll.poll(1000 * min(begun["ttl"] / 3, _LONGEST_BEAT_SECONDS)):
+                if not received and not self._beat(begun["session"]):
+                    os.kill(os.getpid(), signal.SIGTERM)
+            code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        os.close(pidfd)
+        self.was_stopped = bool(received) or code < 0
+        return _SIGNALLED + received[0] if received else code if code >= 0 else _SIGNALLED - code
+
+    def _beat(self, session: str) -> bool:
+        try:
+            self._daemon.post("/session/heartbeat", session=session)
+        except NoAnswer:
+            pass  # The next one finds out.
+        except UserError as problem:
+            say(f"the command is stopped: {problem}")
+            return False
+        return True
+
+    @contextlib.contextmanager
+    def _passing_signals(self, pidfd: int) -> Iterator[list[int]]:
+        received: list[int] = []
+
+        def pass_on(number: int, _: object) -> None:
+            received.append(number)
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(pidfd, number)
+
+        before = {number: signal.getsignal(number) for number in (*_PASSED_ON, *_FROM_TERMINAL)}
+        for number, handler in before.items():
+            if handler is not signal.SIG_IGN or number == signal.SIGTERM:
+                signal.signal(number, pass_on if number in _PASSED_ON else signal.SIG_IGN)
+        try:
+            yield received
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _start(self, command: list[str], view: str, input_fd: int | None) -> int | None:
+        """None if the machine allows no namespace. A process cannot leave one that it has half made."""
+        answer, failure = os.pipe()
+        if pid := os.fork():
+            os.close(failure)
+            with open(answer, "rb") as pipe:
+                if not pipe.read():
+                    return pid
+            os.waitpid(pid, 0)
+            return None
+        code = EXIT_FAILED
+        try:
+            try:
+                top = self._bind(view) if self._binds else view
+            except OSError:
+                os.write(failure, b"!")
+            else:
+                self._become(command, os.path.normpath(os.path.join(top, self._folder)), input_fd)
+        except UserError as problem:
+            say(str(problem))
+            code = problem.exit_code
+        except OSError as problem:
+            say(f"{describe_error(problem)}; the command was not run.")
+        finally:
+            os._exit(code)
+
+    def _bind(self, view: str) -> str:
+        """Over each place where the workspace, or a folder of it, is mounted."""
+        namespaces.enter_own()
+        table = mounts.read_table()
+        main = mounts.mount_of(self._root, table)
+        assert main
+        others = [one for one in table if one.device == main.device and one is not main]
+        source = f"/proc/self/fd/{os.open(view, os.O_PATH)}"
+        namespaces.bind(source, self._root)
+        for mount in others:
+            if mounts.mount_of(mount.mountpoint, table) is mount and not mounts.within(mount.mountpoint, self._root):
+                with contextlib.suppress(OSError):  # Then the daemon refuses the command there.
+                    namespaces.bind(source + mount.root, mount.mountpoint)
+        return self._root
+
+    @staticmethod
+    def _become(command: list[str], folder: str, input_fd: int | None) -> None:
+        namespaces.end_with_parent()
+        if input_fd is not None:
+            os.dup2(input_fd, 0)
+        os.chdir(folder)
+        run.become(command, run.inherited_environment() | {b"PWD": os.fsencode(folder)})

@@ -1,0 +1,92 @@
+"""Gives each run of a command the same standard input. A second run on an emptied pipe would commit emptiness."""
+
+import contextlib
+import fcntl
+import os
+import select
+import socket
+import stat
+import struct
+import termios
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+
+from ccsfs.linux.syscalls import checked, libc
+
+_CHUNK_BYTES = 64 << 10
+_SHORTEST_PAUSE_SECONDS = 0.0001
+_LONGEST_PAUSE_SECONDS = 0.05
+
+
+def rewinder(is_needed: bool) -> Callable[[], AbstractContextManager[int | None]]:
+    """Each call surrounds a run, and gives the descriptor to use as its input, or None for the process's own."""
+    with contextlib.suppress(OSError):
+        mode = os.fstat(0).st_mode if is_needed else 0
+        if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
+            return _Recording(stat.S_ISSOCK(mode)).played
+        if stat.S_ISREG(mode):
+            start = os.lseek(0, 0, os.SEEK_CUR)
+
+            def rewound() -> AbstractContextManager[None]:
+                os.lseek(0, start, os.SEEK_SET)
+                return contextlib.nullcontext()
+
+            return rewound
+    return contextlib.nullcontext
+
+
+class _Recording:
+    """Takes from the real input only what a run has read, so that the rest is left for whoever reads next."""
+
+    def __init__(self, is_socket: bool) -> None:
+        self._is_socket = is_socket
+        self._chunks: list[bytes] = []
+
+    @contextlib.contextmanager
+    def played(self) -> Iterator[int]:
+        (theirs, ours), (ended, end) = os.pipe(), os.pipe()
+        os.set_blocking(ours, False)
+        feeder = threading.Thread(target=self._feed, args=(ours, theirs, ended))
+        feeder.start()
+        try:
+            yield theirs
+        finally:
+            os.close(end)
+            feeder.join()
+            os.close(theirs)
+            os.close(ended)
+
+    def _feed(self, ours: int, theirs: int, ended: int) -> None:
+        try:
+            if all(_hand_over(chunk, ours, theirs, ended) == len(chunk) for chunk in self._chunks):
+                while ended not in select.select([0, ended], [], [])[0] and (chunk := self._peek()):
+                    if taken := _hand_over(chunk, ours, theirs, ended):
+                        self._chunks.append(os.read(0, taken))
+        finally:
+            os.close(ours)
+
+    def _peek(self) -> bytes:
+        if self._is_socket:
+            with socket.socket(fileno=os.dup(0)) as source:
+                return source.recv(_CHUNK_BYTES, socket.MSG_PEEK)
+        copy, into = os.pipe()
+        try:
+            size = checked(libc.tee(0, into, _CHUNK_BYTES, 0))
+            return os.read(copy, size) if size else b""
+        finally:
+            os.close(copy)
+            os.close(into)
+
+
+def _hand_over(chunk: bytes, ours: int, theirs: int, ended: int) -> int:
+    """Returns how much of it was read, once that is all or the run has ended."""
+    written, has_ended, pause = 0, False, _SHORTEST_PAUSE_SECONDS
+    while True:
+        waiting: int = struct.unpack("i", fcntl.ioctl(theirs, termios.FIONREAD, bytes(4)))[0]
+        if has_ended or (written == len(chunk) and not waiting):
+            return written - waiting
+        if not waiting:
+            written += os.write(ours, chunk[written:])
+        has_ended = bool(select.select([ended], [], [], pause)[0])
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)

@@ -1,0 +1,77 @@
+"""Runs a command in a private view of the whole workspace at one moment. If it exits 0, all its changes land together,
+provided that nothing it read, listed, found missing or wrote has changed. Otherwise nothing lands: exit 75."""
+
+import argparse
+import json
+import random
+import sys
+import time
+
+from ccsfs import client
+from ccsfs.cli.enclosure import Enclosure
+from ccsfs.cli.rewinding import rewinder
+from ccsfs.client import Client, Declined, NoAnswer
+from ccsfs.errors import EXIT_FAILED, EXIT_MISUSE, EXIT_STALE, UserError
+from ccsfs.reports import Report, transactions
+from ccsfs.text import say
+
+_LEASE_SECONDS = 600.0
+_FIRST_PAUSE_SECONDS = 0.02
+_LONGEST_PAUSE_SECONDS = 2.0
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [--read-only] [--retry N] [--ttl SECONDS] [--no-namespace] [--json] -- CMD [ARGUMENT ...]"
+    parser.add_argument("--read-only", action="store_true", help="a snapshot: nothing lands, and nothing conflicts")
+    parser.add_argument("--retry", metavar="N", type=int, default=0, help="after a conflict, run it up to N more times")
+    lease = "end the transaction if it is stopped for this long (default: %(default).0f)"
+    parser.add_argument("--ttl", metavar="SECONDS", type=float, default=_LEASE_SECONDS, help=lease)
+    parser.add_argument("--no-namespace", action="store_true", help="do not bind the view over the workspace")
+    parser.add_argument("--json", action="store_true", help="end stderr with the outcome as one line of JSON")
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="CMD", help="the command and its arguments")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not command:
+        raise UserError("there is no command to run; give one, as in `ccsfs txn -- make`.", EXIT_MISUSE)
+    if arguments.retry < 0:
+        raise UserError("--retry takes a number of further runs; give one such as 3.", EXIT_MISUSE)
+    daemon, folder = client.locate(".")
+    enclosure = Enclosure(daemon, folder, binds=not arguments.no_namespace)
+    rewound, pause = rewinder(arguments.retry > 0), _FIRST_PAUSE_SECONDS
+    for runs in range(1, arguments.retry + 2):
+        will_retry = runs <= arguments.retry
+        begun = daemon.post("/session/begin", read_only=arguments.read_only, ttl=arguments.ttl, runs_command=True)
+        with rewound() as input_fd:
+            code = enclosure.run(command, begun, input_fd)
+        code, outcome = _conclude(daemon, begun["session"], code, will_retry and not enclosure.was_stopped)
+        if not (will_retry and outcome.get("retry")) or enclosure.was_stopped:
+            break
+        say(f"{outcome['error'].removesuffix(' Run it again.')} Running it again ({runs} of {arguments.retry}).")
+        time.sleep(random.uniform(0, pause))
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+    if arguments.json:
+        print(json.dumps({"exit_code": code, "runs": runs, "commit": None} | outcome), file=sys.stderr)
+    else:
+        for sentence in outcome.get("error"), outcome.get("drafts") and transactions.drafts(outcome["drafts"]):
+            if sentence:
+                say(sentence)
+    return code
+
+
+def _conclude(daemon: Client, session: str, code: int, will_retry: bool) -> tuple[int, Report]:
+    try:
+        if code == 0:
+            return 0, daemon.ask("POST", "/session/commit", {"session": session, "will_retry": will_retry}, None)
+        outcome = daemon.ask("POST", "/session/abort", {"session": session, "keep_drafts": True}, None)
+    except Declined as declined:
+        return declined.exit_code, declined.facts
+    except NoAnswer:
+        message = "the daemon gave no answer, and either all has landed or nothing; mount again and see `ccsfs log`."
+        return code or EXIT_FAILED, {"error": message, "reason": "no answer"}
+    except UserError as problem:
+        return code or problem.exit_code, {"error": f"nothing landed: {problem}"}
+    if outcome["lost"]:  # That may be all that the command failed of.
+        return EXIT_STALE, outcome | {"error": f"{outcome['lost'][0]} Nothing landed. Run it again.", "retry": True}
+    return code, outcome
