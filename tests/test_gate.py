@@ -60,6 +60,12 @@ def test_it_holds_the_files_until_its_command_ends(workspace, gated):
     other.run("echo two > plan.md")
 
 
+def test_it_says_which_files_it_cannot_check(workspace):
+    workspace.mount({".gitignore": "dist\n", "dist/app": "x"}, git=True)
+    code, output = workspace.shell().attempt("ccsfs gate dist/app -- sh -c 'echo y > dist/app'")
+    assert (code != 0, "held but not checked" in output, workspace.on_disk("dist/app")) == (True, True, "x")
+
+
 @pytest.mark.parametrize("victim", ["command", "gate", "gate, politely"])
 def test_it_ends_with_its_command_however_that_dies(workspace, gated, victim):
     (shell, command, gate), other = gated, workspace.shell()

@@ -46,8 +46,11 @@ def run(arguments: argparse.Namespace) -> int:
         except UserError as problem:
             is_known = isinstance(problem, client.Declined)
             say(str(problem) if is_known else f"the gate did not hold to the command's end: {problem}")
-            return code or EXIT_STALE
-    return code
+            code = code or EXIT_STALE
+    if code == -signal.SIGINT:  # A shell's loop stops only for a command that has died of it.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    return code if code >= 0 else 128 - code
 
 
 def _begin(daemon: client.Client, paths: list[str], command: list[str], told: int) -> NoReturn:
@@ -75,5 +78,4 @@ def _wait(child: int) -> int:
         heard = signal.sigwaitinfo({signal.SIGCHLD, *_PASSED_ON})
         if heard.si_signo != signal.SIGCHLD and heard.si_pid:
             os.kill(child, heard.si_signo)
-    code = os.waitstatus_to_exitcode(found[1])
-    return code if code >= 0 else 128 - code
+    return os.waitstatus_to_exitcode(found[1])

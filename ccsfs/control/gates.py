@@ -10,6 +10,7 @@ import trio
 from ccsfs import explain_claims, later
 from ccsfs.control import claims
 from ccsfs.control.requests import Problem, Request
+from ccsfs.guard.claims import Start
 from ccsfs.guard.core import Guard
 from ccsfs.guard.observer import Care, is_old_enough
 from ccsfs.reports import Report, as_text
@@ -29,7 +30,7 @@ async def begin(request: Request) -> Report:
     gate = claims.wish_for(request, Kind.GATE, "paths", None)
     await claims.wait_for_saves(guard, gate, caller)
     unchecked = await later.run(lambda: _begin(guard, caller, gate))
-    if not all(map(is_old_enough, guard.claims.stamps.get(gate.epoch, {}).values())):
+    if not all(map(is_old_enough, guard.claims.starts[gate.epoch].stamps.values())):
         await trio.sleep(_TICK_SECONDS)  # So that an edit from now on gets a later time.
     return {"gate": claims.as_data(gate), "unchecked": unchecked}
 
@@ -39,18 +40,20 @@ async def end(request: Request) -> Report:
     if epoch is None:
         raise Problem("`epoch` is missing; give the one that the gate began with.")
     with guard.claims.changing() as table:
-        gate, before = table.held.get(epoch) or table.reclaimed.get(epoch), guard.claims.stamps.get(epoch)
+        gate, before = table.held.get(epoch) or table.reclaimed.get(epoch), guard.claims.starts.get(epoch)
         if gate is None or gate.kind is not Kind.GATE:
             raise _disturbed(f"no gate of epoch {epoch} is standing")
         if gate.state is not State.HELD:
             raise _disturbed(f"the gate {explain_claims.fate(gate, time.time())}")
         if not gate.holder.includes(Who.of(request.caller)):
             raise Problem(f"that gate is {gate.holder.label}'s; end your own, or break it.", HTTPStatus.FORBIDDEN)
-        table.end(gate, time.time())
-    if before is None:
-        raise _disturbed("the daemon was restarted while the gate stood")
-    after = _stamps(guard, gate)
-    paths = sorted(as_text(path) for path in before | after if _differ(before.get(path), after.get(path)))
+    try:
+        if before is None:
+            raise _disturbed("the daemon was restarted while the gate stood")
+        paths = await later.run(lambda: _changed(guard, gate, before))
+    finally:
+        with guard.claims.changing() as table:
+            table.end(gate, time.time())
     if paths:
         more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
         raise _disturbed(f"a foreign edit changed {', '.join(paths[:_NAMED])}{more} while the gate stood", paths)
@@ -59,9 +62,8 @@ async def end(request: Request) -> Report:
 
 def _begin(guard: Guard, caller: Agent, gate: Claim) -> list[str]:
     """Nothing comes between the check and the grant. Returns the paths of which nobody has views."""
-    for glob in gate.globs:
-        if stem := glob.stem():
-            guard.barrier.wait_for_folder(stem)
+    for path in filter(gate.paths.covers, guard.barrier.paths):
+        guard.barrier.wait_for_file(path)
     stamps, files, unchecked = _stamps(guard, gate), {}, []
     links = {path for path, status in stamps.items() if stat.S_ISLNK(status.st_mode)}  # Nobody reads those.
     shown = (file.path for holder in caller.lineage() for file, view in holder.views.items() if view.shown)
@@ -86,7 +88,7 @@ def _begin(guard: Guard, caller: Agent, gate: Claim) -> list[str]:
             if gate.epoch:
                 table.end(gate, now)
             raise
-    guard.claims.stamps[gate.epoch] = stamps
+    guard.claims.starts[gate.epoch] = Start(stamps, {path: file.version.digest for path, file in files.items()})
     return sorted(map(as_text, unchecked))
 
 
@@ -139,6 +141,15 @@ def _staleness(facts: Report, now: float) -> str:
     by = f"by {facts['changed_by']}, " if facts["changed_by"] else ""
     change = f"v{facts['seen_version']} to v{facts['version']}, {by}{age(now - facts['changed_at'])} ago"
     return f"{facts['path']} {'changed' if facts['exists'] else 'was removed'} since you read it ({change})"
+
+
+def _changed(guard: Guard, gate: Claim, start: Start) -> list[str]:
+    stamps = _stamps(guard, gate)
+    paths = {path for path in start.stamps | stamps if _differ(start.stamps.get(path), stamps.get(path))}
+    for path, digest in start.digests.items():
+        if (file := guard.inspect(path)) and file.version.digest != digest:
+            paths.add(path)
+    return sorted(map(as_text, paths))
 
 
 def _stamps(guard: Guard, gate: Claim) -> dict[bytes, os.stat_result]:

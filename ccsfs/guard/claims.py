@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _EPOCH: Final = "claim epoch"
+_RECHECK_SECONDS: Final = 1.0
 
 
 class Bar(NamedTuple):
@@ -46,6 +47,13 @@ class Bar(NamedTuple):
         return Reason.GATED if self.claim.kind is Kind.GATE else Reason.CLAIMED
 
 
+class Start(NamedTuple):
+    """A gate's files as they were when it began."""
+
+    stamps: dict[bytes, os.stat_result]
+    digests: dict[bytes, bytes]  # Of those that were checked. A coarse clock may hide an edit from the stamps.
+
+
 class ClaimGuard:
     """Callers test `active` first. Only the checks that take a thread may raise `Later`."""
 
@@ -54,18 +62,17 @@ class ClaimGuard:
         self.table = self._load()
         self.active = bool(self.table.held or self.table.fences)
         guard.processes.on_end = self.note_end
+        self._due = 0.0  # Until then no lease lapses, and no holder has ended.
         self.changed = trio.Event()
         self.handles: Collection[Handle] = ()  # All that are open.
         self.walk = Walk(guard.backing, guard.classes)
-        self.stamps: dict[int, dict[bytes, os.stat_result]] = {}  # For each gate, its files as they were at its start.
+        self.starts: dict[int, Start] = {}  # Of each gate.
         self._inodes: dict[int, dict[int, bytes]] = {}  # For each claim that was asked, its files with several names.
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[Claims]:
         """The table as it is now. What changes in it is stored at the end."""
-        self._guard.processes.reap()
-        self.table.advance(time.time(), self._is_running)
-        self._settle()
+        self._advance()
         try:
             yield self.table
         finally:
@@ -73,8 +80,10 @@ class ClaimGuard:
 
     def touch(self, agent: Agent) -> None:
         """The agent is at work, which renews its leases."""
-        with self.changing() as table:
-            table.touch(Who.of(agent), time.time())
+        self._advance()
+        if self.table.held:
+            self.table.touch(Who.of(agent), time.time())
+            self._settle()
 
     def bar(self, agent: Agent, *paths: bytes) -> Bar | None:
         """What keeps `agent` from changing one of these paths, as far as claims and gates go.
@@ -165,6 +174,7 @@ class ClaimGuard:
         raise refused
 
     def note_end(self, key: str, was_killed: Callable[[], bool]) -> None:
+        self._due = 0.0
         if self.active and self.table.would_pass_on(key) and was_killed():
             self.table.killed(key)
 
@@ -234,6 +244,13 @@ class ClaimGuard:
 
     # Records
 
+    def _advance(self) -> None:
+        self._guard.processes.reap()
+        if (now := time.time()) >= self._due:
+            self.table.advance(now, self._is_running)
+            self._settle()
+            self._due = min([now + _RECHECK_SECONDS, *(claim.expires for claim in self.table.held.values())])
+
     def _is_running(self, key: str) -> bool:
         return key in self._guard.coordinator.agents.running or key.startswith("@")
 
@@ -242,9 +259,10 @@ class ClaimGuard:
         while table.newly_fenced:
             self._bar_handles(table.newly_fenced.pop())
         if table.unsaved:
+            self._due = 0.0
             self.active = bool(table.held or table.fences)
             self._inodes = {epoch: known for epoch, known in self._inodes.items() if epoch in table.held}
-            self.stamps = {epoch: known for epoch, known in self.stamps.items() if epoch in table.held}
+            self.starts = {epoch: known for epoch, known in self.starts.items() if epoch in table.held}
             self.wake()
             try:
                 self._save()

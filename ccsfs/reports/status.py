@@ -151,7 +151,13 @@ def _stale(grant: Report, now: float) -> list[str]:
 def _refusal(refusal: Report, now: float) -> list[str]:
     draft = f", {merge.command(refusal['path'])}" if refusal["can_merge"] else ""
     draft = f", merged into v{refusal['merged_version']}" if refusal["merged_version"] else f", draft kept{draft}"
-    cause = "held" if refusal["reason"] in ("busy", "claimed", "gated", "fenced") else f"v{refusal['version']}"
+    cause = (
+        "held"
+        if refusal["reason"] in ("busy", "claimed", "gated")
+        else "lost"
+        if refusal["reason"] == "fenced"
+        else f"v{refusal['version']}"
+    )
     return [
         refusal["agent"],
         f"{refusal['act']}: {refusal['reason']}",
