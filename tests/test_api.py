@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import stat
 import subprocess
 import sys
@@ -241,3 +242,22 @@ def test_importing_the_package_costs_nothing_and_the_api_little():
     first, then = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
     assert first == "ccsfs"
     assert not {"trio", "asyncio", "pyfuse3", "msgspec", "coordinator"} & set(then.split())
+
+
+def test_derived_and_untouched_files_can_be_relied_on_too(workspace):
+    workspace.mount({".gitignore": "out\n", "out": "0", "node_modules/x": "0"}, git=True)
+    alice, bob = agents(workspace, "alice", "bob")
+    for path in "out", "node_modules/x":
+        alice.read(path)
+        alice.atomic_publish({"a": path}, reads=[path])
+        bob.write_cas(path, lambda data: data + b"1")
+        refused(ccsfs.Stale, alice.atomic_publish, {"a": "x"}, reads=[path])
+        assert workspace.shell().run(f"cat {path}") == "01"
+    refused(ccsfs.Stale, alice.write, "out", "2")
+    alice.write("node_modules/x", "2")
+
+
+def test_errors_cross_processes():
+    for kind in ccsfs.Stale, ccsfs.NotFound:
+        copy = pickle.loads(pickle.dumps(kind("sentence", {"path": "a"})))
+        assert (type(copy), str(copy), copy.path) == (kind, "sentence", "a")

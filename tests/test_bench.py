@@ -99,7 +99,7 @@ def test_misuse(tmp_path, arguments):
 
 def test_a_tiny_run(tmp_path):
     saved = tmp_path / "figures.json"
-    chosen = ("--rows", "rewrite-in-place|contention|find-small-cold", "--systems", "disk,ccsfs,bindfs")
+    chosen = ("--rows", "rewrite-in-place|contention|find-small-cold|api-publish", "--systems", "disk,ccsfs,bindfs")
     done = bench(tmp_path, "--quick", *chosen, "--json", saved)
     assert done.returncode == 0, done.stderr
     measured = json.loads(saved.read_text())["rows"]

@@ -17,6 +17,7 @@ from ccsfs.cli.places import locate_all
 from ccsfs.errors import UserError
 from ccsfs.linux import mounts
 from ccsfs.reports import Report, as_text
+from ccsfs.state import CONTROL_FOLDER
 
 _WITHDRAW_SECONDS = 5.0
 
@@ -30,6 +31,8 @@ class Link:
             self.client, self.scope = client.locate(self.folder)
         except UserError as problem:
             raise errors.Unavailable(str(problem)) from None
+        if self.scope.partition("/")[0] == CONTROL_FOLDER:
+            raise errors.Forbidden(f"{self.folder} is a view, as under `ccsfs txn`; open its files directly.")
         if os.path.isfile(self.folder):
             raise errors.BadRequest(f"{self.folder} is a file; name the workspace, or a folder in it.")
         self.client.agent = agent

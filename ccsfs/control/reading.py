@@ -11,7 +11,7 @@ from ccsfs.guard.core import Guard
 from ccsfs.reports import Report, as_text, pack_content
 from coordinator import views
 from coordinator.agents import Agent
-from coordinator.model import ABSENT, KEPT_BYTES, Act, File, FileClass, Reason, Refusal
+from coordinator.model import ABSENT, KEPT_BYTES, Act, File, Reason, Refusal
 
 
 async def read(request: Request) -> Report:
@@ -23,12 +23,11 @@ async def read(request: Request) -> Report:
     file, data = await later.run(lambda: _look(guard, caller, path))
     version, now = file.version, time.time()
     base = reacquire.base_of(guard.coordinator, caller, file) if reacquires else None
-    if file.kind is not FileClass.UNTOUCHED:
-        if reacquires:
-            guard.coordinator.views.reacquire(caller, file, now)
-        elif insists:
-            _check_unchanged(caller, file, now)
-        guard.coordinator.views.read(caller, file, version, now)
+    if reacquires:
+        guard.coordinator.views.reacquire(caller, file, now)
+    elif insists:
+        _check_unchanged(caller, file, now)
+    guard.coordinator.views.read(caller, file, version, now)
     report = {
         "path": as_text(file.path),
         "exists": data is not None,

@@ -1,4 +1,4 @@
-"""How a worker reads and saves a small file: by system calls, or through agent-coherence.
+"""How a worker reads and saves a small file: by system calls, or through the API of ccsfs or agent-coherence.
 
 As a program, it is the process that holds agent-coherence's coordinator.
 """
@@ -51,7 +51,8 @@ class Volume:
         self._volume = CoherentVolume(root, managed=("round-*/**",))
         self._refusals = (CasRetriesExhausted, StaleView, ViewWedged)
         self._failure = CoherenceError
-        self.read = self._volume.read
+        self.read, self.write_cas = self._volume.read, self._volume.write_cas
+        self.read_with_version = self._volume.read_with_version
         self.write = self.replace = self._volume.write  # It always saves by rename.
 
     def update(self, path: str, change: Callable[[bytes], bytes]) -> bool:
@@ -65,6 +66,33 @@ class Volume:
                 raise
             return False
         return True
+
+    def publish(self, writes: dict[str, bytes], versions: dict[str, int]) -> dict[str, int]:
+        return self._volume.atomic_publish([(path, versions[path], content) for path, content in writes.items()])
+
+
+class Library:
+    """ccsfs's Python API, in the shape of `Volume`."""
+
+    def __init__(self, root: str) -> None:
+        import ccsfs
+
+        self._workspace = ccsfs.Workspace(root, agent="bench")
+        self.write_cas = self._workspace.write_cas
+
+    def read(self, path: str) -> bytes:
+        return self._workspace.read(path).data
+
+    def read_with_version(self, path: str) -> tuple[bytes, int]:
+        file = self._workspace.read(path)
+        return file.data, file.version
+
+    def publish(self, writes: dict[str, bytes], versions: dict[str, int]) -> dict[str, int]:
+        return self._workspace.atomic_publish(writes, expected=versions).versions
+
+
+def library(system: str, root: str) -> Library | Volume:
+    return Volume(root) if system == "agent-coherence" else Library(root)
 
 
 def access(system: str, root: str) -> Files | Volume:

@@ -96,6 +96,43 @@ def _small_file_rows(quick: bool) -> list[Row]:
     return rows
 
 
+def _three_files(_: Inputs, folder: Path) -> None:
+    for name in "a.py", "b.py", "c.py":
+        (folder / name).write_bytes(inputs.small_text())
+
+
+def _api_rows(quick: bool) -> list[Row]:
+    reads, saves = ({"count": count} for count in ((50, 10) if quick else (1000, 200)))
+    rivals = {"targets": (Faster("agent-coherence", 3),), "systems": ("ccsfs", "agent-coherence")}
+    return [
+        Row("api-read", "API: read 4 KiB", "api_read", reads, lay_round=_small_files, **rivals),
+        Row("api-write-cas", "API: `write_cas` of 4 KiB", "api_write_cas", saves, lay_round=_small_files, **rivals),
+        Row("api-publish", "API: publish three files", "api_publish", saves, lay_round=_three_files, **rivals),
+    ]
+
+
+def _coordination_rows(quick: bool) -> list[Row]:
+    add_one = "sh -c 'read n <counter.txt; echo $((n + 1)) >counter.txt'"
+    return [
+        Row(
+            name,
+            title,
+            "coordinate",
+            {"body": body, "adds": add_one in body, "prints": "cat" in body, "count": 2 if quick else 10},
+            (),
+            ("ccsfs",),
+            lay_round=_small_files,
+        )
+        for name, title, body in (
+            ("cli-claim", "`ccsfs claim`, then `release`", "ccsfs claim small.py; ccsfs release small.py"),
+            ("cli-gate", "`ccsfs gate FILE -- cat FILE`", "ccsfs gate small.py -- cat small.py"),
+            ("txn-true", "`ccsfs txn -- true`", "ccsfs txn -- true"),
+            ("txn-small", "`ccsfs txn` that increments a file", f"ccsfs txn -- {add_one}"),
+            ("txn-snapshot", "`ccsfs txn --read-only -- cat FILE`", "ccsfs txn --read-only -- cat small.py"),
+        )
+    ]
+
+
 def _tree_rows(size: str, files: int) -> list[Row]:
     return [
         Row(
@@ -228,9 +265,11 @@ def all_rows(quick: bool) -> list[Row]:
     small, big = tree_sizes(quick)
     return [
         *_small_file_rows(quick),
+        *_api_rows(quick),
         *_tree_rows("small", small),
         *_tree_rows("big", big),
         *_bulk_rows(quick),
         *_project_rows(quick),
         *_latency_rows(quick),
+        *_coordination_rows(quick),
     ]

@@ -113,6 +113,8 @@ class Ccsfs(Mount):
         return call(ccsfs_command(), "--version").split()[-1]
 
     def start(self) -> None:
+        self.python = Path(ccsfs_command()).with_name("python")  # It can import ccsfs.
+        self.python = self.python if self.python.exists() else Path(sys.executable)
         self.environment = self.environment | {"XDG_STATE_HOME": str(self.scratch / "state")}
         call(ccsfs_command(), "mount", self.backing, self.root, env=self.environment)
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from types import SimpleNamespace as Job
 
 from benchmark import SCRIPTS, Failure, call, inputs
-from benchmark.access import Files, access
+from benchmark.access import Files, access, library
 from benchmark.figures import percentile
 
 GUARDED = ("ccsfs", "agent-coherence")
@@ -64,6 +64,49 @@ def rewrite(job: Job) -> dict:
     seconds = clock() - started
     expect("the file on disk", on_disk(job, "small.py").read_bytes(), inputs.small_text(job.count))
     return {"seconds": seconds / job.count}
+
+
+def api_read(job: Job) -> dict:
+    read, path, text = library(job.system, job.root).read, f"{job.folder}/small.py", inputs.small_text()
+    read(path)  # It connects.
+    started = clock()
+    right = sum(read(path) == text for _ in range(job.count))
+    seconds = clock() - started
+    expect("right reads", right, job.count)
+    return {"seconds": seconds / job.count}
+
+
+def api_write_cas(job: Job) -> dict:
+    files, path = library(job.system, job.root), f"{job.folder}/small.py"
+    files.read(path)
+    started = clock()
+    for _ in range(job.count):
+        files.write_cas(path, lambda text: b"# %010d" % (int(text[2:12]) + 1) + text[12:])
+    seconds = clock() - started
+    expect("the file on disk", on_disk(job, "small.py").read_bytes(), inputs.small_text(job.count))
+    return {"seconds": seconds / job.count}
+
+
+def api_publish(job: Job) -> dict:
+    files, names, rest = library(job.system, job.root), ("a.py", "b.py", "c.py"), inputs.small_text()[12:]
+    paths = [f"{job.folder}/{name}" for name in names]
+    versions = {path: files.read_with_version(path)[1] for path in paths}
+    started = clock()
+    for edition in range(job.count):
+        writes = {path: b"# %010d" % (3 * edition + place) + rest for place, path in enumerate(paths, 1)}
+        versions = files.publish(writes, versions)
+    seconds = clock() - started
+    expect("the files on disk", [on_disk(job, name).read_bytes() for name in names], list(writes.values()))
+    return {"seconds": seconds / job.count}
+
+
+def coordinate(job: Job) -> dict:
+    """A shell repeats `body`. It has read small.py, and a save under it adds one to counter.txt."""
+    seconds, output = _shell_loop(job, job.body, "cat small.py >/dev/null")
+    expect("the counter", on_disk(job, "counter.txt").read_text(), f"{job.count * job.adds}\n")
+    expect("how often it was printed", output.count(inputs.small_text().decode()), job.count * job.prints)
+    expect("claims left", json.loads(call("ccsfs", "status", "--json"))["claims"], [])
+    return {"seconds": seconds}
 
 
 def _counter(job: Job, content: bytes) -> int:
