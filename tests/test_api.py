@@ -253,6 +253,8 @@ def test_derived_and_untouched_files_can_be_relied_on_too(workspace):
         bob.write_cas(path, lambda data: data + b"1")
         refused(ccsfs.Stale, alice.atomic_publish, {"a": "x"}, reads=[path])
         assert workspace.shell().run(f"cat {path}") == "01"
+    alice.read("out")
+    bob.write("out", "bob")
     refused(ccsfs.Stale, alice.write, "out", "2")
     alice.write("node_modules/x", "2")
 
