@@ -8,6 +8,8 @@ import subprocess
 import sys
 
 import pytest
+from harness import PYTHON
+from users import become_ordinary
 
 import ccsfs
 from coordinator.model import KEPT_BYTES
@@ -245,7 +247,7 @@ def test_importing_the_package_costs_nothing_and_the_api_little():
 
 
 def test_derived_and_untouched_files_can_be_relied_on_too(workspace):
-    workspace.mount({".gitignore": "out\n", "out": "0", "node_modules/x": "0"}, git=True)
+    workspace.mount({".gitignore": "out\nnode_modules\n", "out": "0", "node_modules/x": "0"}, git=True)
     alice, bob = agents(workspace, "alice", "bob")
     for path in "out", "node_modules/x":
         alice.read(path)
@@ -263,3 +265,21 @@ def test_errors_cross_processes():
     for kind in ccsfs.Stale, ccsfs.NotFound:
         copy = pickle.loads(pickle.dumps(kind("sentence", {"path": "a"})))
         assert (type(copy), str(copy), copy.path) == (kind, "sentence", "a")
+
+
+def test_a_read_only_file_is_not_written_for_an_ordinary_user(workspace):
+    workspace.put({"a": "kept"})
+    (workspace.disk / "a").chmod(0o444)
+    shell = workspace.shell(cwd=workspace.root)
+    become_ordinary(shell, workspace)
+    shell.run("ccsfs mount folder mountpoint")
+    output = shell.fails(f"""{PYTHON} -c 'import ccsfs; ccsfs.Workspace("mountpoint").write("a", "x")'""")
+    assert "Forbidden: a was not saved (it is read-only)" in output and workspace.on_disk("a") == "kept"
+
+
+def test_under_txn_the_api_does_not_reach_the_live_files(workspace):
+    shell = workspace.mount({"a": "1"}).shell()
+    for call in "read('a')", "write('a', '2')":
+        code = f"import ccsfs; ccsfs.Workspace('{workspace.mountpoint}', 'other').{call}"
+        assert "runs in a transaction" in shell.fails(f'ccsfs txn -- {PYTHON} -c "{code}"')
+    assert workspace.on_disk("a") == "1"

@@ -152,6 +152,14 @@ def test_the_stream_wakes_and_resumes_anywhere_even_after_a_crash(workspace):
     assert [change.path for change in alice.changes(names[-1], after=0, wait=0)] == names[-1:]
 
 
+def test_the_stream_hears_of_a_foreign_edit_in_a_folder_that_the_kernel_never_saw(workspace):
+    [alice] = agents(workspace.mount({"d/e/a": "a"}), "alice")
+    alice.read("d/e/a")
+    changes = alice.changes()
+    threading.Timer(0.1, workspace.put, [{"d/e/a": "behind"}]).start()
+    assert told([next(changes)]) == [("written", "d/e/a", "foreign")]
+
+
 def test_the_stream_owns_up_to_what_the_history_has_lost(workspace):
     [alice] = agents(workspace.mount(), "alice")
     for number in range(3):

@@ -75,7 +75,7 @@ async def _collect(request: Request, box: Inbox) -> _Mail:
     guard, coordinator = request.guard, request.guard.coordinator
     guard.classes.changed(SETTINGS_FILE)
     bookmark, mind = guard.desk.bookmarks.get(box), Mind(coordinator, box, guard.settings.current.policy_for)
-    await _catch_foreign_edits(guard, mind)
+    await catch_foreign_edits(guard, mind)
     notices = mind.notices(time.time())
     news, heard, unheard = await broadcasts.since(guard, box, mind, bookmark.heard, MOST_NOTICES - len(notices))
     mail = _Mail(box, mind, heard, [], unheard, handed=bookmark.refusals)
@@ -89,7 +89,7 @@ async def _collect(request: Request, box: Inbox) -> _Mail:
     return mail
 
 
-async def _catch_foreign_edits(guard: Guard, mind: Mind) -> None:
+async def catch_foreign_edits(guard: Guard, mind: Mind) -> None:
     """The watcher knows nothing of the time before the mount, nor of folders that the kernel has forgotten."""
     files = sorted(mind.files, key=lambda file: -mind.files[file][1].at)
     doubtful = files[:_CHECKED_FILES] + [

@@ -16,7 +16,6 @@ from coordinator.model import ABSENT, KEPT_BYTES, Act, File, Reason, Refusal
 
 async def read(request: Request) -> Report:
     guard, caller, path = request.guard, request.caller, request.path()
-    check_outside_transaction(request)
     if guard.claims.active:
         guard.claims.touch(caller)
     reacquires, insists = request.flag("reacquire"), request.flag("raise_if_changed")
@@ -57,12 +56,6 @@ def _look(guard: Guard, caller: Agent, asked: bytes) -> tuple[File, bytes | None
     if data is None and file.version.digest != ABSENT:
         raise Problem(f"{as_text(asked)} may not be read; change its permissions.", HTTPStatus.FORBIDDEN)
     return file, data
-
-
-def check_outside_transaction(request: Request) -> None:
-    if request.guard.transactions.of(request.caller):
-        message = "this process runs under `ccsfs txn`, and this call would reach the live files; open them directly."
-        raise Problem(message, HTTPStatus.FORBIDDEN, reason="in transaction")
 
 
 def too_large(path: bytes) -> Problem:

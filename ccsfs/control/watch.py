@@ -6,23 +6,30 @@ from typing import Final
 
 import trio
 
-from ccsfs.control import pacing
+from ccsfs.control import inbox, pacing
 from ccsfs.control.requests import Request, within
 from ccsfs.guard.core import Guard
 from ccsfs.reports import Report, as_text
 from ccsfs.state import CONTROL_FOLDER
 from coordinator.history import Row
+from coordinator.inboxes import Inbox
 from coordinator.model import Cause
+from coordinator.notices import Mind
 from coordinator.store import Store
 
 PAGE_ENTRIES: Final = 1000
+_LOOK_SECONDS: Final = 1.0
 _NO_CHANGES: Final = Cause.FOUND, Cause.DISCARD
 
 
 async def watch(request: Request) -> Report:
     guard, scope, cursor = request.guard, request.path(""), request.number("after")
     deadline = trio.current_time() + request.seconds("wait")
+    looks_at = 0.0
     while True:
+        if cursor is not None and trio.current_time() >= looks_at:
+            await _look_behind(request)
+            looks_at = trio.current_time() + _LOOK_SECONDS
         committed, end = guard.desk.next_commit(), await _end(guard)
         cursor = end if cursor is None else cursor
         changes: list[Report] = []
@@ -30,8 +37,15 @@ async def watch(request: Request) -> Report:
             changes, cursor = await pacing.aside(functools.partial(_page, guard.coordinator.store, scope, cursor, end))
         if changes or cursor != end or trio.current_time() >= deadline:
             return {"changes": changes, "cursor": cursor, "more": cursor != end}
-        with trio.move_on_at(deadline):
+        with trio.move_on_at(min(deadline, looks_at)):
             await committed.wait()
+
+
+async def _look_behind(request: Request) -> None:
+    """The watcher covers only folders that the kernel knows, and a client of the API may never enter the mount."""
+    guard = request.guard
+    box = Inbox.of(request.caller, guard.coordinator.agents)
+    await inbox.catch_foreign_edits(guard, Mind(guard.coordinator, box, guard.settings.current.policy_for))
 
 
 async def _end(guard: Guard) -> int:

@@ -49,7 +49,6 @@ async def publish(request: Request) -> Report:
 
 
 async def _submit(request: Request, writes: list[Member], reads: list[Member], may_merge: bool) -> Submission:
-    reading.check_outside_transaction(request)
     submission = Submission(request.guard, request.caller, request.why(), may_merge, not request.flag("no_draft"))
     try:
         await submission.land(writes, reads)
