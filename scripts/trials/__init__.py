@@ -1,0 +1,1 @@
+"""Trials of real coding agents, which `scripts/try-agents` runs."""

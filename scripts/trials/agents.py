@@ -1,0 +1,186 @@
+"""How each agent is pointed at the scripted model, and what its tools are called."""
+
+import json
+import shlex
+from pathlib import Path
+
+from trials.isolation import DUMMY_KEY
+from trials.model import task
+from trials.wires import Call, Event, Reply
+
+Launch = tuple[list[str], dict[str, str]]
+
+
+class Agent:
+    name: str  # As `ccsfs setup` has it.
+    program: str
+
+    def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
+        """Writes its settings under `home`, and gives its arguments and variables."""
+        raise NotImplementedError
+
+    def is_turn(self, request: Event) -> bool:
+        return bool(request.get("tools"))
+
+    def shell(self, command: str) -> Reply:
+        raise NotImplementedError
+
+    def read(self, path: Path) -> Reply:
+        return self.shell(f"cat {shlex.quote(str(path))}")
+
+    def write(self, path: Path, text: str) -> Reply:
+        """Replaces the whole file."""
+        raise NotImplementedError
+
+    def edit(self, path: Path, old: str, new: str) -> Reply:
+        """Replaces one line."""
+        raise NotImplementedError
+
+    def delegate(self, part: str) -> Reply | None:
+        """Starts a sub-agent, if its hooks can tell one from another."""
+        return None
+
+
+def _put(path: Path, content: str | Event) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content))
+
+
+class Claude(Agent):
+    name, program = "claude-code", "claude"
+
+    def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
+        _put(home / ".claude.json", {"projects": {str(project): {"hasTrustDialogAccepted": True}}})
+        variables = {
+            "ANTHROPIC_BASE_URL": url,
+            "ANTHROPIC_API_KEY": DUMMY_KEY,
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        }
+        tools = "Bash,Read,Write,Edit,Agent"
+        return ["-p", prompt, "--permission-mode", "acceptEdits", "--allowedTools", tools], variables
+
+    def shell(self, command: str) -> Reply:
+        return Call("Bash", {"command": command})
+
+    def read(self, path: Path) -> Reply:
+        return Call("Read", {"file_path": str(path)})
+
+    def write(self, path: Path, text: str) -> Reply:
+        return Call("Write", {"file_path": str(path), "content": text})
+
+    def edit(self, path: Path, old: str, new: str) -> Reply:
+        return Call("Edit", {"file_path": str(path), "old_string": old, "new_string": new})
+
+    def delegate(self, part: str) -> Reply:
+        return Call("Agent", {"description": "Plan", "prompt": task(part), "subagent_type": "general-purpose"})
+
+
+class Codex(Agent):
+    name = program = "codex"
+
+    def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
+        settings = f"""
+            model = "gpt-5.5"
+            model_provider = "scripted"
+            [model_providers.scripted]
+            name = "scripted"
+            base_url = "{url}/v1"
+            env_key = "SCRIPTED_KEY"
+            [projects.{json.dumps(str(project))}]
+            trust_level = "trusted"
+        """
+        _put(home / ".codex/config.toml", settings)
+        # A person approves the project's hooks once, in /hooks. This is Codex's flag for runs with nobody there.
+        arguments = ["exec", "--sandbox", "workspace-write", "--dangerously-bypass-hook-trust", prompt]
+        return arguments, {"SCRIPTED_KEY": DUMMY_KEY}
+
+    def shell(self, command: str) -> Reply:
+        return Call("exec_command", {"cmd": command, "login": False, "yield_time_ms": 30_000})
+
+    def write(self, path: Path, text: str) -> Reply:
+        return self._patch(f"Add File: {path}", *(f"+{line}" for line in text.splitlines()))
+
+    def edit(self, path: Path, old: str, new: str) -> Reply:
+        return self._patch(f"Update File: {path}", "@@", f"-{old}", f"+{new}")
+
+    def delegate(self, part: str) -> Reply:
+        return Call("spawn_agent", {"message": task(part)}, "multi_agent_v1")
+
+    def _patch(self, head: str, *lines: str) -> Reply:
+        return Call("apply_patch", "\n".join(["*** Begin Patch", f"*** {head}", *lines, "*** End Patch", ""]))
+
+
+class Gemini(Agent):
+    name = program = "gemini"
+
+    def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
+        settings = {
+            "security": {"auth": {"selectedType": "gemini-api-key"}},
+            "privacy": {"usageStatisticsEnabled": False},
+        }
+        _put(home / ".gemini/settings.json", settings)
+        _put(home / ".gemini/trustedFolders.json", {str(project): "TRUST_FOLDER"})
+        variables = {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": DUMMY_KEY}
+        return ["--yolo", "--model", "gemini-2.5-pro", "--prompt", prompt], variables
+
+    def shell(self, command: str) -> Reply:
+        return Call("run_shell_command", {"command": command})
+
+    def read(self, path: Path) -> Reply:
+        return Call("read_file", {"file_path": str(path)})
+
+    def write(self, path: Path, text: str) -> Reply:
+        return Call("write_file", {"file_path": str(path), "content": text})
+
+    def edit(self, path: Path, old: str, new: str) -> Reply:
+        return Call("replace", {"file_path": str(path), "instruction": "Edit.", "old_string": old, "new_string": new})
+
+
+class Opencode(Agent):
+    name = program = "opencode"
+
+    def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
+        provider = {
+            "npm": "@ai-sdk/openai-compatible",
+            "options": {"baseURL": f"{url}/v1", "apiKey": DUMMY_KEY},
+            "models": {"scripted": {}},
+        }
+        _put(home / ".config/opencode/opencode.json", {"provider": {"trial": provider}, "model": "trial/scripted"})
+        variables = {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1"}
+        return ["run", prompt], variables | {"npm_config_offline": "true"}
+
+    def shell(self, command: str) -> Reply:
+        return Call("bash", {"command": command, "description": "Run it"})
+
+    def read(self, path: Path) -> Reply:
+        return Call("read", {"filePath": str(path)})
+
+    def write(self, path: Path, text: str) -> Reply:
+        return Call("write", {"filePath": str(path), "content": text})
+
+    def edit(self, path: Path, old: str, new: str) -> Reply:
+        return Call("edit", {"filePath": str(path), "oldString": old, "newString": new})
+
+    def delegate(self, part: str) -> Reply:
+        return Call("task", {"description": "Plan", "prompt": task(part), "subagent_type": "general"})
+
+
+class Aider(Agent):
+    """It has no tools: it sends the files with each request, and takes them whole from the reply."""
+
+    name = program = "aider"
+
+    def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
+        quiet = "--no-check-update --no-analytics --no-show-model-warnings --no-show-release-notes --no-pretty"
+        arguments = f"--model openai/scripted --edit-format whole --yes-always --no-gitignore --map-tokens 0 {quiet}"
+        variables = {"OPENAI_API_BASE": f"{url}/v1", "OPENAI_API_KEY": DUMMY_KEY}
+        return [*arguments.split(), "plan.md"], variables | {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+
+    def is_turn(self, request: Event) -> bool:
+        return bool(request.get("stream"))
+
+    def write(self, path: Path, text: str) -> Reply:
+        return f"{path.name}\n```\n{text}```\n"
+
+
+AGENTS = {agent.name: agent for agent in (Aider(), Claude(), Codex(), Gemini(), Opencode())}
