@@ -1,0 +1,59 @@
+"""Hands an agent's model its refusals and notices. The settings from `ccsfs setup` run this at each tool call.
+
+It reads the agent's hook input on stdin. Outside a mount, and on any failure, it prints nothing and ends with 0.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import sys
+
+from ccsfs import client
+from ccsfs.cli.output import write_exactly
+from ccsfs.errors import UserError
+from ccsfs.hooks.dialects import BEFORE, DIALECTS, Dialect
+from ccsfs.reports import Report
+from ccsfs.text import say
+
+_PATIENCE_SECONDS = 8.0  # The agent itself gives up after 10.
+_LONGEST_TEXT = 4 << 20
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    names = ", ".join(DIALECTS)
+    parser.add_argument("agent", metavar="AGENT", nargs="?", default="claude-code", help=f"whose hook this is: {names}")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if (dialect := DIALECTS.get(arguments.agent)) is None:
+        say(f"there is no hook for '{arguments.agent}'; name one of {', '.join(DIALECTS)}.")
+        return 0
+    try:
+        given = json.loads(sys.stdin.buffer.read()) if dialect.events and not os.isatty(0) else {}
+        if answer := _answer(dialect, given):
+            write_exactly(answer)
+    except Exception as problem:  # Whatever is wrong, the agent must go on. The mount guards its files all the same.
+        say(f"the hook did nothing ({type(problem).__name__}: {problem})")
+    return 0
+
+
+def _answer(dialect: Dialect, given: Report) -> str | None:
+    phase = dialect.phase(given)
+    call, folder = dialect.call(given), dialect.folder(given)
+    if phase is None or (phase == BEFORE and not ("files" in call or "command" in call)):
+        return None
+    daemon, files = None, []
+    for file in call.get("files", []):
+        with contextlib.suppress(UserError, TypeError, ValueError):
+            found, path = client.locate(os.path.join(folder, os.path.expanduser(file["path"])))
+            if (daemon := daemon or found).is_same_workspace(found):
+                is_usable = phase == BEFORE and isinstance(text := file.get("text"), str) and len(text) <= _LONGEST_TEXT
+                files.append(file | {"path": path, "text": file["text"] if is_usable else None})
+    try:
+        daemon = daemon or client.locate(folder)[0]
+    except UserError:
+        return None
+    report = daemon.ask("POST", "/hook", call | {"event": phase, "files": files}, _PATIENCE_SECONDS)
+    is_wanted = report["text"] and (dialect.wants_notices or report["refusals"])
+    return dialect.answer(given, report["text"], report["refused"]) if is_wanted else None

@@ -1,0 +1,76 @@
+"""Adds hooks, the MCP server and a paragraph of instructions to the project's settings for an agent."""
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+
+from ccsfs import diffs
+from ccsfs.errors import EXIT_FAILED, EXIT_MISUSE, UserError
+from ccsfs.reports import Report, as_text
+from ccsfs.setup.project import Change, Project
+from ccsfs.setup.recipes import RECIPES
+from ccsfs.state import CONTROL_FOLDER
+from ccsfs.text import printable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("agent", metavar="AGENT", choices=RECIPES, help=", ".join(RECIPES))
+    parser.add_argument("folder", metavar="DIR", nargs="?", help="the project (default: the one that you are in)")
+    parser.add_argument("--remove", action="store_true", help="take out what setup has added")
+    parser.add_argument("--dry-run", action="store_true", help="show the changes, and make none")
+    parser.add_argument("--yes", action="store_true", help="do not ask, even on a terminal")
+    parser.add_argument("--json", action="store_true", help="print the changes as JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    project = Project(_root(arguments.folder), arguments.remove)
+    next_step = RECIPES[arguments.agent](project)
+    files = [_described(change, project.root) for change in project.changes]
+    applies = bool(files) and not arguments.dry_run
+    if not arguments.json:
+        print(printable("".join(file["diff"] for file in files).replace("\r\n", "\n"), keep="\n\t"), end="")
+        if applies and not arguments.yes and os.isatty(0) and os.isatty(1) and not _is_confirmed():
+            raise UserError("nothing was changed.", EXIT_FAILED)
+    if applies:
+        project.apply()
+    notes = project.notes + ([next_step] if applies and not arguments.remove else [])
+    if arguments.json:
+        print(json.dumps({"folder": str(project.root), "applied": applies, "files": files, "notes": notes}))
+        return 0
+    verb = "Changed" if applies else "Would change"
+    outcome = f"{verb} {', '.join(file['path'] for file in files)}" if files else "There is nothing to change"
+    for line in f"{outcome} in {project.root}.", *notes:
+        print(printable(line))
+    return 0
+
+
+def _root(given: str | None) -> Path:
+    """The nearest folder up from here that is a repository or a workspace, short of the home folder."""
+    if given is not None:
+        if not os.path.isdir(given):
+            raise UserError(f"'{given}' is not a folder; name the project's.", EXIT_MISUSE)
+        return Path(given)
+    here = Path.cwd()
+    for folder in here, *here.parents:
+        if folder == Path(os.path.expanduser("~")):
+            break
+        if any(os.path.exists(folder / name) for name in (".git", CONTROL_FOLDER)):
+            return folder
+    return here
+
+
+def _described(change: Change, root: Path) -> Report:
+    name = os.fsencode(change.path.relative_to(root))
+    old_title = b"/dev/null" if change.old is None else diffs.quoted(b"a/" + name)
+    new_title = b"/dev/null" if change.new is None else diffs.quoted(b"b/" + name)
+    diff = diffs.unified(change.old or b"", change.new or b"", old_title, new_title)
+    event = "created" if change.old is None else "deleted" if change.new is None else "changed"
+    return {"path": as_text(name), "event": event, "diff": as_text(diff)}
+
+
+def _is_confirmed() -> bool:
+    print("Make these changes? [Y/n] ", end="", flush=True)
+    answer = sys.stdin.readline()
+    return bool(answer) and answer.strip().lower() in ("", "y", "yes")

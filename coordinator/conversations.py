@@ -1,0 +1,200 @@
+"""Conversations: the main agent and the sub-agents inside one process, as its hooks tell them apart.
+
+The process reads a file for many reasons, among them just before each save. A conversation's views are of what its
+model was shown.
+
+1. A conversation is a child of its process, the host. The commands that it runs are its own children.
+2. Its read tool gives it a view. A read of some lines only is no real look.
+3. A change by the host is the work of the conversation whose open tool call names the file. A whole write refreshes that
+   one's view; an edit does so only if the view was fresh.
+4. A change by the host that no call accounts for, such as a formatter's, makes none of its conversations stale.
+5. What a conversation has seen, its host has seen (`Views`).
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Final
+
+from coordinator.agents import SHELLS, Agent, Agents, Role
+from coordinator.model import ABSENT, LONG_AGO, NEVER, File, FileClass, Version, View
+from coordinator.views import Views
+
+MOST_CONVERSATIONS: Final = 200
+MOST_CALLS: Final = 100
+ABANDONED_SECONDS: Final = 10.0  # A call that a person turned down is never reported as ended.
+_COMMAND_WORDS: Final = 200
+
+
+class Deed(StrEnum):
+    """What a tool call does with a file."""
+
+    READ = "read"
+    SKIM = "skim"  # It shows some lines only.
+    EDIT = "edit"  # It replaces text that it quotes, in whatever the file holds.
+    WRITE = "write"
+    REMOVE = "remove"
+
+
+READS: Final = frozenset({Deed.READ, Deed.SKIM})
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    conversation: Agent
+    since: float
+    deeds: dict[bytes, Deed]
+    found: dict[bytes, Version] = field(default_factory=dict)  # What its files held as it began.
+    command: str = ""
+    has_process: bool = False
+
+    def changes(self, path: bytes) -> bool:
+        return path in self.deeds and self.deeds[path] not in READS
+
+
+@dataclass(slots=True)
+class Host:
+    conversations: dict[str, Agent] = field(default_factory=dict)  # By key, the last used at the end.
+    calls: dict[tuple[Agent, str], Call] = field(default_factory=dict)  # The open ones, oldest first.
+
+
+def host_of(hook: Agent) -> Agent | None:
+    """The program that ran a hook, through a shell or not."""
+    above = hook.parent.lineage() if hook.parent else ()
+    found = next((agent for agent in above if agent.role not in SHELLS and agent.role is not Role.CONVERSATION), None)
+    return found if found and found.role is Role.PROGRAM else None
+
+
+def conversation_of(agent: Agent) -> Agent | None:
+    return next((one for one in agent.lineage() if one.role is Role.CONVERSATION), None)
+
+
+def is_subagent(agent: Agent) -> bool:
+    return agent.role is Role.CONVERSATION and "/sub/" in agent.key
+
+
+def last_writer(file: File, beside: Agent) -> Agent | None:
+    """The other conversation in the same process that wrote the present version."""
+    for holder, view in file.views.items():
+        is_sibling = holder.role is Role.CONVERSATION and holder.parent is beside.parent and holder is not beside
+        if is_sibling and view.base and view.digest == file.version.digest:
+            return holder
+    return None
+
+
+class Conversations:
+    def __init__(self, agents: Agents, views: Views) -> None:
+        self._agents = agents
+        self._views = views
+        self.hosts: dict[Agent, Host] = {}
+
+    def resume(self, restored: Iterable[Agent]) -> list[Agent]:
+        """Takes the conversations out of the last mount's agents, and returns the processes."""
+        processes = []
+        for agent in restored:
+            if agent.role is not Role.CONVERSATION:
+                processes.append(agent)
+            elif agent.parent:
+                self.hosts.setdefault(agent.parent, Host()).conversations[agent.key] = agent
+            else:
+                self._end(agent)
+        return processes
+
+    def get(self, host: Agent, identity: str, subagent: str | None) -> Agent:
+        """`subagent` is what people are to call it. A main conversation goes by its host's label."""
+        known = self.hosts.setdefault(host, Host()).conversations
+        key = f"{host.key}/{'sub' if subagent else 'main'}/{identity}"
+        agent = known.pop(key, None)
+        if agent is None:
+            if len(known) >= MOST_CONVERSATIONS:
+                self._end(known.pop(next(iter(known))))
+            agent = self._agents.start(Agent(key, Role.CONVERSATION, "", host.started, command=host.command), host)
+            agent.label = f"{host.label}/{subagent}" if subagent else host.label
+        known[key] = agent
+        return agent
+
+    def host_ended(self, host: Agent) -> None:
+        for agent in self.hosts.pop(host, Host()).conversations.values():
+            self._end(agent)
+
+    def begin(self, identity: str, call: Call) -> None:
+        calls = self._calls(call.conversation)
+        for key, earlier in list(calls.items()):
+            is_abandoned = earlier.conversation is call.conversation and call.since - earlier.since > ABANDONED_SECONDS
+            if is_abandoned or len(calls) >= MOST_CALLS or key == (call.conversation, identity):
+                del calls[key]
+        call.command = _words(call.command, _COMMAND_WORDS) if call.command else ""
+        calls[call.conversation, identity] = call
+
+    def finish(self, conversation: Agent, identity: str) -> Call | None:
+        return self._calls(conversation).pop((conversation, identity), None)
+
+    def rivals(self, conversation: Agent, path: bytes) -> Iterator[Call]:
+        """The other conversations' open calls that are about to change the file."""
+        calls = self._calls(conversation).values()
+        return (call for call in calls if call.conversation is not conversation and call.changes(path))
+
+    def parent_for(self, host: Agent, arguments: list[bytes]) -> Agent:
+        """Who has started this child of `host`: the conversation whose open call has that command, else the host."""
+        waiting = [call for call in self.hosts[host].calls.values() if call.command.strip()]
+        given = _words(b" ".join(arguments).decode(errors="replace")) if waiting else ""
+        matching = [call for call in waiting if call.command in given]
+        if not matching:
+            return host
+        call = max(matching, key=lambda call: (len(call.command), not call.has_process))
+        call.has_process = True
+        return call.conversation
+
+    def shown(self, conversation: Agent, file: File, version: Version, deed: Deed, now: float) -> None:
+        """Rule 2."""
+        is_whole = deed is Deed.READ
+        view = View(version.digest, version.number, now, LONG_AGO if is_whole else NEVER, buffer=True)
+        view.reacquired = is_whole
+        self._views.show(conversation, file, view)
+
+    def catch_up(self, conversation: Agent, since: float) -> None:
+        """For a call whose process is unknown: what the host's other children have read meanwhile may have been shown."""
+        for file, own in list(conversation.views.items()):
+            if own.digest != file.version.digest:
+                for holder, view in list(file.views.items()):
+                    is_news = view.at >= since and view.digest == file.version.digest
+                    if is_news and conversation.parent in holder.lineage() and not conversation_of(holder):
+                        self._views.offer(conversation, file, view)
+
+    def changed(self, writer: Agent, file: File, previous: Version, now: float) -> None:
+        """`writer` has made the file's present version (rules 3 and 4)."""
+        host = next((agent for agent in writer.lineage() if agent in self.hosts), None)
+        if host is None or file.kind is not FileClass.GUARDED:
+            return
+        version, base = file.version, (previous.digest, previous.number)
+        calls = [call for call in self.hosts[host].calls.values() if call.changes(file.path)]
+        own = conversation_of(writer)
+        call = calls.pop() if calls and own is None else None
+        if call and call.deeds[file.path] is not Deed.EDIT:
+            view = View(version.digest, version.number, now, LONG_AGO, base=base, reacquired=True)
+            view.buffer = writer is host and version.digest != ABSENT
+            self._views.show(call.conversation, file, view)
+        else:
+            author = call.conversation if call else own
+            for holder, view in list(file.views.items()):
+                is_in_on_it = holder is author or (author is None and holder.parent is host)
+                if is_in_on_it and holder.role is Role.CONVERSATION and view.digest == previous.digest:
+                    self._views.offer(holder, file, View(version.digest, version.number, now, NEVER, base=base))
+        if overtaken := [one.found[file.path].digest for one in calls if one.deeds[file.path] is Deed.WRITE]:
+            self._views.doubt(host, file, tuple(overtaken))
+
+    def _calls(self, conversation: Agent) -> dict[tuple[Agent, str], Call]:
+        return self.hosts[conversation.parent].calls if conversation.parent in self.hosts else {}
+
+    def _end(self, agent: Agent) -> None:
+        calls = self._calls(agent)
+        for key in [key for key in calls if key[0] is agent]:
+            del calls[key]
+        self._views.pass_up(agent)
+        self._agents.end(agent)
+
+
+def _words(command: str, most: int | None = None) -> str:
+    """What stays of a command however an agent quotes and wraps it."""
+    return " ".join(["", *re.findall(r"\w+", command)[:most], ""])
