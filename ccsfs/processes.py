@@ -231,6 +231,8 @@ class Processes:
             agent.forced, agent.reason = agent.forced or forced, reason or agent.reason
             return
         above = parent.agent if parent else None
+        if above and above in self._coordinator.conversations.hosts:
+            above = self._coordinator.conversations.parent_for(above, facts.arguments)
         if agent:
             # It has taken a name by exec. What it did before belongs to the tree that it leaves.
             self._coordinator.end(agent)

@@ -10,6 +10,7 @@ from coordinator.model import DAWN, File, Known, Moment, Refusal, View
 FOREIGN: Final = "foreign"
 SCAN_FILES: Final = 20
 ENDED_ANCESTORS: Final = 32
+_NOT_YET: Final = Moment(1 << 62, 0)
 
 
 class Role(StrEnum):
@@ -20,6 +21,7 @@ class Role(StrEnum):
     GIT_PATCH = "git patch"  # git, while it prints or applies a patch.
     INIT = "init"
     NAME = "name"
+    CONVERSATION = "conversation"  # The main agent or a sub-agent inside a process: see `conversations`.
 
 
 SHELLS: Final = frozenset({Role.SHELL, Role.PROMPT})
@@ -84,10 +86,10 @@ class Agent:
 
     def command_start(self, below: "Agent") -> Moment:
         """When the command began that this process is part of, counting no further up than `below`'s child."""
-        start = self.started
+        start = _NOT_YET if self.role is Role.CONVERSATION else self.started
         if self.role is not Role.PROMPT:
             for agent in self.lineage():
-                if agent is below or agent.role is Role.PROMPT:
+                if agent is below or agent.role in (Role.PROMPT, Role.CONVERSATION):
                     break
                 start = agent.started
         return start

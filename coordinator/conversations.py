@@ -18,7 +18,7 @@ from enum import StrEnum
 from typing import Final
 
 from coordinator.agents import SHELLS, Agent, Agents, Role
-from coordinator.model import ABSENT, LONG_AGO, NEVER, File, FileClass, Version, View
+from coordinator.model import ABSENT, LONG_AGO, NEVER, File, FileClass, Known, Refusal, Version, View
 from coordinator.views import Views
 
 MOST_CONVERSATIONS: Final = 200
@@ -50,7 +50,7 @@ class Call:
     has_process: bool = False
 
     def changes(self, path: bytes) -> bool:
-        return path in self.deeds and self.deeds[path] not in READS
+        return path in self.found and self.deeds[path] not in READS
 
 
 @dataclass(slots=True)
@@ -74,13 +74,12 @@ def is_subagent(agent: Agent) -> bool:
     return agent.role is Role.CONVERSATION and "/sub/" in agent.key
 
 
-def last_writer(file: File, beside: Agent) -> Agent | None:
-    """The other conversation in the same process that wrote the present version."""
-    for holder, view in file.views.items():
-        is_sibling = holder.role is Role.CONVERSATION and holder.parent is beside.parent and holder is not beside
-        if is_sibling and view.base and view.digest == file.version.digest:
-            return holder
-    return None
+def is_siblings_work(subagent: Agent, version: Version) -> bool:
+    """Has another sub-agent of the same process made this version?"""
+    author = conversation_of(version.authors[-1]) if version.authors else None
+    if author is None or author is subagent:
+        return False
+    return author.parent is subagent.parent and is_subagent(author) and is_subagent(subagent)
 
 
 class Conversations:
@@ -164,25 +163,43 @@ class Conversations:
 
     def changed(self, writer: Agent, file: File, previous: Version, now: float) -> None:
         """`writer` has made the file's present version (rules 3 and 4)."""
-        host = next((agent for agent in writer.lineage() if agent in self.hosts), None)
+        host = self._host_above(writer)
         if host is None or file.kind is not FileClass.GUARDED:
             return
-        version, base = file.version, (previous.digest, previous.number)
-        calls = [call for call in self.hosts[host].calls.values() if call.changes(file.path)]
+        version, calls = file.version, self._calls_on(host, file)
         own = conversation_of(writer)
         call = calls.pop() if calls and own is None else None
+        if author := call.conversation if call else own:
+            version.subagent, author.wrote_at = author.label, now
+        view = View(version.digest, version.number, now, NEVER, base=(previous.digest, previous.number))
+        if call:
+            version.authors = (*version.authors[:-1], call.conversation)
         if call and call.deeds[file.path] is not Deed.EDIT:
-            view = View(version.digest, version.number, now, LONG_AGO, base=base, reacquired=True)
-            view.buffer = writer is host and version.digest != ABSENT
+            view.looked, view.reacquired, view.buffer = LONG_AGO, True, writer is host and version.digest != ABSENT
             self._views.show(call.conversation, file, view)
         else:
-            author = call.conversation if call else own
-            for holder, view in list(file.views.items()):
+            view.known = Known(version.digest, version.number, now)
+            for holder, held in list(file.views.items()):
                 is_in_on_it = holder is author or (author is None and holder.parent is host)
-                if is_in_on_it and holder.role is Role.CONVERSATION and view.digest == previous.digest:
-                    self._views.offer(holder, file, View(version.digest, version.number, now, NEVER, base=base))
-        if overtaken := [one.found[file.path].digest for one in calls if one.deeds[file.path] is Deed.WRITE]:
-            self._views.doubt(host, file, tuple(overtaken))
+                if is_in_on_it and holder.role is Role.CONVERSATION and held.digest == previous.digest:
+                    self._views.offer(holder, file, view)
+        # A write that was let through long ago may still wait for a person's consent. The mount then has to stop it.
+        waiting = (one for one in calls if one.conversation is not author and one.deeds[file.path] is Deed.WRITE)
+        if overtaken := tuple(one.found[file.path].digest for one in waiting):
+            self._views.doubt(host, file, overtaken)
+
+    def refused(self, file: File, refusal: Refusal) -> None:
+        """A refusal of the host is for the conversation that it was acting for (rule 3)."""
+        host = self._host_above(refusal.agent)
+        if host and not conversation_of(refusal.agent) and (calls := self._calls_on(host, file)):
+            refusal.agent = calls[-1].conversation
+            self._views.refused(refusal.agent, file, refusal)
+
+    def _host_above(self, agent: Agent) -> Agent | None:
+        return next((one for one in agent.lineage() if one in self.hosts), None)
+
+    def _calls_on(self, host: Agent, file: File) -> list[Call]:
+        return [call for call in self.hosts[host].calls.values() if call.changes(file.path)]
 
     def _calls(self, conversation: Agent) -> dict[tuple[Agent, str], Call]:
         return self.hosts[conversation.parent].calls if conversation.parent in self.hosts else {}

@@ -8,6 +8,7 @@ from typing import Final
 from coordinator import journal, records, rules, views
 from coordinator.agents import Agent, Agents
 from coordinator.contents import Contents, digest_of
+from coordinator.conversations import Conversations
 from coordinator.files import Files
 from coordinator.journal import Commit
 from coordinator.memory import Memory
@@ -40,7 +41,8 @@ class Coordinator:
         self.contents = Contents(store)
         self.files = Files(store, self.agents, self.views, now)
         self.memory = Memory(store, self.agents, self.views, self.contents)
-        self.restored = self.memory.restore(self.files)
+        self.conversations = Conversations(self.agents, self.views)
+        self.restored = self.conversations.resume(self.memory.restore(self.files))
         stored_refusals = (records.decode_refusal(record, self.agents) for record in store.refusals(RECENT_EVENTS))
         self.refusals = deque(stored_refusals, RECENT_EVENTS)
         self.replacements: deque[Replacement] = deque(maxlen=RECENT_EVENTS)
@@ -53,6 +55,8 @@ class Coordinator:
 
     def end(self, agent: Agent) -> None:
         """A process has ended. Tell of children before their parents."""
+        if agent in self.conversations.hosts:
+            self.conversations.host_ended(agent)
         self.views.pass_up(agent)
         self.agents.end(agent)
 
@@ -98,6 +102,8 @@ class Coordinator:
                 self.agents.named(agent.name).wrote_at = now
             if change.seen:
                 self.views.wrote(agent, file, previous, now)
+                if self.conversations.hosts:
+                    self.conversations.changed(agent, file, previous, now)
         if self.on_change:
             for listener in tuple(self.on_change):
                 listener(commit)
@@ -149,6 +155,8 @@ class Coordinator:
             refusal.other = ""
         elif reason is not Reason.TRANSACTION and (heir := agent.heir()):  # That says nothing of the agent's view.
             self.views.refused(heir, file, refusal)
+            if self.conversations.hosts:
+                self.conversations.refused(file, refusal)
         self.refusals.append(refusal)
         return refusal
 

@@ -9,6 +9,7 @@ from typing import Final, NamedTuple, Self
 import msgspec
 
 from coordinator.agents import Agent, Agents, Role
+from coordinator.conversations import conversation_of, is_subagent
 from coordinator.store import Batch, Store
 
 _KIND: Final = "inbox"
@@ -23,6 +24,10 @@ class Inbox(NamedTuple):
     @classmethod
     def of(cls, caller: Agent, agents: Agents) -> Self:
         lineage = list(caller.lineage()) or [caller]
+        if conversation := conversation_of(caller):
+            is_names = caller.name and not is_subagent(conversation)
+            owner = agents.named(caller.name or "") if is_names else conversation
+            return cls(owner, lineage[: lineage.index(conversation) + 1], [])
         if caller.name:
             others = [one for one in agents.running.values() if one.name == caller.name and one not in lineage]
             return cls(agents.named(caller.name), lineage, others)
@@ -36,7 +41,9 @@ class Inbox(NamedTuple):
 
     def has_done(self, agent: Agent, holder: Agent) -> bool:
         """Is what `agent` did the doing of `holder`, one of this inbox's?"""
-        heir = agent.heir()
+        heir, top = agent.heir(), self.lineage[-1]
+        if top.role is Role.CONVERSATION and heir and top.parent and heir.descends_from(top.parent):
+            return conversation_of(heir) in (top, None)
         if self.owner.name:
             return self.owner.name in (agent.name, heir and heir.name)
         if heir is None:
@@ -45,6 +52,8 @@ class Inbox(NamedTuple):
 
     def answers_for(self, agent: Agent) -> bool:
         """Is a refusal of `agent` for this inbox?"""
+        if is_subagent(self.owner):
+            return agent.runs_under(self.owner)
         if self.owner.name or not any(one.role is Role.PROMPT for one in self.lineage):
             return self.has_done(agent, self.owner)
         return agent.heir() in self.lineage

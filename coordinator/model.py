@@ -138,13 +138,14 @@ class Version:
     journaled: bool = False
     kept: bool = False
     growth: Growth | None = None
+    subagent: str = ""  # The label of the conversation that made it, where hooks have told. It is not stored.
 
     @property
     def changed_by(self) -> str:
         """Who last changed the content, for people."""
         if self.cause in (Cause.MODE, Cause.PUT_BACK):
             return self.authors[-1].label if self.authors else ""
-        return self.label
+        return self.subagent or self.label
 
     def content(self, data: bytes | None = None) -> Content:
         return Content(self.digest, self.size, self.mode, data, None, self.binary, self.product)

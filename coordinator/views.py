@@ -38,6 +38,8 @@ def judged_by(agent: Agent, file: File, now: float) -> tuple[Agent, View] | None
             continue
         if holder is agent and agent.role is not Role.PROMPT:
             return holder, view
+        if holder.role is Role.CONVERSATION:  # What its process has written since may be another's work.
+            return found if found and found[1].number >= view.number else (holder, view)
         if found is None or (view.in_person and view.base and view.number > found[1].number):
             found = holder, view
     return found
@@ -227,6 +229,19 @@ class Views:
         attention.confirm(agent, file)
         self._merge(agent, file, View(version.digest, version.number, now, LONG_AGO, reacquired=True, known=known))
 
+    def show(self, conversation: Agent, file: File, view: View) -> None:
+        """A hook has told what a model was shown, or has written."""
+        view.known = Known(view.digest, view.number, view.at) if view.digest != ABSENT else None
+        if view.base:
+            conversation.refusals.pop(file, None)
+        self._merge(conversation, file, view)
+
+    def doubt(self, agent: Agent, file: File, older: tuple[bytes, ...]) -> None:
+        """The agent's next save may have been made from one of `older`."""
+        if view := file.views.get(agent):
+            view.looked, view.older = NEVER, _trimmed(older + view.older)
+            self.put(agent, file, view)
+
     def refused(self, agent: Agent, file: File, refusal: Refusal) -> None:
         """Notes the refusal, and that whatever was read just before it was no real look."""
         self._note_refusal(agent, file, refusal)
@@ -259,7 +274,7 @@ class Views:
                     view.shown, view.known = False, None
                 elif searched and not view.base:
                     view.known = None
-                self._offer(heir, file, view)
+                self.offer(heir, file, view)
 
     def drop(self, agent: Agent, file: File) -> View:
         del agent.views[file]
@@ -287,7 +302,7 @@ class Views:
         if len(agent.refusals) > STANDING_REFUSALS:
             del agent.refusals[next(iter(agent.refusals))]
 
-    def _offer(self, heir: Agent, file: File, view: View) -> None:
+    def offer(self, heir: Agent, file: File, view: View) -> None:
         """Hands a child's view up, unless the heir knows better or holds a buffer (rule 4)."""
         own = file.views.get(heir)
         if own and own.digest != view.digest:
@@ -321,10 +336,12 @@ class Views:
         self.put(agent, file, view)
         if agent.ended:
             self.pass_up(agent)  # A handle has outlived its opener.
+        elif agent.role is Role.CONVERSATION and agent.parent:
+            self.offer(agent.parent, file, view)
         elif agent.role is Role.PROMPT and agent.parent:
             # A program's long-lived shell is its hand, like a command that it ran and waited for.
             for ancestor in agent.parent.lineage():
                 if farther := file.views.get(ancestor):
-                    if farther.buffer:
-                        self._offer(ancestor, file, view)
+                    if farther.buffer or ancestor.role is Role.CONVERSATION:
+                        self.offer(ancestor, file, view)
                     break

@@ -39,6 +39,8 @@ COMMANDS = {
     "cut": "list the files of one moment, with their versions",
     "checkpoint": "keep, list, restore or drop a named state of the workspace",
     "run": "run a command under an agent's name, or with force",
+    "setup": "add hooks, the MCP server and instructions to an agent's settings",
+    "hook": "hand an agent's model its refusals and notices; `setup` installs this",
     "doctor": "say what this machine lacks, and how to fix it",
 }
 

@@ -133,7 +133,7 @@ def _put_block(text: str | None, pattern: str, lines: list[str], newline: str) -
         return text[: found.start()] + block + re.sub(f"(?:\r?\n)?{pattern}", "", text[found.end() :])
     if text.endswith("\n"):
         return text + newline + block + newline
-    return text and text + 2 * newline + block or block
+    return (text and text + 2 * newline + block) or block
 
 
 def _take_block(text: str, pattern: str) -> str | None:

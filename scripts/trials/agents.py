@@ -14,6 +14,7 @@ Launch = tuple[list[str], dict[str, str]]
 class Agent:
     name: str  # As `ccsfs setup` has it.
     program: str
+    has_subagents = True  # That its hooks can tell apart.
 
     def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
         """Writes its settings under `home`, and gives its arguments and variables."""
@@ -36,9 +37,12 @@ class Agent:
         """Replaces one line."""
         raise NotImplementedError
 
-    def delegate(self, part: str) -> Reply | None:
-        """Starts a sub-agent, if its hooks can tell one from another."""
-        return None
+    def delegate(self, *parts: str) -> Reply:
+        """Starts sub-agents side by side."""
+        return [self._subagent(task(part)) for part in parts]
+
+    def _subagent(self, prompt: str) -> Call:
+        raise NotImplementedError
 
 
 def _put(path: Path, content: str | Event) -> None:
@@ -71,8 +75,8 @@ class Claude(Agent):
     def edit(self, path: Path, old: str, new: str) -> Reply:
         return Call("Edit", {"file_path": str(path), "old_string": old, "new_string": new})
 
-    def delegate(self, part: str) -> Reply:
-        return Call("Agent", {"description": "Plan", "prompt": task(part), "subagent_type": "general-purpose"})
+    def _subagent(self, prompt: str) -> Call:
+        return Call("Agent", {"description": "Plan", "prompt": prompt, "subagent_type": "general-purpose"})
 
 
 class Codex(Agent):
@@ -103,8 +107,8 @@ class Codex(Agent):
     def edit(self, path: Path, old: str, new: str) -> Reply:
         return self._patch(f"Update File: {path}", "@@", f"-{old}", f"+{new}")
 
-    def delegate(self, part: str) -> Reply:
-        return Call("spawn_agent", {"message": task(part)}, "multi_agent_v1")
+    def _subagent(self, prompt: str) -> Call:
+        return Call("spawn_agent", {"message": prompt}, "multi_agent_v1")
 
     def _patch(self, head: str, *lines: str) -> Reply:
         return Call("apply_patch", "\n".join(["*** Begin Patch", f"*** {head}", *lines, "*** End Patch", ""]))
@@ -112,6 +116,7 @@ class Codex(Agent):
 
 class Gemini(Agent):
     name = program = "gemini"
+    has_subagents = False
 
     def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
         settings = {
@@ -161,14 +166,15 @@ class Opencode(Agent):
     def edit(self, path: Path, old: str, new: str) -> Reply:
         return Call("edit", {"filePath": str(path), "oldString": old, "newString": new})
 
-    def delegate(self, part: str) -> Reply:
-        return Call("task", {"description": "Plan", "prompt": task(part), "subagent_type": "general"})
+    def _subagent(self, prompt: str) -> Call:
+        return Call("task", {"description": "Plan", "prompt": prompt, "subagent_type": "general"})
 
 
 class Aider(Agent):
     """It has no tools: it sends the files with each request, and takes them whole from the reply."""
 
     name = program = "aider"
+    has_subagents = False
 
     def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
         quiet = "--no-check-update --no-analytics --no-show-model-warnings --no-show-release-notes --no-pretty"

@@ -1,0 +1,176 @@
+"""The trials. Each gives its outcome in a word or two."""
+
+import re
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from trials.agents import Agent, Aider
+from trials.stage import Part, Stage
+from trials.wires import Reply
+
+PLAN = "# Plan\n\n" + "".join(f"- step {number}: open\n" for number in range(1, 10))
+FILES = {"plan.md": PLAN}
+THINKING_SECONDS = 2.5  # A real model is slower than the guard's two seconds for a real look.
+
+LOST, OWN_CHECK, REFUSED, EXPLAINED = "lost", "own check", "refused", "explained"
+_EXPLANATION = re.compile(r"ccsfs: .*plan\.md (changed since|was saved from)")
+
+
+def _done(text: str, step: int, by: str) -> str:
+    return text.replace(f"step {step}: open", f"step {step}: {by}")
+
+
+def _read(stage: Stage, part: Part, path: str = "plan.md") -> str:
+    return "" if isinstance(stage.agent, Aider) else part.do(stage.agent.read(stage.project / path))
+
+
+def _rewrite(stage: Stage, text: str, path: str = "plan.md") -> Reply:
+    return stage.agent.write(stage.project / path, text)
+
+
+def _edit(stage: Stage, step: int, by: str) -> Reply:
+    return stage.agent.edit(stage.project / "plan.md", f"- step {step}: open", f"- step {step}: {by}")
+
+
+def _by_shell(stage: Stage, text: str) -> Reply:
+    return stage.agent.shell(f"cat > plan.md <<'END'\n{text}END")
+
+
+def _overtake(stage: Stage, alice: Part, bob: Part) -> None:
+    """Both read the plan, and bob saves first."""
+    for part in alice, bob:
+        _read(stage, part)
+    time.sleep(THINKING_SECONDS)
+    bob.do(_rewrite(stage, _done(PLAN, 2, "bob")))
+    assert stage.text("plan.md") == _done(PLAN, 2, "bob"), "the first save did not land"
+
+
+def _pair(stage: Stage) -> tuple[Part, Part]:
+    alice = stage.start("alice")
+    alice.listen()
+    bob = stage.start("bob")
+    bob.listen()
+    _overtake(stage, alice, bob)
+    return alice, bob
+
+
+def _outcome(stage: Stage, alice: Part, heard: str, save: Callable[[Stage, str], Reply] = _rewrite) -> str:
+    """What became of alice's stale save. If it was stopped, she reads again, and her redone edit must land."""
+    if "step 2: bob" not in stage.text("plan.md"):
+        return LOST
+    was_refused = stage.place != "disk" and stage.refusals()
+    both = _done(stage.text("plan.md"), 8, "alice")
+    assert "step 2: bob" in heard + _read(stage, alice), "the model was not shown the other's edit"
+    time.sleep(THINKING_SECONDS)
+    alice.do(save(stage, both))
+    assert stage.text("plan.md") == both, "the redone edit did not land"
+    if not was_refused:
+        assert "modified since" in heard, "the save vanished without a word"
+        return OWN_CHECK
+    if stage.place == "setup":
+        assert "+- step 2: bob" in heard, "the diff did not reach the model"
+    return EXPLAINED if _EXPLANATION.search(heard) else REFUSED
+
+
+def stale_save(stage: Stage) -> str:
+    """Alice saves the whole file from what she read before bob's change."""
+    alice, _ = _pair(stage)
+    return _outcome(stage, alice, alice.do(_rewrite(stage, _done(PLAN, 8, "alice"))))
+
+
+def stubborn(stage: Stage) -> str:
+    """The same, three times over without reading."""
+    alice, _ = _pair(stage)
+    for _ in range(3):
+        heard = alice.do(_rewrite(stage, _done(PLAN, 8, "alice")))
+        time.sleep(THINKING_SECONDS)
+    return _outcome(stage, alice, heard)
+
+
+def shell_save(stage: Stage) -> str:
+    """The same, with `cat >` in the shell tool."""
+    alice, _ = _pair(stage)
+    return _outcome(stage, alice, alice.do(_by_shell(stage, _done(PLAN, 8, "alice"))), _by_shell)
+
+
+def edit_then_save(stage: Stage) -> str:
+    """Alice's edit tool changes one line of bob's version, which she is not shown. Then she saves the whole file."""
+    alice, _ = _pair(stage)
+    alice.do(_edit(stage, 6, "alice"))
+    time.sleep(THINKING_SECONDS)
+    return _outcome(stage, alice, alice.do(_rewrite(stage, _done(_done(PLAN, 6, "alice"), 8, "alice"))))
+
+
+def subagents(stage: Stage) -> str:
+    """Alice and bob are sub-agents in one process."""
+    lead = stage.start("lead")
+    lead.listen()
+    lead.say(stage.agent.delegate("alice", "bob"))
+    alice, bob = lead.child("alice"), lead.child("bob")
+    alice.listen()
+    bob.listen()
+    _overtake(stage, alice, bob)
+    return _outcome(stage, alice, alice.do(_rewrite(stage, _done(PLAN, 8, "alice"))))
+
+
+def notice(stage: Stage) -> str:
+    """Alice has the instructions, and hears of bob's change at her next tool call, once."""
+    alice, bob = stage.start("alice"), stage.start("bob")
+    assert "Other agents work in this folder" in alice.listen(), "the instructions did not reach the model"
+    bob.listen()
+    _overtake(stage, alice, bob)
+    first, second = (alice.do(stage.agent.shell(command)) for command in ("false", "true"))
+    return "heard" if "plan.md changed v" in first and "plan.md changed v" not in second else "not heard"
+
+
+def alone(stage: Stage) -> str:
+    """One agent saves, edits, takes back and removes its own work, in every way that it has."""
+    agent, alice = stage.agent, stage.start("alice")
+    alice.listen()
+    _read(stage, alice)
+    first, second = _done(PLAN, 1, "alice"), _done(PLAN, 2, "alice")
+    steps = [(_rewrite(stage, first), first), (_rewrite(stage, second), second)]
+    if not isinstance(agent, Aider):
+        third, read = _done(second, 3, "edited"), agent.read(stage.project / "plan.md")
+        fourth = _done(third, 4, "sed")
+        steps += [
+            (_edit(stage, 3, "edited"), third),
+            (agent.shell("sed -i 's/step 4: open/step 4: sed/' *.md"), fourth),
+            (_edit(stage, 5, "edited"), _done(fourth, 5, "edited")),
+            (read, _done(fourth, 5, "edited")),
+            (_rewrite(stage, first), first),
+            (_by_shell(stage, third), third),
+            (agent.shell("git show HEAD:plan.md > plan.md"), PLAN),
+            (read, PLAN),
+            (_rewrite(stage, fourth), fourth),
+            (_rewrite(stage, "notes\n", "notes.md"), fourth),
+            (agent.shell("mv notes.md plan.md"), "notes\n"),
+            (_rewrite(stage, "more notes\n", "notes.md"), "notes\n"),
+            (agent.shell("mv notes.md plan.md"), "more notes\n"),
+        ]
+    for number, (reply, expected) in enumerate(steps, 1):
+        heard = alice.do(reply)
+        if stage.refusals():
+            return f"refused at step {number}"
+        assert stage.text("plan.md") == expected, f"step {number} did not land"
+        assert not re.search(r"\.md (changed|created|deleted) v\d", heard), f"step {number} gave a notice"
+    return "never refused"
+
+
+class Trial(NamedTuple):
+    play: Callable[[Stage], str]
+    allowed: dict[str, set[str]]  # By place. Any other outcome fails the run.
+    suits: Callable[[Agent], bool] = lambda agent: not isinstance(agent, Aider)
+
+
+_SAFE, _TOLD = {OWN_CHECK, REFUSED, EXPLAINED}, {OWN_CHECK, EXPLAINED}
+TRIALS = {
+    "stale-save": Trial(stale_save, {"disk": {LOST, OWN_CHECK}, "mount": _SAFE, "setup": _TOLD}, bool),
+    "alone": Trial(alone, {"mount": {"never refused"}, "setup": {"never refused"}}, bool),
+    "shell-save": Trial(shell_save, {"disk": {LOST}, "mount": {EXPLAINED}, "setup": {EXPLAINED}}),
+    "stubborn": Trial(stubborn, {"mount": _SAFE, "setup": _TOLD}),
+    "edit-then-save": Trial(edit_then_save, {"mount": _SAFE, "setup": _TOLD}),
+    "sub-agents": Trial(subagents, {"mount": {LOST, OWN_CHECK}, "setup": _TOLD}, lambda agent: agent.has_subagents),
+    "notice": Trial(notice, {"setup": {"heard"}}),
+}
