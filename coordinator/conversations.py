@@ -5,8 +5,8 @@ model was shown.
 
 1. A conversation is a child of its process, the host. The commands that it runs are its own children.
 2. Its read tool gives it a view. A read of some lines only is no real look.
-3. A change by the host is the work of the conversation whose open tool call names the file. A whole write refreshes that
-   one's view; an edit does so only if the view was fresh.
+3. A change by the host is the work of the conversation whose open tool call names the file. A whole write refreshes
+   that one's view; an edit does so only if the view was fresh.
 4. A change by the host that no call accounts for, such as a formatter's, makes none of its conversations stale.
 5. What a conversation has seen, its host has seen (`Views`).
 """
@@ -151,14 +151,15 @@ class Conversations:
         view = View(version.digest, version.number, now, LONG_AGO if is_whole else NEVER, buffer=True)
         view.reacquired = is_whole
         self._views.show(conversation, file, view)
+        self._doubt_overtaken(conversation, file)
 
     def catch_up(self, conversation: Agent, since: float) -> None:
-        """For a call whose process is unknown: what the host's other children have read meanwhile may have been shown."""
+        """For a call whose process is unknown: it may have shown what the host's other children have read."""
         for file, own in list(conversation.views.items()):
             if own.digest != file.version.digest:
                 for holder, view in list(file.views.items()):
                     is_news = view.at >= since and view.digest == file.version.digest
-                    if is_news and conversation.parent in holder.lineage() and not conversation_of(holder):
+                    if is_news and self._host_above(holder) is conversation.parent and not conversation_of(holder):
                         self._views.offer(conversation, file, view)
 
     def changed(self, writer: Agent, file: File, previous: Version, now: float) -> None:
@@ -183,10 +184,7 @@ class Conversations:
                 is_in_on_it = holder is author or (author is None and holder.parent is host)
                 if is_in_on_it and holder.role is Role.CONVERSATION and held.digest == previous.digest:
                     self._views.offer(holder, file, view)
-        # A write that was let through long ago may still wait for a person's consent. The mount then has to stop it.
-        waiting = (one for one in calls if one.conversation is not author and one.deeds[file.path] is Deed.WRITE)
-        if overtaken := tuple(one.found[file.path].digest for one in waiting):
-            self._views.doubt(host, file, overtaken)
+        self._doubt_overtaken(author, file)
 
     def refused(self, file: File, refusal: Refusal) -> None:
         """A refusal of the host is for the conversation that it was acting for (rule 3)."""
@@ -194,6 +192,14 @@ class Conversations:
         if host and not conversation_of(refusal.agent) and (calls := self._calls_on(host, file)):
             refusal.agent = calls[-1].conversation
             self._views.refused(refusal.agent, file, refusal)
+
+    def _doubt_overtaken(self, overtaker: Agent | None, file: File) -> None:
+        """A write that was let through may still wait for a person's consent. Only the mount can stop it now."""
+        if overtaker and overtaker.parent:
+            waiting = (call for call in self.rivals(overtaker, file.path) if call.deeds[file.path] is Deed.WRITE)
+            bases = {call.found[file.path].digest for call in waiting} - {file.version.digest, ABSENT}
+            if bases:
+                self._views.doubt(overtaker.parent, file, tuple(bases))
 
     def _host_above(self, agent: Agent) -> Agent | None:
         return next((one for one in agent.lineage() if one in self.hosts), None)

@@ -55,5 +55,8 @@ def _answer(dialect: Dialect, given: Report) -> str | None:
     except UserError:
         return None
     report = daemon.ask("POST", "/hook", call | {"event": phase, "files": files}, _PATIENCE_SECONDS)
-    is_wanted = report["text"] and (dialect.wants_notices or report["refusals"])
-    return dialect.answer(given, report["text"], report["refused"]) if is_wanted else None
+    if report["text"] and not dialect.wants_notices:
+        from ccsfs.reports import inbox
+
+        report["text"] = inbox.render(report | {"notices": [], "more": 0})
+    return dialect.answer(given, report["text"], report["refused"]) if report["text"] else None

@@ -72,7 +72,7 @@ class Dialect:
     def call(self, given: Report) -> Report:
         if not self.has_conversations or given.get("tool_target_is_remote"):
             return {}
-        name, arguments, child = given.get("tool_name", ""), given.get("tool_input"), given.get("agent_id")
+        name, arguments, child = given.get("tool_name", ""), given.get("tool_input", {}), given.get("agent_id")
         call = {
             "conversation": child or given.get("session_id") or "main",
             "subagent": child and f"{given.get('agent_type') or 'agent'}-{child[-4:]}",

@@ -66,7 +66,8 @@ def remove(text: str, chain: list[Node]) -> str:
         return remove(text, above)
     rest = text[node.end :] if node.comma is None else text[node.end : node.comma] + text[node.comma + 1 :]
     is_last_on_line = rest.lstrip(" \t").startswith(("\r", "\n"))
-    follows_comment = "//" in text[: node.lead].rstrip(_SPACE).rpartition("\n")[2]
+    opener = max([parent.start, *(one.comma or 0 for one in parent.items if one.end <= node.lead)])
+    follows_comment = bool(_GAP.fullmatch(text[opener + 1 : node.lead].rstrip(_SPACE) + "x"))
     head = text[: node.lead] if follows_comment and not is_last_on_line else text[: node.lead].rstrip(_SPACE)
     if node.comma is None and len(parent.items) > 1 and (comma := parent.items[-2].comma) is not None:
         head = head[:comma] + head[comma + 1 :]

@@ -120,7 +120,7 @@ def _aider(project: Project) -> str:
     for given in os.path.expanduser(f"~/{name}"), name:  # The project's settings would hide those at home.
         with project.about(given):
             settings |= Lines("YAML", []).others(project.text(given))
-    lines = []
+    lines: list[str] = []
     if "test-cmd" not in settings and "auto-test" not in settings:
         lines += f"test-cmd: {json.dumps(command)}", "auto-test: true"
     elif "ccsfs hook" not in str(settings.get("test-cmd")) and not project.removing:

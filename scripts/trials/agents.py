@@ -177,10 +177,10 @@ class Aider(Agent):
     has_subagents = False
 
     def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
-        quiet = "--no-check-update --no-analytics --no-show-model-warnings --no-show-release-notes --no-pretty"
+        quiet = "--no-check-update --no-analytics --no-show-model-warnings --no-show-release-notes"
         arguments = f"--model openai/scripted --edit-format whole --yes-always --no-gitignore --map-tokens 0 {quiet}"
         variables = {"OPENAI_API_BASE": f"{url}/v1", "OPENAI_API_KEY": DUMMY_KEY}
-        return [*arguments.split(), "plan.md"], variables | {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+        return [*arguments.split(), "plan.md"], variables | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "TERM": "xterm"}
 
     def is_turn(self, request: Event) -> bool:
         return bool(request.get("stream"))

@@ -5,6 +5,7 @@ import json
 import queue
 import re
 import threading
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -14,6 +15,7 @@ from typing import Any
 from trials import wires
 from trials.wires import Event, Reply
 
+_SECONDS_A_LINE = 0.25
 _PART = re.compile(r"You play the part of (\w+)\.")
 
 
@@ -60,13 +62,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        kind, body = wires.encode(self.path, request, self.server.reply_to(self.path, request))
+        kind, pieces = wires.encode(self.path, request, self.server.reply_to(self.path, request))
         with contextlib.suppress(ConnectionError):
             self.send_response(200)
             self.send_header("Content-Type", kind)
-            self.send_header("Content-Length", str(len(body.encode())))
+            self.send_header("Content-Length", str(len("".join(pieces))))
             self.end_headers()
-            self.wfile.write(body.encode())
+            for number, piece in enumerate(pieces):
+                time.sleep(_SECONDS_A_LINE if number else 0)
+                self.wfile.write(piece.encode())
 
     def log_message(self, *arguments: object) -> None:
         pass

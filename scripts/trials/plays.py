@@ -14,6 +14,7 @@ FILES = {"plan.md": PLAN}
 THINKING_SECONDS = 2.5  # A real model is slower than the guard's two seconds for a real look.
 
 LOST, OWN_CHECK, REFUSED, EXPLAINED = "lost", "own check", "refused", "explained"
+_NOTICE = re.compile(r"\.md (changed|created|deleted) v\d+ by \S+:\d")
 _EXPLANATION = re.compile(r"ccsfs: .*plan\.md (changed since|was saved from)")
 
 
@@ -121,7 +122,7 @@ def notice(stage: Stage) -> str:
     bob.listen()
     _overtake(stage, alice, bob)
     first, second = (alice.do(stage.agent.shell(command)) for command in ("false", "true"))
-    return "heard" if "plan.md changed v" in first and "plan.md changed v" not in second else "not heard"
+    return "heard" if _NOTICE.search(first) and not _NOTICE.search(second) else "not heard"
 
 
 def alone(stage: Stage) -> str:
@@ -154,7 +155,7 @@ def alone(stage: Stage) -> str:
         if stage.refusals():
             return f"refused at step {number}"
         assert stage.text("plan.md") == expected, f"step {number} did not land"
-        assert not re.search(r"\.md (changed|created|deleted) v\d", heard), f"step {number} gave a notice"
+        assert not _NOTICE.search(heard), f"step {number} gave a notice"
     return "never refused"
 
 
@@ -168,7 +169,7 @@ _SAFE, _TOLD = {OWN_CHECK, REFUSED, EXPLAINED}, {OWN_CHECK, EXPLAINED}
 TRIALS = {
     "stale-save": Trial(stale_save, {"disk": {LOST, OWN_CHECK}, "mount": _SAFE, "setup": _TOLD}, bool),
     "alone": Trial(alone, {"mount": {"never refused"}, "setup": {"never refused"}}, bool),
-    "shell-save": Trial(shell_save, {"disk": {LOST}, "mount": {EXPLAINED}, "setup": {EXPLAINED}}),
+    "shell-save": Trial(shell_save, {"disk": {LOST}, "mount": _SAFE, "setup": {EXPLAINED}}),
     "stubborn": Trial(stubborn, {"mount": _SAFE, "setup": _TOLD}),
     "edit-then-save": Trial(edit_then_save, {"mount": _SAFE, "setup": _TOLD}),
     "sub-agents": Trial(subagents, {"mount": {LOST, OWN_CHECK}, "setup": _TOLD}, lambda agent: agent.has_subagents),

@@ -18,11 +18,11 @@ Reply = Call | list[Call] | str
 Items = dict[int, Call | str]  # By numbers that are never used again.
 
 
-def encode(path: str, request: Event, reply: Reply) -> tuple[str, str]:
-    """The content type and the body."""
+def encode(path: str, request: Event, reply: Reply) -> tuple[str, list[str]]:
+    """The content type, and the body in the pieces that a model would take its time over."""
     items = {next(_numbers): item for item in (reply if isinstance(reply, list) else [reply])}
     if "count" in path.lower():
-        return "application/json", json.dumps({"input_tokens": 1, "totalTokens": 1})
+        return "application/json", [json.dumps({"input_tokens": 1, "totalTokens": 1})]
     if "generatecontent" in path.lower():
         whole, events = _gemini(items)
     elif "/messages" in path:
@@ -32,10 +32,10 @@ def encode(path: str, request: Event, reply: Reply) -> tuple[str, str]:
     else:
         whole, events = _chat(items)
     if not request.get("stream") and "stream" not in path:
-        return "application/json", json.dumps(whole)
+        return "application/json", [json.dumps(whole)]
     named = ((f"event: {event['type']}\n" if "type" in event else "", json.dumps(event)) for event in events)
-    end = "data: [DONE]\n\n" if "/chat/" in path else ""
-    return "text/event-stream", "".join(f"{name}data: {data}\n\n" for name, data in named) + end
+    pieces = [f"{name}data: {data}\n\n" for name, data in named]
+    return "text/event-stream", [*pieces, "data: [DONE]\n\n"] if "/chat/" in path else ["".join(pieces)]
 
 
 def _gemini(items: Items) -> tuple[Event, list[Event]]:
@@ -104,6 +104,7 @@ def _chat(items: Items) -> tuple[Event, list[Event]]:
             message.setdefault("tool_calls", []).append(call)
     usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
     head = {"id": f"chat_{number}", "created": 0, "model": "scripted", "usage": usage}
-    return head | {"object": "chat.completion", "choices": [{"index": 0, "message": message, "finish_reason": stop}]}, [
-        head | {"object": "chat.completion.chunk", "choices": [{"index": 0, "delta": message, "finish_reason": stop}]}
-    ]
+    deltas = [{"content": line} for line in message.get("content", "").splitlines(keepends=True)] or [message]
+    chunks = [*({"delta": delta} for delta in deltas), {"delta": {}, "finish_reason": stop}]
+    whole = head | {"object": "chat.completion", "choices": [{"index": 0, "message": message, "finish_reason": stop}]}
+    return whole, [head | {"object": "chat.completion.chunk", "choices": [{"index": 0} | one]} for one in chunks]

@@ -1,0 +1,264 @@
+"""`ccsfs hook`, run by a program that reads and saves as the agents in `scripts/try-agents` were seen to."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from harness import CCSFS
+
+from ccsfs.hooks.dialects import DIALECTS
+
+PLAN = "".join(f"step {number}: open\n" for number in range(1, 10))
+
+TOOLS = """
+def hook(agent, given):
+    command = f"ccsfs hook {agent} || true"
+    done = subprocess.run(command, shell=True, input=json.dumps(given), capture_output=True, text=True)
+    assert not done.stderr, done.stderr
+    return done.stdout
+
+def carry_out(tool, given):
+    if tool == "Bash":
+        wrapped = f"eval {shlex.quote(given['command'])} </dev/null && pwd >/dev/null"
+        return subprocess.run(["bash", "-c", wrapped], capture_output=True).returncode == 0
+    path = Path(given["file_path"])
+    old = path.read_text() if path.exists() else None
+    if tool != "Read":
+        try:
+            path.write_text(given["content"] if tool == "Write" else old.replace(given["old"], given["new"]))
+        except OSError:
+            return False
+    return True
+"""
+
+
+def done(text, *steps):
+    for step in steps:
+        text = text.replace(f"step {step}: open", f"step {step}: done")
+    return text
+
+
+class Conversation:
+    """Each tool gives what the hooks have told the model."""
+
+    def __init__(self, host, subagent=None):
+        self.host, self.subagent = host, subagent
+
+    def hook(self, event, tool="", given=None):
+        message = {"hook_event_name": event, "session_id": "s", "tool_name": tool, "tool_input": given}
+        message |= {"agent_id": self.subagent, "agent_type": "worker"} if self.subagent else {}
+        answer = self.host.run(f"hook('claude-code', {message!r})")
+        told = json.loads(answer)["hookSpecificOutput"] if answer else {"hookEventName": event}
+        assert told["hookEventName"] == event and told.get("permissionDecision", "deny") == "deny"
+        return told.get("permissionDecisionReason") or told.get("additionalContext", "")
+
+    def finish(self, tool, given):
+        worked = self.host.run(f"carry_out({tool!r}, {given!r})")
+        return self.hook("PostToolUse" if worked else "PostToolUseFailure", tool, given)
+
+    def use(self, tool, **given):
+        return self.hook("PreToolUse", tool, given) or self.finish(tool, given)
+
+    def read(self, **lines):
+        return self.use("Read", file_path="plan.md", **lines)
+
+    def write(self, content, path="plan.md"):
+        return self.use("Write", file_path=path, content=content)
+
+    def edit(self, step):
+        return self.use("Edit", file_path="plan.md", old=f"step {step}: open", new=f"step {step}: done")
+
+    def run(self, command):
+        return self.use("Bash", command=command)
+
+
+def start(workspace, name=None):
+    host = workspace.python(name)
+    host.run(f"import json, shlex\n{TOOLS}")
+    return host
+
+
+@pytest.fixture
+def host(workspace):
+    return start(workspace.mount({"plan.md": PLAN}))
+
+
+def bob_does(workspace, step):
+    workspace.shell("bob").run(f"sed -i 's/step {step}: open/step {step}: done/' plan.md")
+
+
+@pytest.mark.parametrize("name", [None, "alice"])
+def test_a_stale_save_is_explained_with_its_diff_until_the_file_is_read(workspace, name):
+    agent = Conversation(start(workspace.mount({"plan.md": PLAN}), name))
+    assert agent.read() == ""
+    bob_does(workspace, 2)
+    for _ in range(2):
+        told = agent.write(done(PLAN, 8))
+        assert "plan.md changed since you read it (v1 to v2, by bob" in told and "+step 2: done" in told
+    assert workspace.ccsfs("why", "--draft", cwd=workspace.mountpoint).stdout == done(PLAN, 8)
+    assert agent.read() == agent.write(done(PLAN, 2, 8)) == ""
+    assert workspace.on_disk("plan.md") == done(PLAN, 2, 8)
+
+
+def test_a_notice_comes_once_and_an_edit_may_go_on_top_but_shows_nothing(workspace, host):
+    agent = Conversation(host)
+    agent.read()
+    bob_does(workspace, 2)
+    assert agent.hook("UserPromptSubmit") == "plan.md changed v2 by bob\n"
+    assert agent.run("grep -c step plan.md; false") == ""
+    agent.edit(6)
+    assert "refused" in agent.write(done(PLAN, 6, 8))
+    assert workspace.on_disk("plan.md") == done(PLAN, 2, 6)
+
+
+def test_a_read_of_some_lines_is_no_real_look(workspace, host):
+    agent = Conversation(host)
+    agent.read()
+    bob_does(workspace, 2)
+    agent.read(offset=7)
+    assert "saved from an older copy" in agent.write(done(PLAN, 8))
+    agent.read()
+    assert agent.write(done(PLAN, 8)) == "" and workspace.on_disk("plan.md") == done(PLAN, 8)
+
+
+def test_a_change_between_the_hook_and_the_save_is_refused_by_the_mount_and_explained(workspace, host):
+    lead, agent = Conversation(host), Conversation(host, "aaaa")
+    given = {"file_path": "plan.md", "content": done(PLAN, 8)}
+    agent.read()
+    assert agent.hook("PreToolUse", "Write", given) == ""
+    bob_does(workspace, 2)
+    assert "+step 2: done" in agent.finish("Write", given)
+    assert lead.run("true") == "" and workspace.on_disk("plan.md") == done(PLAN, 2)
+
+
+@pytest.mark.parametrize("name", [None, "team"])
+def test_subagents_in_one_process_have_views_of_their_own(workspace, name):
+    host = start(workspace.mount({"plan.md": PLAN}), name)
+    lead, first, second = Conversation(host), Conversation(host, "aaaa"), Conversation(host, "bbbb")
+    assert lead.read() == first.read() == second.read() == first.write(done(PLAN, 2)) == ""
+    assert lead.run("true").endswith("/worker-aaaa\n")
+    assert "/worker-aaaa" in second.write(done(PLAN, 8))
+    assert "+step 2: done" in second.run("echo mine > plan.md")
+    assert first.run("true") == "" and workspace.on_disk("plan.md") == done(PLAN, 2)
+    assert second.run("cat plan.md") == second.run("sed -i 's/8: open/8: done/' plan.md") == ""
+    assert "+step 8: done" in first.write(done(PLAN, 2, 5))
+    assert first.write("notes\n", "notes.md") == ""
+    assert "work that you have not read" in second.write("mine\n", "notes.md")
+    assert lead.write("final\n", "notes.md").startswith("plan.md changed v3 by")
+    assert workspace.on_disk("notes.md") == "final\n"
+
+
+def test_a_save_that_waits_for_consent_cannot_bury_a_siblings(workspace, host):
+    first, second = Conversation(host, "aaaa"), Conversation(host, "bbbb")
+    given = {"file_path": "plan.md", "content": done(PLAN, 8)}
+    assert first.read() == second.read() == first.hook("PreToolUse", "Write", given) == ""
+    assert second.write(done(PLAN, 2)) == second.read() == ""
+    assert "refused" in first.finish("Write", given)
+    assert workspace.on_disk("plan.md") == done(PLAN, 2)
+
+
+def test_an_agent_alone_hears_nothing(workspace):
+    agent = Conversation(start(workspace.mount({"plan.md": PLAN}, git=True)))
+    told = [agent.read(), agent.edit(1), agent.run("sed -i 's/2: open/2: done/' plan.md"), agent.write(done(PLAN, 3))]
+    agent.host.run("subprocess.run(['sed', '-i', 's/4: open/4: done/', 'plan.md']).returncode")  # A formatter.
+    told += agent.write(done(PLAN, 5)), agent.run("git checkout plan.md"), agent.write(done(PLAN, 6))
+    told += agent.run("rm plan.md"), agent.write(done(PLAN, 7)), agent.run("echo a > n.md"), agent.write("b", "n.md")
+    assert not any(told) and (workspace.on_disk("plan.md"), workspace.on_disk("n.md")) == (done(PLAN, 7), "b")
+
+
+def test_conversations_outlast_a_crash_and_end_with_their_process(workspace, host):
+    first, second = Conversation(host, "aaaa"), Conversation(host, "bbbb")
+    assert first.read() == second.read() == first.write(done(PLAN, 2)) == ""
+    workspace.kill()
+    said = host.run("""subprocess.getoutput('''echo '{"hook_event_name": "PostToolUse"}' | ccsfs hook; echo $?''')""")
+    assert "has died" in said and said.endswith("\n0")
+    workspace.remount()
+    host.run(f"os.chdir({str(workspace.mountpoint)!r})")
+    assert "refused" in second.write(done(PLAN, 8))
+    assert second.read() == second.write(done(PLAN, 2, 8)) == ""
+    host.end()
+    assert "worker" not in str(json.loads(workspace.ccsfs("status", "--json", workspace.mountpoint).stdout)["grants"])
+
+
+@pytest.mark.parametrize(
+    ("on_stale", "result"), [("allow", done(PLAN, 8)), ("merge", done(PLAN, 2, 8))], ids=["a", "m"]
+)
+def test_the_workspaces_policy_holds(workspace, on_stale, result):
+    workspace.mount({"plan.md": PLAN, "ccsfs.toml": f'[[files]]\nmatch = "*.md"\non_stale = "{on_stale}"\n'})
+    agent = Conversation(start(workspace))
+    agent.read()
+    bob_does(workspace, 2)
+    assert "refused" not in agent.write(done(PLAN, 8))
+    assert workspace.on_disk("plan.md") == result
+
+
+def test_each_agent_gets_the_answer_in_its_own_form(workspace):
+    workspace.mount({"plan.md": PLAN})
+    patch = "*** Begin Patch\n*** Delete File: plan.md\n*** End Patch"
+    calls = {
+        "codex": {"hook_event_name": "PreToolUse", "tool_name": "apply_patch", "tool_input": {"command": patch}},
+        "gemini": {"hook_event_name": "BeforeTool", "tool_name": "write_file", "tool_input": {"file_path": "plan.md"}},
+        "opencode": {"hook_event_name": "before", "tool_name": "write", "tool_input": {"filePath": "plan.md"}},
+        "cursor": {"hook_event_name": "postToolUse", "workspace_roots": [str(workspace.mountpoint)]},
+        "aider": {},
+    }
+    hosts = {agent: start(workspace) for agent in calls}
+    for host in hosts.values():
+        host.read("plan.md")
+    bob_does(workspace, 2)
+    assert hosts["aider"].run("hook('aider', {})") == ""
+    assert hosts["aider"].write("plan.md", "mine") == hosts["cursor"].write("plan.md", "mine") == "EAGAIN"
+    answers = {agent: hosts[agent].run(f"hook({agent!r}, {given!r})") for agent, given in calls.items()}
+    assert all("+step 2: done" in answer for answer in answers.values())
+    assert answers.pop("aider").startswith("ccsfs: ")
+    forms = {agent: json.loads(answer) for agent, answer in answers.items()}
+    assert forms["codex"]["hookSpecificOutput"]["permissionDecision"] == forms["gemini"]["decision"] == "deny"
+    assert forms["opencode"]["refused"] and list(forms["cursor"]) == ["additional_context"]
+
+
+def test_the_opencode_plugin_refuses_and_explains_a_failed_tool(workspace):
+    workspace.mount({"plan.md": PLAN})
+    script = """
+        import fs from "node:fs"
+        import { execSync } from "node:child_process"
+        const hooks = await (await import(process.argv[1])).Ccsfs({ directory: process.cwd() })
+        const call = (tool, callID) => ({ tool, callID, sessionID: "s", args: { filePath: "plan.md" } })
+        const before = (input) => hooks["tool.execute.before"](input, input)
+        await before(call("read", "1"))
+        fs.readFileSync("plan.md")
+        await hooks["tool.execute.after"](call("read", "1"), { output: "" })
+        await before(call("write", "2"))
+        execSync("ccsfs run --as bob -- sed -i 's/2: open/2: done/' plan.md")
+        try { fs.writeFileSync("plan.md", "mine") } catch {}
+        const part = { id: "p", type: "tool", callID: "2", state: { status: "error", error: "failed" } }
+        const messages = [{ parts: [part] }]
+        for (const _ of [1, 2]) await hooks["experimental.chat.messages.transform"]({}, { messages })
+        const refusal = await before(call("write", "3")).catch((error) => error.message)
+        console.log(JSON.stringify([part.state.error, refusal]))
+    """
+    workspace.ccsfs("setup", "opencode", workspace.outside)
+    plugin = (workspace.outside / ".opencode/plugins/ccsfs.js").rename(workspace.outside / "plugin.mjs")
+    command = ["node", "--input-type=module", "-e", script, str(plugin)]
+    told = json.loads(workspace.python().run(f"subprocess.check_output({command!r}, text=True)"))
+    assert [text.count("+step 2: done") for text in told] == [1, 1]
+
+
+def test_bad_input_never_breaks_the_agent(workspace, host):
+    write = {"hook_event_name": "PreToolUse", "tool_name": "Write"}
+    paths = [None, 7, "", "\0", ".ccsfs/status", "/", "plan.md/x", "n" * 5000, "\ud800"]
+    inputs = ["", "[" * 100_000, "null", "{}", json.dumps(write | {"agent_id": 7}), json.dumps(write | {"cwd": []})]
+    inputs += [json.dumps(write | {"tool_input": {"file_path": path, "content": "\ud800"}}) for path in paths]
+    for given in inputs:
+        run = f"subprocess.run(['ccsfs', 'hook'], input={given!r}, capture_output=True, text=True)"
+        assert host.run(f"done = {run}; done.returncode, done.stdout, 'Traceback' in done.stderr") == [0, "", False]
+
+
+@pytest.mark.parametrize("agent", DIALECTS)
+def test_outside_a_mount_it_is_silent_and_imports_little(tmp_path, agent):
+    given = {"hook_event_name": next(reversed(DIALECTS[agent].events), ""), "cwd": str(tmp_path)}
+    command = [sys.executable, "-X", "importtime", CCSFS, "hook", agent]
+    done = subprocess.run(command, input=json.dumps(given), cwd=tmp_path, capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
+    assert (done.returncode, done.stdout) == (0, "") and "ccsfs:" not in done.stderr
+    assert "json" in imported and not imported & {"trio", "msgspec", "yaml", "coordinator", "asyncio", "dataclasses"}
