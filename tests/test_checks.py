@@ -67,6 +67,8 @@ def test_a_refused_new_file_is_not_left_behind(checked):
     python, shell = checked.python(), checked.shell()
     assert python.write("state/new.json", BAD) == "EINVAL"
     assert python.run("os.path.exists('state/new.json'), sorted(os.listdir('state'))[-1]") == [False, "c.toml"]
+    assert json.loads(shell.run("ccsfs why --json"))["refusal"]["resolved"] is False
+    assert "new.json" not in shell.run("ccsfs log")
     assert python.write("state/new.json", GOOD) is None
     assert checked.on_disk("state/new.json") == GOOD
     shell.run("touch state/empty.json")

@@ -128,6 +128,20 @@ def test_descendants_are_bound_under_any_name(scoped):
     assert scoped.on_disk("log.txt") == "output\n"
 
 
+def test_the_api_and_transactions_are_bound(scoped):
+    python = scoped.python("reviewer")
+    python.run("import ccsfs, pytest; ws = ccsfs.Workspace()")
+    for code in (
+        "ws.write('src/a.py', 'x')",
+        "ws.atomic_publish({'reviews/new': 'x', 'build/out.o': None})",
+        "with ws.transaction() as t: t.write('reviews/new', 'x'); t.write('src/a.py', 'x')",
+    ):
+        assert "write scope" in python.run(f"with pytest.raises(ccsfs.Rejected) as caught:\n {code}\nstr(caught.value)")
+    assert [scoped.on_disk(path) for path in ("reviews/new", "src/a.py", "build/out.o")] == [None, "x = 1\n", "1\n"]
+    python.run("ws.write('out/deep/new.txt', 'x'); None")
+    assert scoped.on_disk("out/deep/new.txt") == "x"
+
+
 def test_commands_and_the_header_are_bound(scoped):
     scoped.shell("coder").run("echo 'x = 2' > src/a.py")
     shell = scoped.shell("reviewer")

@@ -181,7 +181,7 @@ class CheckedSave(Save):
         if removed and (sides := guard.checks.sides(file, removed)):
             self._made = file.version
             return self._put_back(sides)
-        change = Change(file, NOTHING, Cause.REMOVE)
+        change = Change(file, NOTHING, Cause.PUT_BACK)
         guard.committer.commit(self._agent, [change], lambda: guard.backing.unlink(file.path))
         guard.classes.changed(file.path)
         guard.kernel.changed(file.path)

@@ -11,7 +11,7 @@ import trio
 
 from ccsfs import own_code
 
-_PATIENCE_SECONDS: Final = 120.0  # It keeps its own limit; this is for one that has been stopped.
+_PATIENCE_SECONDS: Final = 300.0  # It keeps its own limit; this is for one that has been stopped.
 _START = "import sys; sys.path[:] = sys.argv[1:]; from ccsfs.schemas.worker import main; main()"
 
 

@@ -4,6 +4,7 @@ It opens no file of the workspace. Each question is a marshalled (schema, files,
 (path, None) to ask for another file, or (None, objection).
 """
 
+import gc
 import marshal
 import resource
 import signal
@@ -13,9 +14,10 @@ from typing import Final
 from ccsfs.schemas.schema import Broken, Schema
 
 SECONDS: Final = 2.0
-SECONDS_PER_MIB: Final = 5.0
+SECONDS_PER_MIB: Final = 10.0
 _MEMORY_BYTES = 2 << 30
 _SCHEMAS_KEPT = 64
+_COLLECT_AFTER = 200_000  # A large document is millions of objects, and no garbage.
 
 Files = dict[bytes, bytes | str]
 
@@ -79,6 +81,8 @@ def main() -> None:
     if hard_limit == resource.RLIM_INFINITY or hard_limit > _MEMORY_BYTES:
         resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, hard_limit))
     signal.signal(signal.SIGPROF, _out_of_time)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    gc.set_threshold(_COLLECT_AFTER)
     sys.setrecursionlimit(3000)
     worker = _Worker()
     while size := int.from_bytes(sys.stdin.buffer.read(4)):
