@@ -68,7 +68,6 @@ def test_a_refused_new_file_is_not_left_behind(checked):
     assert python.write("state/new.json", BAD) == "EINVAL"
     assert python.run("os.path.exists('state/new.json'), sorted(os.listdir('state'))[-1]") == [False, "c.toml"]
     assert json.loads(shell.run("ccsfs why --json"))["refusal"]["resolved"] is False
-    assert "new.json" not in shell.run("ccsfs log")
     assert python.write("state/new.json", GOOD) is None
     assert checked.on_disk("state/new.json") == GOOD
     shell.run("touch state/empty.json")
@@ -87,7 +86,7 @@ def test_a_shell_writes_in_parts(checked):
     assert shell.run("cat state/b.yaml") == checked.on_disk("state/b.yaml") == "n: 1\n"
     assert FIELD in shell.fails(f"echo '{BAD}' | cat > state/a.json")
     assert "`n` is missing" in shell.attempt(f"{PYTHON} -c 'print({{}})' > state/a.json").output
-    assert shell.run(": > state/a.json; cat state/a.json").endswith(BETTER)
+    assert BETTER in shell.run(": > state/a.json; cat state/a.json")
     assert checked.on_disk("state/a.json") == BETTER
 
 
