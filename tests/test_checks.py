@@ -86,7 +86,7 @@ def test_a_shell_writes_in_parts(checked):
     assert shell.run("cat state/b.yaml") == checked.on_disk("state/b.yaml") == "n: 1\n"
     assert FIELD in shell.fails(f"echo '{BAD}' | cat > state/a.json")
     assert "`n` is missing" in shell.attempt(f"{PYTHON} -c 'print({{}})' > state/a.json").output
-    assert BETTER in shell.run(": > state/a.json; cat state/a.json")
+    assert shell.run("for i in $(seq 20); do : > state/a.json; cat state/a.json; done").count(BETTER) == 20
     assert checked.on_disk("state/a.json") == BETTER
 
 

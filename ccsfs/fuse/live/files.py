@@ -16,8 +16,14 @@ class FileRequests(Base):
     def _numbered(self, handle: Handle, flags: int, context: RequestContext) -> FileInfo:
         number = next(self._numbers)
         self._open[number], handle.thread = handle, context.pid
-        # What is not judged yet must stay out of the pages that readers share. A mapping needs them, and reads too.
-        is_private = handle.save is not None and handle.save.is_checked and flags & os.O_ACCMODE == os.O_WRONLY
+        # The kernel's pages and size must not mix what is not judged yet with what readers get. A mapping needs them.
+        is_private = (
+            bool(self._settings.current.checked)
+            and flags & os.O_ACCMODE != os.O_RDWR
+            and any(
+                one.save and one.save.is_checked and (one.save.stage or one is handle) for one in handle.node.handles
+            )
+        )
         return FileInfo(number, is_private, handle.keeps_cache)
 
     def open(self, node_id: int, flags: int, context: RequestContext) -> FileInfo:
