@@ -142,10 +142,10 @@ def test_the_api_and_transactions_are_bound(scoped):
     assert scoped.on_disk("out/deep/new.txt") == "x"
 
 
-def test_a_command_in_a_transaction_is_bound_at_its_commit(scoped):
+def test_a_command_in_a_transaction_is_bound(scoped):
     shell = scoped.shell("reviewer")
-    code, output = shell.attempt("ccsfs txn -- sh -c 'echo 1 > reviews/new; echo 1 > src/new'")
-    assert (code, "src/new is outside" in output, scoped.on_disk("reviews/new")) == (1, True, None), output
+    output = shell.fails("ccsfs txn -- sh -c 'echo 1 > reviews/new; echo 1 > src/new'")
+    assert ("src/new is outside" in output, scoped.on_disk("reviews/new")) == (True, None), output
     shell.run("ccsfs txn -- sh -c 'git status -s; sed -i s/one/two/ notes.md; git add notes.md'")
     assert scoped.on_disk("notes.md") == "two\n"
 
