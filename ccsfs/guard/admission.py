@@ -5,11 +5,12 @@ import stat
 
 from ccsfs import explain
 from ccsfs.guard.core import Guard
+from ccsfs.guard.incidentals import GITS_INDEX
 from ccsfs.reports import as_text
 from ccsfs.schemas.validator import MOST_BYTES, TOO_BIG
 from ccsfs.state import CONTROL_FOLDER
 from coordinator.agents import Agent
-from coordinator.model import ABSENT, FOLDER, Act, Content, File, Reason
+from coordinator.model import ABSENT, FOLDER, Act, Cause, Content, File, Reason
 
 _VIRTUAL = CONTROL_FOLDER.encode() + b"/"
 
@@ -23,12 +24,14 @@ class Inadmissible(Exception):
         self.reason = reason
 
 
-def admit(guard: Guard, agent: Agent, file: File, new: Content, rehearsal: bool) -> None:
+def admit(guard: Guard, agent: Agent, file: File, new: Content, cause: Cause, rehearsal: bool) -> None:
     """Raises `Inadmissible` unless the file may get this content from this agent. May raise `Later`."""
     path, old, settings = file.path, file.version, guard.settings.current
     if not (settings.scopes or settings.checked) or path.startswith(_VIRTUAL):
         return
     act = Act.REMOVE if new.digest == ABSENT else Act.CREATE if old.digest == ABSENT else Act.OVERWRITE
+    if cause is Cause.TRANSACTION and act is not Act.REMOVE and GITS_INDEX.fullmatch(path):
+        return  # The commit does not tell which of the transaction's programs wrote it.
     if objection := guard.scopes.objection(agent, path, act):
         if not rehearsal:
             guard.refusals.refuse(agent, file, act, Reason.OUT_OF_SCOPE, errno.EACCES, detail=objection)

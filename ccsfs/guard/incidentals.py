@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _TEMPORARIES_KEPT: Final = 10_000
 
-_GITS_INDEX = re.compile(
+GITS_INDEX: Final = re.compile(
     rb"(?:.*/)?\.git/(?:(?:modules|worktrees)/.+/)?(?:(?:index|sharedindex)[^/]*|objects/(?!info/).*)", re.DOTALL
 )
 # What editors and databases keep beside a file. The name of that file is the group that matches.
@@ -38,8 +38,7 @@ class Incidentals:
     def allows(self, agent: Agent, name: str, path: bytes, act: Act) -> bool:
         """For a path that the scope of `name` does not cover."""
         scope = self._guard.settings.current.scopes[name]
-        # A transaction's commit does not tell which of its programs wrote what.
-        if _GITS_INDEX.fullmatch(path) and (agent.role in GITS or self._guard.transactions.of(agent)):
+        if agent.role in GITS and GITS_INDEX.fullmatch(path):
             return True
         if any(map(names.is_cache_folder, path.split(b"/")[:-1])):
             return self._is_nobodys(path)

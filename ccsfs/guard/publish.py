@@ -203,7 +203,7 @@ class _Publication:
             raise Hindered(path, Hindrance.CHANGED)
         if (old.digest, old.mode) == (new.digest, new.mode):
             return []
-        admit(guard, self._agent, file, new, self._rehearsal)
+        admit(guard, self._agent, file, new, self._cause, self._rehearsal)
         if guard.claims.active and (bar := guard.claims.bar(self._agent, path)):
             raise Barred(bar, guard.claims.tell(self._agent, bar))
         self._check_place(edit, old, data)
