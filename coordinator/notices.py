@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
+from coordinator import attention
 from coordinator.agents import Agent, Role
 from coordinator.core import Coordinator
 from coordinator.inboxes import Inbox
@@ -97,6 +98,7 @@ class Mind:
         for holder in *self._inbox.lineage, *self._inbox.others:
             view = holder.views.get(file)
             if view and view.known and view.known.number <= version.number:
+                attention.confirm(holder, file)
                 if notice.event is Event.EXPIRED:
                     view.known.expired = True
                 elif with_diff:

@@ -31,6 +31,7 @@ class Observation(msgspec.Struct):
     version: int  # What stood in the way.
     digest: bytes
     author: str
+    destroys: bool = False  # It set out to replace or remove content, which is `lost` unless it wrote the same.
     lost: bool = False
     lost_before: int = 0  # Of those that are no longer kept. Only the oldest has it.
 
@@ -39,7 +40,6 @@ class _Save(msgspec.Struct):
     observation: Observation
     agent: Agent
     at: float
-    destroys: bool = False
 
 
 class Trial:
@@ -58,7 +58,7 @@ class Trial:
     def note(self, agent: Agent, file: File, act: Act, reason: Reason, replaced: Version | None, now: float) -> None:
         """One call of a save would have been refused. `replaced` is the version that it sets out to destroy."""
         version, save = replaced or file.version, self._saves.pop(file, None)
-        if save is None or not _goes_on(save, agent, version, now):
+        if save is None or not _goes_on(save, agent, file, version, now):
             number = self.observations[-1].id + 1 if self.observations else 1
             facts = version.number, version.digest, version.changed_by
             save = _Save(Observation(number, now, file.path, agent.label, act, reason, *facts), agent, now)
@@ -70,7 +70,7 @@ class Trial:
         if replaced and replaced.size and replaced.number == observation.version and file.kind is FileClass.GUARDED:
             if not observation.lost:
                 observation.agent, observation.reason = agent.label, reason
-            observation.act, save.destroys = act, True
+            observation.act, observation.destroys = act, True
             observation.lost = file.version.digest != observation.digest
         self._store([observation])
 
@@ -78,7 +78,7 @@ class Trial:
         """A save that ends with the bytes that were there has lost nothing."""
         for change in commit.changes:
             file = change.file
-            if (save := self._saves.get(file)) and save.destroys and file.overruled_for is commit.agent:
+            if (save := self._saves.get(file)) and save.observation.destroys and file.overruled_for is commit.agent:
                 lost = file.version.digest != save.observation.digest
                 if lost != save.observation.lost:
                     save.observation.lost = lost
@@ -104,11 +104,11 @@ class Trial:
             self._coordinator.store.write(batch)
 
 
-def _goes_on(save: _Save, agent: Agent, version: Version, now: float) -> bool:
+def _goes_on(save: _Save, agent: Agent, file: File, version: Version, now: float) -> bool:
     """Is this one more call of that save, against the same version or against what its own first steps have left?"""
     observation, is_recent = save.observation, now - save.at < rules.JUST_REMOVED_SECONDS
     if version.number == observation.version:
-        return agent is save.agent or is_recent
+        return agent is save.agent or (is_recent and version is not file.version)  # `rm`, then `cp`.
     is_own = version.digest == ABSENT or agent in version.authors[-1:]
     return agent is save.agent and is_recent and is_own and version.number <= observation.version + 2
 

@@ -137,6 +137,17 @@ def test_the_sums_include_what_is_no_longer_listed(workspace):
     assert (counts(shell), len(observed(shell)["events"])) == ((5, 5), 2)
 
 
+def test_workers_that_all_add_one_are_each_counted(workspace):
+    workspace.mount({"count": "0"}, flags=["--observe"])
+    workers = [workspace.python(name) for name in "abc"]
+    for _ in range(2):
+        for worker, count in [(worker, int(worker.read("count"))) for worker in workers]:
+            assert worker.write("count", str(count + 1)) is None
+    shell = workspace.shell()
+    assert (workspace.on_disk("count"), counts(shell)) == ("2", (4, 0))
+    assert "4 stale saves wrote the very bytes" in shell.run("ccsfs status")
+
+
 def test_git_may_wipe_a_peers_work_and_each_file_is_counted(workspace):
     workspace.mount({"a.md": TEXT, "b.md": TEXT}, git=True, flags=["--observe"])
     alice, bob = workspace.shell("alice"), workspace.shell("bob")

@@ -25,6 +25,7 @@ async def summary(guard: Guard, scope: bytes, limit: int | None) -> Report | Non
         "observing": trial.is_on,
         "would_refuse": len(found) + (oldest.id - 1 if oldest else 0),
         "lost_updates": len(lost) + (oldest.lost_before if oldest else 0),
+        "same_bytes": sum(one.destroys and not one.lost for one in found),
         "lost_by_path": dict(Counter(as_text(one.path) for one in lost).most_common(limit)),
         "lost_by_agent": dict(Counter(one.agent for one in lost).most_common(limit)),
         "events": [_as_data(guard, one, kept_since) async for some in slices(listed, 200) for one in some],

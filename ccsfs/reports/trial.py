@@ -15,6 +15,9 @@ def lines(observed: Report | None, now: float) -> Iterator[str]:
     state = "Observing, so nothing is refused" if observed["observing"] else "While observing"
     refused, lost = counted(observed["would_refuse"], "change"), counted(observed["lost_updates"], "lost update")
     yield f"{state}: {refused} would have been refused; {lost}."
+    if observed["same_bytes"]:
+        same = counted(observed["same_bytes"], "stale save")
+        yield f"  {same} wrote the very bytes that were there. In a counter, each is a lost update too."
     losses = [event for event in observed["events"] if event["lost"]][:_MOST_LOSSES]
     for event in losses:
         deed = "removed" if event["act"] == "remove" else "overwritten"

@@ -87,6 +87,17 @@ def test_a_file_read_between_two_searches_is_the_only_one_known(world, by_childr
     assert list(take(world, "agent")) == ["7.md"]
 
 
+def test_a_search_brings_back_no_notice_that_was_handed_over_in_its_course(world):
+    world.spawn("agent")
+    world.read("agent", "0.md")
+    world.wait(1)
+    world.read("agent", "0.md")
+    world.edit("bob", "0.md", "changed")
+    assert list(take(world, "agent")) == ["0.md"]
+    world.read("agent", *PATHS[1:])
+    assert not take(world, "agent")
+
+
 def test_many_files_read_one_by_one_are_no_search(world):
     world.spawn("agent")
     for path in PATHS:
