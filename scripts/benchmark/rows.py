@@ -103,11 +103,12 @@ def _three_files(_: Inputs, folder: Path) -> None:
 
 def _api_rows(quick: bool) -> list[Row]:
     reads, saves = ({"count": count} for count in ((50, 10) if quick else (1000, 200)))
+    publishes = {"count": 10 if quick else 40}  # Each leaves a session open in agent-coherence, which allows 256.
     rivals = {"targets": (Faster("agent-coherence", 3),), "systems": ("ccsfs", "agent-coherence")}
     return [
         Row("api-read", "API: read 4 KiB", "api_read", reads, lay_round=_small_files, **rivals),
         Row("api-write-cas", "API: `write_cas` of 4 KiB", "api_write_cas", saves, lay_round=_small_files, **rivals),
-        Row("api-publish", "API: publish three files", "api_publish", saves, lay_round=_three_files, **rivals),
+        Row("api-publish", "API: publish three files", "api_publish", publishes, lay_round=_three_files, **rivals),
     ]
 
 
