@@ -110,3 +110,31 @@ def test_other_files_are_served_meanwhile_and_its_own_wait(workspace):
     assert writer.write("other", "two\n") is None
     (workspace.outside / "begun").rmdir()
     assert (reader.receive(), ann.receive().code) == (("one\n", None), 0)
+
+
+@pytest.mark.parametrize("path", ["z", "n", "d/c", "a"])
+def test_taking_steps_back_spares_an_edit_behind_the_mount(workspace, path):
+    action = f"open('{workspace.disk}/{path}', 'w').write('foreign\\n'); raise OSError(errno.EIO, 'I/O error')"
+    with workspace.patched_daemon(AT_STEP.format(number="len(list(steps(self, placements))) - 1", action=action)):
+        workspace.mount({"a": "old a\n", "d/c": "old c\n", "m": "moves\n", "zz": "old\n"})
+    workspace.shell("ann").run("echo new > a; rm d/c; mv m n; echo new > z; echo new > zz")
+    assert "nothing was changed" in workspace.shell("bob").fails("ccsfs undo --agent ann")
+    assert workspace.on_disk(path) == "foreign\n"
+
+
+def test_a_last_edit_that_leaves_the_stamp_as_it_was_stops_it_too(workspace):
+    coarse_clock = "from ccsfs import backing; backing.stamp = lambda status: status.st_size\n"
+    action = f"open('{workspace.disk}/a', 'w').write('own\\n')"
+    with workspace.patched_daemon(coarse_clock + AT_STEP.format(number=0, action=action)):
+        workspace.mount({"a": "one\n"})
+    assert workspace.shell("ann").attempt("echo two > a; ccsfs restore a@1").code == 75
+    assert workspace.on_disk("a") == "own\n"
+
+
+def test_recovery_spares_an_edit_that_is_made_while_it_works(workspace):
+    before, _ = changed(workspace, 3, DIE)
+    workspace.shell("bob").fails("ccsfs undo --agent ann")
+    workspace.daemon.wait()
+    with workspace.patched_daemon(AT_STEP.format(number=0, action=f"open('{workspace.disk}/b', 'w').write('late')")):
+        workspace.remount()
+    assert snapshot(workspace.disk) == before | {"b": (before["b"][0], b"late")}

@@ -55,6 +55,7 @@ class Committer:
         except Exception:
             if sequence is not None:
                 self._coordinator.store.withdraw(sequence)
+                self._mark_applied()  # For the saves that were acknowledged meanwhile.
             raise
         finally:
             self._is_under_way = False
@@ -95,8 +96,11 @@ class Committer:
     def _accept(self, commit: Commit, sequence: int | None) -> None:
         self._coordinator.accept(commit, sequence is not None)
         if sequence is not None and not self._is_under_way:
-            with contextlib.suppress(OSError):  # Without the mark, the next mount compares the disk itself.
-                self._coordinator.store.mark_applied()
+            self._mark_applied()
+
+    def _mark_applied(self) -> None:
+        with contextlib.suppress(OSError):  # Without the mark, the next mount compares the disk itself.
+            self._coordinator.store.mark_applied()
 
 
 def overwrite(fd: int, data: bytes, old: bytes | None, old_size: int) -> None:

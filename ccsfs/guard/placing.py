@@ -1,5 +1,6 @@
 """Puts the changes of one commit on the disk, step by step, and can take the steps back."""
 
+import contextlib
 import errno
 import functools
 import logging
@@ -11,8 +12,8 @@ from typing import NamedTuple
 from ccsfs.backing import Backing, descriptor_path, stamp, write_all
 from ccsfs.guard import parking
 from ccsfs.guard.commits import overwrite
-from coordinator.contents import Contents
-from coordinator.model import ABSENT, FOLDER, Content
+from coordinator.contents import Contents, digest_of
+from coordinator.model import ABSENT, FOLDER, KEPT_BYTES, Content
 from coordinator.store import StoreError
 
 log = logging.getLogger(__name__)
@@ -101,7 +102,27 @@ class Placer:
         is_own = status is not None and status.st_ino in self._own_inodes
         if placement.stamp is not None and not is_own and (status is None or stamp(status) != placement.stamp):
             raise Overtaken(placement.path)
+        is_rewritten = status is not None and self._own_inodes.get(status.st_ino) is not None  # By another link.
+        if (
+            placement.old.digest != ABSENT
+            and not is_rewritten
+            and not self._holds(placement.path, status, placement.old)
+        ):
+            raise Overtaken(placement.path)
         return status
+
+    def _holds(self, path: bytes, status: os.stat_result | None, content: Content) -> bool:
+        """By the bytes, since a stamp misses an edit in the same tick. Where they cannot be had, by the size."""
+        if status is None or content.digest == ABSENT:
+            return status is None and content.digest == ABSENT
+        if stat.S_IFMT(status.st_mode ^ content.mode):
+            return False
+        if stat.S_ISLNK(status.st_mode):
+            return digest_of(self._backing.read_link(path)) == content.digest
+        if status.st_size == content.size <= KEPT_BYTES:
+            with contextlib.suppress(PermissionError):
+                return digest_of(self._backing.read(path)) == content.digest
+        return status.st_size == content.size
 
     def _rename(self, source: Placement, target: bytes) -> None:
         status = self._checked_status(source)
@@ -109,7 +130,11 @@ class Placer:
             raise Overtaken(target)
         self._backing.rename(source.path, target)
         self._own_inodes.setdefault(status.st_ino)
-        self._steps_back.append(lambda: self._backing.rename(target, source.path))
+        self._steps_back.append(lambda: self._rename_back(target, source.path))
+
+    def _rename_back(self, target: bytes, source: bytes) -> None:
+        if self._backing.probe(source) is None:
+            self._backing.rename(target, source)
 
     def _place(self, placement: Placement) -> None:
         path, old, new = placement[:3]
@@ -120,6 +145,13 @@ class Placer:
         status = self._checked_status(placement)
         self._steps_back.append(lambda: self._set_file(path, self._backing.probe(path), new, old))
         self._set_file(path, status, old, new)
+        self._steps_back[-1] = lambda: self._unplace(placement)
+
+    def _unplace(self, placement: Placement) -> None:
+        """A foreign edit that has come since stays."""
+        path, old, new = placement[:3]
+        if self._holds(path, status := self._backing.probe(path), new):
+            self._set_file(path, status, new, old)
 
     def _set_folder(self, path: bytes, content: Content) -> None:
         backing = self._backing
