@@ -8,6 +8,7 @@ VARIABLES
     done,    \* How many events are matched.
     pending  \* For each caller, its call that has not taken effect yet.
 
+Callers == Agents \cup {"world"}
 Nothing == [call |-> "nothing"]
 Becomes(who, call) == pending' = [pending EXCEPT ![who] = call]
 
@@ -32,21 +33,25 @@ Effect(a) ==
 
 IsAnswered(event) ==
     /\ pending[event.who] = Nothing
-    /\ event.call \in {"close", "rename"} /\ event.outcome = "ok" => acknowledged.number >= NumberOf[event.content]
+    /\ event.call \in {"close", "rename"} /\ event.outcome = "ok" =>
+        \E n \in 1..acknowledged.number : journal[n].content = event.content
 
+(* Putting off an event never helps, so steps of Guard are guessed only when the next event needs one. *)
+IsDue == done < Len(Events) /\ (Events[done + 1].begins \/ IsAnswered(Events[done + 1]))
 Event ==
-    /\ done < Len(Events) /\ done' = done + 1 /\ UNCHANGED vars
-    /\ LET event == Events[done + 1] IN
-        IF event.begins THEN Becomes(event.who, event) ELSE IsAnswered(event) /\ UNCHANGED pending
+    /\ done' = done + 1 /\ UNCHANGED vars
+    /\ LET event == Events[done + 1] IN IF event.begins THEN Becomes(event.who, event) ELSE UNCHANGED pending
 
 Finish ==
     /\ done = Len(Events) /\ done' = done + 1 /\ UNCHANGED <<vars, pending>>
     /\ journal = FinalJournal /\ disk = FinalDisk
 
-TraceInit == Init /\ done = 0 /\ pending = [who \in Callers |-> Nothing] /\ TLCSet(0, 0)
-TraceNext ==
-    \/ Event \/ Finish \/ \E a \in Callers : Effect(a)
+Guess ==
+    \/ \E a \in Callers : Effect(a)
     \/ UNCHANGED <<done, pending>> /\ (Unprompted \/ \E a \in Agents : grant[a] = "closed" /\ Release(a))
+
+TraceInit == Init /\ done = 0 /\ pending = [who \in Callers |-> Nothing] /\ TLCSet(0, 0)
+TraceNext == IF IsDue THEN Event ELSE Guess \/ Finish
 TraceSpec == TraceInit /\ [][TraceNext]_<<vars, done, pending>>
 
 (* Drops the guesses that the journal contradicts, and reports each new furthest point. *)
