@@ -30,6 +30,7 @@ class Row(NamedTuple):
     command: str
     reason: str | None
     forced: bool
+    basis: bytes | None = None
 
     @property
     def exists(self) -> bool:

@@ -27,6 +27,7 @@ class Change:
     before: bytes | None = None  # The replaced bytes, where they may not be in memory any more.
     follows: int = 0  # A renamed file's numbers go on from its last under the old name.
     reason: str | None = None  # In place of the agent's own.
+    basis: bytes | None = None  # See `invariants.basis_of`.
 
     def is_durable(self) -> bool:
         return self.file.kind is FileClass.GUARDED or self.cause is Cause.DISCARD or self.cause in PUBLISHED
@@ -87,7 +88,7 @@ def batch_for(commit: Commit, contents: Contents, overruled_by: str = OVERRULED)
             batch.entries.append(_entry(path, previous))
         overruled = change.file.overruled_for is agent
         reason = change.reason or agent.reason or (overruled_by if overruled else None)
-        batch.entries.append(_entry(path, version, agent.command, reason, agent.forced or overruled))
+        batch.entries.append(_entry(path, version, agent.command, reason, agent.forced or overruled, change.basis))
         if not previous.kept and previous.digest != ABSENT:
             before = change.before if change.before is not None else contents.in_memory(previous.digest)
             if before is not None:
@@ -99,7 +100,14 @@ def batch_for(commit: Commit, contents: Contents, overruled_by: str = OVERRULED)
     return batch, kept
 
 
-def _entry(path: bytes, version: Version, command: str = "", reason: str | None = None, forced: bool = False) -> Entry:
+def _entry(
+    path: bytes,
+    version: Version,
+    command: str = "",
+    reason: str | None = None,
+    forced: bool = False,
+    basis: bytes | None = None,
+) -> Entry:
     return Entry(
         path,
         version.number,
@@ -115,4 +123,5 @@ def _entry(path: bytes, version: Version, command: str = "", reason: str | None 
         command,
         reason,
         forced,
+        basis,
     )

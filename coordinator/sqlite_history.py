@@ -11,7 +11,7 @@ from coordinator.model import Cause
 
 _ROW: Final = (
     "SELECT id, sequence, file, (SELECT path FROM files WHERE files.id = file), path, number, part, cause, digest, "
-    "size, mode, time, agent, other_path, command, reason, forced FROM journal AS entry"
+    "size, mode, time, agent, other_path, command, reason, forced, basis FROM journal AS entry"
 )
 _LAST: Final = "ORDER BY number DESC, part DESC LIMIT 1"
 _WANTED: Final = (

@@ -41,6 +41,7 @@ class Entry(NamedTuple):
     command: str = ""
     reason: str | None = None
     forced: bool = False
+    basis: bytes | None = None  # The digest of what its writer meant to replace, where a view or an expectation says.
 
 
 class Blob(NamedTuple):

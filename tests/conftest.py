@@ -12,11 +12,12 @@ TIME_LIMIT_SECONDS = 60
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "time_limit(seconds): how long a test with a workspace may take")
+    config.addinivalue_line("markers", "breaks_invariant: the test means to leave a journal that fails the check")
 
 
 @pytest.fixture
 def workspace(request, tmp_path):
-    """A `Workspace`, for the test to `mount`. A warning or an error in the daemon's log fails the test."""
+    """A `Workspace`, for the test to `mount`. A warning in the daemon's log, or a broken invariant, fails the test."""
     made = Workspace(tmp_path.resolve())
     marker = request.node.get_closest_marker("time_limit")
     seconds = marker.args[0] if marker else TIME_LIMIT_SECONDS
@@ -38,3 +39,5 @@ def workspace(request, tmp_path):
         made.close()
     if surprises := made.surprises_in_log():
         pytest.fail("unexpected in the daemon's log:\n" + "".join(surprises), pytrace=False)
+    if not request.node.get_closest_marker("breaks_invariant") and (violation := made.broken_invariant()):
+        pytest.fail(f"the journal breaks an invariant: {violation}", pytrace=False)

@@ -22,6 +22,9 @@ from unittest import mock
 
 from ccsfs import state
 from ccsfs.linux import mounts
+from coordinator.invariants import Checker
+from coordinator.sqlite import SqliteStore
+from coordinator.store import StoreError
 
 CCSFS = str(Path(sys.executable).with_name("ccsfs"))
 PYTHON = shlex.quote(sys.executable)
@@ -326,6 +329,15 @@ class Workspace:
             if (re.match(r"\S+ \S+ (WARNING|ERROR|CRITICAL) ", entry) or "Traceback (most recent" in entry)
             and not any(re.search(pattern, entry) for pattern in self._expected_in_log)
         ]
+
+    def broken_invariant(self):
+        """The first in the journal, once the daemon has ended. Some tests leave no store that can be opened."""
+        database = self.state_folder / state.DATABASE
+        with contextlib.suppress(StoreError):
+            if database.is_file():
+                with contextlib.closing(SqliteStore(str(database))) as store, store.history() as history:
+                    return next(filter(None, map(Checker().step, history.rows(0, None))), None)
+        return None
 
     def daemon_pids(self):
         """The daemons that keep their state under this test's root, detached ones too."""

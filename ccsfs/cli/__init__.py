@@ -30,6 +30,7 @@ COMMANDS = {
     "diff": "print the patch between two versions, or all that one agent changed",
     "restore": "bring back a file or a folder, also after rm -rf or git reset --hard",
     "undo": "take out one agent's changes and keep everyone else's",
+    "replay": "go through the journal, and verify that no update was lost",
     "purge": "remove a path's content from the history for good",
     "merge": "merge your refused save of a file with the present version",
     "claim": "hold paths for yourself alone, across many saves",

@@ -6,6 +6,7 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from ccsfs.control import (
+    check,
     checkpoints,
     claims,
     gates,
@@ -58,6 +59,7 @@ ROUTES = {
     ("POST", "/gate"): Route(gates.begin, ("paths", "reason", "ttl", "holder")),
     ("POST", "/gate/end"): Route(gates.end, ("epoch",)),
     ("GET", "/log"): Route(log.report, ("path", "agent", "commit", "since", "until", "limit")),
+    ("GET", "/check"): Route(check.report, ()),
     ("GET", "/show"): Route(versions.show, ("path", "version")),
     ("GET", "/diff"): Route(versions.diff, ("path", "version", "to_path", "to_version")),
     ("GET", "/changes"): Route(versions.changes, ("agent", "commit", "since", "path")),

@@ -19,7 +19,7 @@ from ccsfs.guard.refusals import Draft
 from ccsfs.guard.suspicion import Suspicion
 from ccsfs.linux.syscalls import RENAME_EXCHANGE, RENAME_NOREPLACE
 from ccsfs.nodes import Folder, Node
-from coordinator import rules
+from coordinator import invariants, rules
 from coordinator.agents import Agent
 from coordinator.grants import Step, Use
 from coordinator.journal import Change
@@ -73,7 +73,9 @@ class Names:
         if (file is None or file.kind is FileClass.DERIVED) and self._discards.remove(place.path, thread, apply):
             return None
         if file and agent and file.version.digest != ABSENT:
-            return guard.committer.commit(agent, [Change(file, NOTHING, Cause.REMOVE, before=place.data)], apply)
+            basis = invariants.basis_of(agent, place.subject or file, time.time())
+            change = Change(file, NOTHING, Cause.REMOVE, before=place.data, basis=basis)
+            return guard.committer.commit(agent, [change], apply)
         return apply()
 
     def remove_folder(self, place: Place) -> None:
@@ -200,6 +202,7 @@ class Names:
             if differs:
                 self._check_old_buffer(agent, old, new)
                 changes.append(self._arrival(agent, old, new.file, new.data))
+                changes[-1].basis = invariants.basis_of(agent, new.subject, time.time())
         if len(moves) == 1 and tracked_source and source.file and source.file.version.digest != ABSENT:
             changes.append(Change(source.file, NOTHING, Cause.MOVE, other_path=target.path, before=source.data))
         return changes, merging

@@ -222,6 +222,7 @@ class _Publication:
         content = new._replace(data=None)
         new = content if new.size <= KEPT_BYTES else new
         change = Change(file, content, self._cause, edit.seen and is_file, carried, edit.other_path, reason=edit.reason)
+        change.basis = edit.expected
         if edit.other_path and old.digest == ABSENT:
             change.follows = guard.coordinator.files.get(edit.other_path).version.number
         self._changes.append(change)

@@ -16,7 +16,7 @@ from ccsfs.guard.stage import Stage
 from ccsfs.guard.suspicion import Suspicion
 from ccsfs.guard.writing import Writing
 from ccsfs.linux import proc
-from coordinator import rules
+from coordinator import invariants, rules
 from coordinator.grants import Grant, Use
 from coordinator.model import Act, Extent, Reason, Version
 
@@ -38,6 +38,7 @@ class Staging(Writing):
     def _begin_stage(self, data: bytes, suspicion: Suspicion | None) -> None:
         self.stage, self._suspicion, self._node.staged = Stage(data), suspicion, self
         self._grant.use, self._appends, self._seen = Use.REWRITE, False, True
+        self._basis = invariants.basis_of(self._agent, self._guard.subject(self._agent, self.files), time.time())
         self._guard.staged[self] = time.monotonic()
         self._node.edits += 1
 
@@ -177,5 +178,5 @@ class Staging(Writing):
 
     def _end_stage(self) -> None:
         if self.stage:
-            self.stage = self._suspicion = self._node.staged = None
+            self.stage = self._suspicion = self._node.staged = self._basis = None
             self._guard.staged.pop(self, None)

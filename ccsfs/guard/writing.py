@@ -28,6 +28,7 @@ class Writing:
         self._agent = grant.agent
         self.files: list[File] = []
         self._base = UNKNOWN  # What the disk held when the changes since the last commit began.
+        self._basis: bytes | None = None  # What its writer took the file to hold when the stage began.
         self._made: Version | None = None  # What the next commit amends.
         self._written = False  # Since the last commit.
         self._unsettled = False  # The disk holds changes that are not committed.
@@ -89,6 +90,7 @@ class Writing:
                 amends = version is self._made
                 carried = version.authors if self._appends or self._passes or not self._seen else ()
                 changes.append(Change(file, content, cause, self._seen, carried, amends=amends, before=before))
+                changes[-1].basis = self._basis
         if apply:
             guard.committer.commit(agent, changes, apply)
         else:
@@ -99,4 +101,4 @@ class Writing:
             guard.classes.changed(file.path)
             if not changes and self._seen and file.kind is FileClass.GUARDED:
                 guard.coordinator.views.wrote(agent, file, file.version, time.time())
-        self._base = self.files[0].version
+        self._base, self._basis = self.files[0].version, None
