@@ -138,3 +138,17 @@ def test_recovery_spares_an_edit_that_is_made_while_it_works(workspace):
     with workspace.patched_daemon(AT_STEP.format(number=0, action=f"open('{workspace.disk}/b', 'w').write('late')")):
         workspace.remount()
     assert snapshot(workspace.disk) == before | {"b": (before["b"][0], b"late")}
+
+
+def test_a_claim_that_is_broken_after_the_check_stops_it(workspace):
+    slow = "import os, trio\nfrom ccsfs.guard import publish\ncheck = publish._Publication.check\n"
+    slow += f"async def held(self, edits):\n    await check(self, edits)\n    os.mkdir('{workspace.outside}/checked')\n"
+    slow += f"    while os.path.exists('{workspace.outside}/checked'):\n        await trio.sleep(0.01)\n"
+    with workspace.patched_daemon(slow + "publish._Publication.check = held\n"):
+        workspace.mount({"a": "one\n"})
+    ann = workspace.shell("ann")
+    ann.send("ccsfs claim a; echo two > a; ccsfs restore a@1")
+    wait_until((workspace.outside / "checked").exists, 30)
+    workspace.shell("bob").run("ccsfs release --break a")
+    (workspace.outside / "checked").rmdir()
+    assert (ann.receive().code, workspace.on_disk("a")) == (75, "two\n")

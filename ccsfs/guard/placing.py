@@ -103,12 +103,9 @@ class Placer:
         if placement.stamp is not None and not is_own and (status is None or stamp(status) != placement.stamp):
             raise Overtaken(placement.path)
         is_rewritten = status is not None and self._own_inodes.get(status.st_ino) is not None  # By another link.
-        if (
-            placement.old.digest != ABSENT
-            and not is_rewritten
-            and not self._holds(placement.path, status, placement.old)
-        ):
-            raise Overtaken(placement.path)
+        path, old = placement[:2]
+        if old.digest != ABSENT and not is_rewritten and not self._holds(path, status, old):
+            raise Overtaken(path)
         return status
 
     def _holds(self, path: bytes, status: os.stat_result | None, content: Content) -> bool:

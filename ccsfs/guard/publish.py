@@ -204,8 +204,7 @@ class _Publication:
         if (old.digest, old.mode) == (new.digest, new.mode):
             return []
         admit(guard, self._agent, file, new, self._cause, self._rehearsal)
-        if guard.claims.active and (bar := guard.claims.bar(self._agent, path)):
-            raise Barred(bar, guard.claims.tell(self._agent, bar))
+        self._check_claims(path)
         self._check_place(edit, old, data)
         if file.kind is FileClass.UNTOUCHED and edit.other_path and new.digest == ABSENT:
             data = None  # It only goes along with its folder.
@@ -233,6 +232,11 @@ class _Publication:
         links = [edit._replace(path=link, other_path=None) for link in node.paths() if link not in self._edits]
         self._edits.update((link.path, link) for link in links)
         return links
+
+    def _check_claims(self, *paths: bytes) -> None:
+        claims = self._guard.claims
+        if claims.active and (bar := claims.bar(self._agent, *paths)):
+            raise Barred(bar, claims.tell(self._agent, bar))
 
     def _check_place(self, edit: Edit, old: Content, data: bytes | None) -> None:
         guard, path = self._guard, edit.path
@@ -283,6 +287,7 @@ class _Publication:
 
     async def commit(self) -> Published:
         guard = self._guard
+        self._check_claims(*(change.file.path for change in self._changes))  # One may have been reclaimed since.
         for digest, path in self._kept.items():  # Until the commit names it, retention may take it.
             if not guard.coordinator.store.has_content(digest):
                 raise Hindered(path, Hindrance.CHANGED)
