@@ -190,6 +190,12 @@ def test_a_save_under_way_holds_off_a_claim_and_a_break_keeps_it_off_the_disk(wo
     assert (code, "was broken by" in output) == (75, True)
 
 
+def test_a_mount_that_only_observes_holds_claims_and_says_why(workspace):
+    workspace.mount(FILES, flags=["--observe"])
+    workspace.shell("alice").run("ccsfs claim plan.md")
+    assert "claimed by alice" in workspace.shell("bob").fails("echo x > plan.md")
+
+
 def test_activity_renews_a_lease(workspace):
     workspace.mount(FILES)
     alice, other = workspace.shell("alice"), workspace.shell()

@@ -77,7 +77,7 @@ class Refusals:
         self._store(refusal, file, draft)
         if reason is Reason.INVALID:
             agent = _listener(agent)
-        if not self._may_tell(agent) or self._is_repeat(agent, file, refusal.obstacle or detail, now):
+        if not self._may_tell(agent, bool(detail)) or self._is_repeat(agent, file, refusal.obstacle or detail, now):
             return Refused(code)
         return Refused(code, agent.started.pid, explain.line(refusal, now))
 
@@ -116,8 +116,9 @@ class Refusals:
         line = f"ccsfs: {printable(file.path)} was not saved: {printable(cause)}."
         return Refused(code, agent.started.pid, line)
 
-    def _may_tell(self, agent: Agent) -> bool:
-        return self._settings.current.stderr and not agent.ended and not self._trial.is_on
+    def _may_tell(self, agent: Agent, despite_trial: bool = False) -> bool:
+        """Claims and the settings refuse under `--observe` too, so they say why."""
+        return self._settings.current.stderr and not agent.ended and (despite_trial or not self._trial.is_on)
 
     def _is_repeat(self, agent: Agent, file: File, obstacle: str, now: float) -> bool:
         """A tool that tries three ways to save, or a retry loop, hears of it once. A shell's commands each do."""
