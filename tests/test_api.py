@@ -169,7 +169,7 @@ def test_a_publish_lands_whole_or_not_at_all(workspace):
     assert refused(ccsfs.Stale, alice.atomic_publish, writes, expected={"rule": files["rule"]}).path == "rule"
     assert "that you have read" in str(refused(ccsfs.Stale, bob.atomic_publish, {}, reads=["a"]))
     refused(ccsfs.BadRequest, alice.atomic_publish, {"a": "1", "./a": "2"})
-    refused(ccsfs.Rejected, alice.atomic_publish, {"x": "1", "x/y": "2"})
+    refused(ccsfs.BadRequest, alice.atomic_publish, {"x": "1", "x/y": "2"})
     assert sorted(os.listdir(workspace.disk)) == ["a", "b", "c", "rule"] and workspace.on_disk("a") == "a"
     published = alice.atomic_publish(writes, expected={"rule": 2, "a": 1, "nothing": 0})
     assert published.versions == {"a": 2, "b": 2, "d/e/f": 1}

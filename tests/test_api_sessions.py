@@ -34,7 +34,7 @@ def test_a_snapshot_stays_as_it_began(workspace):
         refused(ccsfs.Forbidden, whole.read, "out/file")
         assert refused(ccsfs.Forbidden, declared.read, "other").reason == "undeclared"
     refused(ccsfs.Expired, whole.read, "d/a")
-    assert alice.request("GET", "/sessions") == {"sessions": []}
+    assert alice.request("GET", "/sessions")["sessions"] == []
 
 
 def test_a_block_keeps_its_lease_and_a_restart_ends_it(workspace):

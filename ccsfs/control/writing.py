@@ -6,6 +6,7 @@ from typing import Final
 
 from ccsfs.control import conflicts, reading, symlinks
 from ccsfs.control.requests import Problem, Request
+from ccsfs.guard.folders import folders_above
 from ccsfs.guard.publish import Pace
 from ccsfs.guard.submission import Member, Submission, TurnedDown
 from ccsfs.reports import Report, as_text
@@ -40,6 +41,8 @@ async def publish(request: Request) -> Report:
         named.add(member.path)
         writes[item.text("path")] = member
         await pace.breathe()
+    if both := {folder[:-1] for path in named for folder in folders_above(path)} & named:
+        raise Problem(f"{as_text(min(both))} is named as a file and as a folder; make it one of them.")
     for item in _items(request, "reads", READ):
         reads.append(_expected(item, symlinks.resolve(request.guard, item.path())))
         await pace.breathe()
