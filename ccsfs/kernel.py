@@ -43,10 +43,11 @@ class KernelCache:
         """The nodes, and the names as (folder, name), whose latest changes watchers on the mount have been told of."""
         nodes.on_lost_name = self.drop_name
 
-    def changed(self, path: bytes) -> None:
+    def changed(self, path: bytes, keeps_pages: bool = False) -> None:
         """The daemon itself has written, made or removed `path`: drops what the kernel has of it, and tells watchers.
 
-        It never waits, so it may be called anywhere. `fresh` tells when it has taken effect.
+        It never waits, so it may be called anywhere. `fresh` tells when it has taken effect. With `keeps_pages`, those
+        of an open file are left for `refresh_pages`.
         """
         folder, (*above, name) = self._nodes.root, path.split(b"/")
         for part in above:
@@ -61,7 +62,7 @@ class KernelCache:
         news = self.compare(folder, name, status) or (News.WRITTEN if node else News.CREATED | News.REMOVED)
         self.drop_attributes(folder)
         if node:
-            self.drop_content(node)
+            self.drop_content(node, keeps_pages)
         self.announce((folder, name))
         self.nudges.add(folder, name, news, node)
 
@@ -104,12 +105,18 @@ class KernelCache:
         with contextlib.suppress(OSError):
             pyfuse3.invalidate_inode(node.id, attr_only=True)
 
-    def drop_content(self, node: Node) -> None:
+    def drop_content(self, node: Node, keeps_pages: bool = False) -> None:
         """The next open drops the pages by itself, so a notice is only for those who have the file open now."""
         node.cached = None
         self.drop_attributes(node)
-        if node.handles and node.format == stat.S_IFREG:
+        if node.handles and node.format == stat.S_IFREG and not keeps_pages:
             self._queue(_pages_notice(node))
+
+    async def refresh_pages(self, node: Node) -> None:
+        """The new size goes first: the kernel ignores attributes that a notice overtakes, and clips that read."""
+        for path in node.paths()[:1]:
+            await self.nudges.look(path)
+        self.drop_content(node)
 
     async def drop_pages_now(self, node: Node) -> None:
         """Only from a request that holds no page of the file."""

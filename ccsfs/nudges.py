@@ -48,6 +48,7 @@ class Nudges:
     def __init__(self, backing: Backing, courier: Courier) -> None:
         self._backing = backing
         self._courier = courier
+        self._one_at_a_time = trio.Lock()
         self._waiting: dict[tuple[Folder, bytes], Nudge] = {}
         self._wanted = trio.Event()
         self.current: Nudge | None = None
@@ -66,6 +67,15 @@ class Nudges:
 
     async def send(self, nudge: Nudge) -> None:
         """Tells of the name as it is now."""
+        async with self._one_at_a_time:
+            await self._send(nudge)
+
+    async def look(self, path: bytes) -> None:
+        """Returns once the kernel has asked for the file's attributes, and taken them. Not to be cancelled."""
+        async with self._one_at_a_time:
+            await self._courier.nudge(path, stat.S_IFREG, ["look"])
+
+    async def _send(self, nudge: Nudge) -> None:
         with contextlib.suppress(OSError):  # Its folder has gone too.
             path = nudge.folder.path_of(nudge.name)
             if status := self._backing.probe(path):

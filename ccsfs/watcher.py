@@ -98,6 +98,7 @@ class Watcher:
     def _collect(self, source: inotify.Inotify) -> dict[tuple[Folder, bytes], int]:
         """What has happened to each name. The empty name stands for the folder itself."""
         guard, announced = self._guard, self._guard.kernel.announced
+        hidden = guard.barrier.hidden  # The commit that is placing these will announce them.
         touched: defaultdict[tuple[Folder, bytes], int] = defaultdict(int)
         for watch, mask, name in source.events():
             if mask & inotify.OVERFLOW:
@@ -109,7 +110,8 @@ class Watcher:
                 if mask & inotify.IGNORED:
                     self._lose(folder)
                     del self._folders[watch]
-                if (folder, name) not in announced and folder.children.get(name) not in announced:
+                is_announced = (folder, name) in announced or folder.children.get(name) in announced
+                if not (is_announced or (hidden and (folder.prefix or b"") + name in hidden)):
                     mask |= _FOREIGN
                 touched[folder, name] |= mask
                 touched[folder, b""] = 0

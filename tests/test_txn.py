@@ -188,7 +188,8 @@ def test_large_files(workspace, alice, bob):
     assert alice.run("tail -qc 6 one moved copy; ls") == "oneendtwotwosixsixa\nb\ncopy\ndocs\nmoved\none\n"
     assert (workspace.disk / "moved").stat().st_ino == inode and not (workspace.disk / ".ccsfs").exists()
     assert snapshot.finish() == (0, "onetwosix")
-    assert alice.run("ccsfs log .").count("foreign") == 3  # Only their making.
+    workspace.remount()
+    assert workspace.shell().run("head -qc 1 one copy; ccsfs log .").count("foreign") == 3  # Only their making.
 
 
 def test_scopes_bind_an_agent_that_starts_inside(workspace, alice):

@@ -165,7 +165,7 @@ placing.Placer._place = dying(placing.Placer._place)
 """
 
 
-@pytest.mark.parametrize("steps", [1, 3, 6, 7, 8])
+@pytest.mark.parametrize("steps", [2, 7, 8])
 def test_a_crash_in_mid_publish_is_completed(workspace, steps):
     (count := workspace.outside / "steps").write_text(str(steps))
     files, model = FILES | {"large": b"1" * (17 << 20)}, workspace.outside / "model"

@@ -22,6 +22,7 @@ from ccsfs.guard.core import Guard
 from ccsfs.guard.folders import folder_content, folders_above, look_at_folder
 from ccsfs.guard.observer import Care
 from ccsfs.guard.placing import Overtaken, Placement, Placer, renames
+from ccsfs.nodes import Node
 from ccsfs.reports import as_text
 from coordinator.agents import Agent
 from coordinator.grants import Step, Use
@@ -115,14 +116,19 @@ async def publish(
     Raises `Hindered`, `OSError` or `StoreError`, and then nothing has changed.
     """
     assert cause in PUBLISHED
-    async with guard.barrier.closed():
-        publication = _Publication(guard, agent, cause, rehearsal)
-        await publication.check(list(edits))
-        await later.run(lambda: _check_premises(guard, current or {}, validate))
-        if rehearsal:
-            return Published(None, {})
-        with trio.CancelScope(shield=True):
-            published = await publication.commit()
+    publication = _Publication(guard, agent, cause, rehearsal)
+    try:
+        async with guard.barrier.closed():
+            await publication.check(list(edits))
+            await later.run(lambda: _check_premises(guard, current or {}, validate))
+            if rehearsal:
+                return Published(None, {})
+            with trio.CancelScope(shield=True):
+                published = await publication.commit()
+    finally:
+        for node in publication.open_nodes:
+            with trio.CancelScope(shield=True):
+                await guard.kernel.refresh_pages(node)
     await guard.kernel.fresh()
     return published
 
@@ -164,6 +170,7 @@ class _Publication:
         self._kept: dict[bytes, bytes] = {}  # A path for each digest.
         self._blobs: list[Blob] = []
         self._blob_bytes = 0
+        self.open_nodes: list[Node] = []  # Changed, while somebody has them open.
 
     async def check(self, edits: list[Edit]) -> None:
         self._edits = {edit.path: edit for edit in edits}
@@ -303,7 +310,9 @@ class _Publication:
             for change in self._changes:
                 path = change.file.path.removesuffix(b"/")
                 guard.classes.changed(path)
-                guard.kernel.changed(path)
+                if (node := guard.nodes.find(path)) and node.handles:
+                    self.open_nodes.append(node)
+                guard.kernel.changed(path, keeps_pages=True)
                 await self._pace.breathe()
         return Published(sequence, {change.file.path: change.file.version for change in self._changes})
 

@@ -10,14 +10,14 @@ from ccsfs.backing import Backing
 from ccsfs.guard import parking
 from ccsfs.guard.commits import is_torn, overwrite, write_whole
 from ccsfs.guard.core import Guard
-from ccsfs.guard.observer import content_of
+from ccsfs.guard.observer import content_of, read_content
 from ccsfs.guard.placing import Overtaken, Placement, Placer
 from ccsfs.linux import proc
 from ccsfs.processes import BOOT
 from coordinator.contents import Contents, digest_of
 from coordinator.journal import Change
 from coordinator.model import ABSENT, FOLDER, KEPT_BYTES, NOTHING, PUBLISHED, Cause, Content
-from coordinator.store import Entry, Store
+from coordinator.store import Batch, Entry, Store
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +37,8 @@ def recover(backing: Backing, store: Store) -> None:
             is_untouched = sequence == commits[-1][0] and not _complete_save(backing, contents, changes)
         if is_untouched:
             store.withdraw(sequence)
+        elif changes[-1][1].cause == Cause.TRANSACTION:
+            _name_large(backing, store, [after for _, after in changes])
     store.mark_applied()
     parking.clear(backing)
 
@@ -73,6 +75,14 @@ def _complete_published(backing: Backing, contents: Contents, changes: list[tupl
             log.info("%r is left out of a commit that was cut short: %s", path, problem)
     log.info("completed a commit of %d changes that was cut short", len(placements))
     return True
+
+
+def _name_large(backing: Backing, store: Store, entries: list[Entry]) -> None:
+    """A large file is known by the inode and times that it has where it landed, or it would pass for a foreign edit."""
+    for entry in entries:
+        status = backing.probe(entry.path) if entry.size > KEPT_BYTES else None
+        if status and status.st_size == entry.size and store.latest(entry.path) == entry:
+            store.write(Batch([entry._replace(part=entry.part + 1, digest=read_content(None, status).digest)]))
 
 
 def _content(entry: Entry | None) -> Content:

@@ -89,6 +89,8 @@ def _nudge(mountpoint: bytes, secret: bytes, path: bytes, file_format: int, step
                     _create(folder, name, file_format)
                 elif step == "remove":
                     _remove(folder, name, file_format)
+                elif step == "look":
+                    enter(name, folder)
                 else:
                     _touch(f"/proc/self/fd/{enter(name, folder)}", step)
 

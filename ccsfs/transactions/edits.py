@@ -12,11 +12,13 @@ from ccsfs.backing import descriptor_path, write_all
 from ccsfs.guard import parking
 from ccsfs.guard.core import Guard
 from ccsfs.guard.folders import folder_content
-from ccsfs.guard.observer import content_of
+from ccsfs.guard.observer import content_of, read_content
 from ccsfs.guard.publish import Edit, Pace, Published, look
 from ccsfs.transactions.differences import Difference
 from ccsfs.transactions.overlay import CHUNK_BYTES, Item, Overlay
 from ccsfs.transactions.weights import Weight
+from coordinator.agents import Agent
+from coordinator.journal import Change
 from coordinator.model import ABSENT, KEPT_BYTES, NOTHING, Content
 from coordinator.store import Batch, Blob
 from coordinator.transactions import Premise, Use
@@ -33,7 +35,8 @@ class Edits:
         self._writes = writes
         self._pace = Pace()
         self._held_bytes = 0
-        self._large: list[bytes] = []
+        self._large: list[bytes] = []  # The digests of all that may be parked, on either side.
+        self._parked: set[bytes] = set()
 
     async def make(self) -> list[Edit]:
         present: dict[bytes, Content] = {}
@@ -95,6 +98,7 @@ class Edits:
     async def _park(self, item: Item, mode: int) -> Content:
         backing, digest = self._guard.backing, secrets.token_bytes(16)
         self._large.append(digest)
+        self._parked.add(digest)
         fd = backing.open(parking.make_place(backing, digest), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             for start in range(0, item.size, CHUNK_BYTES):
@@ -120,6 +124,16 @@ class Edits:
                     with contextlib.suppress(OSError):
                         self._guard.backing.using(one.path, functools.partial(self._set_time, one.path, one.new))
                 await self._pace.breathe()
+
+    def name_large(self, agent: Agent, published: Published) -> None:
+        """Only where it has landed does a large file get the inode and times that it is known by."""
+        guard = self._guard
+        for path, version in published.versions.items():
+            file = guard.coordinator.files.get(path)
+            if version.digest in self._parked and file.version is version and (status := guard.backing.probe(path)):
+                content = version.content()._replace(digest=read_content(None, status).digest)
+                guard.committer.record(agent, [Change(file, content, version.cause, amends=True)])
+                guard.observer.holds(file, status)
 
     def _set_time(self, path: bytes, item: Item, fd: int) -> None:
         guard = self._guard

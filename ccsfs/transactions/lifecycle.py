@@ -98,6 +98,7 @@ async def _publish(guard: Guard, transaction: Transaction, writes: list[Differen
             ]
             published = await publish(guard, transaction.agent, every, Cause.TRANSACTION, validate=validate)
             await edits.set_times(published)
+            edits.name_large(transaction.agent, published)
             return published
         except Hindered as hindered:
             await later.run(validate)
