@@ -83,6 +83,23 @@ def test_a_snapshot_keeps_its_versions_and_its_read_set(workspace, alice, bob):
     assert session.commit() == {"commit": None, "versions": {}}
 
 
+def test_a_cut_keeps_what_an_open_handle_goes_on_to_change(workspace, alice):
+    writer = workspace.python("bob")
+    writer.run("log, page = open('a', 'a', buffering=1), open('b', 'r+'); page.read(); log.write('before\\n')")
+    session = alice.begin(read_only=True)
+    writer.run("log.write('after\\n'); log.close(); page.seek(0); page.write('B'); page.close()")
+    assert (session.read("a"), session.read("b"), workspace.on_disk("b")) == ("a1\nbefore\n", "b1\n", "B1\n")
+
+
+def test_a_cut_waits_for_a_new_file_to_be_whole(workspace):
+    with workspace.patched_daemon("from ccsfs.transactions import lifecycle; lifecycle._SAVE_SECONDS = 3600"):
+        alice = Caller(workspace.mount(), "alice")
+    writer = workspace.python("bob")
+    writer.run("file = open('new', 'w', buffering=1); file.write('one\\n')")
+    writer.send("time.sleep(0.3); file.write('two\\n'); file.close()")
+    assert alice.begin(read_only=True).read("new") == "one\ntwo\n"
+
+
 def test_a_foreign_edit_is_an_error_and_never_shows(workspace, alice, bob):
     session = alice.begin()
     assert session.read("a") == "a1\n"

@@ -6,6 +6,8 @@ import pytest
 from harness import PYTHON, wait_until
 from users import become_ordinary
 
+from ccsfs.git.index import has_same_entries
+
 FILES = {"a": "a1\n", "b": "b1\n", "docs/c": "c1\n", ".gitignore": "*.o\n__pycache__\nout/\n.venv\n"}
 
 
@@ -88,6 +90,30 @@ def test_a_failed_or_stopped_command_lands_nothing(workspace, alice):
     assert (workspace.on_disk("a"), alice.run("ccsfs why --draft a")) == ("a1\n", "x\n")
 
 
+def test_a_killed_runner_takes_its_command_along_and_leaves_drafts(workspace, alice):
+    assert alice.attempt(txn("echo x > a; kill -9 $PPID; exec sleep 600") + " | cat").code == 0
+    wait_until(lambda: alice.attempt("ccsfs why --draft a").output == "x\n", 30)
+    assert workspace.on_disk("a") == "a1\n"
+
+
+@pytest.mark.parametrize(("hash_name", "version"), [("sha1", 2), ("sha1", 4), ("sha256", 3)])
+def test_a_refreshed_index_is_told_from_a_staged_one(workspace, hash_name, version):
+    workspace.put(FILES)
+    shell = workspace.shell(cwd=workspace.folder)
+
+    def index_after(script):
+        shell.run(script)
+        return (workspace.disk / ".git/index").read_bytes()
+
+    start = f"git init -q --object-format={hash_name}; git add a docs; git add -N b"
+    first = index_after(f"{start}; git update-index --index-version {version}")
+    refreshed = index_after("touch -d @5 a docs/c; git status")
+    assert refreshed != first and has_same_entries(first, refreshed)
+    for script in "git update-index --chmod +x docs/c", "git mv docs/c docs/d", "echo x > a; git add a":
+        before, after = index_after("true"), index_after(script)
+        assert not has_same_entries(before, after)
+
+
 def test_real_tools(workspace, alice, bob):
     workspace.put({"Makefile": "m.o: m.py\n\tcp m.py m.o\n", "m.py": "x = 1\n"})
     work = f"""vim -es -u NONE -c '%s/a1/vim/' -c 'set backup writebackup' -c wq a; rm -f a~; make -s
@@ -103,8 +129,9 @@ def test_real_tools(workspace, alice, bob):
 
 
 def test_two_commits_to_git_conflict(workspace, alice, bob):
+    bob.run("touch .git/index.lock")
     paused = Paused(workspace, alice, "git commit -q --allow-empty -m mine")
-    bob.run("git commit -q --allow-empty -m bobs")
+    bob.run("rm .git/index.lock; git commit -q --allow-empty -m bobs")
     assert paused.finish().code == 75
     assert bob.run("git log --format=%s") == "bobs\nstart\n"
 

@@ -37,7 +37,7 @@ class Fence:
         else:
             path = next(iter(node.paths()), b"")
             reads = request == "opendir" or (request == "open" and not arguments[1] & (os.O_ACCMODE | os.O_TRUNC))
-            if _is_inherited(transaction, node) or (reads and self._is_tool(node, path)):
+            if self._is_inherited(transaction, node) or (reads and self._is_tool(node, path)):
                 return
         view = f"{guard.mountpoint}/{transaction.root}"
         line = (
@@ -51,8 +51,7 @@ class Fence:
         folder = path if isinstance(node, Folder) else path.rpartition(b"/")[0]
         return bool(folder) and b".git" not in path.split(b"/") and self._guard.classes.untouched_folder(folder)
 
-
-def _is_inherited(transaction: Transaction, node: Node) -> bool:
-    """As the log is in `ccsfs txn -- CMD > log`, which CMD may open again as /dev/stdout."""
-    openers = (handle.grant.agent.heir() if handle.grant else None for handle in node.handles if handle.writes)
-    return any(opener is None or transaction.agent.runs_under(opener) for opener in openers)
+    def _is_inherited(self, transaction: Transaction, node: Node) -> bool:
+        """As the log is in `ccsfs txn -- CMD > log`, which CMD may open again as /dev/stdout."""
+        openers = (self._guard.processes.known(handle.thread) for handle in node.handles if handle.writes)
+        return any(opener and transaction.agent.runs_under(opener) for opener in openers)

@@ -3,6 +3,7 @@
 import struct
 
 _HEAD = struct.Struct("!4sII")
+_EXTENSION = struct.Struct("!4sI")
 _STATUS_BYTES = 40
 _MODE = slice(24, 28)
 _EXTENDED = 0x40
@@ -11,7 +12,8 @@ _HASH_BYTES = 20, 32
 
 def has_same_entries(old: bytes, new: bytes) -> bool:
     """False also where that cannot be told. The index does not say which hash it uses, so both are tried."""
-    return any((found := _entries(old, size)) is not None and found == _entries(new, size) for size in _HASH_BYTES)
+    readings = [(found, size) for size in _HASH_BYTES if (found := _entries(old, size)) is not None]
+    return bool(readings) and all(found == _entries(new, size) for found, size in readings)
 
 
 def _entries(index: bytes, hash_bytes: int) -> list[bytes] | None:
@@ -27,7 +29,11 @@ def _entries(index: bytes, hash_bytes: int) -> list[bytes] | None:
             end = index.index(b"\0", name + (version == 4))
             entries.append(index[start : start + _STATUS_BYTES][_MODE] + index[start + _STATUS_BYTES : end])
             start = end + 1 if version == 4 else start + (end - start + 8) // 8 * 8
+        while start < len(index) - hash_bytes:
+            signature, size = _EXTENSION.unpack_from(index, start)
+            if signature == b"link":  # The entries are changes to another file's.
+                return None
+            start += _EXTENSION.size + size
     except (struct.error, IndexError, ValueError):
         return None
-    is_split = index[start : start + 4] == b"link"  # Its entries are changes to another file's.
-    return entries if magic == b"DIRC" and version in (2, 3, 4) and not is_split else None
+    return entries if magic == b"DIRC" and version in (2, 3, 4) and start == len(index) - hash_bytes else None

@@ -84,6 +84,7 @@ class Staging(Writing):
             is_there = status is not None and guard.nodes.id_of(status) == self._node.id
             if not is_there and guard.only_observes(self._agent, first, Act.OVERWRITE, Reason.STALE):
                 # As on a disk, the bytes go to the file that was opened, wherever that is now.
+                self._guard.backing.will_change(self._handle.fd)
                 overwrite(self._handle.fd, data, None, os.fstat(self._handle.fd).st_size)
                 return self._end_stage()
             if not (is_there and guard.overrules(self._agent, first, first.version, Reason.STALE)):

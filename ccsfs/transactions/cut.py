@@ -27,6 +27,13 @@ _QUICK_TOUCHES: Final = 3
 _MOST_TOUCHES: Final = 2100
 
 
+def _is_left_out(folder: Then, name: bytes) -> bool:
+    """A lock that a peer's git held at that moment would be held for ever."""
+    if folder.parent is None:
+        return name == _CONTROL_NAME
+    return name.endswith(b".lock") and b"/.git/" in b"/" + folder.path + b"/"
+
+
 class Cut:
     def __init__(self, backing: Backing) -> None:
         self._backing = backing
@@ -41,7 +48,7 @@ class Cut:
 
     def child(self, folder: Then, name: bytes) -> Then | None:
         if name not in folder.children:
-            status = None if folder is self.root and name == _CONTROL_NAME else self._status(folder, name)
+            status = None if _is_left_out(folder, name) else self._status(folder, name)
             folder.children[name] = Then(folder, name, status) if status else None
         return folder.children[name]
 
@@ -78,7 +85,7 @@ class Cut:
                 names = list_folder(fd)
                 if not self.is_old(os.fstat(fd)):
                     raise Lost(folder.path, _FOREIGN)
-        return names.keys() - {_CONTROL_NAME} if folder is self.root else names.keys()
+        return [name for name in names if not _is_left_out(folder, name)]
 
     def read(self, then: Then, offset: int, size: int) -> bytes:
         end = min(offset + size, then.status.st_size)
@@ -171,7 +178,7 @@ class Cuts:
             entry = Descriptor(os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder_fd))
             status = os.fstat(entry.fd)
             for kept in self._keep(entry.fd, status, True):
-                if moves and stat.S_ISDIR(kept.status.st_mode):
+                if moves and stat.S_ISDIR(kept.status.st_mode) and not Descriptor.are_scarce():
                     kept.held = kept.held or entry
             for kept in above:
                 if kept.names and name in kept.names:

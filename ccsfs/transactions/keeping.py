@@ -1,10 +1,11 @@
 """Keeps an inode as it is, for the cuts that are open when it first changes."""
 
 import contextlib
+import errno
 import fcntl
 import os
+import resource
 import stat
-import weakref
 from typing import Final
 
 from ccsfs.backing import descriptor_path, read_range, write_all
@@ -16,6 +17,7 @@ COPIED_BYTES: Final = 128 << 20
 """The mount waits for a copy, so a larger file is kept only where the disk can share its blocks."""
 
 _SPOOL_BYTES: Final = 16 << 20
+_SPARED_BYTES: Final = 16 << 20
 _FICLONE: Final = 0x40049409
 
 Key = tuple[int, int]
@@ -34,9 +36,20 @@ def list_folder(fd: int) -> dict[bytes, int]:
 class Descriptor:
     """Is closed when the last cut that needs it ends."""
 
+    count = 0
+
     def __init__(self, fd: int) -> None:
         self.fd = fd
-        weakref.finalize(self, os.close, fd)
+        Descriptor.count += 1
+
+    def __del__(self) -> None:
+        Descriptor.count -= 1
+        os.close(self.fd)
+
+    @classmethod
+    def are_scarce(cls) -> bool:
+        """Half of the daemon's stay free for the mount."""
+        return cls.count > resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
 
 
 class Kept:
@@ -68,7 +81,7 @@ class Keeper:
                 self._store(kept, os.readlink(b"", dir_fd=fd))
             elif stat.S_ISREG(status.st_mode):
                 kept.held = Descriptor(os.open(descriptor_path(fd), os.O_RDONLY | os.O_NONBLOCK))
-                if not only_names or status.st_size <= HELD_BYTES:
+                if not only_names or status.st_size <= HELD_BYTES or Descriptor.are_scarce():
                     self.copy_held(kept)
         return kept
 
@@ -88,7 +101,7 @@ class Keeper:
         self._spool = None
 
     def _copy_large(self, fd: int, size: int) -> Descriptor:
-        copy = self._new_file()
+        copy = self._new_file(min(size, COPIED_BYTES))
         try:
             fcntl.ioctl(copy.fd, _FICLONE, fd)
         except OSError:
@@ -100,13 +113,15 @@ class Keeper:
 
     def _store(self, kept: Kept, data: bytes) -> None:
         if self._spool is None or self._spooled_bytes > _SPOOL_BYTES:
-            self._spool, self._spooled_bytes = self._new_file(), 0
+            self._spool, self._spooled_bytes = self._new_file(_SPOOL_BYTES), 0
         write_all(self._spool.fd, data, self._spooled_bytes)
         kept.copy, kept.offset = self._spool, self._spooled_bytes
         self._spooled_bytes += len(data)
 
-    def _new_file(self) -> Descriptor:
-        path = os.path.join(self._folder, "copy")
+    def _new_file(self, size: int) -> Descriptor:
+        disk, path = os.statvfs(self._folder), os.path.join(self._folder, "copy")
+        if Descriptor.are_scarce() or disk.f_bavail * disk.f_frsize < size + _SPARED_BYTES:
+            raise OSError(errno.ENOSPC, "the journal and the mount come first")
         made = Descriptor(os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600))
         os.unlink(path)
         return made
