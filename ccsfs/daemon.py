@@ -8,6 +8,7 @@ import resource
 import signal
 import socket
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 import pyfuse3
 import trio
@@ -31,8 +32,12 @@ from ccsfs.own_code import keep_out_of_mount
 from ccsfs.settings import LiveSettings
 from ccsfs.transactions.lifecycle import end_abandoned
 from ccsfs.watcher import Watcher
+from coordinator.hosts.replica import Replica
 from coordinator.sqlite import SqliteStore
-from coordinator.store import StoreError
+from coordinator.store import MEMBERSHIP, StoreError
+
+if TYPE_CHECKING:
+    from ccsfs.hosts.hosting import Hosting
 
 log = logging.getLogger(__name__)
 
@@ -40,10 +45,22 @@ _MOST_DESCRIPTORS = 1 << 20
 _RESTART_SECONDS = 1.0
 # A full collection of a large tree stalls the mount for a second. The chores make one, seldom and in a lull.
 _COLLECT_ONLY_THE_YOUNG = 4000, 4, 1 << 30
+_BELONGS_ELSEWHERE = (
+    "this folder is a host of a workspace in PostgreSQL; mount it with --store, or with --leave to go on by itself."
+)
 _REMEDIES = {errno.ENOSPC: "free some space there", errno.EPROTO: "use the ccsfs that wrote it, or a later one"}
 
 
-def serve(folder: str, mountpoint: str, *, allow_other: bool, observe: bool = False, ready: Callable[[], None]) -> None:
+def serve(
+    folder: str,
+    mountpoint: str,
+    *,
+    allow_other: bool,
+    observe: bool = False,
+    hosting: "Hosting | None" = None,
+    leave: bool = False,
+    ready: Callable[[], None],
+) -> None:
     """Mounts `folder`, calls `ready`, and returns once it is unmounted and its state is saved."""
     backing = Backing(folder)
     settings = LiveSettings(backing)
@@ -56,11 +73,18 @@ def serve(folder: str, mountpoint: str, *, allow_other: bool, observe: bool = Fa
     gc.set_threshold(*_COLLECT_ONLY_THE_YOUNG)
     state_folder = state.state_folder(folder)
     try:
-        store = SqliteStore(os.path.join(state_folder, state.DATABASE))
+        store = (Replica if hosting or leave else SqliteStore)(os.path.join(state_folder, state.DATABASE))
         try:
             recover(backing, store)
+            if leave and isinstance(store, Replica):
+                store.leave()
+            if not hosting and store.fact(MEMBERSHIP):
+                raise UserError(_BELONGS_ELSEWHERE)
             with listening(state_folder) as listener:
-                guard = Guard(backing, settings, store, mountpoint, Room(backing.fd, state_folder))
+                if hosting and isinstance(store, Replica):
+                    guard = hosting.guard(backing, settings, store, mountpoint, state_folder)
+                else:
+                    guard = Guard(backing, settings, store, mountpoint, Room(backing.fd, state_folder))
                 put_back_begun(guard)
                 if observe:
                     guard.trial.begin()
@@ -75,11 +99,13 @@ def serve(folder: str, mountpoint: str, *, allow_other: bool, observe: bool = Fa
 async def _run(
     guard: Guard, state_folder: str, listener: socket.socket, allow_other: bool, ready: Callable[[], None]
 ) -> None:
+    if hosts := guard.hosts:
+        await hosts.prepare()
     chores, watcher = Chores(guard), Watcher(guard)
     loop = RequestLoop(chores.notice_activity)
     control, server = ControlTree(guard, state_folder), Server(guard, listener, chores.notice_activity)
     loop.wake_for(server.arrivals.fileno())
-    live = LiveTree(guard, watcher, control.folder_entry)
+    live = hosts.tree(watcher, control.folder_entry) if hosts else LiveTree(guard, watcher, control.folder_entry)
     operations = Operations([live, control, ViewTree(guard, control)], loop, live.statfs)
     guard.transactions.on_commands = lambda any_runs: operations.set_fence(Fence(guard) if any_runs else None)
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
@@ -95,12 +121,19 @@ async def _run(
                     nursery.start_soon(_keep_running, task)
                 nursery.start_soon(_keep_running, lambda: end_abandoned(guard))
                 nursery.start_soon(stop_at_signal)
-                ready()
+                if hosts:
+                    for part in hosts.tasks():
+                        nursery.start_soon(_keep_running, part)
+                    nursery.start_soon(hosts.announce, ready)
+                else:
+                    ready()
                 await loop.run()
                 nursery.cancel_scope.cancel()
         finally:
             pyfuse3.close(unmount=True)
         chores.finish()
+        if hosts:
+            await hosts.finish()
 
 
 def _mount(operations: Operations, guard: Guard, allow_other: bool) -> None:

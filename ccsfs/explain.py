@@ -10,6 +10,9 @@ from coordinator.model import ABSENT, Reason, Refusal
 REMEDIES = {
     Reason.INVALID: "Mend that, and save again.",
     Reason.OUT_OF_SCOPE: "Leave this change to someone who may make it; --force does not help.",
+    Reason.CUT_OFF: "When `ccsfs status` shows it connected, read it again, and redo your edit if that is missing.",
+    Reason.COLLIDED: "Read it again, then redo your edit.",
+    Reason.TOO_BIG: "Have git ignore it, or give it `share = false` in ccsfs.toml.",
 }
 
 
@@ -30,6 +33,8 @@ def _cause(refusal: Refusal, now: float) -> str:
     match refusal.reason:
         case Reason.INVALID | Reason.OUT_OF_SCOPE:
             return objection(path, refusal.reason, refusal.detail)
+        case Reason.CUT_OFF | Reason.COLLIDED | Reason.TOO_BIG:
+            return f"{path} was not {'saved' if refusal.draft else 'changed'}, because {printable(refusal.detail)}."
         case Reason.BUSY:
             return f"{path} is being written by {other}."
         case Reason.CLAIMED | Reason.GATED | Reason.FENCED:
@@ -67,7 +72,7 @@ def next_step(refusal: Refusal) -> str:
             "to discard the work, put `ccsfs run --force --` before it."
         )
     match refusal.reason:
-        case Reason.INVALID | Reason.OUT_OF_SCOPE:
+        case Reason.INVALID | Reason.OUT_OF_SCOPE | Reason.CUT_OFF | Reason.COLLIDED | Reason.TOO_BIG:
             return "This git command stopped part-way. " * (refusal.agent.role in GITS) + REMEDIES[refusal.reason]
         case Reason.BUSY:
             return "Wait for that to end, read it again, then redo your edit."

@@ -7,6 +7,7 @@ last child read, and a known pid can never be a reused one.
 import contextlib
 import functools
 import os
+import re
 import select
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -22,10 +23,16 @@ from coordinator.model import File, Moment
 from coordinator.store import Batch
 
 BOOT = "boot"
+_PASSWORD = re.compile(rb"(postgres(?:ql)?://[^:/@\s]*:)\S*(?=@)|((?:password|PGPASSWORD)=)[^\s&]+")
 _COMMAND_CHARACTERS = 300
 _THREADS_REMEMBERED = 256
 _PROC_DESCRIPTORS = 48
 MOST_GUISES = 10_000
+
+
+def _without_passwords(command: bytes) -> bytes:
+    """A shell that mounts a shared workspace may have the database's in its command."""
+    return _PASSWORD.sub(rb"\1\2***", command) if b"postgres" in command or b"PGPASSWORD" in command else command
 
 
 @dataclass(slots=True, eq=False)
@@ -222,7 +229,7 @@ class Processes:
         label = f"{facts.stat.program.decode(errors='replace')}:{facts.pid}"
         if parent and parent.agent and not is_seat and (parent.leads or (facts.stat.forked and role in SHELLS)):
             label, process.leads = parent.agent.label, parent.leads or process.leads
-        command = b" ".join(facts.arguments)[:_COMMAND_CHARACTERS].decode(errors="replace")
+        command = _without_passwords(b" ".join(facts.arguments))[:_COMMAND_CHARACTERS].decode(errors="replace")
         name, forced, reason = facts.options
         agent = process.agent
         if agent and name in (None, agent.name):

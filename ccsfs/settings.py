@@ -45,6 +45,7 @@ class FileRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
     lease: str | None = None
     uses: int | None = None
     schema: str | None = None  # Empty for none.
+    share: bool | None = None  # With other hosts.
 
     def __post_init__(self) -> None:
         try:

@@ -152,6 +152,8 @@ class Watcher:
                 news |= News.MOVED_HERE
         kernel.nudges.add(folder, name, news, node)
         guard.classes.changed(path)
+        if guard.hosts and news:
+            guard.hosts.survey.notice(path)
         if mask & (_COMPLETE | inotify.OVERFLOW) and self._is_news(path, status):
             await later.run(lambda: guard.inspect(path))
 

@@ -52,7 +52,7 @@ class Claims:
             elif claim.fences and now - (claim.ended_at or now) > REMEMBERED_SECONDS:
                 self.lift(claim)
         if holders or self.epoch != epoch:
-            self._serve(now)
+            self.serve(now)
 
     def would_pass_on(self, key: str) -> list[Claim]:
         """The claims that somebody inherits when this agent ends."""
@@ -69,11 +69,11 @@ class Claims:
     def ask(self, wish: Claim, who: Who, now: float) -> None:
         """Afterwards `wish.state` tells the outcome. One that is waiting changes by itself, unless it is withdrawn."""
         wish.since, self.queue[wish] = now, who
-        self._serve(now)
+        self.serve(now)
 
     def withdraw(self, wish: Claim, now: float) -> None:
         if self.queue.pop(wish, None):
-            self._serve(now)
+            self.serve(now)
 
     def release(self, who: Who, globs: Globs | None, now: float, heir: Holder | None = None) -> list[Claim]:
         """Ends its claims on what `globs` cover, or all of them. An `heir` gets them ahead of the queue."""
@@ -87,7 +87,7 @@ class Claims:
             for part in ended:
                 part.ended_by = heir.label
                 self._grant(Claim(Kind.CLAIM, part.globs, heir, part.reason, part.ttl), heir.as_who(), now)
-        self._serve(now)
+        self.serve(now)
         return ended
 
     def would_share(self, who: Who, globs: Globs | None) -> Glob | None:
@@ -116,14 +116,14 @@ class Claims:
                 broken.append(self._reclaim(part, State.BROKEN, now, by))
             elif hit:
                 broken.append(self._reclaim(claim, State.BROKEN, now, by))
-        self._serve(now)
+        self.serve(now)
         return broken
 
     def end(self, claim: Claim, now: float) -> None:
         """Releases one claim or gate."""
         self._drop(claim.epoch)
         claim.state, claim.ended_at = State.RELEASED, now
-        self._serve(now)
+        self.serve(now)
 
     def touch(self, who: Who, now: float) -> None:
         for claim in self.held.values():
@@ -167,7 +167,7 @@ class Claims:
     def _own(self, claims: dict[int, Claim], who: Who) -> list[Claim]:
         return [claim for claim in claims.values() if claim.kind is Kind.CLAIM and claim.holder.includes(who)]
 
-    def _serve(self, now: float) -> None:
+    def serve(self, now: float) -> None:
         self.obstacles = {}
         while self.queue:
             waits, victim = waiting.survey(self.queue, list(self.held.values()))

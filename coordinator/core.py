@@ -14,6 +14,7 @@ from coordinator.journal import Commit
 from coordinator.memory import Memory
 from coordinator.model import (
     ABSENT,
+    BY_HOSTS,
     BY_SETTINGS,
     DAWN,
     Act,
@@ -132,6 +133,10 @@ class Coordinator:
             for source, target in moves
         ]
         self.store.write(Batch(entries, folder_moves=moves))
+        self.folders_moved(agent, moves, now)
+
+    def folders_moved(self, agent: Agent | None, moves: list[tuple[bytes, bytes]], now: float) -> None:
+        """The disk and the store have these moves."""
         files = {file for source, target in moves for file in self.files.move_folder(source, target)}
         with contextlib.suppress(StoreError):  # The move stands, and the next batch takes these views.
             self.memory.save(list(files))
@@ -151,7 +156,7 @@ class Coordinator:
             last = agent.refusals.get(file)
             refusal.expects_copy = not (last and last.act is Act.MOVE and now - last.time < rules.RETRY_SECONDS)
         refusal.id = (self.refusals[-1].id or 0) + 1 if self.refusals else 1
-        if reason in BY_SETTINGS:
+        if reason in BY_SETTINGS or reason in BY_HOSTS:
             refusal.other = ""
         elif reason is not Reason.TRANSACTION and (heir := agent.heir()):  # That says nothing of the agent's view.
             self.views.refused(heir, file, refusal)

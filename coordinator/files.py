@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import msgspec
 
 from coordinator.agents import Agent, Agents
-from coordinator.model import ABSENT, Cause, File, Now, Version, View
+from coordinator.model import ABSENT, UNKNOWN, Cause, File, Now, Version, View
 from coordinator.store import Entry, Store
 from coordinator.views import Views
 
@@ -34,7 +34,7 @@ class Files:
         file = self.peek(path)
         if file is None:
             entry = self._store.latest(path)
-            file = File(path, self._version_from(entry)) if entry else File(path)
+            file = File(path, self.version_from(entry)) if entry else File(path)
             self._add(file)
         return file
 
@@ -73,9 +73,17 @@ class Files:
         if moved and not version.journaled:
             version.number = max(version.number, entry.number + 1)
         else:
-            file.version, file.stamp = self._version_from(entry), None
+            file.version, file.stamp = self.version_from(entry), None
         for agent, view in file.views.items():
             self._adopt(agent, file, view)
+
+    def reload(self, file: File) -> None:
+        """The file's last versions have left the store, or never were in it."""
+        entry = self._store.latest(file.path)
+        file.version, file.stamp, file.removed = self.version_from(entry) if entry else UNKNOWN, None, None
+        for agent, view in file.views.items():
+            if view.number > file.version.number:
+                self._adopt(agent, file, view)
 
     def _adopt(self, agent: Agent, file: File, view: View) -> None:
         """The numbers in a view mean nothing in another history."""
@@ -103,7 +111,7 @@ class Files:
         self._folders.setdefault(folder, {})[name] = file
         self.count += 1
 
-    def _version_from(self, entry: Entry) -> Version:
+    def version_from(self, entry: Entry) -> Version:
         return Version(
             entry.number,
             entry.digest,

@@ -225,6 +225,13 @@ class Reason(StrEnum):
     CLAIMED = "claimed"
     GATED = "gated"
     FENCED = "fenced"  # The writer has lost its claim.
+    CUT_OFF = "cut off"  # Its host cannot reach the database, or could not for too long.
+    COLLIDED = "collided"  # It was made here while another host's commit was on its way.
+    TOO_BIG = "too big"  # To be shared with other hosts.
+
+
+BY_HOSTS: Final = frozenset({Reason.CUT_OFF, Reason.COLLIDED, Reason.TOO_BIG})
+"""These say nothing about what the writer has seen."""
 
 
 HELD: Final = frozenset({Reason.BUSY, Reason.CLAIMED, Reason.GATED, Reason.FENCED})

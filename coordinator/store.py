@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Final, NamedTuple, Protocol
 
 from coordinator.history import History
+
+MEMBERSHIP: Final = "shared workspace"
+"""The fact that a store has while it follows a workspace in PostgreSQL."""
 
 
 class StoreError(Exception):

@@ -3,9 +3,10 @@ import threading
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "hosts")
 
 from harness import Workspace  # noqa: E402
+from hosts import cluster, database  # noqa: E402, F401
 
 TIME_LIMIT_SECONDS = 60
 

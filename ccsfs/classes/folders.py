@@ -107,7 +107,9 @@ class Folders:
 
     def _first_ignores(self, repository: Repository | None) -> Ignores | None:
         """The rules that a repository's first folder in the workspace starts with."""
-        if repository is None or (config := repository.config()) is None:
+        if repository is None:
+            return Ignores(ignore_case=False)
+        if (config := repository.config()) is None:
             return None
         disk, ignores = self._disk, Ignores(config.ignore_case)
         for file in repository.exclude_files(config):
@@ -156,7 +158,7 @@ class Folders:
             outer = [disk.stamp(folder + b"/.gitignore") for folder, _ in self._way_down(repository)]
             return Facts(parent, repository, untouched, False, gitignore, (repository.excludes_stamp, outer))
         if parent is None:
-            return Facts(None, None, None, False, b"", None)
+            return Facts(None, None, None, False, gitignore, None)
         if not untouched and (what := names.untouched_folder(name) or self._marked(path, inode, present)):
             untouched = shared(FileClass.UNTOUCHED, f"{shown(path)}/ holds {what}")
         agents_own = parent.facts.agents_own or names.is_agents_folder(name)

@@ -1,10 +1,13 @@
 """Guards a folder against stale writes, and returns when the mount is ready. It also replaces a dead mount."""
 
 import argparse
+import os
 
 from ccsfs.errors import EXIT_MISUSE, UserError
 from ccsfs.linux import mounts
 from ccsfs.mounting import start
+from ccsfs.options import NAME_LENGTH_MAX
+from ccsfs.text import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +18,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--foreground", action="store_true", help="stay, and log to stderr; Ctrl-C unmounts")
     parser.add_argument("--observe", action="store_true", help="refuse nothing; `ccsfs status` counts the lost updates")
     parser.add_argument("--allow-other", action="store_true", help="let other users in, as file permissions allow")
+    hosts = parser.add_argument_group("one workspace on several hosts")
+    hosts.add_argument("--store", metavar="URL", help="postgresql://USER@HOST/DATABASE (default: $CCSFS_STORE)")
+    hosts.add_argument("--workspace", metavar="NAME", help="which one in that database (default: default)")
+    hosts.add_argument("--join", action="store_true", help="join although DIR differs; what is replaced is set aside")
+    hosts.add_argument("--leave", action="store_true", help="stop being a host; the files and their history stay")
+
+
+def _shared(arguments: argparse.Namespace) -> start.Shared | None:
+    url = arguments.store
+    if url is None and not arguments.leave:
+        url = os.environ.get("CCSFS_STORE") or None
+    if url is None:
+        if arguments.workspace is not None or arguments.join:
+            raise UserError("--workspace and --join need a database; give it with --store.", EXIT_MISUSE)
+        return None
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise UserError("the store is no PostgreSQL URL; write postgresql://USER@HOST/DATABASE.", EXIT_MISUSE)
+    name = "default" if arguments.workspace is None else arguments.workspace
+    if not name.strip() or len(name) > NAME_LENGTH_MAX or printable(name) != name:
+        raise UserError(
+            f"a workspace's name is 1 to {NAME_LENGTH_MAX} printable characters; choose another.", EXIT_MISUSE
+        )
+    return start.Shared(url, name, arguments.join)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -23,6 +49,11 @@ def run(arguments: argparse.Namespace) -> int:
         raise UserError("a path is empty; write . for the current folder.", EXIT_MISUSE)
     folder = mounts.real_path(arguments.folder)
     request = start.Request(
-        folder, mounts.real_path(arguments.mountpoint or folder), arguments.allow_other, arguments.observe
+        folder,
+        mounts.real_path(arguments.mountpoint or folder),
+        arguments.allow_other,
+        arguments.observe,
+        _shared(arguments),
+        arguments.leave,
     )
     return start.in_foreground(request) if arguments.foreground else start.detached(request)

@@ -110,6 +110,8 @@ async def answer(method: str, resource: str, request: Request) -> Report:
     if request.guard.transactions.commands:
         sessions.refuse_live_work(request, resource)
     try:
+        if hosts := request.guard.hosts:
+            return await hosts.answer(method, resource, request, route.handler)
         return await route.handler(request)
     except Inadmissible as problem:
         facts = {"reason": problem.reason.value, "path": as_text(problem.path)}
@@ -117,7 +119,7 @@ async def answer(method: str, resource: str, request: Request) -> Report:
     except Barred as problem:
         raise claims.barred(problem) from None
     except Hindered as problem:
-        lasts = problem.hindrance in (Hindrance.GONE, Hindrance.IRREPLACEABLE)
+        lasts = problem.hindrance in (Hindrance.GONE, Hindrance.IRREPLACEABLE, Hindrance.TOO_BIG)
         facts = {"reason": problem.hindrance.name.lower().replace("_", " "), "path": as_text(problem.path)}
         raise Problem(str(problem), HTTPStatus.GONE if lasts else HTTPStatus.CONFLICT, **facts) from None
     except StoreError as problem:

@@ -38,8 +38,10 @@ async def report(request: Request) -> Report:
     agents = _agents(request, holdings, scope)
     invalid_files, schema_problems = await invalid.invalid_files(request, scope), await invalid.schema_problems(request)
     claimed = claims.listed(guard, scope)
+    shared = await guard.hosts.status(scope, request.from_owner) if guard.hosts else None
     now = time.time()
     return {
+        **({"shared": shared} if shared else {}),
         "mountpoint": guard.mountpoint,
         "folder": guard.backing.folder,
         "path": as_text(scope),

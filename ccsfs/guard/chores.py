@@ -72,6 +72,8 @@ class Chores:
         while True:
             await trio.lowlevel.wait_readable(processes.exits_fd())
             processes.reap()
+            if self._guard.hosts:
+                self._guard.hosts.after_exits()
             self.notice_activity()
             await trio.sleep(PERIOD_SECONDS / 2)
 

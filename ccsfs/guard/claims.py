@@ -288,9 +288,12 @@ class ClaimGuard:
             holder = coordinator.agents.running.get(claim.holder.keys[0]) if claim else None
             for agent in holder.lineage() if holder else ():
                 batch.agents[agent.key] = records.encode_agent(agent)
-        coordinator.store.write(batch)
+        self._store(batch)
         coordinator.memory.saved(batch, [])
         self.table.unsaved.clear()
+
+    def _store(self, batch: Batch) -> None:
+        self._guard.coordinator.store.write(batch)
 
     def _load(self) -> Claims:
         store = self._guard.coordinator.store

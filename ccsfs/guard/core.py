@@ -39,6 +39,7 @@ from coordinator.trial import Trial
 
 if TYPE_CHECKING:
     from ccsfs.guard.staging import Staging
+    from ccsfs.hosts.core import Hosts
 
 
 class _Repository:
@@ -56,18 +57,27 @@ class _Repository:
 class Guard:
     """Its methods may raise `Later`, always before they have changed anything that a second attempt would repeat."""
 
-    def __init__(self, backing: Backing, settings: LiveSettings, store: Store, mountpoint: str, room: Room) -> None:
+    def __init__(
+        self,
+        backing: Backing,
+        settings: LiveSettings,
+        store: Store,
+        mountpoint: str,
+        room: Room,
+        classifier: Callable[[Backing, LiveSettings, Git], Classifier] = Classifier,
+    ) -> None:
         self.backing = backing
         self.settings = settings
         self.mountpoint = mountpoint
         self.room = room
+        self.hosts: Hosts | None = None
         self.clock = Clock()
         self.barrier = Barrier()
         self.lanes = Lanes()
         self.transactions = Transactions(backing)
         self.coordinator = Coordinator(store, self.clock.now())
         self.git = Git(backing, mountpoint)
-        self.classes = Classifier(backing, settings, self.git)
+        self.classes = classifier(backing, settings, self.git)
         self.processes = Processes(self.coordinator, settings, mountpoint)
         self.nodes = Nodes(backing)
         self.kernel = KernelCache(backing, self.nodes, mountpoint)

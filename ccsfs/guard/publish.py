@@ -4,6 +4,7 @@ Each file is checked, and from then on held at the barrier, so that the work can
 the mount is served. Contents go to the store first and come back one at a time, so memory holds few of them.
 """
 
+import contextlib
 import functools
 import stat
 import time
@@ -63,6 +64,7 @@ class Hindrance(StrEnum):
     IRREPLACEABLE = "cannot be kept in history, so it would be lost; move it aside first"
     GONE = "needs content that is not kept; choose another version"
     IN_THE_WAY = "is in the way; move it aside first"
+    TOO_BIG = "is too big to share with other hosts; have git ignore it, or give it `share = false` in ccsfs.toml"
     CLAIMED = "is claimed; try again when it is released"
     GATED = "is gated; try again when that command has ended"
     FENCED = "is no longer yours; claim it again or read it again"
@@ -107,19 +109,24 @@ async def publish(
     rehearsal: bool = False,
     current: Mapping[bytes, bytes] | None = None,
     validate: Callable[[], None] | None = None,
+    read: Iterable[bytes] = (),
+    listed: Iterable[bytes] = (),
 ) -> Published:
     """Returns once the mount shows the new versions. A rehearsal only checks.
 
     The files in `current` must still have those digests, and `validate` must not raise. Nothing comes between these two
-    checks and the journal, so what a commit was made from cannot change under it.
+    checks and the journal, so what a commit was made from cannot change under it. `read` and `listed` name the files
+    and the folders that `validate` rests on, which other hosts must not have changed either.
 
     Raises `Hindered`, `OSError` or `StoreError`, and then nothing has changed.
     """
     assert cause in PUBLISHED
+    edits, hosts = list(edits), None if rehearsal else guard.hosts
+    shared = hosts.publishing(agent, edits, [*(current or ()), *read], listed) if hosts else contextlib.nullcontext()
     publication = _Publication(guard, agent, cause, rehearsal)
     try:
-        async with guard.barrier.closed():
-            await publication.check(list(edits))
+        async with shared, guard.barrier.closed():
+            await publication.check(edits)
             await later.run(lambda: _check_premises(guard, current or {}, validate))
             if rehearsal:
                 return Published(None, {})

@@ -159,6 +159,15 @@ class Staging(Writing):
             self._put_back_removed()
         self._abandon()
 
+    def shut(self, error: int) -> None:
+        """The other hosts cannot have this save, so no more of it is taken."""
+        if self._unsettled:
+            self.settle()
+        self._abandon(error)
+
+    def is_shut(self) -> bool:
+        return self._error is not None
+
     def _put_back_removed(self) -> None:
         coordinator = self._guard.coordinator
         if self._removed and (whole := coordinator.contents.get(self._removed.digest)):

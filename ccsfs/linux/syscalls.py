@@ -49,6 +49,10 @@ def rename(source_fd: int, source: bytes, target_fd: int, target: bytes, flags: 
     checked(libc.renameat2(source_fd, source, target_fd, target, flags))
 
 
+def sync_filesystem(fd: int) -> None:
+    checked(libc.syncfs(fd))
+
+
 def birth_time_ns(fd: int) -> int | None:
     """When the inode was made, if its filesystem knows."""
     answer = ctypes.create_string_buffer(_STATX_BYTES)

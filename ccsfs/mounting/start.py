@@ -1,13 +1,14 @@
 """From a request to mount to a serving daemon."""
 
 import contextlib
+import importlib.util
 import logging
 import os
 import shlex
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ccsfs.errors import UserError
 from ccsfs.linux import mounts
@@ -16,7 +17,18 @@ from ccsfs.mounting.detach import Detachment, notify_service_manager
 from ccsfs.mounting.log import Log
 from ccsfs.text import printable, say
 
+if TYPE_CHECKING:
+    from ccsfs.hosts.hosting import Hosting
+
 logger = logging.getLogger(__name__)
+
+
+class Shared(NamedTuple):
+    """The workspace in PostgreSQL that a folder is to be a host of."""
+
+    url: str
+    workspace: str
+    join: bool  # Even if the folder has other content.
 
 
 class Request(NamedTuple):
@@ -24,6 +36,8 @@ class Request(NamedTuple):
     mountpoint: str
     allow_other: bool
     observe: bool = False
+    shared: Shared | None = None
+    leave: bool = False
 
 
 def in_foreground(request: Request) -> int:
@@ -70,6 +84,14 @@ def _warn_of_outer_repository(folder: str, mountpoint: str) -> None:
         )
 
 
+def _hosting(shared: Shared) -> "Hosting":
+    if importlib.util.find_spec("psycopg") is None:
+        raise UserError("--store needs psycopg; install it with `pip install 'ccsfs[postgres]'`.")
+    from ccsfs.hosts.hosting import Hosting
+
+    return Hosting(shared)
+
+
 def _serve(request: Request, on_ready: Callable[[Log], None], launcher_pid: int | None) -> None:
     folder, mountpoint, allow_other = request.folder, request.mountpoint, request.allow_other
     checks.check(folder, mountpoint)
@@ -78,6 +100,7 @@ def _serve(request: Request, on_ready: Callable[[Log], None], launcher_pid: int 
     # up, the folder is unguarded.
     from ccsfs.daemon import serve
 
+    hosting = _hosting(request.shared) if request.shared else None
     with contextlib.ExitStack() as starting:
         starting.enter_context(locks.turn(folder, mountpoint))
         dead = checks.check(folder, mountpoint)  # Again, now that no other mount can come up in between.
@@ -94,7 +117,15 @@ def _serve(request: Request, on_ready: Callable[[Log], None], launcher_pid: int 
             fusermount.unmount(mount, lazily=True)
         _warn_of_outer_repository(folder, mountpoint)
         try:
-            serve(folder, mountpoint, allow_other=allow_other, observe=request.observe, ready=ready)
+            serve(
+                folder,
+                mountpoint,
+                allow_other=allow_other,
+                observe=request.observe,
+                hosting=hosting,
+                leave=request.leave,
+                ready=ready,
+            )
         except UserError:
             raise
         except Exception as problem:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ccsfs.reports import Report, claims, merge, trial
+from ccsfs.reports import Report, claims, hosts, merge, trial
 from ccsfs.reports.layout import ago, by, counted, table
 from ccsfs.text import age, printable
 
@@ -64,6 +64,8 @@ def _head(report: Report) -> Iterator[str]:
         yield f"{report['settings_problem']} The last good settings stay."
     for problem in report["schema_problems"]:
         yield f"Saves are refused while {problem}."
+    if shared := report.get("shared"):
+        yield from hosts.lines(shared, report["now"])
     yield from trial.lines(report.get("observed"), report["now"])
 
 
@@ -113,6 +115,8 @@ def _sections(report: Report) -> Iterator[_Section]:
     )
     for title, key in ("Claims", "claims"), ("Waiting for a claim", "waiting"), ("Reclaimed", "reclaims"):
         yield listed(title, key, [claims.row(claim, now) for claim in report[key]])
+    for title, rows in hosts.sections(report["shared"], now) if "shared" in report else ():
+        yield _Section(title, len(rows), rows)
     yield listed("Stale", "invalid", stale)
     yield listed("Refusals", "refusals", [[*path(row), *_refusal(row, now)] for row in report["refusals"]])
     yield listed("Replaced unseen", "replacements", [[*path(row), *_lost(row, now)] for row in report["replacements"]])

@@ -89,14 +89,18 @@ async def _publish(guard: Guard, transaction: Transaction, writes: list[Differen
         if failed := validation.conflicts():
             raise Conflicted(failed)
 
-    attempts_left = _ATTEMPTS
+    attempts_left, premises = _ATTEMPTS, transaction.overlay.premises
+    read = [path for path, _ in premises if path]
+    listed = [path for path, use in premises if use is Use.LISTED]
     while True:
         edits, attempts_left = Edits(guard, transaction.overlay, writes), attempts_left - 1
         try:
             every = [
                 edit._replace(reason=transaction.why) for edit in (*await edits.make(), *transaction.extra.values())
             ]
-            published = await publish(guard, transaction.agent, every, Cause.TRANSACTION, validate=validate)
+            published = await publish(
+                guard, transaction.agent, every, Cause.TRANSACTION, validate=validate, read=read, listed=listed
+            )
             await edits.set_times(published)
             edits.name_large(transaction.agent, published)
             return published

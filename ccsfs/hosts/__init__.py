@@ -1,0 +1,1 @@
+"""This daemon as one host of a workspace that PostgreSQL holds. Only a mount with `--store` imports it."""

@@ -1,0 +1,284 @@
+"""Puts the parts of a host together, and is all that the rest of the daemon knows of them."""
+
+import contextlib
+import errno
+import functools
+import logging
+import os
+import re
+import socket
+import time
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from typing import Final
+
+import trio
+from pyfuse3 import EntryAttributes
+
+from ccsfs import later
+from ccsfs.errors import UserError
+from ccsfs.fuse.live import LiveTree
+from ccsfs.guard.core import Guard
+from ccsfs.guard.publish import Edit, Hindered, Hindrance
+from ccsfs.hosts import claims, joining, routes
+from ccsfs.hosts.following import Follower
+from ccsfs.hosts.holds import Busy, CutOff, Holds, cut_off
+from ccsfs.hosts.link import Link
+from ccsfs.hosts.mirror import Mirror
+from ccsfs.hosts.outgoing import Fate, Outgoing
+from ccsfs.hosts.sharing import Sharing
+from ccsfs.hosts.survey import Survey
+from ccsfs.hosts.taking_back import TakingBack
+from ccsfs.hosts.tree import SharedTree
+from ccsfs.hosts.writers import APPEND_SECONDS, Writers
+from ccsfs.linux import proc, syscalls
+from ccsfs.mounting.start import Shared
+from ccsfs.settings import SETTINGS_FILE
+from ccsfs.text import printable
+from ccsfs.watcher import Watcher
+from coordinator.agents import Agent
+from coordinator.hosts.asks import Ask
+from coordinator.hosts.commits import SharedCommit
+from coordinator.hosts.connection import Address
+from coordinator.hosts.footprints import Footprint, listing_name
+from coordinator.hosts.postgres import Ledger
+from coordinator.hosts.replica import HOST, Replica, Undecided
+from coordinator.journal import Commit
+from coordinator.model import KEPT_BYTES, Reason
+from coordinator.store import Batch, StoreError, Unreachable
+
+log = logging.getLogger(__name__)
+
+VERDICT_SECONDS: Final = 5.0
+"""How long a commit waits for a database that is out of reach, before it is taken back."""
+
+_NAME: Final = "shared host name"
+_RUNNING_IN: Final = "shared boot"
+_START_SECONDS = 2.0
+_STOP_SECONDS = 5.0
+
+
+class Hosts:
+    def __init__(self, guard: Guard, shared: Shared, address: Address, state_folder: str) -> None:
+        replica, sharing = guard.coordinator.store, guard.classes
+        assert isinstance(replica, Replica) and isinstance(sharing, Sharing)
+        self.guard, self.replica, self.sharing = guard, replica, sharing
+        self.workspace, self.address, self._accepts_differences = shared.workspace, address, shared.join
+        if (membership := replica.membership()) and membership.name != self.workspace:
+            remedy = f"mount it with --workspace {printable(membership.name)}, or with --leave first"
+            raise UserError(f"this folder belongs to the workspace {printable(membership.name)}; {remedy}.")
+        if (host_id := replica.fact(HOST)) is None:
+            replica.write_own(Batch(facts={HOST: (host_id := str(uuid.uuid4()))}))
+        self._id = host_id
+        self.holds = Holds(self._wake)
+        self.writers = Writers(guard, self.holds)
+        self.outgoing = Outgoing(guard, replica, sharing, self.holds, self._wake)
+        self.mirror = Mirror(guard, replica, state_folder)
+        self._taking = TakingBack(guard, replica, self.outgoing, self.mirror)
+        self._follower = Follower(guard, replica, self.outgoing, self.mirror, self._taking)
+        self.link = Link(guard, replica, self.connect, self.holds, self.outgoing, self._follower, self._taking)
+        self.survey = Survey(guard, replica, sharing, self.outgoing)
+        self._ticking = trio.Event()
+        self.name = self.outgoing.host = replica.fact(_NAME) or ""
+        self.outgoing.on_commit, self.outgoing.on_doubt = self.writers.note, self.survey.notice
+        self.outgoing.shared_kinds |= claims.KINDS
+        self._claims = guard.claims = claims.SharedClaims(guard, self.name)
+        self._taking.on_records, self._follower.on_arrival = self._records_changed, self._arrived
+        guard.coordinator.on_change.append(self._changed)
+        if membership and membership.is_complete:
+            self.outgoing.begin()
+
+    def connect(self) -> Ledger:
+        """For a thread."""
+        ledger, membership = Ledger(self.address, self.workspace, self._id), self.replica.membership()
+        try:
+            if membership and membership.id != ledger.identity:
+                remedy = "check --store, or mount with --leave, and join again"
+                raise Unreachable(f"this folder belongs to a workspace in another database; {remedy}", errno.EPROTO)
+            wanted = os.environ.get("CCSFS_HOST") or socket.gethostname().partition(".")[0]
+            ledger.name = ledger.enrol(self.name or re.sub(r"[^\w.-]", "-", wanted)[:32] or "host")
+        except BaseException:
+            ledger.close()
+            raise
+        return ledger
+
+    def tree(self, watcher: Watcher, control_entry: Callable[[], EntryAttributes]) -> LiveTree:
+        return SharedTree(self, self.guard, watcher, control_entry)
+
+    # From the mount to the unmount
+
+    async def prepare(self) -> None:
+        """Before the mount. Only a first one needs the database."""
+        replica, membership = self.replica, self.replica.membership()
+        try:
+            if not (membership and membership.is_complete):
+                ledger = await self.link.open()
+                replica.write_own(Batch(facts={_NAME: ledger.name}))
+                self.name = self.outgoing.host = self._claims.host = ledger.name
+                await joining.join(self, ledger, self._accepts_differences)
+                self._claims.reload()
+                self.outgoing.begin()
+            else:
+                await self._follower.resume()
+                if replica.fact(_RUNNING_IN) not in (None, "", proc.boot_id()):
+                    await joining.restore(self)  # A power cut may have taken from the disk what the journal has.
+                await self._try_database()
+        except StoreError as problem:
+            remedy = "" if ";" in str(problem) else "; check --store, and that the server runs and lets you in"
+            raise UserError(f"the workspace at {self.address} cannot be joined: {problem}{remedy}.") from None
+        except OSError as problem:
+            subject = printable(problem.filename or "a file")
+            raise UserError(f"{subject} cannot be brought up to date ({problem.strerror}); mend that first.") from None
+        finally:
+            self.link.close()
+        replica.write_own(Batch(facts={_RUNNING_IN: proc.boot_id()}))
+        await trio.to_thread.run_sync(replica.sync)
+
+    async def _try_database(self) -> None:
+        """One that is out of reach does not prevent the mount. One that is not this folder's does."""
+        try:
+            with trio.move_on_after(_START_SECONDS):
+                await self.link.open()
+                await self.link.check_journal()
+        except StoreError as problem:
+            if problem.errno == errno.EPROTO:
+                raise
+
+    def tasks(self) -> list[Callable[[], Awaitable[None]]]:
+        self.mirror.is_mounted = True
+        return [self.link.run, self._tick, self._take_back_overdue, self.survey.run]
+
+    async def announce(self, ready: Callable[[], None]) -> None:
+        """Gives a short absence the time to be made up before anybody is told that the mount is ready."""
+        with trio.move_on_after(_START_SECONDS):
+            await self.link.tried.wait()
+        ready()
+
+    async def finish(self) -> None:
+        """After the unmount. What is still undecided then is taken up again by the next mount."""
+        self.mirror.is_mounted = False
+        if self.outgoing.fates or self.holds.all:
+            for hold in self.holds.all:
+                hold.users = 0
+            with trio.move_on_after(0 if self.holds.outage else _STOP_SECONDS):
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self.link.run)
+                    await self.verdicts(list(self.outgoing.fates.values()))
+                    await self.catch_up()
+                    nursery.cancel_scope.cancel()
+        with contextlib.suppress(OSError):
+            syscalls.sync_filesystem(self.guard.backing.fd)
+            self.replica.write_own(Batch(facts={_RUNNING_IN: ""}))
+
+    def _wake(self) -> None:
+        self.link.wake()
+
+    def start_ticking(self) -> None:
+        self._ticking.set()
+
+    async def _tick(self) -> None:
+        while True:
+            if not self.writers.holding:
+                self._ticking = trio.Event()
+                await self._ticking.wait()
+            await trio.sleep(APPEND_SECONDS)
+            self.writers.tick()
+
+    async def _take_back_overdue(self) -> None:
+        """A database that is only slow is waited for."""
+        outgoing, link = self.outgoing, self.link
+
+        def is_overdue(one: Undecided) -> bool:
+            since = outgoing.fates[one.commit.id].since
+            has_failed = bool(self.holds.outage) or since < link.failed_at
+            return has_failed and not one.is_foreign and time.monotonic() - since > VERDICT_SECONDS
+
+        while True:
+            if all(one.is_foreign for one in outgoing.undecided()):
+                outgoing.made = trio.Event()
+                await outgoing.made.wait()
+            await trio.sleep(VERDICT_SECONDS / 20)
+            await link.take_back(is_overdue, Reason.CUT_OFF, cut_off(link.failure))
+
+    def _changed(self, commit: Commit) -> None:
+        if any(change.file.path == SETTINGS_FILE for change in commit.changes):
+            self.survey.notice(b"")
+
+    def _arrived(self, commit: SharedCommit) -> None:
+        if commit.records:
+            self._records_changed({kind for kind, *_ in commit.records})
+
+    def _records_changed(self, kinds: set[str]) -> None:
+        if kinds & claims.KINDS:
+            self._claims.reload()
+
+    def after_exits(self) -> None:
+        """The other hosts cannot see that a claim's holder has ended."""
+        if self._claims.active and not self.holds.outage:
+            with self._claims.changing():
+                pass
+
+    # For the ways in that are no file operations
+
+    answer = routes.answer
+    status = routes.status
+
+    async def verdicts(self, fates: Iterable[Fate]) -> Fate | None:
+        """Returns the first that was taken back."""
+        fates = list(fates)
+        for fate in fates:
+            await fate.known.wait()
+        return next((fate for fate in fates if fate.loss), None)
+
+    @contextlib.asynccontextmanager
+    async def holding(self, agent: Agent, written: list[bytes], read: Iterable[bytes] = ()) -> AsyncIterator[None]:
+        """Raises `Busy` or `CutOff`."""
+        footprint = Footprint.of(written, read)
+        hold = self.writers.covering(footprint, only_streams=True) if written and not footprint.reads else None
+        if hold:
+            hold.users += 1
+        else:
+            ask = Ask(footprint, written[0] if written else b"", f"{agent.label}@{self.name}", time.time(), brief=True)
+            hold = await self.holds.acquire(ask, is_patient=True)
+        try:
+            yield
+        finally:
+            self.holds.release(hold)
+
+    async def catch_up(self) -> None:
+        """With all that any host has been told is saved, if the database is within reach."""
+        with contextlib.suppress(CutOff):
+            async with self.holding(self.guard.coordinator.agents.foreign, []):
+                pass
+
+    @contextlib.asynccontextmanager
+    async def publishing(
+        self, agent: Agent, edits: list[Edit], read: Iterable[bytes], listed: Iterable[bytes]
+    ) -> AsyncIterator[None]:
+        """Surrounds a publication. The database also checks what it has read, and the folders that it has listed."""
+        written = [edit for edit in edits if await later.run(functools.partial(self.sharing.shares, edit.path))]
+        if not written:
+            yield
+            return
+        if big := next((edit for edit in written if edit.content.size > KEPT_BYTES and not edit.content.product), None):
+            raise Hindered(big.path, Hindrance.TOO_BIG)
+        paths = [edit.path for edit in written]
+        paths += [edit.path[:-1] for edit in written if edit.path.endswith(b"/") and not edit.content.digest]
+        read = [path + b"/" if path + b"/" in self.replica.paths else path for path in set(read).difference(paths)]
+        task = trio.lowlevel.current_task()
+        try:
+            async with self.holding(agent, paths, read):
+                self.outgoing.reads[task] = [*read, *map(listing_name, listed)]
+                try:
+                    yield
+                finally:
+                    del self.outgoing.reads[task]
+                    self.link.wake()
+                fates = self.outgoing.touching(Footprint.of(paths))
+        except Busy as busy:
+            raise Hindered(busy.blocker.path if busy.blocker.path in paths else paths[0], Hindrance.BUSY) from None
+        if (lost := await self.verdicts(fates)) and lost.loss:
+            reason, cause = lost.loss
+            if reason is Reason.CUT_OFF:
+                raise CutOff(cause)
+            raise Hindered(paths[0], Hindrance.TOO_BIG if reason is Reason.TOO_BIG else Hindrance.CHANGED)

@@ -1,0 +1,269 @@
+"""The one connection to the database: it carries asks and commits out, and the journal in. It never gives up."""
+
+import errno
+import functools
+import logging
+import math
+import time
+from collections.abc import Callable
+from typing import Final, TypeVar
+
+import trio
+
+from ccsfs.guard.core import Guard
+from ccsfs.hosts.following import Follower
+from ccsfs.hosts.holds import Hold, Holds
+from ccsfs.hosts.outgoing import TOO_BIG, Outgoing
+from ccsfs.hosts.taking_back import TakingBack
+from ccsfs.text import printable
+from coordinator.hosts import asks, postgres
+from coordinator.hosts.connection import hang_up
+from coordinator.hosts.postgres import Answer, Ledger, Logged
+from coordinator.hosts.replica import Replica, Undecided
+from coordinator.model import KEPT_BYTES, Reason
+from coordinator.store import Blob, StoreError, Unreachable
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+ANSWER_SECONDS: Final = 3.0
+"""A database that is silent for this long is taken to be out of reach."""
+
+_BYTES_PER_SECOND = 1 << 20  # Allowed for on top of that.
+_RENEWALS_PER_LEASE = 4
+_RETRY_SECONDS = 0.1, 1.0
+_MOST_SLACK = 64
+
+
+class Silent(Unreachable):
+    pass
+
+
+def _cause(problem: Exception) -> str:
+    if isinstance(problem, OSError):
+        return f"{printable(problem.filename or 'a file')} cannot be brought up to date: {problem.strerror}"
+    return str(problem)
+
+
+class Link:
+    def __init__(
+        self,
+        guard: Guard,
+        replica: Replica,
+        connect: Callable[[], Ledger],
+        holds: Holds,
+        outgoing: Outgoing,
+        follower: Follower,
+        taking: TakingBack,
+    ) -> None:
+        self._guard = guard
+        self._replica = replica
+        self._connect = connect
+        self._holds = holds
+        self._outgoing = outgoing
+        self._follower = follower
+        self._taking = taking
+        self._lock = trio.Lock()
+        self._threads = trio.CapacityLimiter(math.inf)  # So that it never waits for the threads of others.
+        self._idle = trio.CancelScope()
+        self._is_wanted = False
+        self._holding = trio.Event()
+        self._exchanged_at = 0.0
+        self._slack = 1  # Doubles while the journal's next page keeps taking too long.
+        self.ledger: Ledger | None = None
+        self.failed_at = -math.inf
+        self.failure = ""
+        self.outage_began = time.time()
+        self.tried = trio.Event()
+        """Set once it has caught up, or has failed to."""
+
+    def wake(self) -> None:
+        self._is_wanted = True
+        self._idle.cancel()
+
+    async def run(self) -> None:
+        pause_seconds = 0.0
+        while True:
+            was_connected = False
+            try:
+                await self.open()
+                await self.catch_up()
+                if self._holds.outage and self.failed_at > 0:
+                    log.info("connected to the database again")
+                self._holds.outage, self._holds.has_news = None, True
+                self.tried.set()
+                await self._serve()
+            except* (StoreError, OSError) as problems:
+                problem = problems.exceptions[0]
+                while isinstance(problem, ExceptionGroup):
+                    problem = problem.exceptions[0]
+                # A connection that was dropped while it was idle is no outage yet.
+                was_connected = not self._holds.outage and time.monotonic() - self.failed_at > ANSWER_SECONDS
+                self.failed_at, self.failure = time.monotonic(), _cause(problem)
+                if isinstance(problem, Silent) or not was_connected:
+                    self._cut_off()
+            except* Exception:
+                self.failed_at, self.failure = time.monotonic(), "a fault in ccsfs, which its log shows"
+                self._cut_off()
+                raise
+            finally:
+                self.close()
+            shortest, longest = _RETRY_SECONDS
+            pause_seconds = 0 if was_connected else min(longest, max(shortest, 2 * pause_seconds))
+            await trio.sleep(pause_seconds)
+
+    def _cut_off(self) -> None:
+        cause = self.failure
+        if not self._holds.outage or not self.tried.is_set():
+            log.warning("cut off from the workspace: %s", cause)
+            self.outage_began = time.time()
+        self._holds.begin_outage(cause)
+        self.tried.set()
+
+    async def open(self) -> Ledger:
+        if self.ledger is None:
+            self.ledger = await trio.to_thread.run_sync(self._connect, abandon_on_cancel=True, limiter=self._threads)
+        return self.ledger
+
+    def close(self) -> None:
+        if ledger := self.ledger:
+            self.ledger = None
+            hang_up(ledger.db)
+            with ledger.db.lock:  # A thread that was left waiting has its error by now.
+                ledger.close()
+
+    async def call(self, work: Callable[[Ledger], T], size_bytes: int = 0) -> T:
+        async with self._lock:
+            if (ledger := self.ledger) is None:
+                raise Unreachable(self._holds.outage or "the connection was lost", errno.EIO)
+            seconds, is_answered = ANSWER_SECONDS * self._slack + size_bytes / _BYTES_PER_SECOND, False
+            try:
+                with trio.move_on_after(seconds):
+                    result = await trio.to_thread.run_sync(work, ledger, abandon_on_cancel=True, limiter=self._threads)
+                    is_answered = True
+                    return result
+                raise Silent(f"the database has not answered for {seconds:.0f} s", errno.EIO)
+            finally:
+                if not is_answered:
+                    hang_up(ledger.db)
+
+    async def check_journal(self) -> None:
+        replica = self._replica
+        if not await self.call(functools.partial(Ledger.holds, position=replica.position, commit_id=replica.commit_id)):
+            remedy = "unmount, then mount with --leave, and join again"
+            raise Unreachable(
+                f"the database lacks commits that this host has, as after a restore; {remedy}", errno.EPROTO
+            )
+
+    async def catch_up(self, progress: Callable[[int, int], None] = lambda *_: None) -> None:
+        replica = self._replica
+        await self.call(Ledger.listen)
+        await self.check_journal()
+        last = await self.call(Ledger.last)
+        try:
+            while replica.position < last and await self._follow_page():
+                progress(replica.position, last)
+        except Silent:
+            self._slack = min(_MOST_SLACK, 2 * self._slack)
+            raise
+        self._slack = 1
+
+    async def _follow_page(self) -> bool:
+        page = await self.call(functools.partial(Ledger.page, seen=self._replica.position))
+        await self._follower.follow(page, self._fetch)
+        return bool(page)
+
+    async def _fetch(self, digests: list[bytes]) -> list[Blob]:
+        return await self.call(lambda ledger: ledger.contents(digests))
+
+    async def _serve(self) -> None:
+        ledger, holds = self.ledger, self._holds
+        assert ledger
+        self._is_wanted = True
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._renew)
+            while True:
+                if not (self._is_wanted or ledger.was_called):
+                    with ledger.address.failures():
+                        fd = ledger.db.fileno()
+                    with trio.CancelScope() as self._idle:
+                        await trio.lowlevel.wait_readable(fd)
+                        async with self._lock:
+                            ledger.take_notices()
+                    continue
+                must_ask = ledger.was_called and holds.is_waiting()
+                self._is_wanted = ledger.was_called = False
+                await self._exchange(must_ask)
+                if ledger.heard > self._replica.position:
+                    self._is_wanted |= await self._follow_page() and ledger.heard > self._replica.position
+
+    async def _exchange(self, must_ask: bool) -> None:
+        replica, holds, outgoing = self._replica, self._holds, self._outgoing
+        offers, blobs, hopeless = outgoing.offers()
+        if hopeless:
+            is_big = any(entry.size > KEPT_BYTES for entry in hopeless[0].commit.entries)
+            cause = TOO_BIG if is_big else "its content was purged before the database had it"
+            self.wake()
+            return await self.take_back(
+                lambda one: one is hopeless[0], Reason.TOO_BIG if is_big else Reason.CUT_OFF, cause
+            )
+        going = {one.commit.id for one in offers}
+        has_released = holds.prune(one.footprint for one in outgoing.undecided() if one.commit.id not in going)
+        if not (offers or must_ask or has_released or holds.has_news):
+            return None
+        sent, seen = self._standing(), replica.position
+        own = asks.encode([hold.ask for hold in sent]) if sent else None
+        holds.has_news = False
+
+        def work(ledger: Ledger) -> tuple[Answer, list[Logged]]:
+            answer = ledger.exchange(seen, own, has_released, offers, blobs)
+            if answer.last > seen + answer.accepted:
+                return answer, ledger.page(seen)
+            return answer, [Logged(at, one.commit) for at, one in enumerate(offers[: answer.accepted], seen + 1)]
+
+        answer, page = await self.call(work, sum(len(blob.data) for blob in blobs))
+        holds.stamp(sent, answer.term, answer.ticket)
+        for one in offers[: answer.accepted]:
+            outgoing.decide(one.commit.id)
+        await self._follower.follow(page, self._fetch)
+        while replica.position < answer.last and await self._follow_page():
+            pass
+        await self.take_back(
+            lambda one: one.term not in (None, answer.term),
+            Reason.CUT_OFF,
+            "this host was out of touch with the database, and its grant lapsed",
+        )
+        holds.grant(sent, answer.rivals)
+        self._is_wanted |= bool(offers and outgoing.fates)
+        return None
+
+    def _standing(self) -> list[Hold]:
+        self._exchanged_at = time.monotonic()
+        if self._holds.all:
+            self._holding.set()
+        return list(self._holds.all)
+
+    async def take_back(self, is_lost: Callable[[Undecided], bool], reason: Reason, cause: str) -> None:
+        if any(map(is_lost, self._outgoing.undecided())):
+            async with self._guard.barrier.closed():
+                await self._taking.take_back(is_lost, reason, cause)
+
+    async def _renew(self) -> None:
+        """Also while the exchanges wait for a long commit on this host."""
+        period_seconds = postgres.LEASE_SECONDS / _RENEWALS_PER_LEASE
+        while True:
+            await self._holding.wait()
+            await trio.sleep(max(0, self._exchanged_at + period_seconds - time.monotonic()))
+            if not self._holds.all:
+                self._holding = trio.Event()
+            elif time.monotonic() - self._exchanged_at >= period_seconds:
+                await self._renew_once()
+
+    async def _renew_once(self) -> None:
+        sent = [hold for hold in self._standing() if hold.ask.ticket is not None]
+        own = asks.encode([hold.ask for hold in sent])
+        answer = await self.call(lambda ledger: ledger.exchange(0, own, False, (), ()))
+        self._holds.stamp(sent, answer.term, answer.ticket)
+        self._holds.has_news = True
+        self.wake()

@@ -1,0 +1,131 @@
+"""Which paths go to the other hosts. The first of these that fits decides:
+
+1. git's own files: stay
+2. what ccsfs.toml says, with `share` or with a class other than guarded
+3. what is shared already, until it is removed: shared, as git goes on tracking what it would ignore
+4. databases: stay
+5. derived and untouched files, and `.env`: stay, unless git tracks them
+6. what `.gitignore` covers, with a repository or without: stays
+7. anything else: shared
+"""
+
+import os
+import re
+import stat
+import time
+from collections.abc import Set
+from typing import Final
+
+from ccsfs.backing import Backing
+from ccsfs.classes import Classification, Classifier, is_product, verdicts
+from ccsfs.classes.folders import Folder
+from ccsfs.git import Git
+from ccsfs.settings import LiveSettings
+from ccsfs.state import CONTROL_FOLDER
+from coordinator.model import FileClass
+from coordinator.rules import JUST_REMOVED_SECONDS
+
+VIRTUAL: Final = CONTROL_FOLDER.encode() + b"/"
+"""Paths that are in the journal alone."""
+
+_SHARED: Final = Classification(FileClass.GUARDED, "shared with other hosts")
+_DATABASE_NAME = re.compile(rb".*\.(?:db3?|sqlite3?|duckdb|mdb)", re.DOTALL)
+_SECRETS_NAME = re.compile(rb"\.env(?!.*\.(?:example|sample|template|dist)\Z)(?:rc|[._-].*)?", re.DOTALL)
+_HEAD_BYTES = 16
+
+
+def is_database(head: bytes) -> bool:
+    return head.startswith(b"SQLite format 3\0") or head[8:12] == b"DUCK"
+
+
+class Sharing(Classifier):
+    """A shared file is guarded on every host, whatever that host's git makes of it."""
+
+    def __init__(self, backing: Backing, settings: LiveSettings, git: Git, paths: Set[bytes]) -> None:
+        super().__init__(backing, settings, git)
+        self._backing = backing
+        self._paths = paths
+        self._just_removed: dict[bytes, float] = {}
+
+    def of(self, path: bytes, product: bool = False) -> Classification:
+        verdict = super().of(path, product)
+        return _SHARED if verdict.kind is not FileClass.GUARDED and self._is_settled(path) else verdict
+
+    def _by_ignores(self, folder: Folder, path: bytes, name: bytes) -> Classification:
+        """A host that has filled an empty folder has no repository."""
+        ignored = None if folder.facts.repository else self._ignoring(folder, path)
+        return ignored or super()._by_ignores(folder, path, name)
+
+    def _ignoring(self, folder: Folder, path: bytes, is_folder: bool = False) -> Classification | None:
+        ignores = folder.ignores or self._folders.ignores(folder)
+        return ignores.verdict(self._absolute(path), is_folder) if ignores else verdicts.UNKNOWN
+
+    def setting(self, path: bytes) -> bool | None:
+        if (b"/" + path + b"/").find(b"/.git/") >= 0:
+            return False
+        if not self._rules:
+            return None
+        path += b"file" if path.endswith(b"/") else b""
+        if rule := self._settings.current.rule_for(path, "share"):
+            return rule.share
+        verdict = self._by_settings(path)
+        return False if verdict and verdict.kind is not FileClass.GUARDED else None
+
+    def may_share_anywhere(self) -> bool:
+        return any(rule.share for rule in self._settings.current.files)
+
+    def _is_settled(self, path: bytes) -> bool | None:
+        if (setting := self.setting(path)) is not None:
+            return setting
+        is_kept = path in self._paths or (self._just_removed and self._just_removed.get(path, 0) > time.monotonic())
+        return True if is_kept else None
+
+    def shares(self, path: bytes) -> bool:
+        """By the path alone. A folder's ends with a slash. May raise `Later`."""
+        if path.startswith(VIRTUAL):
+            return True
+        settled = self._is_settled(path)
+        return self._shares_anew(path) if settled is None else settled
+
+    def _shares_anew(self, path: bytes) -> bool:
+        parent, _, name = path.removesuffix(b"/").rpartition(b"/")
+        if path.endswith(b"/"):
+            return not (self.untouched_folder(path[:-1]) or self._ignoring(self._folder(parent), path[:-1], True))
+        verdict = super().of(path)
+        if verdict.kind is not FileClass.GUARDED or verdict is verdicts.UNKNOWN or _DATABASE_NAME.fullmatch(name):
+            return False
+        folder = self._folder(parent)
+        if _SECRETS_NAME.fullmatch(name) or (verdict is not verdicts.ORDINARY and self._ignoring(folder, path)):
+            return bool(folder.facts.repository and folder.facts.repository.tracks(path))
+        return True
+
+    def stays_for_content(self, path: bytes, head: bytes, had_content: bool) -> bool:
+        """Does a database or a build product keep the path on this host? May raise `Later`."""
+        if not (is_database(head) or is_product(head)) or self.setting(path):
+            return False
+        return is_database(head) or (not had_content and super().of(path, True).kind is not FileClass.GUARDED)
+
+    def shares_file(self, path: bytes, holder: bytes | None = None) -> bool:
+        """With the content that is at `holder` now, or at the path itself. May raise `Later`."""
+        if not self.shares(path):
+            return False
+        return path in self._paths or not self.stays_for_content(path, self.head(holder or path), False)
+
+    def head(self, path: bytes) -> bytes:
+        def read(fd: int) -> bytes:
+            return os.pread(fd, _HEAD_BYTES, 0) if stat.S_ISREG(os.fstat(fd).st_mode) else b""
+
+        status = self._backing.probe(path)
+        try:
+            is_file = status and stat.S_ISREG(status.st_mode)
+            return self._backing.using(path, read, os.O_RDONLY | os.O_NONBLOCK) if is_file else b""
+        except OSError:
+            return b""
+
+    def note_removal(self, path: bytes) -> None:
+        """Many a save begins with that, and must not take the file from the other hosts. May raise `Later`."""
+        if not self._shares_anew(path):
+            now = time.monotonic()
+            while self._just_removed and self._just_removed[oldest := next(iter(self._just_removed))] < now:
+                del self._just_removed[oldest]
+            self._just_removed[path] = now + JUST_REMOVED_SECONDS

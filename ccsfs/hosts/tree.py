@@ -1,0 +1,294 @@
+"""The live tree of a shared workspace. A change takes EXCLUSIVE in the database first, and waits for its verdict last.
+
+In between it is judged and made as on one host, which by then has caught up with the others.
+"""
+
+import errno
+import functools
+import os
+import time
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, TypeVar
+
+from pyfuse3 import EntryAttributes, FileInfo, RequestContext, SetattrFields
+
+from ccsfs import later
+from ccsfs.fuse.live import LiveTree
+from ccsfs.fuse.pretence import NO_HANDLE
+from ccsfs.guard.core import Guard
+from ccsfs.guard.handles import Handle
+from ccsfs.guard.refusals import Refused
+from ccsfs.hosts.holds import Busy, CutOff, Hold, cut_off
+from ccsfs.hosts.outgoing import TOO_BIG
+from ccsfs.hosts.writers import error_for
+from ccsfs.linux.syscalls import RENAME_EXCHANGE
+from ccsfs.nodes import Folder, Node
+from ccsfs.watcher import Watcher
+from coordinator.agents import Agent, Role
+from coordinator.hosts.asks import Ask
+from coordinator.hosts.footprints import Footprint
+from coordinator.model import KEPT_BYTES, Act, Reason
+
+if TYPE_CHECKING:
+    from ccsfs.hosts.core import Hosts
+
+T = TypeVar("T")
+
+
+class SharedTree(LiveTree):
+    def __init__(
+        self, hosts: "Hosts", guard: Guard, watcher: Watcher, control_entry: Callable[[], EntryAttributes]
+    ) -> None:
+        super().__init__(guard, watcher, control_entry)
+        self._hosts = hosts
+        self._sharing = hosts.sharing
+        self._writers = hosts.writers
+
+    # Grants
+
+    def _shared(self, node: Node) -> list[bytes]:
+        return [path for path in node.paths() if self._sharing.shares_file(path)]
+
+    def _agent(self, thread: int) -> Agent:
+        return self._guard.processes.agent(thread) or self._guard.processes.stranger()
+
+    def _hold(self, paths: list[bytes], agent: Agent, act: Act, code: int = errno.EAGAIN, opens: bool = False) -> Hold:
+        """Raises `Later` until the database has granted it. It lasts as long as the call, or a handle that takes it."""
+        holds, footprint, call = self._hosts.holds, Footprint.of(paths), later.Call.current
+        found = call.answers.get(footprint) if call else None
+        if isinstance(found, Busy):
+            holder = Agent("", Role.PROGRAM, found.blocker.agent)
+            raise self._refuse(agent, paths[0], act, Reason.BUSY, code, holder=holder)
+        if isinstance(found, Hold) and found in holds.all:
+            return found
+        if hold := self._writers.covering(footprint, opens):
+            return hold
+        if isinstance(found, CutOff) or holds.outage:
+            why = cut_off(holds.outage) if holds.outage else str(found)
+            raise self._refuse(agent, paths[0], act, Reason.CUT_OFF, errno.EROFS, why)
+        is_brief = act is Act.APPEND or not opens
+        ask = Ask(footprint, paths[0], f"{agent.label}@{self._hosts.name}", time.time(), is_brief)
+
+        async def wait(call: later.Call) -> None:
+            try:
+                call.answers[footprint] = hold = await holds.acquire(ask, is_patient=act is Act.APPEND)
+                call.cleanups.append(lambda: holds.release(hold))
+            except (Busy, CutOff) as problem:
+                call.answers[footprint] = problem
+
+        raise later.Later(wait)
+
+    def _refuse(
+        self, agent: Agent, path: bytes, act: Act, reason: Reason, code: int, why: str = "", holder: Agent | None = None
+    ) -> Refused:
+        file = self._guard.coordinator.files.get(path)
+        return self._guard.refusals.refuse(agent, file, act, reason, code, holder=holder, detail=why)
+
+    def _check_size(self, paths: list[bytes], size: int, agent: Agent) -> None:
+        for path in paths if size > KEPT_BYTES else ():
+            raise self._refuse(agent, path, Act.OVERWRITE, Reason.TOO_BIG, errno.EFBIG, TOO_BIG)
+
+    def _changing(self, paths: list[bytes], act: Act, context: RequestContext, change: Callable[[], T]) -> T:
+        if not paths or context.pid == self._courier:
+            return change()
+        agent = self._agent(context.pid)
+        self._hold(paths, agent, act)
+        result = change()
+        later.sequels.append(functools.partial(self._await_verdicts, paths, agent))
+        return result
+
+    async def _await_verdicts(self, paths: list[bytes], agent: Agent) -> None:
+        if lost := await self._hosts.verdicts(self._hosts.outgoing.touching(Footprint.of(paths))):
+            raise error_for(lost, agent.started.pid, errno.EAGAIN)
+
+    # Open files
+
+    def _opening(self, paths: list[bytes], flags: int, context: RequestContext) -> Hold | None:
+        if not paths:
+            return None
+        act = Act.APPEND if flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND else Act.OVERWRITE
+        return self._hold(paths, self._agent(context.pid), act, opens=True)
+
+    def _opened(self, info: FileInfo, hold: Hold | None) -> None:
+        if hold:
+            self._writers.attach(self._open[info.fh], hold)
+            self._hosts.start_ticking()
+
+    def open(self, node_id: int, flags: int, context: RequestContext) -> FileInfo:
+        is_outage = self._hosts.holds.outage and flags & os.O_ACCMODE == os.O_WRONLY
+        if not (flags & os.O_TRUNC or is_outage) or context.pid == self._courier:
+            return super().open(node_id, flags, context)
+        hold = self._opening(self._shared(self._nodes.by_id[node_id]), flags, context)
+        self._opened(info := super().open(node_id, flags, context), hold)
+        return info
+
+    def create(
+        self, parent_id: int, name: bytes, mode: int, flags: int, context: RequestContext
+    ) -> tuple[FileInfo, EntryAttributes]:
+        path = self._place(parent_id, name).path
+        # Another host's file may have arrived while this call waited for it.
+        is_new = self._sharing.shares(path) and self._backing.probe(path) is None
+        hold = self._opening([path] if is_new else [], flags, context)
+        info, entry = super().create(parent_id, name, mode, flags, context)
+        self._opened(info, hold)
+        return info, entry
+
+    def _before_change(self, handle: Handle, end: int, code: int) -> None:
+        save = handle.save
+        if save is None or save.is_shut():
+            return
+        self._writers.check(handle)
+        is_held = self._writers.holds_for(handle)
+        if (is_held and end <= KEPT_BYTES) or not (paths := self._shared(handle.node)):
+            return
+        try:
+            self._check_size(list(self._not_for_content(paths, handle)), end, save.writer())
+            if not is_held:
+                act = Act.APPEND if handle.appends else Act.OVERWRITE
+                self._writers.attach(handle, self._hold(paths, save.writer(), act, code, opens=True))
+                self._hosts.start_ticking()
+        except Refused as refused:
+            if not handle.appends or save.stage:
+                save.shut(errno.ESTALE if refused.errno == errno.EAGAIN else refused.errno or errno.EIO)
+            raise
+
+    def _not_for_content(self, paths: list[bytes], handle: Handle) -> Iterable[bytes]:
+        """A linker's output or a database may have been shared while it was empty."""
+        return (path for path in paths if not self._sharing.stays_for_content(path, self._sharing.head(path), False))
+
+    def write(self, number: int, offset: int, data: bytes) -> int:
+        handle, call = self._open[number], later.Call.current
+        if call and "size" in call.answers:  # Whether this is an append is told by the size that the kernel had.
+            handle.node.size = call.answers["size"]
+        size = handle.node.size
+        try:
+            self._before_change(handle, offset + len(data), errno.ESTALE)
+        except later.Later as first:
+            wait = first.wait
+
+            async def remember_and_wait(call: later.Call) -> None:
+                call.answers["size"] = size
+                await wait(call)
+
+            raise later.Later(remember_and_wait) from None
+        written = super().write(number, offset, data)
+        if call and handle.appends:  # The kernel has cached these bytes where the file used to end.
+            later.sequels.append(functools.partial(self._drop_pages, handle.node))
+        return written
+
+    async def _drop_pages(self, node: Node) -> None:
+        self._guard.kernel.drop_content(node)
+
+    def _committing(self, number: int, commit: Callable[[], None]) -> None:
+        handle = self._open.get(number)
+        if handle is None or handle.save is None:
+            return commit()
+        if handle.save.stage:
+            self._before_change(handle, 0, errno.ESTALE)
+        commit()
+        if handle in self._writers.all:
+            later.sequels.append(functools.partial(self._await_own, handle))
+        return None
+
+    async def _await_own(self, handle: Handle) -> None:
+        """A save of the bytes that the file holds makes no commit, but those bytes may be undecided."""
+        if writer := self._writers.all.get(handle):
+            if handle.save and handle.save.files and not handle.save.stage:
+                others = self._hosts.outgoing.touching(Footprint.of(handle.node.paths()))
+                writer.fates += [fate for fate in others if fate not in writer.fates]
+            await self._hosts.verdicts(writer.fates)
+            self._writers.check(handle)
+
+    def flush(self, number: int) -> None:
+        self._committing(number, functools.partial(super().flush, number))
+
+    def fsync(self, number: int, data_only: bool) -> None:
+        self._committing(number, functools.partial(super().fsync, number, data_only))
+
+    def release(self, number: int) -> None:
+        handle = None if number == NO_HANDLE else self._open[number]
+        try:
+            super().release(number)
+        finally:
+            if handle and number not in self._open:
+                self._writers.close(handle)
+
+    def setattr(
+        self, node_id: int, new: EntryAttributes, fields: SetattrFields, number: int | None, context: RequestContext
+    ) -> EntryAttributes:
+        node, paths = self._nodes.by_id[node_id], []
+        if context.pid == self._courier or not (fields.update_size or fields.update_mode):
+            pass
+        elif fields.update_size and number is not None:
+            self._before_change(self._open[number], new.st_size, errno.EAGAIN)
+        elif isinstance(node, Folder):
+            paths = [node.prefix] if node.prefix and self._sharing.shares(node.prefix) else []
+        elif (paths := self._shared(node)) and fields.update_size:
+            self._check_size(paths, new.st_size, self._agent(context.pid))
+        change = functools.partial(super().setattr, node_id, new, fields, number, context)
+        return self._changing(paths, Act.OVERWRITE, context, change)
+
+    # Names
+
+    def _at(self, parent_id: int, name: bytes, context: RequestContext, suffix: bytes = b"") -> list[bytes]:
+        if context.pid == self._courier:
+            return []
+        path = self._place(parent_id, name).path
+        is_shared = self._sharing.shares(path + suffix) if suffix else self._sharing.shares_file(path)
+        return [path + suffix] if is_shared else []
+
+    def mkdir(self, parent_id: int, name: bytes, mode: int, context: RequestContext) -> EntryAttributes:
+        change = functools.partial(super().mkdir, parent_id, name, mode, context)
+        return self._changing(self._at(parent_id, name, context, b"/"), Act.CREATE, context, change)
+
+    def rmdir(self, parent_id: int, name: bytes, context: RequestContext) -> None:
+        paths = [both for path in self._at(parent_id, name, context, b"/") for both in (path[:-1], path)]
+        self._changing(paths, Act.REMOVE, context, functools.partial(super().rmdir, parent_id, name, context))
+
+    def symlink(self, parent_id: int, name: bytes, target: bytes, context: RequestContext) -> EntryAttributes:
+        change = functools.partial(super().symlink, parent_id, name, target, context)
+        return self._changing(self._at(parent_id, name, context), Act.CREATE, context, change)
+
+    def unlink(self, parent_id: int, name: bytes, context: RequestContext) -> None:
+        paths = self._at(parent_id, name, context)
+        if paths and paths[0] in self._hosts.outgoing.too_big:
+            paths = []
+        self._changing(paths, Act.REMOVE, context, functools.partial(super().unlink, parent_id, name, context))
+
+    def _arriving(self, source: bytes, target: bytes, context: RequestContext) -> list[bytes]:
+        paths = [target] if self._sharing.shares_file(target, source) else []
+        if paths and (status := self._backing.probe(source)):
+            self._check_size(paths, status.st_size, self._agent(context.pid))
+        return paths
+
+    def link(self, node_id: int, parent_id: int, name: bytes, context: RequestContext) -> EntryAttributes:
+        target = self._place(parent_id, name).path
+        paths = [
+            path
+            for source in self._nodes.by_id[node_id].paths()[:1]
+            for path in self._arriving(source, target, context)
+        ]
+        return self._changing(
+            paths, Act.CREATE, context, functools.partial(super().link, node_id, parent_id, name, context)
+        )
+
+    def rename(
+        self, parent_id: int, name: bytes, new_parent_id: int, new_name: bytes, flags: int, context: RequestContext
+    ) -> None:
+        source, target = self._place(parent_id, name).path, self._place(new_parent_id, new_name).path
+        change = functools.partial(super().rename, parent_id, name, new_parent_id, new_name, flags, context)
+        exchanges = flags & RENAME_EXCHANGE
+        if not (self._backing.is_folder(source) or (exchanges and self._backing.is_folder(target))):
+            paths = self._arriving(source, target, context)
+            paths += self._arriving(target, source, context) if exchanges else self._at(parent_id, name, context)
+            return self._changing(paths, Act.MOVE, context, change)
+        arrives = self._sharing.shares(target + b"/")
+        if not (arrives or self._sharing.shares(source + b"/")):
+            return change()
+        if exchanges:
+            raise OSError(errno.EINVAL, "shared folders cannot be exchanged")
+        self._changing([source, target], Act.MOVE, context, change)
+        if arrives:  # With files that were not shared under their old names.
+            later.sequels.append(functools.partial(self._hosts.survey.folder, target))
+            later.sequels.append(functools.partial(self._await_verdicts, [target], self._agent(context.pid)))
+        return None

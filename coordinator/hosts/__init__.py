@@ -1,0 +1,1 @@
+"""One workspace on several hosts: PostgreSQL orders the commits, and each host's SQLite store follows."""

@@ -1,0 +1,161 @@
+"""Two hosts at work, while the database is within reach."""
+
+import sqlite3
+from contextlib import closing
+
+from harness import wait_until
+
+DEAF = "from coordinator.hosts.postgres import Ledger; Ledger._note = lambda *_: None"
+
+
+def versions(host, path):
+    return [(one["version"], one["agent"]) for one in host.ask("log", path)["versions"]]
+
+
+def test_every_kind_of_change_reaches_the_other_host(cluster):
+    a, b = cluster.pair({"plan.md": "one\n", "src/x.py": "x\n", "src/deep/y.py": "y\n", "old": "old\n"})
+    alice, bob = a.shell("alice"), b.shell("bob")
+    assert bob.run("cat plan.md src/deep/y.py; ls; cd src") == "one\ny\nold\nplan.md\nsrc\n"
+    alice.run("cat plan.md; echo two > plan.md; sed -i s/x/z/ src/x.py; mv src lib; rm old; mkdir -p e/mpty")
+    alice.run(
+        "ln -s plan.md link; chmod 750 lib/x.py e; touch nothing; printf '\\0\\1' > $'b\\xff\\n'; ln lib/x.py hard"
+    )
+    alice.run("mkdir closed; echo in > closed/f; chmod 555 closed; mkdir turns; rmdir turns; echo file > turns")
+    cluster.assert_agreed()
+    assert set(b.tree()) >= {"lib/deep/y.py", "e/mpty", "link", "nothing", "hard", "closed/f", "turns"}
+    wait_until(lambda: bob.attempt("cat x.py ../link; ls ..").output.startswith("z\ntwo\n"))
+    bob.run("echo three >> ../plan.md; echo mine > x.py; rm -r deep")
+    cluster.assert_agreed()
+    assert a.on_disk("hard") == "z\n"
+    assert versions(a, "plan.md")[:2] == [(3, "bob@b"), (2, "alice")]
+    assert versions(b, "plan.md")[:2] == [(3, "bob"), (2, "alice@a")]
+    assert bob.run("ccsfs show ../plan.md@1") == "one\n"
+
+
+def test_a_stale_write_is_refused_at_open_though_no_notification_came(cluster):
+    a, b = cluster.host().join({"plan.md": "one\n", "gone": "x\n"}), cluster.host().join(patch=DEAF)
+    alice, bob = a.python("alice"), b.python("bob")
+    assert bob.read("plan.md") == alice.read("plan.md")
+    assert alice.write("plan.md", "saved and acknowledged\n") is None
+    assert b"saved and acknowledged" in cluster.stored()
+    assert b.on_disk("plan.md") == "one\n"
+    assert bob.errno("open('plan.md', 'w')") == "EAGAIN"
+    assert "plan.md changed since you read it (v1 to v2, by alice@a" in bob.stderr()
+    assert bob.read("plan.md") == "saved and acknowledged\n"
+
+    assert alice.write("plan.md", "three\n") is None
+    assert bob.replace("plan.md", "mine\n") == "EAGAIN"
+    assert alice.write("new", "hers\n") is None
+    assert bob.errno("open('new', 'x')") == "EEXIST"
+    assert alice.write("newer", "hers\n") is None
+    assert bob.write("newer", "his\n") == "EAGAIN"
+    bob.read("gone")
+    alice.run("os.unlink('gone')")
+    assert bob.write("gone", "again\n") == "EAGAIN"
+    assert (b.on_disk("plan.md"), b.on_disk("newer"), b.on_disk("gone")) == ("three\n", "hers\n", None)
+
+
+def test_an_open_rewrite_shuts_the_other_hosts_out_and_shows_in_their_status(cluster):
+    a, b = cluster.pair({"out": "old\n"})
+    alice, bob = a.python("alice"), b.python("bob")
+    alice.run("f = open('out', 'w'); f.write('so far\\n'); f.flush()")
+    assert bob.write("out", "mine\n") == "EAGAIN"
+    assert "out is being written by alice@a" in bob.stderr()
+    shared = b.shared()
+    assert [(one["path"], one["agent"]) for one in shared["grants"]] == [("out", "alice@a")]
+    assert shared["hosts"] == [{"host": "a", "connected": True}, {"host": "b", "connected": True}]
+    b.gets("out", "so far\n")
+    alice.run("f.write('the end\\n'); f.close()")
+    b.gets("out", "so far\nthe end\n")
+    wait_until(lambda: bob.read("out").endswith("end\n"))
+    assert bob.write("out", "mine\n") is None
+
+
+def test_appends_and_counts_from_both_hosts_all_land(cluster):
+    hosts = cluster.pair({"count": "0"})
+    workers = [host.python(f"{host.name}{n}") for host in hosts for n in range(2)]
+    work = """
+kept = open('log', 'a', buffering=1)
+for n in range(15):
+    kept.write(f'{os.environ["CCSFS_AGENT"]} kept {n}\\n')
+    with open('log', 'a') as log:
+        log.write(f'{os.environ["CCSFS_AGENT"]} once {n}\\n')
+    while True:
+        try:
+            Path('count').write_text(str(int(Path('count').read_text()) + 1))
+            break
+        except OSError as problem:
+            assert problem.errno in (errno.EAGAIN, errno.ESTALE)
+kept.close()
+"""
+    for worker in workers:
+        worker.send(work)
+    assert [worker.receive()[1] for worker in workers] == [None] * 4
+    cluster.assert_agreed()
+    assert hosts[0].on_disk("count") == "60"
+    lines = [f"{name} {how} {n}" for name in ("a0", "a1", "b0", "b1") for how in ("kept", "once") for n in range(15)]
+    assert sorted(hosts[0].on_disk("log").splitlines()) == sorted(lines)
+    assert workers[0].read("log") == workers[3].read("log") == hosts[0].on_disk("log")
+
+
+def test_what_git_ignores_stays_on_its_host_even_where_there_is_no_repository(cluster):
+    a = cluster.host()
+    a.put({"dist/tracked.js": "1\n", "package.json": "{}"})
+    a.join({".gitignore": "", "ccsfs.toml": '[[files]]\nmatch = "wanted.log"\nshare = true\n'}, git=True)
+    a.shell().run("printf '.env\\nprivate.md\\n*.log\\ndist/\\n' > .gitignore")
+    b = cluster.host().join()
+    for host in a, b:
+        secret = f"secret of {host.name}"
+        shell = host.shell("me")
+        shell.run(f"mkdir -p node_modules/p; echo {secret} | tee .env private.md x.log dist/x node_modules/p/i")
+        shell.run(f"sqlite3 own.data 'create table t (x); insert into t values (\"{secret}\")'")
+        shell.run(f"cp /bin/true program; echo {host.name} >> wanted.log; echo {host.name} >> dist/tracked.js")
+    a.gets("dist/tracked.js", "1\na\nb\n")
+    assert a.on_disk("wanted.log") == b.on_disk("wanted.log") == "a\nb\n"
+    assert b"secret of" not in cluster.stored() and b"\x7fELF" not in cluster.stored()
+    for host in a, b:
+        assert host.on_disk(".env") == host.on_disk("private.md") == f"secret of {host.name}\n"
+        with closing(sqlite3.connect(host.folder / "own.data")) as db:
+            assert db.execute("SELECT x FROM t").fetchall() == [(f"secret of {host.name}",)]
+    assert not (b.disk / ".git").exists()
+
+
+def test_folders_take_local_files_along_and_cross_the_border(cluster):
+    a, b = cluster.pair({".gitignore": "*.log\nscratch*/\n", "d/f": "f\n", "e/g": "g\n", "r/h": "h\n"})
+    b.shell().run("echo own > d/x.log; echo own > r/x.log")
+    a.shell().run("mv d moved; rm -r r; mv e scratch; mkdir scratch2; echo new > scratch2/n; mv scratch2 arrived")
+    assert b"new\n" in cluster.stored()
+    b.gets("arrived/n", "new\n")
+    assert set(b.tree()) == {".gitignore", "moved", "moved/f", "moved/x.log", "r", "r/x.log", "arrived", "arrived/n"}
+    assert a.on_disk("scratch/g") == "g\n"
+
+
+def test_a_file_too_big_to_share_is_refused(cluster):
+    a, b = cluster.pair({".gitignore": "*.tmp\n", "data": "small\n"})
+    a.expect_in_log("too big to share")
+    alice = a.shell("alice")
+    said = alice.fails("cat data; head -c 17M /dev/zero > big.tmp; mv big.tmp data")
+    assert "larger than the 16 MiB that can be shared" in said and "share = false" in said
+    assert "File too large" in alice.fails("truncate -s 17M data")
+    assert (
+        a.python().errno("f = open('data', 'r+b', buffering=0); f.read(); f.seek(16 << 20); f.write(b'x')") == "EFBIG"
+    )
+    a.put({"data": b"x" * (17 << 20), "foreign": b"x" * (17 << 20)})
+    a.gets("data", "small\n")
+    assert [path.stat().st_size for path in a.state_folder.glob("set-aside/*/data")] == [17 << 20]
+    wait_until(lambda: a.shared()["too_big"] == ["foreign"])
+    assert b.on_disk("data") == "small\n"
+
+
+def test_foreign_edits_are_shared(cluster):
+    a, b = cluster.pair({"f": "1\n", "gone": "x", "later": "1\n"})
+    a.shell().run("ls")
+    a.put({"f": "2\n", "d/new": "n\n"})
+    (a.disk / "gone").unlink()
+    b.gets("d/new", "n\n")
+    cluster.assert_agreed()
+    assert versions(b, "f")[0] == (2, "foreign@a")
+    a.stop()
+    a.put({"later": "while it was not mounted\n"})
+    a.remount()
+    b.gets("later", "while it was not mounted\n")
