@@ -10,6 +10,15 @@ EXPIRED_NAME: Final = b""
 """The `other_path` of a rename whose first half has expired, so that it does not pass for the file's creation."""
 
 
+ON_ANY_HOST: Final = "@*"
+"""After a name in a filter."""
+
+
+def is_by(label: str, agent: str) -> bool:
+    name = agent.removesuffix(ON_ANY_HOST)
+    return label == name or (name != agent and label.startswith(f"{name}@"))
+
+
 class Row(NamedTuple):
     """An entry of the journal, with its place there."""
 
@@ -48,7 +57,7 @@ class Filter(NamedTuple):
 
     def admits(self, row: Row) -> bool:
         is_in_time = self.since <= row.time <= self.until
-        return is_in_time and self.agent in (None, row.agent) and self.commit in (None, row.commit)
+        return is_in_time and (self.agent is None or is_by(row.agent, self.agent)) and self.commit in (None, row.commit)
 
 
 class History(Protocol):

@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Collection, Iterable, Iterator
 from typing import Final
 
-from coordinator.history import Filter, Row
+from coordinator.history import ON_ANY_HOST, Filter, Row
 from coordinator.model import Cause
 
 _ROW: Final = (
@@ -15,7 +15,9 @@ _ROW: Final = (
 )
 _LAST: Final = "ORDER BY number DESC, part DESC LIMIT 1"
 _WANTED: Final = (
-    "(:agent IS NULL OR agent = :agent) AND time BETWEEN :since AND :until AND (:commit IS NULL OR sequence = :commit)"
+    f"(:agent IS NULL OR agent = :agent OR (substr(:agent, -2) = '{ON_ANY_HOST}' "
+    "AND substr(agent || '@', 1, length(:agent) - 1) || '*' = :agent)) "
+    "AND time BETWEEN :since AND :until AND (:commit IS NULL OR sequence = :commit)"
 )
 _IS_ARRIVAL: Final = f"other_path IS NOT NULL AND digest != x'' AND cause != '{Cause.WRITE}'"
 _IS_LAST_PART: Final = (

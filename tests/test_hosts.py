@@ -4,8 +4,7 @@ import sqlite3
 from contextlib import closing
 
 from harness import wait_until
-
-DEAF = "from coordinator.hosts.postgres import Ledger; Ledger._note = lambda *_: None"
+from hosts import DEAF
 
 
 def versions(host, path):
@@ -140,7 +139,9 @@ def test_a_file_too_big_to_share_is_refused(cluster):
     assert (
         a.python().errno("f = open('data', 'r+b', buffering=0); f.read(); f.seek(16 << 20); f.write(b'x')") == "EFBIG"
     )
-    a.put({"data": b"x" * (17 << 20), "foreign": b"x" * (17 << 20)})
+    for name in "data", "foreign":
+        (a.outside / name).write_bytes(b"x" * (17 << 20))
+        (a.outside / name).rename(a.disk / name)
     a.gets("data", "small\n")
     assert [path.stat().st_size for path in a.state_folder.glob("set-aside/*/data")] == [17 << 20]
     wait_until(lambda: a.shared()["too_big"] == ["foreign"])

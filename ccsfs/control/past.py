@@ -10,7 +10,7 @@ from ccsfs.history import selection, versions
 from ccsfs.history.plan import Remark, why_not_kept
 from ccsfs.history.workspace import Workspace
 from ccsfs.reports import Report, as_text
-from coordinator.history import Filter
+from coordinator.history import ON_ANY_HOST, Filter
 from coordinator.model import ABSENT, KEPT_BYTES, Content, FileClass
 
 _LARGEST_NUMBER = 1 << 53
@@ -52,6 +52,9 @@ def flag_in(request: Request, name: str) -> bool:
 def filter_in(request: Request) -> Filter:
     since, until = time_in(request, "since"), time_in(request, "until")
     agent = request.text("agent", "").encode(errors="replace").decode() or None
+    if agent and (hosts := request.guard.hosts):
+        is_name = "@" not in agent and not agent.rpartition(":")[2].isdecimal()
+        agent = agent + ON_ANY_HOST if is_name else agent.removesuffix(f"@{hosts.name}")
     start, end = -math.inf if since is None else since, math.inf if until is None else until
     return Filter(agent, start, end, number_in(request, "commit"))
 
@@ -63,9 +66,10 @@ def undos(request: Request) -> list[selection.Undo]:
 def no_such_changes(wanted: Filter, problem: selection.NoSuchChanges) -> Problem:
     if wanted.commit:
         return Problem(f"the history has no commit {wanted.commit}; `ccsfs log` lists them.", HTTPStatus.NOT_FOUND)
+    agent = (wanted.agent or "").removesuffix(ON_ANY_HOST)
     when = " in that time" if wanted.since > -math.inf or wanted.until < math.inf else ""
     others = f"the latest are by {', '.join(problem.recent_agents)}" if problem.recent_agents else "see `ccsfs log`"
-    return Problem(f"the history has no changes by {wanted.agent}{when}; {others}.", HTTPStatus.NOT_FOUND)
+    return Problem(f"the history has no changes by {agent}{when}; {others}.", HTTPStatus.NOT_FOUND)
 
 
 def no_history(workspace: Workspace, path: bytes) -> Problem:

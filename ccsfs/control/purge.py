@@ -30,6 +30,16 @@ async def carry_out(request: Request) -> Report:
     scope, store = _subject(request)
     guard = request.guard
     await later.run(lambda: admit_purge(guard, request.caller, scope))
+    if guard.hosts:
+        await guard.hosts.upkeep.purge_elsewhere(scope)
+    found, scrubbed = await purge_here(guard, store, scope)
+    if not scrubbed:
+        message = "another program is reading the workspace's state, so traces remain; end it and purge again."
+        raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE)
+    return _report(guard, scope, found, dry_run=False)
+
+
+async def purge_here(guard: Guard, store: SqliteStore, scope: bytes) -> tuple[Purge, bool]:
     async with guard.room.upkeep:
         with contextlib.suppress(OSError):  # A file's history can go even if the file is out of reach now.
             await later.run(lambda: guard.inspect(scope) if scope else None)
@@ -37,11 +47,7 @@ async def carry_out(request: Request) -> Report:
         guard.transactions.purge(scope)
         for name, _ in checkpoints.summaries(store):
             guard.transactions.on_drop(name)  # With its view go the pages that the kernel has of it.
-        found, scrubbed = purging.purge(guard.coordinator, store, scope)
-    if not scrubbed:
-        message = "another program is reading the workspace's state, so traces remain; end it and purge again."
-        raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE)
-    return _report(guard, scope, found, dry_run=False)
+        return purging.purge(guard.coordinator, store, scope)
 
 
 def _subject(request: Request) -> tuple[bytes, SqliteStore]:
@@ -78,4 +84,5 @@ def _report(guard: Guard, scope: bytes, found: Purge, dry_run: bool) -> Report:
         "other_names": [as_text(name) for name in found.names],
         "shared_with": [as_text(path) for path in found.shared_with],
         "exists": exists,
+        **({"in_database": True} if guard.hosts else {}),
     }

@@ -93,7 +93,7 @@ async def undo(request: Request) -> Report:
             if record and not plan.conflicts and not report["dry_run"]:
                 undos.append(msgspec.structs.replace(record, commit=report["commit"]))
                 request.guard.coordinator.store.write(Batch(facts={selection.UNDOS: selection.encode(undos)}))
-    return {"agent": wanted.agent, "undone_commit": wanted.commit} | report
+    return {"agent": wanted.agent and request.text("agent"), "undone_commit": wanted.commit} | report
 
 
 async def carry_out(request: Request, plan: Plan, edits: list[Edit], cause: Cause) -> Report:

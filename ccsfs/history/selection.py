@@ -5,7 +5,7 @@ from typing import Final
 
 import msgspec
 
-from coordinator.history import Filter, History, Row
+from coordinator.history import Filter, History, Row, is_by
 from coordinator.model import Cause
 
 UNDOS: Final = "undos"
@@ -69,7 +69,7 @@ class Selection:
             return row.commit == undo.only_commit
         # When an agent undoes its own work, that is no further change of its own to take out.
         is_own_undo = row.commit in self._commits and self._commits[row.commit].agent == row.agent
-        return row.agent == undo.agent and row.time >= (undo.since or -math.inf) and not is_own_undo
+        return is_by(row.agent, undo.agent) and row.time >= (undo.since or -math.inf) and not is_own_undo
 
     def _undone_by(self, row: Row) -> Undo | None:
         return next((undo for undo in self._in_force if self._takes_out(undo, row)), None)

@@ -25,11 +25,13 @@ from ccsfs.hosts.following import Follower
 from ccsfs.hosts.holds import Busy, CutOff, Holds, cut_off
 from ccsfs.hosts.link import Link
 from ccsfs.hosts.mirror import Mirror
+from ccsfs.hosts.names import NamedViews
 from ccsfs.hosts.outgoing import Fate, Outgoing
 from ccsfs.hosts.sharing import Sharing
 from ccsfs.hosts.survey import Survey
 from ccsfs.hosts.taking_back import TakingBack
 from ccsfs.hosts.tree import SharedTree
+from ccsfs.hosts.upkeep import PURGE_KIND, Upkeep
 from ccsfs.hosts.writers import APPEND_SECONDS, Writers
 from ccsfs.linux import proc, syscalls
 from ccsfs.mounting.start import Shared
@@ -44,7 +46,7 @@ from coordinator.hosts.footprints import Footprint, listing_name
 from coordinator.hosts.postgres import Ledger
 from coordinator.hosts.replica import HOST, Replica, Undecided
 from coordinator.journal import Commit
-from coordinator.model import KEPT_BYTES, Reason
+from coordinator.model import KEPT_BYTES, File, Reason
 from coordinator.store import Batch, StoreError, Unreachable
 
 log = logging.getLogger(__name__)
@@ -78,10 +80,14 @@ class Hosts:
         self._follower = Follower(guard, replica, self.outgoing, self.mirror, self._taking)
         self.link = Link(guard, replica, self.connect, self.holds, self.outgoing, self._follower, self._taking)
         self.survey = Survey(guard, replica, sharing, self.outgoing)
+        self.upkeep = Upkeep(self)
+        self._names = NamedViews(guard.coordinator, replica)
+        self._names_changed = trio.Event()
+        self.outgoing.on_views = lambda paths: self._note_views(map(guard.coordinator.files.peek, paths))
         self._ticking = trio.Event()
         self.name = self.outgoing.host = replica.fact(_NAME) or ""
         self.outgoing.on_commit, self.outgoing.on_doubt = self.writers.note, self.survey.notice
-        self.outgoing.shared_kinds |= claims.KINDS
+        self.outgoing.shared_kinds |= {*claims.KINDS, PURGE_KIND}
         self._claims = guard.claims = claims.SharedClaims(guard, self.name)
         self._taking.on_records, self._follower.on_arrival = self._records_changed, self._arrived
         guard.coordinator.on_change.append(self._changed)
@@ -124,7 +130,7 @@ class Hosts:
                     await joining.restore(self)  # A power cut may have taken from the disk what the journal has.
                 await self._try_database()
         except StoreError as problem:
-            remedy = "" if ";" in str(problem) else "; check --store, and that the server runs and lets you in"
+            remedy = "" if problem.errno == errno.EPROTO else "; check --store, and that the server lets you in"
             raise UserError(f"the workspace at {self.address} cannot be joined: {problem}{remedy}.") from None
         except OSError as problem:
             subject = printable(problem.filename or "a file")
@@ -146,7 +152,15 @@ class Hosts:
 
     def tasks(self) -> list[Callable[[], Awaitable[None]]]:
         self.mirror.is_mounted = True
-        return [self.link.run, self._tick, self._take_back_overdue, self.survey.run]
+        return [
+            self.link.run,
+            self._tick,
+            self._take_back_overdue,
+            self._share_views,
+            self.survey.run,
+            self.upkeep.prune,
+            self.upkeep.follow_purges,
+        ]
 
     async def announce(self, ready: Callable[[], None]) -> None:
         """Gives a short absence the time to be made up before anybody is told that the mount is ready."""
@@ -200,20 +214,41 @@ class Hosts:
             await trio.sleep(VERDICT_SECONDS / 20)
             await link.take_back(is_overdue, Reason.CUT_OFF, cut_off(link.failure))
 
+    def _note_views(self, files: Iterable[File | None]) -> None:
+        self._names.note(files)
+        if self._names.changed:
+            self._names_changed.set()
+
+    async def _share_views(self) -> None:
+        """One commit at a time, so that they gather in memory while the database is out of reach."""
+        while True:
+            await self._names_changed.wait()
+            self._names_changed = trio.Event()
+            while views := self._names.take():
+                commit = SharedCommit(os.urandom(16), self.name, views=views)
+                self.replica.write_shared(Batch(), Undecided(commit, Footprint(), is_foreign=True))
+                await self.verdicts([self.outgoing.fates[commit.id]])
+
     def _changed(self, commit: Commit) -> None:
+        self.upkeep.grown.set()
         if any(change.file.path == SETTINGS_FILE for change in commit.changes):
             self.survey.notice(b"")
 
     def _arrived(self, commit: SharedCommit) -> None:
+        if commit.views and not self.mirror.is_joining:
+            self._names.adopt(commit)
         if commit.records:
             self._records_changed({kind for kind, *_ in commit.records})
 
     def _records_changed(self, kinds: set[str]) -> None:
+        if PURGE_KIND in kinds:
+            self.upkeep.purges_arrived.set()
         if kinds & claims.KINDS:
             self._claims.reload()
 
     def after_exits(self) -> None:
-        """The other hosts cannot see that a claim's holder has ended."""
+        """The other hosts cannot see that a name's command, or a claim's holder, has ended."""
+        self._note_views(self.guard.coordinator.views.unsaved)
         if self._claims.active and not self.holds.outage:
             with self._claims.changing():
                 pass

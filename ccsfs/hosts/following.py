@@ -135,9 +135,10 @@ class Follower:
             last = replica.before(entry.path, first_own.get(entry.path)) if entry.path in shared else None
             if last is None or (last[1:3], content_in(last)) != (entry[1:3], content_in(entry)):
                 entries.append(entry)
+        news = [record for record in base.records if replica.record(*record[:2]) != record[2]]
         kept = {record[:2] for record in base.records}
         own = [(kind, name) for kind in self._outgoing.shared_kinds for name, _ in replica.records(kind)]
-        return SharedCommit(base.id, "", entries, [(*key, None) for key in own if key not in kept] + base.records)
+        return SharedCommit(base.id, "", entries, [(*key, None) for key in own if key not in kept] + news)
 
     async def _place(self, others: list[Logged]) -> None:
         guard, goal, other_paths = self._guard, dict[bytes, Content](), dict[bytes, bytes | None]()

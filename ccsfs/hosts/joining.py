@@ -41,6 +41,7 @@ async def join(hosts: "Hosts", ledger: Ledger, accepts_differences: bool) -> Non
         with Progress("Fetching") as progress:
             await hosts.link.catch_up(progress)
         await restore(hosts)
+        hosts.upkeep.skip_past_purges()
         hosts.mirror.is_joining = False
         replica.set_membership(Membership(hosts.workspace, ledger.identity, is_complete=True), Batch())
     await trio.to_thread.run_sync(replica.sync)
@@ -106,11 +107,9 @@ async def _import(hosts: "Hosts", ledger: Ledger, paths: list[bytes], batch: Bat
 
 
 def _tree(ledger: Ledger) -> Tree:
-    tree, position = Tree(), 0
-    while page := ledger.page(position):
-        for one in page:
-            tree.add(one.commit)
-        position = page[-1].position
+    tree = Tree()
+    for one in ledger.journal():
+        tree.add(one.commit)
     return tree
 
 

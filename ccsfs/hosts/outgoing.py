@@ -5,7 +5,7 @@ import logging
 import os
 import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Final
 
 import msgspec
@@ -65,6 +65,7 @@ class Outgoing:
         self.made = trio.Event()
         self.too_big: set[bytes] = set()
         self.on_commit: Callable[[Commit, Fate], None] = lambda *_: None
+        self.on_views: Callable[[Iterable[bytes]], None] = lambda _: None
         self.on_doubt: Callable[[bytes], None] = lambda _: None
 
     def begin(self) -> None:
@@ -75,6 +76,8 @@ class Outgoing:
 
     def _describe(self, batch: Batch) -> Undecided | None:
         self._newest, self._tails = None, {}
+        if batch.views:
+            self.on_views(batch.views)
         records = [record for record in batch.records if record[0] in self.shared_kinds]
         if not batch.entries and not records:
             return None
@@ -178,7 +181,7 @@ class Outgoing:
         agents = self._guard.coordinator.agents
         heirs = filter(None, map(agents.first_running, _decode_authors(entry.authors)))
         names = dict.fromkeys(heir.name or f"{heir.label}@{self.host}" for heir in heirs)
-        return entry._replace(authors=msgspec.json.encode([[f"@{name}"] for name in names]))
+        return entry._replace(authors=msgspec.json.encode([[f"@{name}"] for name in names]), forced=bool(entry.forced))
 
     def _made(self, one: Undecided) -> None:
         self._newest = self.fates[one.commit.id] = Fate()

@@ -18,7 +18,7 @@ from coordinator.store import StoreError
 if TYPE_CHECKING:
     from ccsfs.hosts.core import Hosts
 
-_PLANNED_FROM_HISTORY: Final = frozenset({"/undo", "/restore", "/merge", "/purge"})
+_PLANNED_FROM_HISTORY: Final = frozenset({"/undo", "/restore", "/merge"})
 _STATUS_SECONDS = 0.5
 
 

@@ -29,6 +29,11 @@ def render(report: Report) -> str:
             f"{path} itself is untouched. Reading it stores no purged content again, but changing or deleting it "
             "does: if it still holds a secret, take that out and purge once more."
         )
+    if report.get("in_database"):
+        lines.append(
+            "That goes for the database and every host, but for what a shared file holds now. "
+            "PostgreSQL's own log, free pages and backups may hold traces."
+        )
     return "\n".join(map(printable, lines))
 
 

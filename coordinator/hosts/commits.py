@@ -23,6 +23,7 @@ class SharedCommit(msgspec.Struct, array_like=True):
     records: list[Record] = []
     name: str | None = None  # That of its agent, if it has one.
     renamed_in: list[bytes] = []  # The folders in which it makes or removes a name.
+    views: list[tuple[bytes, bytes]] = []  # Paths, each with a record of the views that names have of it.
     is_base: bool = False  # It stands for all that came before: what it does not list is gone.
 
     def moves(self) -> list[tuple[bytes, bytes]]:
@@ -47,7 +48,11 @@ class SharedCommit(msgspec.Struct, array_like=True):
 
     def stray_path(self) -> bytes | None:
         """One that leads out of the workspace, or to where git would run what it finds."""
-        for path in *(name for move in self.moves() for name in move), *(one.path for one in self.versions()):
+        for path in (
+            *(name for move in self.moves() for name in move),
+            *(one.path for one in self.versions()),
+            *(path for path, _ in self.views),
+        ):
             if b"\0" in path or not _NEVER_SHARED.isdisjoint(path.removesuffix(b"/").split(b"/")):
                 return path
         return None

@@ -15,6 +15,8 @@ from coordinator.store import Unreachable
 
 FORMAT: Final = 1
 
+UPGRADE: Final = "use the same release of ccsfs on every host"
+
 _SCHEMA = (resources.files("coordinator") / "schema" / "postgres.sql").read_bytes()
 _SCHEMA_LOCK = 0x6363736673
 # What libpq's conventions leave open: a dead peer is noticed within seconds, on both ends.
@@ -76,7 +78,9 @@ class Address:
                     db.execute(_SCHEMA, prepare=False)
                 db.execute("SELECT pg_advisory_unlock(%s)", (_SCHEMA_LOCK,))
             if (found := _format(db)) != FORMAT:
-                raise Unreachable(f"the database has format {found} and this ccsfs knows {FORMAT}", errno.EPROTO)
+                raise Unreachable(
+                    f"the database has format {found} and this ccsfs knows {FORMAT}; {UPGRADE}", errno.EPROTO
+                )
             on_failure.pop_all()
             return db
 

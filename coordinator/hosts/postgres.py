@@ -2,9 +2,10 @@
 
 import errno
 import itertools
+import math
 import struct
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Final, NamedTuple
 
 import msgspec
@@ -12,7 +13,7 @@ import msgspec
 from coordinator.hosts import asks, commits
 from coordinator.hosts.asks import Ask
 from coordinator.hosts.commits import SharedCommit
-from coordinator.hosts.connection import Address
+from coordinator.hosts.connection import UPGRADE, Address
 from coordinator.hosts.replica import Undecided
 from coordinator.store import Blob, Unreachable
 
@@ -36,11 +37,11 @@ _PAGE = f"""
     ON workspace = %(space)b::integer AND bytes <= {PAGE_BYTES} AND cardinality(digests) = 1 AND digest = digests[1]
     WHERE earlier_bytes < {PAGE_BYTES} ORDER BY position
 """
-_HOSTS = """
-    SELECT name, extract(epoch FROM clock_timestamp() - until)::float8, term, ticket, asks,
-        hashtext(id::text)::oid IN (
-            SELECT objid FROM pg_locks WHERE locktype = 'advisory' AND classid = workspace::oid AND objsubid = 2
-        )
+CONNECTED: Final = """hashtext(id::text)::oid IN (
+    SELECT objid FROM pg_locks WHERE locktype = 'advisory' AND classid = workspace::oid AND objsubid = 2
+)"""
+_HOSTS = f"""
+    SELECT name, extract(epoch FROM clock_timestamp() - until)::float8, term, ticket, asks, {CONNECTED}
     FROM ccsfs.hosts WHERE workspace = %s ORDER BY name
 """
 
@@ -165,6 +166,11 @@ class Ledger:
             for position, body, *blob in rows
         ]
 
+    def journal(self, seen: int = 0, through: float = math.inf) -> Iterator[Logged]:
+        while seen < through and (page := self.page(seen)):
+            yield from (one for one in page if one.position <= through)
+            seen = page[-1].position
+
     def contents(self, digests: Sequence[bytes]) -> list[Blob]:
         """Each in one piece. What was purged or has expired is left out."""
         query = "SELECT digest, ccsfs.content(%s::integer, digest) FROM unnest(%b::bytea[]) AS digest"
@@ -185,7 +191,9 @@ def _decoded(position: int, body: bytes) -> SharedCommit:
     try:
         commit = commits.decode(body)
     except msgspec.DecodeError as problem:
-        raise Unreachable(f"commit {position} in the database cannot be read ({problem})", errno.EPROTO) from None
+        raise Unreachable(
+            f"commit {position} in the database cannot be read ({problem}); {UPGRADE}", errno.EPROTO
+        ) from None
     if (path := commit.stray_path()) is not None:
         raise Unreachable(f"commit {position} in the database names {path!r}, which is never shared", errno.EPROTO)
     return commit

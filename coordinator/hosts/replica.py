@@ -88,8 +88,9 @@ class Replica(SqliteStore):
 
     def write(self, batch: Batch) -> int:
         one = self.describe(batch)
-        if one is None:
-            return self.write_own(batch)
+        return self.write_own(batch) if one is None else self.write_shared(batch, one)
+
+    def write_shared(self, batch: Batch, one: Undecided) -> int:
         changed = [(kind, name) for kind, name, _ in batch.records]
         one.records_before = [(kind, name, self._present(kind, name)) for kind, name in changed]
         one.sequence = self._last_id + 1 if batch.entries else None
