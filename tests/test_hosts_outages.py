@@ -1,4 +1,4 @@
-"""A host that is cut off or killed, and a database that restarts. No save ends anywhere but everywhere or in a draft."""
+"""A host that is cut off or killed, and a database that restarts. Each save ends everywhere, or in a draft."""
 
 import pytest
 from harness import wait_until
@@ -29,7 +29,7 @@ def test_a_host_that_is_cut_off_reads_refuses_says_why_and_catches_up(cluster):
     a.gets("mine", "foreign\n")
     assert (b.on_disk("f"), b.on_disk("e/g"), b.on_disk("both")) == ("2\n", "g\n", "alice\n")
     assert draft(b, "both") == ("collided", "foreign\n")
-    assert [one["agent"] for one in b.ask("log", "both")["versions"]][0] == "alice@a"
+    assert b.ask("log", "both")["versions"][0]["agent"] == "alice@a"
     assert "changed since you read it" in bob.fails("echo 3 > f")
     bob.run("echo 3 >> e/g")
 
@@ -136,7 +136,7 @@ def test_a_daemon_that_dies_in_a_commit_agrees_with_the_others_again(cluster, di
     cluster.assert_agreed()
     assert a.on_disk("f") == "2\n" or (method == "accept" and draft(a, "f") == ("cut off", "2\n"))
     assert draft(b, "f") is None
-    assert [one["agent"].partition("@")[0] for one in b.ask("log", "f")["versions"]][:-1] in (["alice"], [])
+    assert [one["agent"] for one in b.ask("log", "f")["versions"]] in (["alice@a", None], [None])
 
 
 def test_a_power_cut_does_not_turn_old_bytes_into_an_edit(cluster):

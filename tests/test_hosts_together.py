@@ -67,6 +67,6 @@ outcome"""
     alice.run("ws.write('d/two', '')")
     b.shell().run("ccsfs txn -- sh -c 'ls d > listing' || ccsfs txn -- sh -c 'ls d > listing'")
     a.gets("listing", "one\ntwo\n")
-    alice.run("ws.atomic_publish({'p': '1', 'deep/q': '2'})")
-    assert bob.run("ws.write_cas('p', lambda old: (old or b'') + b'+').version") == 2
+    alice.run("ws.atomic_publish({'x': '3', 'deep/q': '2'})")
+    assert bob.run("ws.write_cas('x', lambda old: old + b'+').version") == 4
     cluster.assert_agreed()

@@ -97,7 +97,7 @@ async def answer(hosts: "Hosts", resource: str, request: Request, handler: Calla
     argument, kind = ("paths", Kind.GATE) if resource == "/gate" else ("globs", Kind.CLAIM)
     wish = requests.wish_for(request, kind, argument, None) if resource in ("/claim", "/gate") else None
     for _ in range(_ATTEMPTS):
-        stamps = dict(claims.stamps)
+        starts = dict(claims.starts)
         async with contextlib.AsyncExitStack() as held:
             await _hold(hosts, held, request, wish if wish and kind is Kind.GATE else None)
             if resource == "/claim":  # It may wait for long.
@@ -106,7 +106,7 @@ async def answer(hosts: "Hosts", resource: str, request: Request, handler: Calla
             lost = await hosts.verdicts(hosts.outgoing.touching(Footprint.of([_TABLE])))
             if not lost or (wish and _stands(hosts, report)):
                 break
-        claims.stamps |= stamps
+        claims.starts |= starts
     else:
         raise Problem("claims keep changing on other hosts; try again.", HTTPStatus.CONFLICT, reason="busy")
     if wish and kind is Kind.CLAIM:  # Saves that were granted before it end first.

@@ -7,6 +7,7 @@ from typing import Final
 
 import msgspec
 
+from ccsfs.classes import is_binary, is_product
 from ccsfs.guard.core import Guard
 from ccsfs.guard.publish import Pace
 from ccsfs.hosts.mirror import Mirror, collision, content_in
@@ -18,7 +19,7 @@ from coordinator.hosts.commits import SharedCommit, has_content
 from coordinator.hosts.postgres import Logged
 from coordinator.hosts.replica import INBOX, PATH, Replica
 from coordinator.journal import Change, Commit
-from coordinator.model import ABSENT, Cause, Content, Reason
+from coordinator.model import ABSENT, Cause, Content, File, FileClass, Reason
 from coordinator.store import Batch, Blob, Entry
 
 Fetch = Callable[[list[bytes]], Awaitable[list[Blob]]]
@@ -65,7 +66,7 @@ class Follower:
         for run in _runs(page):
             for one in run:
                 self._outgoing.decide(one.commit.id)
-            if all(one.commit.id in replica.outbox for one in run):
+            if not self._taking.is_under_way and all(one.commit.id in replica.outbox for one in run):
                 for one in run:
                     replica.advance(one.position, one.commit.id, Batch())
                 continue
@@ -192,6 +193,7 @@ class Follower:
         files = {entry.path: coordinator.files.get(entry.path) for entry in entries}
         firsts = {entry.path: entry for entry in reversed(entries)}
         for path, file in files.items():
+            file.kind = FileClass.GUARDED
             if replica.make_way(firsts[path]) or not file.version.journaled:
                 coordinator.files.reload(file)
         outdated = [file for file in files.values() if any(not view.saved for view in file.views.values())]
@@ -205,18 +207,23 @@ class Follower:
             coordinator.folders_moved(self._stand_in(commit, batch.entries[0]), batch.folder_moves, now.time)
         if entries:
             versions = [coordinator.files.version_from(entry) for entry in entries]
-            for version in versions:
-                version.moment, version.kept = now.moment, not self._mirror.is_joining
+            for entry, version in zip(entries, versions, strict=True):
+                version.moment, version.kept = now.moment, replica.has_content(version.digest)
+                version.binary = version.cause is Cause.APPEND and files[entry.path].version.binary
             changes = [Change(files[one.path], content_in(one), Cause(one.cause), seen=False) for one in entries]
             coordinator.accept(Commit(self._stand_in(commit, entries[-1]), now, changes, versions), journaled=True)
-        for path, file in files.items() if not self._mirror.is_joining else ():
-            if (
-                not path.endswith(b"/")
-                and (status := guard.backing.probe(path))
-                and status.st_size == file.version.size
-            ):
-                guard.observer.holds(file, status)
+        for file in files.values() if not self._mirror.is_joining else ():
+            self._note_placed(file)
         self.on_arrival(commit)
+
+    def _note_placed(self, file: File) -> None:
+        """So that the next append need not read the file."""
+        guard, version = self._guard, file.version
+        if data := guard.coordinator.contents.in_memory(version.digest):
+            version.binary, version.product = is_binary(data), is_product(data)
+        status = guard.backing.probe(file.path) if data or version.cause is Cause.APPEND else None
+        if status and status.st_size == version.size and version.kept:
+            guard.observer.holds(file, status)
 
     def _stand_in(self, commit: SharedCommit, entry: Entry) -> Agent:
         """A name is the same agent on every host."""

@@ -42,6 +42,7 @@ class Survey:
 
     async def run(self) -> None:
         began, since = time.time(), float(self._replica.fact(_SURVEYED) or 0)
+        self._noticed.clear()
         await self.folder(b"", since - _CLOCK_SLACK_SECONDS)
         self._replica.write_own(Batch(facts={_SURVEYED: repr(began)}))
         while True:

@@ -37,6 +37,7 @@ class TakingBack:
         self._replica = replica
         self._outgoing = outgoing
         self._mirror = mirror
+        self.is_under_way = False
         self.on_records: Callable[[set[str]], None] = lambda _: None
 
     async def take_back(self, is_lost: Callable[[Undecided], bool], reason: Reason, cause: str) -> bool:
@@ -49,7 +50,11 @@ class TakingBack:
             lost, is_any = with_dependents(self._outgoing.undecided(), is_lost), True
             # The newest run without a folder's move, or the newest move, is all that the present paths hold for.
             run = list(itertools.takewhile(lambda one: not one.moves, reversed(lost))) or lost[-1:]
-            await self._take_back(run, reason, cause)
+            self.is_under_way = True
+            try:
+                await self._take_back(run, reason, cause)
+            finally:
+                self.is_under_way = False
         return is_any
 
     async def _take_back(self, newest_first: list[Undecided], reason: Reason, cause: str) -> None:
@@ -57,6 +62,7 @@ class TakingBack:
         goal, told = dict[bytes, Content](), dict[tuple[bytes, Agent], str | None]()
         fates = [self._outgoing.fates[one.commit.id] for one in newest_first]
         for one, fate in zip(newest_first, fates, strict=True):
+            fate.loss = reason, cause  # Even if the database accepts it while the disk is being put back.
             found = {entry.path: entry for entry in one.found}
             before = {
                 path: content_in(found.get(path) or self._replica.before(path, one.sequence)) for path in one.paths
@@ -79,9 +85,7 @@ class TakingBack:
         # Content that was purged cannot come back. What is on the disk in its place counts as a foreign edit.
         await self._mirror.put({path: old for path, old in goal.items() if self._is_at_hand(old)}, known)
         for one, fate in zip(newest_first, fates, strict=True):
-            fate.loss = reason, cause
-            if one.commit.id in self._replica.outbox:
-                self._replica.take_back(one)
+            self._replica.take_back(one)
             if one.moves:
                 back = [(target, source) for source, target in reversed(one.moves)]
                 coordinator.folders_moved(fate.agent, back, time.time())

@@ -8,7 +8,7 @@ import functools
 import os
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from pyfuse3 import EntryAttributes, FileInfo, RequestContext, SetattrFields
 
@@ -17,7 +17,8 @@ from ccsfs.fuse.live import LiveTree
 from ccsfs.fuse.pretence import NO_HANDLE
 from ccsfs.guard.core import Guard
 from ccsfs.guard.handles import Handle
-from ccsfs.guard.refusals import Refused
+from ccsfs.guard.pauses import is_last_flush
+from ccsfs.guard.refusals import Draft, Refused
 from ccsfs.hosts.holds import Busy, CutOff, Hold, cut_off
 from ccsfs.hosts.outgoing import TOO_BIG
 from ccsfs.hosts.writers import error_for
@@ -33,6 +34,14 @@ if TYPE_CHECKING:
     from ccsfs.hosts.core import Hosts
 
 T = TypeVar("T")
+
+
+class _Wish(NamedTuple):
+    paths: list[bytes]
+    agent: Agent
+    act: Act
+    code: int = errno.EAGAIN  # For a refusal because another host holds one of the paths.
+    draft: Callable[[], Draft | None] = lambda: None
 
 
 class SharedTree(LiveTree):
@@ -52,47 +61,43 @@ class SharedTree(LiveTree):
     def _agent(self, thread: int) -> Agent:
         return self._guard.processes.agent(thread) or self._guard.processes.stranger()
 
-    def _hold(self, paths: list[bytes], agent: Agent, act: Act, code: int = errno.EAGAIN, opens: bool = False) -> Hold:
+    def _hold(self, wish: _Wish, opens: bool = False) -> Hold:
         """Raises `Later` until the database has granted it. It lasts as long as the call, or a handle that takes it."""
-        holds, footprint, call = self._hosts.holds, Footprint.of(paths), later.Call.current
+        holds, footprint, call = self._hosts.holds, Footprint.of(wish.paths), later.Call.current
         found = call.answers.get(footprint) if call else None
         if isinstance(found, Busy):
-            holder = Agent("", Role.PROGRAM, found.blocker.agent)
-            raise self._refuse(agent, paths[0], act, Reason.BUSY, code, holder=holder)
+            raise self._refuse(wish, Reason.BUSY, wish.code, holder=Agent("", Role.PROGRAM, found.blocker.agent))
         if isinstance(found, Hold) and found in holds.all:
             return found
         if hold := self._writers.covering(footprint, opens):
             return hold
         if isinstance(found, CutOff) or holds.outage:
-            why = cut_off(holds.outage) if holds.outage else str(found)
-            raise self._refuse(agent, paths[0], act, Reason.CUT_OFF, errno.EROFS, why)
-        is_brief = act is Act.APPEND or not opens
-        ask = Ask(footprint, paths[0], f"{agent.label}@{self._hosts.name}", time.time(), is_brief)
+            raise self._refuse(wish, Reason.CUT_OFF, errno.EROFS, cut_off(holds.outage) if holds.outage else str(found))
+        appends, label = wish.act is Act.APPEND, f"{wish.agent.label}@{self._hosts.name}"
+        ask = Ask(footprint, wish.paths[0], label, time.time(), brief=appends or not opens)
 
         async def wait(call: later.Call) -> None:
             try:
-                call.answers[footprint] = hold = await holds.acquire(ask, is_patient=act is Act.APPEND)
+                call.answers[footprint] = hold = await holds.acquire(ask, is_patient=appends)
                 call.cleanups.append(lambda: holds.release(hold))
             except (Busy, CutOff) as problem:
                 call.answers[footprint] = problem
 
         raise later.Later(wait)
 
-    def _refuse(
-        self, agent: Agent, path: bytes, act: Act, reason: Reason, code: int, why: str = "", holder: Agent | None = None
-    ) -> Refused:
-        file = self._guard.coordinator.files.get(path)
-        return self._guard.refusals.refuse(agent, file, act, reason, code, holder=holder, detail=why)
+    def _refuse(self, wish: _Wish, reason: Reason, code: int, why: str = "", holder: Agent | None = None) -> Refused:
+        file, draft = self._guard.coordinator.files.get(wish.paths[0]), wish.draft()
+        return self._guard.refusals.refuse(wish.agent, file, wish.act, reason, code, holder=holder, draft=draft, detail=why)
 
-    def _check_size(self, paths: list[bytes], size: int, agent: Agent) -> None:
-        for path in paths if size > KEPT_BYTES else ():
-            raise self._refuse(agent, path, Act.OVERWRITE, Reason.TOO_BIG, errno.EFBIG, TOO_BIG)
+    def _check_size(self, wish: _Wish, size: int) -> None:
+        if wish.paths and size > KEPT_BYTES:
+            raise self._refuse(wish, Reason.TOO_BIG, errno.EFBIG, TOO_BIG)
 
     def _changing(self, paths: list[bytes], act: Act, context: RequestContext, change: Callable[[], T]) -> T:
         if not paths or context.pid == self._courier:
             return change()
         agent = self._agent(context.pid)
-        self._hold(paths, agent, act)
+        self._hold(_Wish(paths, agent, act))
         result = change()
         later.sequels.append(functools.partial(self._await_verdicts, paths, agent))
         return result
@@ -107,7 +112,7 @@ class SharedTree(LiveTree):
         if not paths:
             return None
         act = Act.APPEND if flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND else Act.OVERWRITE
-        return self._hold(paths, self._agent(context.pid), act, opens=True)
+        return self._hold(_Wish(paths, self._agent(context.pid), act), opens=True)
 
     def _opened(self, info: FileInfo, hold: Hold | None) -> None:
         if hold:
@@ -133,7 +138,8 @@ class SharedTree(LiveTree):
         self._opened(info, hold)
         return info, entry
 
-    def _before_change(self, handle: Handle, end: int, code: int) -> None:
+    def _before_change(self, handle: Handle, end: int, data: bytes | None) -> None:
+        """Before a write, a truncation (no data), or the commit of a stage."""
         save = handle.save
         if save is None or save.is_shut():
             return
@@ -141,20 +147,23 @@ class SharedTree(LiveTree):
         is_held = self._writers.holds_for(handle)
         if (is_held and end <= KEPT_BYTES) or not (paths := self._shared(handle.node)):
             return
+
+        def draft() -> Draft:
+            return Draft(bytes(save.stage.data), save.stage.extent()) if save.stage else Draft(data)
+
+        act, code = Act.APPEND if handle.appends else Act.OVERWRITE, errno.EAGAIN if data is None else errno.ESTALE
+        wish, sharing = _Wish(paths, save.writer(), act, code, draft), self._sharing
         try:
-            self._check_size(list(self._not_for_content(paths, handle)), end, save.writer())
+            # A linker's output or a database may have been shared while it was empty.
+            if end > KEPT_BYTES and not sharing.stays_for_content(paths[0], sharing.head(paths[0]), False):
+                self._check_size(wish, end)
             if not is_held:
-                act = Act.APPEND if handle.appends else Act.OVERWRITE
-                self._writers.attach(handle, self._hold(paths, save.writer(), act, code, opens=True))
+                self._writers.attach(handle, self._hold(wish, opens=True))
                 self._hosts.start_ticking()
         except Refused as refused:
             if not handle.appends or save.stage:
                 save.shut(errno.ESTALE if refused.errno == errno.EAGAIN else refused.errno or errno.EIO)
             raise
-
-    def _not_for_content(self, paths: list[bytes], handle: Handle) -> Iterable[bytes]:
-        """A linker's output or a database may have been shared while it was empty."""
-        return (path for path in paths if not self._sharing.stays_for_content(path, self._sharing.head(path), False))
 
     def write(self, number: int, offset: int, data: bytes) -> int:
         handle, call = self._open[number], later.Call.current
@@ -162,7 +171,7 @@ class SharedTree(LiveTree):
             handle.node.size = call.answers["size"]
         size = handle.node.size
         try:
-            self._before_change(handle, offset + len(data), errno.ESTALE)
+            self._before_change(handle, offset + len(data), data)
         except later.Later as first:
             wait = first.wait
 
@@ -184,8 +193,12 @@ class SharedTree(LiveTree):
         if handle is None or handle.save is None:
             return commit()
         if handle.save.stage:
-            self._before_change(handle, 0, errno.ESTALE)
+            self._before_change(handle, 0, b"")
         commit()
+        save = handle.save
+        # On one host, a file that was only created is committed once its caller has long gone on.
+        if self._writers.holds_for(handle) and self._writers.is_unsettled(handle) and is_last_flush(save.writer(), handle.node):
+            save.sync()
         if handle in self._writers.all:
             later.sequels.append(functools.partial(self._await_own, handle))
         return None
@@ -220,11 +233,11 @@ class SharedTree(LiveTree):
         if context.pid == self._courier or not (fields.update_size or fields.update_mode):
             pass
         elif fields.update_size and number is not None:
-            self._before_change(self._open[number], new.st_size, errno.EAGAIN)
+            self._before_change(self._open[number], new.st_size, None)
         elif isinstance(node, Folder):
             paths = [node.prefix] if node.prefix and self._sharing.shares(node.prefix) else []
         elif (paths := self._shared(node)) and fields.update_size:
-            self._check_size(paths, new.st_size, self._agent(context.pid))
+            self._check_size(_Wish(paths, self._agent(context.pid), Act.OVERWRITE), new.st_size)
         change = functools.partial(super().setattr, node_id, new, fields, number, context)
         return self._changing(paths, Act.OVERWRITE, context, change)
 
@@ -258,7 +271,7 @@ class SharedTree(LiveTree):
     def _arriving(self, source: bytes, target: bytes, context: RequestContext) -> list[bytes]:
         paths = [target] if self._sharing.shares_file(target, source) else []
         if paths and (status := self._backing.probe(source)):
-            self._check_size(paths, status.st_size, self._agent(context.pid))
+            self._check_size(_Wish(paths, self._agent(context.pid), Act.OVERWRITE), status.st_size)
         return paths
 
     def link(self, node_id: int, parent_id: int, name: bytes, context: RequestContext) -> EntryAttributes:

@@ -104,10 +104,13 @@ class Writers:
         for writer in [writer for writer in self.holding if writer.hold is hold]:
             self._let_go(writer)
 
+    def is_unsettled(self, handle: Handle) -> bool:
+        save = handle.save
+        return bool(save and save.files and self._guard.observer.unsettled.get(save.files[0]) == save.settle)
+
     def _settle(self, writer: Writer) -> None:
-        save, unsettled = writer.handle.save, self._guard.observer.unsettled
-        if save and save.files and unsettled.get(save.files[0]) == save.settle:
-            save.settle()
+        if writer.handle.save and self.is_unsettled(writer.handle):
+            writer.handle.save.settle()
 
     def _let_go(self, writer: Writer) -> None:
         if hold := writer.hold:

@@ -86,7 +86,7 @@ def _fold(ledger: Ledger, horizon: int) -> None:
 
 
 def purge(ledger: Ledger, is_purged: Callable[[bytes], bool], digests: set[bytes]) -> None:
-    """Removes these contents and all that the purged paths have held, but for what another path has or a file holds now.
+    """Removes these contents and all that the purged paths have held, unless another path has it or a file holds it.
 
     Their entries lose their command lines, which may quote the content.
     """
