@@ -7,7 +7,7 @@ import errno
 import functools
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from pyfuse3 import EntryAttributes, FileInfo, RequestContext, SetattrFields
@@ -87,7 +87,9 @@ class SharedTree(LiveTree):
 
     def _refuse(self, wish: _Wish, reason: Reason, code: int, why: str = "", holder: Agent | None = None) -> Refused:
         file, draft = self._guard.coordinator.files.get(wish.paths[0]), wish.draft()
-        return self._guard.refusals.refuse(wish.agent, file, wish.act, reason, code, holder=holder, draft=draft, detail=why)
+        return self._guard.refusals.refuse(
+            wish.agent, file, wish.act, reason, code, holder=holder, draft=draft, detail=why
+        )
 
     def _check_size(self, wish: _Wish, size: int) -> None:
         if wish.paths and size > KEPT_BYTES:
@@ -197,7 +199,11 @@ class SharedTree(LiveTree):
         commit()
         save = handle.save
         # On one host, a file that was only created is committed once its caller has long gone on.
-        if self._writers.holds_for(handle) and self._writers.is_unsettled(handle) and is_last_flush(save.writer(), handle.node):
+        if (
+            self._writers.holds_for(handle)
+            and self._writers.is_unsettled(handle)
+            and is_last_flush(save.writer(), handle.node)
+        ):
             save.sync()
         if handle in self._writers.all:
             later.sequels.append(functools.partial(self._await_own, handle))
