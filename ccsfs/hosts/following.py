@@ -19,7 +19,7 @@ from coordinator.hosts.commits import SharedCommit, has_content
 from coordinator.hosts.postgres import Logged
 from coordinator.hosts.replica import INBOX, PATH, Replica
 from coordinator.journal import Change, Commit
-from coordinator.model import ABSENT, Cause, Content, File, FileClass, Reason
+from coordinator.model import ABSENT, PUBLISHED, Cause, Content, File, FileClass, Reason
 from coordinator.store import Batch, Blob, Entry
 
 Fetch = Callable[[list[bytes]], Awaitable[list[Blob]]]
@@ -158,8 +158,12 @@ class Follower:
                 lambda one: one.footprint.collides_after(footprint), Reason.COLLIDED, collision(by)
             )
 
+        together = [one.commit.entries for one in others if len(one.commit.entries) > 1]
+        members = [one.path for entries in together for one in entries if one.cause in PUBLISHED]
+        await self._mirror.drop_names({path: goal[path] for path in members})
         guard.barrier.paths.update(goal)
         await self._mirror.let_readers_finish(path for path, new in goal.items() if not new.base)
+        await self._mirror.hide(members)
         await take_back()
         for source, target in moves:
             self._mirror.move_folder(source, target)

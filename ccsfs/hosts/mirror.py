@@ -16,6 +16,7 @@ from typing import Final
 import trio
 
 from ccsfs.backing import descriptor_path, stamp, write_all
+from ccsfs.guard import curtain
 from ccsfs.guard.core import Guard
 from ccsfs.guard.folders import folder_content, folders_above
 from ccsfs.guard.observer import content_of
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 SET_ASIDE: Final = "set-aside"
 
 _READER_SECONDS = 0.025
+_NAMES_SECONDS = 0.05
 _STREAM_SECONDS = 1.0
 _NOT_FROM_ELSEWHERE = stat.S_ISUID | stat.S_ISGID
 _NEW_FOLDER = folder_content(0o755)
@@ -54,6 +56,18 @@ class Mirror:
         self.aside_folder = os.path.join(state_folder, SET_ASIDE)
         self.is_mounted = False
         self.is_joining = False
+
+    async def drop_names(self, goal: Mapping[bytes, Content]) -> None:
+        """Of files that must appear together. A call that waits for the database may hold locks that this needs."""
+        if goal and self.is_mounted:
+            files = self._guard.coordinator.files
+            edits = [(path, files.get(path).version.digest, new) for path, new in goal.items()]
+            with trio.move_on_after(_NAMES_SECONDS):
+                await curtain.drop_names(self._guard, edits, Pace().breathe)
+
+    async def hide(self, paths: list[bytes]) -> None:
+        if self.is_mounted:
+            await curtain.draw(self._guard, paths, Pace().breathe)
 
     async def let_readers_finish(self, paths: Iterable[bytes]) -> None:
         """The caller holds the paths at the barrier. Readers that take longer keep the inode that they have."""
