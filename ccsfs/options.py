@@ -13,11 +13,18 @@ AGENT = "CCSFS_AGENT"
 FORCE = "CCSFS_FORCE"
 REASON = "CCSFS_REASON"
 WITHIN = "CCSFS_WITHIN"  # Each name that `ccsfs run` has given or met, a line each: an exec leaves no parent to ask.
-VARIABLES = (AGENT, FORCE, REASON, WITHIN)
+SPEC = "CCSFS_SPEC"  # The digest of its content in hexadecimal, a space, and its name.
+VARIABLES = (AGENT, FORCE, REASON, WITHIN, SPEC)
 
 MARKER_FD = 913
 MARKER_NAME = "ccsfs-run"
 MARKER_LINK = f"/memfd:{MARKER_NAME} (deleted)"  # What /proc/PID/fd shows for it.
+
+SPEC_FD = 914  # A memfd with the spec's content. The daemon needs only one process above a writer to have it still.
+SPEC_NAME = "ccsfs-spec"
+SPEC_LINK = f"/memfd:{SPEC_NAME} (deleted)"
+SPEC_BYTES_MAX = 1 << 20
+READING_SPEC = "ccsfs run"  # The program's name while it reads the spec, which shows that to nobody.
 
 RESERVED_NAME = "foreign"
 NAME_LENGTH_MAX = 64
@@ -28,6 +35,7 @@ class RunOptions(NamedTuple):
     name: str | None = None
     forced: bool = False
     reason: str | None = None
+    spec: str | None = None
 
 
 def parse(environ: bytes) -> RunOptions:
@@ -36,7 +44,9 @@ def parse(environ: bytes) -> RunOptions:
         return RunOptions()
     entries = b"\0" + environ
     reason = printable(_value(entries, REASON))[:REASON_LENGTH_MAX]
-    return RunOptions(_harmless_name(_value(entries, AGENT)), _value(entries, FORCE) == b"1", reason or None)
+    spec = printable(_value(entries, SPEC))[:REASON_LENGTH_MAX]
+    name, forced = _harmless_name(_value(entries, AGENT)), _value(entries, FORCE) == b"1"
+    return RunOptions(name, forced, reason or None, spec or None)
 
 
 def names_within(environ: bytes) -> frozenset[str]:

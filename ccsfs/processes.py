@@ -18,8 +18,9 @@ from ccsfs import later, roles
 from ccsfs.linux import proc, syscalls
 from ccsfs.settings import LiveSettings
 from coordinator.agents import SHELLS, Agent, Role
+from coordinator.contents import digest_of
 from coordinator.core import Coordinator
-from coordinator.model import File, Moment
+from coordinator.model import File, Moment, Spec
 from coordinator.store import Batch
 
 BOOT = "boot"
@@ -50,6 +51,16 @@ class Process:
 def _was_killed(process: Process) -> bool:
     """/proc knows until its parent has waited for it, and from then on its pidfd does."""
     return bool(proc.fatal_signals(process.pid)) or os.WIFSIGNALED(syscalls.exit_status(process.pidfd) or 0)
+
+
+def _spec_of(pid: int, text: str, *relatives: Agent | None) -> Spec | None:
+    for relative in relatives:
+        if relative and relative.spec and str(relative.spec) == text:
+            return relative.spec
+    spec = Spec.parse(text)
+    if spec and (data := proc.spec_content(pid)) is not None and digest_of(data) == spec.digest:
+        spec.data = data
+    return spec
 
 
 class Processes:
@@ -102,7 +113,7 @@ class Processes:
             elder = next((one.guises[name] for one in above if one and name in one.guises), None)
             self._coordinator.agents.start(agent, elder or caller)
         agent.launcher, agent.command = caller, caller.command
-        agent.forced, agent.reason = caller.forced, caller.reason
+        agent.forced, agent.reason, agent.spec = caller.forced, caller.reason, caller.spec
         process.guises[name] = agent
         return agent
 
@@ -230,12 +241,14 @@ class Processes:
         if parent and parent.agent and not is_seat and (parent.leads or (facts.stat.forked and role in SHELLS)):
             label, process.leads = parent.agent.label, parent.leads or process.leads
         command = _without_passwords(b" ".join(facts.arguments))[:_COMMAND_CHARACTERS].decode(errors="replace")
-        name, forced, reason = facts.options
+        name, forced, reason, spec_text = facts.options
         agent = process.agent
+        spec = _spec_of(facts.pid, spec_text, agent, parent.agent if parent else None) if spec_text else None
         if agent and name in (None, agent.name):
             agent.outer_names |= facts.within
             agent.role, agent.command, agent.label = role, command, agent.name or label
             agent.forced, agent.reason = agent.forced or forced, reason or agent.reason
+            agent.spec = spec or agent.spec
             return
         above = parent.agent if parent else None
         if above and above in self._coordinator.conversations.hosts:
@@ -245,7 +258,7 @@ class Processes:
             self._coordinator.end(agent)
         started = Moment(facts.stat.tick, facts.pid)
         successor = Agent(f"{facts.pid}:{started.tick}", role, label, started, name, command, forced, reason)
-        successor.outer_names = facts.within
+        successor.outer_names, successor.spec = facts.within, spec
         process.agent = self._coordinator.agents.start(successor, agent or above)
 
     def _watch(self, pid: int) -> Process:

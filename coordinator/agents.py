@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Final
 
-from coordinator.model import DAWN, File, Known, Moment, Refusal, View
+from coordinator.model import DAWN, File, Known, Moment, Refusal, Spec, View
 
 FOREIGN: Final = "foreign"
 SCAN_FILES: Final = 20
@@ -57,6 +57,7 @@ class Agent:
     views: dict[File, View] = field(default_factory=dict)
     refusals: dict[File, Refusal] = field(default_factory=dict)
     burst: Burst | None = None
+    spec: Spec | None = None
 
     def heir(self) -> "Agent | None":
         """Itself while it runs, then whoever has inherited its views and its authorship."""
@@ -117,6 +118,7 @@ class Agents:
             agent.name = agent.name or parent.name
             agent.forced = agent.forced or parent.forced
             agent.reason = agent.reason or parent.reason
+            agent.spec = agent.spec or parent.spec
             agent.outer_names = agent.outer_names | parent.outer_names if agent.outer_names else parent.outer_names
             if parent.name not in (None, agent.name):
                 agent.outer_names |= {str(parent.name)}

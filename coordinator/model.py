@@ -1,6 +1,7 @@
 """The protocol's vocabulary: files, their versions, and what agents have seen of them."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Final, NamedTuple
@@ -198,6 +199,23 @@ class File:
     trusted: bool = False  # The stamp was old enough then for any later change to move it.
     views_stored: bool = False
     overruled_for: "Agent | None" = None  # Whose last change the rules would have refused, but for `OnStale.ALLOW`.
+
+
+@dataclass(slots=True, eq=False)
+class Spec:
+    """What governs an agent's work, by content. The agents under one spec share this."""
+
+    digest: bytes
+    name: str
+    data: bytes | None = None  # Until the store has it.
+
+    def __str__(self) -> str:
+        return f"{self.digest.hex()} {self.name}"
+
+    @classmethod
+    def parse(cls, text: str | None) -> "Spec | None":
+        found = re.fullmatch(r"([0-9a-f]{32}) (.*)", text or "")
+        return cls(bytes.fromhex(found[1]), found[2]) if found else None
 
 
 class Act(StrEnum):

@@ -18,10 +18,11 @@ Environment = dict[bytes, bytes]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [--as NAME] [--force] [--reason TEXT] -- CMD [ARGUMENT ...]"
+    parser.usage = "%(prog)s [--as NAME] [--force] [--reason TEXT] [--spec FILE] -- CMD [ARGUMENT ...]"
     parser.add_argument("--as", dest="name", help="keep views under this name, from one command to the next")
     parser.add_argument("--force", action="store_true", help="let stale writes through, and record them as forced")
     parser.add_argument("--reason", metavar="TEXT", help="record this with the command's writes")
+    parser.add_argument("--spec", metavar="FILE", help="record this file's present content as what governs them")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="CMD", help="the command and its arguments")
 
 
@@ -44,8 +45,27 @@ def _chosen(arguments: argparse.Namespace) -> Environment:
         options.AGENT: arguments.name,
         options.FORCE: "1" if arguments.force else None,
         options.REASON: arguments.reason,
+        options.SPEC: None if arguments.spec is None else _carry_spec(arguments.spec),
     }
     return {variable.encode(): os.fsencode(value) for variable, value in chosen.items() if value is not None}
+
+
+def _carry_spec(path: str) -> str:
+    import xxhash
+
+    # Under another name, the daemon also notices an exec of `ccsfs` itself.
+    with contextlib.suppress(OSError), open("/proc/self/comm", "w") as comm:
+        comm.write(options.READING_SPEC)
+    try:
+        with open(path, "rb") as file:
+            data = file.read(options.SPEC_BYTES_MAX + 1)
+    except OSError as problem:
+        raise UserError(f"cannot read the spec {path}: {problem.strerror}; name a file.", EXIT_MISUSE) from None
+    if len(data) > options.SPEC_BYTES_MAX:
+        raise UserError(f"the spec {path} is too large; cut it to {options.SPEC_BYTES_MAX >> 20} MiB.", EXIT_MISUSE)
+    if _link(options.SPEC_FD) in (None, options.SPEC_LINK):
+        _leave_memfd(options.SPEC_NAME, options.SPEC_FD, data)
+    return f"{xxhash.xxh3_128_hexdigest(data)} {os.path.basename(path)}"
 
 
 def _names_within(layers: tuple[Environment, ...]) -> Environment:
@@ -73,27 +93,32 @@ def inherited_environment() -> Environment:
         return dict(os.environb)
 
 
-def _marker_link() -> str | None:
+def _link(fd: int) -> str | None:
     try:
-        return os.readlink(f"/proc/self/fd/{options.MARKER_FD}")
+        return os.readlink(f"/proc/self/fd/{fd}")
     except OSError:
         return None
 
 
 def _inherited_marker() -> Environment:
-    return _read_variables(f"/proc/self/fd/{options.MARKER_FD}") if _marker_link() == options.MARKER_LINK else {}
+    is_marked = _link(options.MARKER_FD) == options.MARKER_LINK
+    return _read_variables(f"/proc/self/fd/{options.MARKER_FD}") if is_marked else {}
 
 
 def _leave_marker(environment: Environment) -> None:
     variables = [variable for variable in map(str.encode, options.VARIABLES) if variable in environment]
-    if not variables or _marker_link() not in (None, options.MARKER_LINK):
-        return
+    if variables and _link(options.MARKER_FD) in (None, options.MARKER_LINK):
+        data = b"".join(b"%s=%s\0" % (variable, environment[variable]) for variable in variables)
+        _leave_memfd(options.MARKER_NAME, options.MARKER_FD, data)
+
+
+def _leave_memfd(name: str, place: int, data: bytes) -> None:
     # Under a lower descriptor limit, or in a sandbox without memfds, the environment alone carries the options.
     with contextlib.suppress(OSError):
-        fd = os.memfd_create(options.MARKER_NAME, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-        os.pwrite(fd, b"".join(b"%s=%s\0" % (variable, environment[variable]) for variable in variables), 0)
+        fd = os.memfd_create(name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        os.pwrite(fd, data, 0)
         fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK)
-        os.dup2(fd, options.MARKER_FD)
+        os.dup2(fd, place)
 
 
 def become(command: list[str], environment: Environment) -> NoReturn:

@@ -101,6 +101,15 @@ def facts(pid: int, found: Stat) -> Facts:
     return Facts(pid, found, arguments, options.parse(environ if b"CCSFS_" in environ else marked), folder, within)
 
 
+def spec_content(pid: int) -> bytes | None:
+    """What `ccsfs run --spec` has left with the process, if it has not closed that."""
+    path = f"/proc/{pid}/fd/{options.SPEC_FD}"
+    with contextlib.suppress(OSError):
+        if os.readlink(path) == options.SPEC_LINK and os.stat(path).st_size <= options.SPEC_BYTES_MAX:
+            return read(path)
+    return None
+
+
 def lock_waiters(inode: int) -> int:
     """How many calls wait for a lock on a file with that inode number. Reading this takes some milliseconds."""
     with contextlib.suppress(OSError):
