@@ -18,6 +18,7 @@ from coordinator.agents import Agent, Role
 from coordinator.model import ABSENT, LONG_AGO, NEVER, File, FileClass, Known, Refusal, Version, View
 
 REAL_LOOK_SECONDS: Final = 2.0
+POLL_SECONDS: Final = 1.0
 PASSED_UP_SECONDS: Final = 24 * 3600.0
 TEMPORARY_SECONDS: Final = 600.0
 COPY_SECONDS: Final = 2.0
@@ -121,6 +122,14 @@ def _had_real_look(view: View, now: float) -> bool:
     return now - view.looked >= REAL_LOOK_SECONDS
 
 
+def _is_polling(agent: Agent, file: File, view: View, now: float) -> bool:
+    """Does this read go on from a save, or from a second of reads with no pause, as for a live diff?"""
+    refusal = agent.refusals.get(file)
+    if not view.buffer or now - view.at >= POLL_SECONDS or (refusal and refusal.time >= view.at):
+        return False
+    return view.looked == NEVER or (now - view.looked >= POLL_SECONDS and not _had_real_look(view, view.at))
+
+
 def _builds_on(view: View, earlier: View) -> bool:
     """Did `view` come of writes on top of the very version of `earlier`?"""
     return view.base is not None and (view.base[0] == earlier.digest or view.base[1] < earlier.number <= view.number)
@@ -154,6 +163,8 @@ def _follow(view: View, earlier: View) -> None:
             view.looked, view.older = LONG_AGO, ()
         else:
             view.older = _trimmed(earlier.older + view.older)
+            if view.older and view.base and not view.reacquired:
+                view.looked = NEVER  # An edit tool has changed a part, and the rest is as unseen as it was.
     elif not view.reacquired:
         view.older = _trimmed(_all_seen(earlier, view.at) + view.older)
 
@@ -175,6 +186,9 @@ class Views:
         earlier = file.views.get(agent)
         known = Known(version.digest, version.number, now) if attention.attends(agent, file, now, self.put) else None
         if earlier and earlier.in_person and earlier.number == version.number and earlier.digest == version.digest:
+            if earlier.older and _is_polling(agent, file, earlier, now):
+                earlier.at, earlier.looked = now, NEVER
+                return self.put(agent, file, earlier)
             earlier.at = now
             before = earlier.known
             is_news = known and not (before and before.digest == known.digest and not (before.expired or before.uses))

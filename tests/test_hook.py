@@ -158,6 +158,13 @@ def test_a_save_that_waits_for_consent_cannot_bury_a_siblings(workspace, host):
     assert workspace.on_disk("plan.md") == done(PLAN, 2)
 
 
+def test_a_claim_from_a_conversations_shell_is_its_processes(workspace, host):
+    agent, other = Conversation(host), Conversation(start(workspace))
+    assert agent.read() == agent.run("ccsfs claim plan.md") == agent.write(done(PLAN, 2)) == ""
+    assert "claimed" in other.hook("PreToolUse", "Edit", {"file_path": "plan.md"})
+    assert workspace.on_disk("plan.md") == done(PLAN, 2)
+
+
 def test_an_agent_alone_hears_nothing(workspace):
     agent = Conversation(start(workspace.mount({"plan.md": PLAN}, git=True)))
     told = [agent.read(), agent.edit(1), agent.run("sed -i 's/2: open/2: done/' plan.md"), agent.write(done(PLAN, 3))]

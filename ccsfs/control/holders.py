@@ -23,7 +23,7 @@ def holder_for(request: Request) -> Holder:
     caller, facts_of = request.caller, request.guard.processes.facts_of
     own = facts_of(caller)
     choice = request.text("holder", "parent" if own and own.stat.program in _COURIERS else "self")
-    lineage = list(caller.lineage())
+    lineage = [one for one in caller.lineage() if one.role is not Role.CONVERSATION]  # Its process does the saving.
     if choice not in ("self", "parent", "both"):
         raise Problem('`holder` is none of "self", "parent" and "both"; give one of them.')
     if not lineage:

@@ -32,6 +32,9 @@ class _Target(NamedTuple):
     deed: Deed
     data: bytes | None
 
+    def draft(self) -> Draft | None:
+        return Draft(self.data, Extent.WHOLE) if self.data else None
+
 
 async def hear(request: Request) -> Report:
     guard, event, targets = request.guard, request.text("event"), _targets(request)
@@ -103,6 +106,8 @@ async def _before(request: Request, conversation: Agent, targets: list[_Target])
     def decide() -> list[Refusal] | None:
         if must_wait():
             return None
+        if refusals := _claimed(guard, conversation, targets):
+            return refusals
         reasons = {file: _objection(guard, conversation, file, by_path[file.path]) for file in files}
         if any(reasons.values()):
             return [_refuse(guard, conversation, file, by_path[file.path], why) for file, why in reasons.items() if why]
@@ -117,6 +122,15 @@ async def _before(request: Request, conversation: Agent, targets: list[_Target])
     while (refusals := await later.run(decide)) is None:
         await trio.sleep(_POLL_SECONDS)
     return refusals
+
+
+def _claimed(guard: Guard, conversation: Agent, targets: list[_Target]) -> list[Refusal]:
+    """The mount would refuse these too, but not every agent calls a hook after a tool that has failed."""
+    for target in targets if guard.claims.active else ():
+        if target.deed not in READS and (bar := guard.claims.bar(conversation, target.path)):
+            guard.claims.refuse(conversation, bar, _act(target), errno.EAGAIN, target.draft())
+            return [guard.coordinator.refusals[-1]]
+    return []
 
 
 def _objection(guard: Guard, conversation: Agent, file: File, target: _Target) -> Reason | None:
@@ -140,8 +154,7 @@ def _objection(guard: Guard, conversation: Agent, file: File, target: _Target) -
 
 
 def _refuse(guard: Guard, conversation: Agent, file: File, target: _Target, reason: Reason) -> Refusal:
-    draft = Draft(target.data, Extent.WHOLE) if target.data else None
-    guard.refusals.refuse(conversation, file, _act(target), reason, errno.EAGAIN, draft=draft)
+    guard.refusals.refuse(conversation, file, _act(target), reason, errno.EAGAIN, draft=target.draft())
     return guard.coordinator.refusals[-1]
 
 

@@ -292,6 +292,36 @@ class TestOldBuffer:
         w.wait(10)
         assert w.doubt("alice", PLAN, "first") == ["first"]
 
+    def test_nor_is_an_edit_tools_read_and_rewrite(self, w):
+        w.write("editor", PLAN, "bob's, with a line changed")
+        w.read("editor", PLAN)
+        w.wait(10)
+        w.read("editor", PLAN)
+        assert w.doubt("editor", PLAN, "first") == ["first"]
+        w.wait(2)
+        assert w.doubt("editor", PLAN, "first") == []
+
+    def test_nor_are_reads_that_go_on_without_a_pause(self, w):
+        def poll():
+            for _ in range(20):
+                w.read("editor", PLAN)
+                w.wait(0.2)
+
+        poll()
+        w.wait(10)
+        assert w.doubt("editor", PLAN, "first") == ["first"]
+        w.read("editor", PLAN)
+        w.wait(2)
+        poll()
+        assert w.doubt("editor", PLAN, "first") == []
+
+    def test_a_read_right_after_a_refusal_is_one(self, w):
+        w.refuse("editor", PLAN, Reason.OLD_BUFFER)
+        w.read("editor", PLAN)
+        w.read("editor", PLAN)
+        w.wait(2)
+        assert w.doubt("editor", PLAN, "first") == []
+
     def test_removing_the_file_first_does_not_help(self, w):
         w.remove("editor", PLAN)
         assert w.doubt("editor", PLAN, "first") == ["first"]
