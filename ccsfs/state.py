@@ -1,6 +1,5 @@
 """Where a workspace's state lives: outside the workspace, for its owner only."""
 
-import hashlib
 import os
 
 CONTROL_FOLDER = ".ccsfs"
@@ -22,5 +21,7 @@ def state_home() -> str:
 
 def state_folder(backing_folder: str) -> str:
     """The state of the workspace whose files are in `backing_folder`, a path without symlinks."""
+    import hashlib  # It takes milliseconds that a hook cannot spare. A daemon has come here before it mounts.
+
     digest = hashlib.sha256(os.fsencode(backing_folder)).hexdigest()[:16]
     return os.path.join(state_home(), f"{os.path.basename(backing_folder)[:40]}-{digest}")

@@ -51,6 +51,11 @@ _EXIT_CLOSED_PIPE = 141
 
 
 class _Parser(argparse.ArgumentParser):
+    def _get_formatter(self) -> argparse.HelpFormatter:
+        """Each `add_argument` makes one, and to find the terminal's width it would import `shutil`, which is slow."""
+        columns = os.get_terminal_size(1).columns if os.isatty(1) else 0
+        return argparse.HelpFormatter(self.prog, width=(columns or 80) - 2)
+
     def error(self, message: str) -> "NoReturn":
         raise UserError(f"{message}; see `{self.prog} --help`.", EXIT_MISUSE)
 
