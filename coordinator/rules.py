@@ -10,6 +10,7 @@ The first line that fits decides (another's EXCLUSIVE grant comes before all, in
     re-creates a file deleted since a program saw it in person  refused once
     was never shown the file, and git has the content           allowed
     lacks only what its finished children have appended         allowed
+    is git or removes, and its own sub-agent made the version   allowed
     has a view of other content                                 refused until it reads again
     has no view of someone else's current work                  refused until it reads
     saves an old buffer                                         refused (`doubt` says when to compare the bytes)
@@ -18,7 +19,7 @@ The first line that fits decides (another's EXCLUSIVE grant comes before all, in
 import stat
 from typing import Final, NamedTuple, Protocol
 
-from coordinator import views
+from coordinator import conversations, views
 from coordinator.agents import FOREIGN, GITS, Agent, Role
 from coordinator.model import ABSENT, HELD, Act, File, FileClass, Reason, Version
 
@@ -53,7 +54,7 @@ def judge(agent: Agent, file: File, act: Act, now: float, repository: Repository
             return None
         act = Act.OVERWRITE
     reason = _objection(agent, file, act, now)
-    if reason is None:
+    if reason is None or (reason is Reason.STALE and _discards_delegated_work(agent, file, act)):
         return None
     if agent.role in GITS:
         excused = act is Act.MOVE or repository.unmerged(file) or repository.committed(file)
@@ -136,6 +137,17 @@ def _objection(agent: Agent, file: File, act: Act, now: float) -> Reason | None:
         refused = refusal.agent.heir()
         return Reason.OLD_BUFFER if refused and refused.descends_from(holder) else None
     return None
+
+
+def _discards_delegated_work(agent: Agent, file: File, act: Act) -> bool:
+    """A main conversation may throw away what its sub-agents made, as any process may what its children made."""
+    if agent.role not in GITS and act not in (Act.REMOVE, Act.MOVE):
+        return False
+    lead, authors = conversations.conversation_of(agent), file.version.authors
+    author = conversations.conversation_of(authors[-1]) if lead and authors else None
+    if lead is None or author is None or author.parent is not lead.parent:
+        return False
+    return conversations.is_subagent(author) and not conversations.is_subagent(lead)
 
 
 def _judge_derived(agent: Agent, file: File, act: Act) -> Reason | None:

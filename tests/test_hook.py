@@ -149,6 +149,24 @@ def test_subagents_in_one_process_have_views_of_their_own(workspace, name):
     assert workspace.on_disk("notes.md") == "final\n"
 
 
+def test_the_main_conversation_may_discard_its_subagents_work_but_not_save_over_it(workspace):
+    host = start(workspace.mount({"plan.md": PLAN}, git=True))
+    lead, worker = Conversation(host), Conversation(host, "aaaa")
+    assert lead.read() == worker.read() == worker.write(done(PLAN, 2)) == ""
+    assert "refused" in lead.write(done(PLAN, 8))
+    assert lead.run("git checkout plan.md") == "" and workspace.on_disk("plan.md") == PLAN
+
+
+def test_a_draft_from_the_hook_can_be_merged(workspace, host):
+    agent = Conversation(host)
+    agent.read()
+    bob_does(workspace, 2)
+    assert "ccsfs merge plan.md" in agent.write(done(PLAN, 8))
+    agent.run("ccsfs merge plan.md")
+    assert "refused" in agent.write(done(PLAN, 8, 9))
+    assert workspace.on_disk("plan.md") == done(PLAN, 2, 8)
+
+
 def test_a_save_that_waits_for_consent_cannot_bury_a_siblings(workspace, host):
     first, second = Conversation(host, "aaaa"), Conversation(host, "bbbb")
     given = {"file_path": "plan.md", "content": done(PLAN, 8)}
