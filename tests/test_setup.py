@@ -213,8 +213,11 @@ def test_the_hook_is_found_off_the_path_and_is_harmless_where_ccsfs_is_missing(p
     setup("claude-code")
     done = subprocess.run(["/bin/sh", "-c", command()], env={"PATH": "/nowhere"}, capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+    server = project / ".mcp.json"
+    server.write_text(server.read_text().replace('"args"', '"env": {"A": "b"}, "args"'))
     monkeypatch.setenv("PATH", "/nowhere")
     setup("claude-code")
+    assert load(server)["mcpServers"]["ccsfs"] == {"command": CCSFS, "env": {"A": "b"}, "args": ["mcp"]}
     assert command().startswith(f"{CCSFS} hook")
 
 

@@ -103,15 +103,21 @@ def _is_ours(command: str) -> bool:
     return bool(re.fullmatch(r"('?/.*/)?ccsfs'? (mcp|hook [\w-]+ 2>/dev/null \|\| true)", command))
 
 
+def _program_in(node: jsonc.Node | None) -> jsonc.Node | None:
+    """The string that says where ccsfs is."""
+    for item in node.items if node else ():
+        if item.key == "command":
+            return item.items[0] if item.items else item
+        if found := _program_in(item):
+            return found
+    return None
+
+
 def _put_entry(text: str | None, entry: Entry, newline: str) -> str:
     if text and (found := _find(text, entry)):
-        commands = _commands(found[-1].value)
-        if commands == _commands(entry.value) or not (commands and all(map(_is_ours, commands))):
-            return text
-        old = found[-1]  # The program has moved.
-        indent = re.match(r"[ \t]*", text[text.rfind("\n", 0, old.start) + 1 :])
-        new = json.dumps(entry.value, indent=2).replace("\n", newline + (indent[0] if indent else ""))
-        return text[: old.start] + new + text[old.end :]
+        old, new = _program_in(found[-1]), _program_in(_parse_json(json.dumps(entry.value)))
+        has_moved = old and new and old.value != new.value and all(map(_is_ours, _commands(found[-1].value)))
+        return text[: old.start] + json.dumps(new.value) + text[old.end :] if old and new and has_moved else text
     chain = _descend(text or "", entry)
     key, value = entry.key, entry.value
     for name in [None, *entry.path][len(chain) :][::-1]:
