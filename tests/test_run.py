@@ -94,7 +94,7 @@ def test_parse(environ, parsed):
 
 @given(st.binary(max_size=600) | st.text().map(str.encode) | st.just(b"foreign"))
 def test_parse_makes_any_value_harmless(value):
-    name, _, reason = options.parse(b"CCSFS_AGENT=%s\0CCSFS_REASON=%s\0" % (value, value))
+    name, _, reason, _ = options.parse(b"CCSFS_AGENT=%s\0CCSFS_REASON=%s\0" % (value, value))
     assert name is None or options.name_fault(name) is None
     assert len((reason or "").encode().decode()) <= options.REASON_LENGTH_MAX
 
