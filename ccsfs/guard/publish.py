@@ -254,9 +254,6 @@ class _Publication:
 
     def _check_place(self, edit: Edit, old: Content, data: bytes | None) -> None:
         guard, path = self._guard, edit.path
-        file = self._edits.get(path[:-1]) if path.endswith(b"/") and edit.content.digest != ABSENT else None
-        if file and file.content.digest != ABSENT:
-            raise Hindered(file.path, Hindrance.IN_THE_WAY)
         if old.digest == ABSENT and guard.backing.probe(path.removesuffix(b"/")):
             other = self._edits.get(path[:-1] if path.endswith(b"/") else path + b"/")
             if other is None or other.content.digest != ABSENT or other.expected == ABSENT:
