@@ -160,3 +160,26 @@ def test_foreign_edits_are_shared(cluster):
     a.put({"later": "while it was not mounted\n"})
     a.remount()
     b.gets("later", "while it was not mounted\n")
+
+
+EDITS_AFTER_THE_PLAN = """
+import os
+from ccsfs.hosts.mirror import Mirror
+plan = Mirror._plan
+def overtaken(self, path, new, *rest):
+    placement = plan(self, path, new, *rest)
+    if new.size == len("theirs") and self._backing.read(path) == b"one":
+        self._backing.using(path, lambda fd: os.write(fd, b"foreign"), os.O_WRONLY)
+    return placement
+Mirror._plan = overtaken
+"""
+
+
+def test_a_foreign_edit_at_the_last_moment_is_kept_also_where_the_file_is_made_anew(cluster):
+    a = cluster.host().join({"f": "one"})
+    b = cluster.host().join(patch=EDITS_AFTER_THE_PLAN)
+    b.expect_in_log("keeps changing behind the mount")
+    (b.outside / "link").hardlink_to(b.folder / "f")
+    a.shell().run("cat f; printf theirs > f")
+    b.gets("f", "theirs")
+    assert any(one["agent"] == "foreign" and one["has_draft"] for one in b.ask("status")["refusals"])

@@ -116,6 +116,7 @@ def test_old_history_leaves_the_database_and_a_host_that_was_away_still_catches_
     cluster.assert_agreed()
     assert c.on_disk("log") == "a\nb\nc\n"
     assert {host.ask("log", "f")["versions"][0]["version"] for host in (a, b, c)} == {3}
+    assert [host.ask("replay", "--check")["violation"] for host in (a, b, c)] == [None] * 3
 
 
 def test_a_purge_reaches_the_database_and_every_host(cluster):

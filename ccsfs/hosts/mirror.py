@@ -84,7 +84,7 @@ class Mirror:
         by: str = "",
     ) -> None:
         """`known` has digests that are safe to replace. A content with a base has only what was appended to that."""
-        pace, placements, anew = Pace(), dict[bytes, Placement](), set[bytes]()
+        pace, placements, anew = Pace(), dict[bytes, Placement](), dict[bytes, Placement]()
         goal = {path: new for path, new in goal.items() if not path.startswith(VIRTUAL)}
         placer = Placer(self._backing, self._guard.coordinator.contents)
         try:
@@ -99,8 +99,8 @@ class Mirror:
             self._add_folders_above(placements, goal)
             for path, step in placer.steps(list(placements.values())):
                 try:
-                    if path in anew:
-                        self._backing.unlink(path)
+                    for _, remove in placer.steps([anew[path]]) if path in anew else ():
+                        remove()
                     step()
                 except Overtaken:
                     if not self._backing.is_folder(path):
@@ -141,7 +141,13 @@ class Mirror:
         return True
 
     def _plan(
-        self, path: bytes, new: Content, known: Container[bytes], other_path: bytes | None, by: str, anew: set[bytes]
+        self,
+        path: bytes,
+        new: Content,
+        known: Container[bytes],
+        other_path: bytes | None,
+        by: str,
+        anew: dict[bytes, Placement],
     ) -> Placement:
         file, status = self._guard.coordinator.files.get(path), self._backing.probe(path)
         if status is None or stat.S_ISDIR(status.st_mode):
@@ -158,7 +164,7 @@ class Mirror:
         # A hard link is this host's alone, so the file's other names must not change with it.
         is_in_use = status.st_nlink > 1 or (node is not None and old.digest != new.digest and _is_being_read(node))
         if is_in_use and new.digest != ABSENT and old[:3] != new[:3] and self._is_writable(path):
-            anew.add(path)
+            anew[path] = Placement(path, old, NOTHING, None, stamp(status))
             return Placement(path, NOTHING, new)
         return Placement(path, old, new, other_path, stamp(status))
 

@@ -227,4 +227,4 @@ class Outgoing:
 
 
 def _removal(entry: Entry, cause: Cause) -> Entry:
-    return entry._replace(cause=cause.value, digest=ABSENT, size=0, mode=0, other_path=None)
+    return entry._replace(cause=cause.value, digest=ABSENT, size=0, mode=0, other_path=None, basis=None)

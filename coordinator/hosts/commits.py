@@ -97,5 +97,5 @@ class Tree:
                 self.records[kind, name] = record
 
     def as_base(self, commit_id: bytes) -> SharedCommit:
-        entries = [entry._replace(other_path=None) for _, entry in sorted(self.entries.items())]
+        entries = [entry._replace(other_path=None, basis=None) for _, entry in sorted(self.entries.items())]
         return SharedCommit(commit_id, "", entries, [(*key, one) for key, one in self.records.items()], is_base=True)
