@@ -26,6 +26,7 @@ from ccsfs.fuse.views import ViewTree
 from ccsfs.guard.chores import Chores
 from ccsfs.guard.core import Guard
 from ccsfs.guard.recovery import put_back_begun, recover
+from ccsfs.guard.resuming import resume
 from ccsfs.guard.room import Room
 from ccsfs.linux import mounts
 from ccsfs.own_code import keep_out_of_mount
@@ -86,6 +87,7 @@ def serve(
                 else:
                     guard = Guard(backing, settings, store, mountpoint, Room(backing.fd, state_folder))
                 put_back_begun(guard)
+                resume(guard)
                 if observe:
                     guard.trial.begin()
                 trio.run(_run, guard, state_folder, listener, allow_other, ready)

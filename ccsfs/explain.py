@@ -5,6 +5,7 @@ import shlex
 from ccsfs import explain_claims
 from ccsfs.text import age, printable
 from coordinator.agents import GITS
+from coordinator.messages import Address, is_message
 from coordinator.model import ABSENT, Reason, Refusal
 
 REMEDIES = {
@@ -16,6 +17,12 @@ REMEDIES = {
 }
 
 
+_MESSAGE_REMEDIES = {
+    Reason.INVALID: "Mend that, and send it again.",
+    Reason.OUT_OF_SCOPE: "Leave this message to someone who may send it; --force does not help.",
+}
+
+
 def objection(path: str, reason: Reason, clause: str) -> str:
     """What the settings have against a change."""
     subject = f"{path} was not saved: the new content" if reason is Reason.INVALID else path
@@ -23,6 +30,9 @@ def objection(path: str, reason: Reason, clause: str) -> str:
 
 
 def what_happened(refusal: Refusal, now: float) -> str:
+    if is_message(refusal.path):
+        address = Address.of(refusal.path)
+        return printable(f"The {address.type} for {address.receiver} was not sent: {refusal.detail}.")
     unmerged = f" The save was not merged, because {refusal.obstacle}." if refusal.obstacle else ""
     return _cause(refusal, now) + unmerged
 
@@ -65,6 +75,8 @@ def _cause(refusal: Refusal, now: float) -> str:
 
 
 def next_step(refusal: Refusal) -> str:
+    if is_message(refusal.path):
+        return _MESSAGE_REMEDIES[refusal.reason]
     if refusal.agent.role in GITS and refusal.reason not in REMEDIES | explain_claims.REMEDIES:
         look = "Wait for that to end" if refusal.reason is Reason.BUSY else "Read it, or commit or stash it"
         return (

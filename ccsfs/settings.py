@@ -1,6 +1,7 @@
 """ccsfs.toml: what it may say, and reading it again when it changes."""
 
 import errno
+import fnmatch
 import functools
 import logging
 import os
@@ -91,6 +92,7 @@ class AgentRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tr
     """One `[agents.NAME]` table. A folder's path ends with a slash."""
 
     writes: tuple[str, ...] | None = None
+    sends_to: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         for text in self.writes or ():
@@ -105,6 +107,9 @@ class AgentRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tr
         any_file = path + b"\0" if path.endswith(b"/") or not path else path
         return any(glob.covers(any_file) for glob in self._globs)
 
+    def may_send_to(self, name: str) -> bool:
+        return self.sends_to is None or any(name == one or fnmatch.fnmatchcase(name, one) for one in self.sends_to)
+
     def reaches_into(self, folder: bytes) -> bool:
         return any(glob.reaches_into(folder) for glob in self._globs)
 
@@ -114,6 +119,32 @@ class AgentRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tr
     @functools.cached_property
     def _globs(self) -> list[Glob]:
         return [Glob(text) for text in self.writes or ()]
+
+
+class MessageType(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The long form of one key of `[messages]`."""
+
+    schema: str
+    after: str | tuple[str, ...] = ()
+
+    @property
+    def earlier(self) -> tuple[str, ...]:
+        """One of these must have come before it in its conversation."""
+        return (self.after,) if isinstance(self.after, str) else self.after
+
+
+def _check_message_types(types: dict[str, MessageType]) -> None:
+    for name, rule in types.items():
+        if not re.fullmatch(r"\w[\w.-]{0,63}@\w[\w.-]{0,15}", name, re.ASCII):
+            raise ValueError(f'the type {name!r} under [messages] is not a name with a version, such as "task@1"')
+        schema_path(rule.schema)
+        if unknown := [one for one in rule.earlier if one not in types]:
+            raise ValueError(f"{name} comes after {unknown[0]!r}, which is not under [messages]; add it there")
+    blocked = set(types)
+    while free := {one for one in blocked if not types[one].earlier or not blocked.issuperset(types[one].earlier)}:
+        blocked -= free
+    if blocked:
+        raise ValueError(f"{min(blocked)} could never be sent, since `after` goes in a circle; let one type begin")
 
 
 class History(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
@@ -142,6 +173,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
     stderr: bool = True
     history: History = History()
     agents: dict[str, AgentRule] = {}
+    messages: dict[str, str | MessageType] = {}
 
     def __post_init__(self) -> None:
         for key, names in (("shells", self.shells), ("gits", self.gits)):
@@ -151,6 +183,11 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
         for name in self.agents:
             if fault := name_fault(name):
                 raise ValueError(f"the name {name!r} under [agents] {fault}")
+        _check_message_types(self.message_types)
+
+    @functools.cached_property
+    def message_types(self) -> dict[str, MessageType]:
+        return {name: MessageType(rule) if isinstance(rule, str) else rule for name, rule in self.messages.items()}
 
     @functools.cached_property
     def scopes(self) -> dict[str, AgentRule]:
@@ -162,7 +199,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
 
     def schemas(self) -> set[bytes]:
         """All that the settings name."""
-        return {schema_path(rule.schema) for rule in self.checked if rule.schema}
+        of_files = {schema_path(rule.schema) for rule in self.checked if rule.schema}
+        return of_files | {schema_path(rule.schema) for rule in self.message_types.values()}
 
     def schema_for(self, path: bytes) -> bytes | None:
         """Beside checked files lie notes, backups and temporary files, which a pattern for the folder does not mean."""
@@ -215,6 +253,9 @@ def _explain(complaint: str) -> str:
         if not mistake.startswith("the "):
             known = ", ".join(AgentRule.__struct_encode_fields__)
             mistake = f'each agent has a table with the keys {known}; each takes a list, as in writes = ["docs/"]'
+    elif place.startswith("messages"):
+        place = "[messages]"
+        mistake = 'each line reads "task@1" = "task.json", or "result@1" = { schema = "r.json", after = "task@1" }'
     elif mistake.startswith("Object contains unknown field"):
         key, keys = mistake.split("`")[1], (FileRule if place else Settings).__struct_encode_fields__
         mistake = f"unknown key `{key}`; the keys here are {', '.join(keys)}"

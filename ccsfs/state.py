@@ -5,6 +5,7 @@ import os
 CONTROL_FOLDER = ".ccsfs"
 VIEWS = "txn"  # In the control folder: the private view of each transaction.
 CHECKPOINTS = "checkpoints"
+RESUME = "messages.json"  # In a real folder of that name: what `ccsfs replay` leaves for the next mount.
 FILESYSTEM_TYPE = "fuse.ccsfs"
 
 DATABASE = "state.db"

@@ -12,6 +12,7 @@ from coordinator.conversations import Conversations
 from coordinator.files import Files
 from coordinator.journal import Commit
 from coordinator.memory import Memory
+from coordinator.messages import is_message
 from coordinator.model import (
     ABSENT,
     BY_HOSTS,
@@ -87,6 +88,8 @@ class Coordinator:
             file.removed = previous if version.digest == ABSENT else None
             if content.data is not None and content.base is None:
                 self.contents.remember(content.digest, content.data)
+            if is_message(file.path):  # Nobody has views of one, and it is nobody's work.
+                continue
             if not change.is_durable():
                 if (heir := agent.heir()) and heir in file.views and change.seen:
                     self.views.wrote(heir, file, previous, now)

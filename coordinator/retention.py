@@ -5,13 +5,14 @@
 2. If what is left of the past is larger than `size`, the entries that would expire next go too.
 3. A history loses entries only at its old end, and its last one only while nobody has the file in view.
 4. Content stays while an entry that stays names it, or while it is pinned (see `pins`).
+5. That a message was taken stays known for longer, since a later message may have to follow it.
 """
 
 import itertools
 import sqlite3
 from typing import Final, NamedTuple
 
-from coordinator import pins, removal, space
+from coordinator import messages, pins, removal, space
 from coordinator.core import Coordinator
 from coordinator.history import EXPIRED_NAME
 from coordinator.jobs import Job, aside, in_slices
@@ -20,6 +21,8 @@ from coordinator.space import ENTRY_BYTES
 from coordinator.sqlite import SqliteStore
 
 DISCARDED_SECONDS: Final = 24 * 3600.0
+HORIZON: Final = "horizon"
+"""The fact that holds the last commit whose removal of a file, or move of a folder, has expired without a trace."""
 
 _FILES_PER_STEP = 500
 _DERIVED = f"""
@@ -37,6 +40,7 @@ _EXPIRED = f"""
     SELECT id, id = due_id FROM newest_due CROSS JOIN journal ON file = of_file WHERE id < due_id OR (
         id = due_id AND {_IS_END} AND id = (SELECT max(id) FROM journal WHERE file = of_file)
         AND file NOT IN (SELECT continued_by FROM files WHERE continued_by IS NOT NULL)
+        AND NOT (substr(path, 1, length(:messages)) = :messages AND time > :now - {messages.CONVERSATION_SECONDS})
     )
     UNION ALL SELECT id, 1 FROM journal WHERE file IS NULL AND {_DUE} <= :cut
 """
@@ -70,6 +74,10 @@ _FORGET_ORIGIN = """
     UPDATE journal SET other_path = :name WHERE id BETWEEN :id - 2 AND :id + 2 AND (sequence, path, other_path) = (
         SELECT sequence, other_path, path FROM journal WHERE id = :id AND digest = x''
     )
+"""
+_MOVE_HORIZON = f"""
+    REPLACE INTO facts SELECT '{HORIZON}', sequence FROM journal WHERE id = ? AND cause != '{Cause.DISCARD}'
+    AND sequence > coalesce((SELECT CAST(value AS INTEGER) FROM facts WHERE name = '{HORIZON}'), 0)
 """
 # Views end by age too, and then no longer hold content, or the last entry of a file that is gone.
 _NEXT_EXPIRY = f"""
@@ -129,7 +137,7 @@ def _survey(db: sqlite3.Connection, limits: Limits, now: float, pinned: set[byte
     names = {"now": now, "cut": now, "keep": keep, "discarded": min(keep, DISCARDED_SECONDS), "size": limits.size_bytes}
     if space.used_bytes_in(db) > limits.size_bytes:
         names["cut"] = max(now, db.execute(_CUT_FOR_SIZE, names).fetchone()[0] or now)
-    db.execute(_EXPIRED, names)
+    db.execute(_EXPIRED, names | {"messages": messages.FOLDER})
     db.execute(_DOOMED)
     return _Expired(
         db.execute(_ENTRIES).fetchall(),
@@ -158,6 +166,8 @@ def _drop_entry(
             db.execute("DELETE FROM journal WHERE file = ? AND id != ?", (file_id, entry_id))
         elif last:
             return
+    if last:
+        db.execute(_MOVE_HORIZON, (entry_id,))
     db.execute(_FORGET_ORIGIN, {"id": entry_id, "name": EXPIRED_NAME})
     db.execute("DELETE FROM journal WHERE id = ?", (entry_id,))
 

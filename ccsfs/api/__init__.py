@@ -19,7 +19,7 @@ from ccsfs.api.errors import (
     Unconfirmed,
 )
 from ccsfs.api.sessions import AsyncSnapshot, AsyncTransaction
-from ccsfs.api.values import Change, Claim, File, Inbox, Notice, Published, Reacquired, Written
+from ccsfs.api.values import Change, Claim, File, Inbox, Message, Notice, Published, Reacquired, Written
 
 __all__ = [
     "AsyncChanges",
@@ -38,6 +38,7 @@ __all__ = [
     "File",
     "Forbidden",
     "Inbox",
+    "Message",
     "NotFound",
     "Notice",
     "Published",

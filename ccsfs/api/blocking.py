@@ -57,6 +57,8 @@ class Transaction(Snapshot):
 
     write = blocking(AsyncTransaction.write)
     delete = blocking(AsyncTransaction.delete)
+    inbox = blocking(AsyncTransaction.inbox)
+    send = blocking(AsyncTransaction.send)
 
     @property
     def published(self) -> Published | None:
@@ -110,6 +112,7 @@ class Workspace:
     read = blocking(AsyncWorkspace.read)
     reacquire = blocking(AsyncWorkspace.reacquire)
     inbox = blocking(AsyncWorkspace.inbox)
+    send = blocking(AsyncWorkspace.send)
     write = blocking(AsyncWorkspace.write)
     delete = blocking(AsyncWorkspace.delete)
     write_cas = blocking(AsyncWorkspace.write_cas)

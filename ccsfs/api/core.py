@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from contextlib import AbstractAsyncContextManager
 from typing import Final, Self, TypeVar
 
-from ccsfs.api import errors, sessions
+from ccsfs.api import errors, mail, sessions
 from ccsfs.api.changes import AsyncChanges
 from ccsfs.api.link import Link
 from ccsfs.api.sessions import AsyncSnapshot, AsyncTransaction, inner_paths
@@ -16,7 +16,7 @@ from ccsfs.api.values import (
     Data,
     File,
     Inbox,
-    Notice,
+    Message,
     Published,
     Reacquired,
     StrPath,
@@ -70,20 +70,17 @@ class AsyncWorkspace:
         shown, file = self._link.shown(answer["path"]), self._file(answer) if answer["exists"] else None
         return Reacquired(shown, answer["version"], answer["seen_version"], answer["diff"], file)
 
-    async def inbox(self, *, wait: float = 0, peek: bool = False, refusals: bool = False) -> Inbox:
-        """Takes the agent's notices. It waits up to `wait` seconds for one, which may be `math.inf`."""
-        answer = await self.request("GET" if peek else "POST", "/inbox", wait=wait or None, refusals=refusals)
-        shown = self._link.shown
-        notices = tuple(
-            Notice(
-                path=shown(one["path"]),
-                **{key: one[key] for key in ("version", "event", "agent", "time", "seen_version")},
-                other_path=one["other_path"] and shown(one["other_path"]),
-                diff=one["diff"],
-            )
-            for one in answer["notices"]
-        )
-        return Inbox(notices, answer["more"], tuple(answer["refusals"]), answer["text"])
+    async def inbox(
+        self, *, wait: float = 0, peek: bool = False, refusals: bool = False, limit: int | None = None
+    ) -> Inbox:
+        """Takes the agent's notices, and up to `limit` messages. It waits up to `wait` seconds, or `math.inf`."""
+        return await mail.inbox(self._link, peek, wait=wait or None, refusals=refusals, limit=limit)
+
+    async def send(
+        self, to: str, type: str, content: object, *, conversation: str | None = None, why: str | None = None
+    ) -> Message:
+        """`content` is whatever `json.dumps` takes. Without a conversation, the message begins one."""
+        return await mail.send(self._link, content, to=to, type=type, conversation=conversation, why=why)
 
     async def write(self, path: StrPath, data: Data, *, why: str | None = None) -> Written:
         """Saves the file by the rules of the mount. If that is refused, the bytes are kept as a draft."""

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Iterable
 from typing import TypeVar
 
 from ccsfs import wire
-from ccsfs.api import errors
+from ccsfs.api import errors, mail
 from ccsfs.api.link import Link
-from ccsfs.api.values import Data, File, Published, StrPath, content_fields, required
+from ccsfs.api.values import Data, File, Inbox, Message, Published, StrPath, content_fields, required
 from ccsfs.reports import Report, unpack_content
 
 
@@ -47,6 +47,14 @@ class AsyncTransaction(AsyncSnapshot):
 
     async def delete(self, path: StrPath) -> None:
         await self._ask("write", path=self._link.inner(path), follow=True, delete=True)
+
+    async def inbox(self, *, wait: float = 0, limit: int | None = None) -> Inbox:
+        """Its messages are held for this transaction, and taken by the commit."""
+        return await mail.inbox(self._link, False, session=self.session, wait=wait or None, limit=limit)
+
+    async def send(self, to: str, type: str, content: object, *, conversation: str | None = None) -> Message:
+        """The message is checked now, and leaves with the commit."""
+        return await mail.send(self._link, content, session=self.session, to=to, type=type, conversation=conversation)
 
 
 S = TypeVar("S", bound=AsyncSnapshot)

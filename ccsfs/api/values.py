@@ -3,7 +3,7 @@
 import binascii
 import os
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from ccsfs.reports import Report
 
@@ -89,6 +89,19 @@ class Notice:
 
 
 @dataclass(frozen=True, slots=True)
+class Message:
+    id: str
+    type: str
+    sender: str
+    receiver: str
+    conversation: str
+    time: float
+    spec: str | None  # The digest of the file that the sender was given with `ccsfs run --spec`.
+    content: Any
+    purged: bool = False  # Then its content is None.
+
+
+@dataclass(frozen=True, slots=True)
 class Inbox:
     """False if it holds nothing."""
 
@@ -96,6 +109,8 @@ class Inbox:
     more: int  # How many notices are left for the next call.
     refusals: tuple[Report, ...]  # As `ccsfs why --json` gives one.
     text: str  # All of it in words, for a model. Its paths start at the workspace's root.
+    messages: tuple[Message, ...] = ()
+    more_messages: int = 0
 
     def __bool__(self) -> bool:
         return bool(self.text)

@@ -58,5 +58,5 @@ def _answer(dialect: Dialect, given: Report) -> str | None:
     if report["text"] and not dialect.wants_notices:
         from ccsfs.reports import inbox
 
-        report["text"] = inbox.render(report | {"notices": [], "more": 0})
+        report["text"] = inbox.render(report | {"notices": [], "more": 0, "more_messages": 0})
     return dialect.answer(given, report["text"], report["refused"]) if report["text"] else None

@@ -1,4 +1,5 @@
-"""Prints your notices and clears them: one line for each file that somebody else has changed since you read it."""
+"""Prints your notices and messages, and clears them. A notice is a line about a file that somebody else has changed
+since you read it. Inside `ccsfs txn`, messages are taken by the transaction's commit."""
 
 import argparse
 import json
@@ -18,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--wait", action="store_true", help="block until there is something")
     parser.add_argument("--timeout", metavar="SECONDS", type=float, help="wait for so long at most, then exit with 1")
     parser.add_argument("--peek", action="store_true", help="clear nothing")
+    parser.add_argument("--limit", metavar="N", help="take at most N messages (default: 50)")
     parser.add_argument("--refusals", action="store_true", help="add your refusals not yet handed over, with diffs")
     parser.add_argument("--json", action="store_true", help="print everything as JSON")
 
@@ -28,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     wait_seconds = arguments.timeout if arguments.timeout is not None else math.inf if arguments.wait else 0
     daemon, _ = client.locate(arguments.path)
     try:
-        question = {"wait": str(wait_seconds), "refusals": arguments.refusals}
+        question = {"wait": str(wait_seconds), "refusals": arguments.refusals, "limit": arguments.limit}
         patience = client.PATIENCE_SECONDS + wait_seconds if wait_seconds < 3600 else None
         report = daemon.ask("GET" if arguments.peek else "POST", "/inbox", question, patience)
     except client.OutOfReach as problem:
@@ -44,4 +46,4 @@ def _from_file(
     refusals = "1" * arguments.refusals
     while time.monotonic() < until and not daemon.from_file("inbox", problem, peek="1", refusals=refusals)["text"]:
         time.sleep(min(_POLL_SECONDS, max(0, until - time.monotonic())))
-    return daemon.from_file("inbox", problem, peek="1" * arguments.peek, refusals=refusals)
+    return daemon.from_file("inbox", problem, peek="1" * arguments.peek, refusals=refusals, limit=arguments.limit or "")

@@ -4,8 +4,9 @@ import argparse
 import json
 
 from ccsfs import client
-from ccsfs.errors import EXIT_FAILED
-from ccsfs.reports import check
+from ccsfs.cli.writing_out import write_out
+from ccsfs.errors import EXIT_FAILED, EXIT_MISUSE, UserError
+from ccsfs.reports import check, replay
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,14 +14,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
     task.add_argument(
         "--check", action="store_true", help="verify the invariants; name the first step that breaks one, and exit 1"
     )
-    parser.add_argument(
-        "path", metavar="PATH", nargs="?", help="any path in the workspace (default: the current folder)"
-    )
+    task.add_argument("--to", metavar="STEP", help="write the guarded files and pending messages of then into DIR")
+    where = "with --check, any path in the workspace; with --to, a new or empty folder"
+    parser.add_argument("path", metavar="PATH|DIR", nargs="?", help=where)
+    source = "any path in the workspace (default: the current folder)"
+    parser.add_argument("--from", dest="source", metavar="PATH", help=source)
     parser.add_argument("--json", action="store_true", help="print everything as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    daemon, _ = client.locate(arguments.path)
+    if arguments.to is not None:
+        return _write_out(arguments)
+    daemon, _ = client.locate(arguments.source if arguments.path is None else arguments.path)
     report = daemon.ask("GET", "/check", patience=None)
     print(json.dumps(report) if arguments.json else check.render(report))
     return EXIT_FAILED if report["violation"] else 0
+
+
+def _write_out(arguments: argparse.Namespace) -> int:
+    if not arguments.path:
+        raise UserError("there is no folder to write to; name one, as in `ccsfs replay --to 12 ../then`.", EXIT_MISUSE)
+    report = write_out(client.locate(arguments.source)[0], arguments.to, arguments.path)
+    print(json.dumps(report) if arguments.json else replay.render(report))
+    return EXIT_FAILED if report["unknown"] else 0

@@ -7,6 +7,7 @@ from ccsfs.control import pacing
 from ccsfs.guard.core import Guard
 from coordinator.agents import Role
 from coordinator.inboxes import Inbox
+from coordinator.messages import is_message
 from coordinator.model import TICKS_PER_SECOND, Cause
 from coordinator.notices import Mind, Notice
 from coordinator.strategies import Strategy
@@ -35,7 +36,7 @@ async def since(
             news: dict[bytes, _News] = {}
             for row in history.rows(start, None):
                 path = row.present_path
-                if not path or path in news or path.endswith(b"/") or row.cause in _NO_NEWS:
+                if not path or path in news or path.endswith(b"/") or row.cause in _NO_NEWS or is_message(path):
                     continue
                 if (heard is not None or row.time >= began_at) and settings.policy_for(path).tells_everyone:
                     before = history.before(row.file, row.number)

@@ -55,7 +55,9 @@ async def hear(request: Request) -> Report:
         _after(guard, call, succeeded=True, ran_command="command" in request.arguments)
     if event == "before" and not refusals:
         return {"refused": False, "text": ""}
-    report = await inbox.take(replace(request, caller=conversation or request.caller, arguments={"refusals": True}))
+    # A hook's answer may be cut short or come too late, so it takes no message, and only says that there are some.
+    arguments: Report = {"refusals": True, "limit": 0}
+    report = await inbox.take(replace(request, caller=conversation or request.caller, arguments=arguments))
     if refusals and not report["refusals"]:  # A parallel call has taken them.
         report["text"] = "".join(f"{explain.line(refusal, time.time())}\n" for refusal in refusals) + report["text"]
     return report | {"refused": bool(refusals)}

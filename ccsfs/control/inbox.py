@@ -1,4 +1,4 @@
-"""The report behind `ccsfs inbox`: the caller's notices and, on request, its refusals. No verdict changes here."""
+"""The report behind `ccsfs inbox`: the caller's notices, messages and, on request, refusals. No verdict changes."""
 
 import contextlib
 import functools
@@ -10,7 +10,7 @@ import trio
 
 from ccsfs import later
 from ccsfs.backing import stamp
-from ccsfs.control import broadcasts, changes, events, pacing, why
+from ccsfs.control import broadcasts, changes, delivery, events, pacing, why
 from ccsfs.control.requests import Request
 from ccsfs.guard.core import Guard
 from ccsfs.reports import Report, as_text, inbox
@@ -27,6 +27,7 @@ MOST_DIFF_CHARACTERS: Final = 16_000
 
 _CHECKED_FILES = 100
 _SETTLE_SECONDS = 0.05
+_HELD_SECONDS = 0.2
 _LONGEST_SLEEP_SECONDS = 3600.0
 _REFUSAL_SECONDS = 24 * 3600.0
 
@@ -60,13 +61,17 @@ async def _answer(request: Request, clears: bool) -> Report:
             changed = desk.next_commit()
             mail = await _collect(request, box)
             report = await _describe(request, mail)
+            post = await delivery.collect(request, box.owner.label)
+            report |= {"messages": post.messages, "more_messages": post.more}
+            report["text"] = inbox.render(report)
             if report["text"] or (left_seconds := ends_at - time.monotonic()) <= 0:
+                if not await delivery.hand_over(request, post, clears):
+                    continue
                 if clears:
                     _clear(request.guard, mail, report)
                 return report
-        with trio.move_on_after(
-            max(0, min(left_seconds, mail.mind.next_expiry() - time.time(), _LONGEST_SLEEP_SECONDS))
-        ):
+        longest_seconds = _HELD_SECONDS if post.held else _LONGEST_SLEEP_SECONDS
+        with trio.move_on_after(max(0, min(left_seconds, mail.mind.next_expiry() - time.time(), longest_seconds))):
             await changed.wait()
             await trio.sleep(_SETTLE_SECONDS)  # A save has several steps, and commits come in floods.
 
@@ -129,16 +134,14 @@ async def _describe(request: Request, mail: _Mail) -> Report:
         refusal["own"] = True
         if refusal["draft"]:
             refusal["draft"]["text"] = None
-    report = {
+    return {
         "agent": mail.inbox.owner.label,
         "now": time.time(),
         "notices": notices,
         "more": mail.more,
         "refusals": refusals,
         "refusals_left_out": len(mail.refusals) - len(refusals),
-        "messages": [],
     }
-    return report | {"text": inbox.render(report)}
 
 
 async def _with_diffs(request: Request, mail: _Mail) -> list[Report]:

@@ -11,11 +11,12 @@ from ccsfs.history.events import Action, Event
 from ccsfs.history.workspace import Workspace
 from ccsfs.reports import Report, as_text
 from coordinator.history import Filter, Row
+from coordinator.messages import Address, is_message
 from coordinator.model import ABSENT, KEPT_BYTES, Version
 
 
 async def report(request: Request) -> Report:
-    path, wanted, limit = request.path(""), past.filter_in(request), request.limit()
+    path, wanted, limit = request.path("", of_messages=True), past.filter_in(request), request.limit()
     return await Workspace(request.guard).work(lambda workspace: _report(workspace, path, wanted, limit))
 
 
@@ -53,7 +54,7 @@ def _not_journaled(path: bytes, version: Version) -> Row:
 
 def _describe(event: Event, is_kept: bool) -> Report:
     row, is_move = event.row, event.action in (Action.MOVED_HERE, Action.MOVED_AWAY)
-    return {
+    facts = {
         "path": as_text(row.present_path or row.path),
         "version": row.number or None,
         "commit": row.commit or None,
@@ -73,3 +74,7 @@ def _describe(event: Event, is_kept: bool) -> Report:
         "path_then": as_text(row.path),
         "other_path": as_text(row.other_path) if is_move and row.other_path else None,
     }
+    if not is_message(row.path):
+        return facts
+    action = "sent" if row.exists else "taken"
+    return facts | {"type": "message", "action": action, "mode": None, "message": Address.of(row.path)._asdict()}

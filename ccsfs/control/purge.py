@@ -57,7 +57,7 @@ def _subject(request: Request) -> tuple[bytes, SqliteStore]:
         raise Problem("the path is empty; write . for the whole workspace.")
     store = request.guard.coordinator.store
     assert isinstance(store, SqliteStore)
-    return request.path(), store
+    return request.path(of_messages=True), store
 
 
 def _bring_store_up_to_date(guard: Guard, scope: bytes) -> None:

@@ -11,6 +11,7 @@ from ccsfs.reports import as_bytes, unpack_content
 from ccsfs.state import CONTROL_FOLDER
 from ccsfs.text import printable
 from coordinator.agents import Agent
+from coordinator.messages import is_message
 
 _LIMIT_DIGITS = 9
 _NUMBER_DIGITS = 18
@@ -44,8 +45,8 @@ class Request:
             raise Problem(f"`{name}` is not a list of paths; give it as one.")
         return [replace(self, arguments={name: value}).path(name=name) for value in values]
 
-    def path(self, default: str | None = None, name: str = "path") -> bytes:
-        """Relative to the workspace's root, which is the empty path."""
+    def path(self, default: str | None = None, name: str = "path", of_messages: bool = False) -> bytes:
+        """Relative to the workspace's root, which is the empty path. With `of_messages`, it may be theirs too."""
         try:
             path = as_bytes(self.text(name, default))
         except UnicodeEncodeError:
@@ -53,7 +54,7 @@ class Request:
         names = [part for part in path.split(b"/") if part not in (b"", b".")]
         if path.startswith(b"/") or b".." in names or b"\0" in path:
             raise Problem("the path must start at the workspace's root; write it without a leading /, .. or NUL.")
-        if names[:1] == [CONTROL_FOLDER.encode()]:
+        if names[:1] == [CONTROL_FOLDER.encode()] and not (of_messages and is_message(b"/".join(names) + b"/")):
             raise Problem(f"{CONTROL_FOLDER} is virtual and has no versions; name a file of the workspace.")
         return b"/".join(names)
 

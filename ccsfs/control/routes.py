@@ -17,7 +17,9 @@ from ccsfs.control import (
     purge,
     reacquire,
     reading,
+    replay,
     reverting,
+    sending,
     session_files,
     sessions,
     status,
@@ -42,8 +44,11 @@ class Route(NamedTuple):
 ROUTES = {
     ("GET", "/status"): Route(status.report, ("path", "limit")),
     ("GET", "/why"): Route(why.report, ("path",)),
-    ("GET", "/inbox"): Route(inbox.peek, ("wait", "refusals"), waits=True),
-    ("POST", "/inbox"): Route(inbox.take, ("wait", "refusals"), waits=True),
+    ("GET", "/inbox"): Route(inbox.peek, ("wait", "refusals", "limit", "session"), waits=True),
+    ("POST", "/inbox"): Route(inbox.take, ("wait", "refusals", "limit", "session"), waits=True),
+    ("POST", "/send"): Route(
+        sending.send, ("to", "type", "content", "text", "base64", "conversation", "why", "session")
+    ),
     ("GET", "/purge"): Route(purge.preview, ("path",)),
     ("POST", "/purge"): Route(purge.carry_out, ("path",)),
     ("GET", "/reacquire"): Route(reacquire.show, ("path",)),
@@ -60,6 +65,8 @@ ROUTES = {
     ("POST", "/gate/end"): Route(gates.end, ("epoch",)),
     ("GET", "/log"): Route(log.report, ("path", "agent", "commit", "since", "until", "limit")),
     ("GET", "/check"): Route(check.report, ()),
+    ("GET", "/replay"): Route(replay.report, ("step",)),
+    ("POST", "/replay/content"): Route(replay.content, ("files", "offset")),
     ("GET", "/show"): Route(versions.show, ("path", "version")),
     ("GET", "/diff"): Route(versions.diff, ("path", "version", "to_path", "to_version")),
     ("GET", "/changes"): Route(versions.changes, ("agent", "commit", "since", "path")),

@@ -28,11 +28,11 @@ _TYPES: Final = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "sy
 def session_of(request: Request) -> Transaction:
     transaction = request.guard.transactions.open.get(request.text("session"))
     if transaction is None or not transaction.renew():
-        raise _expired()
+        raise expired()
     return transaction
 
 
-def _expired() -> Problem:
+def expired() -> Problem:
     message = "the transaction has ended, its lease has lapsed, or the daemon has restarted; begin again."
     return Problem(message, HTTPStatus.GONE, reason="expired")
 
@@ -48,7 +48,7 @@ def answering(transaction: Transaction) -> Iterator[None]:
             facts = {"reason": "lost", "path": as_text(lost.path)}
             raise Problem(f"{lost.strerror} Begin again.", HTTPStatus.CONFLICT, **facts) from None
     if not transaction.is_open:
-        raise _expired()
+        raise expired()
 
 
 def _declared(transaction: Transaction, path: bytes) -> bytes:
@@ -131,7 +131,7 @@ async def list_cut(request: Request) -> Report:
             raise Problem(f"{as_text(scope)} is not in the cut; name a path that is.", HTTPStatus.NOT_FOUND)
         async for then in guarded_in(guard, cut, top):
             if not transaction.renew():
-                raise _expired()
+                raise expired()
             if not then.is_folder and transaction.may_read(then.path):
                 version = await number_of(guard, cut, then)
                 files.append({"path": as_text(then.path), "version": version, "size": then.status.st_size})

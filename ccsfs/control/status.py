@@ -13,6 +13,7 @@ from ccsfs.guard.core import Guard
 from ccsfs.reports import Report, as_text
 from ccsfs.settings import SETTINGS_FILE
 from coordinator.agents import Agent, Role
+from coordinator.messages import is_message
 from coordinator.model import ABSENT, UNKNOWN, Cause, File, Version
 
 
@@ -114,6 +115,7 @@ async def _last_writes(guard: Guard, files: Sequence[File], scope: bytes) -> lis
     async for some in slices(files, 4000):
         last |= {file.path: (file, file.version) for file in some if file.version.cause not in unwritten}
     writes = [(file, new) for file, new in last.values() if not (new.digest == ABSENT and new.other_path)]
+    writes = [write for write in writes if not is_message(write[0].path)]
     return sorted(writes, key=lambda write: write[1].time, reverse=True)
 
 

@@ -16,7 +16,7 @@ from coordinator.model import ABSENT, NOTHING
 
 
 async def show(request: Request) -> Report:
-    path, number = request.path(""), past.number_in(request, "version")
+    path, number = request.path("", of_messages=True), past.number_in(request, "version")
 
     def work(workspace: Workspace) -> Report:
         chosen = past.version(workspace, path, number)

@@ -17,6 +17,7 @@ from ccsfs.guard.commits import Committer
 from ccsfs.guard.desk import Desk
 from ccsfs.guard.lanes import Lanes
 from ccsfs.guard.observer import Care, Observer
+from ccsfs.guard.post import Post
 from ccsfs.guard.refusals import Draft, Refusals
 from ccsfs.guard.room import Room
 from ccsfs.guard.scopes import Scopes
@@ -86,6 +87,7 @@ class Guard:
         self.trial = Trial(self.coordinator)
         self.refusals = Refusals(self.coordinator, settings, self.trial)
         self.desk = Desk(self.coordinator)
+        self.post = Post(self.coordinator, self.barrier)
         self.schemas = Validator(backing, mountpoint)
         self.checks = Checks(self)
         self.scopes = Scopes(self)

@@ -17,6 +17,7 @@ from ccsfs.linux.syscalls import birth_time_ns
 from coordinator.contents import digest_of
 from coordinator.core import Coordinator
 from coordinator.journal import Change
+from coordinator.messages import is_message
 from coordinator.model import ABSENT, KEPT_BYTES, NOTHING, Cause, Content, File, FileClass, Version
 
 _HEAD_BYTES: Final = 8000
@@ -160,6 +161,8 @@ class Observer:
                 version.binary, version.product = content.binary, content.product
                 if content.data is not None:
                     self._coordinator.contents.remember(content.digest, content.data)
+            return
+        if is_message(file.path):  # The disk has no say in those.
             return
         if guarded and (status is None or version.digest != ABSENT or self._is_new(file, status)):
             now = self._clock.now()

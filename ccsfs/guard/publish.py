@@ -28,6 +28,7 @@ from ccsfs.reports import as_text
 from coordinator.agents import Agent
 from coordinator.grants import Step, Use
 from coordinator.journal import Change
+from coordinator.messages import is_message
 from coordinator.model import ABSENT, FOLDER, KEPT_BYTES, PUBLISHED, Cause, Content, File, FileClass, Version
 from coordinator.store import Batch, Blob
 
@@ -152,6 +153,8 @@ def _check_premises(guard: Guard, current: Mapping[bytes, bytes], validate: Call
 
 def look(guard: Guard, path: bytes) -> tuple[File, bytes | None]:
     """The file or folder as it is on the disk now, whatever its class, and its bytes. May raise `Later`."""
+    if is_message(path):
+        return guard.coordinator.files.get(path), None
     if path.endswith(b"/"):
         guard.barrier.wait_for_file(path)
         return look_at_folder(guard, path), None
@@ -172,6 +175,7 @@ class _Publication:
         self._pace = Pace()
         self._edits: dict[bytes, Edit] = {}
         self._changes: list[Change] = []
+        self._messages: list[Change] = []
         self._placements: list[Placement] = []
         self._irreplaceable: set[bytes] = set()
         self._kept: dict[bytes, bytes] = {}  # A path for each digest.
@@ -182,6 +186,8 @@ class _Publication:
     async def check(self, edits: list[Edit]) -> None:
         self._edits = {edit.path: edit for edit in edits}
         assert len(self._edits) == len(edits)
+        messages = [edit for edit in edits if is_message(edit.path)]
+        edits = [edit for edit in edits if not is_message(edit.path)]
         if len(edits) > 1 and not self._rehearsal:
             await curtain.drop_names(self._guard, (edit[:3] for edit in edits), self._pace.breathe)
         present_folders: set[bytes] = set()
@@ -189,6 +195,9 @@ class _Publication:
             edits += await later.run(functools.partial(self._check, edit))
             if edit.content.digest != ABSENT:
                 edits += self._missing_folders(edit.path, present_folders)
+            await self._pace.breathe()
+        for edit in messages:
+            self._check_message(edit)
             await self._pace.breathe()
         self._store_blobs()
         moves = renames(self._placements)
@@ -246,6 +255,14 @@ class _Publication:
         links = [edit._replace(path=link, other_path=None) for link in node.paths() if link not in self._edits]
         self._edits.update((link.path, link) for link in links)
         return links
+
+    def _check_message(self, edit: Edit) -> None:
+        """It has no place on the disk, so no rule about files concerns it."""
+        file = self._guard.coordinator.files.get(edit.path)
+        if file.version.digest != edit.expected:
+            raise Hindered(edit.path, Hindrance.CHANGED)
+        self._messages.append(Change(file, edit.content, self._cause, False, reason=edit.reason, basis=edit.expected))
+        self._guard.barrier.paths.add(edit.path)
 
     def _check_claims(self, *paths: bytes) -> None:
         claims = self._guard.claims
@@ -306,7 +323,7 @@ class _Publication:
             if not guard.coordinator.store.has_content(digest):
                 raise Hindered(path, Hindrance.CHANGED)
         try:
-            sequence = await guard.committer.commit_slowly(self._agent, self._changes, self._place)
+            sequence = await guard.committer.commit_slowly(self._agent, self._changes + self._messages, self._place)
             for change in self._changes:  # A file that is known by its stamp must not pass for a foreign edit.
                 if change.content.size > KEPT_BYTES and (status := guard.backing.probe(change.file.path)):
                     guard.observer.holds(change.file, status)

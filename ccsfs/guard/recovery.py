@@ -16,6 +16,7 @@ from ccsfs.linux import proc
 from ccsfs.processes import BOOT
 from coordinator.contents import Contents, digest_of
 from coordinator.journal import Change
+from coordinator.messages import is_message
 from coordinator.model import ABSENT, FOLDER, KEPT_BYTES, NOTHING, PUBLISHED, Cause, Content
 from coordinator.store import Batch, Entry, Store
 
@@ -62,8 +63,10 @@ def _complete_published(backing: Backing, contents: Contents, changes: list[tupl
     placements = [
         Placement(after.path, _content(before), _content(after), after.other_path)
         for before, after in changes
-        if after.cause in PUBLISHED
+        if after.cause in PUBLISHED and not is_message(after.path)
     ]
+    if not placements:  # Messages alone are whole once they are journaled.
+        return True
     left = [(one, found) for one in placements if (found := _left_by_daemon(backing, contents, one))]
     if len(left) == len(placements) and all(found == one.old for one, found in left):
         return False

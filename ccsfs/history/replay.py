@@ -12,6 +12,7 @@ from typing import Final, NamedTuple
 
 from ccsfs.history import saves
 from coordinator.history import EXPIRED_NAME, History, Row
+from coordinator.messages import is_message
 from coordinator.model import ABSENT, FOLDER, NOTHING, Cause, Content
 
 EXPIRED: Final = Content(b"expired", 0, 0)
@@ -118,7 +119,8 @@ class Tree:
         """`files` spares the work for all others, except those that have traded names with them."""
         if files is not None:
             files = _joined_by_moves(history.file_moves(start), files)
-        for _, group in itertools.groupby(history.rows(start, files), lambda row: row.commit):
+        of_files = (row for row in history.rows(start, files) if not is_message(row.path))
+        for _, group in itertools.groupby(of_files, lambda row: row.commit):
             rows = list(group)
             if rows[0].file is None:
                 for row in rows:
@@ -134,7 +136,7 @@ class Tree:
         for row in rows:
             item = self.at(row.path)
             if not item.is_known and row.cause != Cause.FOUND:
-                item.learn(_before(history, row))
+                item.learn(content_before(history, row))
             if changes.get(row.path) is not row:
                 item.learn(row.content(), row)
         movers = {row.path: self.at(source) for row in changes.values() if (source := self._source(history, row))}
@@ -178,7 +180,7 @@ class Tree:
         item.steps.append(Step(State(place, content), row))
 
 
-def _before(history: History, row: Row) -> Content:
+def content_before(history: History, row: Row) -> Content:
     if earlier := history.before(row.file, row.number, row.part):
         return earlier.content()
     if saves.is_arrival(row):

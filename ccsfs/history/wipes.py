@@ -7,6 +7,7 @@ from ccsfs.history.events import Action, Event
 from ccsfs.history.plan import Plan, Remark
 from ccsfs.history.workspace import Workspace
 from coordinator.history import Filter, History, Row
+from coordinator.messages import is_message
 from coordinator.model import ABSENT, Cause
 
 PAUSE_SECONDS: Final = 5.0
@@ -51,6 +52,8 @@ def _find(history: History, folder: bytes, skips_scratch: bool) -> list[Event]:
     wipe: list[Event] = []
     for event in events.of_folder(history, folder, Filter()):
         row = event.row
+        if is_message(row.path):
+            continue
         if not wipe:
             if _wipes(event) and event.action not in _HARMLESS and not (skips_scratch and _is_scratch(history, row)):
                 wipe.append(event)

@@ -1,5 +1,6 @@
 """`ccsfs inbox` as text. A model pays for every word of it."""
 
+import json
 from collections.abc import Iterator
 
 from ccsfs.reports import Report, merge
@@ -18,6 +19,13 @@ def render(report: Report) -> str:
         lines += _notice(notice)
     if report["more"]:
         lines.append(f"... and {report['more']:,} more; run `ccsfs inbox` again.")
+    for message in report["messages"]:
+        content = "(purged)" if message.get("purged") else json.dumps(message["content"], ensure_ascii=False)
+        lines.append(f"message {message['type']} from {message['sender']} in {message['conversation']}: {content}")
+    if report["more_messages"] and report["messages"]:
+        lines.append(f"... and {counted(report['more_messages'], 'more message')}; run `ccsfs inbox` again.")
+    elif report["more_messages"]:
+        lines.append(f"You have {counted(report['more_messages'], 'message')}; run `ccsfs inbox`.")
     return "".join(printable(line, keep="\t") + "\n" for line in lines)
 
 

@@ -22,8 +22,9 @@ def render(report: Report, width: int | None) -> str:
 
 def _row(version: Report) -> tuple[str, ...]:
     command = _OWN_COMMAND.sub("ccsfs ", version["command"] or "")
+    name = f"{version['path']}@{version['version']}" if version["version"] else f"{version['path']}/"
     return (
-        f"{version['path']}@{version['version']}" if version["version"] else f"{version['path']}/",
+        f"message {version['message']['id']}" if "message" in version else name,
         str(version["commit"] or "-"),
         time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(version["time"])),
         version["agent"] or "-",
@@ -36,7 +37,9 @@ def _row(version: Report) -> tuple[str, ...]:
 
 def _change(version: Report) -> str:
     parts = [f"{version['action']} {version['other_path']}" if version["other_path"] else version["action"]]
-    if version["cause"] not in _SAID_BY_THE_ACTION:
+    if message := version.get("message"):
+        parts = [f"{'sent' if version['action'] == 'sent' else 'took'} {message['type']} for {message['receiver']}"]
+    elif version["cause"] not in _SAID_BY_THE_ACTION:
         parts[0] += f" ({version['cause']})"
     if version["path_then"] != version["path"]:
         parts.append(f"as {version['path_then']}")

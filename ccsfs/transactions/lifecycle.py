@@ -96,7 +96,8 @@ async def _publish(guard: Guard, transaction: Transaction, writes: list[Differen
         edits, attempts_left = Edits(guard, transaction.overlay, writes), attempts_left - 1
         try:
             every = [
-                edit._replace(reason=transaction.why) for edit in (*await edits.make(), *transaction.extra.values())
+                edit._replace(reason=edit.reason or transaction.why)
+                for edit in (*await edits.make(), *transaction.extra.values())
             ]
             published = await publish(
                 guard, transaction.agent, every, Cause.TRANSACTION, validate=validate, read=read, listed=listed

@@ -1,0 +1,34 @@
+"""Sends the JSON on stdin to an agent's inbox, if it conforms to its type in ccsfs.toml. Prints the conversation.
+Inside `ccsfs txn`, the message leaves with the transaction's commit."""
+
+import argparse
+import json
+import sys
+
+from ccsfs import client
+from ccsfs.errors import EXIT_MISUSE, UserError
+from ccsfs.reports import pack_content
+
+_MOST_BYTES = 2 << 20  # Enough for the daemon to see that it is too much.
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", nargs="?", help="any path in the workspace (default: this folder)")
+    parser.add_argument("--to", metavar="NAME", required=True, help="the receiver, which need not be running")
+    parser.add_argument("--type", metavar="TYPE@VERSION", required=True, help="one of those under [messages]")
+    parser.add_argument("--conversation", metavar="ID", help="the one that it belongs to (default: it begins one)")
+    parser.add_argument("--json", action="store_true", help="print the envelope and the commit as JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    daemon, _ = client.locate(arguments.path)
+    if sys.stdin is None or sys.stdin.isatty():
+        raise UserError("the body is missing; give its JSON on stdin, as in `echo '{}' | ccsfs send ...`.", EXIT_MISUSE)
+    if arguments.conversation == "":
+        raise UserError("--conversation is empty; give one, or leave it out to begin one.", EXIT_MISUSE)
+    question = {"to": arguments.to, "type": arguments.type}
+    if arguments.conversation:
+        question["conversation"] = arguments.conversation
+    report = daemon.ask("POST", "/send", question | pack_content(sys.stdin.buffer.read(_MOST_BYTES)), None)
+    print(json.dumps(report) if arguments.json else report["message"]["conversation"])
+    return 0

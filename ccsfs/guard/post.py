@@ -1,0 +1,64 @@
+"""What the daemon keeps for messages: which are pending. Until somebody asks, that costs a commit nothing."""
+
+import json
+from collections.abc import Callable
+
+from ccsfs.guard.barrier import Barrier
+from ccsfs.reports import Report
+from coordinator.agents import Agent
+from coordinator.contents import digest_of
+from coordinator.core import Coordinator
+from coordinator.journal import Commit
+from coordinator.messages import MODE, Address, Pending, is_message
+from coordinator.model import ABSENT, Content, File, Version
+
+
+def envelope(address: Address, sender: str, time: float, spec: str | None, content: object) -> Report:
+    return {
+        "id": address.id,
+        "type": address.type,
+        "sender": sender,
+        "receiver": address.receiver,
+        "conversation": address.conversation,
+        "time": time,
+        "spec": spec,
+        "content": content,
+    }
+
+
+def sealed(message: Report) -> Content:
+    """Raises ValueError for a number that JSON cannot hold."""
+    data = f"{json.dumps(message, allow_nan=False)}\n".encode()
+    return Content(digest_of(data), len(data), MODE, data)
+
+
+class Post:
+    def __init__(self, coordinator: Coordinator, barrier: Barrier) -> None:
+        self._coordinator = coordinator
+        self._barrier = barrier
+        self._pending: Pending | None = None
+        self.on_read: list[Callable[[Agent, File, Version], None]] = []
+        """Each is called for every message that is handed to an agent."""
+
+    async def pending(self) -> Pending:
+        if self._pending is None:
+            async with self._barrier.closed():  # A commit that is under way may yet be taken back.
+                if self._pending is None:
+                    with self._coordinator.store.history() as history:
+                        self._pending = Pending(history)
+                    self._coordinator.on_change.append(self._follow)
+        return self._pending
+
+    def _follow(self, commit: Commit) -> None:
+        for change in commit.changes:
+            if is_message(change.file.path):
+                assert self._pending
+                self._pending.note(change.file.path, change.content.digest != ABSENT)
+
+    def open(self, file: File) -> Report:
+        """Of a message that was purged, the journal still tells all but the content."""
+        version = file.version
+        if (data := self._coordinator.contents.get(version.digest)) is None:
+            return envelope(Address.of(file.path), version.label, version.time, None, None) | {"purged": True}
+        message: Report = json.loads(data)
+        return message

@@ -1,0 +1,246 @@
+"""Messages, as agents send and take them on a real mount."""
+
+import json
+import random
+import shlex
+
+import pytest
+from harness import wait_until
+
+from ccsfs.settings import SettingsError, parse
+from coordinator.messages import Address
+
+SETTINGS = """
+[messages]
+"task@1" = "task.json"
+"result@1" = { schema = "any.json", after = "task@1" }
+
+[agents.worker]
+sends_to = ["lead", "peer-*"]
+"""
+FILES = {
+    "ccsfs.toml": SETTINGS,
+    "task.json": '{"type": "object", "required": ["n"], "properties": {"n": {"type": "integer"}}}',
+    "any.json": "{}",
+}
+
+
+def send(to, body, kind="task@1", options=""):
+    return f"echo {shlex.quote(json.dumps(body))} | ccsfs send --to {to} --type {kind} {options}"
+
+
+def inbox(shell, options=""):
+    return [message["content"] for message in json.loads(shell.run(f"ccsfs inbox --json {options}"))["messages"]]
+
+
+def program(workspace, name):
+    actor = workspace.python(name)
+    actor.run("import ccsfs; ws = ccsfs.Workspace()")
+    return actor
+
+
+def test_a_message_arrives_once_in_order_and_never_on_the_disk(workspace):
+    lead, worker = workspace.mount(FILES).shell("lead"), workspace.shell("worker")
+    sent = json.loads(lead.run(send("worker", {"n": 1, "say": "é\x1b[2J"}, options="--json")))["message"]
+    lead.run(send("worker", {"n": 2}, options="--conversation ../a/b"))
+    assert list(sent) == ["id", "type", "sender", "receiver", "conversation", "time", "spec", "content"]
+    assert (sent["type"], sent["sender"], sent["receiver"]) == ("task@1", "lead", "worker")
+    assert inbox(lead) == []
+    text = worker.run("ccsfs inbox --peek")
+    assert "\x1b" not in text
+    assert 'message task@1 from lead in ../a/b: {"n": 2}\n' in text
+    report = json.loads(worker.run("ccsfs inbox --json --limit 1"))
+    assert (report["messages"], report["more_messages"]) == ([sent], 1)
+    assert '{"n": 2}' in worker.run("cat .ccsfs/inbox")
+    assert worker.run("ccsfs inbox") == ""
+    assert sorted(path.name for path in workspace.disk.iterdir()) == sorted(FILES)
+
+
+def test_rejections_say_why_and_are_recorded(workspace):
+    lead, worker = workspace.mount(FILES).shell("lead"), workspace.shell("worker")
+    conversation = lead.run(send("worker", {"n": 1})).strip()
+    cases = {
+        send("lead", {"n": "1"}): "`n` is not of type 'integer'",
+        send("lead", {}, "task@2"): "which has task@1, result@1",
+        "echo '{' | ccsfs send --to lead --type task@1": "not valid JSON",
+        """echo '{"n": 1, "x": 1e999}' | ccsfs send --to lead --type task@1""": "too large",
+        "head -c 3000000 /dev/zero | ccsfs send --to lead --type task@1": "limit of 1 MiB",
+        send("lead", 1, "result@1"): "task@1 must come before it, and it names no conversation",
+        send("lead", 1, "result@1", "--conversation other"): "the conversation other has had none",
+        send("boss", {"n": 1}): "worker may send to lead, peer-*",
+        "echo '{\"n\": 1}' | ccsfs run --force --as other -- ccsfs send --to boss --type task@1": "worker may send",
+    }
+    for command, words in cases.items():
+        code, output = worker.attempt(command)
+        assert (code, output.count("\n")) == (1, 1), output
+        assert words in output
+    assert "was not sent" in worker.run("ccsfs why")
+    assert "was not sent" in worker.run("ccsfs inbox --refusals")
+    worker.run(send("peer-1", {"n": 1}))
+    worker.run(
+        f"printf '\\xef\\xbb\\xbf[1,\\r\\n2]' | ccsfs send --to lead --type result@1 --conversation {conversation}"
+    )
+    workspace.remount()
+    lead = workspace.shell("lead")
+    assert inbox(lead) == [[1, 2]]
+    reasons = [refusal["reason"] for refusal in json.loads(lead.run("ccsfs status --json"))["refusals"]]
+    assert sorted(reasons) == ["invalid"] * 7 + ["out of scope"] * 2
+
+
+def test_messages_survive_a_killed_daemon(workspace):
+    lead = program(workspace.mount(FILES), "lead")
+    lead.run("for n in range(5): ws.send('lead', 'task@1', {'n': n}, conversation=str(9 - n))")
+    assert lead.run("[one.content['n'] for one in ws.inbox(limit=2).messages]") == [0, 1]
+    workspace.kill()
+    workspace.end_actors()
+    (workspace.state_folder / "state.db-applied").write_bytes(b"")
+    workspace.remount()
+    assert inbox(workspace.shell("lead")) == [{"n": 2}, {"n": 3}, {"n": 4}]
+    assert not (workspace.disk / ".ccsfs").exists()
+
+
+@pytest.mark.parametrize("files_placed", [0, 1])
+def test_a_step_that_a_crash_cuts_short_is_whole_or_undone(workspace, files_placed):
+    patch = f"""
+import os
+from ccsfs.guard.placing import Placer
+place, calls = Placer._place, iter(range(9))
+Placer._place = lambda self, one: os._exit(9) if next(calls) == {files_placed} else place(self, one)
+"""
+    with workspace.patched_daemon(patch):
+        workspace.mount(FILES)
+    workspace.shell("lead").run(send("worker", {"n": 1}))
+    step = f"ccsfs inbox > a; echo b > b; {send('lead', {'n': 2})}"
+    workspace.shell("worker").fails(f"ccsfs txn -- sh -c {shlex.quote(step)}")
+    workspace.daemon.wait()
+    workspace.end_actors()
+    workspace.remount()
+    made = {path.name for path in workspace.disk.iterdir()} - set(FILES)
+    outcome = made, inbox(workspace.shell("worker")), inbox(workspace.shell("lead"))
+    assert outcome == (({"a", "b"}, [], [{"n": 2}]) if files_placed else (set(), [{"n": 1}], []))
+
+
+def test_a_step_in_a_transaction_takes_effect_as_one(workspace):
+    lead, worker = workspace.mount(FILES | {"plan": "1"}).shell("lead"), workspace.shell("worker")
+    lead.run(send("worker", {"n": 1}, options="--conversation c"))
+    step = f"ccsfs inbox > out; cat plan >> out; {send('lead', 'done', 'result@1', '--conversation c')}"
+    assert worker.attempt(f"ccsfs txn -- sh -c {shlex.quote(step + '; exit 3')}").code == 3
+    assert "read-only" in worker.fails(f"ccsfs txn --read-only -- sh -c {shlex.quote(send('lead', {'n': 1}))}")
+    assert "task@1" in worker.run("ccsfs txn --read-only -- ccsfs inbox")
+    began, go = workspace.outside / "began", workspace.outside / "go"
+    worker.send(f"ccsfs txn -- sh -c {shlex.quote(f'{step}; touch {began}; until [ -e {go} ]; do sleep .02; done')}")
+    wait_until(began.exists, 30)
+    assert inbox(lead) == []
+    lead.run(f"echo 2 > plan; touch {go}")
+    assert worker.receive().code == 75
+    assert (inbox(lead), workspace.on_disk("out")) == ([], None)
+    worker.run(f"ccsfs txn -- sh -c {shlex.quote(step)}")
+    last = json.loads(lead.run("ccsfs log --json --limit 3"))["versions"]
+    assert {one["action"] for one in last} == {"sent", "taken", "created"}
+    assert len({one["commit"] for one in last}) == 1
+    assert (inbox(lead), inbox(worker)) == (["done"], [])
+    assert "task@1 from lead" in workspace.on_disk("out")
+
+
+def test_racing_consumers_get_each_message_once(workspace):
+    lead = program(workspace.mount(FILES), "lead")
+    lead.run("for n in range(60): ws.send('worker', 'task@1', {'n': n})")
+    plain = "while some := ws.inbox(limit=2).messages: got += [one.content['n'] for one in some]"
+    stepwise = """
+while True:
+    with ws.transaction() as step:
+        if not (some := step.inbox(limit=1).messages):
+            break
+        step.write(f"done/{some[0].id}", "x")
+        step.send("lead", "result@1", some[0].content["n"], conversation=some[0].conversation)
+    got.append(some[0].content["n"])
+"""
+    lead.run("os.mkdir('done')")
+    workers = [program(workspace, "worker") for _ in range(3)]
+    for worker, loop in zip(workers, (stepwise, stepwise, plain), strict=True):
+        worker.send(f"got = []\n{loop}\ngot")
+    first, second, third = (worker.receive()[0] for worker in workers)
+    assert sorted(first + second + third) == list(range(60))
+    assert sorted(lead.run("[one.content for one in ws.inbox(limit=99).messages]")) == sorted(first + second)
+    assert len(list((workspace.disk / "done").iterdir())) == len(first + second)
+
+
+def test_a_wait_ends_with_a_message_and_with_one_that_is_given_back(workspace):
+    holder, waiter = program(workspace.mount(FILES), "worker"), workspace.shell("worker")
+    waiter.send("ccsfs inbox --wait --peek")
+    holder.run("ws.send('lead', 'task@1', {'n': 0})")
+    workspace.shell("lead").run(send("worker", {"n": 1}))
+    assert '{"n": 1}' in waiter.receive().output
+    holder.run("block = ws.transaction(); step = block.__enter__()")
+    assert holder.run("len(step.inbox().messages), len(step.inbox().messages)") == [1, 0]
+    assert inbox(waiter) == []
+    waiter.send("ccsfs inbox --wait")
+    holder.run("time.sleep(0.3); block.__exit__(KeyError, KeyError(), None)")
+    assert '{"n": 1}' in waiter.receive().output
+
+
+def test_a_hook_tells_of_messages_and_takes_none(workspace):
+    lead = workspace.mount(FILES).shell("lead")
+    lead.run(send("lead", {"n": 1}))
+    event = json.dumps({"hook_event_name": "UserPromptSubmit", "session_id": "s"})
+    assert "You have 1 message" in lead.run(f"echo '{event}' | ccsfs hook claude-code")
+    lead.run("ccsfs hook aider")
+    assert inbox(lead) == [{"n": 1}]
+
+
+def test_an_unnamed_sender_can_be_answered(workspace):
+    asker, worker = program(workspace.mount(FILES), None), program(workspace, "lead")
+    asker.run("ws.send('lead', 'task@1', {'n': 1})")
+    worker.run("(task,) = ws.inbox().messages; ws.send(task.sender, 'result@1', None, conversation=task.conversation)")
+    assert asker.run("[(one.sender, one.content) for one in ws.inbox().messages]") == [["lead", None]]
+
+
+def test_history_commands_pass_over_messages(workspace):
+    settings = SETTINGS + '[[files]]\nmatch = "*"\nstrategy = "broadcast"\n'
+    lead = workspace.mount(FILES | {"ccsfs.toml": settings, "old": "x"}).shell("lead")
+    lead.run(f"echo 1 > a; rm old; {send('lead', {'n': 1})}; ccsfs inbox")
+    lead.run("ccsfs txn -- sh -c " + shlex.quote(f"echo 2 > b; {send('worker', {'n': 2})}"))
+    assert ".ccsfs" not in lead.run("ccsfs status; ccsfs diff --agent lead; ccsfs run --as other -- ccsfs inbox")
+    log = lead.run("ccsfs log")
+    assert "sent task@1 for worker" in log
+    assert "took task@1 for lead" in log
+    sent = json.loads(lead.run("ccsfs log --json .ccsfs/messages"))["versions"][0]
+    assert json.loads(lead.run(f"ccsfs show {sent['path']}@1"))["content"] == {"n": 2}
+    lead.run("ccsfs restore .; test -e old; ccsfs undo --agent lead; ccsfs restore .@1; ccsfs replay --check")
+    assert {path.name for path in workspace.disk.iterdir()} == {*FILES, "old", "a"}
+    assert (inbox(workspace.shell("worker")), inbox(lead)) == ([{"n": 2}], [])
+
+
+def test_a_purge_takes_what_a_message_said(workspace):
+    lead = workspace.mount(FILES).shell("lead")
+    (workspace.outside / "body").write_text('{"n": 1, "key": "hunter2-hunter2"}')
+    lead.run(f"ccsfs send --to lead --type task@1 --conversation c < {workspace.outside}/body")
+    lead.fails(f"ccsfs send --to lead --type no@1 --conversation c < {workspace.outside}/body")
+    lead.run("ccsfs purge .ccsfs/messages/c")
+    assert not any(b"hunter2" in path.read_bytes() for path in workspace.state_folder.iterdir() if path.is_file())
+    assert lead.run("ccsfs inbox") == "message task@1 from lead in c: (purged)\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('[messages]\ntask = "t.json"', "not a name with a version"),
+        ('[messages]\n"t@1" = 3', "each line reads"),
+        ('[messages]\n"t@1" = { schema = "t.json", before = "u@1" }', "each line reads"),
+        ('[messages]\n"t@1" = "../t.json"', "a file of the workspace"),
+        ('[messages]\n"t@1" = { schema = "t.json", after = "u@1" }', "which is not under"),
+        ('[messages]\n"t@1" = { schema = "t.json", after = "t@1" }', "in a circle"),
+        ('[agents.a]\nsends_to = "b"', "each takes a list"),
+    ],
+)
+def test_mistakes_in_the_settings_are_named(text, words):
+    with pytest.raises(SettingsError, match=words):
+        parse(text.encode())
+
+
+def test_any_address_is_one_path_and_comes_back_from_it():
+    chance = random.Random(9)
+    for _ in range(500):
+        address = Address(*("".join(chance.choices("./%2EFé @", k=chance.randint(1, 4))) for _ in range(4)))
+        assert Address.of(address.path) == address
+        assert not {b".", b".."} & set(address.path.split(b"/"))
