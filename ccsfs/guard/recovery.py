@@ -85,7 +85,8 @@ def _name_large(backing: Backing, store: Store, entries: list[Entry]) -> None:
     for entry in entries:
         status = backing.probe(entry.path) if entry.size > KEPT_BYTES else None
         if status and status.st_size == entry.size and store.latest(entry.path) == entry:
-            store.write(Batch([entry._replace(part=entry.part + 1, digest=read_content(None, status).digest)]))
+            digest = read_content(None, status).digest
+            store.write(Batch([entry._replace(part=entry.part + 1, digest=digest, basis=entry.digest)]))
 
 
 def _content(entry: Entry | None) -> Content:
