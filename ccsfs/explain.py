@@ -76,7 +76,7 @@ def _cause(refusal: Refusal, now: float) -> str:
 
 def next_step(refusal: Refusal) -> str:
     if is_message(refusal.path):
-        return _MESSAGE_REMEDIES[refusal.reason]
+        return _MESSAGE_REMEDIES.get(refusal.reason, "Send it again.")
     if refusal.agent.role in GITS and refusal.reason not in REMEDIES | explain_claims.REMEDIES:
         look = "Wait for that to end" if refusal.reason is Reason.BUSY else "Read it, or commit or stash it"
         return (

@@ -2,12 +2,16 @@
 
 import json
 import random
+import re
 import shlex
+from pathlib import Path
 
 import pytest
 from harness import wait_until
+from hosts import DEAF, HASTY
 
 from ccsfs.settings import SettingsError, parse
+from coordinator.contents import digest_of
 from coordinator.messages import Address
 
 SETTINGS = """
@@ -219,6 +223,70 @@ def test_a_purge_takes_what_a_message_said(workspace):
     lead.run("ccsfs purge .ccsfs/messages/c")
     assert not any(b"hunter2" in path.read_bytes() for path in workspace.state_folder.iterdir() if path.is_file())
     assert lead.run("ccsfs inbox") == "message task@1 from lead in c: (purged)\n"
+
+
+def test_the_envelope_names_the_spec(workspace):
+    lead = workspace.mount(FILES | {"spec.md": "Be brief."}).shell("lead")
+    lead.run(f"ccsfs run --spec spec.md -- sh -c {shlex.quote(send('lead', {'n': 1}))}")
+    assert json.loads(lead.run("ccsfs inbox --json"))["messages"][0]["spec"] == digest_of(b"Be brief.").hex()
+
+
+def test_the_example_in_the_docs(workspace):
+    page = (Path(__file__).parents[1] / "docs/messages.md").read_text()
+    settings, console = (re.search(f"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("toml", "console"))
+    schemas = {"task.schema.json": "{}", "result.schema.json": '{"properties": {"total": {"type": "integer"}}}'}
+    shell = workspace.mount({"ccsfs.toml": settings} | schemas).shell()
+    steps = re.findall(r"\$ (.*)\n(.*\n)", console)
+    assert len(steps) == 4
+    for command, expected in steps:
+        assert shell.attempt(command).output == expected
+
+
+def test_messages_reach_other_hosts_in_order_and_are_taken_once(cluster):
+    a = cluster.host().join(FILES)
+    lead = program(a, "lead")
+    lead.run("for n in range(6): ws.send('worker', 'task@1', {'n': n}, conversation=str(9 - n))")
+    b = cluster.host().join(patch=DEAF)
+    here, there = program(a, "worker"), program(b, "worker")
+    take = "[one.content['n'] for one in {}.inbox(limit=2).messages]"
+    there.run("block = ws.transaction(); step = block.__enter__()")
+    assert there.run(take.format("step")) == [0, 1]
+    assert here.run(take.format("ws")) == [0, 1]
+    there.run("step.send('lead', 'result@1', 'twice', conversation='9')")
+    assert there.run("import pytest; pytest.raises(ccsfs.Stale, block.__exit__, None, None, None).typename") == "Stale"
+    assert here.run(take.format("ws")) == [2, 3]
+    assert there.run(take.format("ws")) == [4, 5]
+    there.run("ws.send('lead', 'result@1', 'once', conversation='4')")
+    assert lead.run("[one.content for one in ws.inbox(wait=20).messages]") == ["once"]
+    assert here.run(take.format("ws")) == []
+    assert a.tree() == b.tree()
+    assert sorted(b.tree()) == sorted(FILES)
+
+
+def test_a_taking_that_the_database_never_heard_of_leaves_the_message_pending(cluster):
+    patch = """
+from ccsfs.guard import publish
+import os, trio
+commit = publish._Publication.commit
+async def commit_late(self):
+    if os.path.exists(hold := os.environ["PYTHONPATH"] + "/hold"):
+        open(hold + "ing", "w").close()
+        while os.path.exists(hold):
+            await trio.sleep(0.02)
+    return await commit(self)
+publish._Publication.commit = commit_late
+"""
+    a = cluster.host().join(FILES, patch=HASTY + patch)
+    a.expect_in_log("cut off from the workspace")
+    lead = a.shell("lead")
+    lead.run(f"{send('lead', {'n': 1})}; touch {a.outside}/hold")
+    lead.send("ccsfs inbox")
+    wait_until((a.outside / "holding").exists, 30)
+    a.wire.cut()
+    (a.outside / "hold").unlink()
+    assert lead.receive().code == 1
+    a.mend()
+    assert inbox(lead) == [{"n": 1}]
 
 
 @pytest.mark.parametrize(

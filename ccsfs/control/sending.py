@@ -54,7 +54,7 @@ async def send(request: Request) -> Report:
     if objection := await _objection(guard, address, body, transaction):
         raise _rejection(request, address, body, Reason.INVALID, objection)
     sender = caller.name or Inbox.of(caller, guard.coordinator.agents).owner.label
-    letter = envelope(address, sender, time.time(), None, json.loads(body))
+    letter = envelope(address, sender, time.time(), caller.spec.digest.hex() if caller.spec else None, json.loads(body))
     try:
         edit = Edit(address.path, ABSENT, sealed(letter), seen=False, reason=why)
     except ValueError:

@@ -49,6 +49,12 @@ class Post:
                     self._coordinator.on_change.append(self._follow)
         return self._pending
 
+    def forget(self) -> None:
+        """After commits were taken back, the journal has to be asked again."""
+        if self._pending:
+            self._pending = None
+            self._coordinator.on_change.remove(self._follow)
+
     def _follow(self, commit: Commit) -> None:
         for change in commit.changes:
             if is_message(change.file.path):

@@ -12,6 +12,7 @@ from ccsfs.hosts.outgoing import Outgoing
 from coordinator.agents import Agent, Role
 from coordinator.hosts.commits import has_content, is_inside
 from coordinator.hosts.replica import Replica, Undecided, with_dependents
+from coordinator.messages import is_message
 from coordinator.model import ABSENT, Act, Content, Extent, Reason
 
 log = logging.getLogger(__name__)
@@ -69,6 +70,8 @@ class TakingBack:
             }
             agent = fate.agent or self._stand_in(one)
             for entry in one.commit.entries:
+                if is_message(entry.path) and entry.digest == ABSENT:
+                    continue  # It is only pending again.
                 if (entry.path, agent) not in told:
                     data = coordinator.contents.get(entry.digest) if has_content(entry) else None
                     base = before.get(entry.path)
@@ -91,6 +94,8 @@ class TakingBack:
                 coordinator.folders_moved(fate.agent, back, time.time())
         for path in goal:
             coordinator.files.reload(coordinator.files.get(path))
+        if any(map(is_message, goal)):
+            guard.post.forget()
         for versions in coordinator.commits, coordinator.foreign_edits:
             for file, version in [one for one in versions if one[0].path in goal]:
                 if (version.number, version.part) > (file.version.number, file.version.part):

@@ -6,6 +6,7 @@ from typing import Final
 import msgspec
 
 from coordinator.hosts.footprints import Footprint, record_name
+from coordinator.messages import is_message
 from coordinator.model import ABSENT, FOLDER, Cause
 from coordinator.store import Entry
 
@@ -97,5 +98,6 @@ class Tree:
                 self.records[kind, name] = record
 
     def as_base(self, commit_id: bytes) -> SharedCommit:
-        entries = [entry._replace(other_path=None, basis=None) for _, entry in sorted(self.entries.items())]
+        paths = sorted(self.entries, key=lambda path: b"" if is_message(path) else path)  # Messages keep their order.
+        entries = [self.entries[path]._replace(other_path=None, basis=None) for path in paths]
         return SharedCommit(commit_id, "", entries, [(*key, one) for key, one in self.records.items()], is_base=True)
