@@ -26,7 +26,8 @@ def enter() -> None:
         sys.exit("try-agents: the new network namespace has more than loopback, so no agent was started.")
     as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
     unshare = ["unshare", *as_root, "--net", "--pid", "--kill-child", "--mount-proc"]
-    os.execvpe(unshare[0], [*unshare, sys.executable, *sys.argv], {"PATH": os.environ["PATH"], "LANG": "C.UTF-8"})
+    kept = {name: os.environ[name] for name in ("PATH", "TMPDIR") if name in os.environ}
+    os.execvpe(unshare[0], [*unshare, sys.executable, *sys.argv], kept | {"LANG": "C.UTF-8"})
 
 
 def environment(home: Path) -> dict[str, str]:
