@@ -1,7 +1,7 @@
 """A host that is cut off or killed, and a database that restarts. Each save ends everywhere, or in a draft."""
 
 import pytest
-from harness import wait_until
+from harness import NO_STREAMS, wait_until
 from hosts import HASTY
 
 from coordinator.sqlite import SqliteStore
@@ -169,3 +169,20 @@ def test_a_host_mounts_without_the_database_and_rides_out_its_restart(cluster):
     if alice.errno("f.close()"):  # It took longer than a lease.
         assert alice.write("f", "2\n") is None
     b.gets("f", "2\n")
+
+
+def test_a_silent_database_holds_up_no_read(cluster):
+    patient = "from ccsfs.hosts import link; link.ANSWER_SECONDS = 3600\n" + NO_STREAMS
+    b = cluster.host().join({"f": "1\n", "log": "a\n"}, patch=patient)
+    b.expect_in_log("cut off")
+    writer, appender, reader = b.python("w"), b.python("a"), b.python("r")
+    writer.run("f = open('f', 'w'); f.write('2\\n')")
+    appender.run("log = open('log', 'ab', buffering=0)")
+    lost = []
+    b.wire.loses = lambda data, is_request: not lost.append(data)
+    appender.send("log.write(b'b')")
+    wait_until(lambda: lost, 20)
+    writer.send("f.close()")
+    b.gets("f", "2\n")
+    assert (reader.read("f"), reader.read("log"), reader.run("sorted(os.listdir())")) == ("2\n", "a\n", ["f", "log"])
+    assert reader.run("subprocess.check_output(['ccsfs', 'show', 'f@1'], text=True)") == "1\n"

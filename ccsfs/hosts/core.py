@@ -157,6 +157,7 @@ class Hosts:
             self._tick,
             self._take_back_overdue,
             self._share_views,
+            self.mirror.refresh_open_files,
             self.survey.run,
             self.upkeep.prune,
             self.upkeep.follow_purges,

@@ -56,6 +56,8 @@ class Mirror:
         self.aside_folder = os.path.join(state_folder, SET_ASIDE)
         self.is_mounted = False
         self.is_joining = False
+        self._outdated: set[Node] = set()
+        self._is_outdated = trio.Event()
 
     async def drop_names(self, goal: Mapping[bytes, Content]) -> None:
         """Of files that must appear together. A call that waits for the database may hold locks that this needs."""
@@ -260,9 +262,24 @@ class Mirror:
         self._guard.classes.changed(path)
         if self.is_mounted:
             with contextlib.suppress(OSError):  # Its folder has gone too.
-                self._guard.kernel.changed(path)
+                self._guard.kernel.changed(path, keeps_pages=True)
                 if node := self._guard.nodes.find(path):
                     node.edits += 1
+                    self.refresh_soon(node)
+
+    def refresh_soon(self, node: Node) -> None:
+        node.cached = None
+        if node.handles:
+            self._outdated.add(node)
+            self._is_outdated.set()
+
+    async def refresh_open_files(self) -> None:
+        """On the side, since the kernel may have to wait for a call that is waiting for the database."""
+        while True:
+            await self._is_outdated.wait()
+            nodes, self._outdated, self._is_outdated = self._outdated, set(), trio.Event()
+            for node in nodes:
+                await self._guard.kernel.refresh_pages(node)
 
 
 def _is_being_read(node: Node) -> bool:

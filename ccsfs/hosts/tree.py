@@ -10,11 +10,13 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+import trio
 from pyfuse3 import EntryAttributes, FileInfo, RequestContext, SetattrFields
 
 from ccsfs import later
 from ccsfs.fuse.live import LiveTree
 from ccsfs.fuse.pretence import NO_HANDLE
+from ccsfs.guard import turns
 from ccsfs.guard.core import Guard
 from ccsfs.guard.handles import Handle
 from ccsfs.guard.pauses import is_last_flush
@@ -25,7 +27,9 @@ from ccsfs.hosts.writers import error_for
 from ccsfs.linux.syscalls import RENAME_EXCHANGE
 from ccsfs.nodes import Folder, Node
 from ccsfs.watcher import Watcher
+from coordinator import grants
 from coordinator.agents import Agent, Role
+from coordinator.grants import Use
 from coordinator.hosts.asks import Ask
 from coordinator.hosts.footprints import Footprint
 from coordinator.model import KEPT_BYTES, Act, Reason
@@ -34,6 +38,8 @@ if TYPE_CHECKING:
     from ccsfs.hosts.core import Hosts
 
 T = TypeVar("T")
+
+_BRIEF_SECONDS = 0.03
 
 
 class _Wish(NamedTuple):
@@ -80,6 +86,7 @@ class SharedTree(LiveTree):
             try:
                 call.answers[footprint] = hold = await holds.acquire(ask, is_patient=appends)
                 call.cleanups.append(lambda: holds.release(hold))
+                call.arrived = time.monotonic()  # Its wait for this host's own handles begins now.
             except (Busy, CutOff) as problem:
                 call.answers[footprint] = problem
 
@@ -116,17 +123,20 @@ class SharedTree(LiveTree):
         act = Act.APPEND if flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND else Act.OVERWRITE
         return self._hold(_Wish(paths, self._agent(context.pid), act), opens=True)
 
-    def _opened(self, info: FileInfo, hold: Hold | None) -> None:
+    def _opened(self, info: FileInfo, flags: int, hold: Hold | None) -> None:
+        if flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY | os.O_APPEND and self._open[info.fh].grant:
+            info.direct_io = True  # Else its write would lock the file's last page while it waits for the database.
         if hold:
             self._writers.attach(self._open[info.fh], hold)
             self._hosts.start_ticking()
 
     def open(self, node_id: int, flags: int, context: RequestContext) -> FileInfo:
         is_outage = self._hosts.holds.outage and flags & os.O_ACCMODE == os.O_WRONLY
-        if not (flags & os.O_TRUNC or is_outage) or context.pid == self._courier:
+        if not flags & (os.O_ACCMODE | os.O_TRUNC) or context.pid == self._courier:
             return super().open(node_id, flags, context)
-        hold = self._opening(self._shared(self._nodes.by_id[node_id]), flags, context)
-        self._opened(info := super().open(node_id, flags, context), hold)
+        paths = self._shared(self._nodes.by_id[node_id]) if flags & os.O_TRUNC or is_outage else []
+        hold = self._opening(paths, flags, context)
+        self._opened(info := super().open(node_id, flags, context), flags, hold)
         return info
 
     def create(
@@ -137,7 +147,7 @@ class SharedTree(LiveTree):
         is_new = self._sharing.shares(path) and self._backing.probe(path) is None
         hold = self._opening([path] if is_new else [], flags, context)
         info, entry = super().create(parent_id, name, mode, flags, context)
-        self._opened(info, hold)
+        self._opened(info, flags, hold)
         return info, entry
 
     def _before_change(self, handle: Handle, end: int, data: bytes | None) -> None:
@@ -183,12 +193,9 @@ class SharedTree(LiveTree):
 
             raise later.Later(remember_and_wait) from None
         written = super().write(number, offset, data)
-        if call and handle.appends:  # The kernel has cached these bytes where the file used to end.
-            later.sequels.append(functools.partial(self._drop_pages, handle.node))
+        if handle.appends and (call or len(handle.node.handles) > 1):  # The kernel's idea of the end may be old.
+            self._hosts.mirror.refresh_soon(handle.node)
         return written
-
-    async def _drop_pages(self, node: Node) -> None:
-        self._guard.kernel.drop_content(node)
 
     def _committing(self, number: int, commit: Callable[[], None]) -> None:
         handle = self._open.get(number)
@@ -215,8 +222,19 @@ class SharedTree(LiveTree):
             if handle.save and handle.save.files and not handle.save.stage:
                 others = self._hosts.outgoing.touching(Footprint.of(handle.node.paths()))
                 writer.fates += [fate for fate in others if fate not in writer.fates]
-            await self._hosts.verdicts(writer.fates)
+            with trio.move_on_after(_BRIEF_SECONDS) as brief:
+                await self._hosts.verdicts(writer.fates)
+            if brief.cancelled_caught:
+                await later.run(lambda: self._step_aside(handle))
+                await self._hosts.verdicts(writer.fates)
             self._writers.check(handle)
+
+    def _step_aside(self, handle: Handle) -> None:
+        """A save that is over, but for its verdict, must keep neither readers nor the next writer waiting."""
+        grant, node = handle.grant, handle.node
+        if grant and handle.save and not handle.save.is_under_way() and is_last_flush(grant.agent, node):
+            grant.use, grant.since = Use.READ, grant.since - grants.WAIT_SECONDS
+            turns.wake(node)
 
     def flush(self, number: int) -> None:
         self._committing(number, functools.partial(super().flush, number))
