@@ -131,3 +131,5 @@ def cluster(tmp_path, database):
             host.wire.close()
     if surprises := [entry for host in made.hosts for entry in host.surprises_in_log()]:
         pytest.fail("unexpected in a daemon's log:\n" + "".join(surprises), pytrace=False)
+    for host in made.hosts:
+        assert not host.broken_invariant()

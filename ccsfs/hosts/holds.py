@@ -50,8 +50,13 @@ class Holds:
         """The database has an older list."""
         self.on_lapse: Callable[[Hold], None] = lambda _: None
 
-    async def acquire(self, ask: Ask, is_patient: bool = False) -> Hold:
-        """Returns once this host has also caught up with all that the earlier holders have committed."""
+    async def acquire(
+        self, ask: Ask, is_patient: bool = False, holds_up: Callable[[], Ask | None] = lambda: None
+    ) -> Hold:
+        """Returns once this host has also caught up with all that the earlier holders have committed.
+
+        `holds_up` gives a grant of this host that cannot end while the caller waits, and so keeps the others waiting.
+        """
         hold, began = Hold(ask), time.monotonic()
         self.all[hold] = None
         try:
@@ -60,6 +65,8 @@ class Holds:
                 if self.outage:
                     raise CutOff(cut_off(self.outage))
                 if blocker := hold.blocker:
+                    if own := holds_up():
+                        raise Busy(own)
                     now = time.monotonic()
                     is_stuck = now - hold.blocked_since > grants.WAIT_SECONDS and not (is_patient and blocker.brief)
                     if is_stuck or now - began > max(PATIENT_SECONDS, grants.WAIT_SECONDS):
@@ -67,7 +74,7 @@ class Holds:
                 hold.changed = trio.Event()
                 with trio.move_on_after(_POLL_SECONDS) as poll:
                     await hold.changed.wait()
-                if poll.cancelled_caught:
+                if poll.cancelled_caught and hold.blocker:
                     self._tell()
         except BaseException:
             self.release(hold)
@@ -120,12 +127,15 @@ class Holds:
                 blocker, now = asks.blocker(hold.ask, rivals), time.monotonic()
                 if blocker is None:
                     hold.granted_at = now
-                    hold.changed.set()
                 elif hold.blocker is None or hold.blocker.ticket != blocker.ticket:
                     hold.blocked_since = now
                 hold.blocker = blocker
+                hold.changed.set()
+
+    def look_again(self) -> None:
+        for hold in self.all:
+            hold.changed.set()
 
     def begin_outage(self, cause: str) -> None:
         self.outage, self.has_news = cause, True
-        for hold in self.all:
-            hold.changed.set()
+        self.look_again()

@@ -48,6 +48,7 @@ class _Wish(NamedTuple):
     act: Act
     code: int = errno.EAGAIN  # For a refusal because another host holds one of the paths.
     draft: Callable[[], Draft | None] = lambda: None
+    locks_file: bool = True  # The kernel lets nobody write to it meanwhile.
 
 
 class SharedTree(LiveTree):
@@ -72,7 +73,12 @@ class SharedTree(LiveTree):
         holds, footprint, call = self._hosts.holds, Footprint.of(wish.paths), later.Call.current
         found = call.answers.get(footprint) if call else None
         if isinstance(found, Busy):
-            raise self._refuse(wish, Reason.BUSY, wish.code, holder=Agent("", Role.PROGRAM, found.blocker.agent))
+            raise self._refuse(
+                wish,
+                Reason.BUSY,
+                wish.code,
+                holder=Agent("", Role.PROGRAM, found.blocker.agent.removesuffix(f"@{self._hosts.name}")),
+            )
         if isinstance(found, Hold) and found in holds.all:
             return found
         if hold := self._writers.covering(footprint, opens):
@@ -82,9 +88,12 @@ class SharedTree(LiveTree):
         appends, label = wish.act is Act.APPEND, f"{wish.agent.label}@{self._hosts.name}"
         ask = Ask(footprint, wish.paths[0], label, time.time(), brief=appends or not opens)
 
+        def holds_up() -> Ask | None:
+            return self._writers.rewriting(footprint, wish.agent) if wish.locks_file else None
+
         async def wait(call: later.Call) -> None:
             try:
-                call.answers[footprint] = hold = await holds.acquire(ask, is_patient=appends)
+                call.answers[footprint] = hold = await holds.acquire(ask, appends, holds_up)
                 call.cleanups.append(lambda: holds.release(hold))
                 call.arrived = time.monotonic()  # Its wait for this host's own handles begins now.
             except (Busy, CutOff) as problem:
@@ -121,7 +130,7 @@ class SharedTree(LiveTree):
         if not paths:
             return None
         act = Act.APPEND if flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND else Act.OVERWRITE
-        return self._hold(_Wish(paths, self._agent(context.pid), act), opens=True)
+        return self._hold(_Wish(paths, self._agent(context.pid), act, locks_file=False), opens=True)
 
     def _opened(self, info: FileInfo, flags: int, hold: Hold | None) -> None:
         if flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY | os.O_APPEND and self._open[info.fh].grant:

@@ -13,7 +13,9 @@ from ccsfs.guard.refusals import Refused
 from ccsfs.hosts.holds import Hold, Holds
 from ccsfs.hosts.outgoing import Fate
 from coordinator import grants
+from coordinator.agents import Agent
 from coordinator.grants import Use
+from coordinator.hosts.asks import Ask
 from coordinator.hosts.footprints import Footprint
 from coordinator.journal import Commit
 from coordinator.model import Reason
@@ -55,6 +57,16 @@ class Writers:
             writer.hold, writer.since = hold, time.monotonic()
             hold.users += 1
             self.holding.add(writer)
+            self._holds.look_again()
+
+    def rewriting(self, footprint: Footprint, agent: Agent) -> Ask | None:
+        """The grant of another agent here that has one of these files open to rewrite it."""
+        for writer in self.holding:
+            hold, grant = writer.hold, writer.handle.grant
+            is_rewrite = grant and grant.use in (Use.REWRITE, Use.WILL_REWRITE) and grant.binds(agent)
+            if hold and is_rewrite and not footprint.writes.isdisjoint(hold.ask.footprint.writes):
+                return hold.ask
+        return None
 
     def holds_for(self, handle: Handle) -> bool:
         return (writer := self.all.get(handle)) is not None and writer.hold is not None
