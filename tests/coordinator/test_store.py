@@ -1,10 +1,15 @@
 import errno
 import sqlite3
+import uuid
 from contextlib import closing
 
 import pytest
 
 from coordinator.formats import FORMAT
+from coordinator.hosts.commits import SharedCommit, Tree
+from coordinator.hosts.connection import Address
+from coordinator.hosts.postgres import Ledger
+from coordinator.hosts.replica import Replica, Undecided
 from coordinator.model import Cause
 from coordinator.sqlite import SqliteStore
 from coordinator.store import Batch, Blob, Conflict, Entry, Unreachable
@@ -19,9 +24,52 @@ def path(tmp_path):
     return tmp_path / "state.db"
 
 
-@pytest.fixture
-def store(path):
-    with closing(SqliteStore(str(path))) as opened:
+class ThroughPostgres(Replica):
+    """A host's store that answers for versions and content from what the database has got of them."""
+
+    def __init__(self, path, url):
+        super().__init__(path)
+        self.ledger = Ledger(Address(url), uuid.uuid4().hex, str(uuid.uuid4()))
+        self.ledger.enrol("host")
+        self.describe, self._blobs = self._describe, {}
+
+    def _describe(self, batch):
+        moves = [
+            Entry(new, 0, 0, Cause.MOVE_FOLDER.value, b"", 0, 0, 1.0, other_path=old) for old, new in batch.folder_moves
+        ]
+        commit = SharedCommit(uuid.uuid4().bytes, "host", moves + batch.entries)
+        self._blobs[commit.id] = batch.blobs
+        return Undecided(commit, commit.footprint())
+
+    def _offer(self):
+        for one in list(self.outbox.values()):
+            answer = self.ledger.exchange(self.position, None, False, [one], self._blobs[one.commit.id])
+            assert answer.accepted == 1
+            self.advance(answer.last, one.commit.id, Batch())
+
+    def latest(self, path):
+        self._offer()
+        tree = Tree()
+        for one in self.ledger.journal():
+            tree.add(one.commit)
+        return tree.entries.get(path)
+
+    def content(self, digest):
+        self._offer()
+        return next((blob.data for blob in self.ledger.contents([digest])), None)
+
+    def close(self):
+        self.ledger.close()
+        super().close()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store(request, path):
+    is_shared = request.param == "postgresql"
+    opened = (
+        ThroughPostgres(str(path), request.getfixturevalue("database").url) if is_shared else SqliteStore(str(path))
+    )
+    with closing(opened):
         yield opened
 
 
