@@ -28,11 +28,11 @@ def behind(name):
     if "/" not in name and not os.path.isdir(os.path.join({disk!r}, name)):
         os.rename(Path({outside!r}, "new"), Path({disk!r}, name))
 steps = [
-    lambda: Path(path()).write_text(f"{{choose.random()}}\\n"), lambda: Path(path()).read_bytes(), lambda: append(path()),
+    lambda: Path(path()).write_text(f"{{choose.random()}}\\n"), lambda: Path(path()).read_bytes(),
+    lambda: append(path()), lambda: update(path()), lambda: os.truncate(path(), 3), lambda: behind(path()),
     lambda: os.mkdir(path()), lambda: os.mkdir(path()), lambda: os.rmdir(path()), lambda: os.unlink(path()),
-    lambda: os.rename(path(), path()), lambda: os.chmod(path(), choose.choice([0o755, 0o700])), lambda: update(path()),
-    lambda: os.symlink("nowhere/at/all", path()), lambda: os.truncate(path(), 3), lambda: behind(path()),
-    lambda: Path(path()).touch(), lambda: os.listdir(path()),
+    lambda: os.rename(path(), path()), lambda: os.chmod(path(), choose.choice([0o755, 0o700])),
+    lambda: os.symlink("nowhere/at/all", path()), lambda: Path(path()).touch(), lambda: os.listdir(path()),
 ]
 done = 0
 for _ in range({steps}):

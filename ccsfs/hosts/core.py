@@ -32,7 +32,7 @@ from ccsfs.hosts.survey import Survey
 from ccsfs.hosts.taking_back import TakingBack
 from ccsfs.hosts.tree import SharedTree
 from ccsfs.hosts.upkeep import PURGE_KIND, Upkeep
-from ccsfs.hosts.writers import APPEND_SECONDS, Writers
+from ccsfs.hosts.writers import Writers
 from ccsfs.linux import proc, syscalls
 from ccsfs.mounting.start import Shared
 from ccsfs.settings import SETTINGS_FILE
@@ -196,7 +196,7 @@ class Hosts:
             if not self.writers.holding:
                 self._ticking = trio.Event()
                 await self._ticking.wait()
-            await trio.sleep(APPEND_SECONDS)
+            await trio.sleep(self.writers.tick_seconds())
             self.writers.tick()
 
     async def _take_back_overdue(self) -> None:

@@ -1,6 +1,7 @@
 """Applies the workspace's journal to this host, in its order: first the disk, then the store, then the memory."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Final
@@ -148,14 +149,14 @@ class Follower:
                 other_paths[entry.path] = None if entry.path in goal else entry.other_path
                 goal[entry.path] = _grown(goal.get(entry.path), content_in(entry), blob)
         moves = others[0].commit.moves()
-        footprint = footprints.joined(one.commit.footprint() for one in others)
+        footprint = functools.cache(lambda: footprints.joined(one.commit.footprint() for one in others))
         known = {entry.digest for one in others for entry in one.commit.entries}
         by = self._label(others[-1].commit, others[-1].commit.entries[-1]) if others[-1].commit.entries else ""
 
         async def take_back() -> bool:
             settle(guard, goal, (folder for move in moves for folder in move))
             return await self._taking.take_back(
-                lambda one: one.footprint.collides_after(footprint), Reason.COLLIDED, collision(by)
+                lambda one: one.footprint.collides_after(footprint()), Reason.COLLIDED, collision(by)
             )
 
         together = [one.commit.entries for one in others if len(one.commit.entries) > 1]
@@ -198,7 +199,9 @@ class Follower:
         firsts = {entry.path: entry for entry in reversed(entries)}
         for path, file in files.items():
             file.kind = FileClass.GUARDED
-            if replica.make_way(firsts[path]) or not file.version.journaled:
+            follows = file.version.journaled and (file.version.number, file.version.part) < firsts[path][1:3]
+            if not follows:
+                replica.make_way(firsts[path])
                 coordinator.files.reload(file)
         outdated = [file for file in files.values() if any(not view.saved for view in file.views.values())]
         for file in outdated:
@@ -211,8 +214,12 @@ class Follower:
             coordinator.folders_moved(self._stand_in(commit, batch.entries[0]), batch.folder_moves, now.time)
         if entries:
             versions = [coordinator.files.version_from(entry) for entry in entries]
+            inline = logged.blob.digest if logged.blob and not logged.blob.base else None
             for entry, version in zip(entries, versions, strict=True):
-                version.moment, version.kept = now.moment, replica.has_content(version.digest)
+                version.moment, version.kept = (
+                    now.moment,
+                    version.digest == inline or replica.has_content(version.digest),
+                )
                 version.binary = version.cause is Cause.APPEND and files[entry.path].version.binary
             changes = [Change(files[one.path], content_in(one), Cause(one.cause), seen=False) for one in entries]
             coordinator.accept(Commit(self._stand_in(commit, entries[-1]), now, changes, versions), journaled=True)

@@ -97,6 +97,9 @@ class Writers:
                     handle.save.shut(errno.EIO)
                 raise error_for(lost, handle.save.writer().started.pid, errno.ESTALE)
 
+    def tick_seconds(self) -> float:
+        return APPEND_SECONDS if any(writer.handle.appends for writer in self.holding) else SETTLE_SECONDS / 5
+
     def tick(self) -> None:
         now = time.monotonic()
         for writer in list(self.holding):

@@ -178,18 +178,17 @@ class Replica(SqliteStore):
         self.outbox.clear()
         self.position, self.commit_id = 0, b""
 
-    def make_way(self, entry: Entry) -> bool:
+    def make_way(self, entry: Entry) -> None:
         """Ends a history that this host had at the path by itself, if the entry's number cannot follow it."""
         latest = self.latest(entry.path)
         if latest is None or (latest.number, latest.part) < (entry.number, entry.part):
-            return False
+            return
         with self.writing() as db:
             db.execute("BEGIN IMMEDIATE")
             [ended] = db.execute("SELECT id FROM files WHERE path = ?", (entry.path,)).fetchone()
             db.execute("UPDATE files SET path = NULL WHERE id = ?", (ended,))
             new = db.execute("INSERT INTO files (path) VALUES (?)", (entry.path,)).lastrowid
             db.execute("UPDATE files SET continued_by = ? WHERE id = ?", (new, ended))
-        return True
 
 
 def _key(one: Undecided) -> bytes:
