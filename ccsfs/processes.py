@@ -6,6 +6,7 @@ last child read, and a known pid can never be a reused one.
 
 import contextlib
 import functools
+import itertools
 import os
 import re
 import select
@@ -15,7 +16,7 @@ from dataclasses import dataclass, field
 import trio
 
 from ccsfs import later, roles
-from ccsfs.linux import proc, syscalls
+from ccsfs.linux import pipelines, proc, syscalls
 from ccsfs.settings import LiveSettings
 from coordinator.agents import SHELLS, Agent, Role
 from coordinator.contents import digest_of
@@ -182,9 +183,13 @@ class Processes:
         pid = thread if syscalls.has_thread(thread, thread) else proc.process_of(thread)
         process = self._process(pid)
         if process is None or not self._is_as_known(process, pid, waiting):
-            for facts in self._facts_of_lineage(pid, waiting):
+            lineage = self._facts_of_lineage(pid, waiting)
+            fed = [self._consumers(facts, above) for above, facts in itertools.pairwise([None, *lineage]) if facts]
+            for facts, consumers in zip(lineage, fed, strict=True):
                 with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                     self._learn(facts)
+                if consumers and (feeder := self.known(facts.pid)):
+                    self._coordinator.trails.feed(feeder, (f"{child}:{tick}" for child, tick in consumers))
             process = self._process(pid)
             if process is None:
                 return self._unknown
@@ -194,6 +199,19 @@ class Processes:
             process.threads.add(thread)
             self._by_thread[thread] = process
         return process.agent
+
+    def _consumers(self, facts: proc.Facts, above: proc.Facts | None) -> list[tuple[int, int]]:
+        """The later commands of its pipeline, where a shell has given it a pipe of its own to write to."""
+        if not facts.output.startswith(proc.PIPE):
+            return []
+        parent, process = self._process(facts.stat.parent), self._process(facts.pid)
+        above = above or (parent.facts if parent else None)
+        if above is None or facts.output in (above.output, process and process.facts and process.facts.output):
+            return []
+        if roles.role_of(above, self._settings.current) not in SHELLS:
+            return []
+        find = functools.partial(pipelines.consumers, above.pid, facts.pid, facts.output)
+        return later.answer(("consumers", facts.pid), lambda: trio.to_thread.run_sync(find))
 
     def _process(self, pid: int) -> Process | None:
         process = self._by_thread.get(pid)
@@ -208,7 +226,7 @@ class Processes:
             if not stat.forked:
                 return [proc.facts(newest, stat)]
             if stat.program == parent.facts.stat.program:
-                return [parent.facts._replace(pid=newest, stat=stat)]
+                return [parent.facts._replace(pid=newest, stat=stat, output=proc.output(newest))]
 
         def is_known(pid: int) -> bool:
             process = self._process(pid)

@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from coordinator.model import DAWN, File, Known, Moment, Refusal, Spec, View
+
+if TYPE_CHECKING:
+    from coordinator.trails import Trail
 
 FOREIGN: Final = "foreign"
 SCAN_FILES: Final = 20
@@ -58,6 +61,7 @@ class Agent:
     refusals: dict[File, Refusal] = field(default_factory=dict)
     burst: Burst | None = None
     spec: Spec | None = None
+    trail: "Trail | None" = None
 
     def heir(self) -> "Agent | None":
         """Itself while it runs, then whoever has inherited its views and its authorship."""

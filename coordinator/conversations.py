@@ -147,6 +147,7 @@ class Conversations:
 
     def shown(self, conversation: Agent, file: File, version: Version, deed: Deed, now: float) -> None:
         """Rule 2."""
+        self._views.on_read(conversation, file, version, now)
         is_whole = deed is Deed.READ
         view = View(version.digest, version.number, now, LONG_AGO if is_whole else NEVER, buffer=True)
         view.reacquired = is_whole
@@ -185,6 +186,12 @@ class Conversations:
                 if is_in_on_it and holder.role is Role.CONVERSATION and held.digest == previous.digest:
                     self._views.offer(holder, file, view)
         self._doubt_overtaken(author, file)
+
+    def acting_for(self, writer: Agent, file: File) -> Agent:
+        """Whose work a change by `writer` will be (rule 3)."""
+        host = None if conversation_of(writer) else self._host_above(writer)
+        calls = self._calls_on(host, file) if host else ()
+        return calls[-1].conversation if calls else writer
 
     def refused(self, file: File, refusal: Refusal) -> None:
         """A refusal of the host is for the conversation that it was acting for (rule 3)."""

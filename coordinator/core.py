@@ -29,6 +29,7 @@ from coordinator.model import (
     Version,
 )
 from coordinator.store import Batch, Blob, Entry, Store, StoreError
+from coordinator.trails import Trails
 
 RECENT_EVENTS: Final = 1000
 FILES_IN_MEMORY: Final = 25_000
@@ -45,6 +46,9 @@ class Coordinator:
         self.memory = Memory(store, self.agents, self.views, self.contents)
         self.conversations = Conversations(self.agents, self.views)
         self.restored = self.conversations.resume(self.memory.restore(self.files))
+        readers = [agent for agent in self.agents.running.values() if agent is not self.agents.foreign]
+        self.trails = Trails(store, readers, now.time)
+        self.views.on_read = self.trails.read
         stored_refusals = (records.decode_refusal(record, self.agents) for record in store.refusals(RECENT_EVENTS))
         self.refusals = deque(stored_refusals, RECENT_EVENTS)
         self.replacements: deque[Replacement] = deque(maxlen=RECENT_EVENTS)
@@ -60,10 +64,12 @@ class Coordinator:
         if agent in self.conversations.hosts:
             self.conversations.host_ended(agent)
         self.views.pass_up(agent)
+        self.trails.end(agent)
         self.agents.end(agent)
 
     def journal(self, commit: Commit) -> int:
         """Stores a commit, with the views that it makes stale. Follow with `accept`, or withdraw it from the store."""
+        self._find_inputs(commit)
         batch, kept = journal.batch_for(commit, self.contents, self.overruled_by)
         outdated = []
         for change in commit.changes:
@@ -76,7 +82,23 @@ class Coordinator:
         self.memory.saved(batch, outdated)
         for version in kept:
             version.kept = True
+        if commit.agent.spec:
+            commit.agent.spec.data = None
         return sequence
+
+    def _find_inputs(self, commit: Commit) -> None:
+        if commit.agent is self.agents.foreign:
+            return
+        found: tuple[Agent, bytes] | None = None
+        for change, version in zip(commit.changes, commit.versions, strict=True):
+            if change.inputs is None:
+                conversations = self.conversations
+                writer = conversations.acting_for(commit.agent, change.file) if conversations.hosts else commit.agent
+                if found is None or found[0] is not writer:
+                    found = writer, self.trails.inputs(writer, change.mark if writer is commit.agent else None)
+                version.inputs = found[1]
+            else:
+                version.inputs = change.inputs
 
     def accept(self, commit: Commit, journaled: bool) -> None:
         """The commit is on the disk: its versions become the present ones."""

@@ -40,6 +40,8 @@ class Row(NamedTuple):
     reason: str | None
     forced: bool
     basis: bytes | None = None
+    spec: str | None = None
+    inputs: bytes | None = None
 
     @property
     def exists(self) -> bool:
@@ -60,8 +62,43 @@ class Filter(NamedTuple):
         return is_in_time and (self.agent is None or is_by(row.agent, self.agent)) and self.commit in (None, row.commit)
 
 
+class TrailRow(NamedTuple):
+    """See `trails.Trail`."""
+
+    id: int
+    key: str
+    label: str
+    role: str
+    parent: int | None
+    launcher: int | None
+    tick: int  # When it was last stored.
+    total: int
+    wide: int
+    ended: int | None
+    unlisted_from: int
+    unlisted_to: int
+    lost: bool
+
+
+class StoredTrails(Protocol):
+    def below(self, trail: int, wide: bool) -> list[TrailRow]:
+        """The trail and its descendants, each after its parent. `wide` follows launches in place of names."""
+
+    def runs_of(self, trail: int) -> list[bytes]:
+        """Its reads, as encoded lists."""
+
+    def runs_since(self, tick: int, agent: str | None) -> Iterator[tuple[str, bytes]]:
+        """The lists that end at that tick or later, each with its agent's label."""
+
+    def expired_before(self) -> int:
+        """No read from this tick on has expired."""
+
+
 class History(Protocol):
     """A file is the number of one path's history. A folder is given with its slash, and the root as b""."""
+
+    @property
+    def trails(self) -> StoredTrails: ...
 
     def last_id(self) -> int: ...
 

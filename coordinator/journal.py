@@ -8,6 +8,7 @@ from coordinator.agents import Agent
 from coordinator.contents import Contents
 from coordinator.model import ABSENT, PUBLISHED, Cause, Content, File, FileClass, Growth, Now, Version
 from coordinator.store import Batch, Blob, Entry
+from coordinator.trails import Mark
 
 MOST_AUTHORS: Final = 8
 OVERRULED: Final = 'on_stale = "allow"'
@@ -28,6 +29,8 @@ class Change:
     follows: int = 0  # A renamed file's numbers go on from its last under the old name.
     reason: str | None = None  # In place of the agent's own.
     basis: bytes | None = None  # See `invariants.basis_of`.
+    inputs: bytes | None = None  # In place of those that follow from the agent's trail.
+    mark: Mark | None = None
 
     def is_durable(self) -> bool:
         return self.file.kind is FileClass.GUARDED or self.cause is Cause.DISCARD or self.cause in PUBLISHED
@@ -79,7 +82,11 @@ def _without_repeats(authors: tuple[Agent, ...], agent: Agent) -> list[Agent]:
 def batch_for(commit: Commit, contents: Contents, overruled_by: str = OVERRULED) -> tuple[Batch, list[Version]]:
     """What to store, the content before and after included, and the versions whose content that keeps."""
     batch, kept = Batch(), []
-    agent = commit.agent
+    agent, spec = commit.agent, None
+    if agent.spec:
+        spec = str(agent.spec)
+        if agent.spec.data is not None:
+            batch.blobs.append(Blob(agent.spec.digest, None, agent.spec.data))
     for change, version in zip(commit.changes, commit.versions, strict=True):
         if not change.is_durable():
             continue
@@ -88,7 +95,8 @@ def batch_for(commit: Commit, contents: Contents, overruled_by: str = OVERRULED)
             batch.entries.append(_entry(path, previous))
         overruled = change.file.overruled_for is agent
         reason = change.reason or agent.reason or (overruled_by if overruled else None)
-        batch.entries.append(_entry(path, version, agent.command, reason, agent.forced or overruled, change.basis))
+        forced = agent.forced or overruled
+        batch.entries.append(_entry(path, version, agent.command, reason, forced, change.basis, spec))
         if not previous.kept and previous.digest != ABSENT:
             before = change.before if change.before is not None else contents.in_memory(previous.digest)
             if before is not None:
@@ -107,6 +115,7 @@ def _entry(
     reason: str | None = None,
     forced: bool = False,
     basis: bytes | None = None,
+    spec: str | None = None,
 ) -> Entry:
     return Entry(
         path,
@@ -124,4 +133,6 @@ def _entry(
         reason,
         forced,
         basis,
+        spec,
+        version.inputs,
     )

@@ -140,6 +140,7 @@ class Version:
     kept: bool = False
     growth: Growth | None = None
     subagent: str = ""  # The label of the conversation that made it, where hooks have told. It is not stored.
+    inputs: bytes | None = None  # `trails.Inputs`, if it was made since the mount began.
 
     @property
     def changed_by(self) -> str:

@@ -4,11 +4,11 @@ import sqlite3
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from coordinator import origins, pins, records, removal, space
+from coordinator import origins, pins, records, removal, space, sqlite_trails
 from coordinator.contents import digest_of
 from coordinator.core import Coordinator
 from coordinator.jobs import complete
-from coordinator.model import LONG_AGO
+from coordinator.model import LONG_AGO, Spec
 from coordinator.sqlite import SqliteStore
 
 _EMPTY = digest_of(b"")
@@ -63,6 +63,10 @@ def survey(db: sqlite3.Connection, scope: bytes, needs: list[tuple[bytes, bytes]
     _add(db, "others", [(b"", _EMPTY), *(need for need in needs if need not in own)])
     db.execute(f"INSERT OR IGNORE INTO others {_ENTRIES} WHERE journal.id NOT IN chosen")
     db.execute("DELETE FROM others WHERE (digest, path) IN released AND digest IN (SELECT digest FROM wanted)")
+    if scope:  # A spec stays for the versions elsewhere that it governs, unless it is the very content to purge.
+        governing = db.execute("SELECT DISTINCT spec FROM journal WHERE spec NOTNULL AND id NOT IN chosen").fetchall()
+        specs = {spec.digest for (text,) in governing if (spec := Spec.parse(text))}
+        _add(db, "others", ((b"", digest) for digest in specs - wanted))
     # Nothing tells whose a read copy was once its views have ended, so all such copies go.
     db.execute("CREATE TEMP TABLE doomed AS SELECT digest FROM contents EXCEPT SELECT digest FROM others")
     contents = removal.plan(db)
@@ -99,6 +103,9 @@ def purge(coordinator: Coordinator, store: SqliteStore, scope: bytes) -> tuple[P
             present.add(file.version.digest)
     for digest in found.digests:
         coordinator.contents.forget(digest)
+    for agent in coordinator.agents.running.values():
+        if agent.spec and (not scope or agent.spec.digest in found.digests):
+            agent.spec.data = None
     with store.writing() as db:
         db.execute("BEGIN IMMEDIATE")
         db.executemany("INSERT OR IGNORE INTO purged VALUES (?)", zip(found.digests - found.superseded | present))
@@ -106,6 +113,8 @@ def purge(coordinator: Coordinator, store: SqliteStore, scope: bytes) -> tuple[P
         db.executemany("DELETE FROM released WHERE digest = ?", zip(found.digests))
         db.executemany("UPDATE journal SET command = '', reason = NULL WHERE id = ?", zip(found.entries))
         db.executemany("DELETE FROM refusals WHERE id = ?", zip(found.refusals))
+        if not scope:
+            sqlite_trails.drop_all(db)
     gone = set(found.refusals)
     for refusal in [refusal for refusal in coordinator.refusals if refusal.id in gone]:
         coordinator.refusals.remove(refusal)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 from coordinator.agents import Agent, Agents, Role
-from coordinator.model import NEVER, Act, Cause, Extent, File, Known, Moment, Reason, Refusal, Version, View
+from coordinator.model import NEVER, Act, Cause, Extent, File, Known, Moment, Reason, Refusal, Spec, Version, View
 
 _encode = msgspec.json.Encoder().encode
 
@@ -38,6 +38,7 @@ class _Agent(msgspec.Struct):
     wrote_at: float
     forgot_since: float | None = None
     outer_names: frozenset[str] = frozenset()
+    spec: str | None = None
 
 
 class _Refusal(msgspec.Struct):
@@ -128,6 +129,7 @@ def encode_agent(agent: Agent) -> bytes:
             agent.wrote_at,
             agent.forgot_since,
             outer_names=agent.outer_names,
+            spec=str(agent.spec) if agent.spec else None,
         )
     )
 
@@ -138,6 +140,7 @@ def decode_agent(record: bytes) -> tuple[Agent, list[str]]:
     agent = Agent(found.key, found.role, found.label, Moment(*found.started), found.name, found.command, found.forced)
     agent.reason, agent.files_read, agent.wrote_at = found.reason, found.files_read, found.wrote_at
     agent.forgot_since, agent.outer_names = found.forgot_since, found.outer_names
+    agent.spec = Spec.parse(found.spec)
     return agent, found.ancestors
 
 

@@ -4,27 +4,31 @@
    For a derived file, whose entries are only of its removals, a day takes the place of `keep`.
 2. If what is left of the past is larger than `size`, the entries that would expire next go too.
 3. A history loses entries only at its old end, and its last one only while nobody has the file in view.
-4. Content stays while an entry that stays names it, or while it is pinned (see `pins`).
+4. Content stays while an entry that stays names it, as its own or its spec's, or while it is pinned (see `pins`).
 5. That a message was taken stays known for longer, since a later message may have to follow it.
+6. Reads expire `keep` after they were made, and take an eighth of `size` at most.
 """
 
 import itertools
+import math
 import sqlite3
 from typing import Final, NamedTuple
 
-from coordinator import messages, pins, removal, space
+from coordinator import messages, pins, removal, space, sqlite_trails
 from coordinator.core import Coordinator
 from coordinator.history import EXPIRED_NAME
 from coordinator.jobs import Job, aside, in_slices
 from coordinator.model import Cause
 from coordinator.space import ENTRY_BYTES
 from coordinator.sqlite import SqliteStore
+from coordinator.trails import TICKS_PER_SECOND
 
 DISCARDED_SECONDS: Final = 24 * 3600.0
 HORIZON: Final = "horizon"
 """The fact that holds the last commit whose removal of a file, or move of a folder, has expired without a trace."""
 
 _FILES_PER_STEP = 500
+_READS_SHARE = 8
 _DERIVED = f"""
     INSERT INTO derived SELECT file FROM journal WHERE +file IS NOT NULL GROUP BY +file
     HAVING min(cause IN ('{Cause.DISCARD}', '{Cause.FOUND}'))
@@ -61,6 +65,9 @@ _CUT_FOR_SIZE = f"""
 _DOOMED = """
     CREATE TEMP TABLE doomed AS SELECT digest FROM contents
     WHERE digest NOT IN pinned AND digest NOT IN (SELECT digest FROM journal WHERE id NOT IN (SELECT id FROM expired))
+    AND hex(digest) NOT IN (
+        SELECT upper(substr(spec, 1, 32)) FROM journal WHERE spec NOTNULL AND id NOT IN (SELECT id FROM expired)
+    )
 """
 _MARKS = """
     SELECT digest FROM journal JOIN purged USING (digest) WHERE id IN (SELECT id FROM expired)
@@ -100,6 +107,7 @@ class _Expired(NamedTuple):
     refusals: list[int]
     contents: removal.Removal
     marks: list[bytes]  # Digests that a purge has noted, to no purpose any more.
+    reads: list[tuple[str, int, int]]
     next_expiry: float
 
 
@@ -108,12 +116,14 @@ def prune(coordinator: Coordinator, store: SqliteStore, limits: Limits, now: flo
     store.mentioned = mentioned = set[bytes | None]()
     try:
         pinned, files = set[bytes](), iter(list(coordinator.files))
+        pinned.update(agent.spec.digest for agent in coordinator.agents.running.values() if agent.spec)
         while some := list(itertools.islice(files, _FILES_PER_STEP)):
             pinned.update(digest for file in some for digest in pins.of_file(file))
             yield None
         expired = yield from aside(store, lambda db: _survey(db, limits, now, pinned))
         yield from in_slices(store, expired.entries, lambda db, entry: _drop_entry(db, coordinator, *entry))
         yield from in_slices(store, expired.refusals, _drop_refusal)
+        yield from in_slices(store, expired.reads, sqlite_trails.drop)
         while coordinator.refusals and coordinator.refusals[0].time < now - limits.keep_seconds:
             coordinator.refusals.popleft()
         for digest in (yield from removal.carry_out(store, expired.contents, mentioned)):
@@ -139,12 +149,15 @@ def _survey(db: sqlite3.Connection, limits: Limits, now: float, pinned: set[byte
         names["cut"] = max(now, db.execute(_CUT_FOR_SIZE, names).fetchone()[0] or now)
     db.execute(_EXPIRED, names | {"messages": messages.FOLDER})
     db.execute(_DOOMED)
+    before_tick = int(max(0, now - keep) * TICKS_PER_SECOND)
+    reads, oldest_tick = sqlite_trails.expired(db, before_tick, limits.size_bytes // _READS_SHARE)
     return _Expired(
         db.execute(_ENTRIES).fetchall(),
         [refusal_id for (refusal_id,) in db.execute("SELECT id FROM refusals WHERE time < ?", (now - keep,))],
         removal.plan(db),
         [digest for (digest,) in db.execute(_MARKS)],
-        db.execute(_NEXT_EXPIRY, names).fetchone()[0],
+        reads,
+        min(db.execute(_NEXT_EXPIRY, names).fetchone()[0], (oldest_tick or math.inf) / TICKS_PER_SECOND + keep),
     )
 
 

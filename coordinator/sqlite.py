@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from coordinator import chains, formats
+from coordinator.history import TrailRow
 from coordinator.model import Cause
 from coordinator.readers import Readers
 from coordinator.records import needs_of_refusal
@@ -25,6 +26,7 @@ _INSERT_RAW = (
     "INSERT OR IGNORE INTO raw (digest, base, data, sequence) VALUES "
     "((SELECT ?1 WHERE NOT EXISTS (SELECT 1 FROM packed WHERE digest = ?1)), ?2, ?3, ?4)"
 )  # Content that is packed already gets no digest, so that its row is ignored like any other repeat.
+_INSERT_TRAIL = f"REPLACE INTO trails VALUES ({', '.join('?' * len(TrailRow._fields))})"
 _WITHDRAW = "DELETE FROM journal WHERE id >= ?1 AND sequence = ?1"
 _NEWEST_FIRST = "ORDER BY number DESC, part DESC LIMIT 1"
 _MOVED_PATH = "CAST(:target || substr({}, length(:source) + 1) AS BLOB)"
@@ -206,6 +208,9 @@ class SqliteStore:
                 execute("DELETE FROM records WHERE kind = ? AND key = ?", (kind, name))
             else:
                 execute("REPLACE INTO records VALUES (?, ?, ?)", (kind, name, record))
+        if batch.trails:
+            self._db.executemany(_INSERT_TRAIL, batch.trails)
+            self._db.executemany("REPLACE INTO reads VALUES (?, ?, ?)", batch.reads)
 
     def _file_id(self, path: bytes) -> int | None:
         file_id = self._file_ids.get(path)
@@ -324,6 +329,14 @@ class SqliteStore:
 
     def records(self, kind: str) -> Sequence[tuple[bytes, bytes]]:
         return self._query("SELECT key, record FROM records WHERE kind = ? ORDER BY key", kind)
+
+    def last_tick(self) -> int:
+        found = self._query("SELECT (SELECT max(tick) FROM reads), (SELECT max(id) FROM trails)")[0]
+        return max(tick or 0 for tick in found)
+
+    def trail_of(self, key: str) -> TrailRow | None:
+        rows = self._query("SELECT * FROM trails WHERE key = ? AND ended IS NULL ORDER BY id DESC LIMIT 1", key)
+        return TrailRow(*rows[0]) if rows else None
 
     def views(self) -> Iterable[tuple[bytes, bytes]]:
         return self._query("SELECT path, record FROM views")

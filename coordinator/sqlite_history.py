@@ -8,10 +8,11 @@ from typing import Final
 
 from coordinator.history import ON_ANY_HOST, Filter, Row
 from coordinator.model import Cause
+from coordinator.sqlite_trails import SqliteTrails
 
 _ROW: Final = (
     "SELECT id, sequence, file, (SELECT path FROM files WHERE files.id = file), path, number, part, cause, digest, "
-    "size, mode, time, agent, other_path, command, reason, forced, basis FROM journal AS entry"
+    "size, mode, time, agent, other_path, command, reason, forced, basis, spec, inputs FROM journal AS entry"
 )
 _LAST: Final = "ORDER BY number DESC, part DESC LIMIT 1"
 _WANTED: Final = (
@@ -38,6 +39,7 @@ def _bounds(folder: bytes) -> dict[str, object]:
 class SqliteHistory:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        self.trails = SqliteTrails(db)
 
     def _one(self, sql: str, parameters: tuple[object, ...] | dict[str, object]) -> Row | None:
         found = self._db.execute(f"{_ROW} {sql}", parameters).fetchone()

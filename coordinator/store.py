@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple, Protocol
 
-from coordinator.history import History
+from coordinator.history import History, TrailRow
 
 MEMBERSHIP: Final = "shared workspace"
 """The fact that a store has while it follows a workspace in PostgreSQL."""
@@ -45,6 +45,8 @@ class Entry(NamedTuple):
     reason: str | None = None
     forced: bool = False
     basis: bytes | None = None  # The digest of what its writer meant to replace, where a view or an expectation says.
+    spec: str | None = None  # See `model.Spec`.
+    inputs: bytes | None = None  # See `trails.Inputs`.
 
 
 class Blob(NamedTuple):
@@ -67,6 +69,8 @@ class Batch:
     refusals: list[tuple[int, float, bytes | None, bytes]] = field(default_factory=list)  # id, time, draft, record
     facts: dict[str, str] = field(default_factory=dict)
     records: list[tuple[str, bytes, bytes | None]] = field(default_factory=list)  # kind, key, record or None
+    trails: list[TrailRow] = field(default_factory=list)
+    reads: list[tuple[int, int, bytes]] = field(default_factory=list)  # the last one's tick, trail, list of `Read`
 
 
 class Store(Protocol):
@@ -106,6 +110,12 @@ class Store(Protocol):
 
     def records(self, kind: str) -> Sequence[tuple[bytes, bytes]]:
         """Each key with its record, in the order of the keys."""
+
+    def last_tick(self) -> int:
+        """No stored trail or read has a later one."""
+
+    def trail_of(self, key: str) -> TrailRow | None:
+        """That of an agent that had not ended."""
 
     def views(self) -> Iterable[tuple[bytes, bytes]]: ...
 

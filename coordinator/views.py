@@ -10,6 +10,7 @@
 """
 
 import itertools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Final
 
@@ -174,6 +175,7 @@ class Views:
 
     def __init__(self) -> None:
         self.unsaved: set[File] = set()
+        self.on_read: Callable[[Agent, File, Version, float], None] = lambda *_: None
 
     def read(self, agent: Agent, file: File, version: Version, now: float) -> None:
         if agent.role is Role.GIT:
@@ -182,6 +184,7 @@ class Views:
             refusal.expects_copy = False
             if refusal.agent is agent and now - refusal.time < COPY_SECONDS:
                 return
+        self.on_read(agent, file, version, now)
         buffer = agent.role is Role.PROGRAM
         earlier = file.views.get(agent)
         known = Known(version.digest, version.number, now) if attention.attends(agent, file, now, self.put) else None
@@ -239,6 +242,7 @@ class Views:
 
     def reacquire(self, agent: Agent, file: File, now: float) -> None:
         version = file.version
+        self.on_read(agent, file, version, now)
         known = Known(version.digest, version.number, now)
         attention.confirm(agent, file)
         self._merge(agent, file, View(version.digest, version.number, now, LONG_AGO, reacquired=True, known=known))

@@ -29,6 +29,7 @@ COMMANDS = {
     "log": "list the versions of a file or a folder, with who made each",
     "show": "print one version of a file",
     "diff": "print the patch between two versions, or all that one agent changed",
+    "lineage": "show what a version was made from, or what was built on it",
     "restore": "bring back a file or a folder, also after rm -rf or git reset --hard",
     "undo": "take out one agent's changes and keep everyone else's",
     "replay": "write out the workspace as it was at any step, or verify that no update was lost",

@@ -3,6 +3,7 @@
 What an open transaction has taken is held for it, so that a second consumer goes on to the next message.
 """
 
+import time
 from typing import Final, NamedTuple
 
 from ccsfs.control import session_files
@@ -62,7 +63,6 @@ async def hand_over(request: Request, delivery: Delivery, takes: bool) -> bool:
         if not transaction.renew():
             raise session_files.expired()
         transaction.extra.update((edit.path, edit) for edit in edits)
-    for listener in guard.post.on_read:
-        for file, version in delivery.versions:
-            listener(request.caller, file, version)
+    for file, version in delivery.versions:
+        guard.coordinator.trails.read(request.caller, file, version, time.time())
     return True

@@ -65,6 +65,7 @@ def _bring_store_up_to_date(guard: Guard, scope: bytes) -> None:
     for settle in {settle for file, settle in guard.observer.unsettled.items() if within(file.path, scope)}:
         settle()
     guard.processes.reap()
+    guard.coordinator.trails.save()
     guard.coordinator.memory.save_some(time.time(), 0)
     while guard.coordinator.views.unsaved:
         guard.coordinator.memory.save_some(time.time(), 0)

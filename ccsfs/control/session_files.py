@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import stat
+import time
 from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Final, NamedTuple
@@ -104,6 +105,8 @@ async def read(request: Request) -> Report:
             report.update(exists=True, type=kind, mode=f"{stat.S_IMODE(item.mode):04o}", size=item.size)
             if item.then and not item.scratch:
                 report["version"] = await number_of(request.guard, transaction.cut, item.then)
+                if transaction.read_only and report["version"]:
+                    request.guard.coordinator.trails.read_past(request.caller, path, report["version"], time.time())
     return report
 
 

@@ -53,6 +53,8 @@ class Chores:
                 self._wanted = trio.Event()
                 await self._stream_slow_saves()
                 try:
+                    for _ in self._guard.coordinator.trails.batches():
+                        await trio.lowlevel.checkpoint()
                     if not self._postpones_views():
                         await self._save_views()
                     await self._sweep(_SWEEP_SECONDS)
@@ -132,5 +134,6 @@ class Chores:
         guard.processes.reap()
         while guard.coordinator.views.unsaved:
             guard.coordinator.memory.save_some(time.time(), 0)
+        guard.coordinator.trails.close()
         recents.save(guard.coordinator)
         self.upkeep.finish()

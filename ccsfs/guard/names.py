@@ -19,7 +19,7 @@ from ccsfs.guard.refusals import Draft
 from ccsfs.guard.suspicion import Suspicion
 from ccsfs.linux.syscalls import RENAME_EXCHANGE, RENAME_NOREPLACE
 from ccsfs.nodes import Folder, Node
-from coordinator import invariants, rules
+from coordinator import invariants, rules, trails
 from coordinator.agents import Agent
 from coordinator.grants import Step, Use
 from coordinator.journal import Change
@@ -218,6 +218,12 @@ class Names:
         change = Change(file, version.content(data), cause, seen, version.authors, source.path, before=before)
         if is_move and (version.number > 1 or version.cause is Cause.FOUND):  # Else it may be a temporary file.
             change.follows = version.number
+        # An agent that renames what it has written is finishing a save, which is made of what that was made of.
+        is_save = version.label == agent.label and version.cause is Cause.WRITE and not change.follows
+        if is_save and version.inputs:
+            change.inputs = version.inputs
+        elif source.file.kind is FileClass.GUARDED:
+            change.inputs = trails.moved_from(source.file)
         return change
 
     def _check_old_buffer(self, agent: Agent, source: Place, target: Place) -> None:

@@ -1,16 +1,14 @@
 """What the daemon keeps for messages: which are pending. Until somebody asks, that costs a commit nothing."""
 
 import json
-from collections.abc import Callable
 
 from ccsfs.guard.barrier import Barrier
 from ccsfs.reports import Report
-from coordinator.agents import Agent
 from coordinator.contents import digest_of
 from coordinator.core import Coordinator
 from coordinator.journal import Commit
 from coordinator.messages import MODE, Address, Pending, is_message
-from coordinator.model import ABSENT, Content, File, Version
+from coordinator.model import ABSENT, Content, File
 
 
 def envelope(address: Address, sender: str, time: float, spec: str | None, content: object) -> Report:
@@ -37,8 +35,6 @@ class Post:
         self._coordinator = coordinator
         self._barrier = barrier
         self._pending: Pending | None = None
-        self.on_read: list[Callable[[Agent, File, Version], None]] = []
-        """Each is called for every message that is handed to an agent."""
 
     async def pending(self) -> Pending:
         if self._pending is None:

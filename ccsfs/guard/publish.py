@@ -49,6 +49,7 @@ class Edit(NamedTuple):
     other_path: bytes | None = None  # On both edits of a rename: the other's path.
     seen: bool = True  # Whether the agent's own view moves to the new version.
     reason: str | None = None  # In place of the agent's own.
+    inputs: bytes | None = None  # See `Change`.
 
 
 class Published(NamedTuple):
@@ -244,7 +245,7 @@ class _Publication:
         content = new._replace(data=None)
         new = content if new.size <= KEPT_BYTES else new
         change = Change(file, content, self._cause, edit.seen and is_file, carried, edit.other_path, reason=edit.reason)
-        change.basis = edit.expected
+        change.basis, change.inputs = edit.expected, edit.inputs
         if edit.other_path and old.digest == ABSENT:
             change.follows = guard.coordinator.files.get(edit.other_path).version.number
         self._changes.append(change)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Final
 
 from ccsfs.guard.core import Guard
 from ccsfs.guard.observer import read_content
-from coordinator.agents import Agent
+from coordinator.agents import SHELLS, Agent
 from coordinator.grants import Grant
 from coordinator.journal import Change
 from coordinator.model import KEPT_BYTES, UNKNOWN, Cause, Content, File, FileClass, Version
@@ -36,6 +36,11 @@ class Writing:
         self._appends = False
         self._seen = True
         self._passes = False
+        self._mark = guard.coordinator.trails.mark(grant.agent, self._is_held) if grant.agent.role in SHELLS else None
+
+    def _is_held(self, path: bytes) -> bool:
+        node = self._guard.nodes.find(path)
+        return bool(node and any(one.grant and one.grant.agent is self._agent for one in node.handles))
 
     def writer(self) -> Agent:
         return self._agent
@@ -90,7 +95,7 @@ class Writing:
                 amends = version is self._made
                 carried = version.authors if self._appends or self._passes or not self._seen else ()
                 changes.append(Change(file, content, cause, self._seen, carried, amends=amends, before=before))
-                changes[-1].basis = self._basis
+                changes[-1].basis, changes[-1].mark = self._basis, self._mark
         if apply:
             guard.committer.commit(agent, changes, apply)
         else:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ccsfs import options
 
 _FORKED_WITHOUT_EXEC = 0x40
+PIPE = "pipe:"
 _EXIT_CODE_FIELD = 49
 _CHUNK_BYTES = 1 << 16
 
@@ -32,6 +33,7 @@ class Facts(NamedTuple):
     options: options.RunOptions
     folder: str
     within: frozenset[str] = frozenset()  # The names that it has been run under.
+    output: str = ""
 
 
 def read(path: str) -> bytes:
@@ -98,7 +100,16 @@ def facts(pid: int, found: Stat) -> Facts:
         if options.WITHIN.encode() not in environ and os.readlink(marker) == options.MARKER_LINK:
             marked = read(marker)
     within = options.names_within(marked or environ) if marked or b"CCSFS_" in environ else frozenset()
-    return Facts(pid, found, arguments, options.parse(environ if b"CCSFS_" in environ else marked), folder, within)
+    chosen = options.parse(environ if b"CCSFS_" in environ else marked)
+    return Facts(pid, found, arguments, chosen, folder, within, output(pid))
+
+
+def output(pid: int) -> str:
+    """Where its standard output leads, as /proc names that."""
+    try:
+        return os.readlink(f"/proc/{pid}/fd/1")
+    except OSError:
+        return ""
 
 
 def spec_content(pid: int) -> bytes | None:

@@ -11,6 +11,7 @@ import trio
 from ccsfs import later
 from ccsfs.guard.core import Guard
 from ccsfs.guard.publish import Hindered, Hindrance, Pace, Published, publish
+from ccsfs.transactions import reads
 from ccsfs.transactions.differences import Difference, differences
 from ccsfs.transactions.edits import Edits
 from ccsfs.transactions.registry import Transaction
@@ -90,15 +91,14 @@ async def _publish(guard: Guard, transaction: Transaction, writes: list[Differen
             raise Conflicted(failed)
 
     attempts_left, premises = _ATTEMPTS, transaction.overlay.premises
+    inputs = await reads.as_inputs(guard, transaction)
     read = [path for path, _ in premises if path]
     listed = [path for path, use in premises if use is Use.LISTED]
     while True:
         edits, attempts_left = Edits(guard, transaction.overlay, writes), attempts_left - 1
         try:
-            every = [
-                edit._replace(reason=edit.reason or transaction.why)
-                for edit in (*await edits.make(), *transaction.extra.values())
-            ]
+            made = *await edits.make(), *transaction.extra.values()
+            every = [edit._replace(reason=edit.reason or transaction.why, inputs=inputs) for edit in made]
             published = await publish(
                 guard, transaction.agent, every, Cause.TRANSACTION, validate=validate, read=read, listed=listed
             )

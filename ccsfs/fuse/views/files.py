@@ -9,6 +9,7 @@ from pyfuse3 import EntryAttributes, FileInfo, RequestContext, SetattrFields
 from ccsfs import later
 from ccsfs.fuse.views.base import Base, View
 from ccsfs.guard.publish import Pace
+from ccsfs.transactions import reads
 from ccsfs.transactions.overlay import Item
 from coordinator.model import Act
 from coordinator.transactions import Use
@@ -32,6 +33,8 @@ class FileRequests(Base):
                 self._may_read(view, item, context)
                 view.overlay.read(item, 0, 0)  # Only now is there a process to tell if it is lost.
                 view.overlay.rely_on_content(item)
+                if view.transaction and view.transaction.read_only and item.then and not item.scratch:
+                    reads.in_snapshot(self._guard, view.transaction.cut, item.then, context.pid)
             return self._numbered(view, item, flags)
 
     def create(
