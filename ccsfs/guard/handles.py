@@ -109,12 +109,13 @@ class Handles:
             guard.lanes.before_read(agent, subject)
         if node.handles:
             self.adopt(node, agent, subject, thread)
-        if self._sent_back and (agent, subject) in self._sent_back:
-            self._sent_back.remove((agent, subject))
         act = Act.OVERWRITE if flags & os.O_TRUNC else Act.APPEND
         # Appends to a checked file take turns, since each is judged with all that went before it.
         turn = Use.WILL_REWRITE if use is Use.WILL_APPEND and self._is_checked(node) else use
         guard.take_turn(agent, node, subject, turn, Step.OPEN if waits else Step.CHANGE, act, errno.EAGAIN)
+        # Only after the wait, in which the name may change hands again: the kernel asks anew just once.
+        if self._sent_back and (agent, subject) in self._sent_back:
+            self._sent_back.remove((agent, subject))
         if node.staged and use is not Use.READ:
             node.staged.give_way()
         elif node.staged and reads:
