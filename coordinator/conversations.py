@@ -168,7 +168,7 @@ class Conversations:
         host = self._host_above(writer)
         if host is None or file.kind is not FileClass.GUARDED:
             return
-        version, calls = file.version, self._calls_on(host, file)
+        version, calls = file.version, self.calls_on(host, file)
         own = conversation_of(writer)
         call = calls.pop() if calls and own is None else None
         if author := call.conversation if call else own:
@@ -196,7 +196,7 @@ class Conversations:
     def refused(self, file: File, refusal: Refusal) -> None:
         """A refusal of the host is for the conversation that it was acting for (rule 3)."""
         host = self._host_above(refusal.agent)
-        if host and not conversation_of(refusal.agent) and (calls := self._calls_on(host, file)):
+        if host and not conversation_of(refusal.agent) and (calls := self.calls_on(host, file)):
             refusal.agent = calls[-1].conversation
             self._views.refused(refusal.agent, file, refusal)
 
@@ -211,8 +211,10 @@ class Conversations:
     def _host_above(self, agent: Agent) -> Agent | None:
         return next((one for one in agent.lineage() if one in self.hosts), None)
 
-    def _calls_on(self, host: Agent, file: File) -> list[Call]:
-        return [call for call in self.hosts[host].calls.values() if call.changes(file.path)]
+    def calls_on(self, host: Agent, file: File) -> list[Call]:
+        """The open calls that are about to change the file."""
+        calls = self.hosts[host].calls.values() if host in self.hosts else ()
+        return [call for call in calls if call.changes(file.path)]
 
     def _calls(self, conversation: Agent) -> dict[tuple[Agent, str], Call]:
         return self.hosts[conversation.parent].calls if conversation.parent in self.hosts else {}

@@ -66,6 +66,18 @@ def begun_from_older(start: bytes, present: bytes, older: Sequence[bytes]) -> bo
     return any(_undoes(mine, _change(base, present)) and _resembles(start + _EDGE[1:], base) for base in bases)
 
 
+def carries_change(new: bytes, present: bytes, base: bytes) -> bool:
+    """Whether `new` shows that it was made from `present`: it has most of what was done since `base`, and more.
+
+    The same change alone shows nothing, since two agents may both count from 1 to 2.
+    """
+    new, present, base = map(_framed, _plain(new, present, [base]))
+    (they_removed, they_added), (i_removed, i_added) = _change(base, present).lines(), _change(base, new).lines()
+    written = Counter({line: count for line, count in they_added.items() if _WORD.search(line)})
+    theirs, mine = (written, i_added) if written else (they_removed, i_removed)
+    return new != present and 2 * (theirs & mine).total() > theirs.total()
+
+
 def _undoes(mine: _Change, theirs: _Change) -> bool:
     opposed = (theirs.removed, mine.added), (theirs.added, mine.removed)
     shares = [(done & undone).total() / done.total() for done, undone in opposed if done]

@@ -107,6 +107,13 @@ _BY_REASON: dict[Any, type[Error]] = {
 }
 
 
+def of_lost(claims: list[Report]) -> Claimed:
+    """For claims that had lapsed or been broken when their holder released them."""
+    claim, remedy = claims[0], "Others may have written there since; read the files again."
+    facts = {"reason": "fenced", "claim": claim, "lost": claims, "author": claim["ended_by"], "remedy": remedy}
+    return Claimed(f"your claim on {', '.join(claim['globs'])} had ended early ({claim['state']}). {remedy}", facts)
+
+
 def of_answer(status: int, answer: Report, shown: Callable[[str], str]) -> Error:
     """Where the answer names several files, the attributes are those of the first."""
     several = answer.get("conflicts") or answer.get("files") or [{"path": path} for path in answer.get("paths", ())]

@@ -80,7 +80,8 @@ class Link:
         self, resource: str, arguments: Report, ending: Callable[[Report], tuple[str, Report]], strict: bool = False
     ) -> AsyncIterator[Report]:
         """Takes something for the length of a block. `ending` gives the request that ends it, whose error counts only
-        if `strict`, after a block that went well. That request blocks, so that no cancellation stops it.
+        after a block that went well, if `strict` or if it tells of a lost claim. That request blocks, so that no
+        cancellation stops it.
         """
         interruption: BaseException | None = None
 
@@ -110,9 +111,10 @@ class Link:
         finally:
             try:
                 if os.getpid() == holder:  # A fork that leaves the block ends nothing of its parent's.
-                    await self.ask("POST", *ending(answer), wire.block)
-            except errors.Error:
-                if strict and went_well:
+                    if lost := (await self.ask("POST", *ending(answer), wire.block)).get("lost"):
+                        raise errors.of_lost(lost)
+            except errors.Error as problem:
+                if went_well and (strict or "lost" in problem.facts):
                     raise
 
     def covered(self, paths: Iterable[StrPath]) -> list[str]:

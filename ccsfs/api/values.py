@@ -21,6 +21,7 @@ class File:
     data: bytes = field(repr=False)
     author: str | None = None
     digest: str | None = field(default=None, repr=False)
+    time: float | None = field(default=None, repr=False, compare=False)  # When it was written.
 
     @property
     def text(self) -> str:

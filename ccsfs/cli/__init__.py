@@ -44,6 +44,7 @@ COMMANDS = {
     "run": "run a command under an agent's name, or with force",
     "setup": "add hooks, the MCP server and instructions to an agent's settings",
     "hook": "hand an agent's model its refusals and notices; `setup` installs this",
+    "mcp": "serve guarded file tools to an MCP client",
     "doctor": "say what this machine lacks, and how to fix it",
 }
 

@@ -30,7 +30,7 @@ def holder_for(request: Request) -> Holder:
         raise Problem("the process that asked is gone; ask from one that runs.")
     if choice == "parent" and len(lineage) > 1:
         del lineage[0]
-        keeper = next((one for one in lineage if not _passes_on(one, facts_of(one))), lineage[-1])
+        keeper = next((one for one in lineage if not passes_on(one, facts_of(one))), lineage[-1])
         count = lineage.index(keeper) + 1
     else:
         count = 2 if choice == "both" else 1
@@ -39,7 +39,7 @@ def holder_for(request: Request) -> Holder:
     return Holder(chain[-1].label, caller.name, tuple(one.key for one in chain), program.key if program else None)
 
 
-def _passes_on(agent: Agent, facts: Facts | None) -> bool:
+def passes_on(agent: Agent, facts: Facts | None) -> bool:
     if facts is None:
         return agent.role is Role.SHELL
     if agent.role is Role.SHELL:

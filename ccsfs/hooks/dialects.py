@@ -1,6 +1,7 @@
 """Each agent's names for its events and tools, and the form in which it takes an answer."""
 
 import json
+import os
 import re
 import zlib
 from collections.abc import Callable
@@ -46,6 +47,28 @@ def _patch(key: str) -> Tool:
     return tool
 
 
+def _publish(given: Report) -> Report:
+    deeds = ((path, "remove" if text is None else "write", text) for path, text in given["files"].items())
+    return {"files": [{"path": path, "deed": deed, "text": text} for path, deed, text in deeds]}
+
+
+# The tools of the server that `setup` registers. Each agent puts the server's name before theirs in a way of its own.
+_SERVED: dict[str, Tool] = {
+    "read": _read("path"),
+    "reacquire": _read("path"),
+    "write": _write("path"),
+    "write_cas": lambda given: _write("path")(given | {"content": given["new_content"]}),
+    "publish": _publish,
+}
+_SERVED_NAME = f"(?:mcp_+)?ccsfs_+swg_({'|'.join(_SERVED)})"
+
+
+def _served(name: str, given: Report) -> Report:
+    """Their paths start at the project, wherever the agent's shell has gone since."""
+    project = os.environ.get("CLAUDE_PROJECT_DIR", "")
+    return {"files": [file | {"path": os.path.join(project, file["path"])} for file in _SERVED[name](given)["files"]]}
+
+
 class Dialect:
     """Claude Code's, which most of the others follow."""
 
@@ -58,7 +81,7 @@ class Dialect:
 
     def matcher(self) -> str:
         """The tools of which ccsfs must hear before they run."""
-        return f"^({'|'.join(self.tools)})$"
+        return f"^({'|'.join([*self.tools, _SERVED_NAME])})$"
 
     def phase(self, given: Report) -> str | None:
         if "cursor_version" in given:
@@ -78,9 +101,11 @@ class Dialect:
             "subagent": child and f"{given.get('agent_type') or 'agent'}-{child[-4:]}",
             "call": given.get("tool_use_id") or f"{name} {zlib.crc32(json.dumps(arguments, sort_keys=True).encode())}",
         }
-        if "swg_" in name:
-            return call | {"command": ""}
         try:
+            if served := re.fullmatch(_SERVED_NAME, name):
+                return call | _served(served[1], arguments)
+            if "swg_" in name:
+                return call | {"command": ""}
             return call | self.tools[name](arguments)
         except (KeyError, TypeError, AttributeError):  # Another tool, or arguments that the tool will turn down too.
             return call

@@ -1,0 +1,41 @@
+"""Serves guarded file tools to an MCP client, on stdin and stdout.
+
+The root is DIR, else $SWG_ROOT, else this folder. A root that was named gets mounted out of sight if it is not mounted.
+"""
+
+import argparse
+import os
+import sys
+
+from ccsfs import cli
+from ccsfs.errors import EXIT_MISUSE, UserError
+
+OTHER_NAME = "stale-write-guard-fs"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", nargs="?", help="the folder that the tools may not leave")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    try:
+        from ccsfs.tools import server
+    except ImportError as problem:
+        raise UserError(f"the MCP SDK 2 is missing ({problem.name}); run `pip install 'ccsfs[mcp]'`.") from None
+    from ccsfs.tools.place import Place
+    from ccsfs.tools.toolbox import EVERYTHING, Toolbox
+
+    if arguments.folder == "":
+        raise UserError("the path is empty; write . for the current folder.", EXIT_MISUSE)
+    is_other = os.path.basename(sys.argv[0]) == OTHER_NAME
+    named = arguments.folder or os.environ.get("SWG_ROOT")
+    place = Place(named or ".", None, may_mount=bool(named) or is_other)
+    managed = [glob.strip() for glob in os.environ.get("SWG_MANAGED", "").split(",") if glob.strip()]
+    os.chdir("/")  # Or the server would keep the mount busy.
+    server.serve(OTHER_NAME if is_other else "ccsfs", Toolbox(place, for_host=True, managed=managed or EVERYTHING))
+    return 0
+
+
+def main() -> int:
+    """The command `stale-write-guard-fs`."""
+    return cli.main(["mcp", *sys.argv[1:]])

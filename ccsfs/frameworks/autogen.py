@@ -1,0 +1,26 @@
+"""File tools for AutoGen."""
+
+import asyncio
+
+from autogen_core import CancellationToken
+from autogen_core.tools import BaseTool
+from pydantic import BaseModel
+
+from ccsfs.api.values import StrPath
+from ccsfs.tools.table import Tool, tools_for
+
+
+def file_tools(agent: str, path: StrPath = ".") -> list[BaseTool[BaseModel, str]]:
+    """The tools of one agent, which cannot leave the folder `path`. A refusal is the tool's answer."""
+    return [_FileTool(tool) for tool in tools_for(agent, path)]
+
+
+class _FileTool(BaseTool[BaseModel, str]):  # type: ignore[type-var]
+    def __init__(self, tool: Tool) -> None:
+        super().__init__(tool.arguments, str, tool.name, tool.description)
+        self._tool = tool
+
+    async def run(self, args: BaseModel, cancellation_token: CancellationToken) -> str:
+        call = asyncio.ensure_future(self._tool.call(dict(args)))
+        cancellation_token.link_future(call)
+        return (await call).for_model()

@@ -1,0 +1,187 @@
+"""A LangGraph store whose items are JSON files, and whose `put` is refused when stale."""
+
+import itertools
+import json
+import operator
+from collections.abc import AsyncIterator, Callable, Iterable
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from langgraph.store import base
+from langgraph.store.base import GetOp, Item, ListNamespacesOp, MatchCondition, Op, PutOp, Result, SearchItem, SearchOp
+
+from ccsfs.api import errors
+from ccsfs.api.core import AsyncWorkspace
+from ccsfs.api.sessions import AsyncSnapshot
+from ccsfs.api.values import File, StrPath
+from ccsfs.frameworks.names import file_name, key_of
+from ccsfs.wire import run_blocking
+
+Namespace = tuple[str, ...]
+K = TypeVar("K", bound=Item)
+
+_SUFFIX = ".json"
+_ORDERS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+
+
+class CoherentStore(base.BaseStore):
+    """The first label of a namespace names the agent and the rest the folder, so that agents share their items.
+
+    With `agent`, a name or a function that gives one at each call, the whole namespace names the folder.
+    A `put` or `delete` of an item that has changed since the agent got it raises `ccsfs.Stale`.
+    """
+
+    def __init__(self, path: StrPath = ".", agent: str | Callable[[], str] | None = None) -> None:
+        self._path = AsyncWorkspace(path)._link.folder
+        self._agent = agent
+        self._workspaces: dict[tuple[str, bool], AsyncWorkspace] = {}
+        # Stated with each write, which makes the check exact, also in a folder that git ignores.
+        self._seen: dict[tuple[str, str], int | File] = {}
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        return run_blocking(self._batch(ops, blocks=True))
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return await self._batch(ops, blocks=False)
+
+    async def _batch(self, ops: Iterable[Op], blocks: bool) -> list[Result]:
+        """In order. One agent's puts in a row are one commit."""
+        results: list[Result] = []
+        for (agent, are_puts), run in itertools.groupby(ops, lambda op: (self._agent_of(op), isinstance(op, PutOp))):
+            workspace, some = self._workspace(agent, blocks), list(run)
+            if are_puts:
+                await self._put(workspace, agent, [op for op in some if isinstance(op, PutOp)])
+            for op in some:
+                if isinstance(op, GetOp):
+                    results.append(await self._get(workspace, agent, op.namespace, op.key, Item))
+                elif isinstance(op, SearchOp):
+                    results.append(await self._search(workspace, agent, op))
+                else:
+                    results.append(None if isinstance(op, PutOp) else await self._namespaces(workspace, agent, op))
+        return results
+
+    def _agent_of(self, op: Op) -> str:
+        if self._agent is not None:
+            return self._agent if isinstance(self._agent, str) else self._agent()
+        if isinstance(op, ListNamespacesOp):
+            labels = next((one.path for one in op.match_conditions or () if one.match_type == "prefix"), ())
+        else:
+            labels = op.namespace_prefix if isinstance(op, SearchOp) else op.namespace
+        if not labels or labels[0] == "*":
+            raise errors.BadRequest("the namespace names no agent; begin it with one, or give the store `agent`.")
+        return labels[0]
+
+    def _workspace(self, agent: str, blocks: bool) -> AsyncWorkspace:
+        if (workspace := self._workspaces.get((agent, blocks))) is None:
+            workspace = AsyncWorkspace(self._path, agent)
+            workspace._link.blocks = blocks
+            self._workspaces[agent, blocks] = workspace
+        return workspace
+
+    def _folder(self, namespace: Namespace) -> str:
+        if not all(namespace) or any("." in label for label in namespace):
+            raise base.InvalidNamespaceError(f"a label of {namespace} is empty or has a period; choose another.")
+        return "".join(f"{file_name(label)}/" for label in namespace[self._agent is None :])
+
+    def _file(self, namespace: Namespace, key: str) -> str:
+        return f"{self._folder(namespace)}{file_name(key)}{_SUFFIX}"
+
+    async def _get(
+        self, workspace: AsyncWorkspace, agent: str, namespace: Namespace, key: str, kind: type[K]
+    ) -> K | None:
+        path = self._file(namespace, key)
+        try:
+            file = await workspace.read(path)
+        except errors.NotFound:
+            self._seen[agent, path] = 0
+            return None
+        value, when = _value(file), datetime.fromtimestamp(file.time or 0, UTC)
+        self._seen[agent, path] = replace(file, data=b"")
+        return kind(namespace=namespace, key=key, value=value, created_at=when, updated_at=when)
+
+    async def _put(self, workspace: AsyncWorkspace, agent: str, puts: list[PutOp]) -> None:
+        writes = {
+            self._file(op.namespace, op.key): None if op.value is None else json.dumps(dict(op.value), indent=1) + "\n"
+            for op in puts
+        }
+        expected = {path: self._seen[agent, path] for path in writes if (agent, path) in self._seen}
+        published = await workspace.atomic_publish(writes, expected=expected)
+        for path, data in writes.items():
+            self._seen[agent, path] = 0 if data is None else published.versions[path]
+
+    async def _search(self, workspace: AsyncWorkspace, agent: str, op: SearchOp) -> list[SearchItem]:
+        """The agent has seen only the items that it is given."""
+        found: list[tuple[Namespace, str]] = []
+        async with workspace.snapshot() as snapshot:
+            async for namespace, key in self._walk(snapshot, op.namespace_prefix):
+                if not op.filter or _fits(_value(await snapshot.read(self._file(namespace, key))), op.filter):
+                    found.append((namespace, key))
+                if len(found) >= op.offset + op.limit:
+                    break
+        items = []
+        for namespace, key in found[op.offset : op.offset + op.limit]:
+            path = self._file(namespace, key)
+            before, item = self._seen.get((agent, path)), await self._get(workspace, agent, namespace, key, SearchItem)
+            if item and _fits(item.value, op.filter or {}):
+                items.append(item)
+            else:  # It has changed since the snapshot.
+                self._seen[agent, path] = before or 0
+        return items
+
+    async def _namespaces(self, workspace: AsyncWorkspace, agent: str, op: ListNamespacesOp) -> list[Namespace]:
+        async with workspace.snapshot() as snapshot:
+            top = (agent,) if self._agent is None else ()
+            every = {namespace async for namespace, _ in self._walk(snapshot, top)}
+        fitting = (one for one in every if all(_meets(one, condition) for condition in op.match_conditions or ()))
+        return sorted({one[: op.max_depth] for one in fitting})[op.offset : op.offset + op.limit]
+
+    async def _walk(self, snapshot: AsyncSnapshot, namespace: Namespace) -> AsyncIterator[tuple[Namespace, str]]:
+        """In the order of the names. Files that are no items are passed over."""
+        try:
+            listing = await snapshot._ask("list", path=snapshot._link.inner(self._folder(namespace)), follow=True)
+        except errors.NotFound:
+            return
+        for name, kind in sorted((entry["name"], entry["type"]) for entry in listing["entries"]):
+            if kind == "folder" and "." not in name and (label := key_of(name)):
+                async for found in self._walk(snapshot, (*namespace, label)):
+                    yield found
+            elif kind == "file" and name.endswith(_SUFFIX) and (key := key_of(name.removesuffix(_SUFFIX))) is not None:
+                yield namespace, key
+
+
+def _value(file: File) -> dict[str, Any]:
+    try:
+        value = json.loads(file.data)
+    except ValueError as problem:
+        raise errors.Rejected(f"{file.path} is not JSON ({problem}); mend it, or restore it.") from None
+    if not isinstance(value, dict):
+        raise errors.Rejected(f"{file.path} holds no JSON object; give the store a folder of its own.")
+    return value
+
+
+def _fits(value: object, wanted: object) -> bool:
+    if isinstance(wanted, dict) and any(name.startswith("$") for name in wanted):
+        return all(_compares(value, name, other) for name, other in wanted.items())
+    if isinstance(wanted, dict):
+        return isinstance(value, dict) and all(_fits(value.get(name), part) for name, part in wanted.items())
+    if isinstance(wanted, list | tuple):
+        return isinstance(value, list) and len(value) == len(wanted) and all(map(_fits, value, wanted))
+    return value == wanted
+
+
+def _compares(value: Any, name: str, other: Any) -> bool:
+    if name in ("$eq", "$ne"):
+        return bool(value == other) == (name == "$eq")
+    if name not in _ORDERS:
+        raise errors.BadRequest(f"the filter has no operator {name}; use $eq, $ne, {', '.join(_ORDERS)}.")
+    try:
+        return bool(_ORDERS[name](value, other))
+    except TypeError:
+        return False
+
+
+def _meets(namespace: Namespace, condition: MatchCondition) -> bool:
+    wanted = condition.path
+    part = namespace[: len(wanted)] if condition.match_type == "prefix" else namespace[len(namespace) - len(wanted) :]
+    return len(namespace) >= len(wanted) and all(one in ("*", label) for one, label in zip(wanted, part, strict=True))
