@@ -96,6 +96,16 @@ def test_a_claim_can_be_handed_on_or_lost(workspace):
     assert refused(ccsfs.Claimed, bob.write_cas_at, "a", 1, "x").reason == "fenced"
 
 
+def test_a_block_raises_at_its_end_if_its_claim_was_lost(workspace):
+    alice, bob = agents(workspace.mount({"a": "1"}), "alice", "bob")
+    with pytest.raises(ccsfs.Claimed, match="lapsed") as lost, alice.claim("a", ttl=0.01):
+        wait_until(lambda: not held(bob))
+    assert lost.value.reason == "fenced"
+    with pytest.raises(KeyError), alice.claim("a"):  # The block's own failure comes first.
+        bob.request("POST", "/release", globs=["a"], **{"break": True})
+        raise KeyError
+
+
 def test_a_gate_needs_current_views_and_keeps_them_so(workspace):
     alice, bob = agents(workspace.mount({"config": "1"}), "alice", "bob")
     (workspace.disk / "link").symlink_to("config")

@@ -29,12 +29,14 @@ def test_the_wheel_is_whole_and_runs_outside_the_checkout(tmp_path):
 
 def test_the_lock_file_covers_every_requirement_and_names_no_host():
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
-    lock = (CHECKOUT / "requirements.lock").read_text()
-    pinned = dict(re.findall(r"^([\w.-]+)==(\S+)", lock, re.MULTILINE))
-    for group in (project["dependencies"], *project["optional-dependencies"].values()):
-        for requirement in map(Requirement, group):
-            assert pinned[canonicalize_name(requirement.name)] in requirement.specifier
-    assert "/" not in lock
+    extras = project["optional-dependencies"]
+    for name, groups in ("requirements-crewai.lock", [extras.pop("crewai")]), ("requirements.lock", extras.values()):
+        lock = (CHECKOUT / name).read_text()
+        pinned = dict(re.findall(r"^([\w.-]+)==(\S+)", lock, re.MULTILINE))
+        for group in (project["dependencies"], *groups):
+            for requirement in map(Requirement, group):
+                assert pinned[canonicalize_name(requirement.name)] in requirement.specifier
+        assert "/" not in lock
 
 
 def test_install_explains_an_old_python(tmp_path):

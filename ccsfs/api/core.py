@@ -192,7 +192,9 @@ class AsyncWorkspace:
 
     def _file(self, answer: Report) -> File:
         shown = self._link.shown(answer["path"])
-        return File(shown, answer["version"], unpack_content(answer), answer["author"], answer["digest"], answer["time"])
+        return File(
+            shown, answer["version"], unpack_content(answer), answer["author"], answer["digest"], answer["time"]
+        )
 
     async def _write(self, path: StrPath, data: Data | None, **arguments: object) -> Written:
         answer = await self.request("POST", "/write", path=self._link.inner(path), **content_fields(data), **arguments)

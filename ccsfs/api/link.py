@@ -110,9 +110,10 @@ class Link:
             went_well = True
         finally:
             try:
-                if os.getpid() == holder:  # A fork that leaves the block ends nothing of its parent's.
-                    if lost := (await self.ask("POST", *ending(answer), wire.block)).get("lost"):
-                        raise errors.of_lost(lost)
+                # A fork that leaves the block ends nothing of its parent's.
+                ended = await self.ask("POST", *ending(answer), wire.block) if os.getpid() == holder else {}
+                if ended.get("lost"):
+                    raise errors.of_lost(ended["lost"])
             except errors.Error as problem:
                 if went_well and (strict or "lost" in problem.facts):
                     raise

@@ -7,13 +7,12 @@ from ccsfs.control import holders, symlinks
 from ccsfs.control.requests import Request
 from ccsfs.reports import Report
 from coordinator import delegates
-from coordinator.agents import SHELLS, Agent, Role
 from coordinator.model import FileClass
 
 
 async def borrow(request: Request) -> Report:
     guard, save = request.guard, None if request.flag("delete") else request.content()
-    if host := _host(request):
+    if host := holders.host_of(request):
         path = symlinks.resolve(guard, request.path(), follow_last=save is not None)
         if file := await later.run(lambda: guard.inspect(path)):
             delegates.borrow(guard.coordinator, request.caller, host, file, save, time.time())
@@ -22,19 +21,8 @@ async def borrow(request: Request) -> Report:
 
 async def lend(request: Request) -> Report:
     guard = request.guard
-    if host := _host(request):
+    if host := holders.host_of(request):
         for path in request.paths("paths"):
             if (file := guard.coordinator.files.peek(path)) and file.kind is not FileClass.UNTOUCHED:
                 delegates.lend(guard.coordinator, request.caller, host, file, time.time())
     return {}
-
-
-def _host(request: Request) -> Agent | None:
-    """Beyond shells and wrappers such as `uvx`. A server with a name of its own has none."""
-    for agent in list(request.caller.lineage())[1:]:
-        if agent.role is Role.PROMPT or agent.role is Role.NAME:
-            break
-        is_between = agent.role in SHELLS or holders.passes_on(agent, request.guard.processes.facts_of(agent))
-        if agent.role is Role.PROGRAM and not is_between:
-            return agent
-    return None

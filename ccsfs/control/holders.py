@@ -24,13 +24,15 @@ def holder_for(request: Request) -> Holder:
     own = facts_of(caller)
     choice = request.text("holder", "parent" if own and own.stat.program in _COURIERS else "self")
     lineage = [one for one in caller.lineage() if one.role is not Role.CONVERSATION]  # Its process does the saving.
-    if choice not in ("self", "parent", "both"):
-        raise Problem('`holder` is none of "self", "parent" and "both"; give one of them.')
+    if choice not in ("self", "parent", "both", "host"):
+        raise Problem('`holder` is none of "self", "parent", "both" and "host"; give one of them.')
     if not lineage:
         raise Problem("the process that asked is gone; ask from one that runs.")
+    if choice == "host" and (host := host_of(request)):
+        return Holder(host.label, caller.name, (host.key,))
     if choice == "parent" and len(lineage) > 1:
         del lineage[0]
-        keeper = next((one for one in lineage if not passes_on(one, facts_of(one))), lineage[-1])
+        keeper = next((one for one in lineage if not _passes_on(one, facts_of(one))), lineage[-1])
         count = lineage.index(keeper) + 1
     else:
         count = 2 if choice == "both" else 1
@@ -39,7 +41,17 @@ def holder_for(request: Request) -> Holder:
     return Holder(chain[-1].label, caller.name, tuple(one.key for one in chain), program.key if program else None)
 
 
-def passes_on(agent: Agent, facts: Facts | None) -> bool:
+def host_of(request: Request) -> Agent | None:
+    """The program that a tool server works for, beyond wrappers such as `uvx`. None if it has a name of its own."""
+    for agent in list(request.caller.lineage())[1:]:
+        if agent.role is Role.PROMPT:
+            break
+        if agent.role is Role.PROGRAM and not _passes_on(agent, request.guard.processes.facts_of(agent)):
+            return agent
+    return None
+
+
+def _passes_on(agent: Agent, facts: Facts | None) -> bool:
     if facts is None:
         return agent.role is Role.SHELL
     if agent.role is Role.SHELL:

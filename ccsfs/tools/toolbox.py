@@ -91,7 +91,7 @@ class Toolbox:
 
     async def swg_claim(self, globs: list[str], reason: str = "", wait: float = 0) -> Result:
         """Keep others from writing these paths until swg_release. wait: seconds to queue."""
-        holder = "parent" if self._for_host else "self"  # Or the host's own tools would be kept out.
+        holder = "host" if self._for_host else "self"  # Or the host's own tools would be kept out.
         answer = await self.place.workspace().request(
             "POST", "/claim", globs=self._globs(globs), reason=reason or None, wait=wait or None, holder=holder
         )
@@ -121,7 +121,7 @@ class Toolbox:
         except errors.Unavailable as problem:
             self.place.disconnect()
             return Result(f"coordinator=unknown: {problem}", facts)
-        is_on = not (status["observed"] and status["observed"].get("is_on", True))
+        is_on = not (status["observed"] and status["observed"]["observing"])
         for grant in status["grants"]:
             path = link.shown(grant["path"])
             state = "enforced" if is_on and self._is_managed(path) else "not_registered"

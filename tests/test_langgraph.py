@@ -1,0 +1,129 @@
+import asyncio
+import random
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+from typing import TypedDict
+
+import pytest
+from langgraph.config import get_config, get_store
+from langgraph.graph import START, StateGraph
+from langgraph.store.base import PutOp
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import RetryPolicy
+from scripted import QUIET
+
+import ccsfs
+from ccsfs.frameworks.langgraph import CoherentStore
+
+
+@pytest.fixture
+def root(workspace, monkeypatch):
+    for variable, value in QUIET.items():
+        monkeypatch.setenv(variable, value)
+    return workspace.mount({".gitignore": "ignored/\n"}, git=True).mountpoint
+
+
+@pytest.mark.parametrize("by_node", [False, True])
+def test_of_two_parallel_nodes_one_goes_stale_and_runs_again(workspace, root, by_node):
+    store = CoherentStore(root / "store", (lambda: get_config()["metadata"]["langgraph_node"]) if by_node else None)
+    both_have_read, heard = Barrier(2), []
+
+    def node(name):
+        def add_name(_):
+            namespace = ("shared",) if by_node else (name, "shared")
+            item = get_store().get(namespace, "plan")
+            if not heard:
+                both_have_read.wait()
+            get_store().put(namespace, "plan", {"by": [*(item.value["by"] if item else []), name]})
+
+        return add_name
+
+    def retries(problem):
+        heard.append(problem)
+        return isinstance(problem, ccsfs.Stale)
+
+    graph = StateGraph(TypedDict("State", {"task": str}))
+    for name in "alice", "bob":
+        graph.add_node(name, node(name), retry_policy=RetryPolicy(initial_interval=0, jitter=False, retry_on=retries))
+        graph.add_edge(START, name)
+    graph.compile(store=store).invoke({"task": "sign"})
+    first, second = CoherentStore(root / "store", "reader").get(("shared",), "plan").value["by"]
+    [stale] = heard
+    assert ({first, second}, stale.author, stale.path) == ({"alice", "bob"}, first, "shared/plan.json")
+
+
+@pytest.mark.parametrize("folder", ["store", "ignored", "node_modules"])
+def test_only_what_was_seen_can_be_replaced(workspace, root, folder):
+    store, alice, bob = CoherentStore(root / folder), ("alice", "n"), ("bob", "n")
+    store.batch([PutOp(alice, key, {"n": 0}) for key in "abc"])
+    assert [item.key for item in store.search(bob, limit=2)] == ["a", "b"]
+    asyncio.run(store.aput(alice, "b", {"n": 1}))
+    assert [item.key for item in store.search(bob, filter={"n": 0})] == ["a", "c"]
+    for value in {"n": 2}, {"n": 2}, None:
+        with pytest.raises(ccsfs.Stale):
+            store.batch([PutOp(bob, "a", {"n": 2}), PutOp(bob, "b", value)])
+    assert store.get(bob, "a").value == {"n": 0}
+    assert asyncio.run(store.aget(bob, "b")).value == {"n": 1}
+    store.delete(bob, "b")
+    store.put(bob, "b", {"n": 3})
+    assert workspace.on_disk(f"{folder}/n/b.json") == '{\n "n": 3\n}\n'
+
+    def count(name):
+        for _ in range(5):
+            while True:
+                try:
+                    store.put((name, "n"), "c", {"n": store.get((name, "n"), "c").value["n"] + 1})
+                    break
+                except ccsfs.Stale:
+                    continue
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(count, "wxyz"))
+    assert store.get(alice, "c").value == {"n": 20}
+
+
+def test_bad_input(workspace, root):
+    store = CoherentStore(root)
+    workspace.put({"n/list.json": "[]", "n/cut.json": "{", "n/saved.json": '\ufeff{"a":\r\n1}'})
+    assert store.get(("me", "n"), "saved").value == {"a": 1}
+    for key in "list", "cut":
+        with pytest.raises(ccsfs.Rejected, match=f"n/{key}.json"):
+            store.get(("me", "n"), key)
+    with pytest.raises(ccsfs.BadRequest, match="names no agent"):
+        store.search(())
+    with pytest.raises(TypeError):
+        store.put(("me", "n"), "set", {"a": {1}})
+    with pytest.raises(ccsfs.Error, match="too long"):
+        store.put(("me", "n"), "k" * 300, {})
+
+
+def test_one_agent_gets_the_answers_of_langgraphs_own_store(root):
+    stores, chance = (CoherentStore(root / "store", "me"), InMemoryStore()), random.Random(1)
+    labels, keys = ["a", "b", "a/b", "%41", "é"], ["k", "", "..", "../k", ".hidden", "k.json", "a", "%2F", "\n"]
+    filters = [None, {"n": 1}, {"n": {"$gt": 0, "$lte": 2}}, {"n": {"$ne": 1}}, {"deep": {"list": [1]}}, {"no": None}]
+
+    def same(ask):
+        ours, theirs = (ask(store) for store in stores)
+        assert ours == theirs
+        return ours
+
+    found = 0
+    for _ in range(60):
+        namespace, key = tuple(chance.choices(labels, k=chance.randint(1, 2))), chance.choice(keys)
+        number, wanted, depth = chance.randrange(5), chance.choice(filters), chance.choice([None, 1])
+        put = PutOp(namespace, key, {"n": number, "deep": {"list": [number]}} if number < 4 else None)
+        same(lambda store, put=put: store.batch([put]))
+        same(lambda store, put=put: getattr(store.get(put.namespace, put.key), "value", None))
+        found += len(
+            same(
+                lambda store, prefix=namespace[:1], wanted=wanted: sorted(
+                    (item.namespace, item.key) for item in store.search(prefix, filter=wanted, limit=99)
+                )
+            )
+        )
+        # InMemoryStore also lists namespaces that are empty.
+        held = {item.namespace for item in stores[1].search((), limit=99)}
+        listed = stores[0].list_namespaces(suffix=namespace[-1:], max_depth=depth)
+        assert listed == sorted({one[:depth] for one in held if one[-1] == namespace[-1]})
+    pages = [item for offset in range(0, 70, 7) for item in stores[0].search((), limit=7, offset=offset)]
+    assert found > 50 and pages == stores[0].search((), limit=99)
