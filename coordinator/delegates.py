@@ -3,8 +3,8 @@
 They cannot simply share their views: a host may run a server for each of its agents, and reads and saves files for
 reasons of which the model knows nothing.
 
-1. What the server has shown or written, its host has seen. If the host held another version, its saves are still
-   compared with that one, until it has had a real look.
+1. What the server has shown or written, its host has seen. If the host has held another version in person, its
+   saves are still compared with that one, until it has had a real look or the server has reacquired the file.
 2. A server that is behind takes the present version as seen if a hook tells that the calling conversation has seen it.
 3. Without a hook, it does so if the host has seen that version and the bytes of the save carry the change.
 """
@@ -20,7 +20,8 @@ def lend(coordinator: Coordinator, server: Agent, host: Agent, file: File, now: 
     own, held = file.views.get(server), file.views.get(host)
     if own is None or (held and held.number > own.number):
         return
-    looked = LONG_AGO if own.looked == LONG_AGO and own.base is None else NEVER
+    is_reacquired = own.looked == LONG_AGO and own.base is None
+    looked = NEVER if held and held.buffer and not is_reacquired else own.looked
     coordinator.views.show(host, file, View(own.digest, own.number, now, looked, in_person=False, base=own.base))
 
 
@@ -35,4 +36,4 @@ def borrow(coordinator: Coordinator, server: Agent, host: Agent, file: File, sav
     if any(view.digest == version.digest and holder.descends_from(host) for holder, view in file.views.items()):
         base, present = coordinator.contents.get(own.digest), coordinator.contents.get(version.digest)
         if base is not None and present is not None and oldbuffer.carries_change(save, present, base):
-            coordinator.views.show(server, file, View(version.digest, version.number, now, NEVER))
+            coordinator.views.reacquire(server, file, now)

@@ -128,7 +128,7 @@ def test_a_model_may_mix_its_own_tools_with_the_servers(workspace, host):
     assert host.write("notes.md", server.read("notes.md") + "three\n") is None
 
     server.call("claim", globs=["*.md"], reason="tidying")
-    assert host.write("notes.md", "mine\n") is None
+    assert host.write("notes.md", "one\ntwo\nthree\nfour\n") is None
     assert peer.write("plan.md", peer.read("plan.md") + "more\n") is not None
     assert "*.md claimed by" in server.call("status")["text"]
     assert server.call("release")["released"] == ["*.md"]
@@ -200,10 +200,19 @@ def test_publish_claims_and_bad_input(workspace):
     peer.run("ccsfs release --break in/b.md")
     assert server.refusal("release")["reason"] == "claim_lost"
 
+    schema = '{"type": "object", "required": ["do"]}'
+    workspace.put({"ccsfs.toml": '[messages]\n"task@1" = "task.json"\n', "task.json": schema})
+    assert server.verdict("send", to="peer", type="task@1", content={}) == ("rejected", "none", False)
+    conversation = server.call("send", to="peer", type="task@1", content={"do": "review"})["conversation"]
+    assert "review" in peer.run("ccsfs inbox")
+    peer.run(f"""echo '{{"do": "merge"}}' | ccsfs send --to ann --type task@1 --conversation {conversation}""")
+    inbox = server.call("inbox")
+    assert "merge" in inbox["text"] and [one["conversation"] for one in inbox["messages"]] == [conversation]
+
     tools = host.run(f"{server.name}.tools()")
     arguments = {tool["name"]: tool["inputSchema"].get("required", []) for tool in tools}
     assert arguments["swg_write_cas"] == ["path", "expected_version", "new_content"]
-    assert len(json.dumps(tools, separators=(",", ":"))) < 3600
+    assert len(json.dumps(tools, separators=(",", ":"))) < 4000
 
 
 def test_a_root_that_was_only_assumed_waits_for_its_mount(workspace):

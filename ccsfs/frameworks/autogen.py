@@ -1,6 +1,7 @@
 """File tools for AutoGen."""
 
 import asyncio
+from typing import Any
 
 from autogen_core import CancellationToken
 from autogen_core.tools import BaseTool
@@ -10,12 +11,12 @@ from ccsfs.api.values import StrPath
 from ccsfs.tools.table import Tool, tools_for
 
 
-def file_tools(agent: str, path: StrPath = ".") -> list[BaseTool[BaseModel, str]]:
+def file_tools(agent: str, path: StrPath = ".") -> list[BaseTool[Any, Any]]:
     """The tools of one agent, which cannot leave the folder `path`. A refusal is the tool's answer."""
     return [_FileTool(tool) for tool in tools_for(agent, path)]
 
 
-class _FileTool(BaseTool[BaseModel, str]):  # type: ignore[type-var]
+class _FileTool(BaseTool[BaseModel, Any]):
     def __init__(self, tool: Tool) -> None:
         super().__init__(tool.arguments, str, tool.name, tool.description)
         self._tool = tool

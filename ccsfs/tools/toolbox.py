@@ -4,7 +4,7 @@ import contextlib
 import fnmatch
 import os
 from collections.abc import Mapping, Sequence
-from typing import Final
+from typing import Any, Final
 
 from ccsfs.api import errors
 from ccsfs.api.values import File, Written, content_fields
@@ -110,6 +110,12 @@ class Toolbox:
         answer = await self.place.workspace().request("POST", "/inbox", wait=wait or None)
         text = answer["text"].replace("run `ccsfs inbox` again", "call this again")
         return Result(text or "nothing new", {key: answer[key] for key in ("notices", "messages", "more")})
+
+    async def swg_send(self, to: str, type: str, content: Any, conversation: str = "") -> Result:
+        """Send JSON content to a named agent. type: one from ccsfs.toml, such as task@1. conversation: to reply."""
+        message = await self.place.workspace().send(to, type, content, conversation=conversation or None)
+        facts = {"ok": True, "id": message.id, "conversation": message.conversation}
+        return Result(f"sent, in conversation {message.conversation}", facts)
 
     async def swg_status(self) -> Result:
         """List the versions of files in use, and claims."""
