@@ -17,7 +17,7 @@ QUIET = {
 class Editor:
     """It knows only what its framework hands it. `meanwhile` runs while it thinks about its first read."""
 
-    def __init__(self, step, meanwhile=lambda: None):
+    def __init__(self, step, meanwhile=None):
         self.heard = []
         self._calls = self._script(step, meanwhile)
 
@@ -28,11 +28,14 @@ class Editor:
 
     def _script(self, step, meanwhile):
         yield "swg_read", {"path": "plan.md"}
-        meanwhile()
+        publishes = meanwhile is None  # So each framework passes both plain and nested arguments.
+        if meanwhile:
+            meanwhile()
         while True:
             lines = [line for line in self.heard[-1].splitlines() if line.startswith("step ")]
             text = "\n".join(lines).replace(f"{step}: open", f"{step}: done") + "\n"
-            yield "swg_write", {"path": "plan.md", "content": text}
+            save = {"path": "plan.md", "content": text}
+            yield ("swg_publish", {"files": [save]}) if publishes else ("swg_write", save)
             if "Read it again" not in self.heard[-1]:
                 return
             yield "swg_reacquire", {"path": "plan.md"}

@@ -151,7 +151,7 @@ def test_hooks_tell_apart_the_conversations_that_share_a_server(workspace, host)
     assert use(one, "write", path="plan.md", content=done(PLAN, 1)) == ""
     assert "+step 1: done" in use(two, "write", path="plan.md", content=done(PLAN, 2))
     assert use(two, "read", path="plan.md") == two.write(done(PLAN, 1, 2)) == ""
-    assert "refused" in use(one, "publish", files={"plan.md": done(PLAN, 1, 3)})
+    assert "refused" in use(one, "publish", files=[{"path": "plan.md", "content": done(PLAN, 1, 3)}])
     one.read()
     assert use(one, "write", path="plan.md", content="nothing like it\n") == ""
     assert workspace.on_disk("plan.md") == "nothing like it\n"
@@ -169,14 +169,16 @@ def test_publish_claims_and_bad_input(workspace):
     outside = "../top.md", "up", "out/secret", "out/new", str(workspace.outside / "secret"), "control/status", "\0"
     for path in (*outside, "", ".", "sub", "../.ccsfs/status", ".ccsfs/status"):
         assert server.verdict("read", path=path) == ("invalid_path", "fix_path", False), path
-        assert server.write("x", path) == server.refusal("publish", files={path: "x"})["reason"] == "invalid_path"
+        files = [{"path": path, "content": "x"}]
+        assert server.write("x", path) == server.refusal("publish", files=files)["reason"] == "invalid_path"
     assert server.refusal("claim", globs=["../*.md"])["reason"] == "invalid_path"
     assert (os.listdir(workspace.outside), workspace.on_disk("top.md")) == (["secret"], "top")
     assert server.verdict("read", path="none") == ("file_not_found", "check_path", False)
     assert server.verdict("read", path="latin.txt") == ("binary_unsupported", "use_text", False)
     assert "symlinks" in server.refusal("read", path="loop")["detail"]
     assert "`content`" in server.refusal("write", path="a.md")["detail"]
-    assert "`read`" in server.refusal("publish", files={"a.md": ""}, read=["b.md"])["detail"]
+    assert "`read`" in server.refusal("publish", files=files, read=["b.md"])["detail"]
+    assert "content" in server.refusal("publish", files=[{"path": "a.md"}])["detail"]
     assert server.refusal("write_cas", path="a.md", expected_version=-1, new_content="")["reason"] == "invalid_argument"
     assert server.refusal("nothing")["reason"] == "unknown_tool"
 
@@ -185,11 +187,11 @@ def test_publish_claims_and_bad_input(workspace):
     assert server.write('{"a": null}', "x.json") is None and workspace.on_disk("in/x.json") == '{"a": null}'
     assert (server.read("alias"), server.read(str(workspace.mountpoint / "in/b.md"))) == ("a", "b")
     peer.run("echo more >> in/b.md")
-    files = {"a.md": "A", "x.json": None}
+    files = [{"path": "a.md", "content": "A"}, {"path": "x.json", "content": None}]
     assert server.refusal("publish", files=files, reads=["b.md"])["path"] == "b.md"
     assert workspace.on_disk("in/a.md") == "a"
     server.read("b.md")
-    assert server.call("publish", files=files, reads=["b.md"])["versions"].keys() == files.keys()
+    assert server.call("publish", files=files, reads=["b.md"])["versions"].keys() == {"a.md", "x.json"}
     assert (workspace.on_disk("in/a.md"), workspace.on_disk("in/x.json")) == ("A", None)
 
     peer.run("ccsfs claim in/a.md; cat in/$'\\xff' 2>/dev/null || echo > in/$'\\xff'")
@@ -202,8 +204,9 @@ def test_publish_claims_and_bad_input(workspace):
 
     schema = '{"type": "object", "required": ["do"]}'
     workspace.put({"ccsfs.toml": '[messages]\n"task@1" = "task.json"\n', "task.json": schema})
-    assert server.verdict("send", to="peer", type="task@1", content={}) == ("rejected", "none", False)
-    conversation = server.call("send", to="peer", type="task@1", content={"do": "review"})["conversation"]
+    for content in {}, "not JSON":
+        assert server.verdict("send", to="peer", type="task@1", content=content) == ("rejected", "none", False)
+    conversation = server.call("send", to="peer", type="task@1", content='{"do": "review"}')["conversation"]
     assert "review" in peer.run("ccsfs inbox")
     peer.run(f"""echo '{{"do": "merge"}}' | ccsfs send --to ann --type task@1 --conversation {conversation}""")
     inbox = server.call("inbox")

@@ -48,8 +48,8 @@ def _patch(key: str) -> Tool:
 
 
 def _publish(given: Report) -> Report:
-    deeds = ((path, "remove" if text is None else "write", text) for path, text in given["files"].items())
-    return {"files": [{"path": path, "deed": deed, "text": text} for path, deed, text in deeds]}
+    deeds = ((file, "remove" if file["content"] is None else "write") for file in given["files"])
+    return {"files": [{"path": file["path"], "deed": deed, "text": file["content"]} for file, deed in deeds]}
 
 
 # The tools of the server that `setup` registers. Each agent puts the server's name before theirs in a way of its own.

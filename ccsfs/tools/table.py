@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import pydantic
-from pydantic.json_schema import GenerateJsonSchema
 
 from ccsfs.api import errors
 from ccsfs.api.values import StrPath
@@ -15,10 +14,7 @@ from ccsfs.tools.place import Place
 from ccsfs.tools.results import Refusal, Result
 from ccsfs.tools.toolbox import Toolbox
 
-
-class _Untitled(GenerateJsonSchema):
-    def field_title_should_be_set(self, schema: object) -> bool:
-        return False
+_NEEDLESS = frozenset({"$defs", "title", "default", "additionalProperties"})
 
 
 class Tool:
@@ -35,8 +31,17 @@ class Tool:
         self._place = place
 
     def schema(self) -> Report:
-        whole = self.arguments.model_json_schema(schema_generator=_Untitled)
-        return {key: whole[key] for key in ("type", "properties", "required") if key in whole}
+        """Without references, which some clients cannot follow, and without what only costs tokens."""
+        whole = self.arguments.model_json_schema()
+
+        def plain(part: Any) -> Any:
+            if isinstance(part, dict) and "$ref" in part:
+                return plain(whole["$defs"][part["$ref"].rpartition("/")[2]])
+            if isinstance(part, dict):
+                return {key: plain(value) for key, value in part.items() if key not in _NEEDLESS}
+            return part
+
+        return dict(plain(whole))
 
     async def call(self, given: Mapping[str, object] | str) -> Result:
         """`given` may be JSON."""

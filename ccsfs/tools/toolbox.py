@@ -2,9 +2,13 @@
 
 import contextlib
 import fnmatch
+import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Final
+from typing import Annotated, Final
+
+from pydantic import BeforeValidator
+from typing_extensions import TypedDict
 
 from ccsfs.api import errors
 from ccsfs.api.values import File, Written, content_fields
@@ -17,6 +21,15 @@ EVERYTHING: Final = ("**",)
 _MOST_CONFLICTS: Final = 8
 _STATUS_ROWS: Final = 50
 _GENERATION: Final = 0  # The content alone decides whether a read is current.
+
+
+class Member(TypedDict):
+    path: str
+    content: str | None
+
+
+# A schema in strict mode cannot ask for just any JSON, so it asks for its text. A value is taken too.
+JsonText = Annotated[str, BeforeValidator(lambda given: given if isinstance(given, str) else json.dumps(given))]
 
 
 class Toolbox:
@@ -66,9 +79,9 @@ class Toolbox:
             versions = {"expected_version": expected_version, "current_version": stale.version}
             raise Refusal(str(stale), "version_mismatch", "read_then_merge", False, **versions) from None
 
-    async def swg_publish(self, files: dict[str, str | None], reads: Sequence[str] = ()) -> Result:
-        """Write all files ({path: text, or null to delete}) or none. Refused too if a file in reads has changed."""
-        writes = {self._file_path(path): content for path, content in files.items()}
+    async def swg_publish(self, files: list[Member], reads: Sequence[str] = ()) -> Result:
+        """Write all these files or none; null content deletes. Refused too if a file in reads has changed."""
+        writes = {self._file_path(file["path"]): file["content"] for file in files}
         if len(writes) < len(files) or not files:
             raise bad_path("`files` is empty or names a file twice; name each once.")
         premises = [self._file_path(path) for path in reads]
@@ -111,11 +124,12 @@ class Toolbox:
         text = answer["text"].replace("run `ccsfs inbox` again", "call this again")
         return Result(text or "nothing new", {key: answer[key] for key in ("notices", "messages", "more")})
 
-    async def swg_send(self, to: str, type: str, content: Any, conversation: str = "") -> Result:
+    async def swg_send(self, to: str, type: str, content: JsonText, conversation: str = "") -> Result:
         """Send JSON content to a named agent. type: one from ccsfs.toml, such as task@1. conversation: to reply."""
-        message = await self.place.workspace().send(to, type, content, conversation=conversation or None)
-        facts = {"ok": True, "id": message.id, "conversation": message.conversation}
-        return Result(f"sent, in conversation {message.conversation}", facts)
+        address = {"to": to, "type": type, "conversation": conversation or None}
+        message = (await self.place.workspace().request("POST", "/send", text=content, **address))["message"]
+        facts = {"ok": True, "id": message["id"], "conversation": message["conversation"]}
+        return Result(f"sent, in conversation {message['conversation']}", facts)
 
     async def swg_status(self) -> Result:
         """List the versions of files in use, and claims."""
