@@ -190,7 +190,7 @@ class Conversations:
     def acting_for(self, writer: Agent, file: File) -> Agent:
         """Whose work a change by `writer` will be (rule 3)."""
         host = None if conversation_of(writer) else self._host_above(writer)
-        calls = self._calls_on(host, file) if host else ()
+        calls = self.calls_on(host, file) if host else ()
         return calls[-1].conversation if calls else writer
 
     def refused(self, file: File, refusal: Refusal) -> None:
