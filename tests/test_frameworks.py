@@ -21,6 +21,7 @@ from scripted import BOTH_DONE, PLAN, QUIET, Editor
 import ccsfs
 from ccsfs.frameworks import autogen, openai_agents
 from ccsfs.frameworks.openai_agents import CoherentSession, NoticeHooks
+from ccsfs.tools.table import tools_for
 
 TESTS = Path(__file__).parent
 
@@ -137,6 +138,23 @@ def test_openai_agents_through_its_mcp_client(workspace, root):
     assert_recovered(workspace, bob.heard)
 
 
+@pytest.mark.parametrize(("path", "theirs"), [("plan.md", None), ("state.json", "new")])
+def test_a_model_that_only_retries_stays_refused(workspace, path, theirs):
+    workspace.mount({".gitignore": "*.json", path: "old"}, git=True)
+    alice = ccsfs.Workspace(workspace.mountpoint, "alice")
+    tools = {tool.name: tool for tool in tools_for("bob", workspace.mountpoint)}
+
+    def bob(tool, **more):
+        return asyncio.run(tools[f"swg_{tool}"].call({"path": path, **more})).facts.get("reason")
+
+    assert bob("read") is None
+    alice.read(path)
+    alice.atomic_publish({path: theirs})
+    assert [bob("write", content="mine") for _ in range(3)] == ["stale_view"] * 3
+    assert (bob("reacquire"), bob("write", content="mine")) == (None if theirs else "file_not_found", None)
+    assert workspace.on_disk(path) == "mine"
+
+
 def test_a_session_loses_no_item(workspace, root):
     def said(*texts):
         return [{"role": "user", "content": text} for text in texts]
@@ -152,6 +170,10 @@ def test_a_session_loses_no_item(workspace, root):
         await alice.add_items(said("a", "b"))
         assert [await alice.pop_item()] == said("b")
         assert (await bob.get_items(1), await bob.get_items(0)) == (said("a"), [])
+        with pytest.raises(ccsfs.Stale):
+            await CoherentSession("s", "bob", root).clear_session()
+        assert [await CoherentSession("s", "alice", root).pop_item()] == said("a")
+        await bob.get_items()
         await bob.clear_session()
         assert await alice.get_items() == []
 

@@ -1,5 +1,6 @@
 """File tools, a shared session and hooks for the OpenAI Agents SDK."""
 
+import contextlib
 import json
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -43,30 +44,43 @@ class CoherentSession(SessionABC):
         self._workspace = AsyncWorkspace(path, agent)
         self._file = f"{file_name(session_id)}.jsonl"
         self._seen = b""  # What it last read, and what it has added since.
+        self._is_new = True
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         data = await self._read()
-        items, self._seen = self._items(data), data
+        items, self._seen, self._is_new = self._items(data), data, False
         if limit is None and self.session_settings:
             limit = self.session_settings.limit
         return items if limit is None or limit < 0 else items[max(0, len(items) - limit) :]
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         if added := b"".join(json.dumps(item).encode() + b"\n" for item in items):
+            await self._resume()
             await self._workspace.write_cas(self._file, lambda old: _ended(old) + added, default="")
             self._seen += added
 
     async def pop_item(self) -> TResponseInputItem | None:
+        await self._resume()
         items = self._items(self._seen)
         await self._replace(b"".join(_lines(self._seen)[:-1]))
         return items[-1] if items else None
 
     async def clear_session(self) -> None:
+        await self._resume()
         await self._replace(b"")
 
     async def is_stale(self) -> bool:
         """Has somebody else changed the conversation since `get_items`?"""
         return await self._read() != self._seen
+
+    async def _resume(self) -> None:
+        """A new object goes on where its agent left off, unless somebody else has written since."""
+        if self._is_new:
+            with contextlib.suppress(errors.NotFound):
+                file = await self._workspace.read(self._file)
+                if self._is_new and file.author == self.agent:
+                    self._seen = _ended(file.data)
+            self._is_new = False
 
     async def _read(self) -> bytes:
         try:

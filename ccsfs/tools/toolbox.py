@@ -43,6 +43,7 @@ class Toolbox:
         self._for_host = for_host
         self._managed = managed
         self._conflicts: dict[str, int] = {}
+        self._refused: set[str] = set()
 
     async def swg_read(self, path: str) -> Result:
         """Read a text file."""
@@ -55,7 +56,16 @@ class Toolbox:
         if not self._is_managed(path):
             return await self._wrote(await workspace.write_cas(path, lambda _: content, default=""))
         await self._borrow({path: content})
-        return await self._wrote(await workspace.write(path, content))
+        if path in self._refused:  # The mount refuses a file that git ignores only once, and a model may just retry.
+            published = await workspace.atomic_publish({path: content}, reads=[path])
+            self._refused.discard(path)
+            [version] = published.versions.values()
+            return await self._wrote(Written(self._followed(path), version, published.commit))
+        try:
+            return await self._wrote(await workspace.write(path, content))
+        except errors.Stale:
+            self._refused.add(path)
+            raise
 
     async def swg_reacquire(self, path: str) -> Result:
         """After a refused write: get the present text, to redo your edit on."""
