@@ -106,6 +106,9 @@ class Wire:
             with contextlib.suppress(OSError):
                 self._ends.pop().shutdown(socket.SHUT_RDWR)
 
+    def reopen(self):
+        self._is_cut = False
+
     def mend(self):
         self.cut()
         self._is_cut, self.loses = False, lambda data, is_request: False

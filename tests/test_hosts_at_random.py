@@ -1,8 +1,10 @@
 """Whatever two hosts do at once, they end with the same tree and the same version numbers."""
 
 import os
+import random
 import subprocess
 import sys
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -40,10 +42,26 @@ for _ in range({steps}):
         choose.choice(steps)()
         done += 1
     except OSError:
-        time.sleep(0.002)
+        time.sleep(0.01)
 done
 """
 SEEDS = range(int(os.environ.get("CCSFS_TEST_SEEDS", "1")))
+
+
+def outages(wire, choose):
+    """Every so often an offer, or the answer to one, is lost with the connection, for longer than a commit waits."""
+    offers = []
+
+    def loses(data, is_request):
+        offers.extend([data] * (b'"writes"' in data))
+        if len(offers) < 5 or choose.random() < 0.5:
+            return False
+        offers.clear()
+        wire.cut()
+        threading.Timer(1, wire.reopen).start()
+        return True
+
+    return loses
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -58,11 +76,7 @@ def test_hosts_agree_after_random_changes_and_outages(cluster, seed):
                     seed=100 * seed + 10 * turn + number, steps=120, outside=str(host.outside), disk=str(host.folder)
                 )
             )
-        if turn % 2:
-            offers = []
-            b.wire.loses = lambda data, is_request, offers=offers: (
-                b'"writes"' in data and not offers.append(0) and len(offers) > 5
-            )
+        b.wire.loses = outages(b.wire, random.Random(seed)) if turn else b.wire.loses
         assert all(worker.receive()[0] for _, worker in workers)
         b.mend()
     cluster.assert_agreed()

@@ -70,7 +70,10 @@ def test_a_save_without_a_verdict_fails_and_ends_everywhere_or_nowhere(cluster, 
     def loses(data, is_request):
         was_seen = bool(seen)
         seen.extend([data] * (b"the new text" in data))
-        return was_seen or (bool(seen) and not reaches_database)
+        is_lost = (was_seen and not is_request) or (bool(seen) and not reaches_database)
+        if is_lost:
+            b.wire.cut()
+        return is_lost
 
     b.wire.loses = loses
     assert bob.write("f", "the new text") == "EIO"
@@ -89,14 +92,15 @@ def test_renames_and_removals_without_a_verdict_are_taken_back(cluster):
     files = {"d/f": "f\n", "old": "old\n", "gone": "gone\n", "x/keep": "", "y/keep": ""}
     b = cluster.host().join({f"{n}/{path}": text for n in range(3) for path, text in files.items()}, patch=HASTY)
     b.expect_in_log("cut off")
+    b.shell().run("mkdir 0/empty")
     before, shells = b.tree(), [b.shell("bob") for _ in range(3)]
     b.wire.loses = lambda data, is_request: b'"writes"' in data
-    for shell, change in zip(shells, ["mv 0/d 0/e", "mv 1/old 1/new", "rm 2/gone"], strict=True):
+    for shell, change in zip(shells, ["mv -T 0/d 0/empty", "mv 1/old 1/new", "rm 2/gone"], strict=True):
         shell.send(change)
     assert [shell.receive().code for shell in shells] == [1, 1, 1]
     wait_until(lambda: b.tree() == before)
     b.mend()
-    assert shells[0].run("cat 0/d/f 1/old 2/gone; mv 0/d 0/e; ls 0") == "f\nold\ngone\ne\ngone\nold\nx\ny\n"
+    assert shells[0].run("cat 0/d/f 1/old 2/gone; mv 0/d 0/e; ls 0") == "f\nold\ngone\ne\nempty\ngone\nold\nx\ny\n"
 
 
 DIE = """

@@ -70,3 +70,16 @@ outcome"""
     alice.run("ws.atomic_publish({'x': '3', 'deep/q': '2'})")
     assert bob.run("ws.write_cas('x', lambda old: old + b'+').version") == 4
     cluster.assert_agreed()
+
+
+def test_messages_and_notices_cross_hosts(cluster):
+    a, b = cluster.pair({"ccsfs.toml": '[messages]\n"task@1" = "task.json"\n', "task.json": "{}", "f": "1\n"})
+    alice, bob = a.shell("alice"), b.shell("bob")
+    bob.run("cat f")
+    alice.run("""echo 2 > f; echo '"first"' | ccsfs send --to bob --type task@1""")
+    wait_until(lambda: b.shared()["position"] == a.shared()["position"], 20)
+    told = bob.run("ccsfs inbox")
+    assert "first" in told and "alice@a" in told
+    wait_until(lambda: b.shared()["position"] == a.shared()["position"], 20)
+    assert "first" not in a.shell("bob").run("ccsfs inbox")
+    assert ".ccsfs" not in b.tree()

@@ -21,16 +21,16 @@ from ccsfs.reports import Report, as_text
 from coordinator.claim import RECORD_KIND, Claim, Holder, Kind
 from coordinator.claims import Claims
 from coordinator.hosts.footprints import Footprint, record_name
+from coordinator.hosts.replica import EPOCH
 from coordinator.store import Batch
 
 if TYPE_CHECKING:
     from ccsfs.hosts.core import Hosts
 
-EPOCH_KIND: Final = "claim epoch"
-KINDS: Final = frozenset({RECORD_KIND, EPOCH_KIND})
+KINDS: Final = frozenset({RECORD_KIND, EPOCH})
 ROUTES: Final = frozenset({"/claim", "/release", "/gate", "/gate/end"})
 
-_TABLE: Final = record_name(EPOCH_KIND, b"")
+_TABLE: Final = record_name(EPOCH, b"")
 _ATTEMPTS = 50
 
 
@@ -62,7 +62,7 @@ class SharedClaims(ClaimGuard):
         for epoch, claim in self.table.unsaved.items():
             record = msgspec.json.encode(replace(claim, holder=self._for_others(claim.holder))) if claim else None
             batch.records.append((RECORD_KIND, b"%d" % epoch, record))
-        batch.records.append((EPOCH_KIND, b"", b"%d" % self.table.epoch))
+        batch.records.append((EPOCH, b"", b"%d" % self.table.epoch))
         super()._store(batch)
 
     def _load(self) -> Claims:
@@ -70,7 +70,7 @@ class SharedClaims(ClaimGuard):
         stored = [msgspec.json.decode(record, type=Claim) for _, record in store.records(RECORD_KIND)]
         for claim in stored:
             claim.holder = self._for_here(claim.holder)
-        return Claims(stored, max((int(record) for _, record in store.records(EPOCH_KIND)), default=0))
+        return Claims(stored, max((int(record) for _, record in store.records(EPOCH)), default=0))
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[Claims]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import functools
 import logging
 import os
 import re
@@ -15,14 +14,12 @@ from typing import Final
 import trio
 from pyfuse3 import EntryAttributes
 
-from ccsfs import later
 from ccsfs.errors import UserError
 from ccsfs.fuse.live import LiveTree
 from ccsfs.guard.core import Guard
-from ccsfs.guard.publish import Edit, Hindered, Hindrance
-from ccsfs.hosts import claims, joining, routes
+from ccsfs.hosts import claims, joining, publishing, routes
 from ccsfs.hosts.following import Follower
-from ccsfs.hosts.holds import Busy, CutOff, Holds, cut_off
+from ccsfs.hosts.holds import CutOff, Holds, cut_off
 from ccsfs.hosts.link import Link
 from ccsfs.hosts.mirror import Mirror
 from ccsfs.hosts.names import NamedViews
@@ -31,7 +28,7 @@ from ccsfs.hosts.sharing import Sharing
 from ccsfs.hosts.survey import Survey
 from ccsfs.hosts.taking_back import TakingBack
 from ccsfs.hosts.tree import SharedTree
-from ccsfs.hosts.upkeep import PURGE_KIND, Upkeep
+from ccsfs.hosts.upkeep import Upkeep
 from ccsfs.hosts.writers import Writers
 from ccsfs.linux import proc, syscalls
 from ccsfs.mounting.start import Shared
@@ -42,11 +39,11 @@ from coordinator.agents import Agent
 from coordinator.hosts.asks import Ask
 from coordinator.hosts.commits import SharedCommit
 from coordinator.hosts.connection import Address
-from coordinator.hosts.footprints import Footprint, listing_name
+from coordinator.hosts.footprints import Footprint
 from coordinator.hosts.postgres import Ledger
-from coordinator.hosts.replica import HOST, Replica, Undecided
+from coordinator.hosts.replica import HOST, PURGE, Replica, Undecided
 from coordinator.journal import Commit
-from coordinator.model import KEPT_BYTES, File, Reason
+from coordinator.model import File, Reason
 from coordinator.store import Batch, StoreError, Unreachable
 
 log = logging.getLogger(__name__)
@@ -87,9 +84,9 @@ class Hosts:
         self._ticking = trio.Event()
         self.name = self.outgoing.host = replica.fact(_NAME) or ""
         self.outgoing.on_commit, self.outgoing.on_doubt = self.writers.note, self.survey.notice
-        self.outgoing.shared_kinds |= {*claims.KINDS, PURGE_KIND}
         self._claims = guard.claims = claims.SharedClaims(guard, self.name)
         self._taking.on_records, self._follower.on_arrival = self._records_changed, self._arrived
+        self.link.on_connected = self.after_exits
         guard.coordinator.on_change.append(self._changed)
         if membership and membership.is_complete:
             self.outgoing.begin()
@@ -242,7 +239,7 @@ class Hosts:
             self._records_changed({kind for kind, *_ in commit.records})
 
     def _records_changed(self, kinds: set[str]) -> None:
-        if PURGE_KIND in kinds:
+        if PURGE in kinds:
             self.upkeep.purges_arrived.set()
         if kinds & claims.KINDS:
             self._claims.reload()
@@ -256,6 +253,7 @@ class Hosts:
 
     # For the ways in that are no file operations
 
+    publishing = publishing.publishing
     answer = routes.answer
     status = routes.status
 
@@ -286,35 +284,3 @@ class Hosts:
         with contextlib.suppress(CutOff):
             async with self.holding(self.guard.coordinator.agents.foreign, []):
                 pass
-
-    @contextlib.asynccontextmanager
-    async def publishing(
-        self, agent: Agent, edits: list[Edit], read: Iterable[bytes], listed: Iterable[bytes]
-    ) -> AsyncIterator[None]:
-        """Surrounds a publication. The database also checks what it has read, and the folders that it has listed."""
-        written = [edit for edit in edits if await later.run(functools.partial(self.sharing.shares, edit.path))]
-        if not written:
-            yield
-            return
-        if big := next((edit for edit in written if edit.content.size > KEPT_BYTES and not edit.content.product), None):
-            raise Hindered(big.path, Hindrance.TOO_BIG)
-        paths = [edit.path for edit in written]
-        paths += [edit.path[:-1] for edit in written if edit.path.endswith(b"/") and not edit.content.digest]
-        read = [path + b"/" if path + b"/" in self.replica.paths else path for path in set(read).difference(paths)]
-        task = trio.lowlevel.current_task()
-        try:
-            async with self.holding(agent, paths, read):
-                self.outgoing.reads[task] = [*read, *map(listing_name, listed)]
-                try:
-                    yield
-                finally:
-                    del self.outgoing.reads[task]
-                    self.link.wake()
-                fates = self.outgoing.touching(Footprint.of(paths))
-        except Busy as busy:
-            raise Hindered(busy.blocker.path if busy.blocker.path in paths else paths[0], Hindrance.BUSY) from None
-        if (lost := await self.verdicts(fates)) and lost.loss:
-            reason, cause = lost.loss
-            if reason is Reason.CUT_OFF:
-                raise CutOff(cause)
-            raise Hindered(paths[0], Hindrance.TOO_BIG if reason is Reason.TOO_BIG else Hindrance.CHANGED)

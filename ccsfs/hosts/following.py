@@ -18,7 +18,7 @@ from coordinator.agents import FOREIGN, Agent, Role
 from coordinator.hosts import footprints
 from coordinator.hosts.commits import SharedCommit, has_content
 from coordinator.hosts.postgres import Logged
-from coordinator.hosts.replica import INBOX, PATH, Replica
+from coordinator.hosts.replica import INBOX, PATH, SHARED_KINDS, Replica
 from coordinator.journal import Change, Commit
 from coordinator.model import ABSENT, PUBLISHED, Cause, Content, File, FileClass, Reason
 from coordinator.store import Batch, Blob, Entry
@@ -139,7 +139,7 @@ class Follower:
                 entries.append(entry)
         news = [record for record in base.records if replica.record(*record[:2]) != record[2]]
         kept = {record[:2] for record in base.records}
-        own = [(kind, name) for kind in self._outgoing.shared_kinds for name, _ in replica.records(kind)]
+        own = [(kind, name) for kind in SHARED_KINDS for name, _ in replica.records(kind)]
         return SharedCommit(base.id, "", entries, [(*key, None) for key in own if key not in kept] + news)
 
     async def _place(self, others: list[Logged]) -> None:

@@ -75,6 +75,7 @@ class Link:
         self.failed_at = -math.inf
         self.failure = ""
         self.outage_began = time.time()
+        self.on_connected: Callable[[], None] = lambda: None
         self.tried = trio.Event()
         """Set once it has caught up, or has failed to."""
 
@@ -93,6 +94,7 @@ class Link:
                     log.info("connected to the database again")
                 self._holds.outage, self._holds.has_news = None, True
                 self.tried.set()
+                self.on_connected()
                 await self._serve()
             except* (StoreError, OSError) as problems:
                 problem = problems.exceptions[0]

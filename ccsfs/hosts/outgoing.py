@@ -19,7 +19,7 @@ from coordinator.agents import Agent
 from coordinator.contents import digest_of
 from coordinator.hosts.commits import SharedCommit, has_content
 from coordinator.hosts.footprints import Footprint
-from coordinator.hosts.replica import Replica, Undecided, with_dependents
+from coordinator.hosts.replica import SHARED_KINDS, Replica, Undecided, with_dependents
 from coordinator.journal import Commit
 from coordinator.model import ABSENT, KEPT_BYTES, Cause, Reason
 from coordinator.store import Batch, Blob, Entry
@@ -58,7 +58,6 @@ class Outgoing:
         self._tails: dict[bytes, Blob] = {}
         self._newest: Fate | None = None
         self.host = ""
-        self.shared_kinds: set[str] = set()
         self.reads: dict[trio.lowlevel.Task, list[bytes]] = {}
         """What the publication that each task is making rests on."""
         self.fates = {commit_id: Fate() for commit_id in replica.outbox}
@@ -78,7 +77,7 @@ class Outgoing:
         self._newest, self._tails = None, {}
         if batch.views:
             self.on_views(batch.views)
-        records = [record for record in batch.records if record[0] in self.shared_kinds]
+        records = [record for record in batch.records if record[0] in SHARED_KINDS]
         if not batch.entries and not records:
             return None
         lasts = {entry.path: entry for entry in batch.entries}
@@ -95,6 +94,9 @@ class Outgoing:
         footprint = commit.footprint(self.reads.get(trio.lowlevel.current_task(), ()) if self.reads else ())
         one = Undecided(commit, footprint, moves=batch.folder_moves, found=found)
         one.paths = [path for path, entry in lasts.items() if entry.cause != Cause.MOVE_FOLDER]
+        for path in self._replica.paths.intersection(target + b"/" for _, target in one.moves):
+            if last := self._replica.latest(path):
+                one.replaced.append(last._replace(path=path, basis=None, forced=bool(last.forced)))
         one.is_foreign = not records and all(entry.cause in (Cause.FOUND, Cause.FOREIGN) for entry in entries)
         one.term = None if one.is_foreign else self._holds.term_for(footprint)
         return one

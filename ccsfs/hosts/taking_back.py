@@ -81,7 +81,7 @@ class TakingBack:
                     refused = guard.refusals.refuse(agent, file, act, reason, 0, draft=draft, detail=cause)
                     told[entry.path, agent] = refused.line
                 fate.line = fate.line or told[entry.path, agent]
-            goal |= before
+            goal |= before | {entry.path: content_in(entry) for entry in one.replaced}
         known = {entry.digest for one in newest_first for entry in one.commit.entries}
         for source, target in reversed(newest_first[0].moves):
             self._mirror.move_folder(target, source)

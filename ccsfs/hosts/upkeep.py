@@ -7,7 +7,7 @@ import os
 import shutil
 from collections.abc import Callable
 from http import HTTPStatus
-from typing import TYPE_CHECKING, Final, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
@@ -18,6 +18,7 @@ from coordinator import purging
 from coordinator.hosts import upkeep
 from coordinator.hosts.footprints import Footprint, record_name
 from coordinator.hosts.postgres import Ledger
+from coordinator.hosts.replica import PURGE, PURGED
 from coordinator.store import Batch, StoreError
 
 if TYPE_CHECKING:
@@ -27,8 +28,6 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-PURGE_KIND: Final = "purge"
-PURGED_KIND: Final = "purged here"
 
 _GAP_SECONDS = 1.0, 3600.0
 _FIRST_GAP_SECONDS = 60.0
@@ -64,7 +63,7 @@ class Upkeep:
 
     async def purge_elsewhere(self, scope: bytes) -> None:
         """Before this host's own, whose journal knows the path's earlier names. Raises `CutOff`."""
-        hosts, replica, name = self._hosts, self._hosts.replica, record_name(PURGE_KIND, scope)
+        hosts, replica, name = self._hosts, self._hosts.replica, record_name(PURGE, scope)
         needs = purging.needs_in_memory(hosts.guard.coordinator)
 
         def survey() -> purging.Purge:
@@ -84,7 +83,7 @@ class Upkeep:
             except StoreError as problem:
                 message = f"the database could not be purged ({problem}), and nothing else was; purge again."
                 raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE) from None
-            replica.write(Batch(records=[(PURGE_KIND, scope, mark), (PURGED_KIND, scope, mark)]))
+            replica.write(Batch(records=[(PURGE, scope, mark), (PURGED, scope, mark)]))
         if (lost := await hosts.verdicts(hosts.outgoing.touching(Footprint.of([name])))) and lost.loss:
             raise CutOff(lost.loss[1])
         self._remove_set_aside(scope)
@@ -92,17 +91,17 @@ class Upkeep:
     def skip_past_purges(self) -> None:
         """A host that has just joined got nothing of what they took."""
         replica = self._hosts.replica
-        replica.write_own(Batch(records=[(PURGED_KIND, *one) for one in replica.records(PURGE_KIND)]))
+        replica.write_own(Batch(records=[(PURGED, *one) for one in replica.records(PURGE)]))
 
     async def follow_purges(self) -> None:
         replica = self._hosts.replica
         while True:
             self.purges_arrived = trio.Event()
-            for scope, mark in sorted(set(replica.records(PURGE_KIND)).difference(replica.records(PURGED_KIND))):
+            for scope, mark in sorted(set(replica.records(PURGE)).difference(replica.records(PURGED))):
                 await self._hosts.verdicts(self._hosts.outgoing.fates.values())
                 self._remove_set_aside(scope)
                 if (await purge.purge_here(self._hosts.guard, replica, scope))[1]:
-                    replica.write_own(Batch(records=[(PURGED_KIND, scope, mark)]))
+                    replica.write_own(Batch(records=[(PURGED, scope, mark)]))
             await self.purges_arrived.wait()
 
     def _remove_set_aside(self, scope: bytes) -> None:

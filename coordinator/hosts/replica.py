@@ -6,6 +6,7 @@ from typing import Final
 
 import msgspec
 
+from coordinator.claim import RECORD_KIND as CLAIM
 from coordinator.hosts.commits import Record, SharedCommit, is_inside
 from coordinator.hosts.footprints import Footprint
 from coordinator.model import ABSENT
@@ -17,7 +18,12 @@ PLACE: Final = "shared place"
 PATH: Final = "shared path"
 OUTBOX: Final = "undecided"
 INBOX: Final = "arriving"
-OWN_KINDS: Final = PATH, OUTBOX, INBOX
+EPOCH: Final = "claim epoch"
+PURGE: Final = "purge"
+PURGED: Final = "purged here"
+OWN_KINDS: Final = PATH, OUTBOX, INBOX, PURGED
+SHARED_KINDS: Final = frozenset({CLAIM, EPOCH, PURGE})
+"""Of records: those that go to the other hosts."""
 
 
 class Membership(msgspec.Struct):
@@ -39,6 +45,7 @@ class Undecided(msgspec.Struct, array_like=True):
     found: list[Entry] = []  # What it replaced, where that had not been journaled before.
     records_before: list[Record] = []
     serial: int = 0
+    replaced: list[Entry] = []  # The empty folder that a moved one has taken the place of.
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -166,13 +173,14 @@ class Replica(SqliteStore):
         del self.outbox[one.commit.id]
         self.on_withdrawn(one)
         moves = [(target, source) for source, target in reversed(one.moves)]
-        self.write_own(Batch(folder_moves=moves, records=[*reversed(one.records_before), (OUTBOX, _key(one), None)]))
+        records = [*reversed(one.records_before), (OUTBOX, _key(one), None)]
+        self.write_own(Batch(one.replaced, folder_moves=moves, records=records))
 
     def leave(self) -> None:
         """Files and history stay, as those of a workspace on this host alone."""
         with self.writing() as db:
             db.execute("BEGIN IMMEDIATE")
-            db.executemany("DELETE FROM records WHERE kind = ?", zip(OWN_KINDS))
+            db.executemany("DELETE FROM records WHERE kind = ?", zip((*OWN_KINDS, *SHARED_KINDS)))
             db.execute("DELETE FROM facts WHERE name LIKE 'shared %'")
         self.paths.clear()
         self.outbox.clear()

@@ -1,0 +1,175 @@
+"""Requests that change a file's content or mode."""
+
+import errno
+import functools
+import os
+from collections.abc import Callable
+
+import trio
+from pyfuse3 import EntryAttributes, FileInfo, RequestContext, SetattrFields
+
+from ccsfs import later
+from ccsfs.fuse.pretence import NO_HANDLE
+from ccsfs.guard import turns
+from ccsfs.guard.handles import Handle
+from ccsfs.guard.pauses import is_last_flush
+from ccsfs.guard.refusals import Draft, Refused
+from ccsfs.hosts.holds import Hold
+from ccsfs.hosts.tree.base import Base, Wish
+from ccsfs.nodes import Folder
+from coordinator import grants
+from coordinator.grants import Use
+from coordinator.hosts.footprints import Footprint
+from coordinator.model import KEPT_BYTES, Act
+
+_BRIEF_SECONDS = 0.03
+
+
+class FileRequests(Base):
+    def _opening(self, paths: list[bytes], flags: int, context: RequestContext) -> Hold | None:
+        if not paths:
+            return None
+        act = Act.APPEND if flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND else Act.OVERWRITE
+        return self._hold(Wish(paths, self._agent(context.pid), act, locks_file=False), opens=True)
+
+    def _opened(self, info: FileInfo, flags: int, hold: Hold | None) -> None:
+        if flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY | os.O_APPEND and self._open[info.fh].grant:
+            info.direct_io = True  # Else its write would lock the file's last page while it waits for the database.
+        if hold:
+            self._writers.attach(self._open[info.fh], hold)
+            self._hosts.start_ticking()
+
+    def open(self, node_id: int, flags: int, context: RequestContext) -> FileInfo:
+        is_outage = self._hosts.holds.outage and flags & os.O_ACCMODE == os.O_WRONLY
+        if not flags & (os.O_ACCMODE | os.O_TRUNC) or context.pid == self._courier:
+            return super().open(node_id, flags, context)
+        paths = self._shared(self._nodes.by_id[node_id]) if flags & os.O_TRUNC or is_outage else []
+        hold = self._opening(paths, flags, context)
+        self._opened(info := super().open(node_id, flags, context), flags, hold)
+        return info
+
+    def create(
+        self, parent_id: int, name: bytes, mode: int, flags: int, context: RequestContext
+    ) -> tuple[FileInfo, EntryAttributes]:
+        path = self._place(parent_id, name).path
+        # Another host's file may have arrived while this call waited for it.
+        is_new = self._sharing.shares(path) and self._backing.probe(path) is None
+        hold = self._opening([path] if is_new else [], flags, context)
+        info, entry = super().create(parent_id, name, mode, flags, context)
+        self._opened(info, flags, hold)
+        return info, entry
+
+    def _before_change(self, handle: Handle, end: int, data: bytes | None) -> None:
+        """Before a write, a truncation (no data), or the commit of a stage."""
+        save = handle.save
+        if save is None or save.is_shut():
+            return
+        self._writers.check(handle)
+        is_held = self._writers.holds_for(handle)
+        if (is_held and end <= KEPT_BYTES) or not (paths := self._shared(handle.node)):
+            return
+
+        def draft() -> Draft:
+            return Draft(bytes(save.stage.data), save.stage.extent()) if save.stage else Draft(data)
+
+        act, code = Act.APPEND if handle.appends else Act.OVERWRITE, errno.EAGAIN if data is None else errno.ESTALE
+        wish, sharing = Wish(paths, save.writer(), act, code, draft), self._sharing
+        try:
+            # A linker's output or a database may have been shared while it was empty.
+            if end > KEPT_BYTES and not sharing.stays_for_content(paths[0], sharing.head(paths[0]), False):
+                self._check_size(wish, end)
+            if not is_held:
+                self._writers.attach(handle, self._hold(wish, opens=True))
+                self._hosts.start_ticking()
+        except Refused as refused:
+            if not handle.appends or save.stage:
+                save.shut(errno.ESTALE if refused.errno == errno.EAGAIN else refused.errno or errno.EIO)
+            raise
+
+    def write(self, number: int, offset: int, data: bytes) -> int:
+        handle, call = self._open[number], later.Call.current
+        if call and "size" in call.answers:  # Whether this is an append is told by the size that the kernel had.
+            handle.node.size = call.answers["size"]
+        size = handle.node.size
+        try:
+            self._before_change(handle, offset + len(data), data)
+        except later.Later as first:
+            wait = first.wait
+
+            async def remember_and_wait(call: later.Call) -> None:
+                call.answers["size"] = size
+                await wait(call)
+
+            raise later.Later(remember_and_wait) from None
+        written = super().write(number, offset, data)
+        if handle.appends and (call or len(handle.node.handles) > 1):  # The kernel's idea of the end may be old.
+            self._hosts.mirror.refresh_soon(handle.node)
+        return written
+
+    def _committing(self, number: int, commit: Callable[[], None]) -> None:
+        handle = self._open.get(number)
+        if handle is None or handle.save is None:
+            return commit()
+        if handle.save.stage:
+            self._before_change(handle, 0, b"")
+        commit()
+        save = handle.save
+        # On one host, a file that was only created is committed once its caller has long gone on.
+        if (
+            self._writers.holds_for(handle)
+            and self._writers.is_unsettled(handle)
+            and is_last_flush(save.writer(), handle.node)
+        ):
+            save.sync()
+        if handle in self._writers.all:
+            later.sequels.append(functools.partial(self._await_own, handle))
+        return None
+
+    async def _await_own(self, handle: Handle) -> None:
+        """A save of the bytes that the file holds makes no commit, but those bytes may be undecided."""
+        if writer := self._writers.all.get(handle):
+            if handle.save and handle.save.files and not handle.save.stage:
+                others = self._hosts.outgoing.touching(Footprint.of(handle.node.paths()))
+                writer.fates += [fate for fate in others if fate not in writer.fates]
+            with trio.move_on_after(_BRIEF_SECONDS) as brief:
+                await self._hosts.verdicts(writer.fates)
+            if brief.cancelled_caught:
+                await later.run(lambda: self._step_aside(handle))
+                await self._hosts.verdicts(writer.fates)
+            self._writers.check(handle)
+
+    def _step_aside(self, handle: Handle) -> None:
+        """A save that is over, but for its verdict, must keep neither readers nor the next writer waiting."""
+        grant, node = handle.grant, handle.node
+        if grant and handle.save and not handle.save.is_under_way() and is_last_flush(grant.agent, node):
+            grant.use, grant.since = Use.READ, grant.since - grants.WAIT_SECONDS
+            turns.wake(node)
+
+    def flush(self, number: int) -> None:
+        self._committing(number, functools.partial(super().flush, number))
+
+    def fsync(self, number: int, data_only: bool) -> None:
+        self._committing(number, functools.partial(super().fsync, number, data_only))
+
+    def release(self, number: int) -> None:
+        handle = None if number == NO_HANDLE else self._open[number]
+        try:
+            super().release(number)
+        finally:
+            if handle and number not in self._open:
+                self._writers.close(handle)
+
+    def setattr(
+        self, node_id: int, new: EntryAttributes, fields: SetattrFields, number: int | None, context: RequestContext
+    ) -> EntryAttributes:
+        node, paths = self._nodes.by_id[node_id], []
+        if context.pid == self._courier or not (fields.update_size or fields.update_mode):
+            pass
+        elif fields.update_size and number is not None:
+            self._before_change(self._open[number], new.st_size, None)
+        elif isinstance(node, Folder):
+            paths = [node.prefix] if node.prefix and self._sharing.shares(node.prefix) else []
+        elif (paths := self._shared(node)) and fields.update_size:
+            self._check_size(Wish(paths, self._agent(context.pid), Act.OVERWRITE), new.st_size)
+        change = functools.partial(super().setattr, node_id, new, fields, number, context)
+        return self._changing(paths, Act.OVERWRITE, context, change)
