@@ -78,7 +78,9 @@ def test_rejections_say_why_and_are_recorded(workspace):
         code, output = worker.attempt(command)
         assert (code, output.count("\n")) == (1, 1), output
         assert words in output
-    assert "was not sent" in worker.run("ccsfs why")
+    why = worker.run("ccsfs why")
+    assert why.startswith("Your message was refused")
+    assert worker.run(re.search("`(ccsfs why --draft .*)`", why)[1]) == '{"n": 1}\n'
     assert "was not sent" in worker.run("ccsfs inbox --refusals")
     worker.run(send("peer-1", {"n": 1}))
     worker.run(

@@ -7,6 +7,7 @@ import shutil
 import stat
 import time
 
+import pytest
 from harness import wait_until
 from test_messages import FILES, inbox, program, send
 
@@ -63,6 +64,7 @@ def deed(chance, now, turn):
     return look + chance.choice(deeds)
 
 
+@pytest.mark.time_limit(240)
 def test_each_of_100_random_steps_equals_what_was_saved_then(workspace):
     chance = random.Random(9)
     start = {f"{folder}/{number}": f"{folder} {number}" for folder in ("s", "s/t", "u", "v/w") for number in range(12)}
@@ -113,6 +115,15 @@ def test_a_replay_can_be_mounted_to_resume_the_run(workspace):
         assert not (then / ".ccsfs").exists()
         shutil.rmtree(then)
         lead = workspace.shell("lead")
+
+
+def test_a_damaged_file_of_messages_stops_the_mount_and_stays(workspace):
+    workspace.put({".ccsfs/messages.json": '{"messages": [{"id": "1"}], "taken": []}'})
+    done = workspace.ccsfs("mount", workspace.folder, workspace.mountpoint)
+    workspace.expect_in_log("mend or remove it")
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "mend or remove it" in done.stderr
+    assert workspace.on_disk(".ccsfs/messages.json")
 
 
 def test_it_overwrites_nothing_and_refuses_what_is_no_step(workspace):

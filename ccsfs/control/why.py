@@ -16,7 +16,7 @@ from coordinator.model import BY_SETTINGS, HELD, File, Reason, Refusal
 
 
 async def report(request: Request) -> Report:
-    guard, caller, scope = request.guard, request.caller, request.path("")
+    guard, caller, scope = request.guard, request.caller, request.path("", of_messages=True)
     guard.processes.reap()
     refusals = [refusal for refusal in reversed(guard.coordinator.refusals) if within(refusal.path, scope)]
     chosen = next(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ccsfs.reports import Report, merge
 from ccsfs.reports.layout import ago, counted, excerpt
+from ccsfs.state import CONTROL_FOLDER
 from ccsfs.text import printable
 
 _CHANGE_LINES = 200
@@ -38,7 +39,9 @@ def render(report: Report) -> str:
 
 def _what(refusal: Report, now: float) -> Iterator[str]:
     fate = "merged" if refusal["reason"] == "merged" else "refused"
-    deed = f"{_ACTS[refusal['act']]} {refusal['path']} was {fate} {ago(refusal['time'], now)}"
+    is_message = refusal["path"].startswith(f"{CONTROL_FOLDER}/")
+    subject = "message" if is_message else f"{_ACTS[refusal['act']]} {refusal['path']}"
+    deed = f"{subject} was {fate} {ago(refusal['time'], now)}"
     if refusal["own"]:
         yield f"Your {deed}:"
     else:
