@@ -20,6 +20,7 @@ def test_every_kind_of_change_reaches_the_other_host(cluster):
         "ln -s plan.md link; chmod 750 lib/x.py e; touch nothing; printf '\\0\\1' > $'b\\xff\\n'; ln lib/x.py hard"
     )
     alice.run("mkdir closed; echo in > closed/f; chmod 555 closed; mkdir turns; rmdir turns; echo file > turns")
+    alice.run("cp -a lib copy; setfacl -m u::r copy/deep/y.py")
     cluster.assert_agreed()
     assert set(b.tree()) >= {"lib/deep/y.py", "e/mpty", "link", "nothing", "hard", "closed/f", "turns"}
     wait_until(lambda: bob.attempt("cat x.py ../link; ls ..").output.startswith("z\ntwo\n"))
@@ -153,6 +154,7 @@ def test_foreign_edits_are_shared(cluster):
     a.shell().run("ls")
     a.put({"f": "2\n", "d/new": "n\n"})
     (a.disk / "gone").unlink()
+    (a.disk / "later").chmod(0o700)
     b.gets("d/new", "n\n")
     cluster.assert_agreed()
     assert versions(b, "f")[0] == (2, "foreign@a")

@@ -32,11 +32,11 @@ from coordinator.store import Entry
 log = logging.getLogger(__name__)
 
 SET_ASIDE: Final = "set-aside"
+NOT_FROM_ELSEWHERE: Final = stat.S_ISUID | stat.S_ISGID
 
 _READER_SECONDS = 0.025
 _NAMES_SECONDS = 0.05
 _STREAM_SECONDS = 1.0
-_NOT_FROM_ELSEWHERE = stat.S_ISUID | stat.S_ISGID
 _NEW_FOLDER = folder_content(0o755)
 
 
@@ -94,7 +94,7 @@ class Mirror:
                 if path.endswith(b"/"):
                     placements[path] = Placement(path, self._folder_at(path, goal, new), new)
                 elif not (new.base and self._append(path, new)):
-                    new = new._replace(mode=new.mode & ~_NOT_FROM_ELSEWHERE, data=None, base=None)
+                    new = new._replace(mode=new.mode & ~NOT_FROM_ELSEWHERE, data=None, base=None)
                     placements[path] = self._plan(path, new, known, other_paths.get(path), by, anew)
                 await pace.breathe()
             placements = {path: one for path, one in placements.items() if one.old[:3] != one.new[:3]}

@@ -15,9 +15,12 @@ from ccsfs.guard.core import Guard
 from ccsfs.guard.folders import look_at_folder
 from ccsfs.guard.observer import Care
 from ccsfs.guard.publish import Pace
+from ccsfs.hosts.mirror import NOT_FROM_ELSEWHERE
 from ccsfs.hosts.outgoing import Outgoing
 from ccsfs.hosts.sharing import VIRTUAL, Sharing
+from coordinator.agents import Agent
 from coordinator.hosts.replica import Replica
+from coordinator.journal import Change
 from coordinator.model import ABSENT, KEPT_BYTES, Cause
 from coordinator.store import Batch, Blob, Entry
 
@@ -106,8 +109,8 @@ class Survey:
     def _is_wanted(self, path: bytes) -> bool:
         return self._sharing.shares(path) if path.endswith(b"/") else self._is_candidate(path)
 
-    def visit(self, path: bytes, is_member: bool = True) -> None:
-        """Brings the path's version into the journal. May raise `Later`."""
+    def visit(self, path: bytes, is_member: bool = True, agent: Agent | None = None) -> None:
+        """Brings the path's version, and its mode, into the journal. May raise `Later`."""
         guard, replica, data = self._guard, self._replica, None
         guard.barrier.wait_for_file(path)
         if path.endswith(b"/"):
@@ -122,6 +125,10 @@ class Survey:
         if version.size > KEPT_BYTES and path not in replica.paths:
             return self._outgoing.note_too_big(path)
         batch = Batch(blobs=[Blob(version.digest, None, data)] if data is not None else [])
+        last = replica.latest(path) if version.journaled and version.digest and is_member else None
+        if last and path in replica.paths and (last.mode ^ version.mode) & ~NOT_FROM_ELSEWHERE:
+            change = Change(file, version.content(), Cause.MODE, False, version.authors)
+            return guard.committer.record(agent or guard.coordinator.agents.foreign, [change])
         if version.journaled and is_member:
             if (version.digest != ABSENT) == (path in replica.paths) or not self._sharing.shares(path):
                 return

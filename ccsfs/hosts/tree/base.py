@@ -15,7 +15,7 @@ from ccsfs.guard.refusals import Draft, Refused
 from ccsfs.hosts.holds import Busy, CutOff, Hold, cut_off
 from ccsfs.hosts.outgoing import TOO_BIG
 from ccsfs.hosts.writers import error_for
-from ccsfs.nodes import Node
+from ccsfs.nodes import Folder, Node
 from ccsfs.watcher import Watcher
 from coordinator.agents import Agent, Role
 from coordinator.hosts.asks import Ask
@@ -47,6 +47,8 @@ class Base(LiveTree):
         self._writers = hosts.writers
 
     def _shared(self, node: Node) -> list[bytes]:
+        if isinstance(node, Folder):
+            return [node.prefix] if node.prefix and self._sharing.shares(node.prefix) else []
         return [path for path in node.paths() if self._sharing.shares_file(path)]
 
     def _agent(self, thread: int) -> Agent:

@@ -16,12 +16,12 @@ from ccsfs.guard.pauses import is_last_flush
 from ccsfs.guard.refusals import Draft, Refused
 from ccsfs.hosts.holds import Hold
 from ccsfs.hosts.tree.base import Base, Wish
-from ccsfs.nodes import Folder
 from coordinator import grants
 from coordinator.grants import Use
 from coordinator.hosts.footprints import Footprint
 from coordinator.model import KEPT_BYTES, Act
 
+_ACCESS_LIST = b"system.posix_acl_access"
 _BRIEF_SECONDS = 0.03
 
 
@@ -167,9 +167,21 @@ class FileRequests(Base):
             pass
         elif fields.update_size and number is not None:
             self._before_change(self._open[number], new.st_size, None)
-        elif isinstance(node, Folder):
-            paths = [node.prefix] if node.prefix and self._sharing.shares(node.prefix) else []
         elif (paths := self._shared(node)) and fields.update_size:
             self._check_size(Wish(paths, self._agent(context.pid), Act.OVERWRITE), new.st_size)
         change = functools.partial(super().setattr, node_id, new, fields, number, context)
+        if paths and node.handles:  # A save takes the mode into its commit, but may turn out to need none.
+            self._hosts.survey.notice(paths[0])
         return self._changing(paths, Act.OVERWRITE, context, change)
+
+    def setxattr(self, node_id: int, name: bytes, value: bytes, context: RequestContext) -> None:
+        """An access list sets the mode too, and `cp -a` sets it so."""
+        paths = self._shared(self._nodes.by_id[node_id]) if name == _ACCESS_LIST else []
+        set_it = functools.partial(super().setxattr, node_id, name, value, context)
+
+        def change() -> None:
+            set_it()
+            for path in paths:
+                self._hosts.survey.visit(path, agent=self._agent(context.pid))
+
+        self._changing(paths, Act.OVERWRITE, context, change)
