@@ -120,7 +120,9 @@ class Survey:
         else:
             if (found := guard.file(path, reading=True)) is None or found in guard.observer.unsettled:
                 return
-            file, data = found, guard.observer.look_at_path(found, Care.ALWAYS)[1]
+            file, (status, data) = found, guard.observer.look_at_path(found, Care.ALWAYS)
+            if status and file.version.digest:
+                file.version.mode = status.st_mode
         version = file.version
         if version.size > KEPT_BYTES and path not in replica.paths:
             return self._outgoing.note_too_big(path)
