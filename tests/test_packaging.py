@@ -30,10 +30,12 @@ def test_the_wheel_is_whole_and_runs_outside_the_checkout(tmp_path):
 def test_the_lock_file_covers_every_requirement_and_names_no_host():
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    for name, groups in ("requirements-crewai.lock", [extras.pop("crewai")]), ("requirements.lock", extras.values()):
+    for_clients = [one for one in project["dependencies"] if not one.startswith("pyfuse3")]
+    locks = {"requirements-crewai.lock": [for_clients, extras.pop("crewai")]}
+    for name, groups in (locks | {"requirements.lock": [project["dependencies"], *extras.values()]}).items():
         lock = (CHECKOUT / name).read_text()
         pinned = dict(re.findall(r"^([\w.-]+)==(\S+)", lock, re.MULTILINE))
-        for group in (project["dependencies"], *groups):
+        for group in groups:
             for requirement in map(Requirement, group):
                 assert pinned[canonicalize_name(requirement.name)] in requirement.specifier
         assert "/" not in lock
