@@ -24,7 +24,7 @@ SPEC_FD = 914  # A memfd with the spec's content. The daemon needs only one proc
 SPEC_NAME = "ccsfs-spec"
 SPEC_LINK = f"/memfd:{SPEC_NAME} (deleted)"
 SPEC_BYTES_MAX = 1 << 20
-READING_SPEC = "ccsfs run"  # The program's name while it reads the spec, which shows that to nobody.
+READING_SPEC = b"ccsfs run"  # The program's name while it reads the spec, which shows that to nobody.
 
 RESERVED_NAME = "foreign"
 NAME_LENGTH_MAX = 64

@@ -15,14 +15,14 @@ from dataclasses import dataclass, field
 
 import trio
 
-from ccsfs import later, roles
+from ccsfs import later, options, roles
 from ccsfs.linux import pipelines, proc, syscalls
 from ccsfs.settings import LiveSettings
 from coordinator.agents import SHELLS, Agent, Role
 from coordinator.contents import digest_of
 from coordinator.core import Coordinator
 from coordinator.model import File, Moment, Spec
-from coordinator.store import Batch
+from coordinator.store import Batch, StoreError
 
 BOOT = "boot"
 _PASSWORD = re.compile(rb"(postgres(?:ql)?://[^:/@\s]*:)\S*(?=@)|((?:password|PGPASSWORD)=)[^\s&]+")
@@ -52,16 +52,6 @@ class Process:
 def _was_killed(process: Process) -> bool:
     """/proc knows until its parent has waited for it, and from then on its pidfd does."""
     return bool(proc.fatal_signals(process.pid)) or os.WIFSIGNALED(syscalls.exit_status(process.pidfd) or 0)
-
-
-def _spec_of(pid: int, text: str, *relatives: Agent | None) -> Spec | None:
-    for relative in relatives:
-        if relative and relative.spec and str(relative.spec) == text:
-            return relative.spec
-    spec = Spec.parse(text)
-    if spec and (data := proc.spec_content(pid)) is not None and digest_of(data) == spec.digest:
-        spec.data = data
-    return spec
 
 
 class Processes:
@@ -184,6 +174,8 @@ class Processes:
         process = self._process(pid)
         if process is None or not self._is_as_known(process, pid, waiting):
             lineage = self._facts_of_lineage(pid, waiting)
+            if lineage and lineage[-1].stat.program == options.READING_SPEC:
+                return None
             fed = [self._consumers(facts, above) for above, facts in itertools.pairwise([None, *lineage]) if facts]
             for facts, consumers in zip(lineage, fed, strict=True):
                 with contextlib.suppress(FileNotFoundError, ProcessLookupError):
@@ -245,6 +237,7 @@ class Processes:
 
     def _learn(self, facts: proc.Facts) -> None:
         process = self._process(facts.pid) or self._watch(facts.pid)
+        was_restored = process.facts is None and process.agent is not None
         process.facts, process.comm = facts, facts.stat.program + b"\n"
         parent = self._process(facts.stat.parent)
         if facts.pid == self._own_pid or (parent and parent.agent is None):
@@ -261,7 +254,8 @@ class Processes:
         command = _without_passwords(b" ".join(facts.arguments))[:_COMMAND_CHARACTERS].decode(errors="replace")
         name, forced, reason, spec_text = facts.options
         agent = process.agent
-        spec = _spec_of(facts.pid, spec_text, agent, parent.agent if parent else None) if spec_text else None
+        relatives = None if was_restored else agent, parent.agent if parent else None
+        spec = self._spec_of(facts.pid, spec_text, relatives) if spec_text else None
         if agent and name in (None, agent.name):
             agent.outer_names |= facts.within
             agent.role, agent.command, agent.label = role, command, agent.name or label
@@ -278,6 +272,16 @@ class Processes:
         successor = Agent(f"{facts.pid}:{started.tick}", role, label, started, name, command, forced, reason)
         successor.outer_names, successor.spec = facts.within, spec
         process.agent = self._coordinator.agents.start(successor, agent or above)
+
+    def _spec_of(self, pid: int, text: str, relatives: tuple[Agent | None, ...]) -> Spec | None:
+        for relative in relatives:
+            if relative and relative.spec and str(relative.spec) == text:
+                return relative.spec
+        spec = Spec.parse(text)
+        if spec and (data := proc.spec_content(pid)) is not None and digest_of(data) == spec.digest:
+            with contextlib.suppress(StoreError):
+                spec.data = None if self._coordinator.store.was_purged(spec.digest) else data
+        return spec
 
     def _watch(self, pid: int) -> Process:
         pidfd = os.pidfd_open(pid)

@@ -2,7 +2,6 @@
 
 import os
 
-from ccsfs import options
 from ccsfs.linux.proc import Facts
 from ccsfs.settings import Settings
 from coordinator.agents import Role
@@ -27,8 +26,6 @@ def role_of(facts: Facts, settings: Settings) -> Role:
     first = os.path.basename(os.fsdecode(facts.arguments[0])).lstrip("-")
     if program in SHELLS or first in SHELLS or _listed(program, first, settings.shells):
         return Role.PROMPT if not facts.stat.forked and _reads_commands(facts.arguments[1:]) else Role.SHELL
-    if program == options.READING_SPEC:
-        return Role.GIT  # Whose reads give no view.
     if facts.pid == 1 or program == "systemd":
         return Role.INIT
     if program in GITS or _listed(program, first, settings.gits):

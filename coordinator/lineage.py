@@ -51,8 +51,10 @@ class Graph(NamedTuple):
 class Lineage:
     """It remembers what it has read from the store, so ask one of these about many versions."""
 
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: History, as_of: float = math.inf) -> None:
+        """The store has all reads up to `as_of`. Later versions are left out, since theirs would look lost."""
         self._history = history
+        self._as_of = as_of
         self._moves = history.folder_moves()[::-1]
         self._reaches: dict[tuple[int, Scope], Reach] = {}
         self._nodes: dict[tuple[bytes, int, bytes], Node] = {}
@@ -111,7 +113,7 @@ class Lineage:
             graph.roots.append(node)
 
         add_root(root)
-        # A version that was found reaches the journal only after what was made from it, and one may be amended.
+        # From the start, since a version that was found reaches the journal after what was made from it.
         for node in self.versions():
             is_root = of_any_version and node.path == root.path
             if node in levels or is_root or node.digest == ABSENT:
@@ -137,7 +139,7 @@ class Lineage:
         """The journal's, oldest first, from that entry on."""
         history = self._history
         for row in history.rows(start, None):
-            if row.file is not None and not row.path.endswith(b"/"):
+            if row.file is not None and not row.path.endswith(b"/") and (row.time <= self._as_of or not row.inputs):
                 last = history.before(row.file, row.number + 1)
                 if last and last.id == row.id:
                     yield Node.of(row)

@@ -31,8 +31,10 @@ class SqliteTrails:
         return [data for (data,) in self._db.execute("SELECT data FROM reads WHERE trail = ? ORDER BY tick", (trail,))]
 
     def runs_since(self, tick: int, agent: str | None) -> Iterator[tuple[str, bytes]]:
-        query = "SELECT label, data FROM reads JOIN trails ON id = trail WHERE tick >= ? AND coalesce(label = ?, 1)"
-        return self._db.execute(query, (tick, agent))
+        runs = "SELECT label, data FROM reads JOIN trails ON id = trail"
+        return self._db.execute(
+            f"{runs} WHERE reads.tick >= ? AND coalesce(label = ?, 1) ORDER BY reads.tick", (tick, agent)
+        )
 
     def expired_before(self) -> int:
         found = self._db.execute("SELECT value FROM facts WHERE name = ?", (EXPIRED_BEFORE,)).fetchone()

@@ -10,7 +10,8 @@ in a few trails, so its cost does not depend on their length. A trail counts wit
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Final, NamedTuple
@@ -32,6 +33,7 @@ INLINE_READS: Final = 4
 
 CLOSED: Final = "trails closed"
 _FEEDERS: Final = 16
+_RECENT_READS: Final = 64
 _PIPELINES: Final = 1024
 _REMEMBERED_FILES: Final = 4096
 _AGENTS_PER_BATCH: Final = 100
@@ -82,7 +84,7 @@ class Inputs(NamedTuple):
     scope: Scope
     until: int = 0
     spans: tuple[Span, ...] = ()
-    reads: tuple[Read, ...] = ()
+    reads: Sequence[Read] = ()
     gap: Gap | None = None
 
 
@@ -130,6 +132,7 @@ class Trails:
         self._store = store
         self._tick = max(store.last_tick(), int(now * TICKS_PER_SECOND))
         self._feeders: dict[str, list[Agent]] = {}
+        self._recent: deque[tuple[Agent, Read]] = deque(maxlen=_RECENT_READS)
         self.unsaved: dict[Agent, None] = {}
         was_closed = store.fact(CLOSED) == "1"
         for agent in restored:
@@ -182,6 +185,7 @@ class Trails:
         trail.own += 1
         trail.last = read, trail.wide
         trail.unsaved.append(read)
+        self._recent.append((agent, read))
         return read
 
     def feed(self, agent: Agent, consumers: Iterable[str]) -> None:
@@ -213,21 +217,31 @@ class Trails:
             return encode(Inputs(scope, gap=Gap.GIT))
         if trail := writer.trail:
             trail.burst = 0
-            if not self._feeders and trail.own == trail.wide and not (mark and mark.reads) and _is_short(trail):
-                return encode(Inputs(scope, 0, (), tuple([read for _, read in trail.latest.values()])))
+            is_alone = trail.own == trail.wide and not (mark and mark.reads) and not self._fed_to(writer)
+            if is_alone and _is_short(trail):
+                return encode(Inputs(scope, 0, (), [read for _, read in trail.latest.values()]))
         found = list(self._sources(writer, mark, scope))
-        scope, sources = found[0][1].scope if found else scope, [trail for trail, _ in found]
-        is_short = all(_is_short(trail) and trail.own == trail.wide == span.reads for trail, span in found)
-        if is_short and sum(len(trail.latest) for trail in sources) <= INLINE_READS:
-            return encode(Inputs(scope, 0, (), tuple(read for one in sources for _, read in one.latest.values())))
+        scope, lists = found[0][1].scope if found else scope, [self._listed(writer, *one) for one in found]
+        if all(lists) and sum(map(len, lists)) <= INLINE_READS:
+            return encode(Inputs(scope, 0, (), [read for reads in lists for read in reads]))
         is_lost = any(trail.lost and not span.since for trail, span in found)
         gap = Gap.LOST if is_lost else Gap.SCAN if len(found) > _FEEDERS else None
         return encode(Inputs(scope, self._tick, tuple(span for _, span in found), (), gap))
 
+    def _listed(self, writer: Agent, trail: Trail, span: Span) -> list[Read]:
+        """All of the span's reads, if they are few and at hand; else none."""
+        if _is_short(trail) and trail.own == trail.wide == span.reads:
+            return [read for _, read in trail.latest.values()]
+        if span.scope is not Scope.REDIRECT or span.reads > INLINE_READS:
+            return []
+        recent = itertools.takewhile(lambda one: one[1].tick > span.since, reversed(self._recent))
+        reads = [read for reader, read in recent if reader.runs_under(writer)]
+        return reads if len(reads) == span.reads else []
+
     def _sources(self, writer: Agent, mark: Mark | None, scope: Scope) -> Iterator[tuple[Trail, Span]]:
         agent: Agent | None = writer
         while agent:
-            trail, fed = agent.trail, self._fed_to(agent) if self._feeders else []
+            trail, fed = agent.trail, self._fed_to(agent)
             if mark and trail and trail.wide > mark.reads:
                 is_own = not mark.reads and trail.own == trail.wide
                 yield trail, Span(trail.id, scope if is_own else Scope.REDIRECT, mark.tick, trail.wide - mark.reads)
@@ -241,6 +255,8 @@ class Trails:
 
     def _fed_to(self, agent: Agent) -> list[Trail]:
         """A shell's input is its commands' too."""
+        if not self._feeders:
+            return []
         keys = [agent.key]
         while (above := agent.launcher or agent.parent) and above.role is Role.SHELL:
             keys.append((agent := above).key)

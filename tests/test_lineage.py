@@ -157,6 +157,8 @@ def test_the_spec_is_kept_by_content(workspace):
     one = root(workspace, "one")
     assert (one["spec"]["name"], one["spec"]["kept"], one["reason"]) == ("plan.md", True, "why")
     assert inputs(workspace, "two") == "a@1"
+    shell.run("ccsfs run --spec plan.md -- echo said > said")
+    assert inputs(workspace, "said") == ""
     assert "under no spec" in shell.fails("ccsfs lineage --spec a")
     for bad, cause in ("missing", "No such file"), (".", "Is a directory"), ("/dev/zero", "too large"):
         code, output = shell.attempt(f"ccsfs run --spec {bad} -- true")

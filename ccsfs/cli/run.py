@@ -53,8 +53,7 @@ def _chosen(arguments: argparse.Namespace) -> Environment:
 def _carry_spec(path: str) -> str:
     import xxhash
 
-    # Under another name, the daemon also notices an exec of `ccsfs` itself.
-    with contextlib.suppress(OSError), open("/proc/self/comm", "w") as comm:
+    with contextlib.suppress(OSError), open("/proc/self/comm", "wb") as comm:
         comm.write(options.READING_SPEC)
     try:
         with open(path, "rb") as file:

@@ -27,13 +27,13 @@ VERSIONS: Final = 200, 10_000
 async def report(request: Request) -> Report:
     path, number, forward = request.path(of_messages=True), past.number_in(request, "version"), request.flag("forward")
     depth, most = _bounded(request, "depth", *DEPTH), _bounded(request, "limit", *VERSIONS)
-    await store_reads(request.guard)
 
     def work(workspace: Workspace) -> Report:
         workspace.settle()
         chosen = past.version(workspace, path, number)
+        as_of = trio.from_thread.run(store_reads, request.guard)
         with workspace.history() as history:
-            lineage, root = Lineage(history), _node_of(history, chosen, number is None)
+            lineage, root = Lineage(history, as_of), _node_of(history, chosen, number is None)
             if forward:
                 graph = lineage.forwards(root, number is None, depth, most)
             else:
@@ -55,12 +55,13 @@ async def spec(request: Request) -> Report:
     return {"digest": digest.hex(), **pack_content(data)}
 
 
-async def store_reads(guard: Guard) -> None:
-    """Call this before asking a `Lineage`, to which reads that are still in memory look lost."""
-    trails = guard.coordinator.trails
+async def store_reads(guard: Guard) -> float:
+    """Returns the time up to which the store has them all, for `Lineage`."""
+    trails, began = guard.coordinator.trails, time.time()
     guard.processes.reap()
     for _ in trails.batches():
         await trio.lowlevel.checkpoint()
+    return began
 
 
 def _bounded(request: Request, name: str, usual: int, most: int) -> int:
