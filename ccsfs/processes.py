@@ -200,7 +200,9 @@ class Processes:
         above = above or (parent.facts if parent else None)
         if above is None or facts.output in (above.output, process and process.facts and process.facts.output):
             return []
-        if roles.role_of(above, self._settings.current) not in SHELLS:
+        if roles.role_of(above, self._settings.current) not in SHELLS or pipelines.is_substitution(
+            above.pid, facts.pid
+        ):
             return []
         find = functools.partial(pipelines.consumers, above.pid, facts.pid, facts.output)
         return later.answer(("consumers", facts.pid), lambda: trio.to_thread.run_sync(find))

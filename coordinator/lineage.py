@@ -133,7 +133,18 @@ class Lineage:
                     levels[node], graph.nodes[node] = level, origin._replace(inputs=bases)
                     paths.add(node.path)
         graph.roots.sort(key=lambda one: one.number)
+        needed = {*graph.roots, *graph.cut, *(one for origin in graph.nodes.values() for one in origin.inputs)}
+        for node in [node for node in graph.nodes if node not in needed and self.is_temporary(node)]:
+            del graph.nodes[node]
         return graph
+
+    def is_temporary(self, node: Node) -> bool:
+        """Was it only the first step of a save, whose inputs the renamed file has taken over?"""
+        departure = self._history.after(node.row.file, node.number) if node.row else None
+        if node.row is None or departure is None or departure.exists or departure.cause != Cause.MOVE:
+            return False
+        arrival = self._history.counterpart(departure)
+        return arrival is not None and arrival.inputs == node.row.inputs
 
     def versions(self, start: int = 0) -> Iterator[Node]:
         """The journal's, oldest first, from that entry on."""

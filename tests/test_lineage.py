@@ -107,6 +107,13 @@ def test_named_agents_in_one_process_are_kept_apart(workspace):
     assert (root(workspace, "x")["agent"], root(workspace, "x")["reason"]) == ("alice", "because")
 
 
+def test_an_ignored_file_is_an_input_though_it_has_no_history(workspace):
+    shell = workspace.mount({".gitignore": "data\n", "data": "1\n"}, git=True).shell()
+    shell.run("sort data > x; ccsfs txn -- cp data y; echo 2 >> data")
+    for name in "x", "y":
+        assert [(one["id"], one["changed"]) for one in ask(workspace, name)["versions"]][1:] == [("data@1", True)]
+
+
 def test_a_name_keeps_its_reads_across_commands_and_mounts(workspace):
     workspace.mount(FILES).shell().run("ccsfs run --as alice -- cat a; ccsfs run --as bob -- cat b")
     workspace.remount()
@@ -167,7 +174,7 @@ def test_the_spec_is_kept_by_content(workspace):
 
 def test_forwards_finds_what_was_built_on_a_changed_version(workspace):
     shell = workspace.mount(FILES).shell("alice")
-    shell.run("sort a > x; cat x b > y; sort b > other; cat a; echo new > a; sort a > fresh")
+    shell.run("sort a > x.new; mv x.new x; cat x b > y; sort b > other; cat a; echo new > a; sort a > fresh")
     report = lineage(workspace, "a", "--forward")
     built = {one["id"]: (one["inputs"], one["changed"]) for one in report["versions"]}
     assert report["roots"] == ["a@1", "a@2"]

@@ -1,4 +1,4 @@
-"""Which of a shell's commands get one command's output. It may block, so it is for a thread."""
+"""Which of a shell's commands get one command's output."""
 
 import contextlib
 import os
@@ -12,18 +12,30 @@ _POLL_SECONDS: Final = 0.0005
 _MOST_COMMANDS: Final = 32
 
 
+def is_substitution(shell: int, pid: int) -> bool:
+    """Does the shell wait, with no later command started? Then the output is its own. This never blocks."""
+    try:
+        return b"\nState:\tS" in proc.read(f"/proc/{shell}/status") and not _later_children(shell, pid)
+    except (OSError, ValueError):
+        return True
+
+
+def _later_children(shell: int, pid: int) -> list[int]:
+    children = list(map(int, proc.read(f"/proc/{shell}/task/{shell}/children").split()))
+    return children[children.index(pid) + 1 :][:_MOST_COMMANDS]
+
+
 def consumers(shell: int, pid: int, pipe: str) -> list[tuple[int, int]]:
     """The pid and start of each later child of `shell` that `pipe` leads to, through other commands or not.
 
-    `pid` is about to read a file, so they have not finished; but the shell may still be starting them. The output of
-    `$(command)` goes to the shell itself, and has no consumer here.
+    `pid` is about to read a file, so they have not finished; but the shell may still be starting them. This may block,
+    so it is for a thread.
     """
     give_up_at, found = time.monotonic() + _PATIENCE_SECONDS, list[int]()
     with contextlib.suppress(OSError, ValueError):
         while True:
             is_starting = _state(shell) in (b"R", b"D")
-            children = list(map(int, proc.read(f"/proc/{shell}/task/{shell}/children").split()))
-            later = children[children.index(pid) + 1 :][:_MOST_COMMANDS]
+            later = _later_children(shell, pid)
             unready = {child for child in later if _is_being_set_up(child)}
             found, has_end = _follow(pipe, [child for child in later if child not in unready], proc.output(shell))
             if has_end or not (is_starting or unready) or time.monotonic() > give_up_at:

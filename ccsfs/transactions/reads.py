@@ -3,6 +3,7 @@
 import time
 
 from ccsfs import later
+from ccsfs.backing import stamp
 from ccsfs.guard.core import Guard
 from ccsfs.guard.publish import Pace
 from ccsfs.transactions.cut import Cut
@@ -11,7 +12,7 @@ from ccsfs.transactions.registry import Transaction
 from ccsfs.transactions.source import Lost, Then
 from coordinator import trails
 from coordinator.agents import Agent, Role
-from coordinator.model import ABSENT
+from coordinator.model import ABSENT, FileClass
 from coordinator.transactions import Use
 
 
@@ -47,8 +48,10 @@ async def _note(guard: Guard, agent: Agent, cut: Cut, then: Then, now: float) ->
     except (Lost, OSError):
         return guard.coordinator.trails.lose(agent)
     file = guard.coordinator.files.peek(then.path)
-    if file and file.version.number == number and file.version.digest != ABSENT:
+    if file and (file.version.number == number or file.stamp == stamp(then.status)):
         guard.coordinator.trails.read(agent, file, file.version, now)
     elif number:
         guard.coordinator.trails.read_past(agent, then.path, number, now)
+    elif file and file.kind is not FileClass.UNTOUCHED and not file.version.product:
+        guard.coordinator.trails.lose(agent)
     return None
