@@ -130,3 +130,37 @@ def test_loops_that_fight_over_a_file_take_turns(workspace, save):
     refusals = sum(worker.receive()[0] for worker in workers)
     assert workspace.on_disk("count") == "360"
     assert refusals < 120
+
+
+COUNTS_WAITS = """
+from ccsfs.guard import turns
+wait = turns._wait
+async def counted(node, call, *rest):
+    if not any(waiter.call is call for waiter in node.queue):
+        with open({record!r}, "a") as record:
+            record.write(".")
+    await wait(node, call, *rest)
+turns._wait = counted
+"""
+
+
+@pytest.mark.parametrize(("threads", "others_read"), [(1, False), (1, True), (40, False)])
+def test_an_open_succeeds_however_often_its_file_is_replaced_while_it_waits(workspace, threads, others_read):
+    """The kernel makes an open anew after one ESTALE, and hands a second one to the program."""
+    record = workspace.outside / "waits"
+    record.touch()
+    with workspace.patched_daemon(NO_STREAMS + COUNTS_WAITS.format(record=str(record))):
+        workspace.mount({"state": "one"})
+    writer, reader = workspace.python(), workspace.python()
+    reader.run(f"from concurrent.futures import ThreadPoolExecutor; pool = ThreadPoolExecutor({threads})")
+    writer.run("first = open('state', 'w'); first.write('one'); first.flush()")
+    reader.run(f"reads = [pool.submit(Path('state').read_text) for _ in range({threads})]")
+    wait_until(lambda: record.stat().st_size == threads, 30)
+    assert writer.replace("state", "two") is None
+    writer.run("second = open('state', 'w'); second.write('two'); second.flush(); first.close()")
+    wait_until(lambda: record.stat().st_size > threads, 30)
+    assert writer.replace("state", "three") is None
+    if others_read:
+        assert reader.read("state") == "three"
+    writer.run("second.close()")
+    assert set(reader.run("[read.result() for read in reads]")) <= {"one", "two", "three"}

@@ -5,7 +5,6 @@ import errno
 import logging
 import os
 import time
-from collections import deque
 from typing import Final
 
 from ccsfs import later
@@ -29,7 +28,7 @@ from coordinator.store import StoreError
 log = logging.getLogger(__name__)
 
 _FOR_EXEC: Final = 0x20  # The kernel's own flag on the open that execve makes.
-_SENT_BACK: Final = 32
+_SENT_BACK: Final = 4096
 _ABOUT_TO_READ_SECONDS: Final = 0.005
 
 
@@ -87,7 +86,8 @@ def _must_read_first(agent: Agent, file: File) -> bool:
 class Handles:
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
-        self._sent_back: deque[tuple[Agent, File]] = deque(maxlen=_SENT_BACK)
+        # The opens that the kernel is making anew, by thread. It does so just once, and then the caller gets ESTALE.
+        self._sent_back: dict[int, File] = {}
 
     def open(self, node: Node, flags: int, thread: int, waits: bool = True) -> Handle:
         guard, access, use = self._guard, flags & os.O_ACCMODE, _use_of(flags)
@@ -101,7 +101,7 @@ class Handles:
             files = []
         agent = guard.processes.agent(thread) if files or node.last_version else None
         if agent and not files:
-            self._open_replaced(node, flags, agent)
+            self._open_replaced(node, flags, agent, thread)
         if not files or agent is None:
             return self._open_unguarded(node, flags)
         subject = guard.subject(agent, files)
@@ -113,9 +113,8 @@ class Handles:
         # Appends to a checked file take turns, since each is judged with all that went before it.
         turn = Use.WILL_REWRITE if use is Use.WILL_APPEND and self._is_checked(node) else use
         guard.take_turn(agent, node, subject, turn, Step.OPEN if waits else Step.CHANGE, act, errno.EAGAIN)
-        # Only after the wait, in which the name may change hands again: the kernel asks anew just once.
-        if self._sent_back and (agent, subject) in self._sent_back:
-            self._sent_back.remove((agent, subject))
+        if self._sent_back:  # Only after the wait, in which the name may change hands again.
+            self._sent_back.pop(thread, None)
         if node.staged and use is not Use.READ:
             node.staged.give_way()
         elif node.staged and reads:
@@ -162,7 +161,7 @@ class Handles:
             guard.kernel.drop_name(parent, name)
             if flags & os.O_EXCL:
                 raise
-            raise gone() from None
+            raise (self._send_back(thread, file) if file else gone()) from None
         status = os.fstat(fd)
         handle = Handle(guard.nodes.attach(parent, name, status), fd, flags)
         if file and agent:
@@ -191,26 +190,30 @@ class Handles:
     def _is_checked(self, node: Node) -> bool:
         return bool(self._guard.settings.current.checked) and any(map(self._guard.checks.covers, node.paths()))
 
-    def _open_replaced(self, node: Node, flags: int, agent: Agent) -> None:
+    def _open_replaced(self, node: Node, flags: int, agent: Agent, thread: int) -> None:
         """Between the kernel's lookup and this open, the name went to another file, or to none."""
         if node.last_version is None:
             return
         file, version = self._guard.coordinator.files.get(node.last_version[0].path), node.last_version[1]
+        is_last_try = self._sent_back.get(thread) is file
         if flags & os.O_ACCMODE == os.O_RDONLY:
-            if later.Call.current and (agent, file) not in self._sent_back:
+            if later.Call.current and not is_last_try:
                 # It has waited for its turn, which the version before would waste.
-                self._sent_back.append((agent, file))
-                raise gone()
+                raise self._send_back(thread, file)
             self._guard.coordinator.views.read(agent, file, version, time.time())
         elif not any(handle.grant and not handle.grant.binds(agent) for handle in node.handles):
-            if (agent, file) in self._sent_back:
-                # The kernel looks a name up again only once.
-                self._sent_back.remove((agent, file))
-                if self._guard.only_observes(agent, file, Act.OVERWRITE, Reason.STALE):
-                    return
+            if not is_last_try:
+                raise self._send_back(thread, file)
+            if not self._guard.only_observes(agent, file, Act.OVERWRITE, Reason.STALE):
+                del self._sent_back[thread]
                 raise self._guard.refusals.refuse(agent, file, Act.OVERWRITE, Reason.STALE, errno.EAGAIN)
-            self._sent_back.append((agent, file))
-            raise gone()
+        self._sent_back.pop(thread, None)
+
+    def _send_back(self, thread: int, file: File) -> OSError:
+        if len(self._sent_back) >= _SENT_BACK:  # Those whose name was gone by then never return.
+            del self._sent_back[next(iter(self._sent_back))]
+        self._sent_back[thread] = file
+        return gone()
 
     def _open_unguarded(self, node: Node, flags: int) -> Handle:
         handle, status = self._open_fd(node, flags, to_hash=False)
