@@ -271,7 +271,7 @@ class SqliteStore:
         )
         return Entry(*rows[0]) if rows else None, entry
 
-    def begun(self) -> list[tuple[Entry, Entry]]:
+    def begun(self) -> list[tuple[Entry | None, Entry, Entry | None]]:
         # A save is amended within seconds, so one that a daemon left behind is near the journal's end.
         rows = self._query(
             f"SELECT file, {_COLUMNS} FROM journal AS entry WHERE id > ? AND cause = ? "
@@ -280,7 +280,8 @@ class SqliteStore:
             Cause.BEGUN.value,
         )
         last_whole = f"SELECT {_COLUMNS} FROM journal WHERE file = ? AND size > 0 {_NEWEST_FIRST}"
-        return [(Entry(*row[1:]), Entry(*whole)) for row in rows for whole in self._query(last_whole, row[0])]
+        wholes = {row[0]: Entry(*whole) for row in rows for whole in self._query(last_whole, row[0])}
+        return [(*self._with_previous(row[0], Entry(*row[1:])), wholes.get(row[0])) for row in rows]
 
     def sync(self) -> None:
         self._use(self._commit)

@@ -86,8 +86,9 @@ class Store(Protocol):
     def unapplied(self) -> list[tuple[int, list[tuple[Entry | None, Entry]]]]:
         """Commits not marked so: each with its sequence, and each of its entries with the one before."""
 
-    def begun(self) -> list[tuple[Entry, Entry]]:
-        """The files whose last version is a save that was only begun: each one's entry, and its last with content."""
+    def begun(self) -> list[tuple[Entry | None, Entry, Entry | None]]:
+        """For each file whose last version is a save that was only begun: the entry before, that one, and the last with
+        content."""
 
     def sync(self) -> None:
         """Makes all that was written survive the machine. Any thread may call this."""

@@ -68,7 +68,9 @@ def test_a_refused_new_file_is_not_left_behind(checked):
     assert python.write("state/new.json", BAD) == "EINVAL"
     assert python.run("os.path.exists('state/new.json'), sorted(os.listdir('state'))[-1]") == [False, "c.toml"]
     assert json.loads(shell.run("ccsfs why --json"))["refusal"]["resolved"] is False
+    assert "new.json" not in shell.run("ccsfs log") + shell.run("ccsfs log state/new.json")
     assert python.write("state/new.json", GOOD) is None
+    assert [one["action"] for one in json.loads(shell.run("ccsfs log --json"))["versions"]] == ["created"]
     assert checked.on_disk("state/new.json") == GOOD
     shell.run("touch state/empty.json")
     checked.assert_on_disk("state/empty.json", None)
@@ -76,6 +78,30 @@ def test_a_refused_new_file_is_not_left_behind(checked):
     assert [checked.on_disk(f"state/{i}.json") for i in range(1, 6)] == [GOOD] * 5
     shell.run("echo notes > state/README.md")
     assert checked.on_disk("state/README.md") == "notes\n"
+
+
+def test_the_daemons_death_leaves_no_empty_file(checked):
+    python = checked.python("alice")
+    checked.shell("bob").run("rm state/c.toml")
+    python.run("Path('state/b.yaml').read_text(); os.unlink('state/b.yaml')")
+    python.run("files = [open(f'state/{name}', 'w') for name in ('b.yaml', 'c.toml', 'new.json')]")
+    checked.kill()
+    checked.end_actors()
+    checked.remount()
+    assert [checked.on_disk(f"state/{name}") for name in ("b.yaml", "c.toml", "new.json")] == ["n: 1\n", None, None]
+    assert checked.python("alice").write("state/new.json", GOOD) is None
+
+
+@pytest.mark.parametrize("first", ["reader", "writer"])
+def test_an_open_reader_sees_nothing_of_an_update_that_is_not_judged(checked, first):
+    writer, reader = checked.python("writer"), checked.python("reader")
+    steps = [(reader, "f = open('state/a.json', 'rb', 0); f.read()"), (writer, "f = open('state/a.json', 'r+b', 0)")]
+    for python, code in steps if first == "reader" else steps[::-1]:
+        python.run(code)
+    assert writer.run(f"f.read(); f.seek(0); f.write({BAD.encode()}); f.seek(0); f.read().decode()") == BAD
+    assert reader.run("f.seek(0); f.read().decode()") == GOOD
+    writer.run(f"f.seek(0); f.write({BETTER.encode()}); f.truncate(); f.close()")
+    assert reader.run("f.seek(0); f.read().decode()") == BETTER
 
 
 def test_a_shell_writes_in_parts(checked):

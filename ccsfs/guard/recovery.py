@@ -5,6 +5,7 @@ import functools
 import logging
 import os
 import stat
+from collections.abc import Callable
 
 from ccsfs.backing import Backing
 from ccsfs.guard import parking
@@ -18,6 +19,7 @@ from coordinator.contents import Contents, digest_of
 from coordinator.journal import Change
 from coordinator.messages import is_message
 from coordinator.model import ABSENT, FOLDER, KEPT_BYTES, NOTHING, PUBLISHED, Cause, Content
+from coordinator.rules import JUST_REMOVED_SECONDS
 from coordinator.store import Batch, Entry, Store
 
 log = logging.getLogger(__name__)
@@ -119,16 +121,28 @@ def _left_by_daemon(backing: Backing, contents: Contents, placement: Placement) 
 
 
 def put_back_begun(guard: Guard) -> None:
-    """A file that was removed and created again, for a save that never came, gets its last whole version back."""
+    """Undoes the creation of a file for a save that never came.
+
+    One that had been removed for that save gets its last whole version back. A new checked one goes again.
+    """
     coordinator, backing = guard.coordinator, guard.backing
-    for begun, whole in coordinator.store.begun():
-        status, data = backing.probe(begun.path), coordinator.contents.get(whole.digest)
-        if status and data and stat.S_ISREG(status.st_mode & whole.mode) and status.st_size == 0:
-            change = Change(coordinator.files.get(begun.path), content_of(data, whole.mode), Cause.PUT_BACK, seen=False)
+    for before, begun, whole in coordinator.store.begun():
+        status, file = backing.probe(begun.path), coordinator.files.get(begun.path)
+        if status is None or not stat.S_ISREG(status.st_mode) or status.st_size:
+            continue
+        is_save = before and before.agent == begun.agent and begun.time - before.time < JUST_REMOVED_SECONDS
+        data = coordinator.contents.get(whole.digest) if whole and stat.S_ISREG(whole.mode) else None
+        apply: Callable[[], object]
+        if guard.checks.covers(begun.path) and not (is_save and data):
+            content, apply = NOTHING, functools.partial(backing.unlink, begun.path)
+        elif whole and data:
             write = functools.partial(write_whole, data=data, mode=whole.mode)
-            with contextlib.suppress(OSError):  # The version stays in the journal.
-                apply = functools.partial(backing.using, begun.path, write, os.O_WRONLY)
-                guard.committer.commit(coordinator.agents.foreign, [change], apply)
+            content = content_of(data, whole.mode)
+            apply = functools.partial(backing.using, begun.path, write, os.O_WRONLY)
+        else:
+            continue
+        with contextlib.suppress(OSError):  # The version stays in the journal.
+            guard.committer.commit(coordinator.agents.foreign, [Change(file, content, Cause.PUT_BACK, False)], apply)
 
 
 def _read(backing: Backing, path: bytes) -> bytes | None:

@@ -92,6 +92,8 @@ def _event(history: History, row: Row) -> Event | None:
     previous = history.before(row.file, row.number)
     while previous and _is_step(history, previous):
         previous = history.before(previous.file, previous.number)
+    if row.cause == Cause.PUT_BACK and not (row.exists or (previous and previous.exists)):
+        return None
     if not row.exists:
         return Event(row, Action.MOVED_AWAY if row.other_path else Action.DELETED, previous)
     if row.cause == Cause.FOUND:

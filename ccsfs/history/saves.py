@@ -58,9 +58,9 @@ def _replaces(history: History, departure: Row) -> bool:
 
 def begins_save(history: History, removal: Row) -> bool:
     """Is this removal, or move away, followed at once by new content for the same path?"""
-    following = (
-        None if removal.exists or removal.cause == Cause.DISCARD else history.after(removal.file, removal.number)
-    )
+    if removal.exists or removal.cause in (Cause.DISCARD, Cause.PUT_BACK):
+        return False
+    following = history.after(removal.file, removal.number)
     if following is None or not following.exists or not follows_at_once(removal, following):
         return False
     departure = history.counterpart(following)

@@ -16,14 +16,7 @@ class FileRequests(Base):
     def _numbered(self, handle: Handle, flags: int, context: RequestContext) -> FileInfo:
         number = next(self._numbers)
         self._open[number], handle.thread = handle, context.pid
-        # The kernel's pages and size must not mix what is not judged yet with what readers get. A mapping needs them.
-        is_private = (
-            bool(self._settings.current.checked)
-            and flags & os.O_ACCMODE != os.O_RDWR
-            and any(
-                one.save and one.save.is_checked and (one.save.stage or one is handle) for one in handle.node.handles
-            )
-        )
+        is_private = bool(self._settings.current.checked) and _must_avoid_cache(handle, flags)
         return FileInfo(number, is_private, handle.keeps_cache)
 
     def open(self, node_id: int, flags: int, context: RequestContext) -> FileInfo:
@@ -102,6 +95,17 @@ class FileRequests(Base):
         """Watchers on the mount heard of staged bytes when they were written."""
         if handle.node.staged:
             self._announce(handle.node)
+
+
+def _must_avoid_cache(handle: Handle, flags: int) -> bool:
+    """The kernel's pages must not mix what is not judged yet with what readers get.
+
+    A shared mapping needs them, so a handle that may read and write gets them if it is the file's only one.
+    """
+    handles = handle.node.handles
+    if flags & os.O_ACCMODE == os.O_RDWR and len(handles) == 1:
+        return False
+    return any(one.save and one.save.is_checked for one in handles)
 
 
 def _act_of(flags: int) -> Act | None:
