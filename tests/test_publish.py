@@ -112,6 +112,24 @@ def test_other_files_are_served_meanwhile_and_its_own_wait(workspace):
     assert (reader.receive(), ann.receive().code) == (("one\n", None), 0)
 
 
+def test_a_save_during_a_commit_that_fails_is_not_taken_back_after_a_crash(workspace):
+    begun = workspace.outside / "begun"
+    failing = f"import os, trio\nfrom ccsfs.guard import publish\nasync def held(self):\n    os.mkdir('{begun}')\n"
+    failing += f"    while os.path.exists('{begun}'):\n        await trio.sleep(0.01)\n    raise OSError(5, 'Broken')\n"
+    with workspace.patched_daemon(failing + "publish._Publication._place = held\n"):
+        workspace.mount({"a": "one\n", "other": "one\n"})
+    ann = workspace.shell("ann")
+    ann.send("echo two > a; ccsfs restore a")
+    wait_until(begun.exists, 30)
+    assert workspace.python("cy").write("other", "acknowledged\n") is None
+    begun.rmdir()
+    assert "nothing was changed" in ann.receive().output
+    workspace.kill()
+    workspace.put({"other": "one\n"})  # Now the disk looks as if the save had never reached it.
+    workspace.remount()
+    assert workspace.shell("bob").run("ccsfs show other@2") == "acknowledged\n"
+
+
 @pytest.mark.parametrize("path", ["z", "n", "d/c", "a"])
 def test_taking_steps_back_spares_an_edit_behind_the_mount(workspace, path):
     action = f"open('{workspace.disk}/{path}', 'w').write('foreign\\n'); raise OSError(errno.EIO, 'I/O error')"
