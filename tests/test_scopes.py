@@ -161,3 +161,10 @@ def test_commands_and_the_header_are_bound(scoped):
     assert scoped.on_disk("src/a.py") == "x = 2\n"
     shell.run("echo two > notes.md && ccsfs restore notes.md@1 && ccsfs purge notes.md")
     assert scoped.on_disk("notes.md") == "one\n"
+
+
+def test_a_name_that_only_sounds_temporary_is_outside(scoped):
+    python = scoped.python("reviewer")
+    for name in "temperature.py", "temp.py", "cpu_temp.md", "temp_helpers.py":
+        assert python.write(name, "work\n") == "EACCES", name
+    assert python.write("notes.temp", "for a moment\n") is None

@@ -24,7 +24,7 @@ _COMPANION = re.compile(
 _HIDDEN_COMPANION = re.compile(rb"(\..+)\.sw[a-px]", re.DOTALL)
 _TEMPORARY = re.compile(
     rb"""sed\w{6} | (?:XX|Gm|Cu)\w{6} | \d{4,5} | \.goutputstream-\w+
-       | (?:.*[._-])? (?:tmp|temp) (?:[._-].*|\w{6,}.*)?""",
+       | (?:.*[._-])? tmp (?:[._-].*|\w{6,}.*)? | (?:.*\.)? temp (?:[._-]\d.*)?""",
     re.VERBOSE | re.DOTALL,
 )
 _TEMPORARY_ENDING = re.compile(rb"[._-](?:bak|new|old|orig|rej|lock|part|__jb_\w+|\w{6,}|\d[\w.-]*)\Z")
