@@ -6,7 +6,8 @@ import re
 import sys
 
 # Control characters, line separators, marks that reorder or hide text, and the stand-ins for undecodable bytes.
-_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]")
+# It is compiled at its first use, which a hook mostly never comes to.
+_UNSAFE = r"[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]"
 _SHORT_ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
 _UNITS = ((2 * 86400, 86400, "days"), (3600, 3600, "h"), (60, 60, "min"))
 
@@ -15,7 +16,7 @@ def printable(text: str | bytes, keep: str = "") -> str:
     """`text` as valid Unicode that a terminal shows and does not obey. Characters in `keep` stay as they are."""
     if isinstance(text, bytes):
         text = text.decode(errors="surrogateescape")
-    return _UNSAFE.sub(lambda found: found[0] if found[0] in keep else _escape(found[0]), text)
+    return re.sub(_UNSAFE, lambda found: found[0] if found[0] in keep else _escape(found[0]), text)
 
 
 def _escape(character: str) -> str:

@@ -287,3 +287,4 @@ def test_outside_a_mount_it_is_silent_and_imports_little(tmp_path, agent):
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert (done.returncode, done.stdout) == (0, "") and "ccsfs:" not in done.stderr
     assert "json" in imported and not imported & {"trio", "msgspec", "yaml", "coordinator", "shutil", "hashlib"}
+    assert "argparse" not in imported

@@ -4,8 +4,6 @@ Each command is a module here with `configure(parser)` and `run(arguments) -> in
 chosen one is imported, because agents start these commands on every step.
 """
 
-import argparse
-import importlib
 import io
 import os
 import sys
@@ -13,10 +11,6 @@ from collections.abc import Sequence
 
 from ccsfs.errors import EXIT_FAILED, EXIT_MISUSE, UserError
 from ccsfs.text import describe_error, say
-
-TYPE_CHECKING = False  # Spares every command the import of `typing`.
-if TYPE_CHECKING:
-    from typing import NoReturn
 
 COMMANDS = {
     "mount": "guard a folder against stale writes",
@@ -53,17 +47,9 @@ _EXIT_INTERRUPTED = 130
 _EXIT_CLOSED_PIPE = 141
 
 
-class _Parser(argparse.ArgumentParser):
-    def _get_formatter(self) -> argparse.HelpFormatter:
-        """Each `add_argument` makes one, and to find the terminal's width it would import `shutil`, which is slow."""
-        columns = os.get_terminal_size(1).columns if os.isatty(1) else 0
-        return argparse.HelpFormatter(self.prog, width=(columns or 80) - 2)
-
-    def error(self, message: str) -> "NoReturn":
-        raise UserError(f"{message}; see `{self.prog} --help`.", EXIT_MISUSE)
-
-
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None and len(sys.argv) == 3 and sys.argv[1] == "hook" and not sys.argv[2].startswith("-"):
+        _be_hook(sys.argv[2])
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -86,11 +72,26 @@ def main(argv: Sequence[str] | None = None) -> int:
         return EXIT_FAILED
 
 
+def _be_hook(agent: str) -> None:
+    """An agent waits for this at each tool call, so it goes without a parser and Python's tidying up at exit."""
+    try:
+        from ccsfs.cli import hook
+
+        hook.serve(agent)
+    except KeyboardInterrupt:
+        os._exit(_EXIT_INTERRUPTED)
+    os._exit(0)
+
+
 def _dispatch(words: list[str]) -> int:
     if not words or words[0] not in COMMANDS:
         return _without_command(words)
+    import importlib
+
+    from ccsfs.cli.parser import Parser
+
     module = importlib.import_module(f"{__name__}.{words[0]}")
-    parser = _Parser(prog=f"ccsfs {words[0]}", description=module.__doc__, allow_abbrev=False)
+    parser = Parser(prog=f"ccsfs {words[0]}", description=module.__doc__, allow_abbrev=False)
     module.configure(parser)
     exit_code: int = module.run(parser.parse_args(words[1:]))
     return exit_code

@@ -3,11 +3,11 @@
 It reads the agent's hook input on stdin. Outside a mount, and on any failure, it prints nothing and ends with 0.
 """
 
-import argparse
 import contextlib
 import json
 import os
 import sys
+from typing import TYPE_CHECKING
 
 from ccsfs import client
 from ccsfs.cli.output import write_exactly
@@ -16,26 +16,34 @@ from ccsfs.hooks.dialects import BEFORE, DIALECTS, Dialect
 from ccsfs.reports import Report
 from ccsfs.text import say
 
+if TYPE_CHECKING:
+    import argparse
+
 _PATIENCE_SECONDS = 8.0  # The agent itself gives up after 10.
 _LONGEST_TEXT = 4 << 20
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure(parser: "argparse.ArgumentParser") -> None:
     names = ", ".join(DIALECTS)
     parser.add_argument("agent", metavar="AGENT", nargs="?", default="claude-code", help=f"whose hook this is: {names}")
 
 
-def run(arguments: argparse.Namespace) -> int:
-    if (dialect := DIALECTS.get(arguments.agent)) is None:
-        say(f"there is no hook for '{arguments.agent}'; name one of {', '.join(DIALECTS)}.")
-        return 0
+def run(arguments: "argparse.Namespace") -> int:
+    serve(arguments.agent)
+    return 0
+
+
+def serve(agent: str) -> None:
+    """Leaves nothing in a buffer."""
+    if (dialect := DIALECTS.get(agent)) is None:
+        say(f"there is no hook for '{agent}'; name one of {', '.join(DIALECTS)}.")
+        return
     try:
         given = json.loads(sys.stdin.buffer.read()) if dialect.events and not os.isatty(0) else {}
         if answer := _answer(dialect, given):
             write_exactly(answer)
     except Exception as problem:  # Whatever is wrong, the agent must go on. The mount guards its files all the same.
         say(f"the hook did nothing ({type(problem).__name__}: {problem})")
-    return 0
 
 
 def _answer(dialect: Dialect, given: Report) -> str | None:

@@ -13,7 +13,7 @@ BEFORE, AFTER, FAILED, PROMPT = "before", "after", "failed", "prompt"
 Tool = Callable[[Report], Report]
 """From a tool's arguments to the `files` and the `command` of `POST /hook`."""
 
-_PATCH_HEAD = re.compile(r"^[ \t]*\*\*\* (Add File|Update File|Delete File|Move to): (.+?)\s*?$", re.MULTILINE)
+_PATCH_HEAD = r"(?m)^[ \t]*\*\*\* (Add File|Update File|Delete File|Move to): (.+?)\s*?$"
 _PATCH_DEEDS = {"Add File": "write", "Update File": "edit", "Delete File": "remove", "Move to": "write"}
 
 
@@ -38,7 +38,7 @@ def _shell(given: Report) -> Report:
 
 def _patch(key: str) -> Tool:
     def tool(given: Report) -> Report:
-        parts, files = _PATCH_HEAD.split(given[key]), []
+        parts, files = re.split(_PATCH_HEAD, given[key]), []
         for verb, path, body in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
             lines = (line[1:] + "\n" for line in body.split("\n") if line.startswith("+"))
             files.append({"path": path, "deed": _PATCH_DEEDS[verb], "text": "".join(lines) if "Add" in verb else None})
