@@ -63,9 +63,25 @@ def test_a_hook_reads_the_inbox_of_its_program_and_of_that_programs_shell(worksp
     agent.run("shell.stdin.write('cat other.md >/dev/null; echo\\n'); shell.stdout.readline()")
     edit(bob)
     edit(bob, path="other.md")
-    assert child(agent, "timeout 30 ccsfs inbox; true") == "other.md changed v2 by bob\n" + NOTICE
+    assert child(agent, "timeout 30 ccsfs inbox; true") == "changed by bob: other.md v2, plan.md v2\n"
     assert child(agent, "ccsfs inbox") == ""
     assert child(peer, "cat .ccsfs/inbox .ccsfs/inbox") == NOTICE
+
+
+def test_notices_share_their_author_and_their_folder(workspace, bob):
+    names = "src/1.txt plan.md src/2.txt 'src/a, b' d/x src/3.txt src/4.txt"
+    bob.run("mkdir d; echo x > d/x; echo x > 'src/a, b'")
+    alice = workspace.shell()
+    alice.run(f"cat {names}")
+    workspace.shell("cy").run("echo cy >> src/4.txt")
+    bob.run("""rm src/3.txt; for name in d/x 'src/a, b' src/2.txt plan.md src/1.txt; do echo b >> "$name"; done""")
+    assert alice.run("ccsfs inbox").splitlines() == [
+        "changed by bob in src/: 1.txt v2, 2.txt v2",
+        "changed by bob: plan.md v2, d/x v2",
+        "src/a, b changed v2 by bob",
+        "src/3.txt deleted v2 by bob",
+        "src/4.txt changed v2 by cy",
+    ]
 
 
 def test_a_name_has_one_inbox(workspace, bob):
@@ -179,11 +195,12 @@ def test_broadcast_reaches_those_who_never_read_and_loses_none_of_a_flood(worksp
     bob.run("echo b > a.txt; echo x > brief.md; rm brief.md")
     assert (carol.run("ccsfs inbox"), bob.run("ccsfs inbox")) == (NOTICE, "")
     bob.run(f"""{PYTHON} -c 'for n in range(70): open(f"{{n}}.md", "w").write("new")'""")
-    *first, more = carol.run("ccsfs inbox").splitlines()
+    first, more = carol.run("ccsfs inbox").splitlines()
     assert more == "... and 20 more; run `ccsfs inbox` again."
     workspace.remount()
     carol = workspace.shell("carol")
-    assert first + carol.run("ccsfs inbox").splitlines() == [f"{n}.md created v1 by bob" for n in range(70)]
+    for line, numbers in (first, range(50)), (carol.run("ccsfs inbox").rstrip(), range(50, 70)):
+        assert line == "created by bob: " + ", ".join(f"{n}.md v1" for n in numbers)
     assert carol.run("ccsfs inbox") == ""
 
 

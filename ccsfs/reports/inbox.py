@@ -1,6 +1,7 @@
 """`ccsfs inbox` as text. A model pays for every word of it."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 
 from ccsfs.reports import Report, merge
@@ -15,8 +16,7 @@ def render(report: Report) -> str:
     lines = [line for refusal in report["refusals"] for line in _refusal(refusal)]
     if report["refusals_left_out"]:
         lines.append(f"... and {counted(report['refusals_left_out'], 'more refusal')}; `ccsfs status` lists them.")
-    for notice in report["notices"]:
-        lines += _notice(notice)
+    lines += _notices(report["notices"])
     if report["more"]:
         lines.append(f"... and {report['more']:,} more; run `ccsfs inbox` again.")
     for message in report["messages"]:
@@ -27,6 +27,30 @@ def render(report: Report) -> str:
     elif report["more_messages"]:
         lines.append(f"You have {counted(report['more_messages'], 'message')}; run `ccsfs inbox`.")
     return "".join(printable(line, keep="\t") + "\n" for line in lines)
+
+
+def _notices(notices: list[Report]) -> Iterator[str]:
+    """Those of one event and author share a line, and those in one folder a line that names it once."""
+    heads = [_head(notice) for notice in notices]
+    counts = Counter(heads)
+    lines: dict[tuple[str, str] | int, list[Report]] = {}
+    for place, (head, notice) in enumerate(zip(heads, notices, strict=True)):
+        lines.setdefault(place if head is None else head if counts[head] > 1 else (head[0], ""), []).append(notice)
+    for key, shared in lines.items():
+        if isinstance(key, int) or len(shared) == 1:
+            yield from _notice(shared[0])
+        else:
+            deed, folder = key
+            files = ", ".join(f"{one['path'].removeprefix(folder)} v{one['version']}" for one in shared)
+            yield f"{deed}{folder and ' in '}{folder}: {files}"
+
+
+def _head(notice: Report) -> tuple[str, str] | None:
+    """What it may have in common with others. A path that could be misread in a list gets a line of its own."""
+    path = notice["path"]
+    if notice["diff"] or notice["event"] in ("expired", "moved") or ", " in path or ": " in path:
+        return None
+    return notice["event"] + by(notice["agent"]), path[: path.rfind("/") + 1]
 
 
 def _notice(notice: Report) -> Iterator[str]:
