@@ -146,6 +146,25 @@ def test_removal_never_moves_a_users_key_to_another_table(project, capsys):
     assert "depend on the lines marked" in capsys.readouterr().err and snapshot(project) == before
 
 
+def test_removal_leaves_no_settings_for_a_server_without_a_command(project, capsys):
+    setup("codex")
+    settings = project / ".codex/config.toml"
+    settings.write_text(
+        text := settings.read_text() + '\n[mcp_servers.ccsfs.tools.swg_write]\napproval_mode = "approve"\n'
+    )
+    setup("codex", "--remove")
+    assert "the server stays" in capsys.readouterr().out
+    assert snapshot(project) == {".git": False, ".codex": False, ".codex/config.toml": text.encode()}
+
+
+def test_notes_that_name_the_command_are_the_users(project):
+    put(project, {".opencode/ccsfs.md": "Run `ccsfs setup opencode` after cloning.\n"})
+    before = snapshot(project)
+    assert cli.main(["setup", "opencode"]) == 1
+    setup("opencode", "--remove")
+    assert snapshot(project) == before
+
+
 def test_the_users_own_server_and_test_command_stay(project, capsys):
     own = {
         ".mcp.json": '{"mcpServers": {"ccsfs": {"command": "uvx", "args": ["ccsfs", "mcp"]}}}',

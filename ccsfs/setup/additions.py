@@ -12,6 +12,7 @@ import yaml
 from ccsfs.setup import jsonc
 
 MARK = "ccsfs setup"
+OWN_FILE = f"Made by `{MARK}`, which overwrites this file."
 
 
 class Unfit(Exception):
@@ -236,14 +237,14 @@ def _contains(whole: Any, part: Any) -> bool:
 
 @dataclass(frozen=True)
 class Whole:
-    """A file of ccsfs's own, known by the mark in it."""
+    """A file of ccsfs's own, known by a whole sentence in it: the user's notes may well name the command."""
 
     body: str
 
     def put(self, text: str | None, newline: str) -> str:
-        if text is not None and MARK not in text:
+        if text is not None and OWN_FILE not in text:
             raise Unfit(f"is there already, and not from `{MARK}`; rename it")
         return self.body.replace("\n", newline)
 
     def take(self, text: str) -> str | None:
-        return None if MARK in text else text
+        return None if OWN_FILE in text else text

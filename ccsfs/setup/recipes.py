@@ -13,7 +13,7 @@ from typing import Any
 
 from ccsfs.hooks import dialects
 from ccsfs.setup import jsonc
-from ccsfs.setup.additions import MARK, Entry, Json, Lines, Paragraph, Whole
+from ccsfs.setup.additions import OWN_FILE, Entry, Json, Lines, Paragraph, Whole
 from ccsfs.setup.project import Project
 
 _SHARED = "Other agents work in this folder at the same time, and ccsfs refuses a write that would undo their work.\n"
@@ -26,7 +26,7 @@ INSTRUCTIONS = (
 _AIDER_INSTRUCTIONS = (
     f'{_SHARED}When "ccsfs" says that your change was refused, redo it on the latest text of the file in the chat.\n'
 )
-_OWN_FILE = f"<!-- Made by `{MARK}`, which overwrites this file. -->\n"
+_OWN_FILE = f"<!-- {OWN_FILE} -->\n"
 _TIMEOUT_SECONDS = 10
 
 
@@ -75,7 +75,11 @@ def _codex(project: Project) -> str:
         lines = Lines("TOML", ["[mcp_servers.ccsfs]", f"command = {json.dumps(_program())}", 'args = ["mcp"]'])
         with project.about(name):
             servers = lines.others(project.text(name)).get("mcp_servers")
-        if project.removing or not (isinstance(servers, dict) and "ccsfs" in servers):
+        own = servers.get("ccsfs") if isinstance(servers, dict) else None
+        if project.removing and isinstance(own, dict) and not own.keys() & {"command", "url"}:
+            # Codex does not start with settings for a server that has no command.
+            project.notes.append(f"{name} has settings of yours under mcp_servers.ccsfs, so the server stays there.")
+        elif project.removing or own is None:
             project.change(name, lines)
     _instruct(project, "codex", [project.first_present("AGENTS.override.md", "AGENTS.md"), "AGENTS.md"])
     return "Start Codex again, trust the folder, and approve the hooks in /hooks: until then it skips them."
