@@ -77,7 +77,10 @@ class _Worker:
         self._recording.agents.append(self._name)
         command = sys.executable, "-P", agent.__file__, workspace.mountpoint / FILE, workspace.folder / FILE
         environment = workspace.environment | {"CCSFS_AGENT": self._name}
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+        self._errors = workspace.outside / self._name  # The daemon tells a file nothing about refusals.
+        with self._errors.open("w") as errors:
+            pipe = subprocess.PIPE
+            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors, env=environment)
 
     def work(self) -> None:
         """Most saves follow a read. Those that do not, and those that another overtakes, are stale."""
@@ -101,7 +104,7 @@ class _Worker:
                 call.outcome = "cut off" if told["outcome"] in _CUT_OFF else told["outcome"]
         if not line:
             self.end()
-            assert action == "die", "an agent has failed"
+            assert action == "die", f"an agent has failed: {self._errors.read_text()}"
             call.ended = time.monotonic_ns()
             self._start()
 
@@ -160,6 +163,9 @@ def _record(workspace: Workspace, seed: int, kills: int, patch: str) -> Recordin
             with _timed(recording, "mount"), workspace.patched_daemon(patch + death):
                 workspace.remount()
         list(pool.map(_Worker.work, workers))
+    ann, bob, cy = workers  # However they were scheduled, every run has a fresh save, a stale one and a killed one.
+    for worker, action in (ann, "read"), (bob, "read"), (bob, "save"), (ann, "save"), (cy, "read"), (cy, "die"):
+        worker.attempt(action)
     for worker in workers:
         worker.attempt("read")
         worker.end()
