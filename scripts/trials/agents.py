@@ -14,6 +14,7 @@ Launch = tuple[list[str], dict[str, str]]
 class Agent:
     name: str  # As `ccsfs setup` has it.
     program: str
+    mcp_prefix = "mcp__ccsfs__"
     has_subagents = True  # That its hooks can tell apart.
 
     def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
@@ -36,6 +37,10 @@ class Agent:
     def edit(self, path: Path, old: str, new: str) -> Reply:
         """Replaces one line."""
         raise NotImplementedError
+
+    def mcp(self, tool: str, **arguments: str) -> Reply:
+        """A tool of the server that `ccsfs setup` registers."""
+        return Call(self.mcp_prefix + tool, arguments)
 
     def delegate(self, *parts: str) -> Reply:
         """Starts sub-agents side by side."""
@@ -60,7 +65,7 @@ class Claude(Agent):
             "ANTHROPIC_API_KEY": DUMMY_KEY,
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         }
-        tools = "Bash,Read,Write,Edit,Agent"
+        tools = "Bash,Read,Write,Edit,Agent,mcp__ccsfs"
         return ["-p", prompt, "--permission-mode", "acceptEdits", "--allowedTools", tools], variables
 
     def shell(self, command: str) -> Reply:
@@ -93,6 +98,8 @@ class Codex(Agent):
             [projects.{json.dumps(str(project))}]
             trust_level = "trusted"
         """
+        if (project / ".codex/config.toml").exists():  # With nobody there to ask, it would cancel the server's writes.
+            settings += '[mcp_servers.ccsfs]\ndefault_tools_approval_mode = "approve"\n'
         _put(home / ".codex/config.toml", settings)
         # A person approves the project's hooks once, in /hooks. This is Codex's flag for runs with nobody there.
         arguments = ["exec", "--sandbox", "workspace-write", "--dangerously-bypass-hook-trust", prompt]
@@ -107,6 +114,9 @@ class Codex(Agent):
     def edit(self, path: Path, old: str, new: str) -> Reply:
         return self._patch(f"Update File: {path}", "@@", f"-{old}", f"+{new}")
 
+    def mcp(self, tool: str, **arguments: str) -> Reply:
+        return Call(tool, arguments, "mcp__ccsfs")
+
     def _subagent(self, prompt: str) -> Call:
         return Call("spawn_agent", {"message": prompt}, "multi_agent_v1")
 
@@ -116,6 +126,7 @@ class Codex(Agent):
 
 class Gemini(Agent):
     name = program = "gemini"
+    mcp_prefix = "mcp_ccsfs_"
     has_subagents = False
 
     def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
@@ -143,6 +154,7 @@ class Gemini(Agent):
 
 class Opencode(Agent):
     name = program = "opencode"
+    mcp_prefix = "ccsfs_"
 
     def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
         provider = {

@@ -14,7 +14,7 @@ FILES = {"plan.md": PLAN}
 THINKING_SECONDS = 2.5  # A real model is slower than the guard's two seconds for a real look.
 
 LOST, OWN_CHECK, REFUSED, EXPLAINED = "lost", "own check", "refused", "explained"
-_NOTICE = re.compile(r"\.md (changed|created|deleted) v\d+ by \S+:\d")
+_NOTICE = re.compile(r"(changed|created|deleted)( v\d+)? by \S+:\d")
 _EXPLANATION = re.compile(r"ccsfs: .*plan\.md (changed since|was saved from)")
 
 
@@ -36,6 +36,10 @@ def _edit(stage: Stage, step: int, by: str) -> Reply:
 
 def _by_shell(stage: Stage, text: str) -> Reply:
     return stage.agent.shell(f"cat > plan.md <<'END'\n{text}END")
+
+
+def _by_server(stage: Stage, text: str) -> Reply:
+    return stage.agent.mcp("swg_write", path="plan.md", content=text)
 
 
 def _overtake(stage: Stage, alice: Part, bob: Part) -> None:
@@ -93,6 +97,12 @@ def shell_save(stage: Stage) -> str:
     """The same, with `cat >` in the shell tool."""
     alice, _ = _pair(stage)
     return _outcome(stage, alice, alice.do(_by_shell(stage, _done(PLAN, 8, "alice"))), _by_shell)
+
+
+def server_save(stage: Stage) -> str:
+    """The same, with the MCP server's tool. Alice still reads with her own."""
+    alice, _ = _pair(stage)
+    return _outcome(stage, alice, alice.do(_by_server(stage, _done(PLAN, 8, "alice"))), _by_server)
 
 
 def edit_then_save(stage: Stage) -> str:
@@ -170,6 +180,7 @@ TRIALS = {
     "stale-save": Trial(stale_save, {"disk": {LOST, OWN_CHECK}, "mount": _SAFE, "setup": _TOLD}, bool),
     "alone": Trial(alone, {"mount": {"never refused"}, "setup": {"never refused"}}, bool),
     "shell-save": Trial(shell_save, {"disk": {LOST}, "mount": _SAFE, "setup": {EXPLAINED}}),
+    "server-save": Trial(server_save, {"setup": {EXPLAINED}}),
     "stubborn": Trial(stubborn, {"mount": _SAFE, "setup": _TOLD}),
     "edit-then-save": Trial(edit_then_save, {"mount": _SAFE, "setup": _TOLD}),
     "sub-agents": Trial(subagents, {"mount": {LOST, OWN_CHECK}, "setup": _TOLD}, lambda agent: agent.has_subagents),
