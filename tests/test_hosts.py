@@ -185,3 +185,14 @@ def test_a_foreign_edit_at_the_last_moment_is_kept_also_where_the_file_is_made_a
     a.shell().run("cat f; printf theirs > f")
     b.gets("f", "theirs")
     assert any(one["agent"] == "foreign" and one["has_draft"] for one in b.ask("status")["refusals"])
+
+
+def test_a_save_does_not_go_to_the_inode_that_a_reader_has_kept(cluster):
+    young = "\nfrom ccsfs.hosts import mirror; mirror._STREAM_SECONDS = 3600"
+    a, b = cluster.host().join({"f": "1\n"}), cluster.host().join(patch=DEAF + young)
+    reader, bob = b.python("reader"), b.python("bob")
+    bob.read("f")
+    reader.run("f = open('f')")
+    a.shell().run("echo 2 > f")
+    assert bob.write("f", "stale\n") in ("EAGAIN", "ESTALE")
+    assert (reader.run("f.read()"), b.on_disk("f")) == ("1\n", "2\n")

@@ -16,6 +16,7 @@ from ccsfs.guard.pauses import is_last_flush
 from ccsfs.guard.refusals import Draft, Refused
 from ccsfs.hosts.holds import Hold
 from ccsfs.hosts.tree.base import Base, Wish
+from ccsfs.nodes import gone
 from coordinator import grants
 from coordinator.grants import Use
 from coordinator.hosts.footprints import Footprint
@@ -40,10 +41,13 @@ class FileRequests(Base):
             self._hosts.start_ticking()
 
     def open(self, node_id: int, flags: int, context: RequestContext) -> FileInfo:
+        node = self._nodes.by_id[node_id]
+        if node.parent is None and node.pin is None and context.pid != self._courier:
+            raise gone()  # Another host's commit has taken its name since the lookup, and only a reader keeps it alive.
         is_outage = self._hosts.holds.outage and flags & os.O_ACCMODE == os.O_WRONLY
         if not flags & (os.O_ACCMODE | os.O_TRUNC) or context.pid == self._courier:
             return super().open(node_id, flags, context)
-        paths = self._shared(self._nodes.by_id[node_id]) if flags & os.O_TRUNC or is_outage else []
+        paths = self._shared(node) if flags & os.O_TRUNC or is_outage else []
         hold = self._opening(paths, flags, context)
         self._opened(info := super().open(node_id, flags, context), flags, hold)
         return info
