@@ -132,10 +132,15 @@ async def _run(
                 await loop.run()
                 nursery.cancel_scope.cancel()
         finally:
-            pyfuse3.close(unmount=True)
+            pyfuse3.close(unmount=_is_mounted(guard))
         chores.finish()
         if hosts:
             await hosts.finish()
+
+
+def _is_mounted(guard: Guard) -> bool:
+    """If only a copy in another namespace is left, to unmount would take away what the mountpoint shows now."""
+    return any(one.is_ccsfs and one.mountpoint == guard.mountpoint for one in mounts.read_table())
 
 
 def _mount(operations: Operations, guard: Guard, allow_other: bool) -> None:

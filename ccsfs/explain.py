@@ -64,7 +64,7 @@ def _cause(refusal: Refusal, now: float) -> str:
         case Reason.UNREAD_WORK:
             return f"{path} holds uncommitted work that you have not read (v{version.number}, {change})."
         case Reason.TRANSACTION:
-            return f"{path} was written in a transaction that did not commit."
+            return f"{path} was {refusal.detail}."
         case Reason.KILLED:
             return f"{path} stays as it was, because its writer was killed in the middle of a save."
         case Reason.OLD_BUFFER:
@@ -97,6 +97,8 @@ def next_step(refusal: Refusal) -> str:
             return "Read it first, then redo your edit."
         case Reason.OLD_BUFFER:
             return f"Run `ccsfs reacquire {shlex.quote(printable(refusal.path))}`, then redo your edit on the new text."
+        case Reason.TRANSACTION if not refusal.draft:
+            return "Run it again, or make this change alone."
         case Reason.TRANSACTION:
             return f"Run it again, or land this file alone with `ccsfs merge {shlex.quote(printable(refusal.path))}`."
         case Reason.KILLED:

@@ -13,6 +13,7 @@ SOCKET = "socket"
 LOG = "daemon.log"
 LOCK = "lock"
 SCRATCH = "scratch"
+UNLANDED = "unlanded"
 
 
 def state_home() -> str:

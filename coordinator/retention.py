@@ -7,11 +7,13 @@
 4. Content stays while an entry that stays names it, as its own or its spec's, or while it is pinned (see `pins`).
 5. That a message was taken stays known for longer, since a later message may have to follow it.
 6. Reads expire `keep` after they were made, and take an eighth of `size` at most.
+7. A file that is not guarded is journaled only so that a commit lands whole. It expires as if that had removed it.
 """
 
 import itertools
 import math
 import sqlite3
+from collections.abc import Collection
 from typing import Final, NamedTuple
 
 from coordinator import messages, pins, removal, space, sqlite_trails
@@ -35,7 +37,7 @@ _DERIVED = f"""
 """
 # When all that came before an entry expires. What was found is dated by its file's own time, which may be any.
 _DUE = f"iif(cause = '{Cause.FOUND}', 9e999, time + iif(file IN derived, :discarded, :keep))"
-_IS_END = "(digest = x'' OR (SELECT path FROM files WHERE files.id = file) IS NULL)"
+_IS_END = "(digest = x'' OR file IN unguarded OR (SELECT path FROM files WHERE files.id = file) IS NULL)"
 _EXPIRED = f"""
     INSERT INTO expired
     WITH newest_due(of_file, due_id) AS (
@@ -61,6 +63,11 @@ _CUT_FOR_SIZE = f"""
             WHERE digest NOT IN pinned
         ) WHERE expires < 9e999
     ) WHERE total > :size
+"""
+_LAST_PUBLISHED = f"""
+    SELECT file, files.path FROM (SELECT file, cause, digest, max(id) FROM journal GROUP BY +file)
+    JOIN files ON files.id = file
+    WHERE cause IN ('{Cause.API}', '{Cause.TRANSACTION}') AND digest != x'' AND files.path IS NOT NULL
 """
 _DOOMED = """
     CREATE TEMP TABLE doomed AS SELECT digest FROM contents
@@ -89,7 +96,8 @@ _MOVE_HORIZON = f"""
 # Views end by age too, and then no longer hold content, or the last entry of a file that is gone.
 _NEXT_EXPIRY = f"""
     SELECT min(due) FROM (
-        SELECT {_DUE} AS due FROM journal WHERE due > :cut AND (number > 1 OR part > 0 OR digest = x'')
+        SELECT {_DUE} AS due FROM journal WHERE due > :cut
+        AND (number > 1 OR part > 0 OR digest = x'' OR file IN unguarded)
         UNION ALL SELECT time + :keep FROM refusals WHERE time >= :now - :keep
         UNION ALL SELECT :now + :discarded WHERE EXISTS (SELECT 1 FROM views UNION ALL SELECT 1 FROM expired)
         UNION ALL SELECT 9e999
@@ -111,7 +119,14 @@ class _Expired(NamedTuple):
     next_expiry: float
 
 
-def prune(coordinator: Coordinator, store: SqliteStore, limits: Limits, now: float) -> Job[float]:
+def last_published(store: SqliteStore) -> Job[list[tuple[int, bytes]]]:
+    """The id and path of each file whose present version came by a way that journals files of any class."""
+    return (yield from aside(store, lambda db: db.execute(_LAST_PUBLISHED).fetchall()))
+
+
+def prune(
+    coordinator: Coordinator, store: SqliteStore, limits: Limits, now: float, unguarded: Collection[int] = ()
+) -> Job[float]:
     """Removes all that has expired. Returns when to look again, if nothing happens meanwhile."""
     store.mentioned = mentioned = set[bytes | None]()
     try:
@@ -120,7 +135,7 @@ def prune(coordinator: Coordinator, store: SqliteStore, limits: Limits, now: flo
         while some := list(itertools.islice(files, _FILES_PER_STEP)):
             pinned.update(digest for file in some for digest in pins.of_file(file))
             yield None
-        expired = yield from aside(store, lambda db: _survey(db, limits, now, pinned))
+        expired = yield from aside(store, lambda db: _survey(db, limits, now, pinned, unguarded))
         yield from in_slices(store, expired.entries, lambda db, entry: _drop_entry(db, coordinator, *entry))
         yield from in_slices(store, expired.refusals, _drop_refusal)
         yield from in_slices(store, expired.reads, sqlite_trails.drop)
@@ -135,11 +150,15 @@ def prune(coordinator: Coordinator, store: SqliteStore, limits: Limits, now: flo
     return expired.next_expiry
 
 
-def _survey(db: sqlite3.Connection, limits: Limits, now: float, pinned: set[bytes]) -> _Expired:
+def _survey(
+    db: sqlite3.Connection, limits: Limits, now: float, pinned: set[bytes], unguarded: Collection[int]
+) -> _Expired:
     keep = limits.keep_seconds
     pinned.update(digest for _, digest in pins.stored(db, now - keep))
     db.execute("CREATE TEMP TABLE pinned (digest BLOB PRIMARY KEY) WITHOUT ROWID")
     db.executemany("INSERT INTO pinned VALUES (?)", zip(pinned))
+    db.execute("CREATE TEMP TABLE unguarded (file INTEGER PRIMARY KEY)")
+    db.executemany("INSERT INTO unguarded VALUES (?)", zip(unguarded))
     db.execute("CREATE TEMP TABLE derived (file INTEGER UNIQUE)")
     db.execute("CREATE TEMP TABLE expired (id INTEGER PRIMARY KEY, is_last INTEGER)")
     if db.execute("SELECT 1 FROM journal WHERE cause = ? LIMIT 1", (Cause.DISCARD.value,)).fetchall():

@@ -283,3 +283,28 @@ def test_under_txn_the_api_does_not_reach_the_live_files(workspace):
         code = f"import ccsfs; ccsfs.Workspace('{workspace.mountpoint}', 'other').{call}"
         assert "runs in a transaction" in shell.fails(f'ccsfs txn -- {PYTHON} -c "{code}"')
     assert workspace.on_disk("a") == "1"
+
+
+def test_a_refused_publish_keeps_every_member(workspace):
+    alice, bob = agents(workspace.mount(dict.fromkeys("abcd", LINES)), "alice", "bob")
+    for path in "abcd":
+        alice.read(path)
+    for path in "ab":
+        bob.write(path, bob.read(path).text + "bob\n")
+    writes = dict.fromkeys(["a", "b", "c", "new"], "alice\n" + LINES) | {"d": None}
+    facts = refused(ccsfs.Stale, alice.atomic_publish, writes).facts
+    assert (facts["path"], facts["drafts"]) == ("a", ["b", "c", "new"])
+    assert facts["dropped"] == [{"path": "d", "change": "removed"}]
+    for path in "a", "b", "c", "new":
+        assert alice.request("POST", "/merge", path=path)["merged"]
+        assert workspace.on_disk(path) == "alice\n" + LINES + "bob\n" * (path in "ab")
+
+
+def test_a_stream_hears_of_a_foreign_edit_to_a_file_that_was_read_long_ago(workspace):
+    files = {f"far/{number}": "old" for number in range(130)}
+    (alice,) = agents(workspace.mount(files), "alice")
+    for path in files:
+        alice.read(path)
+    changes = alice.changes(wait=20)
+    workspace.put({"far/0": "edited"})
+    assert next(iter(changes)).path == "far/0"

@@ -8,6 +8,16 @@ from harness import wait_until
 
 FILES = {"plan.md": "one\n", "src/a.py": "a = 1\n", "src/deep/b.py": "b = 1\n", "free.txt": "free\n", "lib/c.py": "c\n"}
 
+NOTE_FOLDERS = """
+from ccsfs.guard import walk
+def noting(backing, top, enters, below=walk.below):
+    def note(folder):
+        with open({noted!r}, "ab") as file:
+            return enters(folder) and file.write(folder + b" ")
+    return below(backing, top, note)
+walk.below = noting
+"""
+
 
 def status(shell, key):
     return json.loads(shell.run("ccsfs status --json"))[key]
@@ -30,7 +40,7 @@ def test_no_way_changes_a_claimed_path(workspace):
     (workspace.disk / "empty").mkdir()
     workspace.mount()
     alice, bob = workspace.shell("alice"), workspace.python("bob")
-    bob.run("early = os.open('plan.md', os.O_WRONLY | os.O_APPEND)")
+    bob.run("early = os.open('plan.md', os.O_RDWR)")
     alice.run("ccsfs claim plan.md 'src/**/*.py' new empty 'moved/*.py' --reason 'the rename'")
     before = tree(workspace)
     assert bob.errno("open('alias', 'w')") == "EAGAIN"
@@ -241,3 +251,27 @@ def test_curl_claims_for_its_shell_and_bad_input_is_named(workspace):
     for words in "claim a --ttl soon", "release --break", "release --to foreign", "claim .ccsfs/x":
         assert shell.attempt(f"ccsfs {words}").code == 2
     assert post("release")["released"][0]["globs"] == ["pointer", "plan.md", "src/*.py"]
+
+
+def test_a_peers_log_goes_on_once_the_claim_has_ended(workspace):
+    holder, peer = workspace.mount(FILES).shell("holder"), workspace.python("peer")
+    peer.run("log = open('plan.md', 'ab', 0); log.write(b'before\\n')")
+    holder.run("ccsfs claim plan.md")
+    assert [peer.errno("log.write(b'during\\n')") for _ in range(2)] == ["ESTALE"] * 2
+    assert peer.stderr().count("claimed by holder") == 1
+    holder.run("cat plan.md && echo tidy > plan.md && ccsfs release")
+    peer.run("log.write(b'after\\n'); log.close()")
+    assert workspace.on_disk("plan.md") == "tidy\nafter\n"
+
+
+def test_a_folder_that_holds_nothing_claimed_is_moved_without_a_walk(workspace):
+    noted = workspace.outside / "entered"
+    with workspace.patched_daemon(NOTE_FOLDERS.format(noted=str(noted))):
+        workspace.mount(FILES | {"node_modules/x/y/z.md": "", "lib/v1.2/deep/notes.md": ""})
+    holder, peer = workspace.shell("holder"), workspace.shell("peer")
+    holder.run("ccsfs claim src/new.py '**/*.md'")
+    peer.run("mv node_modules/x node_modules/w")
+    assert "notes.md is claimed" in peer.fails("mv lib/v1.2 lib/v1.3")
+    holder.run("ccsfs release; ccsfs claim src/new.py")
+    peer.run("mv src source")
+    assert noted.read_text().split() == ["lib/v1.2", "lib/v1.2/deep", "src"]

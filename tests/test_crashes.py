@@ -2,6 +2,7 @@
 
 import os
 import random
+import runpy
 import signal
 import subprocess
 import sys
@@ -157,3 +158,31 @@ def test_a_short_soak_loses_nothing(workspace):
     done = subprocess.run(soak, env=workspace.environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "0 lost, 0 torn" in done.stdout
+
+
+def soak_transfers(workspace, *arguments):
+    script = Path(__file__).parents[1] / "scripts/soak-transfers"
+    command = [sys.executable, script, *arguments, "--in", workspace.outside]
+    return subprocess.run(command, env=workspace.environment, capture_output=True, text=True)
+
+
+@pytest.mark.time_limit(240)
+def test_a_short_soak_of_transfers_keeps_the_total(workspace):
+    done = soak_transfers(workspace, "--transfers", "100", "--kills", "3")
+    assert done.returncode == 0 and done.stdout.startswith("3 kills"), done.stdout + done.stderr
+
+
+@pytest.mark.time_limit(240)
+def test_the_soak_of_transfers_fails_if_commits_are_not_validated(workspace):
+    with workspace.patched_daemon("from coordinator import transactions; transactions.conflicts = lambda *_: []"):
+        done = soak_transfers(workspace, "--transfers", "100", "--kills", "0")
+    assert done.returncode == 1 and "does not match the books" in done.stdout, done.stdout + done.stderr
+
+
+def test_the_banks_check_finds_a_torn_a_lost_and_a_refused_transfer():
+    bank = runpy.run_path(Path(__file__).parents[1] / "scripts/soaking/bank.py")["Bank"](2, ["ann"])
+    before, after = bank.opening_files(), {"accounts/0": "95\n", "accounts/1": "105\n"}
+    after["books/ann"] = "7 accounts/0 accounts/1 5\n"
+    for outcome, allowed in {"acknowledged": [after], "refused": [before], "unknown": [before, after]}.items():
+        for tree in before, after, *(before | {path: after[path]} for path in after):
+            assert bool(bank.faults(tree.get, {"ann": [("7", outcome)]})) == (tree not in allowed)

@@ -1,6 +1,7 @@
 """The size of the state, and expiry, through a mount."""
 
 import contextlib
+import os
 import random
 import sqlite3
 import time
@@ -77,6 +78,20 @@ def test_what_expired_while_unmounted_goes_after_the_next_mount(workspace):
         db.execute("UPDATE journal SET time = time - 8 * 24 * 3600")
     workspace.remount()
     wait_until(lambda: kept(workspace, "old\n", "new\n") == ["new\n"], 15)
+
+
+def test_of_a_transaction_only_the_guarded_files_stay_for_good(workspace):
+    shell = workspace.mount({".gitignore": "out/\n"}, git=True).shell()
+    shell.run("ccsfs txn -- sh -c 'mkdir out node_modules; echo lib >node_modules/a; echo key >out/a; echo ours >b'")
+    shell.fails("ccsfs txn -- sh -c 'truncate -s 17M big; false'")
+    workspace.stop()
+    with database(workspace) as db, db:
+        db.execute("UPDATE journal SET time = time - 8 * 24 * 3600")
+    (set_aside,) = workspace.state_folder.glob("unlanded/*")
+    os.utime(set_aside, (0, 0))
+    workspace.remount()
+    wait_until(lambda: kept(workspace, "lib\n", "key\n", "ours\n") == ["ours\n"], 15)
+    assert not set_aside.exists() and workspace.shell().run("cat out/a node_modules/a") == "key\nlib\n"
 
 
 def test_a_change_whose_past_has_expired_is_not_taken_for_a_creation(workspace):

@@ -196,13 +196,50 @@ def test_a_lapsed_lease_never_uncovers_the_live_files(workspace, alice, bob):
     assert code != 0 and "Input/output error" in output and "a1" not in output
 
 
-def test_a_restart_stops_the_command(workspace, alice):
-    paused = Paused(workspace, alice, "echo x > a", f"cat {workspace.mountpoint}/b")
+def test_a_restart_stops_the_command_and_keeps_its_work(workspace, alice):
+    work = "sed -i s/1/2/ a; echo more >> docs/c; mv docs manual; echo > gone; rm gone; echo > x.o; truncate -s 17M big"
+    paused = Paused(workspace, alice, work, f"cat {workspace.mountpoint}/b")
     workspace.kill()
     workspace.remount()
     code, output = paused.finish()
     assert code != 0 and "b1" not in output and workspace.on_disk("a") == "a1\n"
-    assert not (workspace.state_folder / "scratch").exists()
+    wait_until(lambda: not os.listdir(workspace.state_folder / "scratch"), 20)
+    alice = workspace.shell("alice")
+    assert "open when the daemon ended" in alice.run("ccsfs why a")
+    assert alice.run("(ccsfs merge a; ccsfs merge manual/c) >/dev/null; cat a manual/c") == "a2\nc1\nmore\n"
+    assert "No write" in alice.run("ccsfs why gone") and "No write" in alice.run("ccsfs why x.o")
+    (big,) = workspace.state_folder.glob("unlanded/*/*")
+    assert big.stat().st_size == 17 << 20 and str(big) in alice.run("ccsfs why big")
+
+
+def test_what_cannot_be_a_draft_is_set_aside_or_named_and_a_purge_takes_it(workspace, alice):
+    work = "mv a moved; rm b; chmod 700 docs/c; ln -s a link; touch empty; truncate -s 17M big; mkdir many"
+    code, output = alice.attempt(txn(f"{work}; for n in {{100..301}}; do echo $n > many/$n; done; false", "--json"))
+    outcome = json.loads(output)
+    assert code == 1 and len(outcome["drafts"]) == 200
+    assert {one["path"]: one["change"] for one in outcome["dropped"]} == {
+        "a": "moved to moved",
+        "b": "removed",
+        "docs/c": "given the mode 700",
+        "empty": "left empty",
+        "link": "made a symlink to a",
+    }
+    folder = outcome["set_aside"]["folder"]
+    assert outcome["set_aside"]["paths"] == ["big", "many/300", "many/301"]
+    assert alice.run(f"cat {folder}/many/*; stat -c %s {folder}/big") == f"300\n301\n{17 << 20}\n"
+    assert "a was moved to moved in a transaction that did not commit" in alice.run("ccsfs why a")
+    assert "202 drafts" in alice.run("ccsfs purge many")
+    assert alice.run(f"find {folder} -type f") == f"{folder}/big\n"
+
+
+def test_it_does_not_keep_another_workspace_mounted(workspace, alice):
+    other = workspace.outside / "other"
+    other.mkdir()
+    alice.run(f"ccsfs mount {other}")
+    paused = Paused(workspace, alice, "echo x > a")
+    unmounted = workspace.ccsfs("unmount", other)
+    assert unmounted.returncode == 0, unmounted.stderr
+    assert workspace.daemon_pids() == {workspace.daemon.pid} and paused.finish().code == 0
 
 
 def test_large_files(workspace, alice, bob):

@@ -16,6 +16,7 @@ from ccsfs.reports import Report, transactions
 from ccsfs.text import say
 
 _LEASE_SECONDS = 600.0
+_AFTER_RESTART = "The next mount keeps what it wrote, which `ccsfs why` shows."
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 2.0
 
@@ -54,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps({"exit_code": code, "runs": runs, "commit": None} | outcome), file=sys.stderr)
     else:
-        for sentence in outcome.get("error"), outcome.get("drafts") and transactions.drafts(outcome["drafts"]):
+        for sentence in outcome.get("error"), *transactions.kept_work(outcome):
             if sentence:
                 say(sentence)
     return code
@@ -71,7 +72,7 @@ def _conclude(daemon: Client, session: str, code: int, will_retry: bool) -> tupl
         message = "the daemon gave no answer, and either all has landed or nothing; mount again and see `ccsfs log`."
         return code or EXIT_FAILED, {"error": message, "reason": "no answer"}
     except UserError as problem:
-        return code or problem.exit_code, {"error": f"nothing landed: {problem}"}
+        return code or problem.exit_code, {"error": f"nothing landed: {problem} {_AFTER_RESTART}"}
     if outcome["lost"]:  # That may be all that the command failed of.
         return EXIT_STALE, outcome | {"error": f"{outcome['lost'][0]} Nothing landed. Run it again.", "retry": True}
     return code, outcome

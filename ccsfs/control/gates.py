@@ -1,8 +1,11 @@
 """A gate: its caller's views are current when it begins, and its end tells whether the files stayed as they were."""
 
+import contextlib
+import functools
 import os
 import stat
 import time
+from collections.abc import Iterable
 from http import HTTPStatus
 
 import trio
@@ -13,6 +16,7 @@ from ccsfs.control.requests import Problem, Request
 from ccsfs.guard.claims import Start
 from ccsfs.guard.core import Guard
 from ccsfs.guard.observer import Care, is_old_enough
+from ccsfs.guard.publish import Pace
 from ccsfs.reports import Report, as_text
 from ccsfs.text import age
 from coordinator import rules, views
@@ -29,8 +33,15 @@ async def begin(request: Request) -> Report:
     guard, caller = request.guard, request.caller
     gate = claims.wish_for(request, Kind.GATE, "paths", None)
     await claims.wait_for_saves(guard, gate, caller)
-    unchecked = await later.run(lambda: _begin(guard, caller, gate))
-    if not all(map(is_old_enough, guard.claims.starts[gate.epoch].stamps.values())):
+    await _look_at(guard, _viewed(caller, gate))
+    digests, unchecked = await later.run(lambda: _begin(guard, caller, gate))
+    try:
+        stamps = await _stamps(guard, gate)  # Only now does nothing change them through the mount.
+    except BaseException:
+        _end(guard, gate)
+        raise
+    guard.claims.starts[gate.epoch] = Start(stamps, digests)
+    if not all(map(is_old_enough, stamps.values())):
         await trio.sleep(_TICK_SECONDS)  # So that an edit from now on gets a later time.
     return {"gate": claims.as_data(gate), "unchecked": unchecked}
 
@@ -50,26 +61,43 @@ async def end(request: Request) -> Report:
     try:
         if before is None:
             raise _disturbed("the daemon was restarted while the gate stood")
-        paths = await later.run(lambda: _changed(guard, gate, before))
+        paths = await _changed(guard, gate, before)
     finally:
-        with guard.claims.changing() as table:
-            table.end(gate, time.time())
+        _end(guard, gate)
     if paths:
         more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
         raise _disturbed(f"a foreign edit changed {', '.join(paths[:_NAMED])}{more} while the gate stood", paths)
     return {"gate": claims.as_data(gate)}
 
 
-def _begin(guard: Guard, caller: Agent, gate: Claim) -> list[str]:
-    """Nothing comes between the check and the grant. Returns the paths of which nobody has views."""
+def _end(guard: Guard, gate: Claim) -> None:
+    with guard.claims.changing() as table:
+        if gate.state is State.HELD:
+            table.end(gate, time.time())
+
+
+def _viewed(caller: Agent, gate: Claim) -> set[bytes]:
+    shown = (file.path for holder in caller.lineage() for file, view in holder.views.items() if view.shown)
+    return set(filter(gate.paths.covers, shown))
+
+
+async def _look_at(guard: Guard, paths: Iterable[bytes]) -> None:
+    """Hashes them in slices, so that the check itself need only compare stamps."""
+    pace = Pace()
+    for path in paths:
+        await later.run(functools.partial(guard.inspect, path, Care.ALWAYS))
+        await pace.breathe()
+
+
+def _begin(guard: Guard, caller: Agent, gate: Claim) -> tuple[dict[bytes, bytes], list[str]]:
+    """Nothing comes between the check and the grant. Returns the digests, and the paths of which nobody has views."""
     for path in filter(gate.paths.covers, guard.barrier.paths):
         guard.barrier.wait_for_file(path)
-    stamps, files, unchecked = _stamps(guard, gate), {}, []
-    links = {path for path, status in stamps.items() if stat.S_ISLNK(status.st_mode)}  # Nobody reads those.
-    shown = (file.path for holder in caller.lineage() for file, view in holder.views.items() if view.shown)
-    viewed = set(filter(gate.paths.covers, shown))
-    for path in (viewed | {glob.text for glob in gate.globs if glob.text in stamps}) - links:
-        file = guard.inspect(path, Care.ALWAYS)
+    viewed, files, unchecked = _viewed(caller, gate), {}, []
+    modes = {path: _mode_of(guard, path) for path in viewed | {glob.text for glob in gate.globs}}
+    links = {path for path, mode in modes.items() if stat.S_ISLNK(mode)}  # Nobody reads those.
+    for path in (viewed | {path for path, mode in modes.items() if mode and not stat.S_ISDIR(mode)}) - links:
+        file = guard.inspect(path)
         if file and (file.kind is FileClass.GUARDED or path in viewed):
             files[path] = file
         else:
@@ -88,8 +116,14 @@ def _begin(guard: Guard, caller: Agent, gate: Claim) -> list[str]:
             if gate.epoch:
                 table.end(gate, now)
             raise
-    guard.claims.starts[gate.epoch] = Start(stamps, {path: file.version.digest for path, file in files.items()})
-    return sorted(map(as_text, unchecked))
+    return {path: file.version.digest for path, file in files.items()}, sorted(map(as_text, unchecked))
+
+
+def _mode_of(guard: Guard, path: bytes) -> int:
+    with contextlib.suppress(PermissionError):
+        if status := guard.backing.probe(path):
+            return status.st_mode
+    return 0
 
 
 def _check_fences(guard: Guard, caller: Agent, paths: list[bytes]) -> None:
@@ -143,17 +177,23 @@ def _staleness(facts: Report, now: float) -> str:
     return f"{facts['path']} {'changed' if facts['exists'] else 'was removed'} since you read it ({change})"
 
 
-def _changed(guard: Guard, gate: Claim, start: Start) -> list[str]:
-    stamps = _stamps(guard, gate)
+async def _changed(guard: Guard, gate: Claim, start: Start) -> list[str]:
+    stamps, pace = await _stamps(guard, gate), Pace()
     paths = {path for path in start.stamps | stamps if _differ(start.stamps.get(path), stamps.get(path))}
     for path, digest in start.digests.items():
-        if (file := guard.inspect(path)) and file.version.digest != digest:
+        if (file := await later.run(functools.partial(guard.inspect, path))) and file.version.digest != digest:
             paths.add(path)
+        await pace.breathe()
     return sorted(map(as_text, paths))
 
 
-def _stamps(guard: Guard, gate: Claim) -> dict[bytes, os.stat_result]:
-    return {path: status for path, status in guard.claims.walk.covered(gate) if not stat.S_ISDIR(status.st_mode)}
+async def _stamps(guard: Guard, gate: Claim) -> dict[bytes, os.stat_result]:
+    stamps, pace = {}, Pace()
+    for path, status in guard.claims.covered(gate):
+        if status and not stat.S_ISDIR(status.st_mode):
+            stamps[path] = status
+        await pace.breathe()
+    return stamps
 
 
 def _differ(old: os.stat_result | None, new: os.stat_result | None) -> bool:

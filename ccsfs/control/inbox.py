@@ -25,6 +25,7 @@ MOST_REFUSALS: Final = 5
 MOST_DIFF_CHARACTERS: Final = 16_000
 """Of all notices in one answer."""
 
+_FILES_PER_TURN: Final = 1000
 _CHECKED_FILES = 100
 _SETTLE_SECONDS = 0.05
 _HELD_SECONDS = 0.2
@@ -94,12 +95,19 @@ async def _collect(request: Request, box: Inbox) -> _Mail:
     return mail
 
 
-async def catch_foreign_edits(guard: Guard, mind: Mind) -> None:
-    """The watcher knows nothing of the time before the mount, nor of folders that the kernel has forgotten."""
+async def catch_foreign_edits(guard: Guard, mind: Mind, turn: int | None = None) -> None:
+    """The watcher knows nothing of the time before the mount, nor of folders that the kernel has forgotten.
+
+    This looks at the files that were read last. Successive turns go round all the others too.
+    """
     files = sorted(mind.files, key=lambda file: -mind.files[file][1].at)
     doubtful = files[:_CHECKED_FILES] + [
         one for one in files[_CHECKED_FILES:] if one.stamp is None and one.version.digest
     ]
+
+    if turn is not None and (others := sorted(files[_CHECKED_FILES:], key=lambda file: file.path)):
+        start = turn % -(-len(others) // _FILES_PER_TURN) * _FILES_PER_TURN
+        doubtful += others[start : start + _FILES_PER_TURN]
 
     def look(file: File) -> None:
         status = guard.backing.probe(file.path)

@@ -1,12 +1,14 @@
 """The report behind `ccsfs purge`, and the purge itself."""
 
 import contextlib
+import os
 import time
 from http import HTTPStatus
 
 from ccsfs import later
 from ccsfs.control import pacing
 from ccsfs.control.requests import Problem, Request, within
+from ccsfs.guard import unlanded
 from ccsfs.guard.admission import admit_purge
 from ccsfs.guard.core import Guard
 from ccsfs.reports import Report, as_text
@@ -21,7 +23,8 @@ async def preview(request: Request) -> Report:
 
     def survey() -> Purge:
         with store.reading() as db:
-            return purging.survey(db, scope, needs)
+            found = purging.survey(db, scope, needs)
+        return found._replace(drafts=found.drafts + len(_set_aside(request.guard, scope, found)))
 
     return _report(request.guard, scope, await pacing.aside(survey), dry_run=True)
 
@@ -47,7 +50,14 @@ async def purge_here(guard: Guard, store: SqliteStore, scope: bytes) -> tuple[Pu
         guard.transactions.purge(scope)
         for name, _ in checkpoints.summaries(store):
             guard.transactions.on_drop(name)  # With its view go the pages that the kernel has of it.
-        return purging.purge(guard.coordinator, store, scope)
+        found, scrubbed = purging.purge(guard.coordinator, store, scope)
+        for place in (places := _set_aside(guard, scope, found)):
+            os.unlink(place)
+        return found._replace(drafts=found.drafts + len(places)), scrubbed
+
+
+def _set_aside(guard: Guard, scope: bytes, found: Purge) -> set[bytes]:
+    return {place for path in (scope, *found.names) for place in unlanded.within(guard, path)}
 
 
 def _subject(request: Request) -> tuple[bytes, SqliteStore]:

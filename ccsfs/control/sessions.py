@@ -14,7 +14,7 @@ from ccsfs.guard.admission import Inadmissible
 from ccsfs.guard.publish import Barred, Hindered
 from ccsfs.reports import Report, as_text
 from ccsfs.reports import transactions as words
-from ccsfs.transactions import lifecycle
+from ccsfs.transactions import lifecycle, salvage
 from ccsfs.transactions.numbers import number_of
 from ccsfs.transactions.registry import MOST_OPEN, Transaction
 from ccsfs.transactions.source import Lost, find
@@ -79,12 +79,14 @@ async def heartbeat(request: Request) -> Report:
 
 
 async def abort(request: Request) -> Report:
-    guard, keeps_drafts, drafts = request.guard, request.flag("keep_drafts"), []
+    guard, keeps_drafts = request.guard, request.flag("keep_drafts")
     transaction = guard.transactions.open.get(request.text("session"))
     lost = [one.strerror for one in transaction.lost.values()] if transaction else []
+    report: Report = {"session": request.text("session"), "lost": lost, "drafts": []}
     if transaction and transaction.is_open:
-        drafts = await lifecycle.abandon(guard, transaction, keeps_drafts)
-    return {"session": request.text("session"), "lost": lost, "drafts": list(map(as_text, drafts))}
+        with trio.CancelScope(shield=True):
+            report |= await lifecycle.abandon(guard, transaction, keeps_drafts)
+    return report
 
 
 async def commit(request: Request) -> Report:
@@ -97,19 +99,18 @@ async def commit(request: Request) -> Report:
     session_of(request)  # Another request may have ended it meanwhile.
     with trio.CancelScope(shield=True):
         try:
-            drafts = await lifecycle.abandon(guard, transaction, True) if transaction.read_only else []
+            kept = await lifecycle.abandon(guard, transaction, True) if transaction.read_only else {}
             published = await lifecycle.commit(guard, transaction)
         except (lifecycle.Conflicted, Hindered, Inadmissible, OSError, StoreError) as cause:
             problem = await _problem(request, transaction, cause)
             wants_drafts = is_last_try or not problem.facts["retry"]
-            drafts = await lifecycle.keep_drafts(guard, transaction) if wants_drafts else []
-            problem.facts["drafts"] = list(map(as_text, drafts))
+            problem.facts |= await salvage.keep_work(guard, transaction) if wants_drafts else {"drafts": []}
             raise problem from None
         finally:
             guard.transactions.end(transaction)
     versions = {as_text(path): one.number for path, one in published.versions.items() if not path.endswith(b"/")}
     report: Report = {"commit": published.commit, "versions": versions}
-    return report | {"drafts": list(map(as_text, drafts))} if drafts else report
+    return report | kept if any(kept.values()) else report
 
 
 async def _problem(request: Request, transaction: Transaction, cause: Exception) -> Problem:

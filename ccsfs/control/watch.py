@@ -25,10 +25,10 @@ _NO_CHANGES: Final = Cause.FOUND, Cause.DISCARD
 async def watch(request: Request) -> Report:
     guard, scope, cursor = request.guard, request.path(""), request.number("after")
     deadline = trio.current_time() + request.seconds("wait")
-    looks_at = 0.0
+    looks_at, turns = 0.0, itertools.count(int(trio.current_time()))
     while True:
         if cursor is not None and trio.current_time() >= looks_at:
-            await _look_behind(request)
+            await _look_behind(request, next(turns) if looks_at else None)
             looks_at = trio.current_time() + _LOOK_SECONDS
         committed, end = guard.desk.next_commit(), await _end(guard)
         cursor = end if cursor is None else cursor
@@ -41,11 +41,11 @@ async def watch(request: Request) -> Report:
             await committed.wait()
 
 
-async def _look_behind(request: Request) -> None:
+async def _look_behind(request: Request, turn: int | None) -> None:
     """The watcher covers only folders that the kernel knows, and a client of the API may never enter the mount."""
     guard = request.guard
     box = Inbox.of(request.caller, guard.coordinator.agents)
-    await inbox.catch_foreign_edits(guard, Mind(guard.coordinator, box, guard.settings.current.policy_for))
+    await inbox.catch_foreign_edits(guard, Mind(guard.coordinator, box, guard.settings.current.policy_for), turn)
 
 
 async def _end(guard: Guard) -> int:

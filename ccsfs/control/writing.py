@@ -56,9 +56,10 @@ async def _submit(request: Request, writes: list[Member], reads: list[Member], m
     try:
         await submission.land(writes, reads)
     except TurnedDown as problem:
-        if problem.expected:
-            raise conflicts.of_expectation(problem.refusal, problem.expected) from None
-        raise conflicts.of_refusal(problem.refusal) from None
+        refusal, expected = problem.refusal, problem.expected
+        answer = conflicts.of_expectation(refusal, expected) if expected else conflicts.of_refusal(refusal)
+        answer.facts |= submission.kept
+        raise answer from None
     except OSError as problem:
         subject = as_text(problem.filename) if isinstance(problem.filename, bytes) else "the file"
         status = HTTPStatus.FORBIDDEN if isinstance(problem, PermissionError) else HTTPStatus.SERVICE_UNAVAILABLE

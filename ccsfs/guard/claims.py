@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import logging
 import os
 import stat
@@ -13,14 +14,15 @@ import msgspec
 import trio
 
 from ccsfs import explain_claims
+from ccsfs.guard import turns, walk
 from ccsfs.guard.refusals import Draft, Refused
-from ccsfs.guard.walks import Walk
 from ccsfs.nodes import Node
 from coordinator import records
 from coordinator.agents import Agent
 from coordinator.claim import RECORD_KIND, Claim, Kind, State, Who
 from coordinator.claims import Claims
 from coordinator.globs import Glob, Globs
+from coordinator.grants import Use
 from coordinator.model import KEPT_BYTES, Act, Extent, Reason
 from coordinator.store import Batch, StoreError
 
@@ -65,7 +67,6 @@ class ClaimGuard:
         self._due = 0.0  # Until then no lease lapses, and no holder has ended.
         self.changed = trio.Event()
         self.handles: Collection[Handle] = ()  # All that are open.
-        self.walk = Walk(guard.backing, guard.classes)
         self.starts: dict[int, Start] = {}  # Of each gate.
         self._inodes: dict[int, dict[int, bytes]] = {}  # For each claim that was asked, its files with several names.
 
@@ -110,6 +111,16 @@ class ClaimGuard:
         file, holder = guard.coordinator.files.get(bar.path), bar.claim.holder
         return guard.refusals.refuse(agent, file, act, bar.reason, code, draft=draft, holder=holder, detail=note)
 
+    def covered(self, claim: Claim) -> Iterator[tuple[bytes, os.stat_result | None]]:
+        """Each path that it comes across on the disk, with its status if the claim covers it."""
+        backing = self._guard.backing
+        for stem in {glob.stem() for glob in claim.globs}:
+            inside = walk.below(backing, stem, lambda folder: not folder or self._may_cover(claim, folder))
+            for path, _ in itertools.chain([(stem, True)], inside):
+                with contextlib.suppress(PermissionError):
+                    is_covered = claim.paths.covers(path) and not self._is_incidental(claim, path)
+                    yield path, backing.probe(path) if is_covered else None
+
     # The mount's requests
 
     def check_path(self, thread: int, path: bytes, act: Act) -> Agent | None:
@@ -153,12 +164,19 @@ class ClaimGuard:
             raise self.refuse(agent, bar, Act.MOVE, errno.EAGAIN)
 
     def check_handle(self, handle: "Handle", data: bytes | None, offset: int | None = None) -> None:
-        """Before a write, a truncation (no data) or the commit of a stage. One refusal stands for all later changes."""
+        """Before a write, a truncation (no data) or the commit of a stage.
+
+        One refusal stands for all later changes, which may rest on the refused one. An append rests on nothing, so a
+        peer's log goes on once the claim has ended.
+        """
         code = errno.EAGAIN if data is None else errno.ESTALE
         agent = self._agent_of(handle)
         bar = self._bar_on_node(agent, handle.node) if self.active and not handle.barred else None
         if not (bar := handle.barred or bar):
             return
+        only_appends = handle.appends and data is not None and not (handle.save and handle.save.stage)
+        if only_appends and not handle.barred and bar.reason is not Reason.FENCED:
+            raise self._refuse_append(handle, agent, bar, data)
         handle.barred = bar
         if handle.was_told:
             raise Refused(code)
@@ -172,6 +190,14 @@ class ClaimGuard:
         if save:
             save.call_off()
         raise refused
+
+    def _refuse_append(self, handle: "Handle", agent: Agent, bar: Bar, data: bytes | None) -> Refused:
+        if handle.save and handle.grant and handle.grant.use is Use.APPEND:  # Or it would keep the holder out.
+            handle.save.give_way()
+            handle.grant.use = Use.WILL_APPEND
+            turns.wake(handle.node)
+        is_news, handle.told_of = handle.told_of != bar.claim.epoch, bar.claim.epoch
+        return self.refuse(agent, bar, Act.APPEND, errno.ESTALE, Draft(data)) if is_news else Refused(errno.ESTALE)
 
     def note_end(self, key: str, was_killed: Callable[[], bool]) -> None:
         self._due = 0.0
@@ -221,20 +247,32 @@ class ClaimGuard:
     def _name_in(self, claim: Claim, node: Node) -> bytes | None:
         """A hard link that the claim covers, which the kernel may never have asked about."""
         if claim.epoch not in self._inodes:
-            files = self.walk.covered(claim)
+            files = ((path, its) for path, its in self.covered(claim) if its)
             self._inodes[claim.epoch] = {self._guard.nodes.id_of(its): path for path, its in files if its.st_nlink > 1}
         path = self._inodes[claim.epoch].get(node.id)
         return path if path and self._guard.nodes.is_at(node, path) else None
 
     def _bar_on_contents(self, agent: Agent, source: bytes, target: bytes) -> Bar | None:
         """To rename a folder removes each path in it, and makes another."""
-        ends, who, table = Globs([Glob(source), Glob(target)]), Who.of(agent), self.table
+        who, table = Who.of(agent), self.table
         others = (one for one in table.held.values() if one.kind is Kind.GATE or not one.holder.includes(who))
-        if any(claim.paths.overlaps(ends) for claim in (*others, *table.fences.values())):
-            for path in self.walk.below(source, everything=True):
-                if bar := self._first_bar(agent, [path, target + path[len(source) :]]):
-                    return bar
+        claims = *others, *table.fences.values()
+
+        def may_be_covered(folder: bytes) -> bool:
+            ends = folder, target + folder[len(source) :]
+            return any(self._may_cover(claim, end) for claim in claims for end in ends)
+
+        for path, _ in walk.below(self._guard.backing, source, may_be_covered):
+            if bar := self._first_bar(agent, [path, target + path[len(source) :]]):
+                return bar
         return None
+
+    def _may_cover(self, claim: Claim, folder: bytes) -> bool:
+        """Anything in that folder."""
+        if not (claim.paths.covers(folder) or claim.paths.meets(Glob(folder))):
+            return False
+        is_untouched = self._guard.classes.untouched_folder
+        return not is_untouched(folder) or any(stem and is_untouched(stem) for stem in map(Glob.stem, claim.globs))
 
     def _agent_of(self, handle: "Handle") -> Agent:
         if handle.save:

@@ -34,7 +34,7 @@ _ABOUT_TO_READ_SECONDS: Final = 0.005
 
 class Handle:
     __slots__ = (
-        *("barred", "opener", "was_told"),
+        *("barred", "opener", "told_of", "was_told"),
         *("appends", "counts_reads", "emptied_at", "fd", "grant", "keeps_cache", "node", "readable_fd", "reads_until"),
         *("save", "seen_edits", "thread", "writes"),
     )
@@ -57,6 +57,7 @@ class Handle:
         self.opener: Agent | None = None  # Known only if there were claims then.
         self.barred: Bar | None = None  # For good.
         self.was_told = False
+        self.told_of = 0  # The epoch of the last claim that refused its appends.
 
     def make_readable(self) -> None:
         """So that what it writes can be hashed."""

@@ -20,7 +20,10 @@ from ccsfs.guard.observer import content_of
 from ccsfs.guard.publish import Edit, Hindered, Hindrance
 from ccsfs.guard.refusals import Draft, Refused
 from ccsfs.guard.suspicion import Suspicion
+from ccsfs.guard.unlanded import Base, Unlanded
 from ccsfs.linux import proc
+from ccsfs.reports import Report
+from ccsfs.text import printable
 from coordinator import views
 from coordinator.agents import Agent
 from coordinator.model import ABSENT, NOTHING, Act, Cause, Extent, File, FileClass, Reason, Refusal, Version
@@ -55,6 +58,7 @@ class Submission:
         self.versions: dict[bytes, Version] = {}
         self.commit: int | None = None
         self.merged = False
+        self.kept: Report = {}  # After a refusal, where the other members are.
 
     async def land(self, writes: list[Member], reads: list[Member]) -> None:
         """Raises `TurnedDown`, or what `publish` raises."""
@@ -68,12 +72,37 @@ class Submission:
                         raise self._busy(member) from None
                     if hindered.hindrance is not Hindrance.CHANGED or not attempts_left:
                         raise
-        except Refused:
-            raise TurnedDown(self._guard.coordinator.refusals[-1]) from None
+        except (Refused, TurnedDown) as problem:
+            down = problem if isinstance(problem, TurnedDown) else TurnedDown(self._guard.coordinator.refusals[-1])
+            await self._keep_the_others(writes, down.refusal)
+            raise down from None
         finally:
             if self._guard.lanes.open:
                 for file in self._files.values():
                     self._guard.lanes.ended(self._agent, file)
+
+    async def _keep_the_others(self, writes: list[Member], refusal: Refusal) -> None:
+        """The refusal itself has the draft of only one member."""
+        others = [one for one in writes if one.path != refusal.path]
+        if others and self._keeps_drafts:
+            circumstance = f"a publish that was refused at {printable(refusal.path)}"
+            unlanded = Unlanded(self._guard, self._agent, circumstance)
+            for one in others:
+                if one.data is None:
+                    await unlanded.note(one.path, Act.REMOVE, "removed")
+                else:
+                    await unlanded.keep(one.path, one.data, self._stated_base(one))
+            self.kept = unlanded.facts()
+
+    def _stated_base(self, member: Member) -> Base | None:
+        """A stated version that is not the agent's view decides what the member was made from."""
+        coordinator = self._guard.coordinator
+        if member.digest == ABSENT or (member.digest is None and member.number == 0):
+            return Base(False)
+        if member.digest is not None:
+            return Base(True, coordinator.contents.get(member.digest))
+        is_the_view = member.number is None or self._seen(coordinator.files.get(member.path), member.number)
+        return None if is_the_view else Base(True)
 
     async def _attempt(self, writes: list[Member], reads: list[Member]) -> None:
         guard, pace, edits, current = self._guard, publish.Pace(), [], {}

@@ -1,6 +1,7 @@
 """Packs content, expires history and gives space back: at full speed in a lull, and at a trickle between requests."""
 
 import contextlib
+import functools
 import logging
 import math
 import time
@@ -9,9 +10,14 @@ from typing import Final, TypeVar
 
 import trio
 
+from ccsfs import later
+from ccsfs.guard import unlanded
 from ccsfs.guard.core import Guard
+from ccsfs.guard.publish import Pace
 from coordinator import packing, retention, space
 from coordinator.jobs import Job, complete
+from coordinator.messages import is_message
+from coordinator.model import FileClass
 from coordinator.retention import Limits
 from coordinator.sqlite import SqliteStore
 from coordinator.store import StoreError
@@ -114,9 +120,22 @@ class Upkeep:
     async def _prune(self, urgent: bool) -> None:
         self._limits, self._grown_bytes, self._prune_at = self._present_limits(), 0, math.inf
         await self._sweep(self._gap_seconds())
-        job = retention.prune(self._guard.coordinator, self._store, self._limits, time.time())
+        unguarded, now = await self._unguarded(urgent), time.time()
+        await trio.to_thread.run_sync(unlanded.expire, self._guard, now - self._limits.keep_seconds)
+        job = retention.prune(self._guard.coordinator, self._store, self._limits, now, unguarded)
         next_expiry = await self._drive(job, urgent)
         self._prune_at = min(self._prune_at, max(next_expiry, time.time() + self._gap_seconds()))
+
+    async def _unguarded(self, urgent: bool) -> list[int]:
+        found, pace = [], Pace()
+        for file_id, path in await self._drive(retention.last_published(self._store), urgent):
+            if not is_message(path):
+                inner = path + b"file" if path.endswith(b"/") else path
+                with contextlib.suppress(OSError):
+                    verdict = await later.run(functools.partial(self._guard.classes.of, inner))
+                    found += [file_id] * (verdict.kind is not FileClass.GUARDED)
+            await pace.breathe()
+        return found
 
     def _is_overgrown(self) -> bool:
         size_bytes = self._limits.size_bytes

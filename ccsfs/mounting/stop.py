@@ -4,8 +4,11 @@ import contextlib
 import os
 import select
 import shlex
+import signal
 import time
+from collections.abc import Iterator
 
+from ccsfs import state
 from ccsfs.errors import UserError
 from ccsfs.linux import holders, mounts
 from ccsfs.linux.holders import Hold, Place, Use
@@ -70,24 +73,37 @@ def _why_busy(mount: Mount) -> str:
 
 
 def _await_end(mount: Mount, pidfd: int) -> None:
+    was_told = False
     for _ in range(_END_WAIT_SECONDS):
         if select.select([pidfd], [], [], 1)[0]:
             return
-        if copy := _copy_of(mount):
+        copies = list(_copies_of(mount))
+        if copy := next(filter(None, copies), None):
             raise UserError(f"{mount.mountpoint} is unmounted, but its daemon still serves {copy}.")
+        if copies and not was_told:
+            was_told = True
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(pidfd, signal.SIGTERM)
     raise UserError(
         f"{mount.mountpoint} is unmounted, but its daemon, process {locks.daemon_of(mount.folder)}, has not ended; "
         "let it finish saving before you mount again."
     )
 
 
-def _copy_of(mount: Mount) -> str | None:
-    """A bind mount or another mount namespace that keeps the filesystem alive, and how to end that."""
+def _copies_of(mount: Mount) -> Iterator[str | None]:
+    """Each bind mount or other mount namespace that keeps the filesystem alive, and how to end that.
+
+    None stands for an idle copy that a `ccsfs txn` of another workspace got with its namespace, and never asked for.
+    """
+    views, is_idle = f"/{state.CONTROL_FOLDER}/{state.VIEWS}/", not holders.find([Place(mount.device, "/")])
     for pid in (os.getpid(), *holders.pids()):
         with contextlib.suppress(OSError):
-            for other in mounts.read_table(pid):
-                if (other.device, other.source) == (mount.device, mount.source):
-                    if pid == os.getpid():
-                        return f"a bind mount; run `ccsfs unmount {shlex.quote(other.mountpoint)}` too"
-                    return f"the mount namespace of {holders.program_of(pid)}:{pid}; end that process too"
-    return None
+            table = mounts.read_table(pid)
+            bound = {one.device for one in table if one.is_ccsfs and one.root.startswith(views)}
+            for other in (one for one in table if (one.device, one.source) == (mount.device, mount.source)):
+                if pid == os.getpid():
+                    yield f"a bind mount; run `ccsfs unmount {shlex.quote(other.mountpoint)}` too"
+                elif is_idle and bound and mount.device not in bound:
+                    yield None
+                else:
+                    yield f"the mount namespace of {holders.program_of(pid)}:{pid}; end that process too"

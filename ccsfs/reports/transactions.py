@@ -1,6 +1,7 @@
 """Why a transaction did not commit, and the listings of cuts and checkpoints."""
 
 import time
+from collections.abc import Iterator
 
 from ccsfs.reports import Report
 from ccsfs.reports.layout import ago, counted
@@ -26,9 +27,16 @@ def conflict(conflicts: list[Report]) -> str:
     return f"nothing landed, because what the transaction rests on has changed: {files}. Run it again."
 
 
-def drafts(paths: list[str]) -> str:
-    files = _some([printable(path) for path in paths])
-    return f"its work on {files} is kept as drafts: `ccsfs why PATH` shows one, and `ccsfs merge PATH` lands it."
+def kept_work(outcome: Report) -> Iterator[str]:
+    if paths := outcome.get("drafts"):
+        files = _some([printable(path) for path in paths])
+        yield f"its work on {files} is kept as drafts: `ccsfs why PATH` shows one, and `ccsfs merge PATH` lands it."
+    if aside := outcome.get("set_aside"):
+        files = _some([printable(path) for path in aside["paths"]])
+        yield f"its work on {files} is kept in {printable(aside['folder'])}; copy from there what you need."
+    if dropped := outcome.get("dropped"):
+        changes = _some([printable(f"{one['path']} was {one['change']}") for one in dropped])
+        yield f"these changes of it have not landed either: {changes}."
 
 
 def render_kept(report: Report) -> str:

@@ -1,8 +1,5 @@
 """A transaction's beginning, and its ends: a commit, a conflict that leaves drafts, a lease that lapses."""
 
-import functools
-import logging
-import stat
 import time
 from typing import Final
 
@@ -10,22 +7,18 @@ import trio
 
 from ccsfs import later
 from ccsfs.guard.core import Guard
-from ccsfs.guard.publish import Hindered, Hindrance, Pace, Published, publish
-from ccsfs.transactions import reads
+from ccsfs.guard.publish import Hindered, Hindrance, Published, publish
+from ccsfs.reports import Report
+from ccsfs.transactions import reads, salvage
 from ccsfs.transactions.differences import Difference, differences
 from ccsfs.transactions.edits import Edits
 from ccsfs.transactions.registry import Transaction
 from ccsfs.transactions.source import Lost
-from ccsfs.transactions.validation import Validation, is_hashed
-from ccsfs.transactions.weights import Weight
+from ccsfs.transactions.validation import Validation
 from coordinator.agents import Agent
-from coordinator.contents import digest_of
 from coordinator.grants import Use as GrantUse
-from coordinator.model import ABSENT, KEPT_BYTES, Act, Cause, Extent, Reason
-from coordinator.store import Batch, Blob, StoreError
+from coordinator.model import Cause
 from coordinator.transactions import Premise, Use
-
-log = logging.getLogger(__name__)
 
 _ATTEMPTS: Final = 5
 _SAVE_SECONDS: Final = 0.25
@@ -115,44 +108,11 @@ async def _publish(guard: Guard, transaction: Transaction, writes: list[Differen
             edits.clear()
 
 
-async def keep_drafts(guard: Guard, transaction: Transaction) -> list[bytes]:
-    """Keeps what it wrote as one draft for each file, for `ccsfs why` and `ccsfs merge`. Returns their paths."""
-    kept, pace, least = [], Pace(), Weight.GUARDED if transaction.read_only else Weight.DERIVED
-    try:
-        for one in await differences(guard, transaction.overlay, despite_losses=True):
-            new = one.new
-            is_work = one.weight >= least and new and new.scratch and stat.S_ISREG(new.mode)
-            if is_work and new and 0 < new.size <= KEPT_BYTES:
-                await later.run(functools.partial(_keep_draft, guard, transaction, one))
-                kept.append(one.path)
-            await pace.breathe()
-    except (OSError, StoreError) as problem:
-        log.error("some of a transaction's drafts are not kept: %s", problem)
-    return kept
-
-
-def _keep_draft(guard: Guard, transaction: Transaction, one: Difference) -> None:
-    coordinator, agent = guard.coordinator, transaction.agent
-    assert one.new
-    file = guard.inspect(one.path) or coordinator.files.get(one.path)
-    try:
-        base = transaction.cut.read(one.old, 0, KEPT_BYTES) if one.old and is_hashed(one.old.status) else None
-    except Lost:
-        base = None
-    refusal = coordinator.refuse(agent, file, Act.OVERWRITE, Reason.TRANSACTION, time.time())
-    refusal.extent, refusal.seen_number, refusal.seen_digest = Extent.WHOLE, None, None if one.old else ABSENT
-    if base is not None:
-        refusal.seen_digest = digest = digest_of(base)
-        refusal.bases = (digest,)
-        coordinator.store.write(Batch(blobs=[Blob(digest, None, base)]))
-    coordinator.store_refusal(refusal, transaction.overlay.read(one.new, 0, one.new.size))
-
-
-async def abandon(guard: Guard, transaction: Transaction, keeps_drafts: bool) -> list[bytes]:
-    """Ends it with no commit. Returns the paths of its drafts."""
+async def abandon(guard: Guard, transaction: Transaction, keeps_drafts: bool) -> Report:
+    """Ends it with no commit. Returns the facts that tell where its work is."""
     transaction.is_open = False
     try:
-        return await keep_drafts(guard, transaction) if keeps_drafts else []
+        return await salvage.keep_work(guard, transaction) if keeps_drafts else {"drafts": []}
     finally:
         guard.transactions.end(transaction)
 
@@ -160,6 +120,7 @@ async def abandon(guard: Guard, transaction: Transaction, keeps_drafts: bool) ->
 async def end_abandoned(guard: Guard) -> None:
     """Ends those whose lease has lapsed or whose runner has died. With none open, it sleeps."""
     transactions = guard.transactions
+    await salvage.keep_leftovers(guard)
     while True:
         if not (transactions.open or transactions.commands):
             transactions.begun = trio.Event()

@@ -11,6 +11,7 @@ from typing import Final
 
 from ccsfs.backing import read_range, write_all
 from ccsfs.transactions.source import Source, Then
+from ccsfs.transactions.trail import Trail
 from coordinator.transactions import Premise, Use
 
 CHUNK_BYTES: Final = 1 << 20
@@ -64,14 +65,18 @@ class Item:
     def path(self) -> bytes:
         return b"/".join(reversed([item.name for item in self.lineage() if item.parent]))
 
+    def path_of(self, name: bytes) -> bytes:
+        return (self.path() + b"/" + name).lstrip(b"/")
+
     def note_change(self) -> None:
         for item in self.lineage():
             item.changed = True
 
 
 class Overlay:
-    def __init__(self, source: Source, scratch_prefix: str) -> None:
+    def __init__(self, source: Source, scratch_prefix: str, trail: Trail | None = None) -> None:
         self.source = source
+        self._trail = trail
         self.root = Item.of(source.root)
         self.premises: dict[Premise, Then | None] = {}
         self._scratch_names = (f"{scratch_prefix}-{number}" for number in itertools.count())
@@ -133,6 +138,7 @@ class Overlay:
         if self.child(folder, name):
             raise error(errno.EEXIST)
         self._set(folder, name, item)
+        self._note_scratch(item)
 
     def remove(self, folder: Item, name: bytes) -> Item:
         item = self.child(folder, name)
@@ -140,6 +146,8 @@ class Overlay:
             raise error(errno.ENOENT)
         if item.is_folder and self.names(item):
             raise error(errno.ENOTEMPTY)
+        if self._trail:
+            self._trail.remove(folder.path_of(name))
         item.links -= 1
         self._set(folder, name, None)
         return item
@@ -147,6 +155,8 @@ class Overlay:
     def swap(self, folder: Item, name: bytes, other_folder: Item, other_name: bytes) -> None:
         """With nothing at the other name, this is a rename."""
         item, other = self.child(folder, name), self.child(other_folder, other_name)
+        if self._trail:
+            self._trail.swap(folder.path_of(name), other_folder.path_of(other_name))
         self._set(folder, name, other)
         self._set(other_folder, other_name, item)
 
@@ -188,6 +198,12 @@ class Overlay:
                 write_all(fd, self.read(item, start, min(CHUNK_BYTES, size - start)), start)
                 yield
         item.scratch = item.scratch or path
+        self._note_scratch(item)
+
+    def _note_scratch(self, item: Item) -> None:
+        is_named = item.parent is not None and item.parent.children.get(item.name) is item
+        if self._trail and item.scratch and is_named and stat.S_ISREG(item.mode):
+            self._trail.put(item.path(), item.scratch)
 
     def discard(self, item: Item) -> None:
         """It has neither a name nor a handle any more."""
@@ -196,6 +212,8 @@ class Overlay:
             os.unlink(item.scratch)
 
     def close(self) -> None:
+        if self._trail:
+            self._trail.erase()
         while self._scratch:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self._scratch.pop())

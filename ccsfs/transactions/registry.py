@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import shutil
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
@@ -14,6 +13,7 @@ from ccsfs.backing import Backing
 from ccsfs.transactions.cut import Cut, Cuts
 from ccsfs.transactions.overlay import Overlay
 from ccsfs.transactions.source import Lost
+from ccsfs.transactions.trail import Head, Trail
 from coordinator.agents import Agent
 from coordinator.transactions import Lease
 
@@ -29,7 +29,9 @@ class Transaction:
         self.root = f"{state.CONTROL_FOLDER}/{state.VIEWS}/{self.id}"  # Of its view, from the workspace's.
         self.agent = agent
         self.cut = cut
-        self.overlay = Overlay(cut, os.path.join(folder, self.id))
+        head = Head([one.key for one in agent.lineage()], agent.label, agent.command, read_only, cut.time_ns)
+        prefix = os.path.join(folder, self.id)
+        self.overlay = Overlay(cut, prefix, Trail(prefix, head))
         self.read_only = read_only
         self.lease = Lease(lease_seconds, time.monotonic())
         self.declared: list[bytes] | None = None  # The files and folders that it may read.
@@ -52,7 +54,8 @@ class Transaction:
 class Transactions:
     def __init__(self, backing: Backing) -> None:
         self._folder = os.path.join(state.state_folder(backing.folder), state.SCRATCH)
-        shutil.rmtree(self._folder, ignore_errors=True)
+        names = os.listdir(self._folder) if os.path.isdir(self._folder) else []
+        self.leftovers = [os.path.join(self._folder, name) for name in names]  # Of the last daemon's transactions.
         self.cuts = Cuts(backing, self._folder)
         self.open: dict[str, Transaction] = {}
         self.commands: dict[Agent, Transaction] = {}  # By the process that runs each.

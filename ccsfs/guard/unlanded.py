@@ -1,0 +1,148 @@
+"""Keeps the work of a commit that did not land: as drafts, and what cannot be one as plain files in the state."""
+
+import contextlib
+import functools
+import logging
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Iterator
+from typing import Final, NamedTuple
+
+from ccsfs import later, state
+from ccsfs.guard.core import Guard
+from ccsfs.guard.publish import Pace
+from ccsfs.reports import Report, as_text
+from ccsfs.text import printable
+from coordinator import drafts
+from coordinator.agents import Agent
+from coordinator.contents import digest_of
+from coordinator.model import ABSENT, KEPT_BYTES, Act, Extent, Reason, Refusal
+from coordinator.store import Batch, Blob, StoreError
+
+log = logging.getLogger(__name__)
+
+MOST_DRAFTS: Final = 200
+"""Only the last 1,000 refusals can be asked for, so one large commit must leave room for the others'."""
+
+_MOST_NOTES: Final = 50
+
+
+class Base(NamedTuple):
+    """What a file was made from."""
+
+    existed: bool
+    data: bytes | None = None
+
+
+class Unlanded:
+    def __init__(self, guard: Guard, agent: Agent, circumstance: str = "a transaction that did not commit") -> None:
+        self._guard = guard
+        self._agent = agent
+        self._circumstance = circumstance
+        self._folder = os.path.join(_top(guard), f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}")
+        self._pace = Pace()
+        self._notes = 0
+        self._drafts: list[bytes] = []
+        self._files: list[bytes] = []
+        self._dropped: list[Report] = []
+
+    def facts(self) -> Report:
+        facts: Report = {"drafts": list(map(as_text, self._drafts))}
+        if self._files:
+            facts["set_aside"] = {"folder": as_text(os.fsencode(self._folder)), "paths": [*map(as_text, self._files)]}
+        return facts | {"dropped": self._dropped} if self._dropped else facts
+
+    async def keep(self, path: bytes, content: bytes | str, base: Base | None = None) -> None:
+        """`content` is the bytes, or the name of a file in the state. Without a base, the agent's view tells it."""
+        try:
+            size = len(content) if isinstance(content, bytes) else os.stat(content).st_size
+            if size == 0:
+                return await self.note(path, Act.OVERWRITE, "left empty")
+            if size <= KEPT_BYTES and len(self._drafts) < MOST_DRAFTS:
+                with contextlib.suppress(OSError, StoreError):  # A plain file needs no more room.
+                    await later.run(functools.partial(self._keep_draft, path, content, base))
+                    return self._drafts.append(path)
+            place = self._set_aside(path, content)
+            await self._tell(path, Act.OVERWRITE, f"written in {self._circumstance}, and is kept as {printable(place)}")
+        except OSError as problem:
+            log.error("what was written to %s in %s is not kept: %s", printable(path), self._circumstance, problem)
+        finally:
+            await self._pace.breathe()
+
+    async def note(self, path: bytes, act: Act, change: str) -> None:
+        """A change that words can hold in full."""
+        self._dropped.append({"path": as_text(path), "change": change})
+        await self._tell(path, act, f"{change} in {self._circumstance}")
+
+    async def _tell(self, path: bytes, act: Act, clause: str) -> None:
+        self._notes += 1
+        if self._notes <= _MOST_NOTES:
+            with contextlib.suppress(OSError, StoreError):
+                refusal = await later.run(lambda: self._refusal(path, act, clause))
+                refusal.seen_digest = refusal.version.digest  # So that `why` shows no diff.
+                self._guard.coordinator.store_refusal(refusal, None)
+
+    def _refusal(self, path: bytes, act: Act, clause: str) -> Refusal:
+        coordinator = self._guard.coordinator
+        file = self._guard.inspect(path) or coordinator.files.get(path)
+        refusal = coordinator.refuse(self._agent, file, act, Reason.TRANSACTION, time.time())
+        refusal.detail = clause
+        return refusal
+
+    def _keep_draft(self, path: bytes, content: bytes | str, base: Base | None) -> None:
+        coordinator = self._guard.coordinator
+        if isinstance(content, str):
+            with open(content, "rb") as scratch:
+                content = scratch.read()
+        refusal = self._refusal(path, Act.OVERWRITE, f"written in {self._circumstance}")
+        refusal.extent = Extent.WHOLE
+        if base is None:
+            file = coordinator.files.get(path)
+            refusal.seen_digest = seen = refusal.seen_digest or file.version.digest
+            refusal.bases = drafts.bases(coordinator, self._agent, file, refusal.time) or (seen,) * (seen != ABSENT)
+        else:
+            refusal.seen_number, refusal.seen_digest = None, None if base.existed else ABSENT
+            if base.data is not None:
+                refusal.seen_digest = digest = digest_of(base.data)
+                refusal.bases = (digest,)
+                coordinator.store.write(Batch(blobs=[Blob(digest, None, base.data)]))
+        coordinator.store_refusal(refusal, content)
+
+    def _set_aside(self, path: bytes, content: bytes | str) -> bytes:
+        place = os.path.join(os.fsencode(self._folder), path)
+        os.makedirs(_top(self._guard), 0o700, exist_ok=True)
+        os.makedirs(os.path.dirname(place), 0o700, exist_ok=True)
+        if isinstance(content, str):
+            os.link(content, place)
+        else:
+            with open(place, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
+                file.write(content)
+        self._files.append(path)
+        return place
+
+
+def _top(guard: Guard) -> str:
+    return os.path.join(state.state_folder(guard.backing.folder), state.UNLANDED)
+
+
+def _folders(guard: Guard) -> Iterator[os.DirEntry[str]]:
+    with contextlib.suppress(FileNotFoundError), os.scandir(_top(guard)) as entries:
+        yield from entries
+
+
+def expire(guard: Guard, before: float) -> None:
+    for folder in _folders(guard):
+        with contextlib.suppress(OSError):
+            if folder.stat().st_mtime < before:
+                shutil.rmtree(folder)
+
+
+def within(guard: Guard, scope: bytes) -> list[bytes]:
+    """Where the files are that were set aside for that path, or for any below it."""
+    found = []
+    for top in (os.path.join(os.fsencode(folder), scope) for folder in _folders(guard)):
+        found += [top] * os.path.isfile(top)
+        found += [os.path.join(folder, name) for folder, _, names in os.walk(top) for name in names]
+    return found

@@ -1,0 +1,111 @@
+"""Keeps the work of a transaction that ends with no commit, and of those that were open when the last daemon ended."""
+
+import contextlib
+import functools
+import logging
+import os
+import stat
+
+from ccsfs import later
+from ccsfs.guard.core import Guard
+from ccsfs.guard.publish import Pace
+from ccsfs.guard.unlanded import Base, Unlanded
+from ccsfs.reports import Report
+from ccsfs.text import printable
+from ccsfs.transactions import trail
+from ccsfs.transactions.differences import Difference, differences
+from ccsfs.transactions.registry import Transaction
+from ccsfs.transactions.source import Lost, Then
+from ccsfs.transactions.validation import is_hashed
+from ccsfs.transactions.weights import Weight, weight
+from coordinator.agents import Agent, Role
+from coordinator.model import KEPT_BYTES, Act
+from coordinator.store import StoreError
+
+log = logging.getLogger(__name__)
+
+
+def _least_weight(read_only: bool) -> Weight:
+    """What weighs less is made again by a tool."""
+    return Weight.GUARDED if read_only else Weight.DERIVED
+
+
+async def keep_work(guard: Guard, transaction: Transaction) -> Report:
+    """Returns the facts that tell where it is."""
+    unlanded, least = Unlanded(guard, transaction.agent), _least_weight(transaction.read_only)
+    try:
+        found = await differences(guard, transaction.overlay, despite_losses=True)
+        work = [one for one in found if one.weight >= least and not one.is_folder]
+        moves = {one.new.then: one.path for one in work if one.new and one.new.then and one.new.then is not one.old}
+        for one in work:
+            if one.new and one.new.scratch and stat.S_ISREG(one.new.mode):
+                await unlanded.keep(one.path, one.new.scratch, _base(transaction, one.old))
+            if change := _in_words(transaction, one, moves):
+                await unlanded.note(one.path, *change)
+    except (OSError, StoreError) as problem:
+        log.error("some of a transaction's work is not kept: %s", problem)
+    return unlanded.facts()
+
+
+def _base(transaction: Transaction, old: Then | None) -> Base:
+    with contextlib.suppress(Lost):
+        if old and is_hashed(old.status):
+            return Base(True, transaction.cut.read(old, 0, KEPT_BYTES))
+    return Base(old is not None)
+
+
+def _in_words(transaction: Transaction, one: Difference, moves: dict[Then, bytes]) -> tuple[Act, str] | None:
+    old, new = one.old, one.new
+    if old and old in moves:
+        return Act.MOVE, f"moved to {printable(moves[old])}"
+    if new is None:
+        return Act.REMOVE, "removed"
+    if stat.S_ISLNK(new.mode) and new.scratch:
+        return Act.CREATE, f"made a symlink to {printable(transaction.overlay.read(new, 0, new.size))}"
+    if not (new.then or new.scratch):
+        return Act.CREATE, "left empty"
+    if old and old.status.st_mode != new.mode:
+        return Act.OVERWRITE, f"given the mode {stat.S_IMODE(new.mode):o}"
+    return None
+
+
+async def keep_leftovers(guard: Guard) -> None:
+    """A purge waits for this, since it would miss the scratch files."""
+    leftovers, pace = guard.transactions.leftovers, Pace()
+    if not leftovers:
+        return
+    async with guard.room.upkeep:
+        leftovers.sort(key=lambda path: path.endswith(trail.SUFFIX))
+        while leftovers:
+            path = leftovers.pop()
+            with contextlib.suppress(FileNotFoundError):
+                if path.endswith(trail.SUFFIX) and (found := trail.follow(path)):
+                    await _keep_files(guard, *found)
+                os.unlink(path)
+            await pace.breathe()
+
+
+async def _keep_files(guard: Guard, head: trail.Head, files: list[tuple[bytes, str]]) -> None:
+    heir, pace = guard.coordinator.agents.first_running(head.lineage), Pace()
+    agent = Agent("", Role.PROGRAM, head.label, command=head.command, parent=heir, ended=True)
+    unlanded = Unlanded(guard, agent, "a transaction that was open when the daemon ended")
+    for path, scratch in files:
+        is_work = await later.run(functools.partial(weight, guard, path)) >= _least_weight(head.read_only)
+        if is_work and os.path.exists(scratch) and (base := _base_on_disk(guard, head, path, scratch)):
+            await unlanded.keep(path, scratch, base)
+        await pace.breathe()
+
+
+def _base_on_disk(guard: Guard, head: trail.Head, path: bytes, scratch: str) -> Base | None:
+    """None if the file holds that work, as after a commit that the next mount has completed."""
+    with contextlib.suppress(OSError):
+        status = guard.backing.probe(path)
+        if status is None:
+            return Base(False)
+        if stat.S_ISREG(status.st_mode) and status.st_size <= KEPT_BYTES:
+            data = guard.backing.read(path)
+            with open(scratch, "rb") as file:
+                if file.read(len(data) + 1) == data:
+                    return None
+            return Base(True, data if status.st_ctime_ns <= head.time_ns else None)
+    return Base(True)
