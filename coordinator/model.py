@@ -288,6 +288,7 @@ class Refusal:
     obstacle: str = ""  # Why the draft was not merged, where that was tried.
     merged: int | None = None  # The version that the draft was merged into.
     detail: str = ""  # What the settings or a claim have against it, as a clause.
+    source: bytes | None = None  # The file's name before the transaction moved it.
 
 
 class Replacement(NamedTuple):

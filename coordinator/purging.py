@@ -44,7 +44,9 @@ def survey(db: sqlite3.Connection, scope: bytes, needs: list[tuple[bytes, bytes]
         (refusal_id, draft, *records.needs_of_refusal(record))
         for refusal_id, draft, record in db.execute("SELECT id, draft, record FROM refusals")
     ]
-    names = _names(db)
+    moves = (records.move_of_refusal(record) for (record,) in db.execute("SELECT record FROM refusals"))
+    unlanded_names = {path for source, path in moves if source and _within(source, scope)}
+    names = _names(db) | unlanded_names
     own_refusals = [refusal for refusal in refused if _within(refusal[2], scope) or refusal[2] in names]
     needs = [*needs, *pins.stored(db, LONG_AGO)]
     _add(db, "wanted", (need for need in needs if _within(need[0], scope)))
@@ -55,7 +57,7 @@ def survey(db: sqlite3.Connection, scope: bytes, needs: list[tuple[bytes, bytes]
     db.execute(chosen_content)
     origins.select_temporaries(db)
     db.execute(chosen_content)
-    names = _names(db)
+    names = _names(db) | unlanded_names
     # An earlier name's views are of the purged content too, unless that name has it again, which its entries tell.
     db.execute("DELETE FROM wanted WHERE digest = ?", (_EMPTY,))
     wanted = {digest for (digest,) in db.execute("SELECT digest FROM wanted")}

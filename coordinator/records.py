@@ -61,6 +61,7 @@ class _Refusal(msgspec.Struct):
     merged: int | None = None
     other_path: bytes | None = None  # That of the version.
     detail: str = ""
+    source: bytes | None = None
 
 
 _decode_views = msgspec.json.Decoder(list[_View]).decode
@@ -167,6 +168,7 @@ def encode_refusal(refusal: Refusal) -> bytes:
             refusal.merged,
             version.other_path,
             detail=refusal.detail,
+            source=refusal.source,
         )
     )
 
@@ -175,6 +177,12 @@ def needs_of_refusal(record: bytes) -> tuple[bytes, list[bytes]]:
     """Its path, and the digests of its draft, the draft's base and the version that stood in the way."""
     found = msgspec.json.decode(record, type=_Refusal)
     return found.path, [one for one in (found.draft, found.seen_digest, *found.bases, found.version[1]) if one]
+
+
+def move_of_refusal(record: bytes) -> tuple[bytes | None, bytes]:
+    """The name that its file had before a transaction moved it, and its path."""
+    found = msgspec.json.decode(record, type=_Refusal)
+    return found.source, found.path
 
 
 def decode_refusal(record: bytes, agents: Agents) -> Refusal:
@@ -190,5 +198,5 @@ def decode_refusal(record: bytes, agents: Agents) -> Refusal:
         found.id,
     )
     refusal.extent, refusal.bases, refusal.detail = found.extent, found.bases, found.detail
-    refusal.obstacle, refusal.merged = found.obstacle, found.merged
+    refusal.obstacle, refusal.merged, refusal.source = found.obstacle, found.merged, found.source
     return refusal

@@ -232,6 +232,13 @@ def test_what_cannot_be_a_draft_is_set_aside_or_named_and_a_purge_takes_it(works
     assert alice.run(f"find {folder} -type f") == f"{folder}/big\n"
 
 
+def test_a_purge_finds_a_draft_under_the_name_that_a_transaction_gave_it(workspace, alice):
+    alice.fails(txn("echo secret >> a; mv a moved; false"))
+    assert alice.run("ccsfs why --draft moved") == "a1\nsecret\n"
+    assert json.loads(alice.run("ccsfs purge a --json"))["drafts"] == 1
+    assert "secret" not in alice.attempt("ccsfs why --draft moved").output
+
+
 def test_it_does_not_keep_another_workspace_mounted(workspace, alice):
     other = workspace.outside / "other"
     other.mkdir()

@@ -25,7 +25,6 @@ MOST_REFUSALS: Final = 5
 MOST_DIFF_CHARACTERS: Final = 16_000
 """Of all notices in one answer."""
 
-_FILES_PER_TURN: Final = 1000
 _CHECKED_FILES = 100
 _SETTLE_SECONDS = 0.05
 _HELD_SECONDS = 0.2
@@ -95,26 +94,22 @@ async def _collect(request: Request, box: Inbox) -> _Mail:
     return mail
 
 
-async def catch_foreign_edits(guard: Guard, mind: Mind, turn: int | None = None) -> None:
-    """The watcher knows nothing of the time before the mount, nor of folders that the kernel has forgotten.
-
-    This looks at the files that were read last. Successive turns go round all the others too.
-    """
+async def catch_foreign_edits(guard: Guard, mind: Mind) -> None:
+    """The watcher knows nothing of the time before the mount, nor of folders that the kernel has forgotten."""
     files = sorted(mind.files, key=lambda file: -mind.files[file][1].at)
     doubtful = files[:_CHECKED_FILES] + [
         one for one in files[_CHECKED_FILES:] if one.stamp is None and one.version.digest
     ]
+    await look_behind(guard, doubtful)
 
-    if turn is not None and (others := sorted(files[_CHECKED_FILES:], key=lambda file: file.path)):
-        start = turn % -(-len(others) // _FILES_PER_TURN) * _FILES_PER_TURN
-        doubtful += others[start : start + _FILES_PER_TURN]
 
+async def look_behind(guard: Guard, files: list[File]) -> None:
     def look(file: File) -> None:
         status = guard.backing.probe(file.path)
         if (stamp(status) if status else None) != file.stamp or (status is None and file.version.digest):
             guard.inspect(file.path)
 
-    async for some in pacing.slices(doubtful, _CHECKED_FILES):
+    async for some in pacing.slices(files, _CHECKED_FILES):
         for file in some:
             if file not in guard.observer.unsettled and file.path not in guard.barrier.paths:
                 with contextlib.suppress(OSError):

@@ -107,11 +107,10 @@ def _last_draft(request: Request, file: File) -> tuple[Refusal, Refusal]:
         raise Problem(f"your last draft of {name} is merged already, into v{own[0].merged}.", HTTPStatus.GONE)
     if events.saved_since(coordinator, own[0], request.caller, file):
         raise Problem(f"you have saved {name} since your last refusal, so nothing is left to merge.", HTTPStatus.GONE)
-    raise Problem(
-        f"your last change to {name} was refused before any bytes had arrived, so there is no draft. "
-        + explain.next_step(own[0]),
-        HTTPStatus.CONFLICT,
-    )
+    cause = f"your last change to {name} was refused before any bytes had arrived, so there is no draft."
+    if own[0].reason is Reason.TRANSACTION:
+        cause = f"there is no draft: {explain.what_happened(own[0], time.time())}"
+    raise Problem(f"{cause} {explain.next_step(own[0])}", HTTPStatus.CONFLICT)
 
 
 def _note_merged(request: Request, refusal: Refusal, file: File, version: Version) -> None:

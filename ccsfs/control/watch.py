@@ -13,12 +13,13 @@ from ccsfs.reports import Report, as_text
 from ccsfs.state import CONTROL_FOLDER
 from coordinator.history import Row
 from coordinator.inboxes import Inbox
-from coordinator.model import Cause
+from coordinator.model import Cause, FileClass
 from coordinator.notices import Mind
 from coordinator.store import Store
 
 PAGE_ENTRIES: Final = 1000
 _LOOK_SECONDS: Final = 1.0
+_FILES_PER_LOOK: Final = 1000
 _NO_CHANGES: Final = Cause.FOUND, Cause.DISCARD
 
 
@@ -45,7 +46,11 @@ async def _look_behind(request: Request, turn: int | None) -> None:
     """The watcher covers only folders that the kernel knows, and a client of the API may never enter the mount."""
     guard = request.guard
     box = Inbox.of(request.caller, guard.coordinator.agents)
-    await inbox.catch_foreign_edits(guard, Mind(guard.coordinator, box, guard.settings.current.policy_for), turn)
+    await inbox.catch_foreign_edits(guard, Mind(guard.coordinator, box, guard.settings.current.policy_for))
+    if turn is not None:  # It is waiting, so it has the time to go round all that its agent has views of.
+        files = [file for holder in box.lineage for file in holder.views if file.kind is FileClass.GUARDED]
+        start = turn % (len(files) // _FILES_PER_LOOK + 1) * _FILES_PER_LOOK
+        await inbox.look_behind(guard, sorted(files, key=lambda file: file.path)[start : start + _FILES_PER_LOOK])
 
 
 async def _end(guard: Guard) -> int:

@@ -34,6 +34,7 @@ class Base(NamedTuple):
 
     existed: bool
     data: bytes | None = None
+    moved_from: bytes | None = None
 
 
 class Unlanded:
@@ -43,6 +44,7 @@ class Unlanded:
         self._circumstance = circumstance
         self._folder = os.path.join(_top(guard), f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}")
         self._pace = Pace()
+        self._sources: dict[bytes, bytes] = {}
         self._notes = 0
         self._drafts: list[bytes] = []
         self._files: list[bytes] = []
@@ -56,6 +58,8 @@ class Unlanded:
 
     async def keep(self, path: bytes, content: bytes | str, base: Base | None = None) -> None:
         """`content` is the bytes, or the name of a file in the state. Without a base, the agent's view tells it."""
+        if base and base.moved_from:
+            self._sources[path] = base.moved_from
         try:
             size = len(content) if isinstance(content, bytes) else os.stat(content).st_size
             if size == 0:
@@ -88,7 +92,7 @@ class Unlanded:
         coordinator = self._guard.coordinator
         file = self._guard.inspect(path) or coordinator.files.get(path)
         refusal = coordinator.refuse(self._agent, file, act, Reason.TRANSACTION, time.time())
-        refusal.detail = clause
+        refusal.detail, refusal.source = clause, self._sources.get(path)
         return refusal
 
     def _keep_draft(self, path: bytes, content: bytes | str, base: Base | None) -> None:

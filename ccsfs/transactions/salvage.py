@@ -39,7 +39,8 @@ async def keep_work(guard: Guard, transaction: Transaction) -> Report:
         moves = {one.new.then: one.path for one in work if one.new and one.new.then and one.new.then is not one.old}
         for one in work:
             if one.new and one.new.scratch and stat.S_ISREG(one.new.mode):
-                await unlanded.keep(one.path, one.new.scratch, _base(transaction, one.old))
+                source = one.new.then.path if one.new.then and one.new.then in moves else None
+                await unlanded.keep(one.path, one.new.scratch, _base(transaction, one.old)._replace(moved_from=source))
             if change := _in_words(transaction, one, moves):
                 await unlanded.note(one.path, *change)
     except (OSError, StoreError) as problem:
