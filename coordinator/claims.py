@@ -14,8 +14,10 @@ from typing import Final
 from msgspec.structs import replace
 
 from coordinator import waiting
+from coordinator.agents import Agent
 from coordinator.claim import Claim, Holder, Kind, State, Who
 from coordinator.globs import Glob, Globs
+from coordinator.model import NEVER
 
 LEASE_SECONDS: Final = 600.0
 REMEMBERED_SECONDS: Final = 24 * 3600.0
@@ -151,6 +153,18 @@ class Claims:
                 claim.told_at = now
                 self._put(claim)
         return lost[-1] if lost else None
+
+    def is_heeded(self, agent: Agent, claim: Claim) -> bool:
+        """Has a fenced holder read again since it was told, or reacquired a file? That lifts the fence."""
+        if not claim.fences:
+            return False
+        for holder in agent.lineage():
+            for file, view in holder.views.items():
+                has_looked = view.at > (claim.told_at or NEVER) or view.reacquired_at > (claim.ended_at or NEVER)
+                if has_looked and claim.paths.covers(file.path):
+                    self.lift(claim)
+                    return True
+        return False
 
     def lift(self, fence: Claim) -> None:
         fence.fences = False

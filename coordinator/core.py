@@ -78,6 +78,7 @@ class Coordinator:
             if change.is_durable() and any(holder is not commit.agent for holder in unsaved):
                 self.memory.add(batch, file)
                 outdated.append(file)
+        self.memory.add_author(batch, commit.agent)
         sequence = self.store.write(batch)
         self.memory.saved(batch, outdated)
         for version in kept:

@@ -35,6 +35,13 @@ class Memory:
         elif file.views_stored:
             batch.views[file.path] = None
 
+    def add_author(self, batch: Batch, author: Agent) -> None:
+        """The next mount must know the process, or it would take its work for that of one that has ended."""
+        if author.key not in self._stored_agents:
+            for agent in author.lineage():
+                if agent.name is None and agent.key not in self._stored_agents and agent.key not in batch.agents:
+                    batch.agents[agent.key] = records.encode_agent(agent)
+
     def saved(self, batch: Batch, files: list[File]) -> None:
         for file in files:
             file.views_stored = batch.views.get(file.path) is not None

@@ -185,6 +185,7 @@ class View:
     reacquired: bool = False
     saved: bool = False
     known: Known | None = None
+    reacquired_at: float = LONG_AGO  # When its holder last reacquired the file, whatever it has read since.
 
 
 @dataclass(slots=True, eq=False)

@@ -5,7 +5,21 @@ from collections.abc import Iterable
 import msgspec
 
 from coordinator.agents import Agent, Agents, Role
-from coordinator.model import NEVER, Act, Cause, Extent, File, Known, Moment, Reason, Refusal, Spec, Version, View
+from coordinator.model import (
+    LONG_AGO,
+    NEVER,
+    Act,
+    Cause,
+    Extent,
+    File,
+    Known,
+    Moment,
+    Reason,
+    Refusal,
+    Spec,
+    Version,
+    View,
+)
 
 _encode = msgspec.json.Encoder().encode
 
@@ -22,6 +36,7 @@ class _View(msgspec.Struct, array_like=True):
     older: tuple[bytes, ...]
     shown: bool
     known: tuple[bytes, int, float, bytes | None, int, bool] | None = None
+    reacquired_at: float = LONG_AGO
 
 
 class _Agent(msgspec.Struct):
@@ -90,6 +105,7 @@ def encode_views(file: File) -> bytes:
                 view.older,
                 view.shown,
                 (one.digest, one.number, one.at, one.told, one.uses, one.expired) if (one := view.known) else None,
+                view.reacquired_at,
             )
             for agent, view in file.views.items()
         ]
@@ -109,6 +125,7 @@ def decode_views(record: bytes) -> dict[str, View]:
             view.older,
             view.shown,
             known=Known(*view.known) if view.known else None,
+            reacquired_at=view.reacquired_at,
         )
         for view in _decode_views(record)
     }

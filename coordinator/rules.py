@@ -169,7 +169,9 @@ def _stands_refused(agent: Agent, file: File, now: float) -> bool:
     if refusal is None or refusal.reason in HELD or refusal.agent.role in GITS:
         return False
     found = views.judged_by(agent, file, now)
-    return found is None or found[1].at <= refusal.time
+    if found is None:  # A view that has expired since has answered the refusal all the same.
+        return not any((view := file.views.get(holder)) and view.at > refusal.time for holder in agent.lineage())
+    return found[1].at <= refusal.time
 
 
 def _is_all_own(agent: Agent, version: Version) -> bool:

@@ -245,11 +245,14 @@ class Views:
         self.on_read(agent, file, version, now)
         known = Known(version.digest, version.number, now)
         attention.confirm(agent, file)
-        self._merge(agent, file, View(version.digest, version.number, now, LONG_AGO, reacquired=True, known=known))
+        view = View(version.digest, version.number, now, LONG_AGO, reacquired=True, known=known, reacquired_at=now)
+        self._merge(agent, file, view)
 
     def show(self, conversation: Agent, file: File, view: View) -> None:
         """A hook has told what a model was shown, or has written."""
         view.known = Known(view.digest, view.number, view.at) if view.digest != ABSENT else None
+        if view.reacquired:
+            view.reacquired_at = view.at
         if view.base:
             conversation.refusals.pop(file, None)
         self._merge(conversation, file, view)
@@ -295,7 +298,9 @@ class Views:
                 self.offer(heir, file, view)
 
     def drop(self, agent: Agent, file: File) -> View:
-        del agent.views[file]
+        view = agent.views.pop(file)
+        if (refusal := agent.refusals.get(file)) and refusal.time < view.at:
+            del agent.refusals[file]  # Without the view that has answered it, it would stand again.
         self.unsaved.add(file)
         return file.views.pop(agent)
 
@@ -342,6 +347,8 @@ class Views:
         earlier = file.views.get(agent)
         view.shown = view.shown or (earlier is not None and earlier.shown)
         view.known = view.known or (earlier.known if earlier else None)
+        if earlier and earlier.reacquired_at > view.reacquired_at:
+            view.reacquired_at = earlier.reacquired_at
         if earlier and earlier.digest == view.digest:
             view.base = _joined_base(view, earlier) if view.number >= earlier.number else earlier.base
             view.number, view.at = max(view.number, earlier.number), max(view.at, earlier.at)

@@ -275,3 +275,17 @@ def test_a_folder_that_holds_nothing_claimed_is_moved_without_a_walk(workspace):
     holder.run("ccsfs release; ccsfs claim src/new.py")
     peer.run("mv src source")
     assert noted.read_text().split() == ["lib/v1.2", "lib/v1.2/deep", "src"]
+
+
+def test_a_fence_heeds_a_reacquire_that_came_after_it_whatever_is_read_next(workspace):
+    workspace.mount(FILES)
+    shell, program, person = workspace.shell("alice"), workspace.python(), workspace.shell("bob")
+    shell.run("ccsfs claim plan.md")
+    person.run("ccsfs release --break plan.md")
+    shell.run("ccsfs reacquire plan.md; cat plan.md; echo two > plan.md")
+
+    claim(program, "free.txt")
+    program.run("__import__('ccsfs').Workspace('.').reacquire('free.txt') and None")
+    person.run("ccsfs release --break free.txt")
+    program.read("free.txt")
+    assert program.write("free.txt", "untold\n") == "EAGAIN"

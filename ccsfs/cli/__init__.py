@@ -39,6 +39,7 @@ COMMANDS = {
     "setup": "add hooks, the MCP server and instructions to an agent's settings",
     "hook": "hand an agent's model its refusals and notices; `setup` installs this",
     "mcp": "serve guarded file tools to an MCP client",
+    "simulate": "run the coordinator through seeded faults, or count the tokens of each strategy",
     "doctor": "say what this machine lacks, and how to fix it",
 }
 

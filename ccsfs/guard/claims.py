@@ -10,16 +10,15 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, Final, NamedTuple
 
-import msgspec
 import trio
 
 from ccsfs import explain_claims
 from ccsfs.guard import turns, walk
 from ccsfs.guard.refusals import Draft, Refused
 from ccsfs.nodes import Node
-from coordinator import records
+from coordinator import claim_records
 from coordinator.agents import Agent
-from coordinator.claim import RECORD_KIND, Claim, Kind, State, Who
+from coordinator.claim import Claim, Kind, State, Who
 from coordinator.claims import Claims
 from coordinator.globs import Glob, Globs
 from coordinator.grants import Use
@@ -32,7 +31,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_EPOCH: Final = "claim epoch"
 _RECHECK_SECONDS: Final = 1.0
 
 
@@ -97,7 +95,7 @@ class ClaimGuard:
     def fence(self, agent: Agent, paths: list[bytes]) -> Bar | None:
         """A claim on one of these paths that `agent` has lost, and may still believe in."""
         bars = (Bar(path, claim) for path in paths for claim in self.table.bars(Who.of(agent), path) if claim.fences)
-        return next((bar for bar in bars if not self._is_heeded(agent, bar.claim)), None)
+        return next((bar for bar in bars if not self.table.is_heeded(agent, bar.claim)), None)
 
     def tell(self, agent: Agent, bar: Bar) -> str:
         """What stands in the way, as the rest of a sentence about the path. The agent counts as told."""
@@ -212,7 +210,7 @@ class ClaimGuard:
         who = Who.of(agent)
         for path in paths:
             for claim in self.table.bars(who, path.removesuffix(b"/")):
-                if not self._is_incidental(claim, path) and not self._is_heeded(agent, claim):
+                if not self._is_incidental(claim, path) and not self.table.is_heeded(agent, claim):
                     return Bar(path.removesuffix(b"/"), claim)
         return None
 
@@ -223,18 +221,6 @@ class ClaimGuard:
             return False
         stems = (glob.stem() for glob in claim.globs if path.startswith(glob.stem()) and Globs([glob]).covers(path))
         return not any(stem and classes.untouched_folder(stem) for stem in stems)
-
-    def _is_heeded(self, agent: Agent, claim: Claim) -> bool:
-        """Has a fenced holder read again since it was told, or reacquired a file? That lifts the fence."""
-        if not claim.fences:
-            return False
-        for holder in agent.lineage():
-            for file, view in holder.views.items():
-                since = claim.ended_at if view.reacquired else claim.told_at
-                if since and view.at > since and claim.paths.covers(file.path):
-                    self.table.lift(claim)
-                    return True
-        return False
 
     def _bar_on_node(self, agent: Agent, node: Node) -> Bar | None:
         paths = node.paths()
@@ -303,7 +289,7 @@ class ClaimGuard:
             self.starts = {epoch: known for epoch, known in self.starts.items() if epoch in table.held}
             self.wake()
             try:
-                self._save()
+                claim_records.save(table, self._guard.coordinator, self._store)
             except StoreError as problem:  # They hold all the same, and the next change tries again.
                 log.error("claims are not stored yet: %s", problem)
 
@@ -318,22 +304,8 @@ class ClaimGuard:
                     if not self._is_incidental(lost, path):
                         handle.barred = Bar(path, lost)
 
-    def _save(self) -> None:
-        """With the holders, so that the next mount follows those that still run."""
-        coordinator, batch = self._guard.coordinator, Batch(facts={_EPOCH: str(self.table.epoch)})
-        for epoch, claim in self.table.unsaved.items():
-            batch.records.append((RECORD_KIND, b"%d" % epoch, msgspec.json.encode(claim) if claim else None))
-            holder = coordinator.agents.running.get(claim.holder.keys[0]) if claim else None
-            for agent in holder.lineage() if holder else ():
-                batch.agents[agent.key] = records.encode_agent(agent)
-        self._store(batch)
-        coordinator.memory.saved(batch, [])
-        self.table.unsaved.clear()
-
     def _store(self, batch: Batch) -> None:
         self._guard.coordinator.store.write(batch)
 
     def _load(self) -> Claims:
-        store = self._guard.coordinator.store
-        stored = [msgspec.json.decode(record, type=Claim) for _, record in store.records(RECORD_KIND)]
-        return Claims(stored, int(store.fact(_EPOCH) or 0))
+        return claim_records.load(self._guard.coordinator.store)

@@ -18,7 +18,7 @@ class NamedViews:
     def __init__(self, coordinator: Coordinator, replica: Replica) -> None:
         self._coordinator = coordinator
         self._replica = replica
-        self._told: dict[tuple[str, bytes], tuple[bytes, int, bool]] = {}  # What the other hosts have of each.
+        self._told: dict[tuple[str, bytes], tuple[bytes, int, float]] = {}  # What the other hosts have of each.
         self.changed: set[File] = set()
 
     def note(self, files: Iterable[File | None]) -> None:
@@ -40,7 +40,7 @@ class NamedViews:
     def _is_news(self, name: Agent, file: File, view: View) -> bool:
         if len(self._told) >= _REMEMBERED:
             self._told.clear()
-        key, state = (name.key, file.path), (view.digest, view.number, view.reacquired)
+        key, state = (name.key, file.path), (view.digest, view.number, view.reacquired_at)
         is_news, self._told[key] = self._told.get(key) != state, state
         return is_news
 

@@ -1,10 +1,10 @@
 """Draws each row's times on one logarithmic axis, as SVG."""
 
 import math
-from html import escape
 
 from benchmark.figures import duration
 from benchmark.report import Report
+from ccsfs.svg import dot, picture, text
 
 _COLOURS = {
     "disk": "#777777",
@@ -16,12 +16,8 @@ _COLOURS = {
 _WIDTH, _LEFT, _RIGHT, _TOP, _PITCH = 960, 290, 925, 76, 26
 
 
-def _text(x: float, y: float, words: str, anchor: str = "start") -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" fill="#222">{escape(words)}</text>'
-
-
 def _dot(x: float, y: float, system: str) -> str:
-    return f'<circle cx="{x:.1f}" cy="{y:.1f}" r="{5 if system == "ccsfs" else 3.5}" fill="{_COLOURS[system]}"/>'
+    return dot(x, y, _COLOURS[system], 5 if system == "ccsfs" else 3.5)
 
 
 def svg(report: Report) -> str:
@@ -32,23 +28,20 @@ def svg(report: Report) -> str:
     def x(seconds: float) -> float:
         return _LEFT + (math.log10(seconds) - low) / (high - low) * (_RIGHT - _LEFT)
 
-    shapes = ['<rect width="100%" height="100%" fill="#fff"/>']
-    shapes.append(_text(12, 20, "Time, less is better. Dots are medians; lines span the rounds."))
+    shapes = [text(12, 20, "Time, less is better. Dots are medians; lines span the rounds.")]
     for place, system in enumerate(name for name in report.versions if name in _COLOURS):
-        shapes += [_dot(_LEFT + 130 * place, 40, system), _text(_LEFT + 10 + 130 * place, 44, system)]
+        shapes += [_dot(_LEFT + 130 * place, 40, system), text(_LEFT + 10 + 130 * place, 44, system)]
     for top in range(_TOP, bottom, 2 * _PITCH):
         shapes.append(f'<rect y="{top}" width="{_WIDTH}" height="{_PITCH}" fill="#f3f3f3"/>')
     for seconds in (10.0**power for power in range(low, high + 1)):
         shapes.append(f'<path d="M{x(seconds):.1f} {_TOP}V{bottom}" stroke="#ccc"/>')
-        shapes += [_text(x(seconds), y, duration(seconds), "middle") for y in (_TOP - 6, bottom + 16)]
+        shapes += [text(x(seconds), y, duration(seconds), "middle") for y in (_TOP - 6, bottom + 16)]
     for number, (row, figures) in enumerate(report.rows):
         middle = _TOP + _PITCH * (number + 0.5)
-        shapes.append(_text(_LEFT - 12, middle + 4, row.title.replace("`", ""), "end"))
+        shapes.append(text(_LEFT - 12, middle + 4, row.title.replace("`", ""), "end"))
         for system, rise in zip(_COLOURS, (-8, -4, 4, 8, 0), strict=True):
             if system in figures and (values := figures[system].values("seconds")):
                 span = f"M{x(min(values)):.1f} {middle + rise}H{x(max(values)):.1f}"
                 shapes.append(f'<path d="{span}" stroke="{_COLOURS[system]}" stroke-width="1.5"/>')
                 shapes.append(_dot(x(figures[system].median()), middle + rise, system))
-    size = f'width="{_WIDTH}" height="{bottom + 28}" viewBox="0 0 {_WIDTH} {bottom + 28}"'
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
-    return "\n".join([opening, *shapes, "</svg>", ""])
+    return picture(_WIDTH, bottom + 28, shapes)

@@ -3,8 +3,8 @@
 import random
 
 import pytest
-from world import World
 
+from ccsfs.simulation.world import World
 from coordinator.agents import Role
 from coordinator.inboxes import Inbox
 from coordinator.notices import Event, Mind

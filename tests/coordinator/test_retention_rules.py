@@ -3,8 +3,8 @@ import random
 from contextlib import closing, suppress
 
 import pytest
-from world import World
 
+from ccsfs.simulation.world import World
 from coordinator import packing, purging, retention
 from coordinator.contents import digest_of
 from coordinator.jobs import complete
@@ -177,7 +177,6 @@ def test_size_takes_the_oldest_first_and_spares_drafts_their_bases_and_the_prese
 def test_a_deleted_derived_file_is_kept_for_a_day(w):
     w.disk["out/a"] = "built"
     w._commit(w.agents["w"], [Change(w.file("out/a"), NOTHING, Cause.DISCARD, seen=False, before=b"built")])
-    del w.disk["out/a"]
     w.wait(0.9 * DAY)
     w.prune()
     assert w.kept("built") == ["built"]

@@ -7,8 +7,8 @@ from collections import defaultdict
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
-from world import World
 
+from ccsfs.simulation.world import World
 from coordinator.agents import Role
 from coordinator.contents import Contents, digest_of
 from coordinator.model import Reason

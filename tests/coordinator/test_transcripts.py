@@ -1,8 +1,8 @@
 """The rules, each as a short story. Two terminals, alice and bob, share plan.md."""
 
 import pytest
-from world import World
 
+from ccsfs.simulation.world import World
 from coordinator import rules, views
 from coordinator.agents import ENDED_ANCESTORS, SCAN_FILES, Role
 from coordinator.model import Act, Cause, Reason
@@ -451,3 +451,23 @@ class TestGrowth:
         while agent := agent.parent:
             depth += 1
         assert depth == ENDED_ANCESTORS + 1
+
+
+@pytest.mark.parametrize("is_swept", [False, True])
+def test_a_refusal_that_was_answered_does_not_stand_again_when_the_view_expires(w, is_swept):
+    w.run("alice", "read", PLAN)
+    w.run("bob", "edit", PLAN, "bob's")
+    assert w.run("alice", "write", PLAN, "alice's") is Reason.STALE
+    assert w.run("alice", "append", PLAN, "more") is Reason.STALE
+    w.run("alice", "read", PLAN)
+    w.wait(DAY + MINUTE)
+    if is_swept:
+        w.sweep()
+    w.run("bob", "edit", PLAN, "bob's again")
+    assert w.run("alice", "append", PLAN, "more") is None
+
+
+def test_work_from_the_last_moment_before_a_crash_is_still_its_authors(w):
+    w.run("editor", "write", "new.md", "the editor's")
+    w.restart(crash=True)
+    assert w.run("bob", "write", "new.md", "bob's") is Reason.UNREAD_WORK

@@ -1,0 +1,120 @@
+"""The simulator passes the coordinator on fixed seeds, and finds each fault that is planted in it."""
+
+import json
+from collections import Counter
+from xml.etree import ElementTree
+
+import pytest
+
+from ccsfs.cli import main
+from ccsfs.simulation import comparison, runs, tokens, workload
+from ccsfs.simulation.workload import FILE_TOKENS, NOTICE_TOKENS, Action
+from coordinator import claim_records, grants, rules, transactions, views, waiting
+from coordinator.claims import Claims
+from coordinator.memory import Memory
+from coordinator.model import Reason
+from coordinator.notices import Mind
+from coordinator.redo import RedoLog
+from coordinator.sqlite import SqliteStore
+from coordinator.strategies import Strategy
+
+
+def answering(answer):
+    return lambda *_, **__: answer
+
+
+def test_the_fixed_seeds_hold_and_meet_every_fault_and_refusal(capsys):
+    assert main(["simulate", "--steps", "40,000", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert (report["steps"], report["runs"], report["failure"]) == (40_000, 20, None)
+    reasons = "stale", "unread work", "deleted", "busy", "claimed", "gated", "fenced", "transaction"
+    faults = "foreign", "stall", "kill", "break", "sweep", "crash", "remount"
+    others = "crashes inside a commit", "lapses", "claims: cycle", "gates passed", "notices lost", "notices late"
+    expected = {*(f"refused: {one}" for one in reasons), *(f"faults: {one}" for one in faults), *others}
+    assert expected <= {name for name, count in report["counts"].items() if count}
+
+
+PLANTED = {
+    "no staleness check": (rules, "_objection", answering(None), "NoLostUpdate"),
+    "no fence": (Claims, "is_heeded", lambda self, agent, claim: claim.fences, "NoStaleApply"),
+    "no read-set validation": (transactions, "conflicts", answering([]), "NoWriteSkew"),
+    "views not saved": (Memory, "add", answering(None), "NoLostUpdate"),
+    "views not passed up": (views.Views, "offer", answering(None), "NoFalseRefusal"),
+    "all is stale": (rules, "_objection", answering(Reason.STALE), "NoFalseRefusal"),
+    "no grants": (grants, "obstacle", answering(None), "SingleWriter"),
+    "claims bar nobody": (Claims, "bars", answering([]), "OnlyHolderWrites"),
+    "claims overlap": (waiting, "held_against", answering([]), "SingleHolder"),
+    "claims not saved": (claim_records, "save", answering(None), "NoEarlyReclaim"),
+    "leases never lapse": (Claims, "advance", answering(None), "StalledClaimIsReclaimed"),
+    "cycles not seen": (waiting, "_waiting_for", answering(set()), "NoDeadlock"),
+    "gates check no view": (rules, "has_seen", answering(True), "NoStaleGate"),
+    "no notices": (Mind, "notices", lambda *_: [], "NoMissedNotice"),
+    "notices repeat": (Mind, "hand_over", answering(None), "NoFalseNotice"),
+    "no redo log": (RedoLog, "append", answering(True), "Durable"),
+    "commits not completed": (SqliteStore, "unapplied", answering([]), "NoPartialPublish"),
+}
+
+
+@pytest.mark.parametrize("fault", PLANTED)
+def test_a_planted_fault_is_found(monkeypatch, fault):
+    *patch, invariant = PLANTED[fault]
+    monkeypatch.setattr(*patch)
+    failures = (runs.run(seed, runs.RUN_STEPS, Counter()) for seed in range(60))
+    assert any(failure and failure.invariant == invariant for failure in failures)
+
+
+def test_a_failure_prints_a_short_transcript_and_the_command_that_repeats_it(monkeypatch, capsys):
+    monkeypatch.setattr(rules, "_objection", answering(None))
+    assert main(["simulate", "--seed", "7"]) == 1
+    first = capsys.readouterr().out
+    lines = first.splitlines()
+    assert lines[0].startswith("NoLostUpdate is broken at step ")
+    assert len(lines) <= runs.TRANSCRIPT_STEPS + 3
+    assert main(lines[-1].partition("ccsfs ")[2].split()) == 1
+    assert capsys.readouterr().out == first
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["--steps 0", "--seed x", "--runs 3", "--tokens --steps 5", "--tokens --runs 1", "--tokens --plot no/such/a.svg"],
+)
+def test_misuse_gets_one_sentence(capsys, words):
+    assert main(["simulate", *words.split()]) == 2
+    assert capsys.readouterr().err.count("\n") == 1
+
+
+@pytest.mark.parametrize("write_rate", workload.REPORTED)
+def test_the_papers_table_is_reproduced_within_two_standard_errors(write_rate):
+    figures = comparison.reproduce(write_rate, 0)
+    assert abs(figures["errors_apart"]) < 2
+    assert figures["error"] < 0.07 * figures["tokens"]
+    assert 1.96e6 < figures["broadcast"] < 1.99e6
+
+
+def test_a_small_schedule_costs_what_it_does_on_paper():
+    """Agent 1 reads; 0 writes twice; in the second step 1 reads again, and in the third it writes."""
+    steps = [[Action(1, 0, False)], [Action(0, 0, True), Action(0, 0, True), Action(1, 0, False)], [Action(1, 0, True)]]
+    assert workload.paper_lazy(steps) == (3 * FILE_TOKENS + 2 * NOTICE_TOKENS, 1)
+    assert workload.paper_eager(steps) == 5 * FILE_TOKENS
+    first = 2 * FILE_TOKENS + NOTICE_TOKENS
+    assert tokens.cost(steps, Strategy.LAZY, 100) == tokens.Tally(first + 200, first + FILE_TOKENS, 0, 3, 1)
+    # The diff comes with the notice, and again from the reacquire that a write needs.
+    assert tokens.cost(steps, Strategy.EAGER, 100).with_diffs == first + 400
+
+
+def test_stale_hits_are_counted(monkeypatch):
+    monkeypatch.setattr(Mind, "notices", lambda *_: [])
+    steps = [[Action(1, 0, False), Action(0, 0, True), Action(1, 0, False)]]
+    assert tokens.cost(steps, Strategy.LAZY, 100).stale_hits == 1
+
+
+def test_the_comparison_has_no_stale_hit_and_is_drawn(capsys, tmp_path, monkeypatch):
+    monkeypatch.setattr(comparison, "PAPER_RUNS", 10)
+    assert main(["simulate", "--tokens", "--runs", "2", "--json", "--plot", str(tmp_path / "tokens.svg")]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert "Stale hits in ccsfs: 0." in comparison.render(report)
+    avoided = [rate["ccsfs"]["lazy"]["rereads_avoided"] for rate in report["rates"]]
+    assert avoided == sorted(avoided, reverse=True)
+    unchanging = {name: one["with_diffs"]["tokens"] for name, one in report["rates"][0]["ccsfs"].items()}
+    assert unchanging["lazy"] == 12 * FILE_TOKENS < min(unchanging["lease"], unchanging["access_count"])
+    assert len(ElementTree.parse(tmp_path / "tokens.svg").findall("{*}polyline")) == 13
