@@ -160,7 +160,7 @@ class Claims:
             return False
         for holder in agent.lineage():
             for file, view in holder.views.items():
-                has_looked = view.at > (claim.told_at or NEVER) or view.reacquired_at > (claim.ended_at or NEVER)
+                has_looked = view.at > (claim.told_at or NEVER) or view.reacquired_at >= (claim.ended_at or NEVER)
                 if has_looked and claim.paths.covers(file.path):
                     self.lift(claim)
                     return True

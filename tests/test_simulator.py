@@ -34,6 +34,10 @@ def test_the_fixed_seeds_hold_and_meet_every_fault_and_refusal(capsys):
     assert expected <= {name for name, count in report["counts"].items() if count}
 
 
+def test_a_reacquire_at_the_very_moment_of_a_lapse_lifts_the_fence():
+    assert runs.run(2923, 813, Counter()) is None
+
+
 PLANTED = {
     "no staleness check": (rules, "_objection", answering(None), "NoLostUpdate"),
     "no fence": (Claims, "is_heeded", lambda self, agent, claim: claim.fences, "NoStaleApply"),

@@ -460,6 +460,7 @@ def test_a_refusal_that_was_answered_does_not_stand_again_when_the_view_expires(
     assert w.run("alice", "write", PLAN, "alice's") is Reason.STALE
     assert w.run("alice", "append", PLAN, "more") is Reason.STALE
     w.run("alice", "read", PLAN)
+    w.read("editor", PLAN)
     w.wait(DAY + MINUTE)
     if is_swept:
         w.sweep()
@@ -468,6 +469,7 @@ def test_a_refusal_that_was_answered_does_not_stand_again_when_the_view_expires(
 
 
 def test_work_from_the_last_moment_before_a_crash_is_still_its_authors(w):
-    w.run("editor", "write", "new.md", "the editor's")
+    w.run("alice", "read", PLAN)
+    w.run("editor", "write", PLAN, "the editor's")
     w.restart(crash=True)
-    assert w.run("bob", "write", "new.md", "bob's") is Reason.UNREAD_WORK
+    assert w.run("bob", "write", PLAN, "bob's") is Reason.UNREAD_WORK
