@@ -90,6 +90,10 @@ class Lineage:
         found += [one for one in earlier if paths is None or one.path in paths]
         return Origin([one for one in dict.fromkeys(found) if one != node], scope, gaps)
 
+    def present_path(self, path: bytes, time: float) -> bytes:
+        """Of what was at that path then."""
+        return self._placed(Read(int(time * TICKS_PER_SECOND), path, 0, b"", False)).path
+
     def backwards(self, root: Node, depth: int, most: int) -> Graph:
         graph, reached, waiting = Graph({}, [root], set()), {root}, deque([(root, 0)])
         while waiting:

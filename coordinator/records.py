@@ -202,6 +202,10 @@ def move_of_refusal(record: bytes) -> tuple[bytes | None, bytes]:
     return found.source, found.path
 
 
+def key_of_refused(record: bytes) -> str:
+    return msgspec.json.decode(record, type=_Refusal).lineage[0]
+
+
 def decode_refusal(record: bytes, agents: Agents) -> Refusal:
     found = msgspec.json.decode(record, type=_Refusal)
     heir = agents.first_running(found.lineage)

@@ -17,6 +17,7 @@ COMMANDS = {
     "unmount": "end a mount and leave plain files",
     "status": "show who holds what, who is stale, and what was refused",
     "why": "explain your last refusal, with the diff and the next step",
+    "report": "write the run as one HTML page: a timeline, contended files, lineage and figures",
     "inbox": "print and clear your messages, and notices of files that changed since you read them",
     "send": "send a typed message to another agent's inbox",
     "reacquire": "print what changed in files since you read them, and let you write again",

@@ -4,7 +4,7 @@ from ccsfs.reports import Report
 from ccsfs.reports.layout import ago, by, counted
 from ccsfs.text import printable
 
-_GAPS = {
+GAPS = {
     "foreign": "it was edited behind the mount",
     "git": "git wrote it, from its own store",
     "scan": "the files that a search read are not all listed",
@@ -22,7 +22,7 @@ def name(version: Report) -> str:
 def warnings(version: Report) -> list[str]:
     present = version["present_version"]
     changed = [f"changed since: now v{present}" if present else "removed since"] if version["changed"] else []
-    return changed + [f"incomplete: {_GAPS[gap]}" for gap in version["gaps"]]
+    return changed + [f"incomplete: {GAPS[gap]}" for gap in version["gaps"]]
 
 
 def render(report: Report) -> str:

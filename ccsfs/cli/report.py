@@ -1,0 +1,68 @@
+"""Writes the run as one HTML file that needs no network: a timeline, contended files, lineage and figures.
+
+It prints the file's path. The file holds diffs, so only you may read it.
+"""
+
+import argparse
+import gc
+import json
+import os
+import tempfile
+
+from ccsfs.cli import past
+from ccsfs.cli.output import write_exactly
+from ccsfs.errors import EXIT_MISUSE, UserError
+from ccsfs.overview import page
+from ccsfs.overview.gathering import gather
+from ccsfs.overview.run import Scope
+from ccsfs.reports import as_bytes, as_text
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", nargs="?", help="a file or a folder; without it, the whole workspace")
+    parser.add_argument("--since", metavar="TIME", help=f"only from then on: {past.TIMES}")
+    parser.add_argument("--no-content", action="store_true", help="leave out diffs, messages' bodies and commands")
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument("-o", "--output", metavar="FILE", help="- is stdout (default: a new temporary file)")
+    output.add_argument("--json", action="store_true", help="print the facts as JSON, and write no file")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    since, output = max(0.0, float(past.seconds(arguments.since) or 0)), arguments.output
+    if output is not None and (not os.path.basename(output) or os.path.isdir(output)):
+        raise UserError(f"'{output}' is not a file's name; give one such as report.html.", EXIT_MISUSE)
+    daemon, path = past.locate(arguments.path)
+    store = daemon.get("/store", path=path)
+    gc.disable()  # Hardly anything here is garbage, and looking for it would take a third of the time.
+    facts = gather(store["database"], Scope(as_bytes(path), store["is_folder"], since), not arguments.no_content)
+    facts = {"workspace": store["workspace"]} | facts
+    if arguments.json:
+        print(json.dumps(facts))
+    elif output == "-":
+        write_exactly(as_text(page.render(facts)))
+    else:
+        write_exactly(f"{_save(page.render(facts), output)}\n")
+    return 0
+
+
+def _save(data: bytes, output: str | None) -> str:
+    """Always a new file, since whoever could read an older one may still have it open."""
+    if output and os.path.exists(output) and not os.path.isfile(output):
+        with open(output, "wb") as device:
+            device.write(data)
+        return output
+    target = output and os.path.realpath(output)
+    folder, name = os.path.split(target) if target else (tempfile.gettempdir(), "")
+    try:
+        fd, path = tempfile.mkstemp(*((".tmp", f".{name[:50]}.") if target else (".html", "ccsfs-report-")), folder)
+        try:
+            with open(fd, "wb") as file:
+                file.write(data)
+            if target:
+                os.replace(path, target)
+        except BaseException:
+            os.unlink(path)
+            raise
+    except OSError as problem:
+        raise UserError(f"{output or folder} cannot be written ({problem.strerror}); name another with -o.") from None
+    return output or path

@@ -1,0 +1,24 @@
+"""`ccsfs report` reads the store itself. This brings the store up to date for it, and says where it is."""
+
+from ccsfs.control import lineage, past
+from ccsfs.control.requests import Request
+from ccsfs.history.workspace import Workspace
+from ccsfs.reports import Report
+from ccsfs.state import DATABASE, state_folder
+
+
+async def locate(request: Request) -> Report:
+    guard, path = request.guard, request.path("", of_messages=True)
+    await lineage.store_reads(guard)
+
+    def work(workspace: Workspace) -> Report:
+        workspace.settle()
+        is_folder = past.is_folder(workspace, path)
+        was_refused = any(one.path == path for one in list(guard.coordinator.refusals))
+        if not is_folder and workspace.found[path].version.number == 0 and not was_refused:
+            raise past.no_history(workspace, path)
+        with workspace.history():  # Which first moves the redo log's commits into the database.
+            database = f"{state_folder(guard.backing.folder)}/{DATABASE}"
+            return {"database": database, "workspace": guard.mountpoint, "is_folder": is_folder}
+
+    return await Workspace(guard).work(work)

@@ -1,0 +1,57 @@
+// The panel about one event, or about a version that has none in this report.
+
+const MISSING = {
+  "not kept": "This content is not kept: it has expired, was purged, or was never read through the mount.",
+  "too big": "This is too big for the report.",
+  binary: "This is binary, or text in UTF-16 or UTF-32.",
+  "over budget": "The report had no room for this. Narrow it with --since or a path.",
+};
+
+function verb(event) {
+  if (event.kind === "refusal") return "refused";
+  return event.other_path ? "moved" : event.action ?? event.kind;
+}
+
+function quoted(title, found, isDiff) {
+  if (!found) return [];
+  const heading = html("h3", {}, title);
+  if (found.missing) return [heading, html("p", { class: "quiet" }, MISSING[found.missing])];
+  if (!found.text) return [heading, html("p", { class: "quiet" }, "No lines differ.")];
+  const classes = isDiff ? { "+": "added", "-": "removed", "@": "quiet", "\\": "quiet" } : {};
+  const lines = found.text.replace(/\n$/, "").split("\n").map((line) => html("span", { class: classes[line[0]] ?? "" }, line));
+  return [heading, html("pre", {}, lines), found.cut && html("p", { class: "quiet hint" }, "The rest is left out.")];
+}
+
+function showDetails(event, node, page) {
+  const one = event ?? node, other = event?.other, isRefusal = Boolean(event?.explanation);
+  const links = (nodes) => nodes.map((input) => html("div", {}, link(subject(input), () => page.chooseNode(input))));
+  const relation = { read: "Written", sent: "Taken", taken: "Sent" }[event?.kind];
+  const rows = [
+    ["Agent", one.agent],
+    ["Commit", event?.commit && `${event.commit}${event.cause ? `, ${event.cause}` : ""}${event.forced ? ", forced" : ""}`],
+    [event?.action === "moved to" ? "To" : "From", event?.other_path],
+    ["Conversation", one.message?.conversation],
+    [relation, other && link(`by ${other.agent} at ${clock(other.time, true)}`, () => page.choose(other))],
+    ["Reason", event?.reason],
+    ["Command", event?.command && html("code", {}, event.command)],
+    ["Spec", node?.spec && `${node.spec.name} (${node.spec.digest.slice(0, 8)})`],
+    ["Made from", node?.inputs.length && [...links(node.inputs), node.more && "and more"]],
+    ["Incomplete", node?.gaps.map((gap) => page.facts.gap_texts[gap]).join("; ")],
+  ].filter(([, value]) => value);
+  const texts = event?.kind === "taken" ? other : event;
+  const parts = [
+    event && html("p", { class: "quiet" },
+      html("span", { class: `badge ${GROUPS[event.kind]}` }, verb(event)), `${day(event.time)}, ${clock(event.time, true)}`),
+    html("h2", {}, isRefusal && !one.message ? one.path : subject(one)),
+    isRefusal && html("p", {}, event.explanation),
+    !event && html("p", { class: "quiet" }, "No event in this report made this version."),
+    html("dl", {}, rows.flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)])),
+    ...quoted(isRefusal ? "What its writer had missed" : "Diff", texts?.diff, true),
+    ...quoted("What the save would have done to the file", texts?.draft, true),
+    ...quoted("Body", texts?.body, false),
+  ];
+  const panel = byId("details"), hadFocus = panel.contains(document.activeElement);
+  panel.replaceChildren(...parts.filter(Boolean));
+  panel.scrollTop = 0;
+  if (hadFocus) panel.focus({ preventScroll: true });
+}

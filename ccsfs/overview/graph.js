@@ -1,0 +1,81 @@
+// The lineage graph, from inputs on the left to outputs on the right. Of a large one, the part around one version.
+
+const WHOLE_NODES = 40, AROUND_NODES = 30, NODE_WIDTH = 148, NODE_HEIGHT = 38, COLUMN_WIDTH = 184, ROW_HEIGHT = 48;
+
+class Graph {
+  constructor(nodes, choose) {
+    Object.assign(this, { nodes, choose });
+    nodes.forEach((node, at) => Object.assign(node, { at, users: [] }));
+    for (const node of nodes) {
+      node.inputs = node.inputs.map((at) => nodes[at]);
+      for (const input of node.inputs) input.users.push(node);
+    }
+  }
+
+  // The nearest first.
+  reach(root, side, most) {
+    const found = new Set([root]);
+    for (const node of found) for (const other of node[side]) if (found.size < most) found.add(other);
+    return found;
+  }
+
+  show(chosen) {
+    const box = byId("graph"), { nodes } = this, hadFocus = box.contains(document.activeElement);
+    if (!nodes.length) return box.replaceChildren(html("p", { class: "quiet" }, "Nothing was written."));
+    const root = (this.root = chosen ?? this.root ?? nodes.at(-1)), isWhole = nodes.length <= WHOLE_NODES;
+    const before = this.reach(root, "inputs", isWhole ? Infinity : AROUND_NODES);
+    const some = isWhole ? new Set(nodes) : new Set([...before, ...this.reach(root, "users", WHOLE_NODES + 1 - before.size)]);
+    const places = layOut([...some].sort((one, other) => one.at - other.at)), all = [...places.values()];
+    const edges = [...some].flatMap((node) =>
+      node.inputs.filter((input) => some.has(input)).map((input) => {
+        const from = places.get(input), to = places.get(node), x = from.x + NODE_WIDTH, middle = NODE_HEIGHT / 2;
+        const d = `M${x} ${from.y + middle}C${x + 24} ${from.y + middle} ${to.x - 24} ${to.y + middle} ${to.x} ${to.y + middle}`;
+        return svg("path", { d, class: chosen && (node === chosen || input === chosen) ? "near" : "" });
+      }));
+    const width = Math.max(...all.map((one) => one.x)) + NODE_WIDTH + 4, height = Math.max(...all.map((one) => one.y)) + ROW_HEIGHT;
+    box.replaceChildren(svg("svg", { width, height }, edges, [...places].map(([node, place]) => this.draw(node, place, chosen, some))));
+    box.scrollLeft = places.get(root).x - (box.clientWidth - NODE_WIDTH) / 2;
+    box.scrollTop = places.get(root).y - box.clientHeight / 2;
+    if (hadFocus) box.querySelector(".chosen")?.focus({ preventScroll: true });
+    const part = isWhole ? "" : `${some.size} of ${counted(nodes.length, "version")}, around ${subject(root)}; choose one to go on from there. `;
+    byId("graph-note").textContent = `${part}Inputs are on the left. Dashed: changed since. Amber: its inputs are not all known.`;
+  }
+
+  draw(node, { x, y }, chosen, some) {
+    const kind = node.gaps.length ? "merged" : node.message ? "message" : node.agent ? "commit" : "read";
+    const hasMore = node.more || node.inputs.some((input) => !some.has(input)), choose = () => this.choose(node);
+    const attributes = {
+      class: `${kind} ${node.changed ? "changed" : ""} ${node === chosen ? "chosen" : ""}`,
+      transform: `translate(${x} ${y})`,
+      tabindex: 0,
+      role: "button",
+      click: choose,
+      keydown: (key) => ["Enter", " "].includes(key.key) && (key.preventDefault(), choose()),
+    };
+    return svg("g", attributes,
+      svg("title", {}, subject(node)),
+      svg("rect", { width: NODE_WIDTH, height: NODE_HEIGHT, rx: node.message ? 16 : 5 }),
+      svg("text", { x: 10, y: 16 }, shortened(subject(node), 20)),
+      svg("text", { x: 10, y: 31, class: "quiet" }, shortened(`${node.agent ?? "found"}${hasMore ? " · more inputs" : ""}`, 23)));
+  }
+}
+
+// Each goes one column after its last input, and as near to the row of its inputs as the others allow.
+function layOut(nodes) {
+  const depths = new Map(), columns = [], places = new Map();
+  const known = (others, map) => others.filter((one) => map.has(one)).map((one) => map.get(one));
+  for (const node of nodes) depths.set(node, Math.max(-1, ...known(node.inputs, depths)) + 1);
+  for (const node of nodes) {
+    const users = known(node.users, depths);
+    if (users.length && !depths.get(node)) depths.set(node, Math.max(0, Math.min(...users) - 1));
+    (columns[depths.get(node)] ??= []).push(node);
+  }
+  const tallest = Math.max(...columns.filter(Boolean).map((column) => column.length));
+  columns.forEach((column, depth) => {
+    const pull = (node) => known(node.inputs, places).reduce((sum, { y }, _, all) => sum + y / all.length, 0);
+    column.sort((one, other) => pull(one) - pull(other)).forEach((node, row) => {
+      places.set(node, { x: 2 + depth * COLUMN_WIDTH, y: 4 + (row + (tallest - column.length) / 2) * ROW_HEIGHT });
+    });
+  });
+  return places;
+}

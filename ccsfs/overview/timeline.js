@@ -1,0 +1,157 @@
+// A lane for each agent, on a canvas. Only the lanes in sight are drawn, with at most one mark of a kind to a pixel.
+
+const AXIS_HEIGHT = 24, MARGIN = 14, MOST_ARROWS = 150, REACH = 10;
+const STEPS_SECONDS = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900,
+  1800, 3600, 7200, 21600, 43200, 86400];
+const position = (event) => event.position;
+
+class Timeline {
+  constructor(events, choose) {
+    Object.assign(this, { events, choose, text: "", hidden: new Set(), even: false, chosen: null });
+    this.box = byId("lanes");
+    this.canvas = byId("canvas");
+    this.arrange();
+    this.listen();
+  }
+
+  // Applies the filter, the switches and the spacing.
+  arrange() {
+    const text = this.text.toLowerCase(), lanes = new Map();
+    const matches = (event) => !text || event.agent.toLowerCase().includes(text) || event.path.toLowerCase().includes(text);
+    this.shown = this.events.filter((event) => !this.hidden.has(GROUPS[event.kind]) && matches(event));
+    for (const event of this.events) event.lane = null;
+    this.shown.forEach((event, at) => {
+      if (!lanes.has(event.agent)) lanes.set(event.agent, { name: event.agent, events: [], at: lanes.size });
+      Object.assign(event, { at, position: this.even ? at : event.time, lane: lanes.get(event.agent) });
+      event.lane.events.push(event);
+    });
+    this.lanes = [...lanes.values()];
+    this.laneHeight = clamp(Math.floor(400 / this.lanes.length), 19, 64);
+    this.first = this.shown[0]?.position ?? 0;
+    this.last = Math.max(this.shown.at(-1)?.position ?? 0, this.first + this.narrowest);
+    byId("extent").style.height = `${AXIS_HEIGHT + Math.max(1, this.lanes.length) * this.laneHeight}px`;
+    this.look(this.first, Infinity);
+  }
+
+  get narrowest() { return this.even ? 1 : 0.002; }
+  get left() { return Math.min(130, this.box.clientWidth / 4) + MARGIN; }
+  get width() { return this.box.clientWidth - this.left - MARGIN; }
+  x(value) { return this.left + ((value - this.start) / this.span) * this.width; }
+  y(lane) { return AXIS_HEIGHT + (lane.at + 0.5) * this.laneHeight - this.box.scrollTop; }
+  valueAt(x) { return this.start + ((x - this.left) / this.width) * this.span; }
+
+  look(start, span) {
+    this.span = clamp(span, this.narrowest, this.last - this.first);
+    this.start = clamp(start, this.first, this.last - this.span);
+    this.redraw();
+  }
+
+  zoom(factor, about) {
+    const chosen = this.chosen?.lane ? this.chosen.position : NaN;
+    about ??= chosen >= this.start && chosen <= this.start + this.span ? chosen : this.start + this.span / 2;
+    const span = clamp(this.span * factor, this.narrowest, this.last - this.first);
+    this.look(about - ((about - this.start) * span) / this.span, span);
+  }
+
+  reveal(event) {
+    this.chosen = event;
+    if (event?.lane) {
+      const top = event.lane.at * this.laneHeight, room = this.box.clientHeight - AXIS_HEIGHT - this.laneHeight;
+      this.box.scrollTop = clamp(this.box.scrollTop, top - room, top);
+      const isInSight = event.position >= this.start && event.position <= this.start + this.span;
+      if (!isInSight) this.look(event.position - this.span / 2, this.span);
+    }
+    this.redraw();
+  }
+
+  // The nearest to a point. A read gives way to anything else about as near.
+  eventAt(x, y) {
+    const lane = this.lanes[Math.floor((y + this.box.scrollTop - AXIS_HEIGHT) / this.laneHeight)];
+    if (!lane || y < AXIS_HEIGHT) return null;
+    const [from, to] = [-REACH, REACH].map((off) => firstFrom(lane.events, this.valueAt(x + off), position));
+    const pixels = this.width / this.span, value = this.valueAt(x);
+    const distance = (event) => Math.abs(event.position - value) * pixels + ({ read: 4, refusal: 0 }[event.kind] ?? 1);
+    return lane.events.slice(from, to).reduce((best, one) => (best && distance(best) < distance(one) ? best : one), null);
+  }
+
+  press(key) {
+    const { shown } = this, chosen = this.chosen?.lane ? this.chosen : null, at = chosen?.at ?? -1;
+    const isRefusal = (event) => event.kind === "refusal";
+    const beside = (step) => {
+      const events = this.lanes[chosen ? chosen.lane.at + step : 0]?.events ?? [], value = chosen?.position ?? 0;
+      const next = firstFrom(events, value, position), before = events[next - 1], after = events[next];
+      return before && (!after || value - before.position < after.position - value) ? before : after;
+    };
+    const actions = {
+      ArrowRight: () => shown[at + 1],
+      ArrowLeft: () => shown[at - 1],
+      ArrowDown: () => beside(1),
+      ArrowUp: () => beside(-1),
+      Home: () => shown[0],
+      End: () => shown.at(-1),
+      n: () => shown.slice(at + 1).find(isRefusal),
+      p: () => shown.slice(0, Math.max(0, at)).findLast(isRefusal),
+      "+": () => this.zoom(0.5),
+      "=": () => this.zoom(0.5),
+      "-": () => this.zoom(2),
+      0: () => this.look(this.first, Infinity),
+    };
+    const event = actions[key]?.();
+    if (event) this.choose(event);
+    return key in actions;
+  }
+
+  listen() {
+    const { box, canvas } = this, overview = byId("overview"), tip = byId("tip");
+    let drag = null;
+    box.onscroll = () => this.redraw();
+    box.onkeydown = (key) => {
+      if (!(key.ctrlKey || key.metaKey || key.altKey) && this.press(key.key)) key.preventDefault();
+    };
+    canvas.onpointerdown = (pointer) => {
+      canvas.setPointerCapture(pointer.pointerId);
+      drag = { x: pointer.clientX, y: pointer.clientY, start: this.start, top: box.scrollTop, moved: false };
+    };
+    canvas.onpointermove = (pointer) => {
+      if (drag && (drag.moved ||= Math.hypot(pointer.clientX - drag.x, pointer.clientY - drag.y) > 4)) {
+        box.scrollTop = drag.top + drag.y - pointer.clientY;
+        this.look(drag.start + ((drag.x - pointer.clientX) / this.width) * this.span, this.span);
+      }
+      const event = drag ? null : this.eventAt(pointer.offsetX, pointer.offsetY);
+      canvas.style.cursor = event ? "pointer" : drag ? "grabbing" : "grab";
+      tip.hidden = !event;
+      tip.textContent = event ? `${event.agent}: ${verb(event)} ${subject(event)}` : "";
+      tip.style.left = `${Math.min(pointer.clientX + 12, innerWidth - tip.offsetWidth - 20)}px`;
+      tip.style.top = `${pointer.clientY + 16}px`;
+    };
+    canvas.onpointerup = (pointer) => {
+      const event = drag && !drag.moved && this.eventAt(pointer.offsetX, pointer.offsetY);
+      drag = null;
+      if (event) this.choose(event);
+    };
+    canvas.onpointercancel = canvas.onpointerleave = () => { drag = null; tip.hidden = true; };
+    canvas.ondblclick = (pointer) => this.zoom(0.25, this.valueAt(pointer.offsetX));
+    canvas.onwheel = (wheel) => {
+      const sideways = wheel.shiftKey ? wheel.deltaX || wheel.deltaY : wheel.deltaX;
+      if (wheel.ctrlKey || wheel.metaKey) this.zoom(Math.exp(clamp(wheel.deltaY, -60, 60) / 100), this.valueAt(wheel.offsetX));
+      else if (wheel.shiftKey || Math.abs(sideways) > Math.abs(wheel.deltaY)) this.look(this.valueAt(this.left + sideways), this.span);
+      else return;
+      wheel.preventDefault();
+    };
+    overview.onpointerdown = overview.onpointermove = (pointer) => {
+      if (!pointer.buttons) return;
+      overview.setPointerCapture(pointer.pointerId);
+      const middle = this.first + ((pointer.offsetX - this.left) / this.width) * (this.last - this.first);
+      this.look(middle - this.span / 2, this.span);
+    };
+    new ResizeObserver(() => this.redraw()).observe(box);
+    matchMedia("(prefers-color-scheme: dark)").onchange = () => this.redraw();
+  }
+
+  redraw() {
+    this.frame ||= requestAnimationFrame(() => {
+      this.frame = null;
+      paintTimeline(this);
+    });
+  }
+}

@@ -1,0 +1,4 @@
+type: object
+required: [job]
+properties:
+  job: {type: string}

@@ -1,0 +1,4 @@
+type: object
+required: [file]
+properties:
+  file: {type: string}

@@ -1,0 +1,5 @@
+type: object
+required: [goal, file]
+properties:
+  goal: {type: string}
+  file: {type: string}

@@ -1,0 +1,4 @@
+type: object
+required: [chapter]
+properties:
+  chapter: {type: string}

@@ -1,0 +1,4 @@
+type: object
+required: [words]
+properties:
+  words: {type: integer, minimum: 0}

@@ -1,0 +1,2 @@
+type: object
+additionalProperties: {type: integer, minimum: 0}
