@@ -32,6 +32,12 @@ _PROC_DESCRIPTORS = 48
 MOST_GUISES = 10_000
 
 
+def _as_typed(arguments: list[bytes]) -> bytes:
+    """Two long paths before each `ccsfs txn` would crowd its command out of every listing."""
+    is_ours = len(arguments) > 1 and b"python" in arguments[0] and arguments[1].endswith(b"/bin/ccsfs")
+    return b" ".join([b"ccsfs", *arguments[2:]] if is_ours else arguments)
+
+
 def _without_passwords(command: bytes) -> bytes:
     """A shell that mounts a shared workspace may have the database's in its command."""
     return _PASSWORD.sub(rb"\1\2***", command) if b"postgres" in command or b"PGPASSWORD" in command else command
@@ -253,7 +259,7 @@ class Processes:
         label = f"{facts.stat.program.decode(errors='replace')}:{facts.pid}"
         if parent and parent.agent and not is_seat and (parent.leads or (facts.stat.forked and role in SHELLS)):
             label, process.leads = parent.agent.label, parent.leads or process.leads
-        command = _without_passwords(b" ".join(facts.arguments))[:_COMMAND_CHARACTERS].decode(errors="replace")
+        command = _without_passwords(_as_typed(facts.arguments))[:_COMMAND_CHARACTERS].decode(errors="replace")
         name, forced, reason, spec_text = facts.options
         agent = process.agent
         relatives = None if was_restored else agent, parent.agent if parent else None

@@ -33,9 +33,9 @@ def run(arguments: argparse.Namespace) -> int:
         raise UserError(f"'{output}' is not a file's name; give one such as report.html.", EXIT_MISUSE)
     daemon, path = past.locate(arguments.path)
     store = daemon.get("/store", path=path)
-    gc.disable()  # Hardly anything here is garbage, and looking for it would take a third of the time.
-    facts = gather(store["database"], Scope(as_bytes(path), store["is_folder"], since), not arguments.no_content)
-    facts = {"workspace": store["workspace"]} | facts
+    gc.disable()  # Hardly anything here is garbage, and looking for it is slow.
+    scope = Scope(as_bytes(path), store["is_folder"], since, store["as_of"])
+    facts = {"workspace": store["workspace"]} | gather(store["database"], scope, not arguments.no_content)
     if arguments.json:
         print(json.dumps(facts))
     elif output == "-":

@@ -1,5 +1,7 @@
 """`ccsfs report` reads the store itself. This brings the store up to date for it, and says where it is."""
 
+import trio
+
 from ccsfs.control import lineage, past
 from ccsfs.control.requests import Request
 from ccsfs.history.workspace import Workspace
@@ -9,7 +11,6 @@ from ccsfs.state import DATABASE, state_folder
 
 async def locate(request: Request) -> Report:
     guard, path = request.guard, request.path("", of_messages=True)
-    await lineage.store_reads(guard)
 
     def work(workspace: Workspace) -> Report:
         workspace.settle()
@@ -17,8 +18,9 @@ async def locate(request: Request) -> Report:
         was_refused = any(one.path == path for one in list(guard.coordinator.refusals))
         if not is_folder and workspace.found[path].version.number == 0 and not was_refused:
             raise past.no_history(workspace, path)
+        as_of = trio.from_thread.run(lineage.store_reads, guard)
         with workspace.history():  # Which first moves the redo log's commits into the database.
             database = f"{state_folder(guard.backing.folder)}/{DATABASE}"
-            return {"database": database, "workspace": guard.mountpoint, "is_folder": is_folder}
+            return {"database": database, "workspace": guard.mountpoint, "is_folder": is_folder, "as_of": as_of}
 
     return await Workspace(guard).work(work)

@@ -31,6 +31,7 @@ class Scope(NamedTuple):
     path: bytes = b""
     is_folder: bool = True
     since: float = 0.0
+    until: float = math.inf  # Reads after this may not be stored yet, and would look lost.
 
 
 class Refused(NamedTuple):
@@ -43,7 +44,7 @@ class Run:
     def __init__(self, db: sqlite3.Connection, scope: Scope) -> None:
         self.history = SqliteHistory(db)
         self.lineage = Lineage(self.history)
-        self.path, self.since, self.is_cut = scope.path, scope.since, False
+        self.path, self.since, self.until, self.is_cut = scope.path, scope.since, scope.until, False
         changes = list(itertools.islice(self._changes(scope.is_folder), MOST_CHANGES + 1))
         if len(changes) > MOST_CHANGES:
             self._start_after(changes.pop().row.time)
@@ -62,7 +63,7 @@ class Run:
         return not self.path or path == self.path or path.startswith(self.path + b"/")
 
     def _changes(self, is_folder: bool) -> Iterator[Event]:
-        history, wanted = self.history, Filter(since=self.since or -math.inf)
+        history, wanted = self.history, Filter(since=self.since or -math.inf, until=self.until)
         if is_folder:
             found = events.of_folder(history, self.path and self.path + b"/", wanted)
         else:
@@ -72,7 +73,8 @@ class Run:
 
     def _refused(self, db: sqlite3.Connection) -> Iterator[Refused]:
         nobody = Agents()
-        for (record,) in db.execute("SELECT record FROM refusals WHERE time >= ? ORDER BY id DESC", (self.since,)):
+        query = "SELECT record FROM refusals WHERE time BETWEEN ? AND ? ORDER BY id DESC"
+        for (record,) in db.execute(query, (self.since, self.until)):
             refusal = records.decode_refusal(record, nobody)
             path = self.lineage.present_path(refusal.path, refusal.time)
             if self._covers(path) or self._covers(refusal.path):
@@ -80,7 +82,7 @@ class Run:
 
     def _reads(self) -> Iterator[tuple[Read, str]]:
         """To read a message is to take it, which is a change."""
-        for agent, read in self.lineage.reads(self.since):
+        for agent, read in self.lineage.reads(self.since, self.until):
             if self._covers(read.path) and not is_message(read.path):
                 self.read_counts[agent] += 1
                 yield read, agent
