@@ -74,7 +74,8 @@ class Tab:
         return [event["params"] for event in self.events if event["method"] in methods]
 
     def complaints(self):
-        return self.heard(*_COMPLAINTS)
+        """Less the advice that a test earns by reading pixels."""
+        return [one for one in self.heard(*_COMPLAINTS) if "getImageData" not in str(one)]
 
     def value(self, expression):
         """Once the page has been drawn."""

@@ -29,7 +29,7 @@ def record(database, agents, steps):
     latest, batch = dict.fromkeys(paths, (1, digest_of(b""))), Batch(blobs=[Blob(digest_of(b""), None, b"")])
     batch.entries = [Entry(path, 1, 0, "found", digest_of(b""), 0, MODE, now) for path in paths]
     names = [f"agent-{number:03}" for number in range(agents)]
-    batch.trails = [
+    trails = [
         TrailRow(at, f"@{name}", name, "name", None, None, int(now * TICKS_PER_SECOND), 0, 0, None, 0, 0, False)
         for at, name in enumerate(names, 1)
     ]
@@ -40,6 +40,7 @@ def record(database, agents, steps):
             path, *others = dict.fromkeys([paths[int(FILES * chance.random() ** 3)], *chance.sample(paths, 3)])
             tick = int(now * TICKS_PER_SECOND)
             reads = [Read(tick + n, one, *latest[one], True) for n, one in enumerate([path, *others[:2]])]
+            batch.trails.append(trails[at])
             batch.reads.append((reads[-1].tick, at + 1, encode(reads)))
             number, digest = latest[path]
             if step % 10 == 0:

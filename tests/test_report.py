@@ -132,7 +132,7 @@ def test_a_save_counts_once_however_a_tool_makes_it(workspace):
     bob.run("def attempt(save):\n try: save()\n except OSError: pass")
     bob.run("attempt(lambda: open('old/plan', 'w')); attempt(lambda: os.unlink('old/plan'))")
     assert bob.replace("merged", "a\n\n\n\nB\n") is None
-    alice.run("mv old new")
+    alice.run("mv old new; chmod 600 merged")
     bob.run("subprocess.run('ccsfs reacquire new/plan', shell=True); Path('new/plan').read_text()")
     assert bob.write("new/plan", "two\nthree\n") is None
     report = facts(workspace)

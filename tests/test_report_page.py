@@ -15,10 +15,10 @@ from ccsfs import state
 pytestmark = pytest.mark.time_limit(240)
 
 MARKUP = "</script><img src=x onerror=alert(1)>$style&amp;"
-PLACE = """(({lane, position}, view = page.timeline, box = view.canvas.getBoundingClientRect()) =>
-    [box.x + view.x(position), box.y + view.y(lane)])(%s)"""
-COLOUR = """(({lane, position}, view = page.timeline) =>
-    [...view.canvas.getContext("2d").getImageData(view.x(position), view.y(lane), 1, 1).data.slice(0, 3)])(%s)"""
+PLACE = """(({lane, position, kind}, view = page.timeline, box = view.canvas.getBoundingClientRect()) =>
+    [box.x + view.x(position), box.y + view.y(lane, kind)])(%s)"""
+COLOUR = """(({lane, position, kind}, view = page.timeline) =>
+    [...view.canvas.getContext("2d").getImageData(view.x(position), view.y(lane, kind), 1, 1).data.slice(0, 3)])(%s)"""
 
 
 @pytest.fixture(scope="module")

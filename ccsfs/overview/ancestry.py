@@ -26,7 +26,8 @@ class Ancestry:
         self._steps_left = MOST_STEPS
         rows = [one.row for one in reversed(run.changes) if one.row.file is not None and one.row.exists]
         made = list(map(Node.of, rows))
-        self._outputs = [node for node in made if not self._has_changed(node)]
+        newest = {row.file: node for row, node in zip(reversed(rows), reversed(made), strict=True)}
+        self._outputs = [node for node in sorted(newest.values(), key=_age)[::-1] if not self._has_changed(node)]
         self._follow(self._outputs)
         self._follow(made[:MOST_DRAWN])
         self.numbers = self._choose(made)
@@ -62,8 +63,6 @@ class Ancestry:
             return False
         history = self._run.history
         last = history.before(node.row.file if node.row else history.file_at(node.path), _BEYOND_ALL)
-        if node.row:
-            return last is not None and last.number != node.number
         return last is not None and last.number > node.number and last.digest != node.digest
 
     def figures(self) -> Report:

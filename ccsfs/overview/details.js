@@ -1,5 +1,6 @@
 // The panel about one event, or about a version that has none in this report.
 
+const MOST_MEMBERS = 8;
 const MISSING = {
   "not kept": "This content is not kept: it has expired, was purged, or was never read through the mount.",
   "too big": "This is too big for the report.",
@@ -26,6 +27,9 @@ function showDetails(event, node, page) {
   const one = event ?? node, other = event?.other, isRefusal = Boolean(event?.explanation);
   const links = (nodes) => nodes.map((input) => html("div", {}, link(subject(input), () => page.chooseNode(input))));
   const relation = { read: "Written", sent: "Taken", taken: "Sent" }[event?.kind];
+  const together = (page.commits.get(event?.commit) ?? []).filter((member) => member !== event);
+  const members = together.slice(0, MOST_MEMBERS).map((member) =>
+    html("div", {}, `${verb(member)} `, link(subject(member), () => page.choose(member))));
   const rows = [
     ["Agent", one.agent],
     ["Commit", event?.commit && `${event.commit}${event.cause ? `, ${event.cause}` : ""}${event.forced ? ", forced" : ""}`],
@@ -36,6 +40,7 @@ function showDetails(event, node, page) {
     ["Command", event?.command && html("code", {}, event.command)],
     ["Spec", node?.spec && `${node.spec.name} (${node.spec.digest.slice(0, 8)})`],
     ["Made from", node?.inputs.length && [...links(node.inputs), node.more && "and more"]],
+    ["Same commit", members.length && [...members, together.length > MOST_MEMBERS && "and more"]],
     ["Incomplete", node?.gaps.map((gap) => page.facts.gap_texts[gap]).join("; ")],
   ].filter(([, value]) => value);
   const texts = event?.kind === "taken" ? other : event;

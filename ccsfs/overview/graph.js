@@ -1,6 +1,7 @@
 // The lineage graph, from inputs on the left to outputs on the right. Of a large one, the part around one version.
 
-const WHOLE_NODES = 40, AROUND_NODES = 30, NODE_WIDTH = 148, NODE_HEIGHT = 38, COLUMN_WIDTH = 184, ROW_HEIGHT = 48;
+const WHOLE_NODES = 40, AROUND_NODES = 25, STEP_NODES = 6;
+const NODE_WIDTH = 148, NODE_HEIGHT = 38, COLUMN_WIDTH = 184, ROW_HEIGHT = 52;
 
 class Graph {
   constructor(nodes, choose) {
@@ -12,10 +13,14 @@ class Graph {
     }
   }
 
-  // The nearest first.
+  // Step by step, with only a few of each step after the first, so that the picture is wide and not tall.
   reach(root, side, most) {
     const found = new Set([root]);
-    for (const node of found) for (const other of node[side]) if (found.size < most) found.add(other);
+    for (let step = [root], room = most; step.length; room = most === Infinity ? most : STEP_NODES) {
+      step = [...new Set(step.flatMap((node) => node[side]))].filter((node) => !found.has(node));
+      step = step.slice(0, Math.min(room, most - found.size));
+      for (const node of step) found.add(node);
+    }
     return found;
   }
 
@@ -24,21 +29,18 @@ class Graph {
     if (!nodes.length) return box.replaceChildren(html("p", { class: "quiet" }, "Nothing was written."));
     const root = (this.root = chosen ?? this.root ?? nodes.at(-1)), isWhole = nodes.length <= WHOLE_NODES;
     const before = this.reach(root, "inputs", isWhole ? Infinity : AROUND_NODES);
-    const some = isWhole ? new Set(nodes) : new Set([...before, ...this.reach(root, "users", WHOLE_NODES + 1 - before.size)]);
+    const some = isWhole ? new Set(nodes) : new Set([...before, ...this.reach(root, "users", 2 * STEP_NODES)]);
     const places = layOut([...some].sort((one, other) => one.at - other.at)), all = [...places.values()];
     const edges = [...some].flatMap((node) =>
-      node.inputs.filter((input) => some.has(input)).map((input) => {
-        const from = places.get(input), to = places.get(node), x = from.x + NODE_WIDTH, middle = NODE_HEIGHT / 2;
-        const d = `M${x} ${from.y + middle}C${x + 24} ${from.y + middle} ${to.x - 24} ${to.y + middle} ${to.x} ${to.y + middle}`;
-        return svg("path", { d, class: chosen && (node === chosen || input === chosen) ? "near" : "" });
-      }));
+      node.inputs.filter((input) => some.has(input)).map((input) =>
+        svg("path", { d: route(places.get(input), places.get(node)), class: chosen && before.has(node) ? "near" : "" })));
     const width = Math.max(...all.map((one) => one.x)) + NODE_WIDTH + 4, height = Math.max(...all.map((one) => one.y)) + ROW_HEIGHT;
     box.replaceChildren(svg("svg", { width, height }, edges, [...places].map(([node, place]) => this.draw(node, place, chosen, some))));
     box.scrollLeft = places.get(root).x - (box.clientWidth - NODE_WIDTH) / 2;
     box.scrollTop = places.get(root).y - box.clientHeight / 2;
     if (hadFocus) box.querySelector(".chosen")?.focus({ preventScroll: true });
     const part = isWhole ? "" : `${some.size} of ${counted(nodes.length, "version")}, around ${subject(root)}; choose one to go on from there. `;
-    byId("graph-note").textContent = `${part}Inputs are on the left. Dashed: changed since. Amber: its inputs are not all known.`;
+    byId("graph-note").textContent = `${part}Inputs are on the left. Blue lines lead to the chosen version. Dashed: changed since. Amber: its inputs are not all known.`;
   }
 
   draw(node, { x, y }, chosen, some) {
@@ -55,9 +57,18 @@ class Graph {
     return svg("g", attributes,
       svg("title", {}, subject(node)),
       svg("rect", { width: NODE_WIDTH, height: NODE_HEIGHT, rx: node.message ? 16 : 5 }),
-      svg("text", { x: 10, y: 16 }, shortened(subject(node), 20)),
-      svg("text", { x: 10, y: 31, class: "quiet" }, shortened(`${node.agent ?? "found"}${hasMore ? " · more inputs" : ""}`, 23)));
+      svg("text", { x: 10, y: 16 }, shortened(subject(node).length > 19 ? subject(node).replace(/^.*\//, "…/") : subject(node), 20)),
+      svg("text", { x: 10, y: 31, class: "quiet" }, shortened(`${node.agent ?? "found"}${hasMore ? " · and more" : ""}`, 23)));
   }
+}
+
+// Past other columns it runs between two rows, since behind a version it would seem to lead there.
+function route(from, to) {
+  const x = from.x + NODE_WIDTH, gap = COLUMN_WIDTH - NODE_WIDTH, [start, end] = [from.y, to.y].map((y) => y + NODE_HEIGHT / 2);
+  const bend = (left, y, next) => `C${left + gap * 0.6} ${y} ${left + gap * 0.4} ${next} ${left + gap} ${next}`;
+  if (to.x - x <= gap) return `M${x} ${start}${bend(x, start, end)}`;
+  const between = start + (ROW_HEIGHT / 2) * (end < start ? -1 : 1) + ((from.x / COLUMN_WIDTH) % 3 | 0) * 3 - 3;
+  return `M${x} ${start}${bend(x, start, between)}H${to.x - gap}${bend(to.x - gap, between, end)}`;
 }
 
 // Each goes one column after its last input, and as near to the row of its inputs as the others allow.
@@ -74,7 +85,7 @@ function layOut(nodes) {
   columns.forEach((column, depth) => {
     const pull = (node) => known(node.inputs, places).reduce((sum, { y }, _, all) => sum + y / all.length, 0);
     column.sort((one, other) => pull(one) - pull(other)).forEach((node, row) => {
-      places.set(node, { x: 2 + depth * COLUMN_WIDTH, y: 4 + (row + (tallest - column.length) / 2) * ROW_HEIGHT });
+      places.set(node, { x: 2 + depth * COLUMN_WIDTH, y: 4 + (row + ((tallest - column.length) >> 1)) * ROW_HEIGHT });
     });
   });
   return places;

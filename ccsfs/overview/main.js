@@ -6,6 +6,7 @@ class Page {
   constructor(facts) {
     this.facts = facts;
     this.graph = new Graph(facts.lineage, (node) => this.chooseNode(node));
+    this.commits = new Map();
     this.connect();
     this.showHead();
     this.showFigures();
@@ -14,7 +15,7 @@ class Page {
     this.timeline = new Timeline(facts.events, (event) => this.choose(event));
     this.showControls();
     const { events } = facts;
-    const telling = events.findLast((event) => event.stale) ?? events.findLast((event) => event.node != null) ?? events.at(-1);
+    const telling = events.findLast((one) => one.stale) ?? events.findLast((one) => one.kind === "commit") ?? events.at(-1);
     if (telling) this.choose(telling);
     else {
       byId("details").append(html("p", { class: "quiet" }, "Nothing happened in this time."));
@@ -30,6 +31,10 @@ class Page {
       else if (event.kind === "sent") made.set(event.path, event);
       else if (event.kind === "read") event.other = made.get(versionKey(event));
       else if (event.kind === "taken" && (event.other = made.get(event.path))) event.other.other = event;
+      if (event.commit) {
+        if (!this.commits.has(event.commit)) this.commits.set(event.commit, []);
+        this.commits.get(event.commit).push(event);
+      }
       if (event.node != null) Object.assign(this.facts.lineage[event.node], { event });
     }
     this.nodeOf = (event) => this.facts.lineage[event.node ?? event.other?.node] ?? nodes.get(versionKey(event));
@@ -68,15 +73,15 @@ class Page {
     const all = this.facts.figures, judged = all.outputs - all.unjudged_outputs;
     const gaps = Object.entries(all.gaps).map(([gap, outputs]) => `${number(outputs)} ${gap}`).join(", ");
     const card = (kind, name, value, ...notes) =>
-      html("div", { class: `card ${kind}` }, html("p", {}, name), html("p", { class: "value" }, value),
+      html("div", { class: `card ${["0", "–"].includes(value) ? "" : kind}` }, html("p", {}, name), html("p", { class: "value" }, value),
         html("p", { class: "quiet" }, notes.filter(Boolean).join(" · ")));
     byId("figures").append(
       card("refusal", "Stale saves stopped", number(all.stale_saves_stopped),
-        all.stale_saves_stopped ? "Each was made without another's change" : "No save was refused as stale",
+        all.stale_saves_stopped ? "Each would have overwritten unseen work" : "No save was refused as stale",
         all.merged_saves && `${number(all.merged_saves)} more merged`),
       card("commit", "Median time to recover", all.recoveries ? duration(all.median_recovery_seconds) : "–",
         `${number(all.recoveries)} recovered`, all.recoveries && `longest ${duration(all.longest_recovery_seconds)}`,
-        all.unrecovered && `${number(all.unrecovered)} never saved again`),
+        all.unrecovered && `${number(all.unrecovered)} did not`),
       card("merged", "Invalid messages", number(all.invalid_messages),
         `${number(all.messages)} accepted`, all.invalid_saves && counted(all.invalid_saves, "invalid save"),
         all.out_of_scope && `${number(all.out_of_scope)} out of scope`),
@@ -122,7 +127,7 @@ class Page {
       change(isOn);
       timeline.arrange();
     };
-    for (const group of LAYERS.filter((one) => present.has(one))) {
+    for (const group of new Set(Object.values(GROUPS).filter((one) => present.has(one)))) {
       const click = toggle((isOn) => timeline.hidden[isOn ? "delete" : "add"](group));
       byId("kinds").append(html("button", { class: group, "aria-pressed": true, click }, group === "merged" ? "merged saves" : `${group}s`));
     }

@@ -1,7 +1,5 @@
 // Draws a `Timeline`.
 
-const LAYERS = ["read", "commit", "message", "merged", "refusal"];
-
 function pen(canvas, width, height) {
   Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
   canvas.style.height = `${height}px`;
@@ -17,8 +15,8 @@ function paintTimeline(view) {
   const fill = (name, ...rectangle) => Object.assign(context, { fillStyle: colour(name) }).fillRect(...rectangle);
   const write = (name, ...text) => Object.assign(context, { fillStyle: colour(name) }).fillText(...text);
   const top = Math.floor(box.scrollTop / laneHeight), lanes = view.lanes.slice(top, top + height / laneHeight + 1);
-  const inSight = (events) =>
-    events.slice(...[start - MARGIN / pixels, start + span + MARGIN / pixels].map((end) => firstFrom(events, end, position)));
+  const inSight = (events) => [start - MARGIN / pixels, start + span + MARGIN / pixels].map((end) => firstFrom(events, end, position));
+  const count = (events) => inSight(events).reduce((from, to) => to - from);
   const ticks = view.shown.length ? ticksOf(view) : [];
 
   for (const lane of lanes) {
@@ -33,30 +31,29 @@ function paintTimeline(view) {
   context.beginPath();
   context.rect(left - MARGIN, 0, whole, height);
   context.clip();
-  const visible = inSight(view.shown), size = clamp(laneHeight / 5, 3.5, 6);
-  const messages = visible.filter((event) => event.other?.lane && event.message);
+  const size = clamp(laneHeight / 6, 3.5, 6.5), messages = view.arrows.slice(...inSight(view.arrows));
   const arrows = messages.length <= 2 * MOST_ARROWS ? messages : messages.filter((event) => event === view.chosen);
   Object.assign(context, { strokeStyle: colour("message"), globalAlpha: 0.5 }).beginPath();
   for (const { position: from, lane, other } of arrows) {
-    context.moveTo(view.x(from), view.y(lane));
-    context.lineTo(view.x(other.position), view.y(other.lane));
+    context.moveTo(view.x(from), view.y(lane, "sent"));
+    context.lineTo(view.x(other.position), view.y(other.lane, "sent"));
   }
   context.stroke();
   context.globalAlpha = 1;
   for (const lane of lanes) {
-    const events = inSight(lane.events), y = view.y(lane), small = clamp(width / events.length / 1.5, 2, size);
-    for (const layer of LAYERS) {
-      context.fillStyle = context.strokeStyle = colour(layer);
-      let last = -Infinity;
-      for (const event of events) {
-        const x = left + (event.position - start) * pixels;
-        if (GROUPS[event.kind] === layer && x - last >= 1) mark(context, event.kind, (last = x), y, layer === "refusal" ? Math.max(small, 3) : small);
+    const small = clamp(width / count(lane.events), Math.max(2, size / 2), size);
+    for (const [kind, group] of Object.entries(GROUPS)) {
+      const y = view.y(lane, kind), radius = kind === "refusal" ? Math.max(small, 3) : small;
+      context.fillStyle = context.strokeStyle = colour(group);
+      const events = lane.byKind[kind] ?? [], step = (kind === "read" ? 1 : radius) / pixels;
+      for (let [at, end] = inSight(events); at < end; at = Math.max(at + 1, firstFrom(events, events[at].position + step, position))) {
+        mark(context, kind, left + (events[at].position - start) * pixels, y, radius);
       }
     }
   }
   if (view.chosen?.lane) {
     Object.assign(context, { strokeStyle: colour("text"), lineWidth: 1.5 }).beginPath();
-    context.arc(view.x(view.chosen.position), view.y(view.chosen.lane), size + 5, 0, 2 * Math.PI);
+    context.arc(view.x(view.chosen.position), view.y(view.chosen.lane, view.chosen.kind), size + 5, 0, 2 * Math.PI);
     context.stroke();
   }
   context.restore();
@@ -64,11 +61,11 @@ function paintTimeline(view) {
   fill("card", 0, 0, whole, AXIS_HEIGHT);
   context.textAlign = "center";
   for (const [x, label] of ticks) write("quiet", label, Math.min(x, whole - 44), AXIS_HEIGHT / 2);
-  paintOverview(view, colour, visible.length);
+  paintOverview(view, colour, count(view.shown));
 }
 
 function mark(context, kind, x, y, size) {
-  if (kind === "read") return context.fillRect(x - 0.75, y - size - 1, 1.5, 2 * size + 2);
+  if (kind === "read") return context.fillRect(x - 0.75, y - size, 1.5, 2 * size);
   context.beginPath();
   if (kind === "commit") context.arc(x, y, size, 0, 2 * Math.PI);
   else {
@@ -98,16 +95,22 @@ function ticksOf(view) {
   return ticks;
 }
 
-// The whole run as bars of activity, with the part in sight framed.
-function paintOverview(view, colour, inSight) {
-  const height = 38, context = pen(byId("overview"), view.box.offsetWidth, height);
-  const { left, width, first, last } = view, count = Math.max(1, Math.floor(width / 4));
+function binned({ shown, first, last }, count) {
   const all = new Array(count).fill(0), refused = new Array(count).fill(0);
-  for (const event of view.shown) {
+  for (const event of shown) {
     const bin = Math.min(count - 1, Math.floor(((event.position - first) / (last - first)) * count));
     all[bin]++;
     if (event.kind === "refusal") refused[bin]++;
   }
+  return [all, refused];
+}
+
+// The whole run as bars of activity, with the part in sight framed.
+function paintOverview(view, colour, inSight) {
+  const height = 38, context = pen(byId("overview"), view.box.offsetWidth, height);
+  const { left, width, first, last } = view, count = Math.max(1, Math.floor(width / 4));
+  if (view.bins?.[0].length !== count) view.bins = binned(view, count);
+  const [all, refused] = view.bins;
   const from = left + ((view.start - first) / (last - first)) * width, across = Math.max(2, (view.span / (last - first)) * width);
   Object.assign(context, { fillStyle: colour("chosen"), strokeStyle: colour("commit") }).fillRect(from - 2, 1, across + 4, height - 2);
   const most = Math.max(...all);

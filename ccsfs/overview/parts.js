@@ -7,7 +7,7 @@ const number = (value) => value.toLocaleString("en");
 const counted = (value, thing) => `${number(value)} ${thing}${value === 1 ? "" : "s"}`;
 const versionKey = (one) => `${one.path}@${one.version}`;
 
-// An event's colour, shape and switch.
+// Each kind's colour and switch, in the order of drawing.
 const GROUPS = { read: "read", commit: "commit", sent: "message", taken: "message", merged: "merged", refusal: "refusal" };
 
 function filled(node, attributes, children) {

@@ -1,8 +1,10 @@
-// A lane for each agent, on a canvas. Only the lanes in sight are drawn, with at most one mark of a kind to a pixel.
+// A lane for each agent, on a canvas. Only the lanes in sight are drawn, and no mark that another would cover.
 
-const AXIS_HEIGHT = 24, MARGIN = 14, MOST_ARROWS = 150, REACH = 10;
+const AXIS_HEIGHT = 24, MARGIN = 14, MOST_ARROWS = 150, REACH = 10, FEW_LANES = 20;
 const STEPS_SECONDS = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900,
-  1800, 3600, 7200, 21600, 43200, 86400];
+  1800, 3600, 7200, 10800, 21600, 43200, 86400];
+// Where in its lane a kind of event lies, so that a step's files and messages do not cover each other.
+const TRACKS = { sent: -0.27, taken: -0.27, read: 0.27 };
 const position = (event) => event.position;
 
 class Timeline {
@@ -21,12 +23,18 @@ class Timeline {
     this.shown = this.events.filter((event) => !this.hidden.has(GROUPS[event.kind]) && matches(event));
     for (const event of this.events) event.lane = null;
     this.shown.forEach((event, at) => {
-      if (!lanes.has(event.agent)) lanes.set(event.agent, { name: event.agent, events: [], at: lanes.size });
+      if (!lanes.has(event.agent)) lanes.set(event.agent, { name: event.agent, events: [], byKind: {} });
       Object.assign(event, { at, position: this.even ? at : event.time, lane: lanes.get(event.agent) });
       event.lane.events.push(event);
+      (event.lane.byKind[event.kind] ??= []).push(event);
     });
     this.lanes = [...lanes.values()];
-    this.laneHeight = clamp(Math.floor(400 / this.lanes.length), 19, 64);
+    const byName = new Intl.Collator("en", { numeric: true }).compare; // A few tell a story in the order of their entry.
+    if (this.lanes.length > FEW_LANES) this.lanes.sort((one, other) => byName(one.name, other.name));
+    this.lanes.forEach((lane, at) => Object.assign(lane, { at }));
+    this.arrows = this.shown.filter((event) => event.message && event.other?.lane);
+    this.bins = null;
+    this.laneHeight = clamp(Math.floor(340 / this.lanes.length), 22, 100);
     this.first = this.shown[0]?.position ?? 0;
     this.last = Math.max(this.shown.at(-1)?.position ?? 0, this.first + this.narrowest);
     byId("extent").style.height = `${AXIS_HEIGHT + Math.max(1, this.lanes.length) * this.laneHeight}px`;
@@ -37,7 +45,7 @@ class Timeline {
   get left() { return Math.min(130, this.box.clientWidth / 4) + MARGIN; }
   get width() { return this.box.clientWidth - this.left - MARGIN; }
   x(value) { return this.left + ((value - this.start) / this.span) * this.width; }
-  y(lane) { return AXIS_HEIGHT + (lane.at + 0.5) * this.laneHeight - this.box.scrollTop; }
+  y(lane, kind) { return AXIS_HEIGHT + (lane.at + 0.5 + (TRACKS[kind] ?? 0)) * this.laneHeight - this.box.scrollTop; }
   valueAt(x) { return this.start + ((x - this.left) / this.width) * this.span; }
 
   look(start, span) {
@@ -64,13 +72,14 @@ class Timeline {
     this.redraw();
   }
 
-  // The nearest to a point. A read gives way to anything else about as near.
+  // The nearest to a point. A refusal is drawn on top, so it wins when another is about as near.
   eventAt(x, y) {
     const lane = this.lanes[Math.floor((y + this.box.scrollTop - AXIS_HEIGHT) / this.laneHeight)];
     if (!lane || y < AXIS_HEIGHT) return null;
     const [from, to] = [-REACH, REACH].map((off) => firstFrom(lane.events, this.valueAt(x + off), position));
     const pixels = this.width / this.span, value = this.valueAt(x);
-    const distance = (event) => Math.abs(event.position - value) * pixels + ({ read: 4, refusal: 0 }[event.kind] ?? 1);
+    const distance = (event) =>
+      Math.hypot((event.position - value) * pixels, this.y(lane, event.kind) - y) + (event.kind === "refusal" ? 0 : 2);
     return lane.events.slice(from, to).reduce((best, one) => (best && distance(best) < distance(one) ? best : one), null);
   }
 

@@ -17,7 +17,7 @@ export -f clean convert add announce step
 weigh() {
     CCSFS_AGENT=lead announce parcel.csv cleaner
     ccsfs run --as cleaner -- ccsfs txn -- bash -c 'step clean clean.csv converter'
-    ccsfs run --as converter --spec units.csv -- ccsfs txn -- bash -c 'step convert grams.csv adder'
+    ccsfs run --as converter --reason "all in grams" --spec units.csv -- ccsfs txn -- bash -c 'step convert grams.csv adder'
     ccsfs run --as adder -- ccsfs txn -- bash -c 'step add answer.csv lead'
     echo "The answer is $(cat answer.csv)"
 }
