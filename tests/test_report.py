@@ -182,6 +182,7 @@ def test_the_file_is_private_and_what_is_purged_is_not_in_it(workspace):
     files = [(stat.S_IMODE(one.stat().st_mode), one.read_text()[:15]) for one in workspace.outside.iterdir()]
     assert files == [(0o600, "<!doctype html>")] * 2
     assert shell.run("ccsfs report -o - | tail -n 1; ccsfs report -o inside.html") == "</html>\ninside.html\n"
+    assert shell.run("ccsfs report -o /dev/stdout | tail -n 1") == "</html>\n"
     for arguments, cause in {
         "missing": "has no history",
         "--since never": "never",

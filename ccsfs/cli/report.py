@@ -40,6 +40,9 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps(facts))
     elif output == "-":
         write_exactly(as_text(page.render(facts)))
+    elif output and os.path.exists(output) and not os.path.isfile(output):
+        with open(output, "wb") as device:
+            device.write(page.render(facts))
     else:
         write_exactly(f"{_save(page.render(facts), output)}\n")
     return 0
@@ -47,10 +50,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _save(data: bytes, output: str | None) -> str:
     """Always a new file, since whoever could read an older one may still have it open."""
-    if output and os.path.exists(output) and not os.path.isfile(output):
-        with open(output, "wb") as device:
-            device.write(data)
-        return output
     target = output and os.path.realpath(output)
     folder, name = os.path.split(target) if target else (tempfile.gettempdir(), "")
     try:

@@ -33,6 +33,8 @@ class Texts:
 
     def diff(self, old: bytes | None, new: bytes, size: int = 0) -> Report:
         """Between two digests. `size` is the larger one's, where that is known."""
+        if old == new:
+            return self._text(b"")
         if size > CONTENT_BYTES:
             return {"missing": "too big"}
         sides = "not kept" if old is None else self._contents(old, new)

@@ -4,7 +4,7 @@ const AXIS_HEIGHT = 24, MARGIN = 14, MOST_ARROWS = 150, REACH = 10, FEW_LANES = 
 const STEPS_SECONDS = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900,
   1800, 3600, 7200, 10800, 21600, 43200, 86400];
 // Where in its lane a kind of event lies, so that a step's files and messages do not cover each other.
-const TRACKS = { sent: -0.27, taken: -0.27, read: 0.27 };
+const TRACKS = { sent: -0.3, taken: -0.3, refusal: -0.1, merged: -0.1, commit: 0.1, read: 0.31 };
 const position = (event) => event.position;
 
 class Timeline {
@@ -46,6 +46,7 @@ class Timeline {
   get width() { return this.box.clientWidth - this.left - MARGIN; }
   x(value) { return this.left + ((value - this.start) / this.span) * this.width; }
   y(lane, kind) { return AXIS_HEIGHT + (lane.at + 0.5 + (TRACKS[kind] ?? 0)) * this.laneHeight - this.box.scrollTop; }
+  isInSight(event) { return Math.abs(this.x(event.position) - this.left - this.width / 2) <= this.width / 2 + 1; }
   valueAt(x) { return this.start + ((x - this.left) / this.width) * this.span; }
 
   look(start, span) {
@@ -55,10 +56,9 @@ class Timeline {
   }
 
   zoom(factor, about) {
-    const chosen = this.chosen?.lane ? this.chosen.position : NaN;
-    about ??= chosen >= this.start && chosen <= this.start + this.span ? chosen : this.start + this.span / 2;
+    about ??= this.chosen?.lane && this.isInSight(this.chosen) ? this.chosen.position : this.start + this.span / 2;
     const span = clamp(this.span * factor, this.narrowest, this.last - this.first);
-    this.look(about - ((about - this.start) * span) / this.span, span);
+    this.look(about - clamp((about - this.start) / this.span, 0, 1) * span, span);
   }
 
   reveal(event) {
@@ -66,8 +66,7 @@ class Timeline {
     if (event?.lane) {
       const top = event.lane.at * this.laneHeight, room = this.box.clientHeight - AXIS_HEIGHT - this.laneHeight;
       this.box.scrollTop = clamp(this.box.scrollTop, top - room, top);
-      const isInSight = event.position >= this.start && event.position <= this.start + this.span;
-      if (!isInSight) this.look(event.position - this.span / 2, this.span);
+      if (!this.isInSight(event)) this.look(event.position - this.span / 2, this.span);
     }
     this.redraw();
   }

@@ -77,7 +77,7 @@ def _texts_of_change(event: Event, texts: Texts) -> Report:
     found: Report = {"command": row.command[:_COMMAND_CHARACTERS] or None}
     if is_message(row.path):
         return found | {"body": texts.body(row.digest, True)} if row.exists else found
-    if row.file is None or action is Action.MOVED_AWAY or (previous and previous.digest == row.digest):
+    if row.file is None or action is Action.MOVED_AWAY:
         return found
     old = previous.digest if previous else ABSENT if action is Action.CREATED else None
     return found | {"diff": texts.diff(old, row.digest, max(row.size, previous.size if previous else 0))}
