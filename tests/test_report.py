@@ -148,6 +148,17 @@ def test_a_save_counts_once_however_a_tool_makes_it(workspace):
     ]
 
 
+def test_a_transaction_is_stale_only_where_its_file_had_changed(workspace):
+    alice, bob = agents(workspace.mount({"shared": "0", "own": "0"}), "alice", "bob")
+    with pytest.raises(ccsfs.Stale), alice.transaction() as transaction:
+        for path in ("shared", "own"):
+            transaction.write(path, transaction.read(path).text + "a")
+        transaction.write("new", "a")
+        bob.write("shared", bob.read("shared").text + "b")
+    refusals = {one["path"]: one["stale"] for one in facts(workspace)["events"] if one["kind"] == "refusal"}
+    assert refusals == {"shared": True, "own": False, "new": False}
+
+
 def test_random_work_gives_the_figures_of_a_model(workspace):
     chance, names, paths = random.Random(9), ["a", "b", "c", "d"], ["x", "y", "z"]
     team = dict(zip(names, agents(workspace.mount(dict.fromkeys(paths, "0")), *names), strict=True))
@@ -172,7 +183,9 @@ def test_random_work_gives_the_figures_of_a_model(workspace):
 
 def test_the_file_is_private_and_what_is_purged_is_not_in_it(workspace):
     shell = workspace.mount().shell("alice")
-    shell.run("echo hunter2 > key; cat key; echo other > key; echo hello > note; ccsfs purge key")
+    shell.run("echo hunter2 > key; cat key; echo other > key; echo hello > note")
+    assert "hunter2" in json.dumps(facts(workspace))
+    shell.run("ccsfs purge key")
     assert "hunter2" not in json.dumps(report := facts(workspace))
     assert report["events"][-1]["diff"]["text"] == "@@ -0,0 +1 @@\n+hello\n"
     older = workspace.outside / "older.html"
