@@ -168,3 +168,12 @@ def test_a_name_that_only_sounds_temporary_is_outside(scoped):
     for name in "temperature.py", "temp.py", "cpu_temp.md", "temp_helpers.py":
         assert python.write(name, "work\n") == "EACCES", name
     assert python.write("notes.temp", "for a moment\n") is None
+
+
+def test_only_its_own_checkpoints_may_be_dropped(scoped):
+    scoped.shell("lead").run("ccsfs checkpoint keep release")
+    shell = scoped.shell("reviewer")
+    shell.run("ccsfs checkpoint keep mine && ccsfs checkpoint drop mine")
+    code, output = shell.attempt("ccsfs checkpoint drop release")
+    assert (code, "write scope" in output) == (1, True), output
+    scoped.shell().run("ccsfs checkpoint drop release")

@@ -27,7 +27,7 @@ from ccsfs.transactions.validation import is_hashed
 from coordinator import checkpoints
 from coordinator.checkpoints import Member, Summary
 from coordinator.contents import digest_of
-from coordinator.model import KEPT_BYTES, Cause, Content
+from coordinator.model import KEPT_BYTES, Cause, Content, Reason
 from coordinator.store import Batch, Blob
 
 _NAME_BYTES: Final = 200
@@ -106,9 +106,15 @@ async def files(request: Request) -> Report:
 
 
 async def drop(request: Request) -> Report:
+    """A checkpoint holds the whole workspace, so no write scope covers another agent's."""
+    guard, store, name = request.guard, request.guard.coordinator.store, _name(request)
     _members(request)
-    checkpoints.drop(request.guard.coordinator.store, name := _name(request))
-    request.guard.transactions.on_drop(name)
+    keeper = dict(checkpoints.summaries(store))[name].agent
+    if keeper != request.caller.label and guard.scopes.binds(request.caller):
+        message = f"{keeper} has kept that checkpoint, and you have a write scope; leave it to someone who has none."
+        raise Problem(message, HTTPStatus.CONFLICT, reason=Reason.OUT_OF_SCOPE.value)
+    checkpoints.drop(store, name)
+    guard.transactions.on_drop(name)
     return {"name": as_text(name)}
 
 
