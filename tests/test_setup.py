@@ -157,6 +157,16 @@ def test_removal_leaves_no_settings_for_a_server_without_a_command(project, caps
     assert snapshot(project) == {".git": False, ".codex": False, ".codex/config.toml": text.encode()}
 
 
+def test_an_empty_git_folder_above_is_no_project(project, monkeypatch):
+    (project / "own").mkdir()
+    monkeypatch.chdir(project / "own")
+    setup("gemini")
+    assert (project / "own/GEMINI.md").exists() and not (project / "GEMINI.md").exists()
+    (project / ".git/HEAD").write_text("ref: refs/heads/main\n")
+    setup("gemini")
+    assert (project / "GEMINI.md").exists()
+
+
 def test_notes_that_name_the_command_are_the_users(project):
     put(project, {".opencode/ccsfs.md": "Run `ccsfs setup opencode` after cloning.\n"})
     before = snapshot(project)

@@ -56,7 +56,8 @@ def _root(given: str | None) -> Path:
     for folder in here, *here.parents:
         if folder == Path(os.path.expanduser("~")):
             break
-        if any(os.path.exists(folder / name) for name in (".git", CONTROL_FOLDER)):
+        is_repository = os.path.isfile(folder / ".git") or os.path.exists(folder / ".git/HEAD")
+        if is_repository or os.path.exists(folder / CONTROL_FOLDER):
             return folder
     return here
 

@@ -58,7 +58,7 @@ class Stage:
         for name, text in files.items():
             (self.project / name).write_text(text)
         if place == "setup":
-            self.run("ccsfs", "setup", agent.name)
+            self.run("ccsfs", "setup", agent.name, str(self.project))
         self.run("sh", "-c", "git init -q -b main && git add . && git commit -qm start")
         self._disk = os.open(self.project, os.O_PATH)
         if place != "disk":
