@@ -10,6 +10,8 @@ import pytest
 from database import Database, Wire
 from harness import Workspace, wait_until
 
+from coordinator.hosts import commits
+
 # For `Host.join`: waits that a test has to sit out are short.
 HASTY = """
 from ccsfs.hosts import core
@@ -102,6 +104,12 @@ class Cluster:
         space = "workspace = (SELECT id FROM ccsfs.workspaces WHERE name = %s)"
         query = f"SELECT data FROM ccsfs.contents WHERE {space} UNION ALL SELECT body FROM ccsfs.commits WHERE {space}"
         return b"\n".join(data for (data,) in self.database.sql(query, self.workspace, self.workspace))
+
+    def latest(self, path):
+        """The path's last entry in the database."""
+        query = "SELECT body FROM ccsfs.commits JOIN ccsfs.workspaces ON id = workspace WHERE name = %s"
+        bodies = self.database.sql(f"{query} ORDER BY commits.position", self.workspace)
+        return [one for (body,) in bodies for one in commits.decode(body).entries if one.path == path.encode()][-1]
 
     def kill_daemons(self):
         for host in self.hosts:

@@ -196,3 +196,54 @@ def test_a_save_does_not_go_to_the_inode_that_a_reader_has_kept(cluster):
     a.shell().run("echo 2 > f")
     assert bob.write("f", "stale\n") in ("EAGAIN", "ESTALE")
     assert (reader.run("f.read()"), b.on_disk("f")) == ("1\n", "2\n")
+
+
+def test_no_change_by_path_goes_to_a_replaced_inode(cluster):
+    young = "\nfrom ccsfs.hosts import mirror; mirror._STREAM_SECONDS = 3600"
+    files = dict.fromkeys(["own", "cut", "mode"], "1\n")
+    a, b = cluster.host().join(files), cluster.host().join(patch=DEAF + young)
+    alice, bob = a.python("alice"), b.python("bob")
+    bob.run("kept = [open(name) for name in ('own', 'cut', 'mode')]")
+    alice.write("own", "2\n")
+    assert bob.write("own", "stale\n") == "EAGAIN"
+    alice.write("cut", "2\n")
+    assert bob.errno("os.truncate('cut', 0)") == "EAGAIN"
+    alice.write("mode", "2\n")
+    bob.run("os.chmod('mode', 0o600)")
+    assert (b.disk / "mode").stat().st_mode & 0o777 == 0o600
+    assert bob.run("[file.read() for file in kept]") == ["1\n"] * 3
+
+
+def test_an_open_file_follows_a_rename_on_another_host_and_takes_no_more_once_removed(cluster):
+    a, b = cluster.host().join({"log": "1\n", "gone": "1\n", "old/keep": ""}), cluster.host().join(patch=DEAF)
+    bob = b.python("bob")
+    bob.run("log, gone = (open(name, 'ab', buffering=0) for name in ('log', 'gone'))")
+    a.shell().run("mv log old/log; rm gone")
+    bob.run("log.write(b'rotated\\n'); log.close()")
+    assert b"rotated\n" in cluster.stored()
+    assert bob.errno("gone.write(b'to nowhere')") == "ESTALE"
+    a.gets("old/log", "1\nrotated\n")
+
+
+def test_a_file_is_empty_in_the_database_when_the_close_that_empties_it_returns(cluster):
+    no_release = "from ccsfs.hosts.tree import SharedTree; SharedTree.release = lambda *_: None\n"
+    no_stream = "from ccsfs.guard import chores; chores.WAIT_SECONDS = 3600"
+    a = cluster.host().join(dict.fromkeys("fgh", "1\n"), patch=no_release + no_stream)
+    alice = a.python("alice")
+    alice.run("open('f', 'w').close(); subprocess.run(': > g', shell=True)")
+    assert (a.on_disk("f"), a.on_disk("g"), cluster.latest("f").size, cluster.latest("g").size) == ("", "", 0, 0)
+    alice.run("with open('h', 'w') as h: child = subprocess.Popen('cat', stdin=subprocess.PIPE, stdout=h)")
+    assert cluster.latest("h").size == 2
+
+
+def test_the_temporary_copies_of_an_ignored_file_stay_too(cluster):
+    soon = "from ccsfs.hosts import sharing; sharing.TEMPORARY_SECONDS = 1"
+    files = {".gitignore": "keys.json\n", ".env": "A=secret1\n", "keys.json": "secret2\n", "f": "1\n"}
+    a = cluster.host().join(files, git=True, patch=soon)
+    alice = a.shell("alice")
+    alice.run("sed -i s/A/B/ .env; sed -i.bak s/2/3/ keys.json; perl -i -pe s/B/C/ .env; sed -i s/1/2/ f")
+    alice.run("cat keys.json > keys.json.tmp.12.34; mv keys.json.tmp.12.34 keys.json; cp .env .env~")
+    assert cluster.latest("f").number == 2
+    alice.run("echo wanted > $(mktemp -p .)")
+    wait_until(lambda: b"wanted\n" in cluster.stored(), 20)
+    assert b"secret" not in cluster.stored()

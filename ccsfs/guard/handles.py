@@ -93,6 +93,8 @@ class Handles:
     def open(self, node: Node, flags: int, thread: int, waits: bool = True) -> Handle:
         guard, access, use = self._guard, flags & os.O_ACCMODE, _use_of(flags)
         reads = access != os.O_WRONLY and not flags & os.O_TRUNC
+        if node.parent is None and node.pin is None and flags & (os.O_ACCMODE | os.O_TRUNC):
+            raise gone()  # It has lost its name behind the mount since the lookup, and only a reader keeps it alive.
         try:
             files = [] if flags & _FOR_EXEC else guard.files(node, reads)
         except StoreError as problem:
@@ -202,9 +204,9 @@ class Handles:
                 # It has waited for its turn, which the version before would waste.
                 raise self._send_back(thread, file)
             self._guard.coordinator.views.read(agent, file, version, time.time())
+        elif not is_last_try:  # Only an open through /proc/PID/fd comes back to the same inode.
+            raise self._send_back(thread, file)
         elif not any(handle.grant and not handle.grant.binds(agent) for handle in node.handles):
-            if not is_last_try:
-                raise self._send_back(thread, file)
             if not self._guard.only_observes(agent, file, Act.OVERWRITE, Reason.STALE):
                 del self._sent_back[thread]
                 raise self._guard.refusals.refuse(agent, file, Act.OVERWRITE, Reason.STALE, errno.EAGAIN)

@@ -102,8 +102,9 @@ async def answer(hosts: "Hosts", resource: str, request: Request, handler: Calla
             await _hold(hosts, held, request, wish if wish and kind is Kind.GATE else None)
             if resource == "/claim":  # It may wait for long.
                 await held.aclose()
-            report = await handler()
-            lost = await hosts.verdicts(hosts.outgoing.touching(Footprint.of([_TABLE])))
+            with hosts.outgoing.gathering(Footprint.of([_TABLE])) as fates:
+                report = await handler()
+            lost = await hosts.verdicts(fates)
             if not lost or (wish and _stands(hosts, report)):
                 break
         claims.starts |= starts

@@ -156,6 +156,7 @@ class Hosts:
             self._share_views,
             self.mirror.refresh_open_files,
             self.survey.run,
+            self.survey.share_leftovers,
             self.upkeep.prune,
             self.upkeep.follow_purges,
         ]

@@ -20,7 +20,7 @@ from ccsfs.guard import curtain
 from ccsfs.guard.core import Guard
 from ccsfs.guard.folders import folder_content, folders_above
 from ccsfs.guard.observer import content_of
-from ccsfs.guard.placing import Overtaken, Placement, Placer
+from ccsfs.guard.placing import Overtaken, Placement, Placer, renames
 from ccsfs.guard.publish import Pace
 from ccsfs.guard.refusals import Draft
 from ccsfs.hosts.sharing import VIRTUAL
@@ -88,7 +88,8 @@ class Mirror:
         """`known` has digests that are safe to replace. A content with a base has only what was appended to that."""
         pace, placements, anew = Pace(), dict[bytes, Placement](), dict[bytes, Placement]()
         goal = {path: new for path, new in goal.items() if not path.startswith(VIRTUAL)}
-        placer = Placer(self._backing, self._guard.coordinator.contents)
+        placer, moves = Placer(self._backing, self._guard.coordinator.contents), dict[bytes, bytes]()
+        in_use = {path: node for path in goal if (node := self._guard.nodes.find(path)) and node.handles}
         try:
             for path, new in goal.items():
                 if path.endswith(b"/"):
@@ -101,8 +102,8 @@ class Mirror:
             self._add_folders_above(placements, goal)
             for path, step in placer.steps(list(placements.values())):
                 try:
-                    for _, remove in placer.steps([anew[path]]) if path in anew else ():
-                        remove()
+                    if path in anew:
+                        self._retire(anew[path], placer)
                     step()
                 except Overtaken:
                     if not self._backing.is_folder(path):
@@ -113,6 +114,8 @@ class Mirror:
                     if problem.errno != errno.ENOTEMPTY:  # It holds files that stay on this host.
                         raise OSError(problem.errno, problem.strerror, path) from None
                 await pace.breathe()
+            if in_use:
+                moves = {source: target for target, source in renames(list(placements.values())).items()}
         except Overtaken as problem:
             list(placer.take_back())
             raise OSError(errno.EAGAIN, "it keeps changing behind the mount", problem.path) from None
@@ -122,6 +125,33 @@ class Mirror:
         finally:
             for path in {**placements, **goal}:
                 self._changed(path.removesuffix(b"/"))
+            for path, node in in_use.items():
+                self._redirect(node, path, moves.get(path))
+
+    def _retire(self, removal: Placement, placer: Placer) -> None:
+        """An open that was on its way to the old inode is dealt with as after a rename on this host."""
+        guard = self._guard
+        node, file = guard.nodes.find(removal.path), guard.coordinator.files.get(removal.path)
+        if node and node.handles and not node.aliases and node.pin is None:
+            node.pin, node.last_version = guard.nodes.open(node, os.O_PATH)[0], (file, file.version)
+        for _, remove in placer.steps([removal]):
+            remove()
+
+    def _redirect(self, node: Node, path: bytes, target: bytes | None) -> None:
+        """An open file follows its rename. Where it has lost its name, what it took from now on would reach nobody."""
+        if target:
+            self._attach(target)
+        elif self._guard.nodes.find(path) is not node:
+            for handle in node.handles:
+                if handle.save:
+                    handle.save.replaced = self._guard.coordinator.files.get(path)
+
+    def _attach(self, path: bytes) -> None:
+        """Whoever stands there, or has a file open there, goes on without looking a name up."""
+        at: Node = self._guard.nodes.root
+        for name in path.split(b"/"):
+            assert isinstance(at, Folder)
+            at = self._guard.nodes.attach(at, name, self._backing.using(at.path_of(name), os.fstat))
 
     def _append(self, path: bytes, new: Content) -> bool:
         """Costs only what it adds, if the file is known to hold the base."""
@@ -224,11 +254,8 @@ class Mirror:
         self._move_onto(source, target)
         for path in source, target:
             self._changed(path)
-        if node:  # Whoever stands in it, or has a file open there, goes on without looking a name up.
-            at: Node = self._guard.nodes.root
-            for name in target.split(b"/"):
-                assert isinstance(at, Folder)
-                at = self._guard.nodes.attach(at, name, self._backing.using(at.path_of(name), os.fstat))
+        if node:
+            self._attach(target)
 
     def _move_onto(self, source: bytes, target: bytes) -> None:
         backing = self._backing

@@ -5,7 +5,7 @@ import logging
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Final
 
 import msgspec
@@ -57,6 +57,7 @@ class Outgoing:
         self._wake = wake
         self._tails: dict[bytes, Blob] = {}
         self._newest: Fate | None = None
+        self._gatherers: dict[object, tuple[Footprint, list[Fate]]] = {}
         self.host = ""
         self.reads: dict[trio.lowlevel.Task, list[bytes]] = {}
         """What the publication that each task is making rests on."""
@@ -188,6 +189,9 @@ class Outgoing:
     def _made(self, one: Undecided) -> None:
         self._newest = self.fates[one.commit.id] = Fate()
         self._newest.tails = self._tails
+        for footprint, fates in self._gatherers.values():
+            if footprint.collides_after(one.footprint):
+                fates.append(self._newest)
         self.made.set()
         self._wake()
 
@@ -205,7 +209,18 @@ class Outgoing:
         return [one for commit_id, one in self._replica.outbox.items() if commit_id in self.fates]
 
     def touching(self, footprint: Footprint) -> list[Fate]:
-        return [self.fates[one.commit.id] for one in self.undecided() if one.footprint.collides_after(footprint)]
+        """Of those that write there. One that has only read there may be lost without harm to what is written."""
+        return [self.fates[one.commit.id] for one in self.undecided() if footprint.collides_after(one.footprint)]
+
+    @contextlib.contextmanager
+    def gathering(self, footprint: Footprint) -> Iterator[list[Fate]]:
+        """The same for a caller that waits between its commit and its look: a fate that is known is forgotten."""
+        key = object()
+        self._gatherers[key] = footprint, (fates := self.touching(footprint))
+        try:
+            yield fates
+        finally:
+            del self._gatherers[key]
 
     def offers(self) -> tuple[list[Undecided], list[Blob], list[Undecided]]:
         """The next commits for the database with their content, and one that can never go for want of that."""

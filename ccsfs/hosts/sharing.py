@@ -3,8 +3,8 @@
 1. git's own files: stay
 2. what ccsfs.toml says, with `share` or with a class other than guarded
 3. what is shared already, until it is removed: shared, as git goes on tracking what it would ignore
-4. databases: stay
-5. derived and untouched files, and `.env`: stay, unless git tracks them
+4. databases, and a file that `mkstemp` has just made: stay
+5. derived and untouched files, `.env`, and a backup or temporary copy of what stays: stay, unless git tracks them
 6. what `.gitignore` covers, with a repository or without: stays
 7. anything else: shared
 """
@@ -28,9 +28,15 @@ from coordinator.rules import JUST_REMOVED_SECONDS
 VIRTUAL: Final = CONTROL_FOLDER.encode() + b"/"
 """Paths that are in the journal alone."""
 
+TEMPORARY_SECONDS: Final = 5.0
+"""How long a file that `mkstemp` has made is given to be renamed, before it is shared as it is."""
+
 _SHARED: Final = Classification(FileClass.GUARDED, "shared with other hosts")
 _DATABASE_NAME = re.compile(rb".*\.(?:db3?|sqlite3?|duckdb|mdb)", re.DOTALL)
 _SECRETS_NAME = re.compile(rb"\.env(?!.*\.(?:example|sample|template|dist)\Z)(?:rc|[._-].*)?", re.DOTALL)
+_COPY_NAME = re.compile(rb"(.+?)(?:\.te?mp(?:[._-].*|\d*)|\.(?:bak|backup|orig|old|new|save|part)\d*|~)", re.DOTALL)
+_RANDOM_NAME = re.compile(rb"(?!.*(?:lock|pid)).*\w{6}", re.DOTALL | re.IGNORECASE)
+_MKSTEMP = os.O_RDWR | os.O_EXCL
 _HEAD_BYTES = 16
 
 
@@ -46,6 +52,8 @@ class Sharing(Classifier):
         self._backing = backing
         self._paths = paths
         self._just_removed: dict[bytes, float] = {}
+        self.temporary: dict[bytes, float] = {}
+        """Until when each is held back. `sed -i .env` writes the secrets to such a file first."""
 
     def of(self, path: bytes, product: bool = False) -> Classification:
         verdict = super().of(path, product)
@@ -95,9 +103,21 @@ class Sharing(Classifier):
         if verdict.kind is not FileClass.GUARDED or verdict is verdicts.UNKNOWN or _DATABASE_NAME.fullmatch(name):
             return False
         folder = self._folder(parent)
-        if _SECRETS_NAME.fullmatch(name) or (verdict is not verdicts.ORDINARY and self._ignoring(folder, path)):
+        is_ignored = verdict is not verdicts.ORDINARY and self._ignoring(folder, path)
+        if is_ignored or _SECRETS_NAME.fullmatch(name) or path in self.temporary or self._is_copy_of_own(path, name):
             return bool(folder.facts.repository and folder.facts.repository.tracks(path))
         return True
+
+    def _is_copy_of_own(self, path: bytes, name: bytes) -> bool:
+        """As `keys.json.bak` or `.keys.json.tmp.412` is, where `keys.json` stays."""
+        copy, prefix = _COPY_NAME.fullmatch(name), path[: -len(name)]
+        originals = {copy[1], copy[1].removeprefix(b".")} - {b"", b".", b".."} if copy else ()
+        return any(not self.shares(prefix + original) for original in originals)
+
+    def is_temporary(self, path: bytes, mode: int, flags: int) -> bool:
+        """Is this how `mkstemp` creates a file? A lock file is made alike, and must be one on all hosts."""
+        is_alike = flags & (os.O_ACCMODE | os.O_EXCL) == _MKSTEMP and stat.S_IMODE(mode) == 0o600
+        return is_alike and bool(_RANDOM_NAME.match(os.path.basename(path))) and self._is_settled(path) is None
 
     def stays_for_content(self, path: bytes, head: bytes, had_content: bool) -> bool:
         """Does a database or a build product keep the path on this host? May raise `Later`."""

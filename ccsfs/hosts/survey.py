@@ -15,6 +15,7 @@ from ccsfs.guard.core import Guard
 from ccsfs.guard.folders import look_at_folder
 from ccsfs.guard.observer import Care
 from ccsfs.guard.publish import Pace
+from ccsfs.hosts import sharing
 from ccsfs.hosts.mirror import NOT_FROM_ELSEWHERE
 from ccsfs.hosts.outgoing import Outgoing
 from ccsfs.hosts.sharing import VIRTUAL, Sharing
@@ -30,18 +31,40 @@ _CLOCK_SLACK_SECONDS = 5.0
 
 
 class Survey:
-    def __init__(self, guard: Guard, replica: Replica, sharing: Sharing, outgoing: Outgoing) -> None:
+    def __init__(self, guard: Guard, replica: Replica, shares: Sharing, outgoing: Outgoing) -> None:
         self._guard = guard
         self._replica = replica
-        self._sharing = sharing
+        self._sharing = shares
         self._outgoing = outgoing
         self._noticed: set[bytes] = set()
         self._wanted = trio.Event()
+        self._held_back = trio.Event()
 
     def notice(self, path: bytes) -> None:
         """Something may have happened at that path, or below it."""
         self._noticed.add(path)
         self._wanted.set()
+
+    def hold_back(self, path: bytes) -> None:
+        self._sharing.temporary[path] = time.monotonic() + sharing.TEMPORARY_SECONDS
+        self._held_back.set()
+
+    async def share_leftovers(self) -> None:
+        """Temporary files that have been closed, and neither renamed nor removed."""
+        temporary = self._sharing.temporary
+        while True:
+            if not temporary:
+                self._held_back = trio.Event()
+                await self._held_back.wait()
+            await trio.sleep(sharing.TEMPORARY_SECONDS / 5)
+            now = time.monotonic()
+            for path, until in list(temporary.items()):
+                if (node := self._guard.nodes.find(path)) and node.handles:
+                    self.hold_back(path)
+                elif until < now:
+                    del temporary[path]
+                    if self._guard.backing.probe(path):
+                        self.notice(path)
 
     async def run(self) -> None:
         began, since = time.time(), float(self._replica.fact(_SURVEYED) or 0)

@@ -13,7 +13,7 @@ from ccsfs.fuse.live import LiveTree
 from ccsfs.guard.core import Guard
 from ccsfs.guard.refusals import Draft, Refused
 from ccsfs.hosts.holds import Busy, CutOff, Hold, cut_off
-from ccsfs.hosts.outgoing import TOO_BIG
+from ccsfs.hosts.outgoing import TOO_BIG, Fate
 from ccsfs.hosts.writers import error_for
 from ccsfs.nodes import Folder, Node
 from ccsfs.watcher import Watcher
@@ -103,9 +103,10 @@ class Base(LiveTree):
         agent = self._agent(context.pid)
         self._hold(Wish(paths, agent, act))
         result = change()
-        later.sequels.append(functools.partial(self._await_verdicts, paths, agent))
+        fates = self._hosts.outgoing.touching(Footprint.of(paths))
+        later.sequels.append(functools.partial(self._await_verdicts, fates, agent))
         return result
 
-    async def _await_verdicts(self, paths: list[bytes], agent: Agent) -> None:
-        if lost := await self._hosts.verdicts(self._hosts.outgoing.touching(Footprint.of(paths))):
+    async def _await_verdicts(self, fates: list[Fate], agent: Agent) -> None:
+        if lost := await self._hosts.verdicts(fates):
             raise error_for(lost, agent.started.pid, errno.EAGAIN)

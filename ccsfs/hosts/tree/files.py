@@ -12,11 +12,12 @@ from ccsfs import later
 from ccsfs.fuse.pretence import NO_HANDLE
 from ccsfs.guard import turns
 from ccsfs.guard.handles import Handle
-from ccsfs.guard.pauses import is_last_flush
+from ccsfs.guard.pauses import is_held_elsewhere, is_last_flush
 from ccsfs.guard.refusals import Draft, Refused
+from ccsfs.guard.save import Save
 from ccsfs.hosts.holds import Hold
 from ccsfs.hosts.tree.base import Base, Wish
-from ccsfs.nodes import gone
+from ccsfs.nodes import Folder, gone
 from coordinator import grants
 from coordinator.grants import Use
 from coordinator.hosts.footprints import Footprint
@@ -43,7 +44,7 @@ class FileRequests(Base):
     def open(self, node_id: int, flags: int, context: RequestContext) -> FileInfo:
         node = self._nodes.by_id[node_id]
         if node.parent is None and node.pin is None and context.pid != self._courier:
-            raise gone()  # Another host's commit has taken its name since the lookup, and only a reader keeps it alive.
+            raise gone()  # Another host's commit has taken its name since the lookup, and it would give no view.
         is_outage = self._hosts.holds.outage and flags & os.O_ACCMODE == os.O_WRONLY
         if not flags & (os.O_ACCMODE | os.O_TRUNC) or context.pid == self._courier:
             return super().open(node_id, flags, context)
@@ -56,11 +57,14 @@ class FileRequests(Base):
         self, parent_id: int, name: bytes, mode: int, flags: int, context: RequestContext
     ) -> tuple[FileInfo, EntryAttributes]:
         path = self._place(parent_id, name).path
+        is_temporary = self._sharing.is_temporary(path, mode, flags)
         # Another host's file may have arrived while this call waited for it.
-        is_new = self._sharing.shares(path) and self._backing.probe(path) is None
+        is_new = not is_temporary and self._sharing.shares(path) and self._backing.probe(path) is None
         hold = self._opening([path] if is_new else [], flags, context)
         info, entry = super().create(parent_id, name, mode, flags, context)
         self._opened(info, flags, hold)
+        if is_temporary:
+            self._hosts.survey.hold_back(path)
         return info, entry
 
     def _before_change(self, handle: Handle, end: int, data: bytes | None) -> None:
@@ -117,17 +121,17 @@ class FileRequests(Base):
         if handle.save.stage:
             self._before_change(handle, 0, b"")
         commit()
-        save = handle.save
-        # On one host, a file that was only created is committed once its caller has long gone on.
-        if (
-            self._writers.holds_for(handle)
-            and self._writers.is_unsettled(handle)
-            and is_last_flush(save.writer(), handle.node)
-        ):
-            save.sync()
+        if self._writers.holds_for(handle) and self._ends_without_a_write(handle, handle.save):
+            handle.save.sync()
         if handle in self._writers.all:
             later.sequels.append(functools.partial(self._await_own, handle))
         return None
+
+    def _ends_without_a_write(self, handle: Handle, save: Save) -> bool:
+        """On one host, a file that was only created or emptied is committed once its caller has long gone on."""
+        if save.stage and self._guard.staged[save]:
+            return is_last_flush(save.writer(), handle.node) and not is_held_elsewhere(handle.node)
+        return self._writers.is_unsettled(handle) and is_last_flush(save.writer(), handle.node)
 
     async def _await_own(self, handle: Handle) -> None:
         """A save of the bytes that the file holds makes no commit, but those bytes may be undecided."""
@@ -169,6 +173,8 @@ class FileRequests(Base):
         node, paths = self._nodes.by_id[node_id], []
         if context.pid == self._courier or not (fields.update_size or fields.update_mode):
             pass
+        elif number is None and node.parent is None and later.Call.current and not isinstance(node, Folder):
+            raise gone()  # Another host's commit has replaced it while this call waited.
         elif fields.update_size and number is not None:
             self._before_change(self._open[number], new.st_size, None)
         elif (paths := self._shared(node)) and fields.update_size:

@@ -8,6 +8,8 @@ from pyfuse3 import EntryAttributes, RequestContext
 from ccsfs import later
 from ccsfs.hosts.tree.base import Base, Wish
 from ccsfs.linux.syscalls import RENAME_EXCHANGE
+from coordinator.agents import Agent
+from coordinator.hosts.footprints import Footprint
 from coordinator.model import Act
 
 
@@ -70,7 +72,12 @@ class NameRequests(Base):
         if exchanges:
             raise OSError(errno.EINVAL, "shared folders cannot be exchanged")
         self._changing([source, target], Act.MOVE, context, change)
-        if arrives:  # With files that were not shared under their old names.
-            later.sequels.append(functools.partial(self._hosts.survey.folder, target))
-            later.sequels.append(functools.partial(self._await_verdicts, [target], self._agent(context.pid)))
+        if arrives:
+            later.sequels.append(functools.partial(self._share_arrivals, target, self._agent(context.pid)))
         return None
+
+    async def _share_arrivals(self, folder: bytes, agent: Agent) -> None:
+        """Files that were not shared under their old names."""
+        with self._hosts.outgoing.gathering(Footprint.of([folder])) as fates:
+            await self._hosts.survey.folder(folder)
+        await self._await_verdicts(fates, agent)
