@@ -4,7 +4,7 @@ import argparse
 import os
 
 from ccsfs.errors import EXIT_MISUSE, UserError
-from ccsfs.linux import mounts
+from ccsfs.linux import argv, mounts
 from ccsfs.mounting import start
 from ccsfs.options import NAME_LENGTH_MAX
 from ccsfs.text import printable
@@ -33,6 +33,7 @@ def _shared(arguments: argparse.Namespace) -> start.Shared | None:
         if arguments.workspace is not None or arguments.join:
             raise UserError("--workspace and --join need a database; give it with --store.", EXIT_MISUSE)
         return None
+    argv.hide_password(url)
     if not url.startswith(("postgresql://", "postgres://")):
         raise UserError("the store is no PostgreSQL URL; write postgresql://USER@HOST/DATABASE.", EXIT_MISUSE)
     name = "default" if arguments.workspace is None else arguments.workspace
