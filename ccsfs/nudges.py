@@ -5,6 +5,7 @@ the change, and the daemon pretends to carry it out (`ccsfs.fuse.pretence`).
 """
 
 import contextlib
+import math
 import stat
 from dataclasses import dataclass
 from enum import Flag, auto
@@ -18,6 +19,8 @@ from ccsfs.nodes import Folder, Node
 
 MOST_WAITING: Final = 16_384
 """As many as an inotify queue holds by default."""
+
+_REPEAT_SECONDS = 0.2  # A file that is written again and again is told of once in this time.
 
 
 class News(Flag):
@@ -51,6 +54,8 @@ class Nudges:
         self._one_at_a_time = trio.Lock()
         self._waiting: dict[tuple[Folder, bytes], Nudge] = {}
         self._wanted = trio.Event()
+        self._recent: set[tuple[Folder, bytes]] = set()
+        self._recent_until = 0.0
         self.current: Nudge | None = None
 
     def add(self, folder: Folder, name: bytes, news: News, former: Node | None = None) -> None:
@@ -58,12 +63,22 @@ class Nudges:
             nudge = self._waiting.setdefault((folder, name), Nudge(folder, name))
             nudge.news |= news
             nudge.former = nudge.former or former
-            self._wanted.set()
+            if len(self._waiting) == 1 or not self._is_repeat(nudge):
+                self._wanted.set()
+
+    def _is_repeat(self, nudge: Nudge) -> bool:
+        return nudge.news is News.WRITTEN and (nudge.folder, nudge.name) in self._recent
 
     async def take(self) -> list[Nudge]:
-        await self._wanted.wait()
-        nudges, self._waiting, self._wanted = list(self._waiting.values()), {}, trio.Event()
-        return nudges
+        while True:
+            with trio.move_on_at(self._recent_until if self._waiting else math.inf):
+                await self._wanted.wait()
+            self._wanted = trio.Event()
+            if trio.current_time() >= self._recent_until:
+                self._recent, self._recent_until = set(), trio.current_time() + _REPEAT_SECONDS
+            if due := [key for key, nudge in self._waiting.items() if not self._is_repeat(nudge)]:
+                self._recent.update(due)
+                return [self._waiting.pop(key) for key in due]
 
     async def send(self, nudge: Nudge) -> None:
         """Tells of the name as it is now."""
