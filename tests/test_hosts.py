@@ -238,7 +238,7 @@ def test_a_file_is_empty_in_the_database_when_the_close_that_empties_it_returns(
 
 def test_the_temporary_copies_of_an_ignored_file_stay_too(cluster):
     soon = "from ccsfs.hosts import sharing; sharing.TEMPORARY_SECONDS = 1"
-    files = {".gitignore": "keys.json\n", ".env": "A=secret1\n", "keys.json": "secret2\n", "f": "1\n"}
+    files = {".gitignore": "keys.json\n.env\n", ".env": "A=secret1\n", "keys.json": "secret2\n", "f": "1\n"}
     a = cluster.host().join(files, git=True, patch=soon)
     alice = a.shell("alice")
     alice.run("sed -i s/A/B/ .env; sed -i.bak s/2/3/ keys.json; perl -i -pe s/B/C/ .env; sed -i s/1/2/ f")

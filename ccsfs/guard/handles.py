@@ -206,8 +206,9 @@ class Handles:
             self._guard.coordinator.views.read(agent, file, version, time.time())
         elif not is_last_try:  # Only an open through /proc/PID/fd comes back to the same inode.
             raise self._send_back(thread, file)
-        elif not any(handle.grant and not handle.grant.binds(agent) for handle in node.handles):
-            if not self._guard.only_observes(agent, file, Act.OVERWRITE, Reason.STALE):
+        else:
+            is_own = any(handle.grant and not handle.grant.binds(agent) for handle in node.handles)
+            if not (is_own or self._guard.only_observes(agent, file, Act.OVERWRITE, Reason.STALE)):
                 del self._sent_back[thread]
                 raise self._guard.refusals.refuse(agent, file, Act.OVERWRITE, Reason.STALE, errno.EAGAIN)
         self._sent_back.pop(thread, None)

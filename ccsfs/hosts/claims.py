@@ -1,6 +1,7 @@
 """Claims and gates across hosts. Each host has the whole table, and any two changes to it collide, so they take turns.
 
 Waiters queue on their own host. A holder's end is noticed on its own host, and a lapse on any.
+A record has its last renewal by the database's clock, and a host's table has it by the host's.
 """
 
 import contextlib
@@ -31,13 +32,25 @@ KINDS: Final = frozenset({RECORD_KIND, EPOCH})
 ROUTES: Final = frozenset({"/claim", "/release", "/gate", "/gate/end"})
 
 _TABLE: Final = record_name(EPOCH, b"")
+_AHEAD: Final = "shared clock"
 _ATTEMPTS = 50
+_CLOCK_SLACK_SECONDS = 0.1
 
 
 class SharedClaims(ClaimGuard):
     def __init__(self, guard: Guard, host: str) -> None:
         self.host = host
+        self._ahead_seconds = float(guard.coordinator.store.fact(_AHEAD) or 0)
         super().__init__(guard)
+
+    def set_clock(self, least_seconds: float, most_seconds: float) -> None:
+        """The database's clock is that far ahead of this host's."""
+        ahead_seconds = min(max(self._ahead_seconds, least_seconds), most_seconds)
+        if abs(ahead_seconds - self._ahead_seconds) > _CLOCK_SLACK_SECONDS:
+            self._ahead_seconds = ahead_seconds
+            self._guard.coordinator.store.write(Batch(facts={_AHEAD: repr(ahead_seconds)}))
+            self.table.held.clear()  # Their renewals went by the wrong difference.
+            self.reload()
 
     def _is_running(self, key: str) -> bool:
         return key.startswith("/") or super()._is_running(key)
@@ -60,8 +73,10 @@ class SharedClaims(ClaimGuard):
         """Each change also writes the epoch, which is where two of them collide."""
         batch.records = []
         for epoch, claim in self.table.unsaved.items():
-            record = msgspec.json.encode(replace(claim, holder=self._for_others(claim.holder))) if claim else None
-            batch.records.append((RECORD_KIND, b"%d" % epoch, record))
+            shared = claim and replace(
+                claim, holder=self._for_others(claim.holder), renewed=claim.renewed + self._ahead_seconds
+            )
+            batch.records.append((RECORD_KIND, b"%d" % epoch, msgspec.json.encode(shared) if shared else None))
         batch.records.append((EPOCH, b"", b"%d" % self.table.epoch))
         super()._store(batch)
 
@@ -69,7 +84,7 @@ class SharedClaims(ClaimGuard):
         store = self._guard.coordinator.store
         stored = [msgspec.json.decode(record, type=Claim) for _, record in store.records(RECORD_KIND)]
         for claim in stored:
-            claim.holder = self._for_here(claim.holder)
+            claim.holder, claim.renewed = self._for_here(claim.holder), claim.renewed - self._ahead_seconds
         return Claims(stored, max((int(record) for _, record in store.records(EPOCH)), default=0))
 
     @contextlib.contextmanager

@@ -86,7 +86,7 @@ class Hosts:
         self.outgoing.on_commit, self.outgoing.on_doubt = self.writers.note, self.survey.notice
         self._claims = guard.claims = claims.SharedClaims(guard, self.name)
         self._taking.on_records, self._follower.on_arrival = self._records_changed, self._arrived
-        self.link.on_connected = self.after_exits
+        self.link.on_connected, self.link.on_clock = self.after_exits, self._claims.set_clock
         guard.coordinator.on_change.append(self._changed)
         if membership and membership.is_complete:
             self.outgoing.begin()

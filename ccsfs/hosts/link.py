@@ -1,11 +1,12 @@
 """The one connection to the database: it carries asks and commits out, and the journal in. It never gives up."""
 
+import contextlib
 import errno
 import functools
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Final, TypeVar
 
 import trio
@@ -16,10 +17,11 @@ from ccsfs.hosts.holds import Hold, Holds
 from ccsfs.hosts.outgoing import TOO_BIG, Outgoing
 from ccsfs.hosts.taking_back import TakingBack
 from ccsfs.text import printable
-from coordinator.hosts import asks, postgres
+from coordinator.hosts import asks, postgres, talks
 from coordinator.hosts.connection import hang_up
-from coordinator.hosts.postgres import Answer, Ledger, Logged
+from coordinator.hosts.postgres import END, Ledger
 from coordinator.hosts.replica import Replica, Undecided
+from coordinator.hosts.talks import Talk
 from coordinator.model import KEPT_BYTES, Reason
 from coordinator.store import Blob, StoreError, Unreachable
 
@@ -76,6 +78,7 @@ class Link:
         self.failure = ""
         self.outage_began = time.time()
         self.on_connected: Callable[[], None] = lambda: None
+        self.on_clock: Callable[[float, float], None] = lambda *_: None
         self.tried = trio.Event()
         """Set once it has caught up, or has failed to."""
 
@@ -135,20 +138,48 @@ class Link:
             with ledger.db.lock:  # A thread that was left waiting has its error by now.
                 ledger.close()
 
-    async def call(self, work: Callable[[Ledger], T], size_bytes: int = 0) -> T:
-        async with self._lock:
-            if (ledger := self.ledger) is None:
-                raise Unreachable(self._holds.outage or "the connection was lost", errno.EIO)
-            seconds, is_answered = ANSWER_SECONDS * self._slack + size_bytes / _BYTES_PER_SECOND, False
-            try:
-                with trio.move_on_after(seconds):
-                    result = await trio.to_thread.run_sync(work, ledger, abandon_on_cancel=True, limiter=self._threads)
-                    is_answered = True
+    async def call(self, work: Callable[[Ledger], T]) -> T:
+        """In a thread."""
+        return await self._in_turn(
+            lambda ledger: trio.to_thread.run_sync(work, ledger, abandon_on_cancel=True, limiter=self._threads)
+        )
+
+    async def _talk(self, begin: Callable[[Ledger], Talk[T]], size_bytes: int = 0) -> T:
+        """Only for the task that also waits for notifications, since one task at a time may wait for the socket."""
+
+        async def converse(ledger: Ledger) -> T:
+            with contextlib.closing(begin(ledger)) as talk:
+                try:
+                    while True:
+                        wait = trio.lowlevel.wait_writable if next(talk) else trio.lowlevel.wait_readable
+                        with ledger.address.failures():
+                            fd = ledger.db.fileno()
+                        await wait(fd)
+                except StopIteration as end:
+                    result: T = end.value
                     return result
-                raise Silent(f"the database has not answered for {seconds:.0f} s", errno.EIO)
-            finally:
-                if not is_answered:
-                    hang_up(ledger.db)
+
+        return await self._in_turn(converse, size_bytes)
+
+    async def _in_turn(self, work: Callable[[Ledger], Awaitable[T]], size_bytes: int = 0) -> T:
+        try:
+            self._lock.acquire_nowait()  # Saves a turn of the scheduler.
+        except trio.WouldBlock:
+            await self._lock.acquire()
+        ledger, is_answered = self.ledger, False
+        try:
+            if ledger is None:
+                raise Unreachable(self._holds.outage or "the connection was lost", errno.EIO)
+            seconds = ANSWER_SECONDS * self._slack + size_bytes / _BYTES_PER_SECOND
+            with trio.move_on_after(seconds):
+                result, is_answered = await work(ledger), True
+                self.on_clock(*ledger.clock_ahead)
+                return result
+            raise Silent(f"the database has not answered for {seconds:.0f} s", errno.EIO)
+        finally:
+            self._lock.release()
+            if ledger and not is_answered:
+                hang_up(ledger.db)
 
     async def check_journal(self) -> None:
         replica = self._replica
@@ -172,7 +203,7 @@ class Link:
         self._slack = 1
 
     async def _follow_page(self) -> bool:
-        page = await self.call(functools.partial(Ledger.page, seen=self._replica.position))
+        page = await self._talk(functools.partial(Ledger.page, seen=self._replica.position))
         await self._follower.follow(page, self._fetch)
         return bool(page)
 
@@ -217,18 +248,14 @@ class Link:
         sent, seen = self._standing(), replica.position
         own = asks.encode([hold.ask for hold in sent]) if sent else None
         holds.has_news = False
-
-        def work(ledger: Ledger) -> tuple[Answer, list[Logged]]:
-            answer = ledger.exchange(seen, own, has_released, offers, blobs)
-            if answer.last > seen + answer.accepted:
-                return answer, ledger.page(seen)
-            return answer, [Logged(at, one.commit) for at, one in enumerate(offers[: answer.accepted], seen + 1)]
-
-        answer, page = await self.call(work, sum(len(blob.data) for blob in blobs))
+        answer = await self._talk(
+            lambda ledger: ledger.exchange(seen, own, has_released, offers, blobs),
+            sum(len(blob.data) for blob in blobs),
+        )
         holds.stamp(sent, answer.term, answer.ticket)
         for one in offers[: answer.accepted]:
             outgoing.decide(one.commit.id)
-        await self._follower.follow(page, self._fetch)
+        await self._follower.follow(answer.page, self._fetch)
         while replica.position < answer.last and await self._follow_page():
             pass
         await self.take_back(
@@ -265,7 +292,7 @@ class Link:
     async def _renew_once(self) -> None:
         sent = [hold for hold in self._standing() if hold.ask.ticket is not None]
         own = asks.encode([hold.ask for hold in sent])
-        answer = await self.call(lambda ledger: ledger.exchange(0, own, False, (), ()))
+        answer = await self.call(lambda ledger: talks.sit_out(ledger.db, ledger.exchange(END, own, False, (), ())))
         self._holds.stamp(sent, answer.term, answer.ticket)
         self._holds.has_news = True
         self.wake()

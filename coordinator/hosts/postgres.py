@@ -1,42 +1,32 @@
-"""One host's dealings with its workspace in PostgreSQL. Every call waits, so they are for a thread."""
+"""One host's dealings with its workspace in PostgreSQL. A call that is no `Talk` waits, so it is for a thread."""
 
 import errno
 import itertools
 import math
 import struct
+import time
 import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any, Final, NamedTuple
 
 import msgspec
 
-from coordinator.hosts import asks, commits
+from coordinator.hosts import asks, commits, talks
 from coordinator.hosts.asks import Ask
 from coordinator.hosts.commits import SharedCommit
 from coordinator.hosts.connection import UPGRADE, Address
 from coordinator.hosts.replica import Undecided
+from coordinator.hosts.talks import Talk
 from coordinator.store import Blob, Unreachable
 
 LEASE_SECONDS: Final = 8.0
-PAGE_COMMITS: Final = 256
-PAGE_BYTES: Final = 2 << 20
+END: Final = (1 << 63) - 1
+"""Beyond every position."""
 
 _TERM_AND_TICKET = struct.Struct(">qq")
-_EXCHANGE = """
-    SELECT * FROM ccsfs.exchange(
-        %b::integer, %b, %b::bigint, %b, %b::bytea, %b, %s::json, %b::bytea[], %b::bytea[], %b::bytea[], %b::bytea[]
-    )
-"""
-_PAGE = f"""
-    SELECT position, body, digest, base, data FROM (
-        SELECT *, sum(bytes) OVER (ORDER BY position) - bytes AS earlier_bytes FROM (
-            SELECT position, bytes, digests, body FROM ccsfs.commits
-            WHERE workspace = %(space)b::integer AND position > %(seen)b::bigint ORDER BY position LIMIT {PAGE_COMMITS}
-        ) AS next
-    ) AS page LEFT JOIN ccsfs.contents
-    ON workspace = %(space)b::integer AND bytes <= {PAGE_BYTES} AND cardinality(digests) = 1 AND digest = digests[1]
-    WHERE earlier_bytes < {PAGE_BYTES} ORDER BY position
-"""
+_ANSWER = struct.Struct(">iqqqd")
+_EXCHANGE = b"SELECT * FROM ccsfs.exchange($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)"
+_PAGE = b"SELECT ccsfs.page($1, $2, $3)"
 CONNECTED: Final = """hashtext(id::text)::oid IN (
     SELECT objid FROM pg_locks WHERE locktype = 'advisory' AND classid = workspace::oid AND objsubid = 2
 )"""
@@ -58,6 +48,7 @@ class Answer(NamedTuple):
     term: int
     ticket: int
     rivals: list[Ask]
+    page: list[Logged]  # The journal after what the host had seen, perhaps not to its end.
 
 
 class Host(NamedTuple):
@@ -82,6 +73,9 @@ class Ledger:
             if not self.query(find, workspace):
                 self.query("INSERT INTO ccsfs.workspaces (name) VALUES (%s) ON CONFLICT DO NOTHING", workspace)
             self.space, self.identity = self.query(find, workspace)[0]
+            sent_at, [(seconds,)] = time.time(), self.query("SELECT extract(epoch FROM clock_timestamp())::float8")
+            self.clock_ahead: tuple[float, float] = seconds - time.time(), seconds - sent_at
+            """By how many seconds the database's clock is ahead of this host's, at least and at most."""
         except BaseException:
             self.db.close()
             raise
@@ -118,8 +112,11 @@ class Ledger:
         """Never waits. Only while no other call runs."""
         with self.address.failures():
             self.db.pgconn.consume_input()
-            while notice := self.db.pgconn.notifies():
-                self._note(notice.extra.decode(errors="replace"))
+            self._read_notices()
+
+    def _read_notices(self) -> None:
+        while notice := self.db.pgconn.notifies():
+            self._note(notice.extra.decode(errors="replace"))
 
     def last(self) -> int:
         return int(self.query("SELECT position FROM ccsfs.workspaces WHERE id = %s", self.space)[0][0])
@@ -136,7 +133,7 @@ class Ledger:
 
     def exchange(
         self, seen: int, own: bytes | None, has_released: bool, offers: Sequence[Undecided], blobs: Sequence[Blob]
-    ) -> Answer:
+    ) -> Talk[Answer]:
         """`own` is this host's asks, encoded."""
         bodies, sizes = [commits.encode(one.commit) for one in offers], {one.digest: len(one.data) for one in blobs}
         facts = [
@@ -148,26 +145,35 @@ class Ledger:
             }
             for one, body in zip(offers, bodies, strict=True)
         ]
-        described = msgspec.json.encode(facts).decode() if offers else None
-        columns: list[Any] = [list(column) for column in zip(*blobs, strict=True)] or [None] * 3
-        bases = columns[1] if any(columns[1] or ()) else None
-        arguments = self.space, self.host_id, seen, LEASE_SECONDS, own, has_released, described, bodies or None
-        [(*numbers, rivals)] = self.query(_EXCHANGE, *arguments, columns[0], bases, columns[2])
-        at = _TERM_AND_TICKET.size
-        standing = [ask for one in rivals for ask in asks.standing(one[at:], *_TERM_AND_TICKET.unpack_from(one))]
-        return Answer._make((*numbers, standing))
-
-    def page(self, seen: int) -> list[Logged]:
-        """The next commits, or none at the journal's end."""
-        with self.address.failures():
-            rows = self.db.execute(_PAGE, {"space": self.space, "seen": seen}, binary=True).fetchall()
-        return [
-            Logged(position, _decoded(position, body), Blob(*blob) if blob[0] else None)
-            for position, body, *blob in rows
+        own_facts = self.space.to_bytes(4), self.host_id.bytes, seen.to_bytes(8), struct.pack(">d", LEASE_SECONDS), own
+        described = msgspec.json.encode(facts) if offers else None
+        columns = [talks.array([blob[field] for blob in blobs]) for field in range(len(Blob._fields))]
+        parameters = [*own_facts, bytes([has_released]), described, talks.array(bodies), *columns]
+        sent_at = time.time()
+        *numbers, rivals, news = yield from self._row(_EXCHANGE, parameters)
+        accepted, last, term, ticket, seconds = _ANSWER.unpack(b"".join(numbers))
+        self.clock_ahead = seconds - time.time(), seconds - sent_at
+        at, page = _TERM_AND_TICKET.size, _logged(news)
+        standing = [
+            ask for one in talks.elements(rivals) for ask in asks.standing(one[at:], *_TERM_AND_TICKET.unpack_from(one))
         ]
+        if (page[-1].position if page else seen) == last - accepted:
+            page += (Logged(at, one.commit) for at, one in enumerate(offers[:accepted], last - accepted + 1))
+        return Answer(accepted, last, term, ticket, standing, page)
+
+    def page(self, seen: int) -> Talk[list[Logged]]:
+        """The next commits, or none at the journal's end."""
+        [page] = yield from self._row(_PAGE, [self.space.to_bytes(4), seen.to_bytes(8), END.to_bytes(8)])
+        return _logged(page)
+
+    def _row(self, sql: bytes, parameters: list[bytes | None]) -> Talk[list[bytes]]:
+        with self.address.failures():
+            row = yield from talks.row(self.db, sql, parameters)
+            self._read_notices()
+            return row
 
     def journal(self, seen: int = 0, through: float = math.inf) -> Iterator[Logged]:
-        while seen < through and (page := self.page(seen)):
+        while seen < through and (page := talks.sit_out(self.db, self.page(seen))):
             yield from (one for one in page if one.position <= through)
             seen = page[-1].position
 
@@ -185,6 +191,15 @@ class Ledger:
 
     def close(self) -> None:
         self.db.close()
+
+
+def _logged(page: bytes) -> list[Logged]:
+    found, parts = [], talks.elements(page)
+    for start in range(0, len(parts), 5):
+        number, body, digest, base, data = parts[start : start + 5]
+        position = int.from_bytes(number)
+        found.append(Logged(position, _decoded(position, body), Blob(digest, base or None, data) if digest else None))
+    return found
 
 
 def _decoded(position: int, body: bytes) -> SharedCommit:

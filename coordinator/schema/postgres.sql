@@ -63,12 +63,33 @@ CREATE FUNCTION ccsfs.content(space integer, wanted bytea) RETURNS bytea LANGUAG
     SELECT string_agg(data, '' ORDER BY depth DESC) FROM chain HAVING bool_or(base IS NULL)
 $$;
 
+-- The next commits, at most 256 and about 2 MiB. Each is five elements: its position, its body, and the digest, base and
+-- data of its content if that is one and small.
+CREATE FUNCTION ccsfs.page(space integer, seen bigint, through bigint) RETURNS bytea[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT unnest(ARRAY[int8send(position), body, digest, base, data]) FROM (
+            SELECT *, sum(bytes) OVER (ORDER BY position) - bytes AS earlier_bytes FROM (
+                SELECT position, bytes, digests, body FROM ccsfs.commits
+                WHERE workspace = space AND position > seen AND position <= through ORDER BY position LIMIT 256
+            ) AS next
+        ) AS page LEFT JOIN LATERAL (
+            SELECT digest, base, data FROM ccsfs.contents
+            WHERE workspace = space AND digest = digests[1] AND cardinality(digests) = 1 AND bytes <= 2 << 20 LIMIT 1
+        ) AS content ON true
+        WHERE earlier_bytes < 2 << 20 ORDER BY position
+    );
+END
+$$;
+
 -- A host's one way to write: it renews its lease, replaces its asks, and offers commits that it made having followed
 -- the journal up to `seen`. They are accepted in order, up to the first that is fenced or collides with a later one.
+-- `news` is the first page of what it had not seen.
 CREATE FUNCTION ccsfs.exchange(
     space integer, host uuid, seen bigint, lease_seconds float8, new_asks bytea, has_released boolean,
     offers json, bodies bytea[], new_digests bytea[], new_bases bytea[], new_data bytea[],
-    OUT accepted integer, OUT last bigint, OUT new_term bigint, OUT new_ticket bigint, OUT rivals bytea[]
+    OUT accepted integer, OUT last bigint, OUT new_term bigint, OUT new_ticket bigint, OUT seconds float8,
+    OUT rivals bytea[], OUT news bytea[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
     offer record;
@@ -119,6 +140,10 @@ BEGIN
         PERFORM set_config('synchronous_commit', 'off', true);
     END IF;
 
+    seconds := extract(epoch FROM moment);
+    IF seen < before THEN
+        news := ccsfs.page(space, seen, before);
+    END IF;
     rivals := ARRAY(
         SELECT int8send(term) || int8send(ticket) || asks FROM ccsfs.hosts
         WHERE workspace = space AND id <> host AND asks IS NOT NULL AND until >= moment
