@@ -62,6 +62,7 @@ class Agent:
     burst: Burst | None = None
     spec: Spec | None = None
     trail: "Trail | None" = None
+    host: "Agent | None" = None  # Of a tool server: the program that it works for.
 
     def heir(self) -> "Agent | None":
         """Itself while it runs, then whoever has inherited its views and its authorship."""

@@ -16,10 +16,11 @@ RECORD_KIND: Final = "claim"
 class Who(NamedTuple):
     name: str | None
     keys: tuple[str, ...]  # Its own, and its running ancestors'.
+    is_server: bool = False
 
     @classmethod
     def of(cls, agent: Agent) -> "Who":
-        return cls(agent.name, tuple(one.key for one in agent.lineage()))
+        return cls(agent.name, tuple(one.key for one in agent.lineage()), agent.host is not None)
 
 
 class Holder(msgspec.Struct, frozen=True):
@@ -31,10 +32,14 @@ class Holder(msgspec.Struct, frozen=True):
     """The agent whose life the claim shares, then each that inherits it in turn."""
     program: str | None = None
     """The program whose long-lived shell is the last of `keys`. That shell is its hand."""
+    server: str | None = None
+    """The tool server that asked for its host. While it runs, the host's other servers are kept out."""
 
     def includes(self, who: Who) -> bool:
         if self.name or who.name:
             return self.name == who.name
+        if self.server and who.is_server and self.server != who.keys[0]:
+            return False
         return self.keys[0] in who.keys or (len(self.keys) == 1 and self.program in who.keys[:1])
 
     def succeeds(self, earlier: "Holder") -> bool:

@@ -48,6 +48,9 @@ class Claims:
         for claim in [*self.held.values(), *self.fences.values()]:
             if claim.state is State.HELD and now >= claim.expires:
                 claim = self._reclaim(claim, State.LAPSED, claim.expires)
+            if claim.holder.server and not is_running(claim.holder.server):
+                claim.holder, holders = replace(claim.holder, server=None), True
+                self._put(claim)
             if not is_running(claim.holder.keys[0]):
                 self._pass_on(claim, is_running, now)
                 holders = True

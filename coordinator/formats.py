@@ -9,6 +9,15 @@ from typing import Final
 from coordinator.store import Unreachable
 
 FORMAT: Final = 2
+HORIZON: Final = "horizon"
+"""The fact that holds the last commit whose removal of a file, or move of a folder, has expired without a trace."""
+
+_AFTER_LAST_GAP: Final = """
+    SELECT iif(:last_id > (SELECT coalesce(max(id), 0) FROM journal), :last_id + 1, (
+        SELECT sequence FROM journal AS entry
+        WHERE id > 1 AND NOT EXISTS (SELECT 1 FROM journal WHERE id = entry.id - 1) ORDER BY id DESC LIMIT 1
+    ))
+"""
 
 
 def _script(name: str) -> Callable[[sqlite3.Connection], None]:
@@ -40,3 +49,9 @@ def bring_up_to_date(db: sqlite3.Connection, found: int) -> None:
             for earlier in range(found, FORMAT):
                 MIGRATIONS[earlier](db)
             db.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def estimate_horizon(db: sqlite3.Connection, last_id: int) -> None:
+    """Format 1 did not note what had expired, so any entry that is missing may have been a removal."""
+    if horizon := db.execute(_AFTER_LAST_GAP, {"last_id": last_id}).fetchone()[0]:
+        db.execute("REPLACE INTO facts VALUES (?, ?)", (HORIZON, str(horizon)))

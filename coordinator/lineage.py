@@ -21,13 +21,13 @@ _CACHED_REACHES: Final = 4096
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """A version, under its present path. It has no row if it was only found and read, or has expired."""
+    """A version, under its present path. Without a row, it has a gap or was only found and read."""
 
     path: bytes
     number: int
     digest: bytes
     row: Row | None = field(default=None, compare=False)
-    has_expired: bool = field(default=False, compare=False)
+    gap: Gap | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, row: Row) -> "Node":
@@ -75,7 +75,7 @@ class Lineage:
         """With `paths`, only the inputs there. An empty collection is the cheap way to ask for the gaps alone."""
         row = node.row
         if row is None or row.cause in (Cause.FOUND, Cause.FOREIGN):
-            gaps = {Gap.FOREIGN} if row and row.cause == Cause.FOREIGN else {Gap.EXPIRED} if node.has_expired else set()
+            gaps = {Gap.FOREIGN} if row and row.cause == Cause.FOREIGN else {node.gap} if node.gap else set()
             return Origin([], None, gaps)
         earlier, found = self._earlier(row), list[Node]()
         if row.cause in _FROM_HISTORY:
@@ -172,7 +172,7 @@ class Lineage:
         if row.cause in _KEEPS_PREVIOUS:
             found = history.before(row.file, row.number)
             if found is None and row.number > 1:
-                return [Node(row.present_path or row.path, row.number - 1, b"?", has_expired=True)]
+                return [Node(row.present_path or row.path, row.number - 1, b"?", gap=Gap.EXPIRED)]
         elif row.exists and row.cause in PUBLISHED and (departure := history.counterpart(row)):
             found = history.before(departure.file, departure.number)
         elif row.exists and row.cause in _REPEATS and row.file is not None:
@@ -186,7 +186,8 @@ class Lineage:
             row = history.before(one, read.number + 1)
             if row and row.number == read.number and (row.part or read.digest in (b"", row.digest)):
                 return Node.of(row)
-        return Node(read.path, read.number, read.digest, has_expired=read.journaled)
+        gap = Gap.EXPIRED if read.journaled else Gap.IGNORED if read.is_derived else None
+        return Node(read.path, read.number, read.digest, gap=gap)
 
     def _placed(self, read: Read) -> Read:
         """Under the path to which renamed folders have taken the file."""

@@ -18,6 +18,7 @@ from typing import Final, NamedTuple
 
 from coordinator import messages, pins, removal, space, sqlite_trails
 from coordinator.core import Coordinator
+from coordinator.formats import HORIZON
 from coordinator.history import EXPIRED_NAME
 from coordinator.jobs import Job, aside, in_slices
 from coordinator.model import Cause
@@ -26,8 +27,6 @@ from coordinator.sqlite import SqliteStore
 from coordinator.trails import TICKS_PER_SECOND
 
 DISCARDED_SECONDS: Final = 24 * 3600.0
-HORIZON: Final = "horizon"
-"""The fact that holds the last commit whose removal of a file, or move of a folder, has expired without a trace."""
 
 _FILES_PER_STEP = 500
 _READS_SHARE = 8

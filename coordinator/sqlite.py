@@ -56,7 +56,7 @@ class SqliteStore:
         with contextlib.ExitStack() as on_failure:
             try:
                 self._db = self._connect(on_failure)
-                formats.bring_up_to_date(self._db, formats.check(self._db, path))
+                formats.bring_up_to_date(self._db, found := formats.check(self._db, path))
                 self._side = self._connect(on_failure)  # For slow work in other threads.
                 redone = self._db.execute("SELECT value FROM facts WHERE name = ?", (_REDONE,)).fetchone()
                 self._redo = RedoLog(f"{path}-redo", int(redone[0]) if redone else 0)
@@ -68,6 +68,8 @@ class SqliteStore:
             # A file of its own, because one write to it costs a fiftieth of a transaction.
             self._applied_fd = os.open(f"{path}-applied", os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)
             self._last_id = max(self._last_id, self._applied())  # The journal's end may have expired.
+            if found == 1:
+                self._use(formats.estimate_horizon, self._db, self._last_id)
             on_failure.pop_all()
 
     def _connect(self, on_failure: contextlib.ExitStack) -> sqlite3.Connection:

@@ -7,6 +7,7 @@ in a few trails, so its cost does not depend on their length. A trail counts wit
 2. Anything else is made from all that its writer has read.
 3. Either is also made from what the earlier commands of its pipeline have read.
 4. A writer with none of these was told what to write: the nearest ancestor that has read anything takes its place.
+5. A tool server's model also reads through the server's host.
 """
 
 import itertools
@@ -21,7 +22,7 @@ import msgspec
 from coordinator.agents import SHELLS, Agent, Role
 from coordinator.attention import PAUSE_SECONDS
 from coordinator.history import TrailRow
-from coordinator.model import ABSENT, File, Version
+from coordinator.model import ABSENT, File, FileClass, Version
 from coordinator.store import Batch, Store
 
 TICKS_PER_SECOND: Final = 1_000_000
@@ -44,6 +45,7 @@ class Gap(StrEnum):
 
     FOREIGN = "foreign"
     GIT = "git"
+    IGNORED = "ignored"
     SCAN = "scan"
     LOST = "lost"
     EXPIRED = "expired"
@@ -67,6 +69,7 @@ class Read(NamedTuple):
     number: int
     digest: bytes  # Empty where the number alone is known.
     journaled: bool
+    is_derived: bool = False
 
 
 class Span(NamedTuple):
@@ -123,7 +126,8 @@ class Trail:
 def moved_from(file: File) -> bytes:
     """The inputs of a version that is this file's present one under another name."""
     version = file.version
-    read = Read(int(version.time * TICKS_PER_SECOND), file.path, version.number, version.digest, True)
+    tick, is_derived = int(version.time * TICKS_PER_SECOND), file.kind is FileClass.DERIVED
+    read = Read(tick, file.path, version.number, version.digest, not is_derived, is_derived)
     return encode(Inputs(Scope.MOVE, reads=(read,)))
 
 
@@ -151,7 +155,8 @@ class Trails:
         earlier = trail.latest.get(file)
         if earlier and earlier[0] is version and agent.role not in SHELLS:
             return
-        if read := self._note(agent, file.path, version.number, version.digest, version.journaled, now):
+        is_derived = file.kind is FileClass.DERIVED
+        if read := self._note(agent, now, file.path, version.number, version.digest, version.journaled, is_derived):
             if len(trail.latest) >= _REMEMBERED_FILES:
                 trail.latest, trail.is_whole = {}, False
             trail.latest[file] = version, read
@@ -159,13 +164,15 @@ class Trails:
     def read_past(self, agent: Agent, path: bytes, number: int, now: float) -> None:
         """A version as a snapshot shows it."""
         self._of(agent, now).is_whole = False
-        self._note(agent, path, number, b"", False, now)
+        self._note(agent, now, path, number, b"", False, False)
 
     def lose(self, agent: Agent) -> None:
         """It has read something that cannot be told any more."""
         self._of(agent).lost, self.unsaved[agent] = True, None
 
-    def _note(self, agent: Agent, path: bytes, number: int, digest: bytes, journaled: bool, now: float) -> Read | None:
+    def _note(
+        self, agent: Agent, now: float, path: bytes, number: int, digest: bytes, journaled: bool, is_derived: bool
+    ) -> Read | None:
         trail = agent.trail or self._of(agent, now)
         self._tick = tick = max(self._tick + 1, int(now * TICKS_PER_SECOND))
         self.unsaved[agent] = None
@@ -181,7 +188,7 @@ class Trails:
         while above:
             (above.trail or self._of(above, now)).wide += 1
             above = above.launcher or above.parent
-        read = Read(tick, path, number, digest, journaled)
+        read = Read(tick, path, number, digest, journaled, is_derived)
         trail.own += 1
         trail.last = read, trail.wide
         trail.unsaved.append(read)
@@ -205,11 +212,17 @@ class Trails:
                 trail.latest, trail.is_whole = {}, False
 
     def mark(self, shell: Agent, holds_open: Callable[[bytes], bool]) -> Mark:
-        """A file that it has just opened to read, and still holds, belongs to the same command: `sort <a >b`."""
+        """Files that it has just opened to read, and still holds, belong to the same command: `sort <a >b`."""
         trail = shell.trail
-        if trail and trail.last and trail.last[1] == trail.wide and holds_open(trail.last[0].path):
-            return Mark(trail.last[0].tick - 1, trail.wide - 1)
-        return Mark(self._tick, trail.wide if trail else 0)
+        if not (trail and trail.last and trail.last[1] == trail.wide and holds_open(trail.last[0].path)):
+            return Mark(self._tick, trail.wide if trail else 0)
+        held = [trail.last[0]]
+        for reader, read in reversed(self._recent):
+            if read.tick < held[-1].tick and reader.runs_under(shell):
+                if reader is not shell or any(one.path == read.path for one in held) or not holds_open(read.path):
+                    break
+                held.append(read)
+        return Mark(held[-1].tick - 1, trail.wide - len(held))
 
     def inputs(self, writer: Agent, mark: Mark | None = None, scope: Scope = Scope.OWN) -> bytes:
         """Of what `writer` commits now."""
@@ -218,7 +231,7 @@ class Trails:
         if trail := writer.trail:
             trail.burst = 0
             is_alone = trail.own == trail.wide and not (mark and mark.reads) and not self._fed_to(writer)
-            if is_alone and _is_short(trail):
+            if is_alone and _is_short(trail) and not _of_host(writer):
                 return encode(Inputs(scope, 0, (), [read for _, read in trail.latest.values()]))
         found = list(self._sources(writer, mark, scope))
         scope, lists = found[0][1].scope if found else scope, [self._listed(writer, *one) for one in found]
@@ -251,6 +264,8 @@ class Trails:
                 agent, mark, scope = agent.parent, None, Scope.INHERITED
                 continue
             yield from ((one, Span(one.id, Scope.PIPELINE, 0, one.wide)) for one in fed)
+            if above := _of_host(agent):
+                yield above, Span(above.id, Scope.INHERITED, 0, above.total)
             return
 
     def _fed_to(self, agent: Agent) -> list[Trail]:
@@ -309,6 +324,12 @@ class Trails:
 
 def _is_short(trail: Trail) -> bool:
     return trail.is_whole and not trail.lost and 0 < len(trail.latest) <= INLINE_READS
+
+
+def _of_host(agent: Agent) -> Trail | None:
+    """If that holds more than the server's own reads."""
+    above = agent.host.trail if agent.host else None
+    return above if above and agent.trail and above.total > agent.trail.total else None
 
 
 def _is_seat(agent: Agent) -> bool:

@@ -84,3 +84,20 @@ def test_a_newer_format_stops_the_mount_and_is_left_as_it_is(workspace):
     done = workspace.ccsfs("mount", workspace.folder, workspace.mountpoint)
     assert (done.returncode, database.read_bytes()) == (1, before)
     assert "use the ccsfs that wrote it, or a later one" in done.stderr
+
+
+@pytest.mark.parametrize("expired", [None, "first", "middle", "last"])
+def test_no_step_from_before_what_format_1_let_expire_counts_as_retained(tmp_path, expired):
+    path = str(shutil.copy(Path(__file__).with_name("formats") / "1.db", tmp_path / "state.db"))
+    entries = query(path, "SELECT id, sequence FROM journal ORDER BY id")
+    Path(f"{path}-applied").write_bytes(entries[-1][0].to_bytes(8, "little"))
+    at = {"first": 0, "middle": len(entries) // 2, "last": -1}.get(expired)
+    if expired:
+        with closing(sqlite3.connect(path)) as db, db:
+            db.execute("DELETE FROM journal WHERE id = ?", entries[at][:1])
+    with closing(SqliteStore(path)) as store:
+        horizon = store.fact(formats.HORIZON)
+    if expired:
+        assert entries[at][1] <= int(horizon) <= entries[at][0] + 1
+    else:
+        assert horizon is None

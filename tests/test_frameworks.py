@@ -126,6 +126,24 @@ def test_openai_agents_with_a_session_and_notices(workspace, root, streamed):
     assert sum(item.get("type") == "function_call_output" for item in items) == 4 + 2
 
 
+def test_a_message_reaches_a_model_once_though_a_call_fails(workspace, root):
+    workspace.put({"ccsfs.toml": '[messages]\n"task@1" = "any.json"\n', "any.json": "{}"})
+    ccsfs.Workspace(root, "alice").send("bob", "task@1", "sum")
+    hooks = NoticeHooks(root)
+
+    def fail(_):
+        raise ConnectionError
+
+    def run(task, respond=lambda _: [assistant_message("done")]):
+        model = ScriptedModel([ModelStep(responder=respond)])
+        asyncio.run(agents.Runner.run(agents.Agent("bob", model=model), task, hooks=hooks))
+        return "".join(notices_in(model)[0].values())
+
+    with pytest.raises(ConnectionError):
+        run("Begin.", fail)
+    assert (run("Go on.").count('"sum"'), run("Go on.")) == (1, "")
+
+
 def test_openai_agents_through_its_mcp_client(workspace, root):
     async def run():
         command = {"command": CCSFS, "args": ["mcp", str(root)], "env": {"CCSFS_AGENT": "bob"}}
@@ -138,7 +156,7 @@ def test_openai_agents_through_its_mcp_client(workspace, root):
     assert_recovered(workspace, bob.heard)
 
 
-@pytest.mark.parametrize(("path", "theirs"), [("plan.md", None), ("state.json", "new")])
+@pytest.mark.parametrize(("path", "theirs"), [("plan.md", None), ("state.json", "new"), ("node_modules/a", "new")])
 def test_a_model_that_only_retries_stays_refused(workspace, path, theirs):
     workspace.mount({".gitignore": "*.json", path: "old"}, git=True)
     alice = ccsfs.Workspace(workspace.mountpoint, "alice")
@@ -151,6 +169,8 @@ def test_a_model_that_only_retries_stays_refused(workspace, path, theirs):
     alice.read(path)
     alice.atomic_publish({path: theirs})
     assert [bob("write", content="mine") for _ in range(3)] == ["stale_view"] * 3
+    assert asyncio.run(tools["swg_publish"].call({"files": [{"path": path, "content": "mine"}]})).failed
+    assert "once more" not in asyncio.run(tools["swg_write"].call({"path": path, "content": "mine"})).text
     assert (bob("reacquire"), bob("write", content="mine")) == (None if theirs else "file_not_found", None)
     assert workspace.on_disk(path) == "mine"
 

@@ -1,7 +1,8 @@
 import asyncio
+import os
 import random
 from concurrent.futures import ThreadPoolExecutor
-from threading import Barrier
+from threading import Barrier, Lock
 from typing import TypedDict
 
 import pytest
@@ -80,6 +81,32 @@ def test_only_what_was_seen_can_be_replaced(workspace, root, folder):
     with ThreadPoolExecutor() as pool:
         list(pool.map(count, "wxyz"))
     assert store.get(alice, "c").value == {"n": 20}
+
+
+def test_parallel_runs_of_one_node_lose_no_update(root):
+    store, both_have_read, tries = CoherentStore(root / "store", "writer"), Barrier(2), []
+
+    def count(_):
+        item = store.get(("n",), "count")
+        tries.append(item)
+        if len(tries) <= 2:
+            both_have_read.wait()
+        with turn:
+            store.put(("n",), "count", {"n": item.value["n"] + 1})
+
+    turn, graph = Lock(), StateGraph(TypedDict("State", {"task": str}))
+    store.put(("n",), "count", {"n": 0})
+    graph.add_node("count", count, retry_policy=RetryPolicy(initial_interval=0, jitter=False, retry_on=ccsfs.Stale))
+    graph.add_edge(START, "count")
+    graph.compile().batch([{"task": "a"}, {"task": "b"}])
+    assert (store.get(("n",), "count").value, len(tries)) == ({"n": 2}, 3)
+
+
+def test_many_names_hold_few_sockets(root):
+    store, before = CoherentStore(root), len(os.listdir("/proc/self/fd"))
+    for number in range(150):
+        store.get((f"run-{number}", "n"), "key")
+    assert len(os.listdir("/proc/self/fd")) - before < 75
 
 
 def test_bad_input(workspace, root):

@@ -36,7 +36,10 @@ def inputs(workspace, path, **query):
 COMMANDS = {
     "sort a > out": "a@1",
     "sort < a > out": "a@1",
+    "paste - /dev/fd/3 < a 3< b > out": "a@1 b@1",
     "cp a out": "a@1",
+    "cat a b > out; truncate -s 1 out": "out@1",
+    "cat a b > out; dd if=c of=out conv=notrunc": "c@1 out@1",
     "{ cat a; cat b; } > out": "a@1 b@1",
     "(cat a b) > out": "a@1 b@1",
     "while read line; do echo $line; done < a > out": "a@1",
@@ -112,6 +115,19 @@ def test_an_ignored_file_is_an_input_though_it_has_no_history(workspace):
     shell.run("sort data > x; ccsfs txn -- cp data y; echo 2 >> data")
     for name in "x", "y":
         assert [(one["id"], one["changed"]) for one in ask(workspace, name)["versions"]][1:] == [("data@1", True)]
+
+
+def test_a_walk_that_ends_at_an_ignored_file_is_incomplete(workspace):
+    shell = workspace.mount(FILES | {".gitignore": "*.tmp\n"}, git=True).shell()
+    shell.run("sort a > x.tmp; sort x.tmp > sorted; sort b > y.tmp")
+    workspace.shell("other").run("mv y.tmp moved")
+    for name, source in ("sorted", "x.tmp"), ("moved", "y.tmp"):
+        report = ask(workspace, name)
+        assert [(one["path"], one["cause"], one["gaps"]) for one in report["versions"]][1:] == [
+            (source, None, ["ignored"])
+        ]
+        assert not report["complete"]
+    assert "incomplete: it is a derived file" in shell.run("ccsfs lineage sorted")
 
 
 def test_a_name_keeps_its_reads_across_commands_and_mounts(workspace):

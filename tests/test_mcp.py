@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from harness import CCSFS, wait_until
 from test_hook import PLAN, TOOLS, Conversation, done
+from test_lineage import inputs
 
 from coordinator.oldbuffer import carries_change
 
@@ -69,7 +70,8 @@ def test_two_servers_of_one_client_are_two_agents(workspace, host):
     assert host.read("plan.md") == done(PLAN, 1)  # That shows bob's model nothing.
     for content in done(PLAN, 5), "something else\n", done(PLAN, 1):
         assert bob.verdict("write", path="plan.md", content=content) == ("stale_view", "reacquire", True)
-    assert "plan.md changed since you read it" in bob.refusal("write", path="plan.md", content="x")["detail"]
+    detail = bob.refusal("write", path="plan.md", content="x")["detail"]
+    assert "plan.md changed since you read it" in detail and "ago). Call swg_reacquire on it, even if" in detail
     gate = {"path": "plan.md", "expected_generation": first["owner_generation"]}
     assert bob.refusal("gate", **gate, expected_version=first["version"])["reason"] == "stale_view"
     assert bob.call("gate", **gate, expected_version=written["version"])["decision"] == "proceed"
@@ -94,6 +96,24 @@ def test_two_servers_of_one_client_are_two_agents(workspace, host):
     bob.read()
     assert host.write("plan.md", "a person's edit in the client\n") is None
     assert bob.write("y") == "stale_view"
+
+
+def test_a_servers_claim_keeps_out_the_other_servers_of_its_client(workspace, host):
+    alice, bob = Server(host), Server(host)
+    alice.call("claim", globs=["plan.md"])
+    assert bob.call("release")["released"] == []
+    assert bob.refusal("claim", globs=["plan.md"])["reason"] == bob.write(done(bob.read(), 1)) == "other_holder"
+    assert alice.write(done(alice.read(), 2)) is host.write("plan.md", done(PLAN, 2, 3)) is None
+    host.run(f"{alice.name}.close()")
+    wait_until(lambda: bob.call("release")["released"] == ["plan.md"])
+
+
+def test_a_save_is_made_from_what_the_model_read_with_either_tool(workspace, host):
+    workspace.put({"own": "1", "other": "2"})
+    server, other = Server(host), Server(host)
+    host.read("own"), server.read(), other.read("other")
+    assert server.write("x", "out") is None
+    assert inputs(workspace, "out") == "own@1 plan.md@1"
 
 
 def test_a_model_may_mix_its_own_tools_with_the_servers(workspace, host):
@@ -207,10 +227,11 @@ def test_publish_claims_and_bad_input(workspace):
     for content in {}, "not JSON":
         assert server.verdict("send", to="peer", type="task@1", content=content) == ("rejected", "none", False)
     conversation = server.call("send", to="peer", type="task@1", content='{"do": "review"}')["conversation"]
+    order = "run `ccsfs inbox` again"
     assert "review" in peer.run("ccsfs inbox")
-    peer.run(f"""echo '{{"do": "merge"}}' | ccsfs send --to ann --type task@1 --conversation {conversation}""")
+    peer.run(f"""echo '{{"do": "{order}"}}' | ccsfs send --to ann --type task@1 --conversation {conversation}""")
     inbox = server.call("inbox")
-    assert "merge" in inbox["text"] and [one["conversation"] for one in inbox["messages"]] == [conversation]
+    assert order in inbox["text"] and [one["conversation"] for one in inbox["messages"]] == [conversation]
 
     tools = host.run(f"{server.name}.tools()")
     arguments = {tool["name"]: tool["inputSchema"].get("required", []) for tool in tools}
@@ -238,8 +259,12 @@ def test_it_takes_the_place_of_stale_write_guard_fs_on_a_plain_folder(workspace)
     bob = Server(host, [sys.executable, command], SWG_ROOT=str(workspace.folder))
     for path in "docs/plan.md", "log.txt":
         assert bob.write(alice.read(path) + bob.read(path), path) is None
-    assert (alice.write("x", "docs/plan.md"), alice.write("x", "log.txt")) == ("stale_view", None)
-    assert alice.call("status")["per_path"]["log.txt"]["status"] == "not_registered"
+    assert alice.write("x", "docs/plan.md") == alice.write("x", "log.txt") == "stale_view"
+    assert alice.call("status")["per_path"]["log.txt"]["status"] == "enforced"
+    assert alice.write(alice.read("log.txt") and "x", "log.txt") is None
+    for path, outcome in ("node_modules/a.json", "stale_view"), ("node_modules/a.js", None):
+        assert alice.write("one", path) is bob.write(bob.read(path) + "two", path) is None
+        assert alice.write("three", path) == outcome
     [mount] = workspace.mounts()
     assert mount.folder == str(workspace.folder) != mount.mountpoint
 

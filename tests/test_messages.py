@@ -91,6 +91,16 @@ def test_rejections_say_why_and_are_recorded(workspace):
     assert inbox(lead) == [[1, 2]]
     reasons = [refusal["reason"] for refusal in json.loads(lead.run("ccsfs status --json"))["refusals"]]
     assert sorted(reasons) == ["invalid"] * 7 + ["out of scope"] * 2
+    status = lead.run("ccsfs status")
+    assert re.search("task@1 for boss +worker +send: out of scope", status) and ".ccsfs/messages" not in status
+
+
+def test_a_message_that_cannot_be_printed_can_be_found(workspace):
+    lead = workspace.mount(FILES).shell("lead")
+    lead.run(send("lead", {"n": 1}))
+    listing, showing = re.findall("`(.*?)`", lead.fails("ccsfs inbox > /dev/full"))
+    path = json.loads(lead.run(listing))["versions"][0]["path"]
+    assert json.loads(lead.run(showing.replace("PATH", path)))["content"] == {"n": 1}
 
 
 def test_messages_survive_a_killed_daemon(workspace):

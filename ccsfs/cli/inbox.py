@@ -35,7 +35,15 @@ def run(arguments: argparse.Namespace) -> int:
         report = daemon.ask("GET" if arguments.peek else "POST", "/inbox", question, patience)
     except client.OutOfReach as problem:
         report = _from_file(daemon, problem, arguments, time.monotonic() + wait_seconds)
-    write_exactly(json.dumps(report) + "\n" if arguments.json else report["text"])
+    try:
+        write_exactly(json.dumps(report) + "\n" if arguments.json else report["text"])
+    except OSError as problem:
+        if arguments.peek or not report["messages"]:
+            raise
+        raise UserError(
+            f"the messages were taken but could not be printed ({problem.strerror}); "
+            "`ccsfs log --json .ccsfs/messages` lists their paths, and `ccsfs show PATH@1` prints one."
+        ) from None
     return EXIT_FAILED if wait_seconds and not report["text"] else 0
 
 

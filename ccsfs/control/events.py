@@ -5,6 +5,7 @@ from ccsfs.control.requests import Request
 from ccsfs.reports import Report, as_text
 from coordinator.agents import Agent
 from coordinator.core import Coordinator
+from coordinator.messages import Address, is_message
 from coordinator.model import ABSENT, Cause, File, Refusal, Replacement, Version
 
 
@@ -27,6 +28,7 @@ def of_refusal(refusal: Refusal, request: Request, now: float) -> Report:
         "path": as_text(refusal.path),
         "agent": refusal.agent.label,
         "command": refusal.agent.command if request.from_owner else None,
+        "address": Address.of(refusal.path)._asdict() if is_message(refusal.path) else None,
         "act": refusal.act.value,
         "reason": refusal.reason.value,
         "seen_version": refusal.seen_number,

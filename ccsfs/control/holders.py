@@ -29,7 +29,7 @@ def holder_for(request: Request) -> Holder:
     if not lineage:
         raise Problem("the process that asked is gone; ask from one that runs.")
     if choice == "host" and (host := host_of(request)):
-        return Holder(host.label, caller.name, (host.key,))
+        return Holder(host.label, caller.name, (host.key,), server=caller.key)
     if choice == "parent" and len(lineage) > 1:
         del lineage[0]
         keeper = next((one for one in lineage if not _passes_on(one, facts_of(one))), lineage[-1])
@@ -42,11 +42,15 @@ def holder_for(request: Request) -> Holder:
 
 
 def host_of(request: Request) -> Agent | None:
-    """The program that a tool server works for, beyond wrappers such as `uvx`. None if it has a name of its own."""
+    """The program that a tool server works for, beyond wrappers such as `uvx`. None if it has a name of its own.
+
+    The caller is known as a server from then on.
+    """
     for agent in list(request.caller.lineage())[1:]:
         if agent.role is Role.PROMPT:
             break
         if agent.role is Role.PROGRAM and not _passes_on(agent, request.guard.processes.facts_of(agent)):
+            request.caller.host = agent
             return agent
     return None
 

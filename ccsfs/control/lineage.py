@@ -103,7 +103,7 @@ def describe(workspace: Workspace, graph: Graph) -> Report:
                 "version": node.number,
                 "message": _message(node.path),
                 "digest": None if node.digest in (ABSENT, b"?") else node.digest.hex(),
-                "cause": row.cause if row else None if node.has_expired else "found",
+                "cause": row.cause if row else None if node.gap else "found",
                 "commit": row and row.commit,
                 "time": row and row.time,
                 "agent": (row and row.agent) or None,

@@ -22,9 +22,9 @@ from ccsfs.history.workspace import Workspace
 from ccsfs.reports import Report, as_text, pack_content
 from ccsfs.state import CONTROL_FOLDER
 from coordinator.contents import digest_of
+from coordinator.formats import HORIZON
 from coordinator.messages import is_message
 from coordinator.model import ABSENT, KEPT_BYTES, Cause, Content, FileClass
-from coordinator.retention import HORIZON
 
 _ATTEMPTS: Final = 5
 _CHUNK_BYTES: Final = 8 << 20

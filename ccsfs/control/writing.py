@@ -14,7 +14,7 @@ from coordinator.model import KEPT_BYTES
 
 MOST_MEMBERS: Final = 10_000
 READ: Final = ("path", "expected_version", "expected_digest")
-WRITE: Final = (*READ, "text", "base64", "delete")
+WRITE: Final = (*READ, "text", "base64", "delete", "strict")
 
 
 async def write(request: Request) -> Report:
@@ -88,7 +88,8 @@ def _written(request: Request) -> Member:
     path, data = request.path(), None if deletes else request.content()
     if data and len(data) > KEPT_BYTES:
         raise reading.too_large(path)
-    return _expected(request, symlinks.resolve(request.guard, path, follow_last=not deletes), data)
+    member = _expected(request, symlinks.resolve(request.guard, path, follow_last=not deletes), data)
+    return member._replace(is_strict=request.flag("strict"))
 
 
 def _expected(request: Request, path: bytes, data: bytes | None = None) -> Member:

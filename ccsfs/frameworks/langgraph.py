@@ -1,13 +1,17 @@
 """A LangGraph store whose items are JSON files, and whose `put` is refused when stale."""
 
+import functools
 import itertools
 import json
 import operator
+import threading
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+from langgraph.config import get_config
 from langgraph.store import base
 from langgraph.store.base import GetOp, Item, ListNamespacesOp, MatchCondition, Op, PutOp, Result, SearchItem, SearchOp
 
@@ -22,7 +26,39 @@ Namespace = tuple[str, ...]
 K = TypeVar("K", bound=Item)
 
 _SUFFIX = ".json"
+_MOST_CONNECTED = 64
+_MOST_SEEN = 100_000
 _ORDERS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+
+
+class _Seen:
+    """The version of each item that an agent has had. Stated with a write, it makes the check exact.
+
+    Tasks of a graph run side by side under one name, so a task is held to what it has had itself, if anything.
+    """
+
+    def __init__(self) -> None:
+        self._versions: OrderedDict[tuple[str, str | None, str], int | File] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, agent: str, path: str) -> int | File | None:
+        return self._versions.get((agent, _task(), path), self._versions.get((agent, None, path)))
+
+    def put(self, agent: str, path: str, version: int | File) -> None:
+        with self._lock:
+            for key in (agent, _task(), path), (agent, None, path):
+                self._versions[key] = version
+                self._versions.move_to_end(key)
+            while len(self._versions) > _MOST_SEEN:
+                self._versions.popitem(last=False)
+
+
+def _task() -> str | None:
+    """One execution of a node, with its retries."""
+    try:
+        return get_config().get("metadata", {}).get("langgraph_checkpoint_ns")
+    except RuntimeError:  # Outside a graph.
+        return None
 
 
 class CoherentStore(base.BaseStore):
@@ -35,9 +71,8 @@ class CoherentStore(base.BaseStore):
     def __init__(self, path: StrPath = ".", agent: str | Callable[[], str] | None = None) -> None:
         self._path = AsyncWorkspace(path)._link.folder
         self._agent = agent
-        self._workspaces: dict[tuple[str, bool], AsyncWorkspace] = {}
-        # Stated with each write, which makes the check exact, also in a folder that git ignores.
-        self._seen: dict[tuple[str, str], int | File] = {}
+        self._workspace = functools.lru_cache(_MOST_CONNECTED)(self._connect)  # Each holds a socket.
+        self._seen = _Seen()
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         return run_blocking(self._batch(ops, blocks=True))
@@ -72,11 +107,9 @@ class CoherentStore(base.BaseStore):
             raise errors.BadRequest("the namespace names no agent; begin it with one, or give the store `agent`.")
         return labels[0]
 
-    def _workspace(self, agent: str, blocks: bool) -> AsyncWorkspace:
-        if (workspace := self._workspaces.get((agent, blocks))) is None:
-            workspace = AsyncWorkspace(self._path, agent)
-            workspace._link.blocks = blocks
-            self._workspaces[agent, blocks] = workspace
+    def _connect(self, agent: str, blocks: bool) -> AsyncWorkspace:
+        workspace = AsyncWorkspace(self._path, agent)
+        workspace._link.blocks = blocks
         return workspace
 
     def _folder(self, namespace: Namespace) -> str:
@@ -94,10 +127,10 @@ class CoherentStore(base.BaseStore):
         try:
             file = await workspace.read(path)
         except errors.NotFound:
-            self._seen[agent, path] = 0
+            self._seen.put(agent, path, 0)
             return None
         value, when = _value(file), datetime.fromtimestamp(file.time or 0, UTC)
-        self._seen[agent, path] = replace(file, data=b"")
+        self._seen.put(agent, path, replace(file, data=b""))
         return kind(namespace=namespace, key=key, value=value, created_at=when, updated_at=when)
 
     async def _put(self, workspace: AsyncWorkspace, agent: str, puts: list[PutOp]) -> None:
@@ -105,10 +138,10 @@ class CoherentStore(base.BaseStore):
             self._file(op.namespace, op.key): None if op.value is None else json.dumps(dict(op.value), indent=1) + "\n"
             for op in puts
         }
-        expected = {path: self._seen[agent, path] for path in writes if (agent, path) in self._seen}
+        expected = {path: seen for path in writes if (seen := self._seen.get(agent, path)) is not None}
         published = await workspace.atomic_publish(writes, expected=expected)
         for path, data in writes.items():
-            self._seen[agent, path] = 0 if data is None else published.versions[path]
+            self._seen.put(agent, path, 0 if data is None else published.versions[path])
 
     async def _search(self, workspace: AsyncWorkspace, agent: str, op: SearchOp) -> list[SearchItem]:
         """The agent has seen only the items that it is given."""
@@ -122,11 +155,11 @@ class CoherentStore(base.BaseStore):
         items = []
         for namespace, key in found[op.offset : op.offset + op.limit]:
             path = self._file(namespace, key)
-            before, item = self._seen.get((agent, path)), await self._get(workspace, agent, namespace, key, SearchItem)
+            before, item = self._seen.get(agent, path), await self._get(workspace, agent, namespace, key, SearchItem)
             if item and _fits(item.value, op.filter or {}):
                 items.append(item)
             else:  # It has changed since the snapshot.
-                self._seen[agent, path] = before or 0
+                self._seen.put(agent, path, before or 0)
         return items
 
     async def _namespaces(self, workspace: AsyncWorkspace, agent: str, op: ListNamespacesOp) -> list[Namespace]:

@@ -1,12 +1,15 @@
 """File tools, a shared session and hooks for the OpenAI Agents SDK."""
 
 import contextlib
+import functools
 import json
 from collections.abc import Iterable
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from agents import Agent, FunctionTool, RunContextWrapper, RunHooks, SessionABC, SessionSettings, TResponseInputItem
 from agents import Tool as AnyTool
+from agents.items import ModelResponse
 
 from ccsfs.api import errors
 from ccsfs.api.core import AsyncWorkspace
@@ -15,6 +18,7 @@ from ccsfs.frameworks.names import file_name
 from ccsfs.tools.table import Tool, tools_for
 
 _MOST_KEPT = 100
+_MOST_CONNECTED = 64
 
 
 def file_tools(agent: str, path: StrPath = ".") -> list[AnyTool]:
@@ -127,10 +131,11 @@ class NoticeHooks(RunHooks[Any]):
     """
 
     def __init__(self, path: StrPath = ".", sessions: Iterable[CoherentSession] = ()) -> None:
-        self._path = AsyncWorkspace(path)._link.folder
+        folder = AsyncWorkspace(path)._link.folder
+        self._workspace = functools.lru_cache(_MOST_CONNECTED)(functools.partial(AsyncWorkspace, folder))
         self._sessions = list(sessions)
-        self._workspaces: dict[str, AsyncWorkspace] = {}
-        self._told: dict[str, list[_Told]] = {}
+        self._told: WeakKeyDictionary[RunContextWrapper[Any], dict[str, list[_Told]]] = WeakKeyDictionary()
+        self._unheard: dict[str, list[str]] = {}  # Taken from the inbox for calls that have not been answered.
 
     async def on_llm_start(
         self,
@@ -140,15 +145,22 @@ class NoticeHooks(RunHooks[Any]):
         input_items: list[TResponseInputItem],
     ) -> None:
         """The SDK builds each call's input anew, so what was told before is put back in its place."""
-        name = agent.name
-        if name not in self._workspaces:
-            self._workspaces[name] = AsyncWorkspace(self._path, name)
-        told = [one for one in self._told.get(name, []) if input_items[: one.position][-1:] == one.after]
+        name, of_run = agent.name, self._told.setdefault(context, {})
+        told = [one for one in of_run.get(name, []) if input_items[: one.position][-1:] == one.after]
         stale = [one.session_id for one in self._sessions if one.agent == name and await one.is_stale()]
-        lines = [f"Others have changed the conversation {one} since you read it.\n" for one in stale]
-        text = "".join(line for line in lines if not any(line in one.text for one in told))
-        if text := text + (await self._workspaces[name].inbox()).text:
+        if news := (await self._workspace(name).inbox()).text:
+            self._unheard.setdefault(name, []).append(news)
+        parts = [f"Others have changed the conversation {one} since you read it.\n" for one in stale]
+        parts = [part for part in parts if not any(part in one.text for one in told)]
+        if text := "".join(parts + self._unheard.get(name, [])):
             told.append(_Told(len(input_items), input_items[-1:], text))
-        self._told[name] = told[-_MOST_KEPT:]
+        of_run[name] = told[-_MOST_KEPT:]
         for one in reversed(told):
             input_items.insert(one.position, {"role": "user", "content": f"[ccsfs]\n{one.text}"})
+
+    async def on_llm_end(self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse) -> None:
+        """What a failed call had taken goes to the agent's next one, in whichever run."""
+        told = self._told.get(context, {}).get(agent.name, [])
+        unheard = self._unheard.pop(agent.name, [])
+        if rest := [news for news in unheard if not (told and news in told[-1].text)]:
+            self._unheard[agent.name] = rest

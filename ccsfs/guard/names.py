@@ -222,7 +222,7 @@ class Names:
         is_save = version.label == agent.label and version.cause is Cause.WRITE and not change.follows
         if is_save and version.inputs:
             change.inputs = version.inputs
-        elif source.file.kind is FileClass.GUARDED:
+        elif source.file.kind is FileClass.GUARDED or not is_save:
             change.inputs = trails.moved_from(source.file)
         return change
 

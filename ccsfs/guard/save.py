@@ -91,6 +91,8 @@ class Save(Staging):
         goes_on = goes_on or (files[0].version is self._made and self._seen)
         if not goes_on:
             self._check(subject, act, code, data)
+            if version.size and (offset or data is not None):  # An edit in place keeps what it does not cover.
+                guard.coordinator.trails.read(agent, subject, version, time.time())
         self._appends = offset is None and self._grant.use is not Use.REWRITE
         self._seen = not goes_on or version.size == 0 or rules.has_seen(agent.heir() or agent, subject, time.time())
         if subject.kind is FileClass.GUARDED:

@@ -36,6 +36,7 @@ class Member(NamedTuple):
     data: bytes | None = None  # None removes the file, or is for one that was only read.
     number: int | None = None  # The version that it must be at. 0: it must not exist.
     digest: bytes | None = None  # The content that it must have. This decides where both are given.
+    is_strict: bool = False  # Without either, its writer's view holds also where the mount would let it pass.
 
 
 class TurnedDown(Exception):
@@ -149,8 +150,11 @@ class Submission:
             mode = stat.S_IFREG | 0o666 & ~proc.umask(self._agent.started.pid)
         if member.number is not None or member.digest is not None:
             self._check_expectation(member, file)
-        elif file.kind is not FileClass.UNTOUCHED:
-            data = self._check_view(file, data)
+        else:
+            if member.is_strict:
+                self._check_strictly(file, data)
+            if file.kind is not FileClass.UNTOUCHED:
+                data = self._check_view(file, data)
         content = NOTHING if data is None else content_of(data, mode)
         return Edit(member.path, file.version.digest, content, seen=self._merger is None, reason=self._why)
 
@@ -160,6 +164,17 @@ class Submission:
             path, lambda fd: os.access(descriptor_path(fd), os.W_OK)
         ):
             raise PermissionError(errno.EACCES, "it is read-only", path)
+
+    def _check_strictly(self, file: File, data: bytes | None) -> None:
+        """The mount refuses these saves once or never, and a model may just try again."""
+        guard, agent, is_gone = self._guard, self._agent, file.version.digest == ABSENT
+        if agent.forced or (data is None if is_gone else file.kind is FileClass.GUARDED):
+            return
+        found = views.judged_by(agent, file, time.time())
+        if found and found[1].buffer and found[1].digest != file.version.digest:
+            act, reason = Act.REMOVE if data is None else Act.OVERWRITE, Reason.DELETED if is_gone else Reason.STALE
+            if not guard.overrules(agent, file, None if is_gone else file.version, reason, act):
+                raise guard.refusals.refuse(agent, file, act, reason, 0, draft=self._draft(data))
 
     def _check_view(self, file: File, data: bytes | None) -> bytes | None:
         """Returns what is to be written."""

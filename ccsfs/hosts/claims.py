@@ -60,14 +60,16 @@ class SharedClaims(ClaimGuard):
             return key if key.startswith(("@", "/")) else f"/{self.host}/{key}"
 
         is_own = not holder.name and not holder.keys[0].startswith("/")
-        label, program = f"{holder.label}@{self.host}" if is_own else holder.label, holder.program
-        return Holder(label, holder.name, tuple(map(qualified, holder.keys)), program and qualified(program))
+        label = f"{holder.label}@{self.host}" if is_own else holder.label
+        program, server = (key and qualified(key) for key in (holder.program, holder.server))
+        return Holder(label, holder.name, tuple(map(qualified, holder.keys)), program, server)
 
     def _for_here(self, holder: Holder) -> Holder:
         prefix = f"/{self.host}/"
         label = holder.label if holder.name else holder.label.removesuffix(f"@{self.host}")
         keys = tuple(key.removeprefix(prefix) for key in holder.keys)
-        return Holder(label, holder.name, keys, holder.program and holder.program.removeprefix(prefix))
+        program, server = (key and key.removeprefix(prefix) for key in (holder.program, holder.server))
+        return Holder(label, holder.name, keys, program, server)
 
     def _store(self, batch: Batch) -> None:
         """Each change also writes the epoch, which is where two of them collide."""

@@ -11,19 +11,19 @@ from ccsfs.text import printable
 _REFUSAL_DIFF_LINES = 80
 
 
-def render(report: Report) -> str:
+def render(report: Report, again: str = "run `ccsfs inbox` again") -> str:
     """Empty if there is nothing to tell."""
     lines = [line for refusal in report["refusals"] for line in _refusal(refusal)]
     if report["refusals_left_out"]:
         lines.append(f"... and {counted(report['refusals_left_out'], 'more refusal')}; `ccsfs status` lists them.")
     lines += _notices(report["notices"])
     if report["more"]:
-        lines.append(f"... and {report['more']:,} more; run `ccsfs inbox` again.")
+        lines.append(f"... and {report['more']:,} more; {again}.")
     for message in report["messages"]:
         content = "(purged)" if message.get("purged") else json.dumps(message["content"], ensure_ascii=False)
         lines.append(f"message {message['type']} from {message['sender']} in {message['conversation']}: {content}")
     if report["more_messages"] and report["messages"]:
-        lines.append(f"... and {counted(report['more_messages'], 'more message')}; run `ccsfs inbox` again.")
+        lines.append(f"... and {counted(report['more_messages'], 'more message')}; {again}.")
     elif report["more_messages"]:
         lines.append(f"You have {counted(report['more_messages'], 'message')}; run `ccsfs inbox`.")
     return "".join(printable(line, keep="\t") + "\n" for line in lines)

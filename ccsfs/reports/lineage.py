@@ -7,6 +7,7 @@ from ccsfs.text import printable
 GAPS = {
     "foreign": "it was edited behind the mount",
     "git": "git wrote it, from its own store",
+    "ignored": "it is a derived file, which has no history",
     "scan": "the files that a search read are not all listed",
     "lost": "some reads were lost in a crash, or are known only to another host",
     "expired": "the records have expired",

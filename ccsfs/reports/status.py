@@ -104,7 +104,8 @@ def _sections(report: Report) -> Iterator[_Section]:
         return [[*path(row), f"v{row['version']}", _change(row), ago(row["time"], now)] for row in report[key]]
 
     def path(row: Report) -> list[str]:
-        return [] if one_file else [row["path"]]
+        address = row.get("address")
+        return [] if one_file else [f"{address['type']} for {address['receiver']}" if address else row["path"]]
 
     stale = [[*path(grant), *_stale(grant, now)] for grant in report["grants"] if grant["mode"] == "INVALID"]
     held = [[*path(grant), *_held(grant)] for grant in report["grants"] if grant["mode"] != "INVALID"]
@@ -153,6 +154,8 @@ def _stale(grant: Report, now: float) -> list[str]:
 
 
 def _refusal(refusal: Report, now: float) -> list[str]:
+    if refusal["address"]:
+        return [refusal["agent"], f"send: {refusal['reason']}", "", ago(refusal["time"], now)]
     draft = f", {merge.command(refusal['path'])}" if refusal["can_merge"] else ""
     draft = f", merged into v{refusal['merged_version']}" if refusal["merged_version"] else f", draft kept{draft}"
     cause = (

@@ -23,6 +23,8 @@ class Refusal(Exception):
         self.result = Result(detail, head | facts, failed=True)
 
 
+_REACQUIRE = "Call swg_reacquire on it, even if you have read it with another tool, then redo your edit on that text."
+
 # The first kind that fits gives `reason`, `recover` and `retryable`.
 _KINDS: tuple[tuple[type[errors.Error], str, str, bool], ...] = (
     (errors.Stale, "stale_view", "reacquire", True),
@@ -45,6 +47,8 @@ def of_error(problem: errors.Error) -> Refusal:
         reason, recover = "claim_lost", "reacquire"
     if not isinstance(problem, errors.Conflict):
         return Refusal(detail, reason, recover, retryable)
+    if isinstance(problem, errors.Stale):
+        detail = f"{detail.removesuffix(problem.remedy).rstrip()} {_REACQUIRE}"
     facts = {"path": problem.path, "current_version": problem.version, "author": problem.author}
     return Refusal(detail, reason, recover, retryable, **facts)
 

@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 from ccsfs.api import errors
 from ccsfs.api.values import File, Written, content_fields
-from ccsfs.reports import Report
+from ccsfs.reports import Report, inbox
 from ccsfs.text import printable
 from ccsfs.tools.place import Place
 from ccsfs.tools.results import Refusal, Result, bad_path
@@ -35,7 +35,7 @@ JsonText = Annotated[str, BeforeValidator(lambda given: given if isinstance(give
 class Toolbox:
     """With `for_host`, it works for the program that started this process, which has file tools of its own.
 
-    `swg_write` replaces a file that matches none of `managed` whatever it holds.
+    A file that matches `managed` is guarded even where the mount would not guard it.
     """
 
     def __init__(self, place: Place, *, for_host: bool = False, managed: Sequence[str] = EVERYTHING) -> None:
@@ -43,7 +43,6 @@ class Toolbox:
         self._for_host = for_host
         self._managed = managed
         self._conflicts: dict[str, int] = {}
-        self._refused: set[str] = set()
 
     async def swg_read(self, path: str) -> Result:
         """Read a text file."""
@@ -53,19 +52,8 @@ class Toolbox:
     async def swg_write(self, path: str, content: str) -> Result:
         """Write a whole text file. Refused if it changed since you read it: then swg_reacquire and redo your edit."""
         workspace, path = self.place.workspace(), self._file_path(path)
-        if not self._is_managed(path):
-            return await self._wrote(await workspace.write_cas(path, lambda _: content, default=""))
         await self._borrow({path: content})
-        if path in self._refused:  # The mount refuses a file that git ignores only once, and a model may just retry.
-            published = await workspace.atomic_publish({path: content}, reads=[path])
-            self._refused.discard(path)
-            [version] = published.versions.values()
-            return await self._wrote(Written(self._followed(path), version, published.commit))
-        try:
-            return await self._wrote(await workspace.write(path, content))
-        except errors.Stale:
-            self._refused.add(path)
-            raise
+        return await self._wrote(await workspace._write(path, content, strict=self._is_managed(path)))
 
     async def swg_reacquire(self, path: str) -> Result:
         """After a refused write: get the present text, to redo your edit on."""
@@ -79,6 +67,7 @@ class Toolbox:
         """Write only if the file is at that version (0: absent)."""
         path = self._file_path(path)
         conflicts = self._conflicts.pop(path, 0) + 1
+        await self._lend()
         try:
             return await self._wrote(await self.place.workspace().write_cas_at(path, expected_version, new_content))
         except errors.Stale as stale:
@@ -94,12 +83,18 @@ class Toolbox:
         writes = {self._file_path(file["path"]): file["content"] for file in files}
         if len(writes) < len(files) or not files:
             raise bad_path("`files` is empty or names a file twice; name each once.")
-        premises = [self._file_path(path) for path in reads]
+        link = self.place.workspace()._link
+        premises = [{"path": link.inner(self._file_path(path))} for path in reads]
+        members = [
+            {"path": link.inner(path), "strict": self._is_managed(path), **content_fields(content)}
+            for path, content in writes.items()
+        ]
         await self._borrow(writes)
-        published = await self.place.workspace().atomic_publish(writes, reads=premises)
+        answer = await link.ask("POST", "/publish", {"writes": members, "reads": premises})
         await self._lend(*(self._followed(path) for path in writes))
-        text = ", ".join(f"{path} v{version}" for path, version in published.versions.items())
-        return Result(f"published {text}", {"ok": True, "versions": published.versions})
+        versions = {link.shown(path): version for path, version in answer["versions"].items()}
+        text = ", ".join(f"{path} v{version}" for path, version in versions.items())
+        return Result(f"published {text}", {"ok": True, "versions": versions})
 
     async def swg_gate(self, path: str, expected_version: int, expected_generation: int | None = None) -> Result:
         """Before an action that cannot be undone: check that the file is still at that version."""
@@ -122,6 +117,7 @@ class Toolbox:
 
     async def swg_release(self, globs: Sequence[str] = (), to: str = "") -> Result:
         """End these claims (default: all), or hand them to the agent named in to."""
+        await self._lend()
         answer = await self.place.workspace().request("POST", "/release", globs=self._globs(globs), to=to or None)
         if answer["lost"]:
             raise errors.of_lost(answer["lost"])
@@ -131,12 +127,13 @@ class Toolbox:
     async def swg_inbox(self, wait: float = 0) -> Result:
         """Take your messages, and notices of files that changed since you read them. wait: seconds to wait for one."""
         answer = await self.place.workspace().request("POST", "/inbox", wait=wait or None)
-        text = answer["text"].replace("run `ccsfs inbox` again", "call this again")
-        return Result(text or "nothing new", {key: answer[key] for key in ("notices", "messages", "more")})
+        facts = {key: answer[key] for key in ("notices", "messages", "more", "more_messages")}
+        return Result(inbox.render(answer, again="call this again") or "nothing new", facts)
 
     async def swg_send(self, to: str, type: str, content: JsonText, conversation: str = "") -> Result:
         """Send JSON content to a named agent. type: one from ccsfs.toml, such as task@1. conversation: to reply."""
         address = {"to": to, "type": type, "conversation": conversation or None}
+        await self._lend()
         message = (await self.place.workspace().request("POST", "/send", text=content, **address))["message"]
         facts = {"ok": True, "id": message["id"], "conversation": message["conversation"]}
         return Result(f"sent, in conversation {message['conversation']}", facts)
@@ -153,8 +150,7 @@ class Toolbox:
             return Result(f"coordinator=unknown: {problem}", facts)
         is_on = not (status["observed"] and status["observed"]["observing"])
         for grant in status["grants"]:
-            path = link.shown(grant["path"])
-            state = "enforced" if is_on and self._is_managed(path) else "not_registered"
+            path, state = link.shown(grant["path"]), "enforced" if is_on else "not_registered"
             facts["per_path"][path] = {"version": grant.get("present_version", grant["version"]), "status": state}
         claims = [{"globs": claim["globs"], "agent": claim["agent"]} for claim in status["claims"]]
         facts |= {"coordinator": "on" if is_on else "off", "is_attached": True, "claims": claims}
@@ -203,7 +199,10 @@ class Toolbox:
             await workspace.request("POST", "/borrow", path=workspace._link.inner(path), **content_fields(content))
 
     async def _lend(self, *paths: str) -> None:
-        """Its failure must not be taken for that of a write that has landed."""
+        """Without paths, it only tells the daemon that this is its host's server.
+
+        Its failure must not be taken for that of a write that has landed.
+        """
         if self._for_host:
             with contextlib.suppress(errors.Error):
                 workspace = self.place.workspace()
