@@ -57,6 +57,8 @@ def test_a_cell_has_median_spread_and_cpu_time():
         (figures.NearDisk(1.15), False),
         (figures.Under(1.1), True),
         (figures.Under(0.9), False),
+        (figures.Rate(1), True),
+        (figures.Rate(2), False),
     ],
 )
 def test_targets(target, met):

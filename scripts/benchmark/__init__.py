@@ -1,4 +1,4 @@
-"""The benchmark behind `scripts/bench`. It needs only the standard library, and drives ccsfs as a user does."""
+"""The benchmark behind `scripts/bench`. It drives ccsfs as a user does."""
 
 import subprocess
 from pathlib import Path

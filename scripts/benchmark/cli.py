@@ -46,6 +46,9 @@ def _parse() -> tuple[argparse.Namespace, list[Row]]:
     except re.error as problem:
         parser.error(f"--rows is no regular expression: {problem}")
     rows = [row for row in all_rows(options.quick) if pattern.search(row.name) and {*row.systems} & {*options.systems}]
+    if os.geteuid() and any(row.on_hosts for row in rows):
+        print("bench: the rows for several hosts are left out, since network namespaces take root", file=sys.stderr)
+        rows = [row for row in rows if not row.on_hosts]
     if not rows:
         parser.error("no row matches on those systems; --help lists the rows")
     return options, rows

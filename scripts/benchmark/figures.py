@@ -85,4 +85,12 @@ class Under(NamedTuple):
         return Verdict(target) if found is None else Verdict(target, duration(found), found < self.seconds)
 
 
-Target = Faster | NearDisk | Under
+class Rate(NamedTuple):
+    per_second: int
+
+    def judge(self, figures: Figures) -> Verdict:
+        target, found = f"{self.per_second} a second", figures.get("ccsfs", Figure()).median()
+        return Verdict(target) if found is None else Verdict(target, f"{1 / found:.0f}", 1 / found >= self.per_second)
+
+
+Target = Faster | NearDisk | Under | Rate

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmark import inputs
-from benchmark.figures import Faster, NearDisk, Target, Under
+from benchmark.figures import Faster, NearDisk, Rate, Target, Under
 from benchmark.inputs import Inputs
 
 FILESYSTEMS = ("ccsfs", "disk", "bindfs", "fuse-overlayfs")
@@ -37,6 +37,8 @@ class Row:
     warm_up: bool = True
     cold: bool = False
     slow: bool = False
+    on_hosts: bool = False
+    """Then `work` is a function of `hosts`, and it takes root."""
     needs: tuple[tuple[str, str], ...] = ()
     """Programs, each with its Debian package."""
 
@@ -262,6 +264,19 @@ def _latency_rows(quick: bool) -> list[Row]:
     return [*under_load, *commands, mount]
 
 
+def _hosts_rows(quick: bool) -> list[Row]:
+    needs, visible = (("ip", "iproute2"), ("pg_lsclusters", "postgresql")), "Three hosts: 99th percentile until visible"
+    common = {"systems": ("ccsfs",), "warm_up": False, "slow": True, "on_hosts": True, "needs": needs}
+    return [
+        Row(name, title, work, {"seconds": 1 if quick else 8, "busy": name.endswith("busy")}, (target,), **common)
+        for name, title, work, target in (
+            ("hosts-commits", "Three hosts: a commit, among 12 agents", "commits", Rate(300)),
+            ("hosts-visible-idle", f"{visible}, idle", "visibility", Under(0.1)),
+            ("hosts-visible-busy", f"{visible}, busy", "visibility", Under(0.1)),
+        )
+    ]
+
+
 def all_rows(quick: bool) -> list[Row]:
     small, big = tree_sizes(quick)
     return [
@@ -273,4 +288,5 @@ def all_rows(quick: bool) -> list[Row]:
         *_project_rows(quick),
         *_latency_rows(quick),
         *_coordination_rows(quick),
+        *_hosts_rows(quick),
     ]

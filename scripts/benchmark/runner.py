@@ -17,7 +17,7 @@ from benchmark import SCRIPTS, Failure, call, tracing
 from benchmark.figures import Figure, Figures
 from benchmark.inputs import Inputs
 from benchmark.rows import Row
-from benchmark.systems import SYSTEMS, Mount, System, ccsfs_command
+from benchmark.systems import SYSTEMS, Hosts, Mount, System, ccsfs_command
 
 _WORK_SECONDS = 300
 
@@ -103,7 +103,7 @@ class Runner:
         for turn in turns if row.lay_round else ():
             (backing / f"round-{turn}").mkdir()
             row.lay_round(self._inputs, backing / f"round-{turn}")
-        return SYSTEMS[name](backing, scratch, self._environment, self._inputs)
+        return (Hosts if row.on_hosts else SYSTEMS[name])(backing, scratch, self._environment, self._inputs)
 
     def _measure(self, system: System, turn: str) -> dict:
         call("sync", "--file-system", system.backing)  # The last system's dirty pages are not this one's work.
@@ -135,7 +135,7 @@ class Runner:
         job = self._settings | where | {"work": self._row.work, "mount_seconds": mount_seconds}
         with tempfile.TemporaryFile("w+", errors="replace") as errors:
             worker = subprocess.Popen(
-                [system.python, "-m", "benchmark.workloads", json.dumps(job, default=str)],
+                [system.python, "-m", f"benchmark.{system.workloads}", json.dumps(job, default=str)],
                 cwd=SCRIPTS,
                 env=system.environment,
                 stdin=subprocess.DEVNULL,

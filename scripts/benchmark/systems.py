@@ -31,8 +31,22 @@ def require(program: str, package: str, option: str) -> None:
         raise Failure(f"`{program}` is missing; install the package {package}, or do without it through {option}.")
 
 
+def cpu_seconds(pid: int) -> float:
+    """Of all its threads, and of the children that it has waited for."""
+    children = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[13:15]
+    own = time.clock_gettime(~pid << 3 | 2)  # What clock_getcpuclockid(3) gives.
+    return own + sum(map(int, children)) / os.sysconf("SC_CLK_TCK")
+
+
+def _python_of_ccsfs() -> Path:
+    python = Path(ccsfs_command()).with_name("python")
+    return python if python.exists() else Path(sys.executable)
+
+
 class System:
     name = ""
+    workloads = "workloads"
+    """The module that has its work."""
     quiet_seconds = 0.02
     """How long its daemon must have been idle to have no work left."""
 
@@ -66,15 +80,12 @@ class System:
         return None
 
     def cpu_seconds(self) -> float:
-        """Of all the daemon's threads, and of the children that it has waited for."""
         if (pid := self.daemon()) is None:
             return 0.0
         try:
-            children = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[13:15]
-            own = time.clock_gettime(~pid << 3 | 2)  # What clock_getcpuclockid(3) gives.
+            return cpu_seconds(pid)
         except OSError:
             raise Failure(f"the daemon of {self.name} has died.") from None
-        return own + sum(map(int, children)) / os.sysconf("SC_CLK_TCK")
 
     def settle(self) -> float:
         """Waits for the daemon's background work, and returns its CPU time."""
@@ -113,8 +124,7 @@ class Ccsfs(Mount):
         return call(ccsfs_command(), "--version").split()[-1]
 
     def start(self) -> None:
-        self.python = Path(ccsfs_command()).with_name("python")  # It can import ccsfs.
-        self.python = self.python if self.python.exists() else Path(sys.executable)
+        self.python = _python_of_ccsfs()
         self.environment = self.environment | {"XDG_STATE_HOME": str(self.scratch / "state")}
         call(ccsfs_command(), "mount", self.backing, self.root, env=self.environment)
 
@@ -144,6 +154,15 @@ class Ccsfs(Mount):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
             self._detach()
+
+
+class Hosts(System):
+    """ccsfs on several hosts, which each turn sets up for itself."""
+
+    name, workloads = "ccsfs", "hosts"
+
+    def start(self) -> None:
+        self.python = _python_of_ccsfs()
 
 
 class PassThrough(Mount):

@@ -294,10 +294,14 @@ def first_read(job: Job) -> dict:
     return {"seconds": job.mount_seconds + clock() - started}
 
 
-if __name__ == "__main__":
+def main(functions: dict) -> None:
     given = Job(**json.loads(sys.argv[1]))
     os.chdir(given.root)
     try:
-        print(json.dumps(globals()[given.work](given)))
+        print(json.dumps(functions[given.work](given)))
     except Failure as failure:
         sys.exit(str(failure))
+
+
+if __name__ == "__main__":
+    main(globals())
