@@ -34,6 +34,7 @@ class Claims:
         self.reclaimed: dict[int, Claim] = {}
         self.fences: dict[int, Claim] = {}
         self.queue: dict[Claim, Who] = {}
+        self.elsewhere: set[Claim] = set()  # Waiters that only another host grants or refuses.
         self.obstacles: dict[Claim, waiting.Obstacles] = {}  # Of each waiter, and of each that was just refused.
         self.unsaved: dict[int, Claim | None] = {}  # By epoch. None deletes.
         self.newly_fenced: list[Claim] = []  # Their holders' open handles are to be barred for good.
@@ -125,8 +126,10 @@ class Claims:
         return broken
 
     def end(self, claim: Claim, now: float) -> None:
-        """Releases one claim or gate."""
-        self._drop(claim.epoch)
+        """Releases one claim or gate. If its grant was taken back, its epoch may be another's by now."""
+        stored = self.held.get(claim.epoch) or self.reclaimed.get(claim.epoch)
+        if stored and (stored.kind, stored.holder.label) == (claim.kind, claim.holder.label):
+            self._drop(claim.epoch)
         claim.state, claim.ended_at = State.RELEASED, now
         self.serve(now)
 
@@ -185,17 +188,24 @@ class Claims:
         return [claim for claim in claims.values() if claim.kind is Kind.CLAIM and claim.holder.includes(who)]
 
     def serve(self, now: float) -> None:
-        self.obstacles = {}
-        while self.queue:
-            waits, victim = waiting.survey(self.queue, list(self.held.values()))
+        self.obstacles, queue = {}, dict(self.queue)
+        while queue:
+            waits, victim = waiting.survey(queue, list(self.held.values()))
             self.obstacles |= waits
             if victim:
-                victim.state = State.CYCLE
-                del self.queue[victim]
-            elif free := next((waiter for waiter, obstacles in waits.items() if not any(obstacles)), None):
+                del queue[victim]
+                if victim not in self.elsewhere:
+                    victim.state = State.CYCLE
+                    del self.queue[victim]
+            elif free := next((one for one in queue if one not in self.elsewhere and self.has_turn(one)), None):
+                del queue[free]
                 self._grant(free, self.queue.pop(free), now)
             else:
                 break
+
+    def has_turn(self, waiter: Claim) -> bool:
+        """As of the last `serve`."""
+        return waiter in self.obstacles and not any(self.obstacles[waiter])
 
     def _grant(self, claim: Claim, who: Who, now: float) -> None:
         """To claim a glob again renews it, on the new terms."""

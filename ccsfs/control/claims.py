@@ -45,8 +45,7 @@ async def claim(request: Request) -> Report:
     gives_up = trio.current_time() + patience
     await wait_for_saves(guard, wish, caller, patience)
     try:
-        with guard.claims.changing() as table:
-            table.ask(wish, Who.of(caller), time.time())
+        guard.claims.ask(wish, Who.of(caller))
         while wish.state is State.WAITING and trio.current_time() < gives_up:
             with trio.move_on_at(min(gives_up, trio.current_time() + _LOOK_SECONDS)):
                 await guard.claims.changed.wait()

@@ -77,6 +77,10 @@ class ClaimGuard:
         finally:
             self._settle()
 
+    def ask(self, wish: Claim, who: Who) -> None:
+        with self.changing() as table:
+            table.ask(wish, who, time.time())
+
     def touch(self, agent: Agent) -> None:
         """The agent is at work, which renews its leases."""
         self._advance()
@@ -282,7 +286,7 @@ class ClaimGuard:
         table = self.table
         while table.newly_fenced:
             self._bar_handles(table.newly_fenced.pop())
-        if table.unsaved:
+        if self._is_unsaved():
             self._due = 0.0
             self.active = bool(table.held or table.fences)
             self._inodes = {epoch: known for epoch, known in self._inodes.items() if epoch in table.held}
@@ -292,6 +296,9 @@ class ClaimGuard:
                 claim_records.save(table, self._guard.coordinator, self._store)
             except StoreError as problem:  # They hold all the same, and the next change tries again.
                 log.error("claims are not stored yet: %s", problem)
+
+    def _is_unsaved(self) -> bool:
+        return bool(self.table.unsaved)
 
     def wake(self) -> None:
         self.changed.set()

@@ -1,93 +1,87 @@
 """Claims and gates across hosts. Each host has the whole table, and any two changes to it collide, so they take turns.
 
-Waiters queue on their own host. A holder's end is noticed on its own host, and a lapse on any.
-A record has its last renewal by the database's clock, and a host's table has it by the host's.
+A holder's end is noticed on its own host, and a lapse on any.
 """
 
 import contextlib
+import math
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Final
 
 import msgspec
-from msgspec.structs import replace
+import trio
 
 from ccsfs.control import claims as requests
 from ccsfs.control.requests import Problem, Request
 from ccsfs.guard.claims import ClaimGuard
 from ccsfs.guard.core import Guard
-from ccsfs.hosts.holds import Busy
+from ccsfs.hosts.holds import Busy, Holds
+from ccsfs.hosts.waiters import Place, Waiters
 from ccsfs.reports import Report, as_text
-from coordinator.claim import RECORD_KIND, Claim, Holder, Kind
+from coordinator.claim import RECORD_KIND, Claim, Kind, Who
 from coordinator.claims import Claims
 from coordinator.hosts.footprints import Footprint, record_name
-from coordinator.hosts.replica import EPOCH
+from coordinator.hosts.replica import EPOCH, WAITER
+from coordinator.hosts.translation import Inward, Outward
 from coordinator.store import Batch
 
 if TYPE_CHECKING:
     from ccsfs.hosts.core import Hosts
 
-KINDS: Final = frozenset({RECORD_KIND, EPOCH})
+KINDS: Final = frozenset({RECORD_KIND, EPOCH, WAITER})
 ROUTES: Final = frozenset({"/claim", "/release", "/gate", "/gate/end"})
 
 _TABLE: Final = record_name(EPOCH, b"")
 _AHEAD: Final = "shared clock"
 _ATTEMPTS = 50
 _CLOCK_SLACK_SECONDS = 0.1
+_CLOCK_STEPS_PER_SECOND = 1024  # A power of two, so that a time comes back from its record exactly as it was.
 
 
 class SharedClaims(ClaimGuard):
-    def __init__(self, guard: Guard, host: str) -> None:
-        self.host = host
+    def __init__(self, guard: Guard, host: str, holds: Holds) -> None:
+        self._holds = holds
         self._ahead_seconds = float(guard.coordinator.store.fact(_AHEAD) or 0)
+        self.waiters = Waiters(host)
         super().__init__(guard)
 
     def set_clock(self, least_seconds: float, most_seconds: float) -> None:
         """The database's clock is that far ahead of this host's."""
         ahead_seconds = min(max(self._ahead_seconds, least_seconds), most_seconds)
         if abs(ahead_seconds - self._ahead_seconds) > _CLOCK_SLACK_SECONDS:
-            self._ahead_seconds = ahead_seconds
-            self._guard.coordinator.store.write(Batch(facts={_AHEAD: repr(ahead_seconds)}))
+            self._ahead_seconds = round(ahead_seconds * _CLOCK_STEPS_PER_SECOND) / _CLOCK_STEPS_PER_SECOND
+            self._guard.coordinator.store.write(Batch(facts={_AHEAD: repr(self._ahead_seconds)}))
             self.table.held.clear()  # Their renewals went by the wrong difference.
             self.reload()
 
     def _is_running(self, key: str) -> bool:
         return key.startswith("/") or super()._is_running(key)
 
-    def _for_others(self, holder: Holder) -> Holder:
-        def qualified(key: str) -> str:
-            return key if key.startswith(("@", "/")) else f"/{self.host}/{key}"
-
-        is_own = not holder.name and not holder.keys[0].startswith("/")
-        label = f"{holder.label}@{self.host}" if is_own else holder.label
-        program, server = (key and qualified(key) for key in (holder.program, holder.server))
-        return Holder(label, holder.name, tuple(map(qualified, holder.keys)), program, server)
-
-    def _for_here(self, holder: Holder) -> Holder:
-        prefix = f"/{self.host}/"
-        label = holder.label if holder.name else holder.label.removesuffix(f"@{self.host}")
-        keys = tuple(key.removeprefix(prefix) for key in holder.keys)
-        program, server = (key and key.removeprefix(prefix) for key in (holder.program, holder.server))
-        return Holder(label, holder.name, keys, program, server)
+    def _is_unsaved(self) -> bool:
+        return super()._is_unsaved() or bool(self.waiters.news(self.table))
 
     def _store(self, batch: Batch) -> None:
         """Each change also writes the epoch, which is where two of them collide."""
-        batch.records = []
-        for epoch, claim in self.table.unsaved.items():
-            shared = claim and replace(
-                claim, holder=self._for_others(claim.holder), renewed=claim.renewed + self._ahead_seconds
-            )
-            batch.records.append((RECORD_KIND, b"%d" % epoch, msgspec.json.encode(shared) if shared else None))
+        out, news = Outward(self.waiters.host, self._ahead_seconds), self.waiters.news(self.table)
+        changed = [(RECORD_KIND, b"%d" % epoch, one and out.claim(one)) for epoch, one in self.table.unsaved.items()]
+        places = [(WAITER, key, place and place.translated(out)) for key, place in news.items()]
+        batch.records = [
+            (kind, key, msgspec.json.encode(one) if one else None) for kind, key, one in (*changed, *places)
+        ]
         batch.records.append((EPOCH, b"", b"%d" % self.table.epoch))
         super()._store(batch)
+        self.waiters.saved(news)
 
     def _load(self) -> Claims:
-        store = self._guard.coordinator.store
-        stored = [msgspec.json.decode(record, type=Claim) for _, record in store.records(RECORD_KIND)]
-        for claim in stored:
-            claim.holder, claim.renewed = self._for_here(claim.holder), claim.renewed - self._ahead_seconds
-        return Claims(stored, max((int(record) for _, record in store.records(EPOCH)), default=0))
+        store, inward = self._guard.coordinator.store, Inward(self.waiters.host, self._ahead_seconds)
+        stored = [inward.claim(msgspec.json.decode(record, type=Claim)) for _, record in store.records(RECORD_KIND)]
+        table = Claims(stored, max((int(record) for _, record in store.records(EPOCH)), default=0))
+        places = ((key, msgspec.json.decode(record, type=Place)) for key, record in store.records(WAITER))
+        self.waiters.load((key, place.translated(inward)) for key, place in places)
+        self.waiters.line_up(table)
+        return table
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[Claims]:
@@ -95,20 +89,48 @@ class SharedClaims(ClaimGuard):
             table.serve(time.time())  # Another host may have released what a waiter wants.
             yield table
 
+    def ask(self, wish: Claim, who: Who) -> None:
+        with self.changing() as table:
+            self.waiters.enter(table, wish, who)
+            table.ask(wish, who, time.time())
+
     def reload(self) -> None:
-        """The records have changed under the table. Its waiters stay, and may have their turn now."""
+        """The records have changed under the table. Its own waiters stay, and may have their turn now."""
         old, new = self.table, self._load()
         for epoch, claim in new.held.items():
             if (earlier := old.held.get(epoch)) and earlier.since == claim.since:
                 claim.renewed = max(claim.renewed, earlier.renewed)
         new.newly_fenced = [fence for epoch, fence in new.fences.items() if epoch not in old.fences]
-        new.queue, self.table = old.queue, new
+        new.queue, new.elsewhere, self.table = old.queue, old.elsewhere, new
+        self.waiters.line_up(new)
         self.active = bool(new.held or new.fences)
         self.forget_links()
         self.wake()
 
+    async def tend(self) -> None:
+        """Clears the queue of requests that have ended here, and of hosts that are away."""
+        while True:
+            seconds = math.inf
+            if self.waiters.stored and not self._holds.outage:
+                with self.changing() as table:
+                    seconds = self.waiters.pass_over(table)
+            with trio.move_on_after(max(0, seconds)):
+                await self.changed.wait()
+
 
 async def answer(hosts: "Hosts", resource: str, request: Request, handler: Callable[[], Awaitable[Report]]) -> Report:
+    claims = hosts.guard.claims
+    assert isinstance(claims, SharedClaims)
+    try:
+        with claims.waiters.request() if request.arguments.get("wait") else contextlib.nullcontext():
+            return await _until_accepted(hosts, resource, request, handler)
+    finally:
+        claims.wake()
+
+
+async def _until_accepted(
+    hosts: "Hosts", resource: str, request: Request, handler: Callable[[], Awaitable[Report]]
+) -> Report:
     """Runs a request about claims until the database accepts what it has changed."""
     claims = hosts.guard.claims
     argument, kind = ("paths", Kind.GATE) if resource == "/gate" else ("globs", Kind.CLAIM)

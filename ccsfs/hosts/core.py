@@ -84,9 +84,9 @@ class Hosts:
         self._ticking = trio.Event()
         self.name = self.outgoing.host = replica.fact(_NAME) or ""
         self.outgoing.on_commit, self.outgoing.on_doubt = self.writers.note, self.survey.notice
-        self._claims = guard.claims = claims.SharedClaims(guard, self.name)
+        self._claims = guard.claims = claims.SharedClaims(guard, self.name, self.holds)
         self._taking.on_records, self._follower.on_arrival = self._records_changed, self._arrived
-        self.link.on_connected, self.link.on_clock = self.after_exits, self._claims.set_clock
+        self.link.on_connected, self.link.on_clock = self._connected, self._claims.set_clock
         guard.coordinator.on_change.append(self._changed)
         if membership and membership.is_complete:
             self.outgoing.begin()
@@ -117,7 +117,7 @@ class Hosts:
             if not (membership and membership.is_complete):
                 ledger = await self.link.open()
                 replica.write_own(Batch(facts={_NAME: ledger.name}))
-                self.name = self.outgoing.host = self._claims.host = ledger.name
+                self.name = self.outgoing.host = self._claims.waiters.host = ledger.name
                 await joining.join(self, ledger, self._accepts_differences)
                 self._claims.reload()
                 self.outgoing.begin()
@@ -154,6 +154,7 @@ class Hosts:
             self._tick,
             self._take_back_overdue,
             self._share_views,
+            self._claims.tend,
             self.mirror.refresh_open_files,
             self.survey.run,
             self.survey.share_leftovers,
@@ -244,6 +245,10 @@ class Hosts:
             self.upkeep.purges_arrived.set()
         if kinds & claims.KINDS:
             self._claims.reload()
+
+    def _connected(self) -> None:
+        self.after_exits()
+        self._claims.wake()
 
     def after_exits(self) -> None:
         """The other hosts cannot see that a name's command, or a claim's holder, has ended."""

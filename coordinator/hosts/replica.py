@@ -19,10 +19,11 @@ PATH: Final = "shared path"
 OUTBOX: Final = "undecided"
 INBOX: Final = "arriving"
 EPOCH: Final = "claim epoch"
+WAITER: Final = "claim waiter"
 PURGE: Final = "purge"
 PURGED: Final = "purged here"
 OWN_KINDS: Final = PATH, OUTBOX, INBOX, PURGED
-SHARED_KINDS: Final = frozenset({CLAIM, EPOCH, PURGE})
+SHARED_KINDS: Final = frozenset({CLAIM, EPOCH, WAITER, PURGE})
 """Of records: those that go to the other hosts."""
 
 
