@@ -3,6 +3,8 @@
 from harness import wait_until
 from hosts import DEAF
 
+from coordinator.contents import digest_of
+
 
 def test_a_name_is_one_agent_on_every_host_and_is_undone_on_all(cluster):
     a, b = cluster.pair({"f": "1\n", "g": "1\n"})
@@ -83,3 +85,22 @@ def test_messages_and_notices_cross_hosts(cluster):
     wait_until(lambda: b.shared()["position"] == a.shared()["position"], 20)
     assert "first" not in a.shell("bob").run("ccsfs inbox")
     assert ".ccsfs" not in b.tree()
+
+
+def test_a_spec_reaches_every_host_once_and_is_purged_from_all(cluster):
+    a = cluster.host().mount({".gitignore": "*.log\n"})
+    for name in "early", "late":
+        (a.outside / name).write_text(f"the {name} spec\n")
+    a.shell().run(f"ccsfs run --spec {a.outside}/early -- sh -c 'echo 1 > f'")
+    a.stop()
+    a.join()
+    b = cluster.host().join()
+    a.shell().run(f"ccsfs run --spec {a.outside}/late -- sh -c 'echo 1 > own.log; echo 1 > g; echo 2 > h'")
+    wait_until(lambda: b.shared()["position"] == a.shared()["position"], 20)
+    bob = b.shell()
+    assert bob.run("ccsfs lineage --spec f; ccsfs lineage --spec h") == "the early spec\nthe late spec\n"
+    query = "SELECT count(*) FROM ccsfs.commits WHERE %s = ANY (digests)"
+    assert cluster.database.sql(query, digest_of(b"the late spec\n")) == [(1,)]
+    bob.run("ccsfs purge f")
+    assert b"the early spec" not in cluster.stored() and b"the late spec" in cluster.stored()
+    wait_until(lambda: a.ccsfs("lineage", "--spec", "f", cwd=a.mountpoint).returncode, 20)

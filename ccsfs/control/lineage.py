@@ -50,7 +50,7 @@ async def spec(request: Request) -> Report:
     digest, contents = found.digest, request.guard.coordinator.contents
     data = await pacing.aside(lambda: contents.get_aside(digest))
     if data is None:
-        message = "that spec's content is not kept: it was purged, or never reached this host; look for your own copy."
+        message = "that spec's content is not kept: it was purged, or has expired; look for your own copy."
         raise Problem(message, HTTPStatus.GONE)
     return {"digest": digest.hex(), **pack_content(data)}
 

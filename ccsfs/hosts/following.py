@@ -14,6 +14,7 @@ from ccsfs.guard.publish import Pace
 from ccsfs.hosts.mirror import Mirror, collision, content_in
 from ccsfs.hosts.outgoing import Outgoing
 from ccsfs.hosts.taking_back import TakingBack, settle
+from ccsfs.options import SPEC_BYTES_MAX
 from coordinator.agents import FOREIGN, Agent, Role
 from coordinator.hosts import footprints
 from coordinator.hosts.commits import SharedCommit, has_content
@@ -87,6 +88,7 @@ class Follower:
                 if entry.digest not in at_hand and not replica.has_content(entry.digest):
                     wanted[entry.digest] = entry.size
                 await pace.breathe()
+            wanted |= {digest: SPEC_BYTES_MAX for digest in commit.specs if not replica.has_content(digest)}
         some, size = list[bytes](), 0
         for count, digest in enumerate(wanted, 1):
             some.append(digest)

@@ -17,7 +17,7 @@ from ccsfs.hosts.sharing import VIRTUAL, Sharing
 from ccsfs.later import Later
 from coordinator.agents import Agent
 from coordinator.contents import digest_of
-from coordinator.hosts.commits import SharedCommit, has_content
+from coordinator.hosts.commits import SharedCommit, has_content, specs_of
 from coordinator.hosts.footprints import Footprint
 from coordinator.hosts.replica import SHARED_KINDS, Replica, Undecided, with_dependents
 from coordinator.journal import Commit
@@ -30,6 +30,7 @@ TOO_BIG: Final = f"it is larger than the {KEPT_BYTES >> 20} MiB that can be shar
 
 _MOST_OFFERS: Final = 256
 _OFFER_BYTES: Final = 4 << 20
+_SPEC_SECONDS: Final = 60.0  # A spec goes again after this, since it expires with the commits that brought it.
 
 _decode_authors = msgspec.json.Decoder(list[list[str]]).decode
 
@@ -56,6 +57,7 @@ class Outgoing:
         self._holds = holds
         self._wake = wake
         self._tails: dict[bytes, Blob] = {}
+        self._specs_sent: dict[bytes, Fate] = {}
         self._newest: Fate | None = None
         self._gatherers: dict[object, tuple[Footprint, list[Fate]]] = {}
         self.host = ""
@@ -89,6 +91,7 @@ class Outgoing:
         label = batch.entries[-1].agent if batch.entries else ""
         name = label if f"@{label}" in self._guard.coordinator.agents.running else None
         commit = SharedCommit(os.urandom(16), self.host, [self.for_others(one) for one in entries], records, name)
+        commit.specs = [digest for digest in specs_of(entries) if not self._has_sent(digest)]
         names = self._replica.path_records(commit)
         batch.records += names
         commit.renamed_in = list({path.removesuffix(b"/").rpartition(b"/")[0] for _, path, _ in names})
@@ -101,6 +104,15 @@ class Outgoing:
         one.is_foreign = not records and all(entry.cause in (Cause.FOUND, Cause.FOREIGN) for entry in entries)
         one.term = None if one.is_foreign else self._holds.term_for(footprint)
         return one
+
+    def _has_sent(self, spec: bytes) -> bool:
+        now = time.monotonic()
+        self._specs_sent = {
+            digest: fate
+            for digest, fate in self._specs_sent.items()
+            if not fate.loss and now - fate.since < _SPEC_SECONDS
+        }
+        return spec in self._specs_sent
 
     def _shared(self, entry: Entry, batch: Batch, found: list[Entry]) -> list[Entry]:
         path, was_shared = entry.path, entry.path in self._replica.paths
@@ -189,6 +201,7 @@ class Outgoing:
     def _made(self, one: Undecided) -> None:
         self._newest = self.fates[one.commit.id] = Fate()
         self._newest.tails = self._tails
+        self._specs_sent |= dict.fromkeys(one.commit.specs, self._newest)
         for footprint, fates in self._gatherers.values():
             if footprint.collides_after(one.footprint):
                 fates.append(self._newest)
@@ -234,7 +247,9 @@ class Outgoing:
                 blob = self.fates[one.commit.id].tails.get(digest)
                 if blob is None:
                     if (data := self._guard.coordinator.contents.get(digest)) is None:
-                        return [], [], [one]
+                        if any(entry.digest == digest for entry in one.commit.entries):
+                            return [], [], [one]
+                        continue  # A commit can do without its spec.
                     blob = Blob(digest, None, data)
                 blobs[digest], size = blob, size + len(blob.data)
             offers.append(one)

@@ -7,7 +7,7 @@ import msgspec
 
 from coordinator.hosts.footprints import Footprint, record_name
 from coordinator.messages import is_message
-from coordinator.model import ABSENT, FOLDER, Cause
+from coordinator.model import ABSENT, FOLDER, Cause, Spec
 from coordinator.store import Entry
 
 Record = tuple[str, bytes, bytes | None]
@@ -26,6 +26,7 @@ class SharedCommit(msgspec.Struct, array_like=True):
     renamed_in: list[bytes] = []  # The folders in which it makes or removes a name.
     views: list[tuple[bytes, bytes]] = []  # Paths, each with a record of the views that names have of it.
     is_base: bool = False  # It stands for all that came before: what it does not list is gone.
+    specs: list[bytes] = []  # The digests of those specs of its entries whose content it brings.
 
     def moves(self) -> list[tuple[bytes, bytes]]:
         return [(one.other_path or b"", one.path) for one in self.entries if one.cause == Cause.MOVE_FOLDER]
@@ -34,7 +35,7 @@ class SharedCommit(msgspec.Struct, array_like=True):
         return [one for one in self.entries if one.cause != Cause.MOVE_FOLDER]
 
     def digests(self) -> list[bytes]:
-        return list(dict.fromkeys(one.digest for one in self.entries if has_content(one)))
+        return list(dict.fromkeys([*(one.digest for one in self.entries if has_content(one)), *self.specs]))
 
     def written(self) -> list[bytes]:
         names = [name for move in self.moves() for name in move]
@@ -65,6 +66,10 @@ decode = msgspec.msgpack.Decoder(SharedCommit).decode
 
 def has_content(entry: Entry) -> bool:
     return entry.digest not in (ABSENT, FOLDER)
+
+
+def specs_of(entries: Iterable[Entry]) -> list[bytes]:
+    return sorted({spec.digest for text in {one.spec for one in entries} if (spec := Spec.parse(text))})
 
 
 def is_inside(path: bytes, folder: bytes) -> bool:

@@ -36,7 +36,7 @@ def history(db: sqlite3.Connection, host: str, shared: Container[bytes]) -> list
         if is_found and 0 < len(last) < _FOUND_PER_COMMIT:
             last += entries
         elif entries:
-            made.append(SharedCommit(os.urandom(16), host, entries))
+            made.append(SharedCommit(os.urandom(16), host, entries, specs=commits.specs_of(entries)))
     return made
 
 
@@ -79,7 +79,7 @@ def upload(
             copy.set_types(["integer", "bigint", "bigint", "bytea[]", "bytea", "bigint[]", "bigint[]"])
             for position, commit in enumerate(journal, 1):
                 body, own, (writes, under, _) = commits.encode(commit), commit.digests(), commit.footprint()
-                size = len(body) + sum(sizes.get(digest, 0) for digest in own)
+                size = len(body) + sum(sizes.pop(digest, 0) for digest in own)
                 copy.write_row((ledger.space, position, size, own, body, list(writes), list(under)))
         ledger.query("UPDATE ccsfs.workspaces SET position = %s WHERE id = %s", len(journal), ledger.space)
         ledger.query("SELECT pg_notify(%s, %s)", f"ccsfs_{ledger.space}", f"{len(journal)} {ledger.host_id}")
