@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from harness import CCSFS
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 pytestmark = pytest.mark.time_limit(180)
@@ -64,8 +65,10 @@ def test_the_debate_goes_in_order(workspace):
     assert figures["invalid_messages"] == 1
 
 
-def test_the_runner_leaves_only_a_report(workspace):
-    environment = workspace.environment | {"TMPDIR": str(workspace.outside)}
+def test_the_runner_needs_only_the_installed_link_and_leaves_only_a_report(workspace, tmp_path_factory):
+    commands = tmp_path_factory.mktemp("bin")
+    (commands / "ccsfs").symlink_to(CCSFS)
+    environment = workspace.environment | {"TMPDIR": str(workspace.outside), "PATH": f"{commands}:{os.defpath}"}
     done = subprocess.run([EXAMPLES / "run", "auction"], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.endswith(
