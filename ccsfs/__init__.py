@@ -14,3 +14,6 @@ else:
             if hasattr(ccsfs.api, name):
                 return getattr(ccsfs.api, name)
         raise AttributeError(f"module 'ccsfs' has no attribute {name!r}")
+
+    def __dir__():
+        return [*globals(), *__getattr__("__all__")]

@@ -171,3 +171,14 @@ def test_a_schema_binds_a_publish(workspace):
     assert refused(ccsfs.Rejected, alice.atomic_publish, {"a": "", "task.json": "[]"}).reason == "invalid"
     assert workspace.on_disk("a") is None
     alice.write("task.json", "{}")
+
+
+def test_a_claim_or_a_gate_outside_a_with_statement_warns(workspace):
+    [alice] = agents(workspace.mount({"a": "1"}), "alice")
+    for call in alice.claim, alice.gate, ccsfs.AsyncWorkspace(workspace.mountpoint).claim:
+        with pytest.warns(RuntimeWarning, match=f"`{call.__name__}` did nothing") as warned:
+            call("a")
+        assert warned[0].filename == __file__
+    with pytest.raises(TypeError, match="argument of its own"), alice.claim(["a"]):
+        pass
+    assert held(alice) == [] and "Workspace" in dir(ccsfs)

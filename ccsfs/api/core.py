@@ -1,6 +1,5 @@
 """Every call of the API, written once. `ccsfs.api.blocking` runs the same code without an event loop."""
 
-import contextlib
 import inspect
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
@@ -8,6 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Final, Self, TypeVar
 
 from ccsfs.api import errors, mail, sessions
+from ccsfs.api.blocks import block
 from ccsfs.api.changes import AsyncChanges
 from ccsfs.api.link import Link
 from ccsfs.api.sessions import AsyncSnapshot, AsyncTransaction, inner_paths
@@ -161,14 +161,14 @@ class AsyncWorkspace:
         """A snapshot that can be written. At the block's end all lands, unless something that it used has changed."""
         return sessions.opened(self._link, AsyncTransaction, paths, why)
 
-    @contextlib.asynccontextmanager
+    @block
     async def gate(self, *paths: StrPath, reason: str | None = None) -> AsyncIterator[Claim]:
         """Runs the block only if the agent's views of these files are current, and keeps them so until it ends."""
         arguments = {"paths": self._link.covered(paths), "reason": reason}
         async with self._link.holding("/gate", arguments, _gate_ending, strict=True) as answer:
             yield _claim(answer["gate"])
 
-    @contextlib.asynccontextmanager
+    @block
     async def claim(
         self, *globs: StrPath, reason: str | None = None, ttl: float | None = None, wait: float | bool = False
     ) -> AsyncIterator[Claim]:

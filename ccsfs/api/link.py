@@ -5,7 +5,7 @@ import os
 import posixpath
 import socket
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
 import sniffio
@@ -118,8 +118,10 @@ class Link:
                 if went_well and (strict or "lost" in problem.facts):
                     raise
 
-    def covered(self, paths: Iterable[StrPath]) -> list[str]:
+    def covered(self, paths: Sequence[StrPath]) -> list[str]:
         """For claims and gates, where a symlink stands for what it leads to as well."""
+        if any(isinstance(path, list | tuple | set) for path in paths):
+            raise TypeError("each path is an argument of its own; put a * before the list.")
         given = [os.path.join(self.folder, path) for path in paths]
         try:
             other, inner = locate_all(given) if given else (self.client, [])
