@@ -296,3 +296,15 @@ def test_paragraphs_come_out_of_any_text_in_any_order():
         for paragraph in dice.sample(paragraphs, 2):
             text = paragraph.take(text)
         assert text == original
+
+
+def test_only_a_project_that_is_not_mounted_is_told_to_be(workspace):
+    shell = workspace.mount().shell()
+    assert "ccsfs mount" not in shell.run("ccsfs setup aider")
+    assert f"until you run `ccsfs mount {workspace.outside}`" in shell.run(f"ccsfs setup aider {workspace.outside}")
+
+
+def test_the_patch_is_shown_in_an_ascii_locale(project):
+    put(project, OWN_FILES)
+    environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONIOENCODING": ""}
+    assert "# Café".encode() in subprocess.check_output([CCSFS, "setup", "codex"], env=environment)

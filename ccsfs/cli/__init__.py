@@ -52,8 +52,11 @@ _EXIT_CLOSED_PIPE = 141
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None and len(sys.argv) == 3 and sys.argv[1] == "hook" and not sys.argv[2].startswith("-"):
         _be_hook(sys.argv[2])
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="backslashreplace")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        if sys.stdout.errors == "strict":
+            sys.stdout.reconfigure(errors="backslashreplace")
+        elif sys.stdout.encoding == "ascii":  # The C locale, where Python was kept from taking it for UTF-8.
+            sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     try:
         try:
             return _dispatch(list(sys.argv[1:] if argv is None else argv))

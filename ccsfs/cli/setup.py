@@ -3,11 +3,13 @@
 import argparse
 import json
 import os
+import shlex
 import sys
 from pathlib import Path
 
 from ccsfs import diffs
 from ccsfs.errors import EXIT_FAILED, EXIT_MISUSE, UserError
+from ccsfs.linux import mounts
 from ccsfs.reports import Report, as_text
 from ccsfs.setup.project import Change, Project
 from ccsfs.setup.recipes import RECIPES
@@ -35,7 +37,11 @@ def run(arguments: argparse.Namespace) -> int:
             raise UserError("nothing was changed.", EXIT_FAILED)
     if applies:
         project.apply()
-    notes = project.notes + ([next_step] if applies and not arguments.remove else [])
+    notes = list(project.notes)
+    if applies and not arguments.remove:
+        if not mounts.find(str(project.root)):
+            notes.append(f"Nothing is guarded until you run `ccsfs mount {shlex.quote(str(project.root))}`.")
+        notes.append(next_step)
     if arguments.json:
         print(json.dumps({"folder": str(project.root), "applied": applies, "files": files, "notes": notes}))
         return 0
