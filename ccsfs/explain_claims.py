@@ -14,7 +14,7 @@ REMEDIES: Final = {
 
 
 def subject(claim: Claim) -> str:
-    more = f" and {len(claim.globs) - 1} more" if len(claim.globs) > 1 else ""
+    more = f" (with {len(claim.globs) - 1} more)" if len(claim.globs) > 1 else ""
     return (printable(claim.globs[0].text) or ".") + more
 
 

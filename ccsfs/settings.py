@@ -240,6 +240,14 @@ def parse(data: bytes) -> Settings:
         raise SettingsError(_explain(str(problem))) from None
 
 
+_KINDS = {
+    "bool": "true or false, without quotes",
+    "int": "a whole number, without quotes",
+    "str": "one string, in quotes",
+    "array": "a list, in square brackets",
+}
+
+
 def _explain(complaint: str) -> str:
     """Turns msgspec's "... - at `$.files[0].class`" into the file's own terms."""
     mistake, _, place = complaint.removesuffix("`").rpartition(" - at `$.")
@@ -269,7 +277,9 @@ def _explain(complaint: str) -> str:
         mistake = f"{mistake.replace('enum value', 'strategy')}; the strategies are {', '.join(Strategy)}"
     elif place.endswith(".lease"):
         mistake = 'it takes a string such as "5m"'
-    elif place == "files":
+    elif wanted := re.match(r"Expected `(\w+)( \| null)?`, got ", mistake):
+        mistake = f"it takes {_KINDS[wanted[1]]}" if wanted[1] in _KINDS else mistake
+    if place == "files":
         mistake = "start each entry with [[files]], in double brackets"
     mistake = mistake.replace("Object missing required field", "missing key")
     place = re.sub(r"files\[(\d+)\]", lambda entry: f"[[files]] entry {int(entry[1]) + 1}", place)

@@ -27,7 +27,7 @@ def length(text: str) -> float:
     """In seconds, which is also what a bare number counts."""
     words = text.strip().lower()
     with contextlib.suppress(ValueError):
-        if re.fullmatch(r"\d{1,9}(\.\d+)?", words):
+        if re.fullmatch(r"\d{1,9}(\.\d+)?|\.\d+", words):
             return float(words)
         if re.fullmatch(f"(?:{_AMOUNT})+", words):
             return _sum_seconds(words)

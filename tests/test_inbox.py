@@ -129,7 +129,7 @@ def test_notices_outlive_the_daemon_and_are_not_repeated(workspace, bob):
 
 def test_wait_blocks_until_there_is_a_notice_and_an_ended_wait_takes_none(workspace, bob):
     alice = workspace.shell()
-    assert alice.attempt("cat plan.md >/dev/null; ccsfs inbox --timeout 0.1") == (1, "")
+    assert alice.attempt("cat plan.md >/dev/null; ccsfs inbox --timeout 0.1s") == (1, "")
     alice.fails("timeout 1 ccsfs inbox --wait")
     alice.send("ccsfs inbox --wait")
     edit(bob, path="other.md")

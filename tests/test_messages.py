@@ -71,7 +71,7 @@ def test_rejections_say_why_and_are_recorded(workspace):
         "head -c 3000000 /dev/zero | ccsfs send --to lead --type task@1": "limit of 1 MiB",
         send("lead", 1, "result@1"): "task@1 must come before it, and it names no conversation",
         send("lead", 1, "result@1", "--conversation other"): "the conversation other has had none",
-        send("boss", {"n": 1}): "worker may send to lead, peer-*",
+        send("boss", {"n": 1}): "worker may send only to lead, peer-*",
         "echo '{\"n\": 1}' | ccsfs run --force --as other -- ccsfs send --to boss --type task@1": "worker may send",
     }
     for command, words in cases.items():
@@ -324,3 +324,8 @@ def test_any_address_is_one_path_and_comes_back_from_it():
         address = Address(*("".join(chance.choices("./%2EFé @", k=chance.randint(1, 4))) for _ in range(4)))
         assert Address.of(address.path) == address
         assert not {b".", b".."} & set(address.path.split(b"/"))
+
+
+def test_a_body_given_as_an_argument_is_not_waited_for_on_stdin(workspace):
+    code, output = workspace.mount().shell().attempt("""ccsfs send --to a --type t@1 '{"n": 1}'""")
+    assert code == 2 and "give its JSON on stdin" in output

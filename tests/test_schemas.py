@@ -72,6 +72,7 @@ def test_the_value_of_a_document(data, syntax, value):
         ({"properties": {"a": {"required": ["b", "c"]}}}, '{"a": {"b": "secret"}}', "`a.c` is missing"),
         ({"additionalProperties": False}, '{"x": "secret"}', "'x' was unexpected"),
         ({"properties": {"v": {"const": 1}}}, '{"v": "secret"}', "`v` is not 1"),
+        ({"const": "café"}, '"secret"', 'is not "café"'),
         ({"type": "array"}, '"secret"', "the top level is not of type 'array'"),
     ],
 )

@@ -83,7 +83,8 @@ def test_a_retry_sees_the_new_state_and_the_same_input(workspace, alice, bob):
 
 
 def test_a_failed_or_stopped_command_lands_nothing(workspace, alice):
-    assert alice.attempt(txn("echo x > a; exit 3")).code == 3
+    code, output = alice.attempt(txn("echo x > a; exit 3"))
+    assert code == 3 and output.startswith("ccsfs: nothing landed, because the command ended with 3.\n")
     assert alice.attempt(txn("trap 'exit 0' TERM; echo x > a; kill $PPID; while :; do sleep 0.01; done")).code == 143
     assert alice.attempt("ccsfs txn -- no-such-program").code == 127
     assert alice.attempt("ccsfs txn").code == 2
@@ -190,7 +191,7 @@ def test_an_overlooked_loss_is_still_an_error(workspace, alice):
 def test_a_lapsed_lease_never_uncovers_the_live_files(workspace, alice, bob):
     top = workspace.mountpoint
     before = f"echo $PPID > {workspace.outside}/runner; kill -STOP $PPID"
-    paused = Paused(workspace, alice, before, f"cat {top}/a || true; kill -CONT $PPID", "--ttl 2")
+    paused = Paused(workspace, alice, before, f"cat {top}/a || true; kill -CONT $PPID", "--ttl 2s")
     wait_until(lambda: not json.loads(bob.run("curl -s --unix-socket .ccsfs/socket x/sessions"))["sessions"], 20)
     code, output = paused.finish()
     assert code != 0 and "Input/output error" in output and "a1" not in output

@@ -116,3 +116,13 @@ def test_moves_replacements_and_foreign_edits_outlast_the_mount(workspace):
         assert "Your work in new.md (v1) was replaced unseen by bob" in told
         assert [one["authors"] for one in status["replacements"]] == [["alice"]]
         assert {(one["path"], one["agent"]) for one in status["foreign_edits"]} == {("notes", "foreign")}
+
+
+def test_a_refusal_by_the_settings_speaks_of_no_version(workspace):
+    settings = '[agents.bob]\nwrites = []\n[[files]]\nmatch = "a.json"\nschema = "s.json"\n'
+    workspace.mount({"ccsfs.toml": settings, "s.json": "false", "plan.md": "1"})
+    for name, save in ("bob", "echo 2 > plan.md"), ("alice", "echo 2 | tee a.json"):
+        shell = workspace.shell(name)
+        shell.fails(save)
+        assert "changed again" not in shell.run("ccsfs why")
+    assert shell.run("ccsfs status | grep -cE 'overwrite: (invalid|out of scope) +[0-9]+ s ago'") == "2\n"

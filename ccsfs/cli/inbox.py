@@ -6,9 +6,9 @@ import json
 import math
 import time
 
-from ccsfs import client
+from ccsfs import client, times
 from ccsfs.cli.output import write_exactly
-from ccsfs.errors import EXIT_FAILED, EXIT_MISUSE, UserError
+from ccsfs.errors import EXIT_FAILED, UserError
 from ccsfs.reports import Report
 
 _POLL_SECONDS = 0.5
@@ -17,7 +17,7 @@ _POLL_SECONDS = 0.5
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", nargs="?", help="any path in the workspace (default: this folder)")
     parser.add_argument("--wait", action="store_true", help="block until there is something")
-    parser.add_argument("--timeout", metavar="SECONDS", type=float, help="wait for so long at most, then exit with 1")
+    parser.add_argument("--timeout", metavar="TIME", help="wait for so long at most, such as 30s, then exit with 1")
     parser.add_argument("--peek", action="store_true", help="clear nothing")
     parser.add_argument("--limit", metavar="N", help="take at most N messages (default: 50)")
     parser.add_argument("--refusals", action="store_true", help="add your refusals not yet handed over, with diffs")
@@ -25,9 +25,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.timeout is not None and not arguments.timeout >= 0:
-        raise UserError("--timeout takes a number of seconds, such as 30.", EXIT_MISUSE)
-    wait_seconds = arguments.timeout if arguments.timeout is not None else math.inf if arguments.wait else 0
+    wait_seconds = math.inf if arguments.wait else 0
+    if arguments.timeout is not None:
+        wait_seconds = times.length(arguments.timeout)
     daemon, _ = client.locate(arguments.path)
     try:
         question = {"wait": str(wait_seconds), "refusals": arguments.refusals, "limit": arguments.limit}

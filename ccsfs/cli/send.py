@@ -3,6 +3,7 @@ Inside `ccsfs txn`, the message leaves with the transaction's commit."""
 
 import argparse
 import json
+import os
 import sys
 
 from ccsfs import client
@@ -10,6 +11,7 @@ from ccsfs.errors import EXIT_MISUSE, UserError
 from ccsfs.reports import pack_content
 
 _MOST_BYTES = 2 << 20  # Enough for the daemon to see that it is too much.
+_HOW = "give its JSON on stdin, as in `echo '{}' | ccsfs send ...`."
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,9 +23,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.path and not os.path.lexists(arguments.path):
+        raise UserError(f"PATH does not exist, and the body is not an argument; {_HOW}", EXIT_MISUSE)
     daemon, _ = client.locate(arguments.path)
     if sys.stdin is None or sys.stdin.isatty():
-        raise UserError("the body is missing; give its JSON on stdin, as in `echo '{}' | ccsfs send ...`.", EXIT_MISUSE)
+        raise UserError(f"the body is missing; {_HOW}", EXIT_MISUSE)
     if arguments.conversation == "":
         raise UserError("--conversation is empty; give one, or leave it out to begin one.", EXIT_MISUSE)
     question = {"to": arguments.to, "type": arguments.type}

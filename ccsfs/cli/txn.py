@@ -7,7 +7,7 @@ import random
 import sys
 import time
 
-from ccsfs import client
+from ccsfs import client, times
 from ccsfs.cli.enclosure import Enclosure
 from ccsfs.cli.rewinding import rewinder
 from ccsfs.client import Client, Declined, NoAnswer
@@ -15,18 +15,17 @@ from ccsfs.errors import EXIT_FAILED, EXIT_MISUSE, EXIT_STALE, UserError
 from ccsfs.reports import Report, transactions
 from ccsfs.text import say
 
-_LEASE_SECONDS = 600.0
 _AFTER_RESTART = "The next mount keeps what it wrote, which `ccsfs why` shows."
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 2.0
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [--read-only] [--retry N] [--ttl SECONDS] [--no-namespace] [--json] -- CMD [ARGUMENT ...]"
+    parser.usage = "%(prog)s [--read-only] [--retry N] [--ttl TIME] [--no-namespace] [--json] -- CMD [ARGUMENT ...]"
     parser.add_argument("--read-only", action="store_true", help="a snapshot: nothing lands, and nothing conflicts")
     parser.add_argument("--retry", metavar="N", type=int, default=0, help="after a conflict, run it up to N more times")
-    lease = "end the transaction if it is stopped for this long (default: %(default).0f)"
-    parser.add_argument("--ttl", metavar="SECONDS", type=float, default=_LEASE_SECONDS, help=lease)
+    lease = "end the transaction if it is stopped for this long (default: %(default)s)"
+    parser.add_argument("--ttl", metavar="TIME", type=times.length, default="10m", help=lease)
     parser.add_argument("--no-namespace", action="store_true", help="do not bind the view over the workspace")
     parser.add_argument("--json", action="store_true", help="end stderr with the outcome as one line of JSON")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="CMD", help="the command and its arguments")
@@ -55,7 +54,9 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps({"exit_code": code, "runs": runs, "commit": None} | outcome), file=sys.stderr)
     else:
-        for sentence in outcome.get("error"), *transactions.kept_work(outcome):
+        kept = list(transactions.kept_work(outcome))
+        failure = f"nothing landed, because the command ended with {code}." if code and kept else None
+        for sentence in outcome.get("error") or failure, *kept:
             if sentence:
                 say(sentence)
     return code

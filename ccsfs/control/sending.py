@@ -89,7 +89,8 @@ def _objection_to_route(request: Request, receiver: str) -> str | None:
     rules = request.guard.settings.current.agents
     for name in scopes.names_of(request.caller):
         if (rule := rules.get(name)) and not rule.may_send_to(receiver):
-            return f"{name} may send to {_listed(list(rule.sends_to or ())) or 'nobody'}, by `sends_to` in ccsfs.toml"
+            receivers = f"only to {_listed(list(rule.sends_to))}" if rule.sends_to else "to nobody"
+            return f"{name} may send {receivers}, by `sends_to` in ccsfs.toml"
     return None
 
 

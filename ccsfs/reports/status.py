@@ -20,6 +20,7 @@ _CAUSES = {
     "foreign": "changed",
     "merge": "merged",
 }
+_OBSTACLES = {"busy": "held", "claimed": "held", "gated": "held", "fenced": "lost", "invalid": "", "out of scope": ""}
 
 
 class _Section(NamedTuple):
@@ -158,17 +159,11 @@ def _refusal(refusal: Report, now: float) -> list[str]:
         return [refusal["agent"], f"send: {refusal['reason']}", "", ago(refusal["time"], now)]
     draft = f", {merge.command(refusal['path'])}" if refusal["can_merge"] else ""
     draft = f", merged into v{refusal['merged_version']}" if refusal["merged_version"] else f", draft kept{draft}"
-    cause = (
-        "held"
-        if refusal["reason"] in ("busy", "claimed", "gated")
-        else "lost"
-        if refusal["reason"] == "fenced"
-        else f"v{refusal['version']}"
-    )
+    cause = _OBSTACLES.get(refusal["reason"], f"v{refusal['version']}")
     return [
         refusal["agent"],
         f"{refusal['act']}: {refusal['reason']}",
-        cause + by(refusal["changed_by"]),
+        cause and cause + by(refusal["changed_by"]),
         ago(refusal["time"], now) + draft * refusal["has_draft"],
     ]
 

@@ -11,6 +11,7 @@ from ccsfs.text import printable
 _CHANGE_LINES = 200
 _DRAFT_LINES = 20
 _REPLACEMENTS = 10
+_WHATEVER_THE_VERSION = "busy", "old buffer", "claimed", "gated", "fenced", "invalid", "out of scope"
 _ACTS = {
     "overwrite": "save of",
     "append": "append to",
@@ -86,7 +87,7 @@ def _outcome(refusal: Report) -> Iterator[str]:
         yield f"Resolved: {who} seen the present version since{redo}."
     else:
         known = refusal["merged_version"] or refusal["version"]
-        if refusal["present_version"] > known and refusal["reason"] not in ("busy", "old buffer"):
+        if refusal["present_version"] > known and refusal["reason"] not in _WHATEVER_THE_VERSION:
             yield f"The file has changed again since, to v{refusal['present_version']}."
         yield f"Next{'' if refusal['own'] else ', for ' + refusal['agent']}: {refusal['next_step']}"
     if refusal["can_merge"]:

@@ -123,7 +123,7 @@ def _describe(error: ValidationError | SchemaError) -> str:
     if error.validator == "required" and isinstance(wanted, list) and isinstance(value, dict):
         return f"{_field([*path, next(key for key in wanted if key not in value)])} is missing"
     if error.validator == "const":
-        complaint = f"is not {json.dumps(wanted, default=str)}"
+        complaint = f"is not {json.dumps(wanted, default=str, ensure_ascii=False)}"
     elif error.validator is None:
         complaint = "is not allowed"
     elif error.message.startswith(repr(value)):
