@@ -16,7 +16,6 @@ from ccsfs.wire import Wait, block, run_blocking
 
 PATIENCE_SECONDS = 60.0
 _OK = 200
-_VIEW = rf"^/{re.escape(state.CONTROL_FOLDER)}/{state.VIEWS}/[^/]+"  # A path in a view stands for the live one.
 _EXIT_CODES = {400: EXIT_MISUSE, 409: EXIT_STALE}
 _LASTING_REASONS = ("invalid", "out of scope")  # Reading again would not help, so a loop must not retry.
 _DEAD = (errno.ENOTCONN, errno.ECONNABORTED)
@@ -173,7 +172,7 @@ def locate(path: str | None) -> tuple[Client, str]:
 def _place(real: str, table: list[Mount]) -> tuple[Mount, str] | None:
     mount = mounts.mount_of(real, table)
     if mount and mount.is_ccsfs:
-        return mount, re.sub(_VIEW, "", mount.inner_path(real))
+        return mount, mount.live_path(real)
     for mount in table:
         if mount.is_ccsfs and mounts.within(real, mount.folder):
             return mount, real[len(mount.folder) :]

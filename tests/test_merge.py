@@ -1,6 +1,7 @@
 """`ccsfs merge`: which drafts land, and which must not."""
 
 import json
+import re
 
 import pytest
 from test_on_stale import AGAIN, CLASH, OURS, SAVES, THEIRS, behind, report, save, text
@@ -106,3 +107,15 @@ def test_a_draft_that_was_redone_or_whose_file_is_gone_is_left_alone(workspace, 
     alice.run("echo anew > text")
     assert "you have saved text since" in alice.fails("ccsfs merge text")
     assert alice.attempt("ccsfs merge .").code == 2
+
+
+def test_suggested_commands_work_in_the_folder_of_their_reader(workspace):
+    workspace.mount({"sub/it's": text(), "top": "1"})
+    alice, bob = workspace.shell("alice"), workspace.shell("bob")
+    alice.run("cd sub; cat it* > /dev/null")
+    bob.run("sed -i '$s/$/!/' sub/it*; ccsfs claim top")
+    alice.fails("ccsfs show \"it's@1\" | sed '1s/$/?/' > new; mv new it*")
+    showing, merging = re.findall("`(.*?)`", alice.run("ccsfs why"))
+    assert "?" in alice.run(showing) and f"`{merging}`" in alice.run("ccsfs status")
+    assert "merged into v3" in alice.run(merging)
+    assert "`ccsfs claim --wait ../top`" in alice.fails("echo 2 > ../top")

@@ -4,7 +4,7 @@ import argparse
 import json
 import os
 
-from ccsfs import client
+from ccsfs import advice, client
 from ccsfs.cli.output import write_exactly
 from ccsfs.errors import EXIT_STALE
 from ccsfs.reports import merge
@@ -18,5 +18,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     daemon, path = client.locate(arguments.path)
     report = daemon.post("/merge", path=path or ".")
-    write_exactly(json.dumps(report) + "\n" if arguments.json else merge.render(report, os.isatty(1)))
+    text = json.dumps(report) + "\n" if arguments.json else merge.render(report, os.isatty(1), advice.standing_in())
+    write_exactly(text)
     return 0 if report["merged"] else EXIT_STALE

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from ccsfs import client
+from ccsfs import advice, client
 from ccsfs.reports import Report, status
 
 _PERIOD_SECONDS = 0.5
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
         report = fetch()
         width, height = _screen()
         text = _as_json(report) if arguments.json else status.render(report, width, None if report["file"] else height)
-        print(text, end="")
+        print(text if arguments.json else advice.from_folder(text, advice.standing_in()), end="")
         return 0
     os.chdir("/")  # A watch must not keep the mount busy.
     if arguments.json:

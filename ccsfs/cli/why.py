@@ -4,7 +4,7 @@ import argparse
 import json
 import os
 
-from ccsfs import client
+from ccsfs import advice, client
 from ccsfs.cli.output import write_exactly
 from ccsfs.errors import UserError
 from ccsfs.reports import why
@@ -22,7 +22,7 @@ def run(arguments: argparse.Namespace) -> int:
     daemon, path = client.locate(arguments.path)
     report = daemon.report("why", path=path)
     if not arguments.draft:
-        print(json.dumps(report) if arguments.json else why.render(report).removesuffix("\n"))
+        print(json.dumps(report) if arguments.json else why.render(report, advice.standing_in()).removesuffix("\n"))
     elif report["refusal"] and (draft := report["refusal"]["draft"]):
         write_exactly(printable(draft["text"], keep="\n\t") if os.isatty(1) else draft["text"])
     else:

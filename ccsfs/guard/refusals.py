@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import trio
 
-from ccsfs import explain, later
+from ccsfs import advice, explain, later
 from ccsfs.linux import stderr
 from ccsfs.settings import LiveSettings
 from ccsfs.text import printable
@@ -45,7 +45,11 @@ class Refused(OSError):
         """Call this before the process gets its error, so that the line comes before its own complaint."""
         if self.line:
             with trio.move_on_after(_TELL_SECONDS):
-                await trio.to_thread.run_sync(stderr.write_line, self.pid, self.line, abandon_on_cancel=True)
+                await trio.to_thread.run_sync(_write, self.pid, self.line, abandon_on_cancel=True)
+
+
+def _write(pid: int, line: str) -> None:
+    stderr.write_line(pid, advice.from_folder(line, advice.standing_in(pid)) if advice.is_in(line) else line)
 
 
 class Refusals:

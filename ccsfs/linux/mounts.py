@@ -4,7 +4,9 @@ import os
 import re
 from typing import NamedTuple
 
-from ccsfs.state import FILESYSTEM_TYPE
+from ccsfs.state import CONTROL_FOLDER, FILESYSTEM_TYPE, VIEWS
+
+_VIEW = rf"^/{re.escape(CONTROL_FOLDER)}/{VIEWS}/[^/]+"
 
 
 class Mount(NamedTuple):
@@ -29,6 +31,10 @@ class Mount(NamedTuple):
     def inner_path(self, path: str) -> str:
         """`path`, which lies under the mountpoint, as seen from the root of the mount's filesystem."""
         return os.path.normpath(os.path.join(self.root, path[len(self.mountpoint) :].lstrip("/")))
+
+    def live_path(self, path: str) -> str:
+        """As `inner_path`, but a path in a transaction's view stands for the live one."""
+        return re.sub(_VIEW, "", self.inner_path(path))
 
 
 def source_name(folder: str) -> str:

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
+from ccsfs.advice import from_folder
 from ccsfs.reports import Report
 from ccsfs.reports.layout import ago, counted, excerpt
 from ccsfs.text import printable
@@ -16,9 +17,9 @@ def command(path: str) -> str:
     return f"`ccsfs merge {shlex.quote(printable(path))}`"
 
 
-def render(report: Report, for_terminal: bool) -> str:
-    """The diff is exact, unless a terminal would obey it."""
-    lines = _merged(report) if report["merged"] else _unmerged(report)
+def render(report: Report, for_terminal: bool, folder: str) -> str:
+    """The diff is exact, unless a terminal would obey it. `folder` is where its reader stands."""
+    lines = _merged(report) if report["merged"] else _unmerged(report, folder)
     diff = (report["change"] and report["change"]["text"]) or ""
     head = "".join(printable(line, keep="\t") + "\n" for line in lines)
     return head + (printable(diff, "\n\t") if for_terminal else diff)
@@ -35,7 +36,7 @@ def _merged(report: Report) -> Iterator[str]:
         yield "Read the file again before your next save. It differs from your draft by this:"
 
 
-def _unmerged(report: Report) -> Iterator[str]:
+def _unmerged(report: Report, folder: str) -> Iterator[str]:
     path, conflicts = report["path"], report["conflicts"]
     yield f"{path} stays at v{report['version']}: your draft was not merged, because {report['obstacle']}."
     for number, conflict in enumerate(conflicts[:_CONFLICTS], 1):
@@ -48,4 +49,5 @@ def _unmerged(report: Report) -> Iterator[str]:
     if len(conflicts) > _CONFLICTS:
         yield f"... and {counted(len(conflicts) - _CONFLICTS, 'more conflict')}; --json has all."
     yield ""
-    yield f"Next: Read the file again, then redo your edit. `ccsfs why --draft {shlex.quote(path)}` prints the draft."
+    showing = from_folder(f"`ccsfs why --draft {shlex.quote(path)}`", folder)
+    yield f"Next: Read the file again, then redo your edit. {showing} prints the draft."

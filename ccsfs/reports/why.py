@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
+from ccsfs.advice import from_folder
 from ccsfs.reports import Report, merge
 from ccsfs.reports.layout import ago, counted, excerpt
 from ccsfs.state import CONTROL_FOLDER
@@ -27,10 +28,12 @@ _NO_TEXT = {
 }
 
 
-def render(report: Report) -> str:
+def render(report: Report, folder: str = "") -> str:
+    """`folder` is where its reader stands."""
     refusal = report["refusal"]
     if refusal:
-        paragraphs = [_what(refusal, report["now"]), _change(refusal), _draft(refusal), _outcome(refusal)]
+        outcome = (from_folder(line, folder) for line in _outcome(refusal))
+        paragraphs = [_what(refusal, report["now"]), _change(refusal), _draft(refusal, folder), outcome]
     else:
         paragraphs = [iter([f"No write {'to ' + report['path'] if report['path'] else 'here'} has been refused."])]
     paragraphs.append(_replacements(report["replacements"], report["now"]))
@@ -68,9 +71,9 @@ def _change(refusal: Report) -> Iterator[str]:
     yield from excerpt(change["text"] or "", _CHANGE_LINES, "`ccsfs why --json` has all")
 
 
-def _draft(refusal: Report) -> Iterator[str]:
+def _draft(refusal: Report, folder: str) -> Iterator[str]:
     if (draft := refusal["draft"]) and not refusal["merged_version"]:
-        command = f"`ccsfs why --draft {shlex.quote(printable(refusal['path']))}`"
+        command = from_folder(f"`ccsfs why --draft {shlex.quote(printable(refusal['path']))}`", folder)
         yield f"The draft, the {counted(draft['size'], 'byte')} that had arrived, is kept; {command} prints it."
         if not draft["binary"]:
             yield from (f"  {line}" for line in excerpt(draft["text"], _DRAFT_LINES, "--draft has all"))
