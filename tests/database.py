@@ -58,6 +58,11 @@ class Database:
         if (self.data / "postmaster.pid").exists():
             self._run("pg_ctl", "stop", "-D", self.data, "-m", mode)
 
+    def setting(self, name, value):
+        """For the sessions that are open too."""
+        self.sql(f"ALTER SYSTEM SET {name} = {value}")
+        self.sql("SELECT pg_reload_conf()")
+
     def sql(self, query, *parameters):
         import psycopg
 

@@ -62,6 +62,11 @@ class Host(Workspace):
         return tree_of(self.disk)
 
 
+def draft(host, path):
+    refusal = host.ask("why", path)["refusal"]
+    return refusal and (refusal["reason"], refusal["draft"] and refusal["draft"]["text"])
+
+
 def tree_of(root):
     """Each path with its mode and content, but for `.git`."""
     found = {}

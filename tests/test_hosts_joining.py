@@ -4,6 +4,7 @@ import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 from database import url_for
 from harness import CCSFS, wait_until
@@ -77,13 +78,16 @@ def test_no_password_is_shown(cluster):
     for url in *bad, "postgresql://u:%horse@h/d", "mysql://u:horse@h/d":
         done = a.try_to_mount("--store", url)
         assert done.returncode in (1, 2) and len(done.stderr.splitlines()) == 1 and "horse" not in done.stderr
-    a.mount({"f": "1"}, flags=["--store", good, "--workspace", cluster.workspace])
+    said = a.try_to_mount("--store", url_for(database.folder, "guarded:guard")).stderr
+    assert 'password authentication failed for user "guarded"' in said
+    a.mount({"f": "1"}, flags=[f"--store={good}?sslpassword=horse", "--workspace", cluster.workspace])
+    assert f"guarded:{'*' * 11}@" in (listed := Path(f"/proc/{a.daemon.pid}/cmdline").read_text())
     shell = a.shell()
     shell.run(f"bash -c ': {good}; echo 2 > f; sleep 30' &")
     wait_until(lambda: b"2\n" in cluster.stored())
     shown = shell.run("ccsfs status; ccsfs status --json; ccsfs log --json")
     assert "postgresql://guarded@" in shown
-    assert "horse" not in shown + a.log() and b"horse" not in cluster.stored()
+    assert "horse" not in shown + listed + a.log() and b"horse" not in cluster.stored()
 
 
 def test_a_database_of_another_format_or_another_past_is_refused(cluster):

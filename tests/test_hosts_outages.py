@@ -2,15 +2,10 @@
 
 import pytest
 from harness import NO_STREAMS, wait_until
-from hosts import HASTY
+from hosts import HASTY, draft
 
 from coordinator.sqlite import SqliteStore
 from coordinator.store import Batch
-
-
-def draft(host, path):
-    refusal = host.ask("why", path)["refusal"]
-    return refusal and (refusal["reason"], refusal["draft"] and refusal["draft"]["text"])
 
 
 def test_a_host_that_is_cut_off_reads_refuses_says_why_and_catches_up(cluster):

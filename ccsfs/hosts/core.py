@@ -55,6 +55,12 @@ _NAME: Final = "shared host name"
 _RUNNING_IN: Final = "shared boot"
 _START_SECONDS = 2.0
 _STOP_SECONDS = 5.0
+_REMEDIES: dict[int | None, str] = {
+    errno.EPROTO: "",
+    errno.EACCES: "; use a role that owns the schema ccsfs, or may create it",
+    errno.EROFS: "; name the primary server, and turn default_transaction_read_only off",
+    errno.ENOSPC: "; make room there, then mount again",
+}
 
 
 class Hosts:
@@ -127,7 +133,7 @@ class Hosts:
                     await joining.restore(self)  # A power cut may have taken from the disk what the journal has.
                 await self._try_database()
         except StoreError as problem:
-            remedy = "" if problem.errno == errno.EPROTO else "; check --store, and that the server lets you in"
+            remedy = _REMEDIES.get(problem.errno, "; check --store, and that the server lets you in")
             raise UserError(f"the workspace at {self.address} cannot be joined: {problem}{remedy}.") from None
         except OSError as problem:
             subject = printable(problem.filename or "a file")

@@ -93,7 +93,10 @@ class Link:
             try:
                 await self.open()
                 await self.catch_up()
-                if self._holds.outage and self.failed_at > 0:
+                is_return = self._holds.outage and self.failed_at > 0
+                if is_return or not self._outgoing.fates:
+                    await self._exchange(must_ask=True)  # One that is read-only or full answers all else.
+                if is_return:
                     log.info("connected to the database again")
                 self._holds.outage, self._holds.has_news = None, True
                 self.tried.set()

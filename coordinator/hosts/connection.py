@@ -33,6 +33,11 @@ _SESSION = """
     SET tcp_user_timeout = '8s'; SET idle_in_transaction_session_timeout = '60s';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
+_CAUSES = {
+    "25006": (errno.EROFS, "the database is read-only"),
+    "42501": (errno.EACCES, None),
+    "53100": (errno.ENOSPC, "the database's disk is full"),
+}
 
 
 class Address:
@@ -56,14 +61,13 @@ class Address:
 
     @contextlib.contextmanager
     def failures(self) -> Iterator[None]:
+        """Once the URL has been read, no message quotes a password. To blank its letters out would give it away."""
         try:
             yield
         except psycopg.Error as problem:
             message = " ".join((problem.diag.message_primary or str(problem).partition("\n")[0]).split())
-            for secret in self._parts.get("password"), self._parts.get("sslpassword"), os.environ.get("PGPASSWORD"):
-                message = message.replace(secret, "***") if secret else message
-            code = errno.ENOSPC if isinstance(problem, psycopg.errors.DiskFull) else errno.EIO
-            raise Unreachable(message.removeprefix("connection failed: "), code) from None
+            code, cause = _CAUSES.get(problem.sqlstate or "", (errno.EIO, message.removeprefix("connection failed: ")))
+            raise Unreachable(cause or message, code) from None
 
     def connect(self) -> psycopg.Connection[Any]:
         """Makes the schema in a database that has none."""

@@ -1,6 +1,7 @@
 -- Format 1 of a shared workspace's database. docs/hosts.md describes it.
 
-CREATE SCHEMA IF NOT EXISTS ccsfs;
+-- IF NOT EXISTS would ask for the right to create one, even of a role that has been given this schema.
+DO $$ BEGIN IF to_regnamespace('ccsfs') IS NULL THEN CREATE SCHEMA ccsfs; END IF; END $$;
 
 CREATE TABLE ccsfs.format (number integer NOT NULL);
 INSERT INTO ccsfs.format VALUES (1);
