@@ -76,9 +76,10 @@ class Nudges:
             self._wanted = trio.Event()
             if trio.current_time() >= self._recent_until:
                 self._recent, self._recent_until = set(), trio.current_time() + _REPEAT_SECONDS
-            if due := [key for key, nudge in self._waiting.items() if not self._is_repeat(nudge)]:
+            if not all(map(self._is_repeat, self._waiting.values())):  # They all go, so that they stay in order.
+                due, self._waiting = self._waiting, {}
                 self._recent.update(due)
-                return [self._waiting.pop(key) for key in due]
+                return list(due.values())
 
     async def send(self, nudge: Nudge) -> None:
         """Tells of the name as it is now."""

@@ -25,7 +25,7 @@ class Pretence:
 
     def before(self, folder: Folder, name: bytes) -> EntryAttributes | None:
         """The name as it was before the change, or None to tell the truth. The kernel keeps it for this call only."""
-        nudge = self._nudge_of(folder, name)
+        nudge = self.nudge_of(folder, name)
         if nudge is None:
             return None
         entry, exists = EntryAttributes(), self._backing.probe(folder.path_of(name)) is not None
@@ -46,16 +46,16 @@ class Pretence:
         status = self._backing.probe(place.path)
         if status is None:
             raise OSError(errno.ENOENT, "it has gone again")
-        if nudge := self._nudge_of(place.folder, place.name):
+        if nudge := self.nudge_of(place.folder, place.name):
             nudge.news = News.NONE
         return self._entries.found(place.folder, place.name, status)
 
     def remove(self, place: Place) -> None:
-        nudge = self._nudge_of(place.folder, place.name)
+        nudge = self.nudge_of(place.folder, place.name)
         if nudge is None or not nudge.staged or self._backing.probe(place.path):
             raise OSError(errno.EEXIST, "it has come back")
 
-    def _nudge_of(self, folder: Folder, name: bytes) -> Nudge | None:
+    def nudge_of(self, folder: Folder, name: bytes) -> Nudge | None:
         nudge = self._nudges.current
         return nudge if nudge and nudge.folder is folder and nudge.name == name else None
 

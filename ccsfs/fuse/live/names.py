@@ -27,7 +27,9 @@ class NameRequests(Base):
         if status:
             return self._entries.found(folder, name, status)
         entry = self._entries.missing(folder, name)
-        if self._settings.current.checked and self._guard.checks.covers(folder.path_of(name)):
+        if self._pretence.nudge_of(folder, name):
+            entry.entry_timeout = 0  # The courier is about to remove it, for which the kernel has to ask again.
+        elif self._settings.current.checked and self._guard.checks.covers(folder.path_of(name)):
             entry.entry_timeout = 0  # A refused rename may put it back, under a lock that keeps any notice out.
         return entry
 
