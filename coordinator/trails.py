@@ -126,7 +126,7 @@ class Trail:
 def moved_from(file: File) -> bytes:
     """The inputs of a version that is this file's present one under another name."""
     version = file.version
-    tick, is_derived = int(version.time * TICKS_PER_SECOND), file.kind is FileClass.DERIVED
+    tick, is_derived = int(version.time * TICKS_PER_SECOND), file.kind is not FileClass.GUARDED
     read = Read(tick, file.path, version.number, version.digest, not is_derived, is_derived)
     return encode(Inputs(Scope.MOVE, reads=(read,)))
 

@@ -12,6 +12,11 @@ import threading
 from pathlib import Path
 from urllib.parse import quote
 
+import psycopg
+
+from coordinator.hosts.postgres import Ledger
+from coordinator.hosts.talks import sit_out
+
 SOCKET = ".s.PGSQL.5432"
 
 
@@ -64,8 +69,6 @@ class Database:
         self.sql("SELECT pg_reload_conf()")
 
     def sql(self, query, *parameters):
-        import psycopg
-
         with psycopg.connect(self.url, autocommit=True) as db:
             cursor = db.execute(query, parameters or None)
             return cursor.fetchall() if cursor.description else None
@@ -73,6 +76,14 @@ class Database:
     def close(self):
         self.stop()
         shutil.rmtree(self.folder)
+
+
+class WaitingLedger(Ledger):
+    def exchange(self, *arguments):
+        return sit_out(self.db, super().exchange(*arguments))
+
+    def next_page(self, seen):
+        return sit_out(self.db, self.page(seen))
 
 
 class Wire:

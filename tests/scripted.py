@@ -36,6 +36,6 @@ class Editor:
             text = "\n".join(lines).replace(f"{step}: open", f"{step}: done") + "\n"
             save = {"path": "plan.md", "content": text}
             yield ("swg_publish", {"files": [save]}) if publishes else ("swg_write", save)
-            if "Read it again" not in self.heard[-1]:
+            if "Call swg_reacquire" not in self.heard[-1]:
                 return
             yield "swg_reacquire", {"path": "plan.md"}

@@ -110,8 +110,8 @@ def test_a_servers_claim_keeps_out_the_other_servers_of_its_client(workspace, ho
 
 def test_a_save_is_made_from_what_the_model_read_with_either_tool(workspace, host):
     workspace.put({"own": "1", "other": "2"})
-    server, other = Server(host), Server(host)
-    host.read("own"), server.read(), other.read("other")
+    server = Server(host)
+    host.read("own"), server.read(), workspace.python().read("other")
     assert server.write("x", "out") is None
     assert inputs(workspace, "out") == "own@1 plan.md@1"
 

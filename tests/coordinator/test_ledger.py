@@ -6,13 +6,13 @@ import uuid
 from contextlib import ExitStack, closing
 
 import pytest
+from database import WaitingLedger
 
 from coordinator.hosts import asks, postgres
 from coordinator.hosts.asks import Ask
 from coordinator.hosts.commits import SharedCommit
 from coordinator.hosts.connection import Address
 from coordinator.hosts.footprints import Footprint, listing_name
-from coordinator.hosts.postgres import Ledger
 from coordinator.hosts.replica import Undecided, with_dependents
 from coordinator.store import Blob, Entry, Unreachable
 
@@ -22,7 +22,8 @@ def ledgers(database):
     workspace = uuid.uuid4().hex
     with ExitStack() as stack:
         made = [
-            stack.enter_context(closing(Ledger(Address(database.url), workspace, str(uuid.uuid4())))) for _ in "abc"
+            stack.enter_context(closing(WaitingLedger(Address(database.url), workspace, str(uuid.uuid4()))))
+            for _ in "abc"
         ]
         assert [ledger.enrol("web") for ledger in made] == ["web", "web-2", "web-3"]
         yield made
@@ -82,9 +83,9 @@ def test_a_follower_misses_nothing_while_others_commit(ledgers):
     positions = [0]
     for thread in threads:
         thread.start()
-    while (page := follower.page(positions[-1])) or any(thread.is_alive() for thread in threads):
+    while (page := follower.next_page(positions[-1])) or any(thread.is_alive() for thread in threads):
         positions += [one.position for one in page]
-    assert positions + [one.position for one in follower.page(positions[-1])] == list(range(201))
+    assert positions + [one.position for one in follower.next_page(positions[-1])] == list(range(201))
 
 
 def test_asks_are_granted_in_order_and_lapse_with_their_lease(ledgers, monkeypatch):
@@ -113,4 +114,4 @@ def test_what_was_made_on_a_lost_commit_is_lost_with_it():
 def test_a_path_that_is_never_shared_is_not_followed(ledgers, path):
     ledgers[0].exchange(0, None, False, [offer(path)], [])
     with pytest.raises(Unreachable, match="never shared"):
-        ledgers[1].page(0)
+        ledgers[1].next_page(0)

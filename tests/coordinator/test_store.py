@@ -4,11 +4,11 @@ import uuid
 from contextlib import closing
 
 import pytest
+from database import WaitingLedger
 
 from coordinator.formats import FORMAT
 from coordinator.hosts.commits import SharedCommit, Tree
 from coordinator.hosts.connection import Address
-from coordinator.hosts.postgres import Ledger
 from coordinator.hosts.replica import Replica, Undecided
 from coordinator.model import Cause
 from coordinator.sqlite import SqliteStore
@@ -29,7 +29,7 @@ class ThroughPostgres(Replica):
 
     def __init__(self, path, url):
         super().__init__(path)
-        self.ledger = Ledger(Address(url), uuid.uuid4().hex, str(uuid.uuid4()))
+        self.ledger = WaitingLedger(Address(url), uuid.uuid4().hex, str(uuid.uuid4()))
         self.ledger.enrol("host")
         self.describe, self._blobs = self._describe, {}
 
