@@ -23,8 +23,8 @@ def _notice(code: int, body: bytes) -> bytes:
     return _HEADER.pack(_HEADER.size + len(body), code, 0) + body
 
 
-def _pages_notice(node: Node) -> bytes:
-    return _notice(_NOTIFY_INODE, struct.pack("Qqq", node.id, 0, 0))
+def _pages_notice(node_id: int) -> bytes:
+    return _notice(_NOTIFY_INODE, struct.pack("Qqq", node_id, 0, 0))
 
 
 class KernelCache:
@@ -110,7 +110,10 @@ class KernelCache:
         node.cached = None
         self.drop_attributes(node)
         if node.handles and node.format == stat.S_IFREG and not keeps_pages:
-            self._queue(_pages_notice(node))
+            self.drop_pages(node.id)
+
+    def drop_pages(self, node_id: int) -> None:
+        self._queue(_pages_notice(node_id))
 
     async def refresh_pages(self, node: Node) -> None:
         """The new size goes first: the kernel ignores attributes that a notice overtakes, and clips that read."""
@@ -120,7 +123,7 @@ class KernelCache:
 
     async def drop_pages_now(self, node: Node) -> None:
         """Only from a request that holds no page of the file."""
-        await self.courier.notify([_pages_notice(node)])
+        await self.courier.notify([_pages_notice(node.id)])
 
     def drop_name(self, folder: Folder, name: bytes) -> None:
         folder.missing.discard(name)

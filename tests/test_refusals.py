@@ -59,6 +59,18 @@ def test_a_refused_handle_stays_refused_and_the_size_is_right(workspace, behind)
     assert behind.run("stat -c %s notes; cat notes") == "11\nthe newest\n"
 
 
+@pytest.mark.parametrize("tries", [1, 2])
+def test_the_bytes_of_a_refused_write_do_not_stay_in_the_kernels_cache(workspace, behind, tries):
+    program, reader = workspace.python(), workspace.python()
+    program.run("Path('notes').read_text(); fd = os.open('notes', os.O_WRONLY)")
+    behind.run("cat notes; echo the newest > notes; sleep 0.05")
+    reader.run("held = os.open('notes', os.O_RDONLY)")
+    for _ in range(tries):
+        assert reader.read("notes") == "the newest\n"
+        assert program.errno("os.write(fd, b'x')") == "ESTALE"
+    assert reader.run("os.pread(held, 99, 0).decode()") == reader.read("notes") == "the newest\n"
+
+
 def test_a_write_to_a_file_that_another_has_replaced_fails(workspace):
     workspace.mount({"notes": "old\n"})
     ours, theirs = workspace.python(), workspace.python()

@@ -33,6 +33,9 @@ class Tree:
     def forget(self, node_id: int, lookups: int) -> None:
         pass
 
+    def write_failed(self, number: int) -> None:
+        """The kernel had put the bytes into its pages before it asked, and recent kernels leave them there."""
+
 
 def _not_permitted(*_: object) -> None:
     raise OSError(errno.EPERM, "not in this tree")
@@ -82,6 +85,8 @@ class Operations(pyfuse3.Operations):
             except Exception:
                 log.exception("%s failed", name)
                 code = errno.EIO
+            if name == "write":
+                self._trees[arguments[0] >> TREE_SHIFT].write_failed(arguments[0])
             raise pyfuse3.FUSEError(code or errno.EIO)
 
         return handle

@@ -283,6 +283,9 @@ class Handles:
 
     def before_attributes(self, node: Node, thread: int) -> None:
         """With no attributes cached, the kernel asks for them before each read: the moment to empty its pages."""
+        if node.has_false_pages:
+            later.answer("false pages dropped", lambda: self._guard.kernel.drop_pages_now(node))
+            node.has_false_pages = False
         behind = [handle for handle in node.handles if handle.counts_reads and handle.seen_edits != node.edits]
         if not behind:
             return

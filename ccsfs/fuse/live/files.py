@@ -64,7 +64,14 @@ class FileRequests(Base):
         appends = handle.appends and not _comes_from_mapping(node, offset, len(data))
         written = self._handles.write(handle, None if appends else offset, data)
         node.size, node.told = max(node.size, offset + written), None
+        if written < len(data):
+            self.write_failed(number)
         return written
+
+    def write_failed(self, number: int) -> None:
+        if handle := self._open.get(number):
+            handle.node.has_false_pages = True
+            self._guard.kernel.drop_content(handle.node)
 
     def flush(self, number: int) -> None:
         if number != NO_HANDLE:

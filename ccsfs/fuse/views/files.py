@@ -63,6 +63,9 @@ class FileRequests(Base):
             view.overlay.write(item, None if appends and offset == item.size else offset, data)
         return len(data)
 
+    def write_failed(self, number: int) -> None:
+        self._guard.kernel.drop_pages(self._open[number][0])
+
     def _copy_up(self, view: View, item: Item, size: int) -> None:
         """The mount is served while a large file is copied."""
 
