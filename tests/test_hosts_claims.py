@@ -96,3 +96,23 @@ def test_a_host_with_a_wrong_clock_neither_ends_a_claim_early_nor_keeps_one_late
     alice.run("ccsfs claim --ttl 0.2 f")
     bob.run("ccsfs claim --timeout 20 f; ccsfs release f")
     assert re.search(r"your claim lapsed \d+ s ago", alice.fails("echo 2 > f"))
+
+
+def test_claims_and_gates_that_collide_all_the_time_exclude_each_other_and_cry_no_wolf(cluster):
+    hosts = cluster.pair({"count": "0", "still": ""})
+    work = """
+import ccsfs
+ws = ccsfs.Workspace()
+ws.read('still')
+for _ in range(4):
+    with ws.claim('count', wait=30):
+        ws.write('count', str(int(ws.read('count').text) + 1))
+    with ws.gate('still'):
+        pass
+"""
+    workers = [host.python(f"{host.name}{n}") for host in hosts for n in range(3)]
+    for worker in workers:
+        worker.send(work)
+    assert [worker.receive()[1] for worker in workers] == [None] * 6
+    hosts[0].gets("count", "24")
+    wait_until(lambda: not any(listed(host, "waiting") + listed(host, "claims") for host in hosts), 20)

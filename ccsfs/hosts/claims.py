@@ -143,7 +143,7 @@ async def _until_accepted(
                 await held.aclose()
             with hosts.outgoing.gathering(Footprint.of([_TABLE])) as fates:
                 report = await handler()
-            lost = await hosts.verdicts(fates)
+            lost = await hosts.verdicts(fates if wish else fates[-1:])  # An end is its handler's last change.
             if not lost or (wish and _stands(hosts, report)):
                 break
         claims.starts |= starts
