@@ -116,3 +116,29 @@ for _ in range(4):
     assert [worker.receive()[1] for worker in workers] == [None] * 6
     hosts[0].gets("count", "24")
     wait_until(lambda: not any(listed(host, "waiting") + listed(host, "claims") for host in hosts), 20)
+
+
+BREAKS_DURING_A_TAKING_BACK = """
+import time
+from ccsfs.hosts.mirror import Mirror
+from coordinator.globs import Glob, Globs
+put = Mirror.put
+async def meanwhile(self, *arguments):
+    with self._guard.claims.changing() as table:
+        table.break_(Globs([Glob(b"f")]), "somebody", time.time())
+    await put(self, *arguments)
+Mirror.put = meanwhile
+"""
+
+
+def test_a_change_to_a_claim_that_is_being_taken_back_goes_with_it(cluster):
+    a = cluster.host().join(patch=HASTY + BREAKS_DURING_A_TAKING_BACK)
+    a.expect_in_log("cut off")
+
+    def cuts(data, is_request):
+        return b'"state":"held"' in data and not a.wire.cut()
+
+    a.wire.loses = cuts
+    assert "cut off" in a.shell("alice").fails("ccsfs claim f")
+    wait_until(lambda: not a.shared()["undecided"], 20)
+    assert listed(a, "claims") + listed(a, "reclaims") == []

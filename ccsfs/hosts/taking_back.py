@@ -87,6 +87,7 @@ class TakingBack:
             self._mirror.move_folder(target, source)
         # Content that was purged cannot come back. What is on the disk in its place counts as a foreign edit.
         await self._mirror.put({path: old for path, old in goal.items() if self._is_at_hand(old)}, known)
+        kinds = self._take_back_later_records(newest_first, (reason, cause))
         for one, fate in zip(newest_first, fates, strict=True):
             self._replica.take_back(one)
             if one.moves:
@@ -100,8 +101,18 @@ class TakingBack:
             for file, version in [one for one in versions if one[0].path in goal]:
                 if (version.number, version.part) > (file.version.number, file.version.part):
                     versions.remove((file, version))
-        self.on_records({kind for one in newest_first for kind, *_ in one.commit.records})
+        self.on_records(kinds | {kind for one in newest_first for kind, *_ in one.commit.records})
         log.info("took back %d commits: %s", len(newest_first), cause)
+
+    def _take_back_later_records(self, run: list[Undecided], loss: tuple[Reason, str]) -> set[str]:
+        """The barrier holds up no change to the claims while the disk is being put back. Returns their kinds."""
+        ids, kinds = {one.commit.id for one in run}, set[str]()
+        for one in reversed(with_dependents(self._outgoing.undecided(), lambda one: one.commit.id in ids)):
+            if one.commit.id not in ids and not one.paths:
+                self._outgoing.fates[one.commit.id].loss = loss
+                self._replica.take_back(one)
+                kinds.update(kind for kind, *_ in one.commit.records)
+        return kinds
 
     def _is_at_hand(self, content: Content) -> bool:
         return not content.size or self._guard.coordinator.contents.is_kept(content.digest)
