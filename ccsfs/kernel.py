@@ -99,6 +99,21 @@ class KernelCache:
         elif node.told != stamp(status):
             self.drop_attributes(node)
 
+    def fill(self, node: Node, fd: int, size: int, data: bytes | None) -> bool:
+        """Replaces all of a file's pages, which spares its reader a request. Returns whether that has worked.
+
+        It waits for their locks, so nobody may have the file open.
+        """
+        try:
+            data = data or os.pread(fd, size, 0)
+            if len(data) != size:
+                return False
+            node.fills += 1
+            pyfuse3.notify_store(node.id, 0, data)
+        except OSError:
+            return False
+        return True
+
     def drop_attributes(self, node: Node) -> None:
         node.told = None
         node.outdate_listing()

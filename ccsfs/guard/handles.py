@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 _FOR_EXEC: Final = 0x20  # The kernel's own flag on the open that execve makes.
 _SENT_BACK: Final = 4096
 _ABOUT_TO_READ_SECONDS: Final = 0.005
+_AHEAD_BYTES: Final = 64 << 10
 
 
 class Handle:
@@ -123,12 +124,12 @@ class Handles:
         elif node.staged and reads:
             with contextlib.suppress(OSError):  # That is for the writer to hear, at its next call.
                 node.staged.stream()
-        handle, status = self._open_fd(node, flags, to_hash=True)
+        (handle, status), data = self._open_fd(node, flags, to_hash=True), None
         try:
             if reads or use is not Use.READ:
                 care = Care.ALWAYS if flags & os.O_TRUNC else Care.IF_RECENT if reads else Care.NEVER
                 for file in files:
-                    guard.observer.look(file, handle.readable_fd, status, care)
+                    data = guard.observer.look(file, handle.readable_fd, status, care)
             save = self._grant(handle, agent, turn, subject, flags, may_merge=waits)
             if use is not Use.READ and not (flags & os.O_TRUNC and isinstance(save, MergingSave)):
                 guard.check(agent, subject, act)
@@ -144,7 +145,7 @@ class Handles:
             now = time.time()
             for file in files:
                 guard.coordinator.views.read(agent, file, file.version, now)
-        return self._opened(handle, status, reads)
+        return self._opened(handle, status, reads, data)
 
     def create(self, parent: Folder, name: bytes, mode: int, flags: int, thread: int) -> Handle:
         """The kernel may not know of a file made behind the mount; then it is sent to look again, and opens that."""
@@ -241,7 +242,7 @@ class Handles:
         fd, status = self._guard.nodes.open(node, access | os.O_NONBLOCK)
         return Handle(node, fd, flags, access != os.O_WRONLY), status
 
-    def _opened(self, handle: Handle, status: os.stat_result, reads: bool) -> Handle:
+    def _opened(self, handle: Handle, status: os.stat_result, reads: bool, data: bytes | None = None) -> Handle:
         """Nothing that the kernel cached of another version may outlive this open."""
         node, present = handle.node, stamp(status)
         if node.told not in (None, present):
@@ -250,6 +251,8 @@ class Handles:
             handle.keeps_cache = node.cached == present
             if not handle.keeps_cache:
                 node.cached = present if is_old_enough(status) else None
+                if node.told == present and not (handle.writes or node.handles) and 0 < status.st_size <= _AHEAD_BYTES:
+                    handle.keeps_cache = self._guard.kernel.fill(node, handle.fd, status.st_size, data)
         node.handles += (handle,)
         return handle
 
