@@ -70,7 +70,6 @@ def serve(
     os.umask(0)  # The kernel has applied the caller's.
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, _MOST_DESCRIPTORS), hard_limit))
-    gc.freeze()
     gc.set_threshold(*_COLLECT_ONLY_THE_YOUNG)
     state_folder = state.state_folder(folder)
     try:

@@ -1,6 +1,7 @@
 """From a request to mount to a serving daemon."""
 
 import contextlib
+import gc
 import importlib.util
 import logging
 import os
@@ -96,11 +97,14 @@ def _serve(request: Request, on_ready: Callable[[Log], None], launcher_pid: int 
     folder, mountpoint, allow_other = request.folder, request.mountpoint, request.allow_other
     checks.check(folder, mountpoint)
     machine.require(allow_other)
+    gc.disable()  # Importing makes no garbage to look for.
     # Everything slow, this import above all, comes before a dead mount is cleared: from then until the new mount is
     # up, the folder is unguarded.
     from ccsfs.daemon import serve
 
     hosting = _hosting(request.shared) if request.shared else None
+    gc.freeze()
+    gc.enable()
     with contextlib.ExitStack() as starting:
         starting.enter_context(locks.turn(folder, mountpoint))
         dead = checks.check(folder, mountpoint)  # Again, now that no other mount can come up in between.
