@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 
 REFUSALS = (errno.EAGAIN, errno.ESTALE)
+_TOO_BUSY = ("HTTP 503", "Broken pipe")  # Its coordinator has turned the request away unread.
 
 
 class Files:
@@ -62,7 +63,7 @@ class Volume:
         except self._refusals:
             return False
         except self._failure as problem:
-            if "HTTP 503" not in str(problem):  # Its coordinator is too busy, and has done nothing.
+            if not any(sign in str(problem) for sign in _TOO_BUSY):
                 raise
             return False
         return True
