@@ -275,8 +275,10 @@ class Nodes:
 
     def _unpin(self, node: Node) -> None:
         if node.pin is not None:
-            is_slow = node.size > _SLOW_TO_FREE_BYTES or node.was_replaced
-            (self._closer.close if is_slow else os.close)(node.pin)
+            if (is_large := node.size > _SLOW_TO_FREE_BYTES) or node.was_replaced:
+                self._closer.close(node.pin, is_large)
+            else:
+                os.close(node.pin)
             node.pin = node.last_version = None
 
     def forget(self, node: Node, lookups: int) -> None:
