@@ -164,3 +164,33 @@ def test_an_open_succeeds_however_often_its_file_is_replaced_while_it_waits(work
         assert reader.read("state") == "three"
     writer.run("second.close()")
     assert set(reader.run("[read.result() for read in reads]")) <= {"one", "two", "three"}
+
+
+def test_threads_whose_reads_overlap_let_a_rewrite_in(workspace):
+    workspace.put({"f": "0\n"})
+    with workspace.patched_daemon(NO_STREAMS + "; grants.RELEASE_SECONDS = 3600.0"):
+        workspace.mount()
+    readers, writer = workspace.python(), workspace.python()
+    readers.run(
+        "seen = set()\n"
+        "def read(pause):\n"
+        "    while '5\\n' not in seen:\n"
+        "        with open('f') as file:\n"
+        "            time.sleep(pause)\n"
+        "            seen.add(file.read())\n"
+        "threads = [threading.Thread(target=read, args=[number / 997]) for number in (11, 13, 17, 19)]\n"
+        "[thread.start() for thread in threads]"
+    )
+    for number in range(1, 6):
+        assert writer.write("f", f"{number}\n") is None
+    assert "" not in readers.run("[thread.join() for thread in threads]; list(seen)")
+
+
+def test_a_reader_may_open_again_what_a_rewrite_waits_for_it_to_close(workspace):
+    with workspace.patched_daemon(NO_STREAMS):
+        workspace.mount({"state": "old"})
+    writer, reader = workspace.python(), workspace.python()
+    reader.run("f = open('state')")
+    writer.send("Path('state').write_text('new')")
+    assert reader.run("time.sleep(0.02); text = Path('state').read_text(); f.close(); text") == "old"
+    assert writer.receive() == (3, None)

@@ -47,8 +47,11 @@ def take_turn(node: Node, agent: Agent, use: Use, step: Step) -> Grant | None:
         # Whoever has the file open already goes first, since those in the queue may be waiting for it.
         if step is not Step.OPEN or now >= until or not _is_behind(node, call, use):
             return None
-        if not all(grant.binds(agent) for grant in held):
-            return None
+        if own := [grant.since for grant in held if not grant.binds(agent)]:
+            # Threads whose short reads overlap always have it open, so a reader's handle has to have lasted.
+            until = min(until, min(own) + grants.RELEASE_SECONDS)
+            if use is not Use.READ or now >= until:
+                return None
     raise Later(lambda call: _wait(node, call, use, step, until))
 
 
