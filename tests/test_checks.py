@@ -189,6 +189,18 @@ def test_the_api_and_transactions_are_checked(checked):
     assert checked.shell().run("ccsfs why --draft state/a.json") == BAD
 
 
+def test_a_commit_is_held_to_the_schema_that_it_leaves(checked):
+    shell, text = checked.shell("lead"), '{"m": 1}\n'
+    checked.put({"new.json": '{"required": ["m"]}', "m": text, "n": BETTER, "none.toml": ""})
+    change = "ccsfs txn -- sh -c 'cp {} {}; cp {} state/a.json'".format
+    assert "`m` is missing" in shell.fails(change("new.json", "task.schema.json", "n"))
+    for rules in ("new.json", "task.schema.json"), ("none.toml", "ccsfs.toml"):
+        shell.run(change(*rules, "m"))
+        assert checked.on_disk("state/a.json") == text
+        shell.run("ccsfs undo --agent lead")
+        assert checked.on_disk("state/a.json") == GOOD
+
+
 def test_a_symlink_cannot_stand_in_for_the_folder(workspace):
     workspace.mount({"ccsfs.toml": '[[files]]\nmatch = "state/*.json"\nschema = "s.json"\n', "s.json": "{}"})
     python = workspace.python()

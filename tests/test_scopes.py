@@ -142,6 +142,26 @@ def test_the_api_and_transactions_are_bound(scoped):
     assert scoped.on_disk("out/deep/new.txt") == "x"
 
 
+def test_a_write_into_a_session_is_bound_by_its_writer(scoped):
+    python = scoped.python()
+    python.run("import ccsfs, pytest; ws = {name: ccsfs.Workspace(agent=name) for name in ('lead', 'reviewer')}")
+    for owner, path in ("lead", "src/a.py"), ("reviewer", ".git/index"):
+        python.run(f"session = ws[{owner!r}].request('POST', '/session/begin')['session']")
+        write = f"ws['reviewer'].request('POST', '/session/write', session=session, path={path!r}, text='x')"
+        assert "write scope" in python.run(
+            f"with pytest.raises(ccsfs.Rejected) as caught:\n {write}\nstr(caught.value)"
+        )
+        assert python.run(f"ws[{owner!r}].request('POST', '/session/commit', session=session)['commit']") is None
+
+
+def test_its_own_folders_may_be_removed_again(scoped):
+    shell = scoped.shell("reviewer")
+    for command in "rm -r out", "ccsfs undo --agent reviewer", "ccsfs txn -- rm -r out":
+        shell.run(f"mkdir -p out/deep && echo x > out/deep/a.txt && {command} && test ! -e out")
+    scoped.shell("lead").run("mkdir out")
+    assert "write scope" in shell.fails("rmdir out")
+
+
 def test_a_command_in_a_transaction_is_bound(scoped):
     shell = scoped.shell("reviewer")
     output = shell.fails("ccsfs txn -- sh -c 'echo 1 > reviews/new; echo 1 > src/new'")

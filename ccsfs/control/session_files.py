@@ -12,7 +12,7 @@ from typing import Final, NamedTuple
 from ccsfs import later
 from ccsfs.control import symlinks
 from ccsfs.control.requests import Problem, Request
-from ccsfs.guard.core import Guard
+from ccsfs.guard.admission import admit_to_session
 from ccsfs.linux import proc
 from ccsfs.reports import Report, as_text, pack_content
 from ccsfs.transactions.numbers import guarded_in, number_of
@@ -20,7 +20,7 @@ from ccsfs.transactions.overlay import Item
 from ccsfs.transactions.registry import Transaction
 from ccsfs.transactions.source import Lost, find
 from ccsfs.transactions.weights import Weight, weight
-from coordinator.model import KEPT_BYTES
+from coordinator.model import KEPT_BYTES, Act
 from coordinator.transactions import Premise, Use
 
 _TYPES: Final = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "symlink"}
@@ -154,8 +154,11 @@ class Write(NamedTuple):
         data = None if request.flag("delete") else request.content()
         return cls(request.path(), data, int(mode, 8) if mode else None)
 
-    async def apply(self, guard: Guard, transaction: Transaction) -> None:
-        name, overlay = as_text(self.path) or ".", transaction.overlay
+    async def apply(self, request: Request, transaction: Transaction) -> None:
+        guard, name, overlay = request.guard, as_text(self.path) or ".", transaction.overlay
+        if not transaction.read_only:
+            act = Act.REMOVE if self.data is None else Act.OVERWRITE
+            await later.run(lambda: admit_to_session(guard, request.caller, transaction.agent, self.path, act))
         if transaction.read_only and await later.run(lambda: weight(guard, self.path)) is Weight.GUARDED:
             message = f"{name} cannot be changed in a snapshot; begin a session that is not read-only."
             raise Problem(message, HTTPStatus.FORBIDDEN, reason="read only", path=name)
@@ -189,5 +192,5 @@ class Write(NamedTuple):
 async def write(request: Request) -> Report:
     change, transaction = Write.of(request), session_of(request)
     change = change._replace(path=_followed(request, transaction, change.path, change.data is not None))
-    await change.apply(request.guard, transaction)
+    await change.apply(request, transaction)
     return {"path": as_text(change.path)}

@@ -95,7 +95,7 @@ async def commit(request: Request) -> Report:
         raise Problem('`writes` is not a list of objects; give one such as [{"path": "a.md", "text": "..."}].')
     is_last_try, transaction.why = not request.flag("will_retry"), request.why()
     for write in [session_files.Write.of(dataclasses.replace(request, arguments=one)) for one in writes]:
-        await write.apply(guard, transaction)
+        await write.apply(request, transaction)
     session_of(request)  # Another request may have ended it meanwhile.
     with trio.CancelScope(shield=True):
         try:

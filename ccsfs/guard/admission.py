@@ -1,16 +1,22 @@
 """Write scopes and schemas, for the edits that the daemon makes on request."""
 
+import contextlib
 import errno
 import stat
+from collections.abc import Mapping
 
 from ccsfs import explain
+from ccsfs.guard.checks import misplaced
 from ccsfs.guard.core import Guard
 from ccsfs.guard.incidentals import GITS_INDEX
 from ccsfs.reports import as_text
-from ccsfs.schemas.validator import MOST_BYTES, TOO_BIG
+from ccsfs.schemas.syntaxes import syntax_of
+from ccsfs.schemas.validator import MOST_BYTES, NO_FILE, TOO_BIG
+from ccsfs.settings import SETTINGS_FILE, Settings, SettingsError, parse
 from ccsfs.state import CONTROL_FOLDER
 from coordinator.agents import Agent
 from coordinator.model import ABSENT, FOLDER, Act, Cause, Content, File, Reason
+from coordinator.scopes import names_of
 
 _VIRTUAL = CONTROL_FOLDER.encode() + b"/"
 
@@ -24,31 +30,69 @@ class Inadmissible(Exception):
         self.reason = reason
 
 
-def admit(guard: Guard, agent: Agent, file: File, new: Content, cause: Cause, rehearsal: bool) -> None:
-    """Raises `Inadmissible` unless the file may get this content from this agent. May raise `Later`."""
-    path, old, settings = file.path, file.version, guard.settings.current
-    if not (settings.scopes or settings.checked) or path.startswith(_VIRTUAL):
-        return
-    act = Act.REMOVE if new.digest == ABSENT else Act.CREATE if old.digest == ABSENT else Act.OVERWRITE
-    if cause is Cause.TRANSACTION and act is not Act.REMOVE and GITS_INDEX.fullmatch(path):
-        return  # The commit does not tell which of the transaction's programs wrote it.
-    if objection := guard.scopes.objection(agent, path, act):
+class Admission:
+    """For one commit. Its files are held to the settings and the schemas that it leaves behind."""
+
+    def __init__(
+        self, guard: Guard, agent: Agent, cause: Cause, rehearsal: bool, contents: Mapping[bytes, Content]
+    ) -> None:
+        self._guard, self._agent, self._cause, self._rehearsal = guard, agent, cause, rehearsal
+        self._contents = contents
+        self._new_schemas = guard.schemas.after(self._coming)
+        self._new_settings: Settings | None = None
+        if (data := self._coming(SETTINGS_FILE)) is not None:
+            with contextlib.suppress(SettingsError):  # The last good ones stay.
+                self._new_settings = parse(data if isinstance(data, bytes) else b"")
+
+    def _data(self, content: Content) -> bytes | None:
+        if content.data is not None or content.size > MOST_BYTES:
+            return content.data
+        return self._guard.coordinator.contents.get(content.digest) if content.size else b""
+
+    def _coming(self, path: bytes) -> bytes | str | None:
+        if (content := self._contents.get(path)) is None:
+            return None
+        if content.digest == ABSENT:
+            return NO_FILE
+        return self._data(content) if stat.S_ISREG(content.mode) else None
+
+    def admit(self, file: File, new: Content) -> None:
+        """Raises `Inadmissible` unless the file may get this content. May raise `Later`."""
+        guard, path, old = self._guard, file.path, file.version
+        settings = self._new_settings or guard.settings.current
+        if not (guard.settings.current.scopes or settings.checked) or path.startswith(_VIRTUAL):
+            return
+        act = Act.REMOVE if new.digest == ABSENT else Act.CREATE if old.digest == ABSENT else Act.OVERWRITE
+        if self._cause is Cause.TRANSACTION and act is not Act.REMOVE and GITS_INDEX.fullmatch(path):
+            return  # The commit does not tell which of the transaction's programs wrote it.
+        _admit_to_scope(guard, self._agent, file, act, self._rehearsal)
+        if new.digest in (ABSENT, FOLDER, old.digest):
+            return
+        data, objection = None, None
+        if not stat.S_ISREG(new.mode):
+            objection = misplaced(settings, path)
+        elif schema := settings.schema_for(path):
+            data, stays = self._data(new), self._contents.keys().isdisjoint(guard.schemas.files_of(schema))
+            unseen = TOO_BIG if new.size > MOST_BYTES else "cannot be checked, because it is not kept"
+            schemas = guard.schemas if stays else self._new_schemas
+            objection = unseen if data is None else schemas.verdict(schema, data, syntax_of(path))
+        if objection:
+            if not self._rehearsal:
+                guard.checks.refusal(self._agent, file, objection, data and data[: MOST_BYTES + 1], act)
+            raise Inadmissible(path, Reason.INVALID, objection)
+
+
+def _admit_to_scope(guard: Guard, agent: Agent, file: File, act: Act, rehearsal: bool = False) -> None:
+    if objection := guard.scopes.objection(agent, file.path, act):
         if not rehearsal:
             guard.refusals.refuse(agent, file, act, Reason.OUT_OF_SCOPE, errno.EACCES, detail=objection)
-        raise Inadmissible(path, Reason.OUT_OF_SCOPE, objection)
-    if new.digest in (ABSENT, FOLDER, old.digest):
-        return
-    data = None
-    if not stat.S_ISREG(new.mode):
-        objection = guard.checks.objection(path, None)
-    elif guard.checks.covers(path):
-        data = guard.coordinator.contents.get(new.digest) if new.data is None else new.data
-        unseen = TOO_BIG if new.size > MOST_BYTES else "cannot be checked, because it is not kept"
-        objection = unseen if data is None else guard.checks.objection(path, data)
-    if objection:
-        if not rehearsal:
-            guard.checks.refusal(agent, file, objection, data and data[: MOST_BYTES + 1], act)
-        raise Inadmissible(path, Reason.INVALID, objection)
+        raise Inadmissible(file.path, Reason.OUT_OF_SCOPE, objection)
+
+
+def admit_to_session(guard: Guard, agent: Agent, owner: Agent, path: bytes, act: Act) -> None:
+    """A write on the socket, as far as the commit would miss it: that knows only the owner, and spares git's index."""
+    if names_of(agent) != names_of(owner) or GITS_INDEX.fullmatch(path):
+        _admit_to_scope(guard, agent, guard.coordinator.files.peek(path) or File(path), act)
 
 
 def admit_purge(guard: Guard, agent: Agent, path: bytes) -> None:

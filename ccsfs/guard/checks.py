@@ -14,6 +14,7 @@ from ccsfs.guard.refusals import Draft, Refused
 from ccsfs.guard.suspicion import Suspicion
 from ccsfs.schemas.syntaxes import syntax_of
 from ccsfs.schemas.validator import MOST_BYTES, read_to_check
+from ccsfs.settings import Settings
 from coordinator import rules
 from coordinator.agents import Agent
 from coordinator.grants import Step, Use
@@ -25,6 +26,15 @@ if TYPE_CHECKING:
 
 NOT_REGULAR: Final = "is not a regular file, as one with a schema must be"
 _HIDES_FILES = "is a symlink in the place of a folder of checked files, which would go unchecked"
+
+
+def misplaced(settings: Settings, path: bytes) -> str | None:
+    """The objection to anything but a regular file."""
+    return NOT_REGULAR if settings.schema_for(path) else _HIDES_FILES if _is_on_the_way(settings, path) else None
+
+
+def _is_on_the_way(settings: Settings, path: bytes) -> bool:
+    return any(rule.glob.leads_through(path) for rule in settings.checked)
 
 
 class Checks:
@@ -57,12 +67,7 @@ class Checks:
         return await self._guard.schemas.judge(schema, data, syntax_of(path))
 
     def _misplaced(self, path: bytes, data: bytes | None) -> str | None:
-        if data is None and self.covers(path):
-            return NOT_REGULAR
-        return _HIDES_FILES if data is None and self._is_on_the_way(path) else None
-
-    def _is_on_the_way(self, path: bytes) -> bool:
-        return any(rule.glob.leads_through(path) for rule in self._guard.settings.current.checked)
+        return misplaced(self._guard.settings.current, path) if data is None else None
 
     def files_in(self, folder: bytes, new_name: bytes | None = None) -> Iterator[tuple[bytes, bytes | None]]:
         """The entries that a schema may be about, each with its path if the folder had that name and one is."""
@@ -75,7 +80,7 @@ class Checks:
             return any(rule.glob.reaches_into(moved(path)) for rule in settings.checked)
 
         for path, is_folder in walk.below(self._guard.backing, folder, enters):
-            matters = not is_folder and (self.covers(moved(path)) or self._is_on_the_way(moved(path)))
+            matters = not is_folder and misplaced(settings, moved(path))
             yield path, moved(path) if matters else None
 
     def check_special(self, thread: int, path: bytes, mode: int) -> None:
@@ -89,7 +94,7 @@ class Checks:
         if backing.is_folder(source):
             return self._check_folder(thread, source, target)
         self._wait_for_writers(thread, source)
-        if (self.covers(target) or self._is_on_the_way(target)) and self._settle(source):
+        if misplaced(self._guard.settings.current, target) and self._settle(source):
             for data in *(bytes(save.stage.data) for save in self._saves(source) if save.stage), self._read(source):
                 if objection := self.objection(target, data):
                     self._refuse(thread, target, objection, data)

@@ -43,7 +43,7 @@ class Incidentals:
         if any(map(names.is_cache_folder, path.split(b"/")[:-1])):
             return self._is_nobodys(path)
         if path.endswith(b"/"):
-            return act is Act.CREATE and scope.reaches_into(path[:-1])
+            return scope.reaches_into(path[:-1]) and (act is Act.CREATE or self._has_made(name, path))
         folder, slash, file_name = path.rpartition(b"/")
         for found in filter(None, (_COMPANION.fullmatch(file_name), _HIDDEN_COMPANION.fullmatch(file_name))):
             if scope.covers(folder + slash + found[found.lastindex or 0]) and self._is_nobodys(path):
@@ -52,6 +52,12 @@ class Incidentals:
 
     def _is_nobodys(self, path: bytes) -> bool:
         return path.endswith(b"/") or self._guard.classes.of(path).kind is not FileClass.GUARDED
+
+    def _has_made(self, name: str, folder: bytes) -> bool:
+        """What the folder holds is judged apart. One that is not on the disk is new, or a transaction's own."""
+        file = self._guard.coordinator.files.peek(folder)
+        authors = file.version.authors[-1:] if file else ()
+        return any(name in names_of(author) for author in authors) or self._guard.backing.probe(folder[:-1]) is None
 
     def _is_own(self, agent: Agent, name: str, path: bytes) -> bool:
         """Only the one who makes a temporary file may change it."""

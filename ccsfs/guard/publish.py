@@ -17,7 +17,7 @@ import trio
 from ccsfs import later
 from ccsfs.classes import is_binary
 from ccsfs.guard import curtain, parking, turns
-from ccsfs.guard.admission import admit
+from ccsfs.guard.admission import Admission
 from ccsfs.guard.claims import Bar
 from ccsfs.guard.core import Guard
 from ccsfs.guard.folders import folder_content, folders_above, look_at_folder
@@ -125,7 +125,8 @@ async def publish(
     assert cause in PUBLISHED
     edits, hosts = list(edits), None if rehearsal else guard.hosts
     shared = hosts.publishing(agent, edits, [*(current or ()), *read], listed) if hosts else contextlib.nullcontext()
-    publication = _Publication(guard, agent, cause, rehearsal)
+    admission = Admission(guard, agent, cause, rehearsal, {edit.path: edit.content for edit in edits})
+    publication = _Publication(guard, agent, cause, rehearsal, admission)
     try:
         async with shared, guard.barrier.closed():
             await publication.check(edits)
@@ -167,11 +168,12 @@ def look(guard: Guard, path: bytes) -> tuple[File, bytes | None]:
 
 
 class _Publication:
-    def __init__(self, guard: Guard, agent: Agent, cause: Cause, rehearsal: bool) -> None:
+    def __init__(self, guard: Guard, agent: Agent, cause: Cause, rehearsal: bool, admission: Admission) -> None:
         self._guard = guard
         self._agent = agent
         self._cause = cause
         self._rehearsal = rehearsal
+        self._admission = admission
         self._parks = cause is Cause.TRANSACTION  # As on the mount, a command may replace a file that has no history.
         self._pace = Pace()
         self._edits: dict[bytes, Edit] = {}
@@ -227,7 +229,7 @@ class _Publication:
             raise Hindered(path, Hindrance.CHANGED)
         if (old.digest, old.mode) == (new.digest, new.mode):
             return []
-        admit(guard, self._agent, file, new, self._cause, self._rehearsal)
+        self._admission.admit(file, new)
         self._check_claims(path)
         self._check_place(edit, old, data)
         if file.kind is FileClass.UNTOUCHED and edit.other_path and new.digest == ABSENT:

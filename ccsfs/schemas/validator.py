@@ -1,10 +1,12 @@
 """Whether bytes conform to one of the workspace's schemas."""
 
+import copy
 import errno
 import logging
 import os
 import stat
-from typing import Final
+from collections.abc import Callable
+from typing import Final, Self
 
 from ccsfs import later
 from ccsfs.backing import Backing, read_range
@@ -15,6 +17,7 @@ log = logging.getLogger(__name__)
 
 MOST_BYTES: Final = 4 << 20
 TOO_BIG: Final = f"is larger than the limit of {MOST_BYTES >> 20} MiB for what a schema checks"
+NO_FILE: Final = "does not exist"
 
 _VERDICTS_KEPT = 20_000
 
@@ -29,13 +32,20 @@ class Validator:
         self._child = Child(mountpoint)
         self._files: dict[bytes, _Files] = {}  # For each schema: itself and what it refers to, as last read.
         self._verdicts: dict[bytes, dict[tuple[bytes | None, str], str | None]] = {}
+        self._coming: Callable[[bytes], bytes | str | None] = lambda _: None
+
+    def after(self, coming: Callable[[bytes], bytes | str | None]) -> Self:
+        """One that reads schemas from `coming`, which gives a file's bytes, why it has none, or None if it stays."""
+        other = copy.copy(self)
+        other._files, other._verdicts, other._coming = {}, {}, coming
+        return other
 
     def verdict(self, schema: bytes, data: bytes | None, syntax: str = "json") -> str | None:
         """Like `judge`, and raises `Later` for that."""
         key, known = _key(data, syntax), self._known(schema)
         if key in known:
             return known[key]
-        return later.answer(("verdict", schema, key), lambda: self.judge(schema, data, syntax))
+        return later.answer(("verdict", id(self), schema, key), lambda: self.judge(schema, data, syntax))
 
     async def judge(self, schema: bytes, data: bytes | None, syntax: str = "json") -> str | None:
         """Without data, tells what is wrong with the schema itself."""
@@ -69,10 +79,12 @@ class Validator:
         return self._verdicts[schema]
 
     def _read(self, path: bytes) -> bytes | str:
+        if (coming := self._coming(path)) is not None:
+            return coming
         try:
             data = self._backing.using(path, read_to_check, os.O_RDONLY | os.O_NONBLOCK)
         except (FileNotFoundError, NotADirectoryError, ValueError):
-            return "does not exist"
+            return NO_FILE
         except OSError as problem:
             return "lies behind a symlink" if problem.errno == errno.ELOOP else f"cannot be read ({problem.strerror})"
         return "is not a regular file" if data is None else TOO_BIG if len(data) > MOST_BYTES else data
