@@ -115,7 +115,7 @@ class KernelCache:
         return True
 
     def drop_attributes(self, node: Node) -> None:
-        node.told = None
+        node.told, node.may_have_old_size = None, False
         node.outdate_listing()
         with contextlib.suppress(OSError):
             pyfuse3.invalidate_inode(node.id, attr_only=True)

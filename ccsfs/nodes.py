@@ -41,7 +41,8 @@ class Node:
 
     __slots__ = (
         *("aliases", "cached", "edits", "fills", "format", "generation", "handles", "id", "last_version", "lookups"),
-        *("has_false_pages", "name", "parent", "pin", "queue", "shared", "size", "staged", "told", "was_replaced"),
+        *("has_false_pages", "may_have_old_size", "name", "parent", "pin", "queue", "shared", "size", "staged"),
+        *("told", "was_replaced"),
     )
 
     def __init__(self, node_id: int, file_format: int, generation: int) -> None:
@@ -58,6 +59,7 @@ class Node:
         self.last_version: tuple[File, Version] | None = None  # What it was when it lost its name.
         self.told: int | None = None  # The stamp of the attributes that the kernel has, unless it knows them to be old.
         self.size = 0  # As the kernel knows it.
+        self.may_have_old_size = False  # If the kernel has ignored the answer that had `size`.
         self.cached: int | None = None  # The stamp of the pages that the kernel may have.
         self.has_false_pages = False  # They may still hold the bytes of a write that failed.
         self.handles: tuple[Handle, ...] = ()

@@ -38,6 +38,8 @@ class Entries:
         entry.entry_timeout = entry.attr_timeout = seconds
         present = stamp(status)
         if node.told != present:
+            # Of two answers that are under way together, the kernel heeds only the first.
+            node.may_have_old_size |= node.told is not None and node.size != status.st_size
             node.told = present
             node.outdate_listing()
         if isinstance(node, Folder):

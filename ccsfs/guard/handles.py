@@ -245,7 +245,7 @@ class Handles:
     def _opened(self, handle: Handle, status: os.stat_result, reads: bool, data: bytes | None = None) -> Handle:
         """Nothing that the kernel cached of another version may outlive this open."""
         node, present = handle.node, stamp(status)
-        if node.told not in (None, present):
+        if node.told not in (None, present) or node.may_have_old_size:
             self._guard.kernel.drop_attributes(node)
         if reads:
             handle.keeps_cache = node.cached == present
@@ -286,18 +286,16 @@ class Handles:
 
     def before_attributes(self, node: Node, thread: int) -> None:
         """With no attributes cached, the kernel asks for them before each read: the moment to empty its pages."""
-        if node.has_false_pages:
-            later.answer("false pages dropped", lambda: self._guard.kernel.drop_pages_now(node))
-            node.has_false_pages = False
         behind = [handle for handle in node.handles if handle.counts_reads and handle.seen_edits != node.edits]
-        if not behind:
+        if not behind and not node.has_false_pages:
             return
         state = node.edits, node.fills
         stage = node.staged.stage if node.staged else None
-        size = len(stage.data) if stage else os.fstat(behind[0].fd).st_size
+        size = len(stage.data) if stage else os.fstat(node.handles[0].fd).st_size
         # A new size empties the pages by itself, and the kernel ignores an answer that an invalidation has overtaken.
-        if size == node.size and any(handle.emptied_at != state for handle in behind):
+        if size == node.size and (node.has_false_pages or any(handle.emptied_at != state for handle in behind)):
             later.answer("pages dropped", lambda: self._guard.kernel.drop_pages_now(node))
+        node.has_false_pages = False
         asker = self._guard.processes.known(thread)
         for handle in behind:
             handle.emptied_at = state
