@@ -20,6 +20,8 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
+from forking import Forked
+
 from ccsfs import state
 from ccsfs.linux import mounts
 from coordinator.invariants import Checker
@@ -257,11 +259,12 @@ class Workspace:
         address = f"ccsfs-test-{uuid.uuid4().hex}"
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as readiness:
             readiness.bind(f"\0{address}")
-            self.daemon = subprocess.Popen(
-                [CCSFS, "mount", "--foreground", *self._flags, self.folder, self.mountpoint],
-                env=self.environment | {"NOTIFY_SOCKET": f"@{address}"},
-                stdin=subprocess.DEVNULL,
-            )
+            command = [CCSFS, "mount", "--foreground", *self._flags, self.folder, self.mountpoint]
+            environment = self.environment | {"NOTIFY_SOCKET": f"@{address}"}
+            if "PYTHONPATH" in environment:  # A patch has to come before the imports.
+                self.daemon = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL)
+            else:
+                self.daemon = Forked(command, environment)
             while not select.select([readiness], [], [], 0.05)[0]:
                 assert self.daemon.poll() is None, "`ccsfs mount` failed: see its stderr, or run `ccsfs doctor`"
 
@@ -269,7 +272,7 @@ class Workspace:
     def patched_daemon(self, code):
         """A daemon that starts meanwhile runs this code first."""
         (self.outside / "sitecustomize.py").write_text(code)
-        with mock.patch.dict(self.environment, PYTHONPATH=str(self.outside)):
+        with mock.patch.dict(self.environment, {"PYTHONPATH": str(self.outside)} if code else {}):
             yield
 
     def kill(self):

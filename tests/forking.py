@@ -1,0 +1,79 @@
+"""Runs `ccsfs` in a fork of a process that has imported the daemon. That import would be a third of most tests."""
+
+import contextlib
+import functools
+import importlib
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+
+
+@functools.cache
+def _template(modules):
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs:
+        command = [sys.executable, "-P", __file__, str(theirs.fileno()), *modules]
+        return ours, subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
+
+
+class Forked:
+    """As much of a `subprocess.Popen` as the tests use."""
+
+    def __init__(self, command, env):
+        words, self.returncode = list(map(os.fspath, command)), None
+        modules = ("ccsfs.cli.mount", "ccsfs.daemon", *["ccsfs.hosts.hosting"] * ("--store" in words))
+        self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            socket.send_fds(_template(modules)[0], [json.dumps([words, env]).encode()], [theirs.fileno()])
+        self.pid = int(self._line.recv(64))
+
+    def poll(self, seconds=0):
+        if self.returncode is None and select.select([self._line], [], [], seconds)[0]:
+            with self._line:
+                self.returncode = int(self._line.recv(64))
+        return self.returncode
+
+    def wait(self, timeout=None):
+        assert self.poll(timeout) is not None, f"the daemon still runs after {timeout} s"
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.returncode is None and not select.select([self._line], [], [], 0)[0]:  # Any thread may call this.
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    kill = functools.partialmethod(send_signal, signal.SIGKILL)
+    terminate = functools.partialmethod(send_signal, signal.SIGTERM)
+
+
+def _fork_on_request(requests):
+    """Returns in each new process, with its command and environment. Its parent tells its pid and how it ended."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while True:
+        request, fds, *_ = socket.recv_fds(requests, 1 << 20, 1)
+        if not request:
+            sys.exit()
+        with socket.socket(fileno=fds[0]) as line:
+            if os.fork():
+                continue
+            requests.close()
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            if not (pid := os.fork()):
+                return json.loads(request)
+            with contextlib.suppress(OSError):
+                line.send(b"%d" % pid)
+                line.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+            os._exit(0)
+
+
+if __name__ == "__main__":
+    for module in sys.argv[2:]:
+        importlib.import_module(module)
+    sys.argv, environment = _fork_on_request(socket.socket(fileno=int(sys.argv[1])))
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.exit(importlib.import_module("ccsfs.cli").main())
