@@ -1,5 +1,7 @@
 import json
+import threading
 
+from ccsfs.linux import holders
 from ccsfs.mounting import machine
 
 
@@ -49,3 +51,11 @@ def test_a_dead_mount_comes_with_the_command_that_replaces_it(workspace):
     workspace.mount().kill()
     fixes = [finding["fix"] for finding in findings(workspace, "mounts")]
     assert f"ccsfs mount {workspace.folder} {workspace.mountpoint}" in fixes
+
+
+def test_a_look_at_a_process_that_hangs_is_given_up_and_the_others_are_not(monkeypatch):
+    monkeypatch.setattr(holders, "_PATIENCE_SECONDS", 0.3)
+    over = threading.Event()
+    found = holders.each_within_time(lambda number: number if number % 3 else over.wait(), range(1, 7))
+    over.set()
+    assert found == [1, 2, None, 4, 5, None]

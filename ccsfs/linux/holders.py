@@ -7,16 +7,16 @@ too. The kernel shows an ordinary user that user's own processes only.
 
 import contextlib
 import enum
-import functools
 import os
 import re
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from ccsfs.linux import mounts
 from ccsfs.linux.mounts import Mount
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 1.0
@@ -68,11 +68,26 @@ def place_of(path: str, table: list[Mount]) -> Place | None:
 
 def within_time(action: Callable[[], T]) -> T | None:
     """The result of a call that may wait for a stopped FUSE daemon, or None if it does."""
-    results: list[T] = []
-    thread = threading.Thread(target=lambda: results.append(action()), daemon=True)
-    thread.start()
-    thread.join(_PATIENCE_SECONDS)
-    return results[0] if results else None
+    return each_within_time(lambda _: action(), [None])[0]
+
+
+def each_within_time(action: Callable[[S], T], subjects: Sequence[S]) -> list[T | None]:
+    """The same for many calls. They share a thread, until one of them holds it up."""
+
+    def work(rest: Sequence[S], done: list[T]) -> None:
+        for subject in rest:
+            done.append(action(subject))
+
+    results: list[T | None] = []
+    while rest := subjects[len(results) :]:
+        done: list[T] = []
+        thread, count = threading.Thread(target=work, args=(rest, done), daemon=True), -1
+        thread.start()
+        while count < len(done):
+            count = len(done)
+            thread.join(_PATIENCE_SECONDS)
+        results += [*done[:count], None][: len(rest)]
+    return results
 
 
 def pids() -> list[int]:
@@ -104,8 +119,8 @@ def find(
 ) -> list[Hold]:
     """Each other process's strongest hold on `trees`, or on the mounts with the ids in `cleared`, which are gone."""
     search = _Search(trees, uses, cleared)
-    others = (pid for pid in pids() if pid != os.getpid() and pid not in ignore)
-    return [hold for pid in others if (hold := within_time(functools.partial(search.strongest_hold, pid)))]
+    others = [pid for pid in pids() if pid != os.getpid() and pid not in ignore]
+    return [hold for hold in each_within_time(search.strongest_hold, others) if hold]
 
 
 class _Search:
