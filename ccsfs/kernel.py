@@ -123,7 +123,10 @@ class KernelCache:
     def drop_content(self, node: Node, keeps_pages: bool = False) -> None:
         """The next open drops the pages by itself, so a notice is only for those who have the file open now."""
         node.cached = None
-        self.drop_attributes(node)
+        if keeps_pages and node.handles and node.told is None:
+            node.outdate_listing()  # A read may be waiting for the new size, and a notice would void that answer.
+        else:
+            self.drop_attributes(node)
         if node.handles and node.format == stat.S_IFREG and not keeps_pages:
             self.drop_pages(node.id)
 

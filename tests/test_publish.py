@@ -1,5 +1,7 @@
 """The daemon's own commits, by way of `undo`: all or nothing, whatever is open, fails or dies."""
 
+import time
+
 import pytest
 from harness import wait_until
 from trees import snapshot, story
@@ -170,3 +172,25 @@ def test_a_claim_that_is_broken_after_the_check_stops_it(workspace):
     workspace.shell("bob").run("ccsfs release --break a")
     (workspace.outside / "checked").rmdir()
     assert (ann.receive().code, workspace.on_disk("a")) == (75, "two\n")
+
+
+def test_between_two_of_its_files_not_even_the_kernels_cache_shows_an_old_one(workspace):
+    begun = workspace.outside / "begun"
+    pausing = "import trio\nfrom ccsfs.guard.publish import Pace\nasync def breathe(self):\n"
+    pausing += f"    while os.path.exists('{begun}'):\n        await trio.sleep(0.01)\nPace.breathe = breathe\n"
+    with workspace.patched_daemon(AT_STEP.format(number=0, action=f"os.mkdir('{begun}')") + pausing):
+        workspace.mount({"a": "undone\n", "b": "undone\n"})
+    ann, looks = workspace.shell("ann"), ("os.stat('b').st_size", "len(os.pread(held, 9, 0))", "len(open('b').read())")
+    ann.run("echo x > a; echo x > b")
+    readers = {workspace.python(): look for look in looks}
+    for reader, look in readers.items():
+        assert reader.run(f"held = os.open('b', os.O_RDONLY); {look}") == 2
+    ann.send("ccsfs undo --agent ann")
+    wait_until(begun.exists)
+    assert (workspace.on_disk("a"), workspace.on_disk("b")) == ("undone\n", "x\n")
+    for reader, look in readers.items():
+        reader.send(look)
+    time.sleep(0.1)
+    begun.rmdir()
+    assert [reader.receive() for reader in readers] == [(7, None)] * 3
+    assert ann.receive().code == 0
