@@ -38,6 +38,7 @@ def test_a_reacquire_at_the_very_moment_of_a_lapse_lifts_the_fence():
     assert runs.run(2923, 813, Counter()) is None
 
 
+START, BARS = Claims.__init__, Claims.bars
 PLANTED = {
     "no staleness check": (rules, "_objection", answering(None), "NoLostUpdate"),
     "no fence": (Claims, "is_heeded", lambda self, agent, claim: claim.fences, "NoStaleApply"),
@@ -51,6 +52,9 @@ PLANTED = {
     "claims not saved": (claim_records, "save", answering(None), "NoEarlyReclaim"),
     "leases never lapse": (Claims, "advance", answering(None), "StalledClaimIsReclaimed"),
     "cycles not seen": (waiting, "_waiting_for", answering(set()), "NoDeadlock"),
+    "epochs not loaded": (Claims, "__init__", lambda self, stored=(), _=0: START(self, stored), "MonotonicEpoch"),
+    "queue not served": (Claims, "serve", answering(None), "WaiterIsServed"),
+    "gates bar nobody": (Claims, "bars", lambda *given: [one for one in BARS(*given) if one.ttl], "GateHolds"),
     "gates check no view": (rules, "has_seen", answering(True), "NoStaleGate"),
     "no notices": (Mind, "notices", lambda *_: [], "NoMissedNotice"),
     "notices repeat": (Mind, "hand_over", answering(None), "NoFalseNotice"),
