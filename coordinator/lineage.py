@@ -12,8 +12,7 @@ from coordinator.reach import Reach
 from coordinator.trails import TICKS_PER_SECOND, WIDE, Gap, Inputs, Read, Scope, Span, decode_inputs, decode_reads
 
 _KEEPS_PREVIOUS: Final = frozenset({Cause.APPEND, Cause.MERGE, Cause.MODE, Cause.UNDO})
-_REPEATS: Final = frozenset({Cause.RESTORE, Cause.PUT_BACK})
-_FROM_HISTORY: Final = _REPEATS | {Cause.MODE, Cause.UNDO}
+_FROM_HISTORY: Final = frozenset({Cause.RESTORE, Cause.PUT_BACK, Cause.MODE, Cause.UNDO})
 """Their content comes of earlier versions alone, whatever their author has read."""
 
 _CACHED_REACHES: Final = 4096
@@ -169,13 +168,14 @@ class Lineage:
     def _earlier(self, row: Row) -> list[Node]:
         """The version that it adds to, brings back, or is under another name."""
         history, found = self._history, None
-        if row.cause in _KEEPS_PREVIOUS:
-            found = history.before(row.file, row.number)
-            if found is None and row.number > 1:
-                return [Node(row.present_path or row.path, row.number - 1, b"?", gap=Gap.EXPIRED)]
+        previous = history.before(row.file, row.number) if row.cause in _KEEPS_PREVIOUS else None
+        if previous and previous.exists:
+            found = previous
         elif row.exists and row.cause in PUBLISHED and (departure := history.counterpart(row)):
             found = history.before(departure.file, departure.number)
-        elif row.exists and row.cause in _REPEATS and row.file is not None:
+        elif row.cause in _KEEPS_PREVIOUS and previous is None and row.number > 1:
+            return [Node(row.present_path or row.path, row.number - 1, b"?", gap=Gap.EXPIRED)]
+        elif row.exists and row.cause in _FROM_HISTORY and row.file is not None:
             found = _with_digest(history.of_file(row.file, Filter(), row.number), row.digest)
         return [Node.of(found)] if found and found.exists else []
 

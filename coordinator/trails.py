@@ -123,12 +123,21 @@ class Trail:
     unsaved: list[Read] = field(default_factory=list)
 
 
-def moved_from(file: File) -> bytes:
+def moved_from(file: File, now: float) -> bytes:
     """The inputs of a version that is this file's present one under another name."""
+    return encode(Inputs(Scope.MOVE, reads=(_present(file, now),)))
+
+
+def adding(inputs: bytes, file: File, now: float) -> bytes:
+    """With this file's present version."""
+    found = decode_inputs(inputs)
+    return encode(found._replace(reads=(*found.reads, _present(file, now))))
+
+
+def _present(file: File, now: float) -> Read:
     version = file.version
-    tick, is_derived = int(version.time * TICKS_PER_SECOND), file.kind is not FileClass.GUARDED
-    read = Read(tick, file.path, version.number, version.digest, not is_derived, is_derived)
-    return encode(Inputs(Scope.MOVE, reads=(read,)))
+    tick, is_derived = int(now * TICKS_PER_SECOND), file.kind is not FileClass.GUARDED
+    return Read(tick, file.path, version.number, version.digest, not is_derived, is_derived)
 
 
 class Trails:

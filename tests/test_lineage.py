@@ -147,6 +147,27 @@ def test_inputs_follow_renames_and_restores(workspace):
     assert [one["id"] for one in ask(workspace, "final")["versions"]] == ["final@3", "final@1", "out@1", "new/a@1"]
 
 
+def test_what_a_commit_keeps_unread_is_an_input(workspace):
+    shell = workspace.mount(FILES | {"d": "d\n", "e": "e\n", "gone": "g\n"}).shell("alice")
+    shell.run("ccsfs txn -- sh -c 'cat c >> b; mv a z; mv d e; rm gone'")
+    assert [inputs(workspace, path) for path in "bze"] == ["b@1 c@1", "a@1", "d@1"]
+    assert "a@1" in shell.run("ccsfs log z")
+    shell.run("ccsfs undo --agent alice")
+    assert [inputs(workspace, path) for path in ("a", "gone")] == ["z@2", "gone@1"]
+
+
+def test_a_move_out_of_a_folder_that_took_anothers_name(workspace):
+    shell = workspace.mount({"live/a": "old\n", "next/a": "new\n"}).shell("alice")
+    shell.run("mv live old; mv next live; mv live/a out")
+    assert inputs(workspace, "out") == "live/a@1"
+
+
+def test_a_later_rename_hides_no_reason(workspace):
+    shell = workspace.mount(FILES).shell("alice")
+    shell.run("ccsfs run --reason sorted -- sh -c 'sort a > draft'; mv draft out")
+    assert [one["reason"] for one in ask(workspace, "out")["versions"]] == [None, "sorted", None]
+
+
 def test_foreign_edits_and_git_are_incomplete(workspace):
     shell = workspace.mount(FILES, git=True).shell()
     shell.run("cat a b; echo x > b; git checkout -q b")

@@ -220,10 +220,14 @@ class Names:
             change.follows = version.number
         # An agent that renames what it has written is finishing a save, which is made of what that was made of.
         is_save = version.label == agent.label and version.cause is Cause.WRITE and not change.follows
+        if is_move and any(
+            (str(one.spec), one.reason) != (str(agent.spec), agent.reason) for one in version.authors[-1:]
+        ):
+            is_save = False  # Its spec and its reason would drop out of the lineage.
         if is_save and version.inputs:
             change.inputs = version.inputs
         elif source.file.kind is FileClass.GUARDED or not is_save:
-            change.inputs = trails.moved_from(source.file)
+            change.inputs = trails.moved_from(source.file, now)
         return change
 
     def _check_old_buffer(self, agent: Agent, source: Place, target: Place) -> None:

@@ -153,6 +153,15 @@ def _check_premises(guard: Guard, current: Mapping[bytes, bytes], validate: Call
         validate()
 
 
+def _paired(changes: list[Change]) -> list[Change]:
+    """The history looks for one half of a file's move beside the other."""
+    places: dict[bytes, int] = {}
+    for place, change in enumerate(changes):
+        other = None if change.file.path.endswith(b"/") else change.other_path
+        places[change.file.path] = places.get(other or b"", place)
+    return sorted(changes, key=lambda change: places[change.file.path])
+
+
 def look(guard: Guard, path: bytes) -> tuple[File, bytes | None]:
     """The file or folder as it is on the disk now, whatever its class, and its bytes. May raise `Later`."""
     if is_message(path):
@@ -326,7 +335,8 @@ class _Publication:
             if not guard.coordinator.store.has_content(digest):
                 raise Hindered(path, Hindrance.CHANGED)
         try:
-            sequence = await guard.committer.commit_slowly(self._agent, self._changes + self._messages, self._place)
+            changes = _paired(self._changes) + self._messages
+            sequence = await guard.committer.commit_slowly(self._agent, changes, self._place)
             for change in self._changes:  # A file that is known by its stamp must not pass for a foreign edit.
                 if change.content.size > KEPT_BYTES and (status := guard.backing.probe(change.file.path)):
                     guard.observer.holds(change.file, status)

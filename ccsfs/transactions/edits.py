@@ -5,6 +5,7 @@ import functools
 import os
 import secrets
 import stat
+import time
 from typing import Final
 
 from ccsfs import later
@@ -17,9 +18,10 @@ from ccsfs.guard.publish import Edit, Pace, Published, look
 from ccsfs.transactions.differences import Difference
 from ccsfs.transactions.overlay import CHUNK_BYTES, Item, Overlay
 from ccsfs.transactions.weights import Weight
+from coordinator import trails
 from coordinator.agents import Agent
 from coordinator.journal import Change
-from coordinator.model import ABSENT, KEPT_BYTES, NOTHING, Content
+from coordinator.model import ABSENT, KEPT_BYTES, NOTHING, Content, FileClass
 from coordinator.store import Batch, Blob
 from coordinator.transactions import Premise, Use
 
@@ -38,7 +40,7 @@ class Edits:
         self._large: list[bytes] = []  # The digests of all that may be parked, on either side.
         self._parked: set[bytes] = set()
 
-    async def make(self) -> list[Edit]:
+    async def make(self, agent: Agent, inputs: bytes | None) -> list[Edit]:
         present: dict[bytes, Content] = {}
         for one in self._writes:
             file, _ = await later.run(functools.partial(look, self._guard, _journal_path(one)))
@@ -53,9 +55,23 @@ class Edits:
             content = present[sources[path]] if path in sources else await self._content(one, present[path])
             other_path = sources.get(path) or targets.get(path)
             seen = one.weight is Weight.GUARDED and self._is_seen(one)
-            edits.append(Edit(path, present[path].digest, content, other_path, seen))
+            edits.append(
+                Edit(path, present[path].digest, content, other_path, seen, inputs=self._inputs(one, agent, inputs))
+            )
             await self._pace.breathe()
         return edits
+
+    def _inputs(self, one: Difference, agent: Agent, inputs: bytes | None) -> bytes | None:
+        """What a file keeps of an earlier one, by an append or a rename, is an input though nobody has read it."""
+        new = one.new
+        if new is None or new.then is None or new.emptied or new.is_folder or one.weight is not Weight.GUARDED:
+            return inputs
+        file = self._guard.coordinator.files.peek(new.then.path)
+        if file is None or file.version.digest == ABSENT or file.kind is FileClass.UNTOUCHED:
+            return inputs
+        if not new.scratch:
+            return trails.moved_from(file, time.time())
+        return trails.adding(inputs or self._guard.coordinator.trails.inputs(agent), file, time.time())
 
     def _is_seen(self, one: Difference) -> bool:
         """Who has only appended to a file, moved it or set its mode knows no more of it than before."""

@@ -90,8 +90,9 @@ async def _publish(guard: Guard, transaction: Transaction, writes: list[Differen
     while True:
         edits, attempts_left = Edits(guard, transaction.overlay, writes), attempts_left - 1
         try:
-            made = *await edits.make(), *transaction.extra.values()
-            every = [edit._replace(reason=edit.reason or transaction.why, inputs=inputs) for edit in made]
+            made = await edits.make(transaction.agent, inputs)
+            made += (edit._replace(inputs=inputs) for edit in transaction.extra.values())
+            every = [edit._replace(reason=edit.reason or transaction.why) for edit in made]
             published = await publish(
                 guard, transaction.agent, every, Cause.TRANSACTION, validate=validate, read=read, listed=listed
             )
