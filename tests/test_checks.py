@@ -5,7 +5,7 @@ import random
 from pathlib import Path
 
 import pytest
-from harness import PYTHON, wait_until
+from harness import PYTHON
 
 SCHEMA = {
     "type": "object",
@@ -296,7 +296,6 @@ def test_the_validator_runs_only_when_needed_and_comes_back(checked):
     assert python.write("state/a.json", BETTER) is None
     assert "rpds" not in Path(f"/proc/{checked.daemon.pid}/maps").read_text()
     python.run(f"os.kill({validators()[0]}, 9)")
-    wait_until(lambda: not validators())
     assert python.write("state/a.json", GOOD) is None
 
 

@@ -1,5 +1,6 @@
 """The daemon's end of the validating process, which starts at the first question."""
 
+import contextlib
 import marshal
 import os
 import socket
@@ -26,22 +27,26 @@ class Child:
         self._turn = trio.Lock()
 
     async def ask(self, question: Any) -> Any:
-        """Raises OSError. One that was killed while it was idle gets a successor."""
+        """Raises OSError. If one that had answered before is dead or dying, its successor gets the question."""
         async with self._turn:
-            if self._running and self._running[0].poll() is not None:
-                self._end()
-            try:
-                with trio.fail_after(_PATIENCE_SECONDS):
-                    _, stream = self._running = self._running or self._start()
-                    data = marshal.dumps(question)
-                    await stream.send_all(len(data).to_bytes(4) + data)
-                    size = int.from_bytes(await _receive(stream, 4))
-                    return marshal.loads(await _receive(stream, size))
-            except BaseException as problem:
-                self._end()
-                if isinstance(problem, trio.TooSlowError | trio.BrokenResourceError):
-                    raise OSError("it gave no answer") from None
-                raise
+            if self._running:
+                with contextlib.suppress(OSError):
+                    return await self._exchange(question)
+            return await self._exchange(question)
+
+    async def _exchange(self, question: Any) -> Any:
+        try:
+            with trio.fail_after(_PATIENCE_SECONDS):
+                _, stream = self._running = self._running or self._start()
+                data = marshal.dumps(question)
+                await stream.send_all(len(data).to_bytes(4) + data)
+                size = int.from_bytes(await _receive(stream, 4))
+                return marshal.loads(await _receive(stream, size))
+        except BaseException as problem:
+            self._end()
+            if isinstance(problem, trio.TooSlowError | trio.BrokenResourceError):
+                raise OSError("it gave no answer") from None
+            raise
 
     def _start(self) -> tuple[subprocess.Popen[bytes], trio.SocketStream]:
         ours, theirs = socket.socketpair()
