@@ -67,6 +67,20 @@ def wait_until(condition, seconds=5):
     return value
 
 
+def thread_states(pid):
+    states = set()
+    for path in Path(f"/proc/{pid}/task").glob("*/stat"):
+        with contextlib.suppress(OSError):  # It has just ended.
+            states.add(path.read_text().rpartition(") ")[2][0])
+    return states
+
+
+def freeze(pid):
+    """Returns once every thread has stopped."""
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: thread_states(pid) == {"T"})
+
+
 def clean_environment(root):
     """Keeps the developer's own names, state and git settings out of a test."""
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("CCSFS_", "GIT_", "NOTIFY_SOCKET"))}

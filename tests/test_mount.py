@@ -7,7 +7,7 @@ import stat
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import wait_until
+from harness import freeze, wait_until
 from users import become_ordinary, enter_namespace
 
 from ccsfs import state
@@ -203,7 +203,7 @@ def test_a_failure_after_a_dead_mount_is_cleared_says_that_the_folder_is_unguard
 
 def test_a_stopped_daemon_is_not_dead_and_holds_up_no_other_mount(workspace):
     workspace.mount({"file": "text"}).python().run("f = open('file', 'a')")
-    workspace.daemon.send_signal(signal.SIGSTOP)
+    freeze(workspace.daemon.pid)
     assert "already mounted" in refusal(workspace.ccsfs("mount", workspace.folder, workspace.mountpoint))
     succeeds(workspace.ccsfs("mount", workspace.outside))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import trio
 import trio.testing
-from harness import CCSFS, wait_until
+from harness import CCSFS, freeze, thread_states, wait_until
 
 from ccsfs.nudges import News, Nudges
 
@@ -173,7 +173,7 @@ def test_the_mount_is_right_after_the_queue_of_events_overflows(workspace):
     program = workspace.mount({"d/edited": "1", "d/removed": "1", "a": "", "b": ""}).python()
     look = "[os.path.getsize('d/edited'), os.path.exists('d/removed'), os.path.exists('d/made')]"
     assert program.run(look) == [1, True, False]
-    workspace.daemon.send_signal(signal.SIGSTOP)
+    freeze(workspace.daemon.pid)
     for number in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) + 1):
         os.utime(workspace.disk / "ab"[number % 2])
     workspace.put({"d/edited": "22", "d/made": ""})
@@ -217,15 +217,16 @@ def test_killing_the_daemon_ends_the_mount_while_a_notice_waits_for_a_lock(works
     """The lock is the folder's, held by a `mkdir` that the stopped daemon never takes."""
     program, courier = workspace.mount({"f": "x"}).python(), courier_of(workspace)
     program.run("os.stat('f')")
-    os.kill(courier, signal.SIGSTOP)
+    freeze(courier)
     (workspace.disk / "f").unlink()
     wait_until(lambda: not program.run("os.path.exists('f')"))
+    assert workspace.ccsfs("status", workspace.mountpoint).returncode == 0  # The notice has been handed over by then.
     program.run("os.stat('.')")
-    workspace.daemon.send_signal(signal.SIGSTOP)
+    freeze(workspace.daemon.pid)
     program.send("os.mkdir('d')")
     wait_until(lambda: Path(f"/proc/{program.pid}/wchan").read_text() == "request_wait_answer")
     os.kill(courier, signal.SIGCONT)
-    wait_until(lambda: any(") D " in path.read_text() for path in Path(f"/proc/{courier}/task").glob("*/stat")))
+    wait_until(lambda: "D" in thread_states(courier))
     workspace.kill()
     assert program.receive()[1] in ("ENOTCONN", "ECONNABORTED")
     wait_until(lambda: has_ended(courier))
