@@ -12,7 +12,8 @@ from coordinator.model import File, View
 PAUSE_SECONDS: Final = 0.25
 """More than `SCAN_FILES` reads with no such pause between them are a search."""
 
-_SEARCH_PROGRAMS: Final = frozenset({"grep", "egrep", "fgrep", "rg", "ag", "ack", "ugrep", "ast-grep"})
+_NEVER_WRITE: Final = frozenset({"grep", "egrep", "fgrep", "rg", "ag"})
+_SEARCH_PROGRAMS: Final = _NEVER_WRITE | {"ack", "ugrep", "ast-grep"}
 
 
 def attends(agent: Agent, file: File, now: float, put: Callable[[Agent, File, View], None]) -> bool:
@@ -48,4 +49,12 @@ def confirm(agent: Agent, file: File) -> None:
 
 def is_search_program(agent: Agent) -> bool:
     """With one file it is a way to read that file."""
-    return agent.files_read > 1 and agent.command.partition(" ")[0].rpartition("/")[2] in _SEARCH_PROGRAMS
+    return agent.files_read > 1 and _program(agent) in _SEARCH_PROGRAMS
+
+
+def never_writes(agent: Agent) -> bool:
+    return _program(agent) in _NEVER_WRITE
+
+
+def _program(agent: Agent) -> str:
+    return agent.command.partition(" ")[0].rpartition("/")[2]

@@ -175,6 +175,13 @@ class Trails:
         self._of(agent, now).is_whole = False
         self._note(agent, now, path, number, b"", False, False)
 
+    def leave_unlisted(self, agent: Agent, now: float) -> None:
+        """It has read one more file in a search."""
+        trail = agent.trail or self._of(agent, now)
+        self._tick = tick = max(self._tick + 1, int(now * TICKS_PER_SECOND))
+        self.unsaved[agent] = None
+        trail.unlisted, trail.is_whole = (trail.unlisted[0] if trail.unlisted else tick, tick), False
+
     def lose(self, agent: Agent) -> None:
         """It has read something that cannot be told any more."""
         self._of(agent).lost, self.unsaved[agent] = True, None
@@ -183,12 +190,12 @@ class Trails:
         self, agent: Agent, now: float, path: bytes, number: int, digest: bytes, journaled: bool, is_derived: bool
     ) -> Read | None:
         trail = agent.trail or self._of(agent, now)
-        self._tick = tick = max(self._tick + 1, int(now * TICKS_PER_SECOND))
-        self.unsaved[agent] = None
         trail.burst, trail.read_at = trail.burst + 1 if now - trail.read_at < PAUSE_SECONDS else 1, now
         if trail.burst > BURST_READS:
-            trail.unlisted, trail.is_whole = (trail.unlisted[0] if trail.unlisted else tick, tick), False
+            self.leave_unlisted(agent, now)
             return None
+        self._tick = tick = max(self._tick + 1, int(now * TICKS_PER_SECOND))
+        self.unsaved[agent] = None
         above: Agent | None = agent
         while above:
             (above.trail or self._of(above, now)).total += 1

@@ -1,5 +1,6 @@
 """Handles that meet: who waits, who sees what, and who is refused."""
 
+import json
 import time
 
 import pytest
@@ -194,3 +195,20 @@ def test_a_reader_may_open_again_what_a_rewrite_waits_for_it_to_close(workspace)
     writer.send("Path('state').write_text('new')")
     assert reader.run("time.sleep(0.02); text = Path('state').read_text(); f.close(); text") == "old"
     assert writer.receive() == (3, None)
+
+
+def test_a_long_search_takes_no_more_views_but_keeps_its_grants_and_its_lineage(workspace):
+    with workspace.patched_daemon(NO_STREAMS):
+        workspace.mount({f"tree/{number}": f"{number}\n" for number in range(1010)})
+    shell, writer = workspace.shell("searcher"), workspace.python("writer")
+    # Its last match is more than a pipe holds, so it stops with that file open.
+    writer.write("last", "match\n" * 50_000)
+    gate = workspace.outside / "gate"
+    shell.send(f"grep -h ^ tree/* last | (head -n 1011 > /dev/null; touch {gate}; sleep 0.5; cat) > out")
+    wait_until(gate.exists, 30)
+    status = json.loads(workspace.ccsfs("status", "--json", workspace.mountpoint / "tree").stdout)
+    assert len(status["grants"]) <= 1000
+    assert writer.write("last", "") is None
+    assert shell.receive().code == 0
+    assert workspace.on_disk("out").count("match") > 45_000
+    assert "scan" in json.loads(shell.run("ccsfs lineage --json out"))["versions"][0]["gaps"]

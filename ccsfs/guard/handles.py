@@ -19,11 +19,12 @@ from ccsfs.guard.observer import Care, is_old_enough
 from ccsfs.guard.save import Save
 from ccsfs.guard.suspicion import Suspicion
 from ccsfs.nodes import Folder, Node, gone
-from coordinator import rules
+from coordinator import attention, rules
 from coordinator.agents import Agent
 from coordinator.grants import Grant, Step, Use
 from coordinator.model import Act, File, FileClass, Reason
 from coordinator.store import StoreError
+from coordinator.trails import BURST_READS
 
 log = logging.getLogger(__name__)
 
@@ -96,6 +97,8 @@ class Handles:
         reads = access != os.O_WRONLY and not flags & os.O_TRUNC
         if node.parent is None and node.pin is None and flags & (os.O_ACCMODE | os.O_TRUNC):
             raise gone()  # It has lost its name behind the mount since the lookup, and only a reader keeps it alive.
+        if not flags & (os.O_ACCMODE | os.O_TRUNC) and (handle := self._open_in_long_search(node, flags, thread)):
+            return handle
         try:
             files = [] if flags & _FOR_EXEC else guard.files(node, reads)
         except StoreError as problem:
@@ -146,6 +149,21 @@ class Handles:
             for file in files:
                 guard.coordinator.views.read(agent, file, file.version, now)
         return self._opened(handle, status, reads, data)
+
+    def _open_in_long_search(self, node: Node, flags: int, thread: int) -> Handle | None:
+        """A scan that never writes has no use for views, so the file is not hashed. A rewrite still waits for it."""
+        guard = self._guard
+        agent = guard.processes.known(thread)
+        if agent is None or agent.files_read < BURST_READS or not attention.never_writes(agent):
+            return None
+        if node.handles or node.queue or node.parent is None or guard.barrier.paths:
+            return None
+        if guard.processes.agent(thread) is not agent:
+            return None
+        handle = self._open_unguarded(node, flags)
+        handle.grant = Grant(agent, Use.READ, time.monotonic())
+        guard.coordinator.trails.leave_unlisted(agent, time.time())
+        return handle
 
     def create(self, parent: Folder, name: bytes, mode: int, flags: int, thread: int) -> Handle:
         """The kernel may not know of a file made behind the mount; then it is sent to look again, and opens that."""
