@@ -142,8 +142,15 @@ class AsyncWorkspace:
         A file in `expected` must be at that version, whether it is written or not. Any other that is written is judged
         by the agent's view, and those in `reads` must be as the agent last read them.
         """
+        terms = {path: _expectation(version) for path, version in (expected or {}).items()}
+        return await self._publish(writes, terms, reads, why)
+
+    async def _publish(
+        self, writes: Mapping[P, Data | None], terms: Mapping[Q, Report], reads: Iterable[StrPath], why: str | None
+    ) -> Published:
+        """`terms` has further arguments for some of the files."""
         link = self._link
-        stated = {link.inner(path): _expectation(version) for path, version in (expected or {}).items()}
+        stated = {link.inner(path): arguments for path, arguments in terms.items()}
         members = [{"path": link.inner(path), **content_fields(data)} for path, data in writes.items()]
         for member in members:
             member |= stated.pop(member["path"], {})

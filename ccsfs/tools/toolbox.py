@@ -83,16 +83,11 @@ class Toolbox:
         writes = {self._file_path(file["path"]): file["content"] for file in files}
         if len(writes) < len(files) or not files:
             raise bad_path("`files` is empty or names a file twice; name each once.")
-        link = self.place.workspace()._link
-        premises = [{"path": link.inner(self._file_path(path))} for path in reads]
-        members = [
-            {"path": link.inner(path), "strict": self._is_managed(path), **content_fields(content)}
-            for path, content in writes.items()
-        ]
+        premises = [self._file_path(path) for path in reads]
+        terms = {path: {"strict": self._is_managed(path)} for path in writes}
         await self._borrow(writes)
-        answer = await link.ask("POST", "/publish", {"writes": members, "reads": premises})
+        versions = (await self.place.workspace()._publish(writes, terms, premises, None)).versions
         await self._lend(*(self._followed(path) for path in writes))
-        versions = {link.shown(path): version for path, version in answer["versions"].items()}
         text = ", ".join(f"{path} v{version}" for path, version in versions.items())
         return Result(f"published {text}", {"ok": True, "versions": versions})
 
