@@ -137,19 +137,15 @@ class Backing:
         self.in_folder(path, lambda fd, name: os.unlink(name, dir_fd=fd))
 
     def rename(self, source: bytes, target: bytes, flags: int = 0) -> None:
-        target_folder, _, new = target.rpartition(b"/")
-
-        def move(source_fd: int, old: bytes) -> None:
-            def arrive(target_fd: int) -> None:
-                if self.witness:
-                    self.witness.name(target_fd, new, bool(flags & syscalls.RENAME_EXCHANGE))
-                syscalls.rename(source_fd, old, target_fd, new, flags)
-
-            if target_folder == source.rpartition(b"/")[0]:
-                return arrive(source_fd)
-            return self.using(target_folder, arrive)
-
-        self.in_folder(source, move, moves=True)
+        self.in_folder(
+            source,
+            lambda source_fd, old: self.in_folder(
+                target,
+                lambda target_fd, new: syscalls.rename(source_fd, old, target_fd, new, flags),
+                moves=bool(flags & syscalls.RENAME_EXCHANGE),
+            ),
+            moves=True,
+        )
 
     def close(self) -> None:
         os.close(self.fd)
