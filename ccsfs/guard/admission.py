@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import stat
 from collections.abc import Mapping
 
@@ -11,7 +12,7 @@ from ccsfs.guard.core import Guard
 from ccsfs.guard.incidentals import GITS_INDEX
 from ccsfs.reports import as_text
 from ccsfs.schemas.syntaxes import syntax_of
-from ccsfs.schemas.validator import MOST_BYTES, NO_FILE, TOO_BIG
+from ccsfs.schemas.validator import MOST_BYTES, NO_FILE, TOO_BIG, Validator
 from ccsfs.settings import SETTINGS_FILE, Settings, SettingsError, parse
 from ccsfs.state import CONTROL_FOLDER
 from coordinator.agents import Agent
@@ -38,11 +39,14 @@ class Admission:
     ) -> None:
         self._guard, self._agent, self._cause, self._rehearsal = guard, agent, cause, rehearsal
         self._contents = contents
-        self._new_schemas = guard.schemas.after(self._coming)
         self._new_settings: Settings | None = None
         if (data := self._coming(SETTINGS_FILE)) is not None:
             with contextlib.suppress(SettingsError):  # The last good ones stay.
                 self._new_settings = parse(data if isinstance(data, bytes) else b"")
+
+    @functools.cached_property
+    def _new_schemas(self) -> Validator:
+        return self._guard.schemas.after(self._coming)
 
     def _data(self, content: Content) -> bytes | None:
         if content.data is not None or content.size > MOST_BYTES:
