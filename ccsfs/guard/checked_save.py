@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from ccsfs import later
 from ccsfs.guard.core import Guard
 from ccsfs.guard.merging_save import MergingSave
-from ccsfs.guard.observer import content_of
+from ccsfs.guard.observer import Care, content_of
 from ccsfs.guard.pauses import Pause, is_held_elsewhere, is_last_flush
 from ccsfs.guard.refusals import Refused
 from ccsfs.guard.save import Save
@@ -74,6 +74,7 @@ class CheckedSave(Save):
 
     def flush(self) -> None:
         self._raise_due()
+        self._wait_to_undo()
         if self.stage and self._written and not self._is_invalid and not self._was_cut_short():
             if not is_last_flush(self._agent, self._node):
                 return
@@ -103,6 +104,7 @@ class CheckedSave(Save):
 
     def finish(self) -> None:
         """A mapping may have written since the last flush, or the file was only emptied."""
+        self._wait_to_undo()
         self._is_closed = True
         if self.stage and not (self._error or self._refused_at_flush or self._is_invalid):
             self._commit(Pause.FLUSH)
@@ -169,13 +171,18 @@ class CheckedSave(Save):
             self._abandon(errno.EINVAL)
         raise refused
 
+    def _wait_to_undo(self) -> None:
+        """`_undo_beginning` follows a refusal or a release, when it is too late to raise `Later`."""
+        if self.files and self.files[0] in self._guard.checks.begun:
+            self._guard.barrier.wait_for_file(self.files[0].path)
+
     def _undo_beginning(self) -> bool:
         """A file that was made for this save goes again, and one that the save had taken away comes back."""
         guard, file = self._guard, self.files[0]
         if file not in guard.checks.begun or file.path not in self._node.paths():
             return False
         removed = guard.checks.begun.pop(file)
-        guard.inspect(file.path)
+        guard.observer.look_at_path(file, Care.IF_RECENT)
         if file.version.size or not file.version.digest:
             return False
         if removed and (sides := guard.checks.sides(file, removed)):

@@ -9,8 +9,9 @@ from ccsfs.fuse.live.base import CONTROL_NAME, Base
 from ccsfs.guard.folders import change_folder
 from ccsfs.guard.names import Place
 from ccsfs.linux.syscalls import RENAME_EXCHANGE, RENAME_NOREPLACE
-from ccsfs.nodes import ROOT_ID, Folder
-from coordinator.model import Act
+from ccsfs.nodes import ROOT_ID, Folder, Node
+from coordinator.agents import Agent
+from coordinator.model import Act, File
 
 
 class NameRequests(Base):
@@ -128,23 +129,34 @@ class NameRequests(Base):
         self._links.verify(source.node)
         self._links.verify(target.node)
         exchange, settings = bool(flags & RENAME_EXCHANGE), self._settings.current
+        moves = [(source, target), (target, source)][: 1 + exchange]
         if settings.scopes:
             self._guard.scopes.check_rename(context.pid, source.path, target.path, exchange)
         if settings.checked and not (flags & RENAME_NOREPLACE and self._backing.probe(target.path)):
-            for old, new in [(source, target), (target, source)][: 1 + exchange]:
+            for old, new in moves:
                 self._guard.checks.check_arrival(context.pid, old.path, new.path)
         if self._claims.active:
             self._claims.check_rename(context.pid, source.path, target.path, bool(flags & RENAME_EXCHANGE))
+        agent, arriving = self._open_under_schema(moves, context) if settings.checked else (None, [])
         self._names.rename(source, target, flags, context.pid)
-        if settings.checked and isinstance(source.node, Folder):
-            self._adopt_checked(context)
+        if agent:
+            for node, file in arriving:
+                self._handles.adopt(node, agent, file)
         self._announce((source.folder, name))
         self._announce((target.folder, new_name))
 
-    def _adopt_checked(self, context: RequestContext) -> None:
-        """Files that are open for writing may have come under a schema with their folder."""
-        guard, agent = self._guard, self._guard.processes.known(context.pid)
-        for node in {handle.node for handle in self._open.values() if handle.writes}:
-            for path in filter(guard.checks.covers, node.paths()):
-                if agent and (file := guard.file(path)):
-                    self._handles.adopt(node, agent, file)
+    def _open_under_schema(
+        self, moves: list[tuple[Place, Place]], context: RequestContext
+    ) -> tuple[Agent | None, list[tuple[Node, File]]]:
+        """The mover, and the files open for writing that will come under a schema with their folder."""
+        guard = self._guard
+        arriving = [
+            (node, file)
+            for old, new in moves
+            if isinstance(old.node, Folder)
+            for node in {handle.node for handle in self._open.values() if handle.writes}
+            for path in node.paths()
+            if path.startswith(old.path + b"/") and guard.checks.covers(moved := new.path + path[len(old.path) :])
+            if (file := guard.file(moved))
+        ]
+        return guard.processes.agent(context.pid) if arriving else None, arriving

@@ -71,9 +71,10 @@ class NameRequests(Base):
             return change()
         if exchanges:
             raise OSError(errno.EINVAL, "shared folders cannot be exchanged")
+        agent = self._agent(context.pid)
         self._changing([source, target], Act.MOVE, context, change)
         if arrives:
-            later.sequels.append(functools.partial(self._share_arrivals, target, self._agent(context.pid)))
+            later.sequels.append(functools.partial(self._share_arrivals, target, agent))
         return None
 
     async def _share_arrivals(self, folder: bytes, agent: Agent) -> None:
