@@ -7,12 +7,15 @@ for that thing and runs the operation again from the start.
 
 import time
 from collections.abc import Awaitable, Callable, Hashable
+from contextvars import ContextVar
 from typing import Any, ClassVar, TypeVar, cast
 
 T = TypeVar("T")
 
-sequels: list[Callable[[], Awaitable[object]]] = []
-"""What the operation that is running wants awaited once it has succeeded, before its caller hears so."""
+FollowUp = Callable[[], Awaitable[object]]
+
+follow_ups = ContextVar[tuple[FollowUp, ...]]("follow_ups", default=())
+"""Those of the request that this task is serving. Whoever ends the request awaits or drops them."""
 
 
 class Call:
@@ -62,15 +65,23 @@ async def finish(later: Later, operation: Callable[[], T]) -> T:
             cleanup()
 
 
-async def await_sequels() -> None:
-    due, sequels[:] = sequels[:], ()
-    for sequel in due:
-        await sequel()
+def after_success(follow_up: FollowUp) -> None:
+    """The kernel's request awaits this before its reply, unless it fails. An attempt that raises `Later` keeps it."""
+    follow_ups.set((*follow_ups.get(), follow_up))
+
+
+async def await_follow_ups() -> None:
+    while due := follow_ups.get():
+        follow_ups.set(due[1:])
+        await due[0]()
 
 
 async def run(operation: Callable[[], T]) -> T:
-    """Runs an operation to its end."""
+    """Runs an operation to its end. Its caller goes on without a yield, so its follow-ups are dropped."""
+    outer = follow_ups.get()
     try:
         return operation()
     except Later as later:
         return await finish(later, operation)
+    finally:
+        follow_ups.set(outer)

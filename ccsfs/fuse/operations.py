@@ -60,6 +60,8 @@ class Operations(pyfuse3.Operations):
             self._methods[name][0] = fence.around(name, method) if fence else method
 
     def _handler(self, name: str, methods: list[Callable[..., Any]]) -> Callable[..., Awaitable[Any]]:
+        follow_ups = later.follow_ups.get
+
         async def handle(*arguments: Any) -> Any:
             method = methods[arguments[0] >> TREE_SHIFT]
             try:
@@ -68,9 +70,9 @@ class Operations(pyfuse3.Operations):
                 except later.Later as wait:
                     with self._loop.handing_over():
                         answer = await later.finish(wait, lambda: method(*arguments))
-                if later.sequels:
+                if follow_ups():
                     with self._loop.handing_over():
-                        await later.await_sequels()
+                        await later.await_follow_ups()
                 return answer
             except Refused as refused:
                 if refused.line:
@@ -85,6 +87,7 @@ class Operations(pyfuse3.Operations):
             except Exception:
                 log.exception("%s failed", name)
                 code = errno.EIO
+            later.follow_ups.set(())
             if name == "write":
                 self._trees[arguments[0] >> TREE_SHIFT].write_failed(arguments[0])
             raise pyfuse3.FUSEError(code or errno.EIO)

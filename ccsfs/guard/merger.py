@@ -102,10 +102,11 @@ class Merger:
             self._agent, self._file, Act.OVERWRITE, self.reason, code, draft=draft, against=self.sides.version
         )
 
-    def landed(self, data: bytes, files: list[File]) -> None:
+    def landed(self, data: bytes, files: list[File], tells: bool = True) -> None:
         """Tells the writer, whose view becomes its own bytes: the base of its next save."""
         guard, agent, sides = self._guard, self._agent, self.sides
-        guard.refusals.note_merge(agent, self._file, Draft(data, Extent.WHOLE, sides.older_digests), sides.version)
+        draft = Draft(data, Extent.WHOLE, sides.older_digests)
+        guard.refusals.note_merge(agent, self._file, draft, sides.version, tells)
         # Bytes that added nothing may be a backup's, and say nothing of the buffer.
         added_nothing = self.reason is Reason.STALE and self._file.version.digest == sides.version.digest
         self.set_view(sides.older_digests[-1] if added_nothing else digest_of(data), files)

@@ -48,6 +48,14 @@ class Refused(OSError):
                 await trio.to_thread.run_sync(_write, self.pid, self.line, abandon_on_cancel=True)
 
 
+async def _tell(note: Refused, told: trio.Event) -> None:
+    try:
+        await note.tell()
+    except Exception:  # In a system task, it would end the daemon.
+        log.exception("a writer was not told of a merge")
+    told.set()
+
+
 def _write(pid: int, line: str) -> None:
     stderr.write_line(pid, advice.from_folder(line, advice.standing_in(pid)) if advice.is_in(line) else line)
 
@@ -85,14 +93,16 @@ class Refusals:
             return Refused(code)
         return Refused(code, agent.started.pid, explain.line(refusal, now))
 
-    def note_merge(self, agent: Agent, file: File, draft: Draft, theirs: Version) -> None:
+    def note_merge(self, agent: Agent, file: File, draft: Draft, theirs: Version, tells: bool) -> None:
         """Keeps the draft that has just landed merged with `theirs`, and tells its writer before the call returns."""
         now = time.time()
         record = self._coordinator.refuse(agent, file, Act.OVERWRITE, Reason.MERGED, now, _changed_by(theirs, agent))
         record.version, record.merged = theirs, file.version.number
         self._store(record, file, draft)
-        if self._may_tell(agent):
-            later.sequels.append(Refused(0, agent.started.pid, explain.line(record, now)).tell)
+        if tells and self._may_tell(agent):
+            told = trio.Event()  # The merge stands even if the call that brought it about fails.
+            trio.lowlevel.spawn_system_task(_tell, Refused(0, agent.started.pid, explain.line(record, now)), told)
+            later.after_success(told.wait)
 
     def _store(self, refusal: Refusal, file: File, draft: Draft | None) -> None:
         coordinator, writer = self._coordinator, refusal.agent.heir()

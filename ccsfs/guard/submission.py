@@ -124,8 +124,8 @@ class Submission:
         self.versions |= published.versions
         if self._merger:
             self.merged = True
-            self._merger.landed(writes[0].data or b"", [self._files[writes[0].path]])
-            later.sequels.clear()  # The answer tells the writer, so its stderr need not.
+            # The answer tells the writer, so its stderr need not.
+            self._merger.landed(writes[0].data or b"", [self._files[writes[0].path]], tells=False)
         for edit in edits:
             file = self._files[edit.path]
             if edit.seen and edit.path not in published.versions and file.kind is not FileClass.UNTOUCHED:

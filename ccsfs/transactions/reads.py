@@ -39,7 +39,7 @@ async def as_inputs(guard: Guard, transaction: Transaction) -> bytes | None:
 def in_snapshot(guard: Guard, cut: Cut, then: Then, thread: int) -> None:
     """A process opens a file there."""
     if (agent := guard.processes.agent(thread)) and agent.role is not Role.GIT:
-        later.sequels.append(lambda: _note(guard, agent, cut, then, time.time()))
+        later.after_success(lambda: _note(guard, agent, cut, then, time.time()))
 
 
 async def _note(guard: Guard, agent: Agent, cut: Cut, then: Then, now: float) -> None:

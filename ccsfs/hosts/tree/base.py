@@ -104,7 +104,7 @@ class Base(LiveTree):
         self._hold(Wish(paths, agent, act))
         result = change()
         fates = self._hosts.outgoing.touching(Footprint.of(paths))
-        later.sequels.append(functools.partial(self._await_verdicts, fates, agent))
+        later.after_success(functools.partial(self._await_verdicts, fates, agent))
         return result
 
     async def _await_verdicts(self, fates: list[Fate], agent: Agent) -> None:

@@ -124,7 +124,7 @@ class FileRequests(Base):
         if self._writers.holds_for(handle) and self._ends_without_a_write(handle, handle.save):
             handle.save.sync()
         if handle in self._writers.all:
-            later.sequels.append(functools.partial(self._await_own, handle))
+            later.after_success(functools.partial(self._await_own, handle))
         return None
 
     def _ends_without_a_write(self, handle: Handle, save: Save) -> bool:

@@ -74,7 +74,7 @@ class NameRequests(Base):
         agent = self._agent(context.pid)
         self._changing([source, target], Act.MOVE, context, change)
         if arrives:
-            later.sequels.append(functools.partial(self._share_arrivals, target, agent))
+            later.after_success(functools.partial(self._share_arrivals, target, agent))
         return None
 
     async def _share_arrivals(self, folder: bytes, agent: Agent) -> None:
