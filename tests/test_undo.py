@@ -188,3 +188,38 @@ def test_an_ignored_file_that_was_renamed_goes_back(workspace):
     commit = ask(bob, "undo --agent ann")["commit"]
     assert bob.run("ls; cat data.csv") == "data.csv\nthe only copy\n"
     assert bob.run(f"ccsfs undo --commit {commit} > /dev/null; ls; tail -1 data.txt") == "data.txt\nnew\nmore\n"
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        "cat b > t; chmod 755 t; mv t b",
+        "cat b > {outside}; chmod 755 {outside}; install {outside} b",
+        "cat b > {outside}; chmod 755 {outside}; rm b; cp {outside} b",
+        "cat b > {outside}; chmod 755 {outside}; cp -p {outside} b",
+        "mv b b~; cat b~ > b; chmod 755 b; rm b~",
+        "echo other > t; cat b > t; chmod 755 t; mv t b",
+    ],
+)
+def test_a_save_of_the_same_bytes_with_another_mode_is_undone(workspace, save):
+    workspace.mount({"b": "b\n"})
+    ann, before = workspace.shell("ann"), snapshot(workspace.disk)
+    ann.run(save.format(outside=workspace.outside / "copy"))
+    assert ann.run("stat -c %a b") == "755\n"
+    ann.run("ccsfs undo --agent ann")
+    assert (ann.run("stat -c %a b"), snapshot(workspace.disk)) == ("644\n", before)
+
+
+def test_a_rename_that_changes_only_the_mode_makes_nobody_stale(workspace):
+    workspace.mount({"b": "b\n"})
+    ann, bob = workspace.shell("ann"), workspace.shell("bob")
+    bob.run("cat b")
+    ann.run("cat b > t; chmod 755 t; mv t b")
+    assert "mode changed" in bob.run("ccsfs log b")
+    bob.run("echo bob > b")
+
+
+def test_a_symlink_that_replaces_a_file_holding_its_target_is_undone(workspace):
+    workspace.mount({"b": "target"})
+    workspace.shell("ann").run("cat b; ln -s target t; mv t b; ccsfs undo --agent ann; test ! -L b")
+    assert workspace.on_disk("b") == "target"

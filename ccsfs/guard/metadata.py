@@ -9,10 +9,19 @@ from ccsfs.guard.folders import change_folder
 from ccsfs.guard.observer import Care
 from ccsfs.nodes import Folder, Node
 from coordinator.journal import Change
-from coordinator.model import ABSENT, Act, Cause, FileClass
+from coordinator.model import ABSENT, Act, Cause, File, FileClass
 
 Target = int | str
 """A descriptor, or a path that reaches the inode itself."""
+
+
+def mode_changes(file: File, mode: int, data: bytes | None) -> list[Change]:
+    """The change that gives a guarded file these permissions, unless it has them. `data` is its bytes, which stay."""
+    version = file.version
+    mode = stat.S_IFMT(version.mode) | stat.S_IMODE(mode)
+    if mode == version.mode or version.digest == ABSENT or file.kind is not FileClass.GUARDED:
+        return []
+    return [Change(file, version.content()._replace(mode=mode), Cause.MODE, False, version.authors, before=data)]
 
 
 def change_metadata(
@@ -29,11 +38,8 @@ def change_metadata(
     changes = []
     for file in files:
         _, data = guard.observer.look_at_path(file, Care.NEVER)
-        version = file.version
-        is_new = mode is not None and mode != stat.S_IMODE(version.mode) and version.digest != ABSENT
-        if is_new and file.kind is FileClass.GUARDED and not node.staged:
-            content = version.content()._replace(mode=stat.S_IFMT(version.mode) | (mode or 0))
-            changes.append(Change(file, content, Cause.MODE, False, version.authors, before=data))
+        if mode is not None and not (node.staged and node.staged.will_amend(file.version)):
+            changes += mode_changes(file, mode, data)
 
     def apply() -> None:
         guard.nodes.using(node, change if node.handles else lambda fd: change(descriptor_path(fd)))

@@ -14,6 +14,7 @@ from ccsfs.guard.discards import Discards
 from ccsfs.guard.handles import Handles
 from ccsfs.guard.links import restamping
 from ccsfs.guard.merging_rename import MergingRename
+from ccsfs.guard.metadata import mode_changes
 from ccsfs.guard.observer import Care, content_of
 from ccsfs.guard.refusals import Draft
 from ccsfs.guard.suspicion import Suspicion
@@ -194,7 +195,8 @@ class Names:
                     raise merging.refusal()
                 changes.append(merging.change)
                 continue
-            differs = new.file.version.digest != old.file.version.digest
+            arriving, present = old.file.version, new.file.version
+            differs = arriving.digest != present.digest or stat.S_IFMT(arriving.mode) != stat.S_IFMT(present.mode)
             # Equal bytes are no excuse for a stale view: two workers that both add one to a counter agree.
             if differs or not rules.has_seen(agent, new.subject, time.time()):
                 act = Act.CREATE if flags & RENAME_NOREPLACE else Act.OVERWRITE
@@ -203,6 +205,8 @@ class Names:
                 self._check_old_buffer(agent, old, new)
                 changes.append(self._arrival(agent, old, new.file, new.data))
                 changes[-1].basis = invariants.basis_of(agent, new.subject, time.time())
+            else:
+                changes += mode_changes(new.file, arriving.mode, new.data)
         if len(moves) == 1 and tracked_source and source.file and source.file.version.digest != ABSENT:
             changes.append(Change(source.file, NOTHING, Cause.MOVE, other_path=target.path, before=source.data))
         return changes, merging

@@ -52,6 +52,9 @@ class Writing:
     def is_under_way(self) -> bool:
         return self._unsettled and self._written
 
+    def will_amend(self, version: Version) -> bool:
+        return version is self._made
+
     def _begin_through(self, files: list[File]) -> None:
         self.files, self._base, self._unsettled, self._only_grew = files, files[0].version, True, True
         for file in files:
@@ -91,7 +94,7 @@ class Writing:
         changes = []
         for file in self.files:
             version = file.version
-            if version.digest != content.digest or version.cause is Cause.BEGUN:
+            if (version.digest, version.mode) != (content.digest, content.mode) or version.cause is Cause.BEGUN:
                 amends = version is self._made
                 carried = version.authors if self._appends or self._passes or not self._seen else ()
                 changes.append(Change(file, content, cause, self._seen, carried, amends=amends, before=before))
