@@ -26,7 +26,8 @@ def root(workspace, monkeypatch):
 
 @pytest.mark.parametrize("by_node", [False, True])
 def test_of_two_parallel_nodes_one_goes_stale_and_runs_again(workspace, root, by_node):
-    store = CoherentStore(root / "store", (lambda: get_config()["metadata"]["langgraph_node"]) if by_node else None)
+    agent = (lambda: get_config()["metadata"]["langgraph_node"]) if by_node else None
+    store = CoherentStore(root / "store", agent, agent_in_namespace=not by_node)
     both_have_read, heard = Barrier(2), []
 
     def node(name):
@@ -55,7 +56,7 @@ def test_of_two_parallel_nodes_one_goes_stale_and_runs_again(workspace, root, by
 
 @pytest.mark.parametrize("folder", ["store", "ignored", "node_modules"])
 def test_only_what_was_seen_can_be_replaced(workspace, root, folder):
-    store, alice, bob = CoherentStore(root / folder), ("alice", "n"), ("bob", "n")
+    store, alice, bob = CoherentStore(root / folder, agent_in_namespace=True), ("alice", "n"), ("bob", "n")
     store.batch([PutOp(alice, key, {"n": 0}) for key in "abc"])
     assert [item.key for item in store.search(bob, limit=2)] == ["a", "b"]
     asyncio.run(store.aput(alice, "b", {"n": 1}))
@@ -83,8 +84,28 @@ def test_only_what_was_seen_can_be_replaced(workspace, root, folder):
     assert store.get(alice, "c").value == {"n": 20}
 
 
-def test_parallel_runs_of_one_node_lose_no_update(root):
-    store, both_have_read, tries = CoherentStore(root / "store", "writer"), Barrier(2), []
+def test_one_user_does_not_get_anothers_memories(root):
+    store, ann, bob = CoherentStore(root / "store"), ("ann", "memories"), ("bob", "memories")
+    store.put(ann, "food", {"likes": "figs"})
+    assert (store.get(bob, "food"), store.search(bob), store.list_namespaces(prefix=("bob",))) == (None, [], [])
+    store.put(bob, "food", {"likes": "plums"})
+    assert store.get(ann, "food").value == {"likes": "figs"}
+    assert store.list_namespaces() == [item.namespace for item in store.search(())] == [ann, bob]
+
+
+def test_items_that_were_stored_without_their_first_label_stay_reachable(workspace, root):
+    """0.2.0 kept ("ann", "memories") in memories/."""
+    workspace.put({"store/memories/food.json": '{\n "likes": "figs"\n}\n'})
+    store, ann, value = CoherentStore(root / "store"), ("ann", "memories"), {"likes": "figs"}
+    assert CoherentStore(root / "store", agent_in_namespace=True).get(ann, "food").value == value
+    assert (store.get(ann, "food"), store.get(("memories",), "food").value) == (None, value)
+    workspace.shell().run("cd store; mkdir ann && mv memories ann/")
+    assert CoherentStore(root / "store").get(ann, "food").value == value
+
+
+@pytest.mark.parametrize("agent", ["writer", None])
+def test_parallel_runs_of_one_node_lose_no_update(root, agent):
+    store, both_have_read, tries = CoherentStore(root / "store", agent), Barrier(2), []
 
     def count(_):
         item = store.get(("n",), "count")
@@ -103,14 +124,16 @@ def test_parallel_runs_of_one_node_lose_no_update(root):
 
 
 def test_many_names_hold_few_sockets(root):
-    store, before = CoherentStore(root), len(os.listdir("/proc/self/fd"))
+    store, before = CoherentStore(root, agent_in_namespace=True), len(os.listdir("/proc/self/fd"))
     for number in range(150):
         store.get((f"run-{number}", "n"), "key")
     assert len(os.listdir("/proc/self/fd")) - before < 75
 
 
 def test_bad_input(workspace, root):
-    store = CoherentStore(root)
+    with pytest.raises(ccsfs.BadRequest, match="only one"):
+        CoherentStore(root, "me", agent_in_namespace=True)
+    store = CoherentStore(root, agent_in_namespace=True)
     workspace.put({"n/list.json": "[]", "n/cut.json": "{", "n/saved.json": '\ufeff{"a":\r\n1}'})
     assert store.get(("me", "n"), "saved").value == {"a": 1}
     for key in "list", "cut":

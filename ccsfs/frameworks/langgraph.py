@@ -38,13 +38,13 @@ class _Seen:
     """
 
     def __init__(self) -> None:
-        self._versions: OrderedDict[tuple[str, str | None, str], int | File] = OrderedDict()
+        self._versions: OrderedDict[tuple[str | None, str | None, str], int | File] = OrderedDict()
         self._lock = threading.Lock()
 
-    def get(self, agent: str, path: str) -> int | File | None:
+    def get(self, agent: str | None, path: str) -> int | File | None:
         return self._versions.get((agent, _task(), path), self._versions.get((agent, None, path)))
 
-    def put(self, agent: str, path: str, version: int | File) -> None:
+    def put(self, agent: str | None, path: str, version: int | File) -> None:
         with self._lock:
             for key in (agent, _task(), path), (agent, None, path):
                 self._versions[key] = version
@@ -62,13 +62,20 @@ def _task() -> str | None:
 
 
 class CoherentStore(base.BaseStore):
-    """The first label of a namespace names the agent and the rest the folder, so that agents share their items.
+    """The whole namespace names an item's folder.
 
-    With `agent`, a name or a function that gives one at each call, the whole namespace names the folder.
+    `agent` is a name, or a function that gives one at each call. Without it, the store acts as its process.
+    With `agent_in_namespace`, the first label names the agent and only the rest the folder, so that ("ann", "notes")
+    and ("bob", "notes") hold the same items.
     A `put` or `delete` of an item that has changed since the agent got it raises `ccsfs.Stale`.
     """
 
-    def __init__(self, path: StrPath = ".", agent: str | Callable[[], str] | None = None) -> None:
+    def __init__(
+        self, path: StrPath = ".", agent: str | Callable[[], str] | None = None, *, agent_in_namespace: bool = False
+    ) -> None:
+        if agent_in_namespace and agent is not None:
+            raise errors.BadRequest("`agent` and `agent_in_namespace` both name the agent; give only one.")
+        self._agent_in_namespace = agent_in_namespace
         self._path = AsyncWorkspace(path)._link.folder
         self._agent = agent
         self._workspace = functools.lru_cache(_MOST_CONNECTED)(self._connect)  # Each holds a socket.
@@ -96,18 +103,20 @@ class CoherentStore(base.BaseStore):
                     results.append(None if isinstance(op, PutOp) else await self._namespaces(workspace, agent, op))
         return results
 
-    def _agent_of(self, op: Op) -> str:
-        if self._agent is not None:
-            return self._agent if isinstance(self._agent, str) else self._agent()
+    def _agent_of(self, op: Op) -> str | None:
+        if not self._agent_in_namespace:
+            return self._agent() if callable(self._agent) else self._agent
         if isinstance(op, ListNamespacesOp):
             labels = next((one.path for one in op.match_conditions or () if one.match_type == "prefix"), ())
         else:
             labels = op.namespace_prefix if isinstance(op, SearchOp) else op.namespace
         if not labels or labels[0] == "*":
-            raise errors.BadRequest("the namespace names no agent; begin it with one, or give the store `agent`.")
+            raise errors.BadRequest(
+                "the namespace names no agent; begin it with one, or leave out `agent_in_namespace`."
+            )
         return labels[0]
 
-    def _connect(self, agent: str, blocks: bool) -> AsyncWorkspace:
+    def _connect(self, agent: str | None, blocks: bool) -> AsyncWorkspace:
         workspace = AsyncWorkspace(self._path, agent)
         workspace._link.blocks = blocks
         return workspace
@@ -115,13 +124,13 @@ class CoherentStore(base.BaseStore):
     def _folder(self, namespace: Namespace) -> str:
         if not all(namespace) or any("." in label for label in namespace):
             raise base.InvalidNamespaceError(f"a label of {namespace} is empty or has a period; choose another.")
-        return "".join(f"{file_name(label)}/" for label in namespace[self._agent is None :])
+        return "".join(f"{file_name(label)}/" for label in namespace[self._agent_in_namespace :])
 
     def _file(self, namespace: Namespace, key: str) -> str:
         return f"{self._folder(namespace)}{file_name(key)}{_SUFFIX}"
 
     async def _get(
-        self, workspace: AsyncWorkspace, agent: str, namespace: Namespace, key: str, kind: type[K]
+        self, workspace: AsyncWorkspace, agent: str | None, namespace: Namespace, key: str, kind: type[K]
     ) -> K | None:
         path = self._file(namespace, key)
         try:
@@ -133,7 +142,7 @@ class CoherentStore(base.BaseStore):
         self._seen.put(agent, path, replace(file, data=b""))
         return kind(namespace=namespace, key=key, value=value, created_at=when, updated_at=when)
 
-    async def _put(self, workspace: AsyncWorkspace, agent: str, puts: list[PutOp]) -> None:
+    async def _put(self, workspace: AsyncWorkspace, agent: str | None, puts: list[PutOp]) -> None:
         writes = {
             self._file(op.namespace, op.key): None if op.value is None else json.dumps(dict(op.value), indent=1) + "\n"
             for op in puts
@@ -143,7 +152,7 @@ class CoherentStore(base.BaseStore):
         for path, data in writes.items():
             self._seen.put(agent, path, 0 if data is None else published.versions[path])
 
-    async def _search(self, workspace: AsyncWorkspace, agent: str, op: SearchOp) -> list[SearchItem]:
+    async def _search(self, workspace: AsyncWorkspace, agent: str | None, op: SearchOp) -> list[SearchItem]:
         """The agent has seen only the items that it is given."""
         found: list[tuple[Namespace, str]] = []
         async with workspace.snapshot() as snapshot:
@@ -162,9 +171,9 @@ class CoherentStore(base.BaseStore):
                 self._seen.put(agent, path, before or 0)
         return items
 
-    async def _namespaces(self, workspace: AsyncWorkspace, agent: str, op: ListNamespacesOp) -> list[Namespace]:
+    async def _namespaces(self, workspace: AsyncWorkspace, agent: str | None, op: ListNamespacesOp) -> list[Namespace]:
         async with workspace.snapshot() as snapshot:
-            top = (agent,) if self._agent is None else ()
+            top = (agent,) if agent and self._agent_in_namespace else ()
             every = {namespace async for namespace, _ in self._walk(snapshot, top)}
         fitting = (one for one in every if all(_meets(one, condition) for condition in op.match_conditions or ()))
         return sorted({one[: op.max_depth] for one in fitting})[op.offset : op.offset + op.limit]
