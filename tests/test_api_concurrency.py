@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import select
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -194,9 +195,13 @@ def test_a_handler_that_waits_ends_when_its_client_leaves(workspace):
         except ccsfs.Unavailable:
             return False
 
-    with connect(workspace) as waiter:
-        waiter.sendall(b"GET /watch?wait=inf HTTP/1.1\r\nHost: x\r\n\r\n" * 2)
-        wait_until(lambda: not has_room())
+    # `has_room` takes the only place while it asks, so it must not ask before a waiter has that place.
+    with connect(workspace) as one, connect(workspace) as other:
+        for waiter in one, other:
+            waiter.sendall(b"GET /watch?wait=inf HTTP/1.1\r\nHost: x\r\n\r\n" * 2)
+        [turned_away] = wait_until(lambda: select.select([one, other], [], [], 0)[0], 30)
+        assert b" 503 " in turned_away.recv(100)
+        assert not has_room()
     wait_until(has_room)
 
 
