@@ -290,6 +290,8 @@ class Refusal:
     merged: int | None = None  # The version that the draft was merged into.
     detail: str = ""  # What the settings or a claim have against it, as a clause.
     source: bytes | None = None  # The file's name before the transaction moved it.
+    mode: int | None = None  # The draft's, where its save brought one.
+    base_mode: int | None = None  # That of the file that the draft was made from, where the history need not tell.
 
 
 class Replacement(NamedTuple):

@@ -77,6 +77,8 @@ class _Refusal(msgspec.Struct):
     other_path: bytes | None = None  # That of the version.
     detail: str = ""
     source: bytes | None = None
+    mode: int | None = None
+    base_mode: int | None = None
 
 
 _decode_views = msgspec.json.Decoder(list[_View]).decode
@@ -186,6 +188,8 @@ def encode_refusal(refusal: Refusal) -> bytes:
             version.other_path,
             detail=refusal.detail,
             source=refusal.source,
+            mode=refusal.mode,
+            base_mode=refusal.base_mode,
         )
     )
 
@@ -220,4 +224,5 @@ def decode_refusal(record: bytes, agents: Agents) -> Refusal:
     )
     refusal.extent, refusal.bases, refusal.detail = found.extent, found.bases, found.detail
     refusal.obstacle, refusal.merged, refusal.source = found.obstacle, found.merged, found.source
+    refusal.mode, refusal.base_mode = found.mode, found.base_mode
     return refusal

@@ -1,10 +1,16 @@
 """`ccsfs merge`: which drafts land, and which must not."""
 
 import json
+import os
 import re
+import time
 
 import pytest
+from harness import wait_until
 from test_on_stale import AGAIN, CLASH, OURS, SAVES, THEIRS, behind, report, save, text
+from test_txn import Paused
+
+import ccsfs
 
 
 @pytest.fixture
@@ -119,3 +125,68 @@ def test_suggested_commands_work_in_the_folder_of_their_reader(workspace):
     assert "?" in alice.run(showing) and f"`{merging}`" in alice.run("ccsfs status")
     assert "merged into v3" in alice.run(merging)
     assert "`ccsfs claim --wait ../top`" in alice.fails("echo 2 > ../top")
+
+
+@pytest.mark.parametrize("end", ["conflict", "remount", "crash"])
+def test_a_transactions_drafts_land_with_their_modes(workspace, end):
+    workspace.mount({"read": "1\n", "edited": text(), "replaced": text(), "only": "\0binary", "theirs": text()})
+    alice, bob = workspace.shell("alice"), workspace.shell("bob")
+    work = """cat read; (umask 077; echo secret > key); echo true > script; chmod +x script only
+        echo more >> edited; chmod +x edited; chmod 700 replaced; sed -i 1d replaced; sed -i 1d theirs"""
+    paused = Paused(workspace, alice, work)
+    if end == "crash":
+        workspace.kill()
+        workspace.remount()
+        wait_until(lambda: not os.listdir(workspace.state_folder / "scratch"), 20)
+    else:
+        bob.run("cat read; echo 2 > read")
+    assert paused.finish().code != 0
+    if end == "remount":
+        workspace.remount()
+    alice = workspace.shell("alice")
+    workspace.shell("bob").run("chmod 600 theirs; chmod o-r edited")
+    modes = {"key": "600", "script": "755", "edited": "751", "replaced": "700", "only": "755", "theirs": "600"}
+    for name in modes:
+        merged = report(alice, f"merge {name}")
+        assert (merged["merged"], merged["refused_again"]) == (True, False)
+    assert {name: alice.run(f"stat -c %a {name}").strip() for name in modes} == modes
+    assert (workspace.on_disk("only"), workspace.on_disk("edited")) == ("\0binary", text() + "more\n")
+
+
+@pytest.mark.parametrize("edits", [[OURS], []], ids=["edited", "only the mode"])
+def test_a_refused_rename_lands_with_its_mode(workspace, alice, edits):
+    refuse(workspace, alice, text(*edits), "cp {new} draft && chmod 700 draft && mv draft text")
+    alice.run("ccsfs merge text")
+    assert (alice.run("stat -c %a text"), workspace.on_disk("text")) == ("700\n", text(*edits, THEIRS))
+
+
+def test_a_new_file_of_a_refused_publish_lands_with_its_writers_umask(workspace):
+    workspace.mount({"a": "1", "b": "1"})
+    api, umask = ccsfs.Workspace(workspace.mountpoint, "alice"), os.umask(0o077)
+    try:
+        api.read("b")
+        with pytest.raises(ccsfs.Stale):
+            api.atomic_publish({"a": "2", "b": "2", "key": "secret"}, expected={"a": 0})
+    finally:
+        os.umask(umask)
+    assert (
+        workspace.shell("alice").run("(ccsfs merge key; ccsfs merge b) > /dev/null; stat -c %a key b") == "600\n644\n"
+    )
+
+
+def test_a_transaction_that_was_noted_without_modes_is_still_kept(workspace):
+    """As 0.2.0 left it."""
+    workspace.mount({"script": "1\n"})
+    (workspace.disk / "script").chmod(0o750)
+    workspace.kill()
+    scratch = workspace.state_folder / "scratch"
+    scratch.mkdir(exist_ok=True)
+    records = [[["@alice"], "alice", "make", False, time.time_ns()]]
+    for name in "script", "new":
+        (scratch / f"old-{name}").write_text("2\n")
+        records.append(["put", name.encode().hex(), f"old-{name}"])
+    (scratch / "old.trail").write_text("".join(json.dumps(record) + "\n" for record in records))
+    workspace.remount()
+    wait_until(lambda: not os.listdir(scratch), 20)
+    output = workspace.shell("alice").run("(ccsfs merge script; ccsfs merge new) > /dev/null; stat -c %a script new")
+    assert (output, workspace.on_disk("script")) == ("750\n644\n", "2\n")

@@ -1,5 +1,6 @@
 """`ccsfs merge`: the caller's last draft, merged with the present version, lands as the caller's commit."""
 
+import itertools
 import stat
 import time
 from http import HTTPStatus
@@ -12,13 +13,15 @@ from ccsfs.guard import publish
 from ccsfs.guard.core import Guard
 from ccsfs.guard.merger import Outcome, attempt
 from ccsfs.guard.observer import content_of
+from ccsfs.guard.unlanded import NEW_MODE
 from ccsfs.reports import Report, as_text
 from coordinator import views
+from coordinator.history import Filter
 from coordinator.merging import Conflict
 from coordinator.model import ABSENT, Cause, Extent, File, Reason, Refusal, Version
 
 _ATTEMPTS = 5
-_NEW_MODE = stat.S_IFREG | 0o644
+_VERSIONS_SEARCHED = 1000
 
 
 async def merge(request: Request) -> Report:
@@ -36,7 +39,8 @@ async def merge(request: Request) -> Report:
         refusal.obstacle = outcome.obstacle
         if outcome.data is None:
             break
-        edit = publish.Edit(path, version.digest, content_of(outcome.data, version.mode or _NEW_MODE), seen=False)
+        content = content_of(outcome.data, _merged_mode(guard, refusal, version))
+        edit = publish.Edit(path, version.digest, content, seen=False)
         try:
             version = (await publish.publish(guard, request.caller, [edit], Cause.MERGE)).versions.get(path, version)
         except publish.Hindered as hindered:
@@ -78,12 +82,34 @@ async def try_draft(guard: Guard, refusal: Refusal, version: Version, present: b
         return Outcome(None, "it is only a part of the save")
     if not bases or len(kept) < len(bases):
         return Outcome(None, f"the version that it was made from is not {'kept' if bases else 'known'}")
+    if kept == [draft] and _merged_mode(guard, refusal, version) != version.mode:
+        return Outcome(present)
     outcome = await pacing.aside(lambda: attempt(refusal.path, draft, refusal.extent, kept, present))
     if outcome.data is not None and (
         objection := await later.run(lambda: guard.checks.objection(refusal.path, outcome.data))
     ):
         return Outcome(None, f"the result {objection}")
     return outcome
+
+
+def _merged_mode(guard: Guard, refusal: Refusal, version: Version) -> int:
+    """The bits that the draft has changed are the draft's, and the others stay as `version` has them."""
+    mode = refusal.mode
+    if mode is None or not stat.S_ISREG(mode):
+        return version.mode or NEW_MODE
+    if version.digest == ABSENT:
+        return mode
+    changed = stat.S_IMODE(mode ^ (refusal.base_mode or _base_mode(guard, refusal, mode)))
+    return version.mode & ~changed | mode & changed
+
+
+def _base_mode(guard: Guard, refusal: Refusal, mode: int) -> int:
+    """Of the modes that the draft's bases have had, `mode` if it is one: then the draft undoes nobody's chmod."""
+    with guard.coordinator.store.history() as history:
+        file = history.file_at(refusal.path)
+        rows = () if file is None else history.of_file(file, Filter(until=refusal.time))
+        modes = [row.mode for row in itertools.islice(rows, _VERSIONS_SEARCHED) if row.digest in refusal.bases]
+    return mode if mode in modes else next(iter(modes), refusal.version.mode or mode)
 
 
 def _look(guard: Guard, path: bytes) -> tuple[File, bytes | None]:

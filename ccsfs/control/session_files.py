@@ -173,7 +173,8 @@ class Write(NamedTuple):
             item = item or self._create(transaction)
             overlay.truncate(item, 0)
             overlay.write(item, 0, self.data)
-            item.mode = item.mode if self.mode is None else stat.S_IFREG | self.mode
+            if self.mode is not None:
+                overlay.set_mode(item, self.mode)
 
     def _create(self, transaction: Transaction) -> Item:
         overlay, owner, (*above, name) = transaction.overlay, (os.geteuid(), os.getegid()), self.path.split(b"/")

@@ -155,7 +155,7 @@ class ClaimGuard:
             has_bytes = stat.S_ISREG(status.st_mode) and status.st_size <= KEPT_BYTES
             draft = None
             with contextlib.suppress(PermissionError):
-                draft = Draft(backing.read(source), Extent.WHOLE) if has_bytes else None
+                draft = Draft(backing.read(source), Extent.WHOLE, mode=status.st_mode) if has_bytes else None
             raise self.refuse(agent, bar, Act.OVERWRITE, errno.EAGAIN, draft)
         bar = self._first_bar(agent, [source])
         if stat.S_ISDIR(status.st_mode):

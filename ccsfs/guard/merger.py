@@ -94,9 +94,9 @@ class Merger:
     def change(self, file: File, content: Content, before: bytes | None) -> Change:
         return Change(file, content, Cause.MERGE, False, self.sides.version.authors, before=before)
 
-    def refuse(self, code: int, data: bytes, extent: Extent, obstacle: str) -> Refused:
+    def refuse(self, code: int, data: bytes, extent: Extent, obstacle: str, mode: int | None = None) -> Refused:
         """An editor that puts its backup back after a failed save must not displace the draft of that save."""
-        draft = Draft(data, extent, self.sides.older_digests, obstacle) if data != self.sides.present else None
+        draft = Draft(data, extent, self.sides.older_digests, obstacle, mode) if data != self.sides.present else None
         code = errno.EINVAL if self._is_invalid else code
         return self._guard.refusals.refuse(
             self._agent, self._file, Act.OVERWRITE, self.reason, code, draft=draft, against=self.sides.version

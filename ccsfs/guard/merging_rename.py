@@ -45,7 +45,9 @@ class MergingRename:
         return cls(guard, merger, source, target) if merger else None
 
     def refusal(self) -> OSError:
-        return self.merger.refuse(errno.EAGAIN, self._draft, Extent.WHOLE, self.outcome.obstacle)
+        return self.merger.refuse(
+            errno.EAGAIN, self._draft, Extent.WHOLE, self.outcome.obstacle, self.change.content.mode
+        )
 
     def apply(self, rename: Callable[[], None]) -> None:
         draft, merged = self._draft, self.outcome.data or b""

@@ -200,7 +200,7 @@ class Names:
             # Equal bytes are no excuse for a stale view: two workers that both add one to a counter agree.
             if differs or not rules.has_seen(agent, new.subject, time.time()):
                 act = Act.CREATE if flags & RENAME_NOREPLACE else Act.OVERWRITE
-                guard.check(agent, new.subject, act, draft=Draft(old.data, Extent.WHOLE))
+                guard.check(agent, new.subject, act, draft=Draft(old.data, Extent.WHOLE, mode=arriving.mode))
             if differs:
                 self._check_old_buffer(agent, old, new)
                 changes.append(self._arrival(agent, old, new.file, new.data))
@@ -242,7 +242,8 @@ class Names:
         if guard.overrules(agent, file, suspicion.version, Reason.OLD_BUFFER):
             return
         self._put_back(agent, target, suspicion)
-        draft = Draft(source.data, Extent.WHOLE, suspicion.older_digests)
+        assert source.file
+        draft = Draft(source.data, Extent.WHOLE, suspicion.older_digests, mode=source.file.version.mode)
         raise guard.refusals.refuse(
             agent, file, Act.OVERWRITE, Reason.OLD_BUFFER, errno.EAGAIN, draft=draft, against=suspicion.version
         )

@@ -33,6 +33,7 @@ class Draft(NamedTuple):
     extent: Extent = Extent.FRAGMENT
     bases: tuple[bytes, ...] | None = None  # Where the writer's view no longer tells them.
     obstacle: str = ""
+    mode: int | None = None  # None for a save in place, which keeps the file's.
 
 
 class Refused(OSError):
@@ -107,7 +108,7 @@ class Refusals:
     def _store(self, refusal: Refusal, file: File, draft: Draft | None) -> None:
         coordinator, writer = self._coordinator, refusal.agent.heir()
         if draft:
-            refusal.extent, refusal.obstacle = draft.extent, draft.obstacle
+            refusal.extent, refusal.obstacle, refusal.mode = draft.extent, draft.obstacle, draft.mode
             if draft.bases is not None:
                 refusal.bases = drafts.since_last_merge(coordinator, file, draft.bases)
             elif writer and draft.extent is not Extent.FRAGMENT and refusal.reason is not Reason.PARALLEL:

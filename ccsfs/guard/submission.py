@@ -92,8 +92,11 @@ class Submission:
                 if one.data is None:
                     await unlanded.note(one.path, Act.REMOVE, "removed")
                 else:
-                    await unlanded.keep(one.path, one.data, self._stated_base(one))
+                    await unlanded.keep(one.path, one.data, self._new_mode(), self._stated_base(one))
             self.kept = unlanded.facts()
+
+    def _new_mode(self) -> int:
+        return stat.S_IFREG | 0o666 & ~proc.umask(self._agent.started.pid)
 
     def _stated_base(self, member: Member) -> Base | None:
         """A stated version that is not the agent's view decides what the member was made from."""
@@ -147,7 +150,7 @@ class Submission:
         if data is not None and stat.S_ISREG(mode):
             self._check_permission(member.path, mode)
         elif data is not None:
-            mode = stat.S_IFREG | 0o666 & ~proc.umask(self._agent.started.pid)
+            mode = self._new_mode()
         if member.number is not None or member.digest is not None:
             self._check_expectation(member, file)
         else:

@@ -6,6 +6,7 @@ import logging
 import os
 import secrets
 import shutil
+import stat
 import time
 from collections.abc import Iterator
 from typing import Final, NamedTuple
@@ -26,6 +27,9 @@ log = logging.getLogger(__name__)
 MOST_DRAFTS: Final = 200
 """Only the last 1,000 refusals can be asked for, so one large commit must leave room for the others'."""
 
+NEW_MODE: Final = stat.S_IFREG | 0o644
+"""For a new file whose draft was stored without a mode."""
+
 _MOST_NOTES: Final = 50
 
 
@@ -35,6 +39,7 @@ class Base(NamedTuple):
     existed: bool
     data: bytes | None = None
     moved_from: bytes | None = None
+    mode: int | None = None  # Without it, the draft's mode counts only for a new file.
 
 
 class Unlanded:
@@ -56,7 +61,7 @@ class Unlanded:
             facts["set_aside"] = {"folder": as_text(os.fsencode(self._folder)), "paths": [*map(as_text, self._files)]}
         return facts | {"dropped": self._dropped} if self._dropped else facts
 
-    async def keep(self, path: bytes, content: bytes | str, base: Base | None = None) -> None:
+    async def keep(self, path: bytes, content: bytes | str, mode: int, base: Base | None = None) -> None:
         """`content` is the bytes, or the name of a file in the state. Without a base, the agent's view tells it."""
         if base and base.moved_from:
             self._sources[path] = base.moved_from
@@ -64,16 +69,28 @@ class Unlanded:
             size = len(content) if isinstance(content, bytes) else os.stat(content).st_size
             if size == 0:
                 return await self.note(path, Act.OVERWRITE, "left empty")
-            if size <= KEPT_BYTES and len(self._drafts) < MOST_DRAFTS:
-                with contextlib.suppress(OSError, StoreError):  # A plain file needs no more room.
-                    await later.run(functools.partial(self._keep_draft, path, content, base))
-                    return self._drafts.append(path)
-            place = self._set_aside(path, content)
+            if size <= KEPT_BYTES and await self._try_draft(path, content, mode, base):
+                return None
+            place = self._set_aside(path, content, mode)
             await self._tell(path, Act.OVERWRITE, f"written in {self._circumstance}, and is kept as {printable(place)}")
         except OSError as problem:
             log.error("what was written to %s in %s is not kept: %s", printable(path), self._circumstance, problem)
         finally:
             await self._pace.breathe()
+
+    async def keep_mode(self, path: bytes, mode: int, base: Base) -> None:
+        """For a file whose bytes have not changed."""
+        if not (base.data and await self._try_draft(path, base.data, mode, base)):
+            await self.note(path, Act.OVERWRITE, f"given the mode {stat.S_IMODE(mode):o}")
+        await self._pace.breathe()
+
+    async def _try_draft(self, path: bytes, content: bytes | str, mode: int, base: Base | None) -> bool:
+        if len(self._drafts) < MOST_DRAFTS:
+            with contextlib.suppress(OSError, StoreError):  # The other ways to keep it need less room.
+                await later.run(functools.partial(self._keep_draft, path, content, mode, base))
+                self._drafts.append(path)
+                return True
+        return False
 
     async def note(self, path: bytes, act: Act, change: str) -> None:
         """A change that words can hold in full."""
@@ -95,13 +112,14 @@ class Unlanded:
         refusal.detail, refusal.source = clause, self._sources.get(path)
         return refusal
 
-    def _keep_draft(self, path: bytes, content: bytes | str, base: Base | None) -> None:
+    def _keep_draft(self, path: bytes, content: bytes | str, mode: int, base: Base | None) -> None:
         coordinator = self._guard.coordinator
         if isinstance(content, str):
             with open(content, "rb") as scratch:
                 content = scratch.read()
         refusal = self._refusal(path, Act.OVERWRITE, f"written in {self._circumstance}")
-        refusal.extent = Extent.WHOLE
+        refusal.extent, refusal.mode = Extent.WHOLE, mode
+        refusal.base_mode = base.mode if base and base.mode else mode
         if base is None:
             file = coordinator.files.get(path)
             refusal.seen_digest = seen = refusal.seen_digest or file.version.digest
@@ -114,7 +132,7 @@ class Unlanded:
                 coordinator.store.write(Batch(blobs=[Blob(digest, None, base.data)]))
         coordinator.store_refusal(refusal, content)
 
-    def _set_aside(self, path: bytes, content: bytes | str) -> bytes:
+    def _set_aside(self, path: bytes, content: bytes | str, mode: int) -> bytes:
         place = os.path.join(os.fsencode(self._folder), path)
         os.makedirs(_top(self._guard), 0o700, exist_ok=True)
         os.makedirs(os.path.dirname(place), 0o700, exist_ok=True)
@@ -123,6 +141,7 @@ class Unlanded:
         else:
             with open(place, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
                 file.write(content)
+        os.chmod(place, mode & 0o777 | stat.S_IRUSR)
         self._files.append(path)
         return place
 

@@ -75,7 +75,7 @@ class TakingBack:
                 if (entry.path, agent) not in told:
                     data = coordinator.contents.get(entry.digest) if has_content(entry) else None
                     base = before.get(entry.path)
-                    draft = Draft(data, Extent.WHOLE, (base.digest,) if base and base.size else ())
+                    draft = Draft(data, Extent.WHOLE, (base.digest,) if base and base.size else (), mode=entry.mode)
                     act = Act.MOVE if one.moves else Act.REMOVE if entry.digest == ABSENT else Act.OVERWRITE
                     file = coordinator.files.get(entry.path)
                     refused = guard.refusals.refuse(agent, file, act, reason, 0, draft=draft, detail=cause)

@@ -138,7 +138,7 @@ class Overlay:
         if self.child(folder, name):
             raise error(errno.EEXIST)
         self._set(folder, name, item)
-        self._note_scratch(item)
+        self._note_file(item)
 
     def remove(self, folder: Item, name: bytes) -> Item:
         item = self.child(folder, name)
@@ -178,6 +178,10 @@ class Overlay:
         self._written(item, size, size >= item.size)
         item.emptied = item.emptied or size == 0
 
+    def set_mode(self, item: Item, mode: int) -> None:
+        item.mode = stat.S_IFMT(item.mode) | stat.S_IMODE(mode)
+        self._note_file(item)
+
     def _written(self, item: Item, size: int, only_grew: bool) -> None:
         item.size, item.mtime_ns, item.touched = size, time.time_ns(), False
         item.only_grew = item.only_grew and only_grew
@@ -198,12 +202,14 @@ class Overlay:
                 write_all(fd, self.read(item, start, min(CHUNK_BYTES, size - start)), start)
                 yield
         item.scratch = item.scratch or path
-        self._note_scratch(item)
+        self._note_file(item)
 
-    def _note_scratch(self, item: Item) -> None:
+    def _note_file(self, item: Item) -> None:
         is_named = item.parent is not None and item.parent.children.get(item.name) is item
-        if self._trail and item.scratch and is_named and stat.S_ISREG(item.mode):
-            self._trail.put(item.path(), item.scratch)
+        if not (self._trail and is_named and stat.S_ISREG(item.mode)):
+            return
+        if item.scratch or (item.then and item.then.path == item.path()):
+            self._trail.put(item.path(), item.scratch, item.mode)
 
     def discard(self, item: Item) -> None:
         """It has neither a name nor a handle any more."""

@@ -9,7 +9,7 @@ import stat
 from ccsfs import later
 from ccsfs.guard.core import Guard
 from ccsfs.guard.publish import Pace
-from ccsfs.guard.unlanded import Base, Unlanded
+from ccsfs.guard.unlanded import NEW_MODE, Base, Unlanded
 from ccsfs.reports import Report
 from ccsfs.text import printable
 from ccsfs.transactions import trail
@@ -40,9 +40,13 @@ async def keep_work(guard: Guard, transaction: Transaction) -> Report:
         for one in work:
             if one.new and one.new.scratch and stat.S_ISREG(one.new.mode):
                 source = one.new.then.path if one.new.then and one.new.then in moves else None
-                await unlanded.keep(one.path, one.new.scratch, _base(transaction, one.old)._replace(moved_from=source))
+                base = _base(transaction, one.old)._replace(moved_from=source)
+                await unlanded.keep(one.path, one.new.scratch, one.new.mode, base)
             if change := _in_words(transaction, one, moves):
                 await unlanded.note(one.path, *change)
+        for one in work:  # Last, so that written files get the drafts that there is room for.
+            if one.keeps_content and one.old and one.new and one.old.status.st_mode != one.new.mode:
+                await unlanded.keep_mode(one.path, one.new.mode, _base(transaction, one.old))
     except (OSError, StoreError) as problem:
         log.error("some of a transaction's work is not kept: %s", problem)
     return unlanded.facts()
@@ -51,7 +55,7 @@ async def keep_work(guard: Guard, transaction: Transaction) -> Report:
 def _base(transaction: Transaction, old: Then | None) -> Base:
     with contextlib.suppress(Lost):
         if old and is_hashed(old.status):
-            return Base(True, transaction.cut.read(old, 0, KEPT_BYTES))
+            return Base(True, transaction.cut.read(old, 0, KEPT_BYTES), mode=old.status.st_mode)
     return Base(old is not None)
 
 
@@ -65,7 +69,7 @@ def _in_words(transaction: Transaction, one: Difference, moves: dict[Then, bytes
         return Act.CREATE, f"made a symlink to {printable(transaction.overlay.read(new, 0, new.size))}"
     if not (new.then or new.scratch):
         return Act.CREATE, "left empty"
-    if old and old.status.st_mode != new.mode:
+    if old and old.status.st_mode != new.mode and not (one.keeps_content or (new.scratch and new.size)):
         return Act.OVERWRITE, f"given the mode {stat.S_IMODE(new.mode):o}"
     return None
 
@@ -86,27 +90,36 @@ async def keep_leftovers(guard: Guard) -> None:
             await pace.breathe()
 
 
-async def _keep_files(guard: Guard, head: trail.Head, files: list[tuple[bytes, str]]) -> None:
+async def _keep_files(guard: Guard, head: trail.Head, files: list[trail.Written]) -> None:
     heir, pace = guard.coordinator.agents.first_running(head.lineage), Pace()
     agent = Agent("", Role.PROGRAM, head.label, command=head.command, parent=heir, ended=True)
     unlanded = Unlanded(guard, agent, "a transaction that was open when the daemon ended")
-    for path, scratch in files:
+    for written in sorted(files, key=lambda one: one.scratch is None):
+        path, scratch, mode = written
         is_work = await later.run(functools.partial(weight, guard, path)) >= _least_weight(head.read_only)
-        if is_work and os.path.exists(scratch) and (base := _base_on_disk(guard, head, path, scratch)):
-            await unlanded.keep(path, scratch, base)
+        if is_work and (base := _base_on_disk(guard, head, written)):
+            if scratch and os.path.exists(scratch):
+                await unlanded.keep(path, scratch, mode or base.mode or NEW_MODE, base)
+            elif mode and not scratch:
+                await unlanded.keep_mode(path, mode, base)
         await pace.breathe()
 
 
-def _base_on_disk(guard: Guard, head: trail.Head, path: bytes, scratch: str) -> Base | None:
+def _base_on_disk(guard: Guard, head: trail.Head, written: trail.Written) -> Base | None:
     """None if the file holds that work, as after a commit that the next mount has completed."""
+    path, scratch, mode = written
     with contextlib.suppress(OSError):
         status = guard.backing.probe(path)
         if status is None:
             return Base(False)
+        has_mode = mode in (None, status.st_mode)
+        if has_mode and not scratch:
+            return None
         if stat.S_ISREG(status.st_mode) and status.st_size <= KEPT_BYTES:
             data = guard.backing.read(path)
-            with open(scratch, "rb") as file:
-                if file.read(len(data) + 1) == data:
-                    return None
-            return Base(True, data if status.st_ctime_ns <= head.time_ns else None)
+            if has_mode and scratch:
+                with open(scratch, "rb") as file:
+                    if file.read(len(data) + 1) == data:
+                        return None
+            return Base(True, data if status.st_ctime_ns <= head.time_ns else None, mode=status.st_mode)
     return Base(True)

@@ -1,4 +1,4 @@
-"""Which scratch file has which path, noted as a transaction goes, so that its work outlives the daemon."""
+"""Which scratch file has which path and mode, noted as a transaction goes, so that its work outlives the daemon."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ import msgspec
 
 SUFFIX: Final = ".trail"
 
-_Folder = dict[str, Any]  # By name: a scratch file's name, another such folder, or None.
+_Folder = dict[str, Any]  # By name: a `Written`, another such folder, or None.
 
 
 class Head(NamedTuple):
@@ -20,6 +20,12 @@ class Head(NamedTuple):
     time_ns: int
 
 
+class Written(NamedTuple):
+    path: bytes
+    scratch: str | None  # None where only the mode was set.
+    mode: int | None  # 0.2.0 noted none.
+
+
 class Trail:
     """A line of JSON for the head, then one for each step. Nothing is written before the first file."""
 
@@ -28,11 +34,11 @@ class Trail:
         self._head = head
         self._has_begun = False
 
-    def put(self, path: bytes, scratch: str) -> None:
+    def put(self, path: bytes, scratch: str | None, mode: int) -> None:
         if not self._has_begun:
             self._add(self._head._replace(label=_text(self._head.label), command=_text(self._head.command)))
             self._has_begun = True
-        self._add(("put", path.hex(), os.path.basename(scratch)))
+        self._add(("put", path.hex(), scratch and os.path.basename(scratch), mode))
 
     def remove(self, path: bytes) -> None:
         if self._has_begun:
@@ -56,8 +62,8 @@ def _text(words: str) -> str:
     return words.encode(errors="replace").decode()
 
 
-def follow(trail_path: str) -> tuple[Head, list[tuple[bytes, str]]] | None:
-    """The head, and each path with its scratch file. A line that was cut short is left out."""
+def follow(trail_path: str) -> tuple[Head, list[Written]] | None:
+    """The head, and the files in the order of their paths. A line that was cut short is left out."""
     records, root = [], _Folder()
     with open(trail_path, "rb") as file:
         for line in file:
@@ -65,15 +71,16 @@ def follow(trail_path: str) -> tuple[Head, list[tuple[bytes, str]]] | None:
                 records.append(msgspec.json.decode(line))
     if not records or len(records[0]) != len(Head._fields):
         return None
-    for step, path, other in records[1:]:
+    scratch_folder = os.path.dirname(trail_path)
+    for step, path, other, *rest in records[1:]:
         folder, name = _place(root, path)
         if step == "swap":
             other_folder, other_name = _place(root, other)
             folder[name], other_folder[other_name] = other_folder.get(other_name), folder.get(name)
         else:
-            folder[name] = other
-    scratch_folder = os.path.dirname(trail_path)
-    return Head(*records[0]), sorted((path, os.path.join(scratch_folder, name)) for path, name in _files(root))
+            scratch, mode = other and os.path.join(scratch_folder, other), rest[0] if rest else None
+            folder[name] = Written(bytes.fromhex(path), scratch, mode) if scratch or mode else None
+    return Head(*records[0]), sorted(_files(root))
 
 
 def _place(folder: _Folder, path: str) -> tuple[_Folder, str]:
@@ -85,12 +92,14 @@ def _place(folder: _Folder, path: str) -> tuple[_Folder, str]:
     return folder, name
 
 
-def _files(root: _Folder) -> Iterator[tuple[bytes, str]]:
+def _files(root: _Folder) -> Iterator[Written]:
+    """A mode alone holds only at the path where it was set, since the file's move is not kept."""
     pending = [(b"", root)]
     while pending:
         prefix, folder = pending.pop()
         for name, entry in folder.items():
+            path = prefix + os.fsencode(name)
             if isinstance(entry, dict):
-                pending.append((prefix + os.fsencode(name) + b"/", entry))
-            elif entry:
-                yield prefix + os.fsencode(name), entry
+                pending.append((path + b"/", entry))
+            elif entry and (entry.scratch or entry.path == path):
+                yield entry._replace(path=path)

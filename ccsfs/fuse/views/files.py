@@ -92,7 +92,7 @@ class FileRequests(Base):
             elif fields.update_mtime:
                 item.mtime_ns, item.touched = new.st_mtime_ns, True
             if fields.update_mode:
-                item.mode = stat.S_IFMT(item.mode) | stat.S_IMODE(new.st_mode)
+                view.overlay.set_mode(item, new.st_mode)
             user, group = item.owner
             item.owner = new.st_uid if fields.update_uid else user, new.st_gid if fields.update_gid else group
             item.note_change()
