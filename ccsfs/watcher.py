@@ -12,7 +12,7 @@ from typing import Final
 
 import trio
 
-from ccsfs import later
+from ccsfs import later, pacing
 from ccsfs.backing import stamp
 from ccsfs.guard.core import Guard
 from ccsfs.linux import inotify
@@ -87,11 +87,10 @@ class Watcher:
         while self._inotify:
             await trio.lowlevel.wait_readable(self._inotify.fd)
             touched = self._collect(self._inotify)
-            for count, ((folder, name), mask) in enumerate(touched.items(), 1):
-                with contextlib.suppress(OSError):  # It has changed again, and another event will say so.
-                    await (self._compare(folder, name, mask) if name else self._compare_folder(folder))
-                if count % _NAMES_PER_TURN == 0:
-                    await trio.lowlevel.checkpoint()
+            async for some in pacing.slices(list(touched.items()), _NAMES_PER_TURN):
+                for (folder, name), mask in some:
+                    with contextlib.suppress(OSError):  # It has changed again, and another event will say so.
+                        await (self._compare(folder, name, mask) if name else self._compare_folder(folder))
             if len(touched) < _NAMES_PER_TURN:
                 await trio.sleep(_BATCH_SECONDS)
 

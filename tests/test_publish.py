@@ -176,8 +176,8 @@ def test_a_claim_that_is_broken_after_the_check_stops_it(workspace):
 
 def test_between_two_of_its_files_not_even_the_kernels_cache_shows_an_old_one(workspace):
     begun = workspace.outside / "begun"
-    pausing = "import trio\nfrom ccsfs.guard.publish import Pace\nasync def breathe(self):\n"
-    pausing += f"    while os.path.exists('{begun}'):\n        await trio.sleep(0.01)\nPace.breathe = breathe\n"
+    pausing = "import trio\nfrom ccsfs.pacing import Pacer\nasync def pause(self):\n"
+    pausing += f"    while os.path.exists('{begun}'):\n        await trio.sleep(0.01)\nPacer.yield_if_due = pause\n"
     with workspace.patched_daemon(AT_STEP.format(number=0, action=f"os.mkdir('{begun}')") + pausing):
         workspace.mount({"a": "undone\n", "b": "undone\n"})
     ann, looks = workspace.shell("ann"), ("os.stat('b').st_size", "len(os.pread(held, 9, 0))", "len(open('b').read())")

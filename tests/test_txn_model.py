@@ -90,8 +90,8 @@ def test_a_view_and_its_commit_match_a_plain_folder(workspace, request):
 SLOW = """
 import trio
 from ccsfs.courier import Courier
-from ccsfs.guard import publish
-publish.Pace.breathe = lambda self: trio.sleep(0.002)
+from ccsfs import pacing
+pacing.Pacer.yield_if_due = lambda self: trio.sleep(0.002)
 notify = Courier.notify
 async def late(self, notices):
     await trio.sleep(0.02)

@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from ccsfs.control import pacing
+from ccsfs import pacing
 from ccsfs.guard.core import Guard
 from coordinator.agents import Role
 from coordinator.inboxes import Inbox
@@ -43,7 +43,7 @@ async def since(
                     news[path] = _News(row.id, path, before.number if before and before.exists else 0)
             return list(news.values()), history.last_id()
 
-    news, last = await pacing.aside(read)
+    news, last = await pacing.in_thread(read)
     notices: list[Notice] = []
     for at, (entry, path, after_number) in enumerate(news):
         if path in guard.barrier.paths:  # Its commit is still on its way to the disk.

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from ccsfs import diffs
+from ccsfs import diffs, pacing
 from ccsfs.classes import is_binary
-from ccsfs.control import events, pacing
+from ccsfs.control import events
 from ccsfs.reports import Report, as_text
 from coordinator.core import Coordinator
 from coordinator.model import ABSENT, KEPT_BYTES, File, Version
@@ -48,7 +48,7 @@ async def describe(
     if base and old is not None and not is_binary(old):
         old_title = diffs.title(b"a/" + path, f"v{base.number}" if base.number else base.name)
         new_title = diffs.title(b"b/" + path, f"v{version.number}")
-        diff = await pacing.aside(lambda: diffs.unified(old, new, old_title, new_title))
+        diff = await pacing.in_thread(lambda: diffs.unified(old, new, old_title, new_title))
         if not shortest or len(diff) <= len(new):
             return change | {"kind": "diff", "text": as_text(diff)}
     return change | {"text": as_text(new)}

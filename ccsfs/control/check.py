@@ -1,6 +1,6 @@
 """`ccsfs replay --check`: the invariants, over the whole journal."""
 
-from ccsfs.control import pacing
+from ccsfs import pacing
 from ccsfs.control.requests import Request
 from ccsfs.reports import Report, as_text
 from coordinator.history import Row
@@ -10,7 +10,7 @@ from coordinator.store import Store
 
 async def report(request: Request) -> Report:
     store = request.guard.coordinator.store
-    return await pacing.aside(lambda: _check(store))
+    return await pacing.in_thread(lambda: _check(store))
 
 
 def _check(store: Store) -> Report:

@@ -16,7 +16,7 @@ from ccsfs.control.requests import Problem, Request
 from ccsfs.guard.claims import Start
 from ccsfs.guard.core import Guard
 from ccsfs.guard.observer import Care, is_old_enough
-from ccsfs.guard.publish import Pace
+from ccsfs.pacing import Pacer
 from ccsfs.reports import Report, as_text
 from ccsfs.text import age
 from coordinator import rules, views
@@ -83,10 +83,10 @@ def _viewed(caller: Agent, gate: Claim) -> set[bytes]:
 
 async def _look_at(guard: Guard, paths: Iterable[bytes]) -> None:
     """Hashes them in slices, so that the check itself need only compare stamps."""
-    pace = Pace()
+    pacer = Pacer()
     for path in paths:
         await later.run(functools.partial(guard.inspect, path, Care.ALWAYS))
-        await pace.breathe()
+        await pacer.yield_if_due()
 
 
 def _begin(guard: Guard, caller: Agent, gate: Claim) -> tuple[dict[bytes, bytes], list[str]]:
@@ -178,21 +178,21 @@ def _staleness(facts: Report, now: float) -> str:
 
 
 async def _changed(guard: Guard, gate: Claim, start: Start) -> list[str]:
-    stamps, pace = await _stamps(guard, gate), Pace()
+    stamps, pacer = await _stamps(guard, gate), Pacer()
     paths = {path for path in start.stamps | stamps if _differ(start.stamps.get(path), stamps.get(path))}
     for path, digest in start.digests.items():
         if (file := await later.run(functools.partial(guard.inspect, path))) and file.version.digest != digest:
             paths.add(path)
-        await pace.breathe()
+        await pacer.yield_if_due()
     return sorted(map(as_text, paths))
 
 
 async def _stamps(guard: Guard, gate: Claim) -> dict[bytes, os.stat_result]:
-    stamps, pace = {}, Pace()
+    stamps, pacer = {}, Pacer()
     for path, status in guard.claims.covered(gate):
         if status and not stat.S_ISDIR(status.st_mode):
             stamps[path] = status
-        await pace.breathe()
+        await pacer.yield_if_due()
     return stamps
 
 

@@ -7,8 +7,8 @@ from enum import IntEnum
 from operator import attrgetter
 from typing import Final, NamedTuple
 
-from ccsfs.control.pacing import slices
 from ccsfs.guard.core import Guard
+from ccsfs.pacing import slices
 from ccsfs.reports import Report, as_text
 from coordinator import views
 from coordinator.grants import Grant, Use

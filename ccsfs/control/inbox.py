@@ -8,9 +8,9 @@ from typing import Final
 
 import trio
 
-from ccsfs import later
+from ccsfs import later, pacing
 from ccsfs.backing import stamp
-from ccsfs.control import broadcasts, changes, delivery, events, pacing, why
+from ccsfs.control import broadcasts, changes, delivery, events, why
 from ccsfs.control.requests import Request
 from ccsfs.guard.core import Guard
 from ccsfs.reports import Report, as_text, inbox

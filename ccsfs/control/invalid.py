@@ -4,7 +4,7 @@ import functools
 
 from ccsfs import later
 from ccsfs.control.requests import Request
-from ccsfs.guard.publish import Pace
+from ccsfs.pacing import Pacer
 from ccsfs.reports import Report, as_text
 from coordinator.model import Cause
 
@@ -18,13 +18,13 @@ async def schema_problems(request: Request) -> list[str]:
 
 async def invalid_files(request: Request, scope: bytes) -> list[Report]:
     """A schema that is broken is told of once, and not for each of its files."""
-    guard, pace = request.guard, Pace()
+    guard, pacer = request.guard, Pacer()
     settings, rows = guard.settings.current, []
     if not settings.checked:
         return []
     broken = {schema for schema in settings.schemas() if await guard.schemas.judge(schema, None)}
     for _, path in guard.checks.files_in(scope) if guard.backing.is_folder(scope) else [(scope, scope)]:
-        await pace.breathe()
+        await pacer.yield_if_due()
         if path is None or settings.schema_for(path) in broken:
             continue
         file = guard.coordinator.files.peek(path)

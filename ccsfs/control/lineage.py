@@ -7,7 +7,8 @@ from typing import Final
 
 import trio
 
-from ccsfs.control import pacing, past
+from ccsfs import pacing
+from ccsfs.control import past
 from ccsfs.control.requests import Problem, Request
 from ccsfs.guard.core import Guard
 from ccsfs.history import versions
@@ -48,7 +49,7 @@ async def spec(request: Request) -> Report:
     if found is None:
         raise Problem("the digest is not 32 hexadecimal digits; take it from `ccsfs lineage --json`.")
     digest, contents = found.digest, request.guard.coordinator.contents
-    data = await pacing.aside(lambda: contents.get_aside(digest))
+    data = await pacing.in_thread(lambda: contents.get_aside(digest))
     if data is None:
         message = "that spec's content is not kept: it was purged, or has expired; look for your own copy."
         raise Problem(message, HTTPStatus.GONE)

@@ -5,8 +5,8 @@ import stat
 import time
 from http import HTTPStatus
 
-from ccsfs import explain, later
-from ccsfs.control import events, pacing
+from ccsfs import explain, later, pacing
+from ccsfs.control import events
 from ccsfs.control.changes import Base, describe
 from ccsfs.control.requests import Problem, Request
 from ccsfs.guard import publish
@@ -84,7 +84,7 @@ async def try_draft(guard: Guard, refusal: Refusal, version: Version, present: b
         return Outcome(None, f"the version that it was made from is not {'kept' if bases else 'known'}")
     if kept == [draft] and _merged_mode(guard, refusal, version) != version.mode:
         return Outcome(present)
-    outcome = await pacing.aside(lambda: attempt(refusal.path, draft, refusal.extent, kept, present))
+    outcome = await pacing.in_thread(lambda: attempt(refusal.path, draft, refusal.extent, kept, present))
     if outcome.data is not None and (
         objection := await later.run(lambda: guard.checks.objection(refusal.path, outcome.data))
     ):

@@ -5,8 +5,7 @@ import os
 import time
 from http import HTTPStatus
 
-from ccsfs import later
-from ccsfs.control import pacing
+from ccsfs import later, pacing
 from ccsfs.control.requests import Problem, Request, within
 from ccsfs.guard import unlanded
 from ccsfs.guard.admission import admit_purge
@@ -26,7 +25,7 @@ async def preview(request: Request) -> Report:
             found = purging.survey(db, scope, needs)
         return found._replace(drafts=found.drafts + len(_set_aside(request.guard, scope, found)))
 
-    return _report(request.guard, scope, await pacing.aside(survey), dry_run=True)
+    return _report(request.guard, scope, await pacing.in_thread(survey), dry_run=True)
 
 
 async def carry_out(request: Request) -> Report:

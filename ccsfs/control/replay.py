@@ -19,6 +19,7 @@ from ccsfs.history.plan import Remark, why_not_kept
 from ccsfs.history.replay import EXPIRED, UNSEEN_FOLDER
 from ccsfs.history.rewinding import CLOCK_SECONDS, UNSEEN, Past, Picture, Rewind
 from ccsfs.history.workspace import Workspace
+from ccsfs.pacing import Pacer
 from ccsfs.reports import Report, as_text, pack_content
 from ccsfs.state import CONTROL_FOLDER
 from coordinator.contents import digest_of
@@ -44,13 +45,13 @@ async def report(request: Request) -> Report:
     found, unknown = await _guarded(guard, picture, rewind)
     letters, (pending, taken) = [], rewind.messages()
     unknown += (Remark(path, _UNKNOWN[EXPIRED]) for path in rewind.expired_messages())
-    pace = publish.Pace()
+    pacer = Pacer()
     for row in pending:
         if (data := guard.coordinator.contents.get(row.digest)) is None:
             unknown.append(Remark(row.path, f"is left out: {why_not_kept(row.content())}"))
         else:
             letters.append(json.loads(data))
-        await pace.breathe()
+        await pacer.yield_if_due()
     files, folders = [], {}
     for path, one in sorted(found.items()):
         assert one.content
@@ -58,7 +59,7 @@ async def report(request: Request) -> Report:
             folders[path] = one.content.mode
         else:
             files.append(_described(path, one.content, one.source))
-        await pace.breathe()
+        await pacer.yield_if_due()
     return {
         "step": step,
         "mode": stat.S_IMODE(os.fstat(guard.backing.fd).st_mode),
@@ -120,19 +121,19 @@ async def _present(guard: Guard) -> Picture:
     def enters(folder: bytes) -> bool:
         return folder != CONTROL_FOLDER.encode() and folder.rpartition(b"/")[2] != b".git"
 
-    picture, pace = Picture(), publish.Pace()
+    picture, pacer = Picture(), Pacer()
     for path, is_folder in walk.below(guard.backing, b"", enters):
         if not is_folder:
             picture.put(path, await later.run(functools.partial(look, path)))
         elif enters(path) and (status := guard.backing.probe(path)):
             picture.put(path + b"/", Past(folder_content(status.st_mode)))
-        await pace.breathe()
+        await pacer.yield_if_due()
     with guard.coordinator.store.history() as history:
         known = history.paths_in(b"")
     for path in known:  # Those that were removed behind the mount.
         if not (path.endswith(b"/") or is_message(path) or picture.get(path)):
             await later.run(functools.partial(guard.inspect, path))
-        await pace.breathe()
+        await pacer.yield_if_due()
     return picture
 
 
@@ -152,9 +153,9 @@ async def _guarded(guard: Guard, picture: Picture, rewind: Rewind) -> tuple[dict
             return None
         return one if one.content else _look(guard, one.source or path)
 
-    found, unknown, pace = dict[bytes, Past](), list[Remark](), publish.Pace()
+    found, unknown, pacer = dict[bytes, Past](), list[Remark](), Pacer()
     for path, listed in picture:
-        await pace.breathe()
+        await pacer.yield_if_due()
         one = await later.run(functools.partial(settled, path, listed))
         if one is None or one.content is None or one.content.digest == ABSENT:
             continue
@@ -189,7 +190,7 @@ async def content(request: Request) -> Report:
     guard, files, offset = request.guard, request.arguments.get("files"), request.number("offset") or 0
     if not isinstance(files, list) or not all(isinstance(one, dict) for one in files):
         raise Problem("`files` is not a list of objects; give some of those that /replay lists.")
-    contents, size, pace = [], 0, publish.Pace()
+    contents, size, pacer = [], 0, Pacer()
     for file in (replace(request, arguments=one) for one in files):
         try:
             digest = bytes.fromhex(file.text("digest"))
@@ -199,7 +200,7 @@ async def content(request: Request) -> Report:
         if (size := size + len(data or b"")) > _MOST_BYTES:
             raise Problem(f"these files hold more than {_MOST_BYTES >> 20} MiB; ask for fewer at a time.")
         contents.append(None if data is None else pack_content(data))
-        await pace.breathe()
+        await pacer.yield_if_due()
     return {"contents": contents}
 
 

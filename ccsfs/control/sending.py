@@ -7,8 +7,8 @@ import time
 from http import HTTPStatus
 from typing import Final
 
-from ccsfs import explain
-from ccsfs.control import pacing, session_files
+from ccsfs import explain, pacing
+from ccsfs.control import session_files
 from ccsfs.control.requests import Problem, Request
 from ccsfs.guard.core import Guard
 from ccsfs.guard.post import envelope, sealed
@@ -118,7 +118,7 @@ async def _has_had(guard: Guard, conversation: str, types: tuple[str, ...], tran
         with guard.coordinator.store.history() as history:
             return any(messages.was_sent(history, conversation, kind) for kind in types)
 
-    return await pacing.aside(ask)
+    return await pacing.in_thread(ask)
 
 
 def _rejection(request: Request, address: Address, body: bytes, reason: Reason, objection: str) -> Problem:

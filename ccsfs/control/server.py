@@ -17,7 +17,7 @@ import trio
 
 from ccsfs import later, options, state
 from ccsfs.backing import descriptor_path
-from ccsfs.control import pacing, routes
+from ccsfs.control import report_json, routes
 from ccsfs.control.http import Exchange
 from ccsfs.control.requests import Problem, Request
 from ccsfs.errors import UserError
@@ -108,7 +108,7 @@ class Server:
             with connection.scope, contextlib.suppress(ConnectionError):
                 while True:
                     status, report = await self._answer(connection)
-                    await exchange.reply(status, await pacing.encode(report))
+                    await exchange.reply(status, await report_json.encode(report))
                     self._idle[connection] = None
                     if not await exchange.await_another():
                         break

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from ccsfs import later
 from ccsfs.control import claims, events, invalid, trial
 from ccsfs.control.holdings import Holdings, Mode
-from ccsfs.control.pacing import slices
 from ccsfs.control.requests import Request, within
 from ccsfs.guard.core import Guard
+from ccsfs.pacing import slices
 from ccsfs.reports import Report, as_text
 from ccsfs.settings import SETTINGS_FILE
 from coordinator.agents import Agent, Role

@@ -5,9 +5,9 @@ import shlex
 import time
 from collections import Counter
 
-from ccsfs.control.pacing import slices
 from ccsfs.control.requests import within
 from ccsfs.guard.core import Guard
+from ccsfs.pacing import slices
 from ccsfs.reports import Report, as_text
 from coordinator.trial import Observation
 

@@ -6,7 +6,8 @@ from typing import Final
 
 import trio
 
-from ccsfs.control import inbox, pacing
+from ccsfs import pacing
+from ccsfs.control import inbox
 from ccsfs.control.requests import Request, within
 from ccsfs.guard.core import Guard
 from ccsfs.reports import Report, as_text
@@ -35,7 +36,9 @@ async def watch(request: Request) -> Report:
         cursor = end if cursor is None else cursor
         changes: list[Report] = []
         if cursor != end:
-            changes, cursor = await pacing.aside(functools.partial(_page, guard.coordinator.store, scope, cursor, end))
+            changes, cursor = await pacing.in_thread(
+                functools.partial(_page, guard.coordinator.store, scope, cursor, end)
+            )
         if changes or cursor != end or trio.current_time() >= deadline:
             return {"changes": changes, "cursor": cursor, "more": cursor != end}
         with trio.move_on_at(min(deadline, looks_at)):

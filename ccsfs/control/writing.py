@@ -7,8 +7,8 @@ from typing import Final
 from ccsfs.control import conflicts, reading, symlinks
 from ccsfs.control.requests import Problem, Request
 from ccsfs.guard.folders import folders_above
-from ccsfs.guard.publish import Pace
 from ccsfs.guard.submission import Member, Submission, TurnedDown
+from ccsfs.pacing import Pacer
 from ccsfs.reports import Report, as_text
 from coordinator.model import KEPT_BYTES
 
@@ -31,7 +31,7 @@ async def write(request: Request) -> Report:
 
 
 async def publish(request: Request) -> Report:
-    pace, named = Pace(), set()
+    pacer, named = Pacer(), set()
     writes: dict[str, Member] = {}
     reads = []
     for item in _items(request, "writes", WRITE):
@@ -40,12 +40,12 @@ async def publish(request: Request) -> Report:
             raise Problem(f"{as_text(member.path)} is written twice; name each file once.")
         named.add(member.path)
         writes[item.text("path")] = member
-        await pace.breathe()
+        await pacer.yield_if_due()
     if both := {folder[:-1] for path in named for folder in folders_above(path)} & named:
         raise Problem(f"{as_text(min(both))} is named as a file and as a folder; make it one of them.")
     for item in _items(request, "reads", READ):
         reads.append(_expected(item, symlinks.resolve(request.guard, item.path())))
-        await pace.breathe()
+        await pacer.yield_if_due()
     submission = await _submit(request, list(writes.values()), reads, may_merge=False)
     versions = {name: submission.versions[member.path].number for name, member in writes.items()}
     return {"commit": submission.commit, "versions": versions}

@@ -16,8 +16,8 @@ from typing import Final, NamedTuple
 import pyfuse3
 from pyfuse3 import EntryAttributes, FileInfo, ReaddirToken, RequestContext
 
-from ccsfs import later, state
-from ccsfs.control import pacing, routes
+from ccsfs import later, pacing, state
+from ccsfs.control import report_json, routes
 from ccsfs.control.requests import Problem, Request, parse_query
 from ccsfs.control.server import is_owner
 from ccsfs.fuse.operations import Tree
@@ -172,4 +172,4 @@ async def _content(source: _Source, request: Request) -> bytes:
         if render:
             return as_bytes(f"ccsfs: {printable(str(problem))}\n")
         report = {"error": str(problem), "status": problem.status.value}
-    return await pacing.aside(lambda: as_bytes(render(report))) if render else await pacing.encode(report)
+    return await pacing.in_thread(lambda: as_bytes(render(report))) if render else await report_json.encode(report)

@@ -7,7 +7,7 @@ from typing import Final
 
 import trio
 
-from ccsfs import later
+from ccsfs import later, pacing
 from ccsfs.guard.core import Guard
 from ccsfs.guard.refusals import Refused
 from ccsfs.guard.upkeep import Upkeep
@@ -116,12 +116,10 @@ class Chores:
         if coordinator.files.count < self._sweep_above and time.monotonic() - self._swept_at < period_seconds:
             return
         files, held, staying = list(coordinator.files), self._guard.barrier.paths, 0
-        for start in range(0, len(files), _SWEEP_FILES_PER_TURN):
+        async for some in pacing.slices(files, _SWEEP_FILES_PER_TURN):
             in_use = {file for save in self._guard.staged for file in save.files} | unsettled.keys()
-            some = files[start : start + _SWEEP_FILES_PER_TURN]
             coordinator.sweep([file for file in some if file not in in_use and file.path not in held], time.time())
             staying += sum(1 for file in some if file.views)
-            await trio.lowlevel.checkpoint()
         # The others go at the next sweep, once the loss of their views is saved.
         self._sweep_above = staying + _SWEEP_FILES
         self._swept_at = time.monotonic()

@@ -8,18 +8,17 @@ from then on the kernel may not cache names in those folders.
 """
 
 import stat
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 
 from ccsfs.guard.core import Guard
 from ccsfs.guard.folders import folders_above
 from ccsfs.guard.parking import is_large
 from ccsfs.nodes import MISSING_NAMES, Folder
+from ccsfs.pacing import Pacer
 from coordinator.model import ABSENT, KEPT_BYTES, Content
 
-Breath = Callable[[], Awaitable[None]]
 
-
-async def drop_names(guard: Guard, edits: Iterable[tuple[bytes, bytes, Content]], breathe: Breath) -> None:
+async def drop_names(guard: Guard, edits: Iterable[tuple[bytes, bytes, Content]], pacer: Pacer) -> None:
     """Each edit is a path, the digest that it expects, and the new content."""
     uncached = guard.barrier.uncached
     for path, expected, content in edits:
@@ -37,16 +36,16 @@ async def drop_names(guard: Guard, edits: Iterable[tuple[bytes, bytes, Content]]
                     guard.kernel.drop_name(folder, name)
                 break
             folder = child
-        await breathe()
+        await pacer.yield_if_due()
     if uncached:
         await guard.kernel.fresh()
 
 
-async def draw(guard: Guard, paths: list[bytes], breathe: Breath) -> None:
+async def draw(guard: Guard, paths: list[bytes], pacer: Pacer) -> None:
     """Until the barrier opens, nothing about these paths is answered, by the daemon or by the kernel."""
     for path in paths:
         path = path.removesuffix(b"/")
         guard.barrier.hidden.update((path, path[: path.rfind(b"/") + 1]))
         if node := guard.nodes.find(path):
             guard.kernel.drop_attributes(node)
-        await breathe()
+        await pacer.yield_if_due()

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from ccsfs import later, syntax
-from ccsfs.control.pacing import aside
 from ccsfs.guard.core import Guard
 from ccsfs.guard.refusals import Draft, Refused
 from ccsfs.guard.suspicion import Suspicion
+from ccsfs.pacing import in_thread
 from coordinator import drafts, merging
 from coordinator.agents import Agent
 from coordinator.contents import digest_of
@@ -86,7 +86,7 @@ class Merger:
             return attempt(path, draft, Extent.WHOLE, sides.older, sides.present)
 
         question = "merge", digest_of(draft), sides.version.digest, sides.older_digests
-        outcome = later.answer(question, lambda: aside(work)) if may_wait else work()
+        outcome = later.answer(question, lambda: in_thread(work)) if may_wait else work()
         objection = self._guard.checks.objection(path, outcome.data) if may_wait and outcome.data is not None else None
         self._is_invalid = objection is not None
         return Outcome(None, f"the result {objection}") if objection else outcome

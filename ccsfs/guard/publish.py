@@ -7,7 +7,6 @@ the mount is served. Contents go to the store first and come back one at a time,
 import contextlib
 import functools
 import stat
-import time
 from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
 from typing import Final, NamedTuple
@@ -24,6 +23,7 @@ from ccsfs.guard.folders import folder_content, folders_above, look_at_folder
 from ccsfs.guard.observer import Care
 from ccsfs.guard.placing import Overtaken, Placement, Placer, renames
 from ccsfs.nodes import Node
+from ccsfs.pacing import Pacer
 from ccsfs.reports import as_text
 from coordinator.agents import Agent
 from coordinator.grants import Step, Use
@@ -32,7 +32,6 @@ from coordinator.messages import is_message
 from coordinator.model import ABSENT, FOLDER, KEPT_BYTES, PUBLISHED, Cause, Content, File, FileClass, Version
 from coordinator.store import Batch, Blob
 
-_SLICE_SECONDS: Final = 0.005
 _BATCH_BYTES: Final = 4 << 20
 _SQLITE: Final = b"SQLite format 3\0"
 
@@ -88,18 +87,6 @@ class Barred(Hindered):
         super().__init__(bar.path, Hindrance[bar.reason.name])
         self.args = (f"{as_text(bar.path)} {note}; {self.hindrance.value.partition('; ')[2]}.",)
         self.claim = bar.claim
-
-
-class Pace:
-    """Lets the mount be served between slices of long work."""
-
-    def __init__(self) -> None:
-        self._until = time.monotonic() + _SLICE_SECONDS
-
-    async def breathe(self) -> None:
-        if time.monotonic() > self._until:
-            await trio.sleep(_SLICE_SECONDS / 5)
-            self._until = time.monotonic() + _SLICE_SECONDS
 
 
 async def publish(
@@ -184,7 +171,7 @@ class _Publication:
         self._rehearsal = rehearsal
         self._admission = admission
         self._parks = cause is Cause.TRANSACTION  # As on the mount, a command may replace a file that has no history.
-        self._pace = Pace()
+        self._pacer = Pacer()
         self._edits: dict[bytes, Edit] = {}
         self._changes: list[Change] = []
         self._messages: list[Change] = []
@@ -201,16 +188,16 @@ class _Publication:
         messages = [edit for edit in edits if is_message(edit.path)]
         edits = [edit for edit in edits if not is_message(edit.path)]
         if len(edits) > 1 and not self._rehearsal:
-            await curtain.drop_names(self._guard, (edit[:3] for edit in edits), self._pace.breathe)
+            await curtain.drop_names(self._guard, (edit[:3] for edit in edits), self._pacer)
         present_folders: set[bytes] = set()
         for edit in edits:  # Folders and hard links join the list on the way.
             edits += await later.run(functools.partial(self._check, edit))
             if edit.content.digest != ABSENT:
                 edits += self._missing_folders(edit.path, present_folders)
-            await self._pace.breathe()
+            await self._pacer.yield_if_due()
         for edit in messages:
             self._check_message(edit)
-            await self._pace.breathe()
+            await self._pacer.yield_if_due()
         self._store_blobs()
         moves = renames(self._placements)
         if lost := self._irreplaceable.difference(moves.values()):
@@ -221,7 +208,7 @@ class _Publication:
                 if not self._guard.coordinator.store.has_content(new.digest):
                     raise Hindered(path, Hindrance.GONE)
                 self._kept[new.digest] = path
-            await self._pace.breathe()
+            await self._pacer.yield_if_due()
 
     def _check(self, edit: Edit) -> list[Edit]:
         """Returns the edits of the file's other hard links."""
@@ -347,21 +334,21 @@ class _Publication:
                 if (node := guard.nodes.find(path)) and node.handles:
                     self.open_nodes.append(node)
                 guard.kernel.changed(path, keeps_pages=True)
-                await self._pace.breathe()
+                await self._pacer.yield_if_due()
         return Published(sequence, {change.file.path: change.file.version for change in self._changes})
 
     async def _place(self) -> None:
         guard = self._guard
         placer, path = Placer(guard.backing, guard.coordinator.contents, self._parks), b""
         if len(self._placements) > 1:
-            await curtain.draw(guard, [one.path for one in self._placements], self._pace.breathe)
+            await curtain.draw(guard, [one.path for one in self._placements], self._pacer)
         try:
             for path, step in placer.steps(self._placements):  # noqa: B007
                 step()
-                await self._pace.breathe()
+                await self._pacer.yield_if_due()
         except Exception as problem:
             for _ in placer.take_back():
-                await self._pace.breathe()
+                await self._pacer.yield_if_due()
             if isinstance(problem, Overtaken):
                 raise Hindered(problem.path, Hindrance.CHANGED) from None
             if isinstance(problem, OSError):

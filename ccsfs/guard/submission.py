@@ -22,6 +22,7 @@ from ccsfs.guard.refusals import Draft, Refused
 from ccsfs.guard.suspicion import Suspicion
 from ccsfs.guard.unlanded import Base, Unlanded
 from ccsfs.linux import proc
+from ccsfs.pacing import Pacer
 from ccsfs.reports import Report
 from ccsfs.text import printable
 from coordinator import views
@@ -109,18 +110,18 @@ class Submission:
         return None if is_the_view else Base(True)
 
     async def _attempt(self, writes: list[Member], reads: list[Member]) -> None:
-        guard, pace, edits, current = self._guard, publish.Pace(), [], {}
+        guard, pacer, edits, current = self._guard, Pacer(), [], {}
         self._merger = None
         for member in writes:
             edits.append(edit := await later.run(functools.partial(self._judge, member)))
             if edit.content.digest == edit.expected:  # `publish` does not hold a file that stays as it is.
                 current[edit.path] = edit.expected
-            await pace.breathe()
+            await pacer.yield_if_due()
         for member in reads:
             digest = await later.run(functools.partial(self._judge_premise, member))
             if current.setdefault(member.path, digest) != digest:
                 raise Hindered(member.path, Hindrance.CHANGED)
-            await pace.breathe()
+            await pacer.yield_if_due()
         cause = Cause.MERGE if self._merger else Cause.API
         published = await publish.publish(guard, self._agent, edits, cause, current=current, validate=self._check_modes)
         self.commit = published.commit

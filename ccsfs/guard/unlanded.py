@@ -13,7 +13,7 @@ from typing import Final, NamedTuple
 
 from ccsfs import later, state
 from ccsfs.guard.core import Guard
-from ccsfs.guard.publish import Pace
+from ccsfs.pacing import Pacer
 from ccsfs.reports import Report, as_text
 from ccsfs.text import printable
 from coordinator import drafts
@@ -48,7 +48,7 @@ class Unlanded:
         self._agent = agent
         self._circumstance = circumstance
         self._folder = os.path.join(_top(guard), f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}")
-        self._pace = Pace()
+        self._pacer = Pacer()
         self._sources: dict[bytes, bytes] = {}
         self._notes = 0
         self._drafts: list[bytes] = []
@@ -76,13 +76,13 @@ class Unlanded:
         except OSError as problem:
             log.error("what was written to %s in %s is not kept: %s", printable(path), self._circumstance, problem)
         finally:
-            await self._pace.breathe()
+            await self._pacer.yield_if_due()
 
     async def keep_mode(self, path: bytes, mode: int, base: Base) -> None:
         """For a file whose bytes have not changed."""
         if not (base.data and await self._try_draft(path, base.data, mode, base)):
             await self.note(path, Act.OVERWRITE, f"given the mode {stat.S_IMODE(mode):o}")
-        await self._pace.breathe()
+        await self._pacer.yield_if_due()
 
     async def _try_draft(self, path: bytes, content: bytes | str, mode: int, base: Base | None) -> bool:
         if len(self._drafts) < MOST_DRAFTS:

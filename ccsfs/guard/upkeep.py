@@ -13,7 +13,7 @@ import trio
 from ccsfs import later
 from ccsfs.guard import unlanded
 from ccsfs.guard.core import Guard
-from ccsfs.guard.publish import Pace
+from ccsfs.pacing import Pacer
 from coordinator import packing, retention, space
 from coordinator.jobs import Job, complete
 from coordinator.messages import is_message
@@ -127,14 +127,14 @@ class Upkeep:
         self._prune_at = min(self._prune_at, max(next_expiry, time.time() + self._gap_seconds()))
 
     async def _unguarded(self, urgent: bool) -> list[int]:
-        found, pace = [], Pace()
+        found, pacer = [], Pacer()
         for file_id, path in await self._drive(retention.last_published(self._store), urgent):
             if not is_message(path):
                 inner = path + b"file" if path.endswith(b"/") else path
                 with contextlib.suppress(OSError):
                     verdict = await later.run(functools.partial(self._guard.classes.of, inner))
                     found += [file_id] * (verdict.kind is not FileClass.GUARDED)
-            await pace.breathe()
+            await pacer.yield_if_due()
         return found
 
     def _is_overgrown(self) -> bool:

@@ -14,6 +14,7 @@ from ccsfs.backing import MISSING
 from ccsfs.guard import publish
 from ccsfs.guard.core import Guard
 from ccsfs.history.replay import Item, Layout, Tree
+from ccsfs.pacing import Pacer
 from coordinator.contents import digest_of
 from coordinator.model import ABSENT, KEPT_BYTES, Cause, Content, FileClass, Version
 
@@ -55,12 +56,12 @@ class Workspace:
             trio.from_thread.run(self._look, new)
 
     async def _look(self, paths: list[bytes]) -> None:
-        pace = publish.Pace()
+        pacer = Pacer()
         for path in paths:
             file, _ = await later.run(functools.partial(publish.look, self._guard, path))
             self.found[path] = Found(file.version, file.kind)
             self._on_disk[file.version.digest] = path
-            await pace.breathe()
+            await pacer.yield_if_due()
 
     def present(self, path: bytes) -> Content:
         self.look([path])
@@ -83,11 +84,11 @@ class Workspace:
         return trio.from_thread.run(self._lacking, set(digests))
 
     async def _lacking(self, digests: set[bytes]) -> set[bytes]:
-        pace, lacking = publish.Pace(), set()
+        pacer, lacking = Pacer(), set()
         for digest in digests:
             if not self._guard.coordinator.store.has_content(digest):
                 lacking.add(digest)
-            await pace.breathe()
+            await pacer.yield_if_due()
         return lacking
 
     def data(self, content: Content) -> bytes | None:

@@ -10,11 +10,11 @@ import msgspec
 
 from ccsfs.classes import is_binary, is_product
 from ccsfs.guard.core import Guard
-from ccsfs.guard.publish import Pace
 from ccsfs.hosts.mirror import Mirror, collision, content_in
 from ccsfs.hosts.outgoing import Outgoing
 from ccsfs.hosts.taking_back import TakingBack, settle
 from ccsfs.options import SPEC_BYTES_MAX
+from ccsfs.pacing import Pacer
 from coordinator.agents import FOREIGN, Agent, Role
 from coordinator.hosts import footprints
 from coordinator.hosts.commits import SharedCommit, has_content
@@ -77,7 +77,7 @@ class Follower:
                 await self._apply(run)
 
     async def _fetch(self, run: list[Logged], fetch: Fetch) -> None:
-        replica, contents, pace = self._replica, self._guard.coordinator.contents, Pace()
+        replica, contents, pacer = self._replica, self._guard.coordinator.contents, Pacer()
         at_hand, wanted = dict[bytes, Blob](), dict[bytes, int]()
         for _, commit, blob in run:
             if blob and (blob.base is None or blob.base in at_hand or replica.has_content(blob.base)):
@@ -87,7 +87,7 @@ class Follower:
             for entry in filter(has_content, commit.entries):
                 if entry.digest not in at_hand and not replica.has_content(entry.digest):
                     wanted[entry.digest] = entry.size
-                await pace.breathe()
+                await pacer.yield_if_due()
             wanted |= {digest: SPEC_BYTES_MAX for digest in commit.specs if not replica.has_content(digest)}
         some, size = list[bytes](), 0
         for count, digest in enumerate(wanted, 1):
@@ -100,7 +100,7 @@ class Follower:
         replica.write_own(Batch(blobs=list(at_hand.values()), records=[*inbox]))
 
     async def _apply(self, run: list[Logged]) -> None:
-        replica, pace = self._replica, Pace()
+        replica, pacer = self._replica, Pacer()
         if run and run[0].commit.is_base:
             await self._taking.take_back(
                 lambda one: not one.is_foreign, Reason.CUT_OFF, "this host was away for longer than history is kept"
@@ -118,7 +118,7 @@ class Follower:
             else:
                 self._journal(one, batch)
             if self._mirror.is_joining:
-                await pace.breathe()
+                await pacer.yield_if_due()
 
     def _news_in(self, base: SharedCommit) -> SharedCommit:
         """What a base says that this host does not know, its own undecided commits aside."""

@@ -21,10 +21,10 @@ from ccsfs.guard.core import Guard
 from ccsfs.guard.folders import folder_content, folders_above
 from ccsfs.guard.observer import content_of
 from ccsfs.guard.placing import Overtaken, Placement, Placer, renames
-from ccsfs.guard.publish import Pace
 from ccsfs.guard.refusals import Draft
 from ccsfs.hosts.sharing import VIRTUAL
 from ccsfs.nodes import Folder, Node
+from ccsfs.pacing import Pacer
 from coordinator.hosts.replica import Replica
 from coordinator.model import ABSENT, FOLDER, KEPT_BYTES, NOTHING, Act, Content, Extent, File, Reason
 from coordinator.store import Entry
@@ -65,11 +65,11 @@ class Mirror:
             files = self._guard.coordinator.files
             edits = [(path, files.get(path).version.digest, new) for path, new in goal.items()]
             with trio.move_on_after(_NAMES_SECONDS):
-                await curtain.drop_names(self._guard, edits, Pace().breathe)
+                await curtain.drop_names(self._guard, edits, Pacer())
 
     async def hide(self, paths: list[bytes]) -> None:
         if self.is_mounted:
-            await curtain.draw(self._guard, paths, Pace().breathe)
+            await curtain.draw(self._guard, paths, Pacer())
 
     async def let_readers_finish(self, paths: Iterable[bytes]) -> None:
         """The caller holds the paths at the barrier. Readers that take longer keep the inode that they have."""
@@ -86,7 +86,7 @@ class Mirror:
         by: str = "",
     ) -> None:
         """`known` has digests that are safe to replace. A content with a base has only what was appended to that."""
-        pace, placements, anew = Pace(), dict[bytes, Placement](), dict[bytes, Placement]()
+        pacer, placements, anew = Pacer(), dict[bytes, Placement](), dict[bytes, Placement]()
         goal = {path: new for path, new in goal.items() if not path.startswith(VIRTUAL)}
         placer, moves = Placer(self._backing, self._guard.coordinator.contents), dict[bytes, bytes]()
         in_use = {path: node for path in goal if (node := self._guard.nodes.find(path)) and node.handles}
@@ -97,7 +97,7 @@ class Mirror:
                 elif not (new.base and self._append(path, new)):
                     new = new._replace(mode=new.mode & ~NOT_FROM_ELSEWHERE, data=None, base=None)
                     placements[path] = self._plan(path, new, known, other_paths.get(path), by, anew)
-                await pace.breathe()
+                await pacer.yield_if_due()
             placements = {path: one for path, one in placements.items() if one.old[:3] != one.new[:3]}
             self._add_folders_above(placements, goal)
             for path, step in placer.steps(list(placements.values())):
@@ -113,7 +113,7 @@ class Mirror:
                 except OSError as problem:
                     if problem.errno != errno.ENOTEMPTY:  # It holds files that stay on this host.
                         raise OSError(problem.errno, problem.strerror, path) from None
-                await pace.breathe()
+                await pacer.yield_if_due()
             if in_use:
                 moves = {source: target for target, source in renames(list(placements.values())).items()}
         except Overtaken as problem:

@@ -14,11 +14,11 @@ from ccsfs.guard import walk
 from ccsfs.guard.core import Guard
 from ccsfs.guard.folders import look_at_folder
 from ccsfs.guard.observer import Care
-from ccsfs.guard.publish import Pace
 from ccsfs.hosts import sharing
 from ccsfs.hosts.mirror import NOT_FROM_ELSEWHERE
 from ccsfs.hosts.outgoing import Outgoing
 from ccsfs.hosts.sharing import VIRTUAL, Sharing
+from ccsfs.pacing import Pacer
 from coordinator.agents import Agent
 from coordinator.hosts.replica import Replica
 from coordinator.journal import Change
@@ -86,7 +86,7 @@ class Survey:
 
         Only a thorough search finds what git tracks in a folder that it ignores.
         """
-        found, waiting, pace = [], [folder], Pace()
+        found, waiting, pacer = [], [folder], Pacer()
         while waiting:
             at = waiting.pop()
             if at != b"" and await later.run(functools.partial(self._sharing.shares, at + b"/")):
@@ -98,7 +98,7 @@ class Survey:
                     waiting.append(path)
                 elif await later.run(functools.partial(self._is_candidate, path)):
                     found.append(path)
-                await pace.breathe()
+                await pacer.yield_if_due()
         return found
 
     def _listing(self, folder: bytes) -> Iterator[tuple[bytes, bool]]:
@@ -112,14 +112,14 @@ class Survey:
 
     async def folder(self, folder: bytes, since: float = 0.0) -> None:
         """A shared file that has not been touched `since` then is not read."""
-        replica, pace = self._replica, Pace()
+        replica, pacer = self._replica, Pacer()
         present = await self.candidates(folder) if self._guard.backing.is_folder(folder) else []
         known = replica.paths_in(folder) if folder else [one for one in replica.paths if not one.startswith(VIRTUAL)]
         for path in *sorted(set(known).difference(present), reverse=True), *present:
             status = self._guard.backing.probe(path.removesuffix(b"/")) if since and path in replica.paths else None
             if status is None or status.st_ctime >= since:
                 await self._visit_if_shared(path)
-            await pace.breathe()
+            await pacer.yield_if_due()
 
     async def _visit_if_shared(self, path: bytes) -> None:
         def visit() -> None:

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
-from ccsfs.control import pacing, purge
+from ccsfs import pacing
+from ccsfs.control import purge
 from ccsfs.control.requests import Problem, within
 from ccsfs.hosts.holds import CutOff
 from coordinator import purging
@@ -72,7 +73,7 @@ class Upkeep:
 
         async with hosts.holding(hosts.guard.coordinator.agents.foreign, [name]):
             await hosts.verdicts(hosts.outgoing.fates.values())
-            found, mark = await pacing.aside(survey), os.urandom(8)
+            found, mark = await pacing.in_thread(survey), os.urandom(8)
             names = set(found.names)
             try:
                 await self._aside(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ccsfs import later
 from ccsfs.git.index import has_same_entries
 from ccsfs.guard.core import Guard
-from ccsfs.guard.publish import Pace
+from ccsfs.pacing import Pacer
 from ccsfs.transactions.overlay import Item, Overlay
 from ccsfs.transactions.source import Lost, Then
 from ccsfs.transactions.weights import Weight, weight
@@ -35,7 +35,7 @@ class Difference(NamedTuple):
 
 async def differences(guard: Guard, overlay: Overlay, despite_losses: bool = False) -> list[Difference]:
     """A renamed folder comes out as the rename of all that it holds."""
-    found, pace = [], Pace()
+    found, pacer = [], Pacer()
     pending: list[tuple[bytes, Then | None, Item | None]] = [(b"", overlay.source.root, overlay.root)]
     while pending:
         path, old, new = pending.pop()
@@ -55,7 +55,7 @@ async def differences(guard: Guard, overlay: Overlay, despite_losses: bool = Fal
             difference = Difference(path, old, new, heft)
             if path and (despite_losses or _is_wanted(overlay, difference)):
                 found.append(difference)
-            await pace.breathe()
+            await pacer.yield_if_due()
     return sorted(found, key=lambda one: one.path)
 
 

@@ -14,7 +14,8 @@ from ccsfs.guard import parking
 from ccsfs.guard.core import Guard
 from ccsfs.guard.folders import folder_content
 from ccsfs.guard.observer import content_of, read_content
-from ccsfs.guard.publish import Edit, Pace, Published, look
+from ccsfs.guard.publish import Edit, Published, look
+from ccsfs.pacing import Pacer
 from ccsfs.transactions.differences import Difference
 from ccsfs.transactions.overlay import CHUNK_BYTES, Item, Overlay
 from ccsfs.transactions.weights import Weight
@@ -35,7 +36,7 @@ class Edits:
         self._guard = guard
         self._overlay = overlay
         self._writes = writes
-        self._pace = Pace()
+        self._pacer = Pacer()
         self._held_bytes = 0
         self._large: list[bytes] = []  # The digests of all that may be parked, on either side.
         self._parked: set[bytes] = set()
@@ -45,7 +46,7 @@ class Edits:
         for one in self._writes:
             file, _ = await later.run(functools.partial(look, self._guard, _journal_path(one)))
             present[file.path] = file.version.content()
-            await self._pace.breathe()
+            await self._pacer.yield_if_due()
         self._large += (content.digest for content in present.values() if parking.is_large(content))
         sources = self._renames(present)
         targets = {source: target for target, source in sources.items()}
@@ -58,7 +59,7 @@ class Edits:
             edits.append(
                 Edit(path, present[path].digest, content, other_path, seen, inputs=self._inputs(one, agent, inputs))
             )
-            await self._pace.breathe()
+            await self._pacer.yield_if_due()
         return edits
 
     def _inputs(self, one: Difference, agent: Agent, inputs: bytes | None) -> bytes | None:
@@ -119,7 +120,7 @@ class Edits:
         try:
             for start in range(0, item.size, CHUNK_BYTES):
                 write_all(fd, self._overlay.read(item, start, CHUNK_BYTES), start)
-                await self._pace.breathe()
+                await self._pacer.yield_if_due()
             os.fchmod(fd, stat.S_IMODE(mode))
         finally:
             os.close(fd)
@@ -139,7 +140,7 @@ class Edits:
                 if file.version is published.versions.get(one.path) or one.keeps_content:
                     with contextlib.suppress(OSError):
                         self._guard.backing.using(one.path, functools.partial(self._set_time, one.path, one.new))
-                await self._pace.breathe()
+                await self._pacer.yield_if_due()
 
     def name_large(self, agent: Agent, published: Published) -> None:
         """Only where it has landed does a large file get the inode and times that it is known by."""

@@ -4,11 +4,10 @@ import functools
 import stat
 from collections.abc import AsyncIterator
 
-from ccsfs import later
+from ccsfs import later, pacing
 from ccsfs.backing import stamp
-from ccsfs.control import pacing
 from ccsfs.guard.core import Guard
-from ccsfs.guard.publish import Pace
+from ccsfs.pacing import Pacer
 from ccsfs.transactions.cut import Cut
 from ccsfs.transactions.source import Then
 from ccsfs.transactions.validation import digest_then, is_hashed
@@ -42,12 +41,12 @@ async def number_of(guard: Guard, cut: Cut, then: Then) -> int | None:
     version = guard.coordinator.files.get(then.path).version
     if version.digest == digest and version.time <= began:
         return version.number
-    return await pacing.aside(in_journal)
+    return await pacing.in_thread(in_journal)
 
 
 async def guarded_in(guard: Guard, cut: Cut, top: Then) -> AsyncIterator[Then]:
     """The guarded files and symlinks at or under `top`, and the folders that are not untouched, each before its own."""
-    pending, pace = [top], Pace()
+    pending, pacer = [top], Pacer()
     while pending:
         then = pending.pop()
         if then.is_folder:
@@ -55,9 +54,9 @@ async def guarded_in(guard: Guard, cut: Cut, top: Then) -> AsyncIterator[Then]:
                 yield then
                 for name in sorted(cut.names(then), reverse=True):
                     pending += filter(None, [cut.child(then, name)])
-                    await pace.breathe()
+                    await pacer.yield_if_due()
         elif stat.S_ISREG(then.status.st_mode) or stat.S_ISLNK(then.status.st_mode):
             verdict = await later.run(functools.partial(guard.classes.of, then.path))
             if verdict.kind is FileClass.GUARDED:
                 yield then
-        await pace.breathe()
+        await pacer.yield_if_due()

@@ -5,7 +5,7 @@ import time
 from ccsfs import later
 from ccsfs.backing import stamp
 from ccsfs.guard.core import Guard
-from ccsfs.guard.publish import Pace
+from ccsfs.pacing import Pacer
 from ccsfs.transactions.cut import Cut
 from ccsfs.transactions.numbers import number_of
 from ccsfs.transactions.registry import Transaction
@@ -18,7 +18,7 @@ from coordinator.transactions import Use
 
 async def as_inputs(guard: Guard, transaction: Transaction) -> bytes | None:
     """Its read set and the messages that it takes. With neither, None: its agent's reads count."""
-    coordinator, agent, pace = guard.coordinator, transaction.agent, Pace()
+    coordinator, agent, pacer = guard.coordinator, transaction.agent, Pacer()
     # Like a command that the agent has run, so that its later writes are made from these reads too.
     reader = Agent(f"{agent.key}/{transaction.id}", Role.SHELL, agent.label, parent=agent, ended=True)
     now = time.time()
@@ -31,7 +31,7 @@ async def as_inputs(guard: Guard, transaction: Transaction) -> bytes | None:
             await _note(guard, reader, transaction.cut, then, now)
             if reader.trail and reader.trail.unlisted:
                 break
-        await pace.breathe()
+        await pacer.yield_if_due()
     coordinator.trails.end(reader)
     return coordinator.trails.inputs(reader, scope=trails.Scope.TRANSACTION) if reader.trail else None
 

@@ -8,8 +8,8 @@ import stat
 
 from ccsfs import later
 from ccsfs.guard.core import Guard
-from ccsfs.guard.publish import Pace
 from ccsfs.guard.unlanded import NEW_MODE, Base, Unlanded
+from ccsfs.pacing import Pacer
 from ccsfs.reports import Report
 from ccsfs.text import printable
 from ccsfs.transactions import trail
@@ -76,7 +76,7 @@ def _in_words(transaction: Transaction, one: Difference, moves: dict[Then, bytes
 
 async def keep_leftovers(guard: Guard) -> None:
     """A purge waits for this, since it would miss the scratch files."""
-    leftovers, pace = guard.transactions.leftovers, Pace()
+    leftovers, pacer = guard.transactions.leftovers, Pacer()
     if not leftovers:
         return
     async with guard.room.upkeep:
@@ -87,11 +87,11 @@ async def keep_leftovers(guard: Guard) -> None:
                 if path.endswith(trail.SUFFIX) and (found := trail.follow(path)):
                     await _keep_files(guard, *found)
                 os.unlink(path)
-            await pace.breathe()
+            await pacer.yield_if_due()
 
 
 async def _keep_files(guard: Guard, head: trail.Head, files: list[trail.Written]) -> None:
-    heir, pace = guard.coordinator.agents.first_running(head.lineage), Pace()
+    heir, pacer = guard.coordinator.agents.first_running(head.lineage), Pacer()
     agent = Agent("", Role.PROGRAM, head.label, command=head.command, parent=heir, ended=True)
     unlanded = Unlanded(guard, agent, "a transaction that was open when the daemon ended")
     for written in sorted(files, key=lambda one: one.scratch is None):
@@ -102,7 +102,7 @@ async def _keep_files(guard: Guard, head: trail.Head, files: list[trail.Written]
                 await unlanded.keep(path, scratch, mode or base.mode or NEW_MODE, base)
             elif mode and not scratch:
                 await unlanded.keep_mode(path, mode, base)
-        await pace.breathe()
+        await pacer.yield_if_due()
 
 
 def _base_on_disk(guard: Guard, head: trail.Head, written: trail.Written) -> Base | None:

@@ -8,7 +8,7 @@ from pyfuse3 import EntryAttributes, FileInfo, RequestContext, SetattrFields
 
 from ccsfs import later
 from ccsfs.fuse.views.base import Base, View
-from ccsfs.guard.publish import Pace
+from ccsfs.pacing import Pacer
 from ccsfs.transactions import reads
 from ccsfs.transactions.overlay import Item
 from coordinator.model import Act
@@ -70,12 +70,12 @@ class FileRequests(Base):
         """The mount is served while a large file is copied."""
 
         async def copy() -> None:
-            pace, steps = Pace(), view.overlay.copy_up(item, size)
+            pacer, steps = Pacer(), view.overlay.copy_up(item, size)
             while True:
                 with self._at(item.node_id):
                     if next(steps, True):
                         return
-                await pace.breathe()
+                await pacer.yield_if_due()
 
         if item.scratch is None and size > _QUICK_COPY_BYTES:
             later.answer("copied", copy)
