@@ -1,5 +1,6 @@
 """ccsfs.toml: what it may say, and reading it again when it changes."""
 
+import contextlib
 import errno
 import fnmatch
 import functools
@@ -8,16 +9,17 @@ import os
 import re
 import stat
 import tomllib
-from encodings import utf_8_sig
+from collections.abc import Iterable
 
 import msgspec
 
+from ccsfs import times
 from ccsfs.backing import Backing, read_range
 from ccsfs.errors import UserError
 from ccsfs.globs import Glob
 from ccsfs.options import name_fault
 from ccsfs.schemas.syntaxes import by_suffix
-from coordinator import strategies
+from coordinator import decoding, strategies
 from coordinator.model import FileClass, OnStale
 from coordinator.retention import Limits
 from coordinator.strategies import Policy, Strategy
@@ -27,7 +29,6 @@ log = logging.getLogger(__name__)
 SETTINGS_FILE = b"ccsfs.toml"
 MOST_BYTES = 256 << 10
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 24 * 3600, "w": 7 * 24 * 3600}
 _BYTES = {"KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40, "MB": 10**6, "GB": 10**9}
 
 
@@ -72,7 +73,7 @@ class FileRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
         if self.uses is not None and self.uses < 1:
             raise ValueError(f"`uses` takes a number above 0, and not {self.uses}")
         default = strategies.DEFAULT
-        seconds = default.lease_seconds if self.lease is None else _amount("lease", self.lease, _SECONDS)
+        seconds = default.lease_seconds if self.lease is None else _seconds("lease", self.lease)
         return Policy(self.strategy or default.strategy, seconds, self.uses or default.uses)
 
     @functools.cached_property
@@ -156,14 +157,26 @@ class History(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True
 
     @functools.cached_property
     def limits(self) -> Limits:
-        return Limits(_amount("keep", self.keep, _SECONDS), int(_amount("size", self.size, _BYTES)))
+        return Limits(_seconds("keep", self.keep), _bytes("size", self.size))
 
 
-def _amount(key: str, text: str, units: dict[str, int]) -> float:
+def _seconds(key: str, text: str) -> float:
+    """The unit is required: `keep = "7"` must not prune all but seven seconds of the history."""
+    with contextlib.suppress(ValueError):
+        if seconds := times.with_units(text):
+            return seconds
+    raise _no_amount(key, text, "smhdw")
+
+
+def _bytes(key: str, text: str) -> int:
     found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([A-Za-z]+)", text)
-    if not found or found[2] not in units or not float(found[1]):
-        raise ValueError(f"`{key}` takes a number above 0 and one of the units {', '.join(units)}, and not {text!r}")
-    return float(found[1]) * units[found[2]]
+    if not found or found[2] not in _BYTES or not float(found[1]):
+        raise _no_amount(key, text, _BYTES)
+    return int(float(found[1]) * _BYTES[found[2]])
+
+
+def _no_amount(key: str, text: str, units: Iterable[str]) -> ValueError:
+    return ValueError(f"`{key}` takes a number above 0 and one of the units {', '.join(units)}, and not {text!r}")
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
@@ -227,13 +240,11 @@ def parse(data: bytes) -> Settings:
     if len(data) > MOST_BYTES:
         raise SettingsError(f"it is larger than the limit of {MOST_BYTES >> 10} KiB.")
     try:
-        text, _ = utf_8_sig.decode(data)
-        return msgspec.convert(tomllib.loads(text), Settings)
-    except UnicodeDecodeError as problem:
-        line = problem.object.count(b"\n", 0, problem.start) + 1
-        raise SettingsError(f"line {line} is not UTF-8. Save the file as UTF-8.") from None
+        return msgspec.convert(tomllib.loads(decoding.decode(data)), Settings)
+    except decoding.NotUtf8 as problem:
+        raise SettingsError(f"{problem}. Save the file as UTF-8.") from None
     except tomllib.TOMLDecodeError as problem:
-        raise SettingsError("it is not UTF-8. Save the file as UTF-8." if b"\0" in data else f"{problem}.") from None
+        raise SettingsError(f"{problem}.") from None
     except RecursionError:
         raise SettingsError("its values are nested too deeply.") from None
     except ValueError as problem:

@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Final
 
+from coordinator import decoding
+
 MOST_PYTHON_BYTES: Final = 1 << 20
 """The compiler lets no other thread run, so larger Python is not checked, and counts as broken."""
 
@@ -47,7 +49,7 @@ def _reject_repeats(pairs: list[tuple[str, object]]) -> None:
 
 def _parses(parse: Callable[[str], object], data: bytes) -> bool:
     try:
-        parse(data.decode(errors="replace").removeprefix("\ufeff"))
+        parse(decoding.split_mark(data)[1].decode(errors="replace"))
     except (ValueError, SyntaxError, RecursionError, MemoryError):
         return False
     return True

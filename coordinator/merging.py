@@ -4,13 +4,11 @@ Edits conflict where they overlap or touch, unless both sides come to the same l
 edit has no one place, so it also conflicts with whatever lies inside the stretch where it could have been made.
 """
 
-import codecs
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from coordinator import decoding
 from coordinator.lines import Gap, gaps_between, leeway
-
-_WIDE_MARKS = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 
 
 class Passage(NamedTuple):
@@ -71,17 +69,9 @@ def merge(base: bytes, ours: bytes, theirs: bytes) -> Merged:
 
 def is_mergeable(base: bytes, ours: bytes, theirs: bytes) -> bool:
     """Binary content is not, nor UTF-16, where the byte LF need not end a line, nor sides in different encodings."""
-    if any(b"\0" in text or text.startswith(_WIDE_MARKS) for text in (base, ours, theirs)):
+    if not all(map(decoding.has_lines, (base, ours, theirs))):
         return False
-    return ours.isascii() or theirs.isascii() or _is_utf8(ours) == _is_utf8(theirs)
-
-
-def _is_utf8(text: bytes) -> bool:
-    try:
-        text.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
+    return ours.isascii() or theirs.isascii() or decoding.is_utf8(ours) == decoding.is_utf8(theirs)
 
 
 def _edits(base: bytes, text: bytes, side: int) -> Iterator[_Edit]:

@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from coordinator import decoding
+
 _UNDONE_SHARE = 0.3  # Of their change: the share of removed runs put back, times the share of added runs taken out.
 _ONE_SIDED_SHARE = 0.85  # The same, for a change that only added runs or only removed them.
 _REWORDED_SHARE = 0.3  # With this many of their words, a line is an edit of theirs and not a rival to it.
@@ -117,9 +119,7 @@ def _remainder(start: bytes, present: bytes) -> bytes:
 
 def _plain(new: bytes, present: bytes, older: Sequence[bytes]) -> list[bytes]:
     """The texts without what encodings and line ends add, and with long lines (minified code) broken up."""
-    texts = [text.replace(b"\0", b"").replace(b"\r", b"") for text in (new, present, *older)]
-    for mark in b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff":
-        texts = [text.removeprefix(mark) for text in texts]
+    texts = [decoding.split_mark(text)[1].replace(b"\0", b"").replace(b"\r", b"") for text in (new, present, *older)]
     body = texts[1].removesuffix(b"\n")
     if len(body) > _LONG_LINE_BYTES * (body.count(b"\n") + 1):
         breaks = bytes.maketrans(b" ,;", b"\n\n\n")

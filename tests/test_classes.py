@@ -7,7 +7,7 @@ import pytest
 
 from ccsfs import later
 from ccsfs.backing import Backing
-from ccsfs.classes import Classifier, classifier, folders, is_binary, is_product, is_side_file
+from ccsfs.classes import Classifier, classifier, folders, is_product, is_side_file
 from ccsfs.git import Git
 from ccsfs.git.patterns import PatternTable, parse_pattern
 from ccsfs.settings import LiveSettings
@@ -238,7 +238,5 @@ def test_a_pattern_with_many_stars_is_quick():
 def test_content_and_side_files():
     assert all(map(is_product, [b"\x7fELF\2", b"!<arch>\n", b"\0asm\1"]))
     assert not any(map(is_product, [b"MZ is text", b"\x89PNG", b""]))
-    assert [is_binary(b"a" * length + b"\0") for length in (0, 7999, 8000)] == [True, True, False]
-    assert not any(is_binary("\ufeffa".encode(code)) for code in ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"))
     assert all(map(is_side_file, [b"a/b.db-journal", b"b-wal", b"b.sqlite-shm", b"b.db-mj0A1B2C9D3", b"b.duckdb.wal"]))
     assert not any(map(is_side_file, [b"b.db", b"a-wal/b", b"my-journal.md"]))

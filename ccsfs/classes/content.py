@@ -1,9 +1,5 @@
 """What a file's first bytes say about it."""
 
-import codecs
-
-_SNIFFED_BYTES = 8000
-_WIDE_TEXT = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)  # UTF-32 LE starts like UTF-16 LE.
 _PRODUCTS = (
     b"\x7fELF",
     b"!<arch>\n",
@@ -19,7 +15,3 @@ _PRODUCTS = (
 def is_product(data: bytes) -> bool:
     """Whether content starts like a compiler's or a linker's output."""
     return data.startswith(_PRODUCTS)
-
-
-def is_binary(data: bytes) -> bool:
-    return data.find(0, 0, _SNIFFED_BYTES) >= 0 and not data.startswith(_WIDE_TEXT)

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from ccsfs import diffs, pacing
-from ccsfs.classes import is_binary
 from ccsfs.control import events
 from ccsfs.reports import Report, as_text
 from coordinator.core import Coordinator
+from coordinator.decoding import is_binary
 from coordinator.model import ABSENT, KEPT_BYTES, File, Version
 
 

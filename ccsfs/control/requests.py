@@ -1,10 +1,10 @@
 """A question to the daemon, whichever way it came, and the checks on what it holds."""
 
-import math
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 from urllib.parse import unquote_to_bytes
 
+from ccsfs import times
 from ccsfs.guard.core import Guard
 from ccsfs.options import REASON_LENGTH_MAX
 from ccsfs.reports import as_bytes, unpack_content
@@ -81,12 +81,9 @@ class Request:
     def seconds(self, name: str, default: float = 0.0) -> float:
         value = self.arguments.get(name, default)
         try:
-            seconds = float(value) if isinstance(value, str | int | float) else math.nan
-        except (ValueError, OverflowError):
-            seconds = math.nan
-        if not seconds >= 0:
-            raise Problem(f"`{name}` is not a number of seconds; give one such as 30.")
-        return seconds
+            return times.duration(str(int(value) if isinstance(value, bool) else value))
+        except ValueError:
+            raise Problem(f"`{name}` is not a number of seconds; give one such as 30.") from None
 
     def number(self, name: str) -> int | None:
         """A whole number that is not negative, or None if it is left out."""

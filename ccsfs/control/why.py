@@ -4,7 +4,6 @@ import contextlib
 import time
 
 from ccsfs import later
-from ccsfs.classes import is_binary
 from ccsfs.control import changes, events, merge
 from ccsfs.control.changes import Base
 from ccsfs.control.requests import Request, within
@@ -12,6 +11,7 @@ from ccsfs.reports import Report, as_text
 from coordinator import rules, views
 from coordinator.agents import Agent, Role
 from coordinator.core import Coordinator
+from coordinator.decoding import is_binary
 from coordinator.model import BY_SETTINGS, HELD, File, Reason, Refusal
 
 

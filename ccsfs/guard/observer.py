@@ -10,12 +10,13 @@ from typing import Final
 import xxhash
 
 from ccsfs.backing import MISSING, Backing, read_range, shared, stamp
-from ccsfs.classes import is_binary, is_product
+from ccsfs.classes import is_product
 from ccsfs.clock import Clock
 from ccsfs.guard.commits import Committer
 from ccsfs.linux.syscalls import birth_time_ns
 from coordinator.contents import digest_of
 from coordinator.core import Coordinator
+from coordinator.decoding import is_binary
 from coordinator.journal import Change
 from coordinator.messages import is_message
 from coordinator.model import ABSENT, KEPT_BYTES, NOTHING, Cause, Content, File, FileClass, Version

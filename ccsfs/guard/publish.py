@@ -14,7 +14,6 @@ from typing import Final, NamedTuple
 import trio
 
 from ccsfs import later
-from ccsfs.classes import is_binary
 from ccsfs.guard import curtain, parking, turns
 from ccsfs.guard.admission import Admission
 from ccsfs.guard.claims import Bar
@@ -26,6 +25,7 @@ from ccsfs.nodes import Node
 from ccsfs.pacing import Pacer
 from ccsfs.reports import as_text
 from coordinator.agents import Agent
+from coordinator.decoding import is_binary
 from coordinator.grants import Step, Use
 from coordinator.journal import Change
 from coordinator.messages import is_message

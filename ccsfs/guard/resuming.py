@@ -1,7 +1,6 @@
 """The first mount of what `ccsfs replay` has written makes its messages the pending ones, and removes their file."""
 
 import json
-from encodings import utf_8_sig
 from typing import Annotated, Final
 
 import msgspec
@@ -11,7 +10,7 @@ from ccsfs.errors import UserError
 from ccsfs.guard import parking
 from ccsfs.guard.core import Guard
 from ccsfs.guard.post import sealed
-from coordinator import messages
+from coordinator import decoding, messages
 from coordinator.journal import Change
 from coordinator.messages import Address
 from coordinator.model import NOTHING, Cause
@@ -50,7 +49,7 @@ def resume(guard: Guard) -> None:
     if backing.probe(_PATH.encode()) is None:
         return
     try:
-        given = json.loads(utf_8_sig.decode(backing.read(_PATH.encode()))[0])
+        given = json.loads(decoding.decode(backing.read(_PATH.encode())))
         left = msgspec.convert(given, _Left)
         wanted = {one.path(): sealed(raw) for one, raw in zip(left.messages, given["messages"], strict=True)}
         taken = [one.path() for one in left.taken]

@@ -12,7 +12,6 @@ import stat
 import time
 from typing import TYPE_CHECKING
 
-from ccsfs.classes import is_binary
 from ccsfs.guard.core import Guard
 from ccsfs.guard.observer import Care, content_of
 from ccsfs.guard.pauses import Pause
@@ -21,6 +20,7 @@ from ccsfs.guard.staging import Staging
 from ccsfs.guard.suspicion import Suspicion
 from ccsfs.linux import proc
 from coordinator import rules
+from coordinator.decoding import is_binary
 from coordinator.grants import Grant, Step, Use
 from coordinator.model import KEPT_BYTES, Act, Cause, File, FileClass, Reason, Version
 from coordinator.store import StoreError

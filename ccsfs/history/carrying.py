@@ -6,6 +6,7 @@ from collections.abc import Callable
 from ccsfs.guard.observer import content_of
 from ccsfs.history.plan import why_not_kept
 from ccsfs.history.replay import State
+from coordinator import decoding
 from coordinator.merging import merge
 from coordinator.model import ABSENT, NOTHING, Content
 
@@ -70,7 +71,7 @@ def _between_appends(base: bytes, theirs: bytes, ours: bytes) -> bytes | None:
     """Lines that were added to the end one after another touch, yet each can go, or come, without the others."""
     shorter, longer = sorted((base, theirs), key=len)
     is_append = longer.startswith(shorter) and all(text[-1:] in (b"", b"\n") for text in (base, theirs, ours))
-    if not is_append or b"\0" in longer:
+    if not (is_append and decoding.has_lines(longer)):
         return None
     if base is longer:
         return theirs + ours[len(base) :] if ours.startswith(base) else None

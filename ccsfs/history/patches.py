@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 from ccsfs import diffs
 from ccsfs.history.carrying import Read
 from ccsfs.history.plan import why_not_kept
+from coordinator import decoding
 from coordinator.model import ABSENT, NOTHING, Content
 
 _LINE_BYTES: Final = 52
@@ -47,7 +48,7 @@ def patch(old: Side, new: Side, read: Read) -> bytes:
         before, after = _data(old, read), _data(new, read)
         mode = b" " + old.git_mode if old.exists and new.exists and old.git_mode == new.git_mode else b""
         lines.append(b"index %s..%s%s\n" % (_blob_id(old, before), _blob_id(new, after), mode))
-        if b"\0" in before or b"\0" in after:
+        if not (decoding.has_lines(before) and decoding.has_lines(after)):
             body = b"GIT binary patch\n" + _literal(after) + _literal(before)
         else:
             body = diffs.unified(before, after, _title(b"a/", old), _title(b"b/", new))

@@ -8,7 +8,7 @@ from typing import Final
 
 import msgspec
 
-from ccsfs.classes import is_binary, is_product
+from ccsfs.classes import is_product
 from ccsfs.guard.core import Guard
 from ccsfs.hosts.mirror import Mirror, collision, content_in
 from ccsfs.hosts.outgoing import Outgoing
@@ -16,6 +16,7 @@ from ccsfs.hosts.taking_back import TakingBack, settle
 from ccsfs.options import SPEC_BYTES_MAX
 from ccsfs.pacing import Pacer
 from coordinator.agents import FOREIGN, Agent, Role
+from coordinator.decoding import is_binary
 from coordinator.hosts import footprints
 from coordinator.hosts.commits import SharedCommit, has_content
 from coordinator.hosts.postgres import Logged

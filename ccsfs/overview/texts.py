@@ -7,7 +7,7 @@ from typing import Final
 
 from ccsfs import diffs
 from ccsfs.reports import Report, as_text
-from coordinator import chains
+from coordinator import chains, decoding
 from coordinator.contents import digest_of
 from coordinator.model import ABSENT
 
@@ -74,7 +74,7 @@ class Texts:
         if len(data) > CONTENT_BYTES:
             self._content_bytes_left -= len(data)
             return "too big"
-        return "binary" if b"\0" in data else data
+        return data if decoding.has_lines(data) else "binary"
 
     def _text(self, data: bytes) -> Report:
         if is_cut := len(data) > TEXT_BYTES:

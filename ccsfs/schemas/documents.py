@@ -8,6 +8,8 @@ from typing import Any, ClassVar, Final, NoReturn
 
 import yaml
 
+from coordinator import decoding
+
 MOST_VALUES: Final = 4_000_000
 MOST_DEPTH: Final = 100
 
@@ -29,12 +31,9 @@ class Unreadable(Exception):
 def parse(data: bytes, syntax: str) -> list[Any]:
     """Only YAML can hold several documents."""
     try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as problem:
-        line = problem.object.count(b"\n", 0, problem.start) + 1
-        raise Unreadable(f"is not UTF-8 (line {line})") from None
-    if "\0" in text:
-        raise Unreadable("is not UTF-8 text (it holds a NUL)")
+        text = decoding.decode(data)
+    except decoding.NotUtf8 as problem:
+        raise Unreadable(f"is not UTF-8 (line {problem.line})") from None
     try:
         if syntax == "yaml":
             documents = _parse_yaml(text)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from ccsfs.errors import EXIT_STALE, UserError
 from ccsfs.reports import as_bytes, as_text
 from ccsfs.setup.additions import Addition, Unfit
+from coordinator import decoding
 
 LARGEST_BYTES = 8 << 20
-_BOM = "\ufeff"
 
 
 class Change(NamedTuple):
@@ -33,7 +33,7 @@ class Project:
         return next((name for name in names if (self.root / name).exists()), names[-1])
 
     def text(self, name: str) -> str:
-        return as_text(self._read(name) or b"").removeprefix(_BOM)
+        return as_text(decoding.split_mark(self._read(name) or b"")[1])
 
     def change(self, name: str, addition: Addition) -> None:
         path = Path(os.path.realpath(self.root / name))
@@ -43,12 +43,12 @@ class Project:
         old = self._read(name)
         if old is None and self.removing:
             return
-        bom = _BOM if as_text(old or b"").startswith(_BOM) else ""
-        text = as_text(old or b"").removeprefix(bom)
+        mark, body = decoding.split_mark(old or b"")
+        text = as_text(body)
         newline = "\r\n" if text.partition("\n")[0].endswith("\r") else "\n"
         with self.about(name):
             result = addition.take(text) if self.removing else addition.put(None if old is None else text, newline)
-        if (new := None if result is None else as_bytes(bom + result)) != old:
+        if (new := None if result is None else mark + as_bytes(result)) != old:
             self.changes.append(Change(path, old, new))
 
     @contextlib.contextmanager
@@ -77,7 +77,7 @@ class Project:
             return None
         if not path.is_file() or path.stat().st_size > LARGEST_BYTES:
             raise UserError(f"{name} is not a regular file of at most 8 MiB; move it away. Nothing was changed.")
-        if b"\0" in (data := path.read_bytes()):
+        if not decoding.has_lines(data := path.read_bytes()):
             raise UserError(f"{name} is UTF-16 or binary; save it as UTF-8. Nothing was changed.")
         return data
 

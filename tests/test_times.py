@@ -1,0 +1,37 @@
+"""Commands, requests and settings read a length of time alike."""
+
+import math
+
+import pytest
+
+from ccsfs import settings, times
+from ccsfs.errors import UserError
+
+
+def keep(text):
+    return settings.parse(f'[history]\nkeep = "{text}"'.encode()).history.limits.keep_seconds
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("0.5s", 0.5), ("7 d", 604800), ("2w", 1209600), ("1h30m", 5400), ("2 hours", 7200), ("9" * 12 + "s", 1e12 - 1)],
+)
+def test_a_length_with_a_unit(text, seconds):
+    assert times.duration(text) == times.length(text) == keep(text) == seconds
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("30", 30), (".5", 0.5), ("1e3", 1000), (" 10M ", 600), ("0", 0)])
+def test_settings_take_no_length_that_could_be_misread(text, seconds):
+    assert times.duration(text) == times.length(text) == seconds
+    with pytest.raises(settings.SettingsError, match="`keep` takes a number above 0"):
+        keep(text)
+
+
+@pytest.mark.parametrize("text", ["", "-1", "nan", "5ms", "1 month", "s", "inf", "1e300"])
+def test_what_is_no_length(text):
+    with pytest.raises(UserError, match="is not a length of time"):
+        times.length(text)
+
+
+def test_a_request_may_wait_for_ever():
+    assert times.duration("inf") == math.inf
