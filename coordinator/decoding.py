@@ -33,15 +33,15 @@ def split_mark(data: bytes) -> tuple[bytes, bytes]:
     return mark, data[len(mark) :]
 
 
-def decode(data: bytes, keep_mark: bool = False) -> str:
-    """Raises `NotUtf8`, also for a NUL, which UTF-16 without a mark has."""
+def decode(data: bytes) -> str:
+    """Without its byte order mark. Raises `NotUtf8`, also for a NUL, which UTF-16 without a mark has."""
     if (offset := data.find(0)) >= 0:
         raise NotUtf8(data, offset)
     try:
         text = data.decode()
     except UnicodeDecodeError as problem:
         raise NotUtf8(data, problem.start) from None
-    return text if keep_mark else text.removeprefix("\ufeff")
+    return text.removeprefix("\ufeff")
 
 
 def is_utf8(data: bytes) -> bool:

@@ -6,8 +6,6 @@ A report is plain JSON data. In its strings, U+DC80 to U+DCFF stand for the byte
 import binascii
 from typing import Any
 
-from coordinator import decoding
-
 Report = dict[str, Any]
 
 
@@ -21,10 +19,12 @@ def as_bytes(text: str) -> bytes:
 
 def pack_content(data: bytes) -> Report:
     """A file's bytes as a field of a report or a request: `text` if they are UTF-8 without NUL, else `base64`."""
-    try:
-        return {"text": decoding.decode(data, keep_mark=True)}
-    except decoding.NotUtf8:
-        return {"base64": binascii.b2a_base64(data, newline=False).decode()}
+    if b"\0" not in data:
+        try:
+            return {"text": data.decode()}
+        except UnicodeDecodeError:
+            pass
+    return {"base64": binascii.b2a_base64(data, newline=False).decode()}
 
 
 def unpack_content(report: Report) -> bytes:

@@ -35,7 +35,6 @@ def test_a_mark_is_split_off_whole(code):
 
 def test_only_the_first_mark_is_dropped():
     assert decoding.decode("\ufeff\ufeffé".encode()) == "\ufeffé"
-    assert decoding.decode("\ufeffé".encode(), keep_mark=True) == "\ufeffé"
 
 
 @pytest.mark.parametrize("data", [b"a\n\xe9", b"\xef\xbb\xbf\n\xe9", b"a\n\0\n"])
