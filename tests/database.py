@@ -14,8 +14,8 @@ from urllib.parse import quote
 
 import psycopg
 
-from coordinator.hosts.postgres import Ledger
-from coordinator.hosts.talks import sit_out
+from coordinator.store.postgres.database import Ledger
+from coordinator.store.postgres.queries import sit_out
 
 SOCKET = ".s.PGSQL.5432"
 

@@ -25,7 +25,7 @@ class Forked:
 
     def __init__(self, command, env):
         words, self.returncode = list(map(os.fspath, command)), None
-        modules = ("ccsfs.cli.mount", "ccsfs.daemon", *["ccsfs.hosts.hosting"] * ("--store" in words))
+        modules = ("ccsfs.cli.mount", "ccsfs.daemon.serve", *["ccsfs.cluster.hosting"] * ("--store" in words))
         self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             socket.send_fds(_template(modules)[0], [json.dumps([words, env]).encode()], [theirs.fileno()])

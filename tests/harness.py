@@ -22,17 +22,17 @@ from unittest import mock
 
 from forking import Forked
 
-from ccsfs import state
-from ccsfs.linux import mounts
-from coordinator.invariants import Checker
-from coordinator.sqlite import SqliteStore
-from coordinator.store import StoreError
+from ccsfs.base import state_paths
+from ccsfs.base.linux import mounts
+from coordinator.state.invariants import Checker
+from coordinator.store.interface import StoreError
+from coordinator.store.sqlite.database import SqliteStore
 
 CCSFS = str(Path(sys.executable).with_name("ccsfs"))
 PYTHON = shlex.quote(sys.executable)
 
 # For `patched_daemon`: no handle becomes a stream and no wait runs out, however slow the machine.
-NO_STREAMS = "from coordinator import grants; grants.WAIT_SECONDS = 3600.0"
+NO_STREAMS = "from coordinator.rules import grants; grants.WAIT_SECONDS = 3600.0"
 
 # Runs each line of its input in one lasting scope, and answers on the descriptor that its argument names.
 INTERPRETER = """
@@ -235,7 +235,7 @@ class Workspace:
         self._folder_fd = os.open(self.folder, os.O_PATH)
         self.disk = Path(f"/proc/{os.getpid()}/fd/{self._folder_fd}")  # Stays underneath a mount in place.
         with mock.patch.dict(os.environ, self.environment):
-            self.state_folder = Path(state.state_folder(str(self.folder)))
+            self.state_folder = Path(state_paths.state_folder(str(self.folder)))
 
     def put(self, files):
         """Writes {path: text or bytes} to the backing folder."""
@@ -332,7 +332,7 @@ class Workspace:
         return [mount for mount in mounts.read_table() if mounts.within(mount.mountpoint, str(self.root))]
 
     def log(self):
-        return "".join(path.read_text() for path in sorted(self.root.glob(f"state*/ccsfs/*/{state.LOG}*")))
+        return "".join(path.read_text() for path in sorted(self.root.glob(f"state*/ccsfs/*/{state_paths.LOG}*")))
 
     def expect_in_log(self, pattern):
         """Lets warnings and errors that match the regular expression pass."""
@@ -349,7 +349,7 @@ class Workspace:
 
     def broken_invariant(self):
         """The first in the journal, once the daemon has ended. Some tests leave no store that can be opened."""
-        database = self.state_folder / state.DATABASE
+        database = self.state_folder / state_paths.DATABASE
         with contextlib.suppress(StoreError):
             if database.is_file():
                 with contextlib.closing(SqliteStore(str(database))) as store, store.history() as history:
@@ -364,7 +364,7 @@ class Workspace:
                 for descriptor in (process / "fd").iterdir():
                     with contextlib.suppress(OSError):
                         target = descriptor.readlink()
-                        if target.name == state.LOCK and target.match(f"{self.root}/state*/ccsfs/*/*"):
+                        if target.name == state_paths.LOCK and target.match(f"{self.root}/state*/ccsfs/*/*"):
                             found.add(int(process.name))
         return found - {os.getpid()}
 

@@ -10,16 +10,16 @@ import pytest
 from database import Database, Wire
 from harness import Workspace, wait_until
 
-from coordinator.hosts import commits
+from coordinator.store.postgres import commits
 
 # For `Host.join`: waits that a test has to sit out are short.
 HASTY = """
-from ccsfs.hosts import core
-from coordinator.hosts import postgres
-core.VERDICT_SECONDS, postgres.LEASE_SECONDS = 0.5, 2.0
+from ccsfs.cluster import core
+from coordinator.store.postgres import database
+core.VERDICT_SECONDS, database.LEASE_SECONDS = 0.5, 2.0
 """
 # The same: it gets no notifications.
-DEAF = "from coordinator.hosts.postgres import Ledger; Ledger._note = lambda *_: None"
+DEAF = "from coordinator.store.postgres.database import Ledger; Ledger._note = lambda *_: None"
 TIME_LIMIT_SECONDS = 120
 
 

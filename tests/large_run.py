@@ -5,14 +5,14 @@ import time
 from collections import Counter
 from contextlib import closing
 
-from coordinator import records
-from coordinator.agents import Agent, Role
-from coordinator.contents import digest_of
-from coordinator.history import TrailRow
-from coordinator.model import Act, Reason, Refusal, Version
-from coordinator.sqlite import SqliteStore
-from coordinator.store import Batch, Blob, Entry
-from coordinator.trails import TICKS_PER_SECOND, Inputs, Read, Scope, encode
+from coordinator.rules.agents import Agent, Role
+from coordinator.rules.model import Act, Reason, Refusal, Version
+from coordinator.state.contents import digest_of
+from coordinator.state.trails import TICKS_PER_SECOND, Inputs, Read, Scope, encode
+from coordinator.store import records
+from coordinator.store.history import TrailRow
+from coordinator.store.interface import Batch, Blob, Entry
+from coordinator.store.sqlite.database import SqliteStore
 
 FILES = 300
 MODE = 0o100644

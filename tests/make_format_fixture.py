@@ -8,9 +8,9 @@ from pathlib import Path
 
 from harness import Workspace
 
-from ccsfs.processes import BOOT
-from coordinator.formats import FORMAT
-from coordinator.sqlite import SqliteStore
+from ccsfs.workspace.processes import BOOT
+from coordinator.store.formats import FORMAT
+from coordinator.store.sqlite.database import SqliteStore
 
 
 def work(workspace):

@@ -1,14 +1,14 @@
 """Drives the session routes from a process of its own, which is the transaction's agent."""
 
-from ccsfs.reports import unpack_content
+from ccsfs.protocol.encoding import unpack_content
 
 _SETUP = """
-from ccsfs import client
-daemon = client.locate(".")[0]
+from ccsfs.client import connection
+daemon = connection.locate(".")[0]
 def post(resource, arguments):
     try:
         return daemon.post(resource, **arguments)
-    except client.Declined as declined:
+    except connection.Declined as declined:
         return declined.facts | {"status": declined.status}
 """
 

@@ -12,7 +12,7 @@ from harness import PYTHON
 from users import become_ordinary
 
 import ccsfs
-from coordinator.model import KEPT_BYTES
+from coordinator.rules.model import KEPT_BYTES
 
 LINES = "".join(f"line {number}\n" for number in range(20))
 
@@ -80,7 +80,7 @@ def test_a_file_that_is_being_written_is_busy(workspace):
 
 def test_an_old_buffer_is_refused_until_reacquired(workspace):
     alice, bob = agents(workspace.mount({"a": LINES}), "alice", "bob")
-    with workspace.patched_daemon("from coordinator import views; views.REAL_LOOK_SECONDS = 3600.0"):
+    with workspace.patched_daemon("from coordinator.rules import views; views.REAL_LOOK_SECONDS = 3600.0"):
         workspace.remount()
     old = alice.read("a").text
     bob.write_cas("a", lambda data: data.replace(b"line 3\n", b"bob's three\nand more\n"))

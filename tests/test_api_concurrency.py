@@ -14,8 +14,8 @@ from test_control import connect
 from test_retention import database
 
 import ccsfs
-from ccsfs.control.server import MOST_CONNECTIONS
-from ccsfs.control.watch import PAGE_ENTRIES
+from ccsfs.features.history.routes.watch import PAGE_ENTRIES
+from ccsfs.server.socket import MOST_CONNECTIONS
 
 
 def add_one(data):
@@ -186,7 +186,7 @@ def test_an_idle_connection_that_made_way_is_opened_again_and_a_waiting_one_stay
 
 
 def test_a_handler_that_waits_ends_when_its_client_leaves(workspace):
-    with workspace.patched_daemon("from ccsfs.control import server; server.MOST_WAITING = 1"):
+    with workspace.patched_daemon("from ccsfs.server import socket; socket.MOST_WAITING = 1"):
         [alice] = agents(workspace.mount(), "alice")
 
     def has_room():
@@ -206,7 +206,7 @@ def test_a_handler_that_waits_ends_when_its_client_leaves(workspace):
 
 
 def test_a_write_without_an_answer_is_not_sent_again(workspace):
-    code = "import os; from ccsfs.kernel import KernelCache; KernelCache.fresh = lambda _: os._exit(1)"
+    code = "import os; from ccsfs.workspace.kernel.cache import KernelCache; KernelCache.fresh = lambda _: os._exit(1)"
     with workspace.patched_daemon(code):
         [alice] = agents(workspace.mount({"n": "0"}), "alice")
     refused(ccsfs.Unconfirmed, alice.write_cas, "n", add_one)

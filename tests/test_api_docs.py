@@ -10,7 +10,7 @@ from pathlib import Path
 from harness import PYTHON
 from test_control import ask, connect, request
 
-from ccsfs.control.writing import MOST_MEMBERS
+from ccsfs.features.files.writing import MOST_MEMBERS
 
 DOCS = Path(__file__).parents[1] / "docs"
 

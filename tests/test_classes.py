@@ -5,12 +5,12 @@ import time
 
 import pytest
 
-from ccsfs import later
-from ccsfs.backing import Backing
-from ccsfs.classes import Classifier, classifier, folders, is_product, is_side_file
-from ccsfs.git import Git
-from ccsfs.git.patterns import PatternTable, parse_pattern
-from ccsfs.settings import LiveSettings
+from ccsfs.base import retry
+from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.classes import Classifier, classifier, folders, is_product, is_side_file
+from ccsfs.workspace.git import Git
+from ccsfs.workspace.settings import LiveSettings
+from coordinator.text.gitignore import PatternTable, parse_pattern
 
 
 class Workspace:
@@ -25,7 +25,7 @@ class Workspace:
             self.classifier.changed(path.encode())
 
     async def of(self, path, product=False):
-        return await later.run(lambda: self.classifier.of(os.fsencode(path), product))
+        return await retry.run(lambda: self.classifier.of(os.fsencode(path), product))
 
     async def kinds(self, *paths):
         return " ".join([(await self.of(path)).kind for path in paths])

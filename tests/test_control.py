@@ -11,24 +11,24 @@ from types import SimpleNamespace
 
 import pytest
 
-from ccsfs import later, state
-from ccsfs.backing import Backing
-from ccsfs.control import http
-from ccsfs.control.requests import Problem
-from ccsfs.control.server import MOST_CONNECTIONS
+from ccsfs.base import retry, state_paths
+from ccsfs.engine.core import Guard
+from ccsfs.engine.refusals import Draft
+from ccsfs.features.requests import Problem
 from ccsfs.fuse.control import ControlTree
-from ccsfs.guard.core import Guard
-from ccsfs.guard.refusals import Draft
-from ccsfs.guard.room import Room
-from ccsfs.settings import LiveSettings
-from coordinator.model import Act, Reason
-from coordinator.sqlite import SqliteStore
+from ccsfs.server import http
+from ccsfs.server.socket import MOST_CONNECTIONS
+from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.disk_space import DiskSpace
+from ccsfs.workspace.settings import LiveSettings
+from coordinator.rules.model import Act, Reason
+from coordinator.store.sqlite.database import SqliteStore
 
 
 def connect(workspace):
     folder_fd = os.open(workspace.state_folder, os.O_PATH)
     connection = socket.socket(socket.AF_UNIX)
-    connection.connect(f"/proc/self/fd/{folder_fd}/{state.SOCKET}")
+    connection.connect(f"/proc/self/fd/{folder_fd}/{state_paths.SOCKET}")
     os.close(folder_fd)
     return connection
 
@@ -112,7 +112,7 @@ def test_the_socket_is_private_replaced_after_a_crash_and_found_without_environm
     workspace.environment["XDG_STATE_HOME"] += "-long" * 30
     workspace.mount().kill()
     workspace.remount()
-    [path] = workspace.root.glob(f"state*/ccsfs/*/{state.SOCKET}")
+    [path] = workspace.root.glob(f"state*/ccsfs/*/{state_paths.SOCKET}")
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     assert "The whole file" in workspace.shell().run('echo x > ../folder/x; env -i "$(command -v ccsfs)" reacquire x')
     workspace.stop()
@@ -139,7 +139,7 @@ def test_each_opener_reads_its_own_report(workspace, alice):
 
 
 def test_commands_fall_back_on_the_files(workspace, alice):
-    (workspace.state_folder / state.SOCKET).unlink()
+    (workspace.state_folder / state_paths.SOCKET).unlink()
     assert "-first\n+secret\n" in alice.run("ccsfs why plan.md")
     assert "Class: guarded" in alice.run("ccsfs status plan.md")
     assert alice.attempt("ccsfs status .ccsfs").code == 2
@@ -158,22 +158,24 @@ async def test_other_users_get_no_content(tmp_path):
     (folder / "plan.md").write_text("secret one\n")
     store = SqliteStore(str(tmp_path / "state.db"))
     backing = Backing(str(folder))
-    guard = Guard(backing, LiveSettings(backing), store, str(tmp_path / "mountpoint"), Room(backing.fd, str(tmp_path)))
+    guard = Guard(
+        backing, LiveSettings(backing), store, str(tmp_path / "mountpoint"), DiskSpace(backing.fd, str(tmp_path))
+    )
     writer = guard.coordinator.agents.named("alice")
     guard.processes.agent = lambda _: writer
     writer.command = "echo secret"
-    file = await later.run(lambda: guard.inspect(b"plan.md"))
+    file = await retry.run(lambda: guard.inspect(b"plan.md"))
     guard.coordinator.views.read(writer, file, file.version, time.time())
     (folder / "plan.md").write_text("secret number two\n")
     (folder / "ccsfs.toml").write_text("secret = 1\n")
-    await later.run(lambda: guard.inspect(b"plan.md"))
+    await retry.run(lambda: guard.inspect(b"plan.md"))
     guard.refusals.refuse(writer, file, Act.OVERWRITE, Reason.STALE, 0, draft=Draft(b"secret draft"))
     tree = ControlTree(guard, str(tmp_path))
 
     async def read(name, user):
         context = SimpleNamespace(pid=1, uid=user)
         node_id = tree.lookup(0, name, context).st_ino
-        return tree.read((await later.run(lambda: tree.open(node_id, os.O_RDONLY, context))).fh, 0, 1 << 20)
+        return tree.read((await retry.run(lambda: tree.open(node_id, os.O_RDONLY, context))).fh, 0, 1 << 20)
 
     for name in b"why", b"why.json", b"status", b"status.json", b"status.json?path=plan.md":
         assert b"secret" in await read(name, os.geteuid())

@@ -11,22 +11,22 @@ from pathlib import Path
 import pytest
 from harness import NO_STREAMS, wait_until
 
-from ccsfs.guard.commits import is_torn
+from ccsfs.engine.commit import is_torn
 
 OLD, NEW = "old line\n" * 900, "the new line\n" * 900
 
 # The daemon ends itself after that many of the bytes that it writes for one commit.
 DIES_WHILE_WRITING = """
 import os
-from ccsfs import sparse
-from ccsfs.guard import commits
+from ccsfs.workspace import sparse
+from ccsfs.engine import commit
 left = {count}
 def write_all(fd, data, offset):
     global left
     left -= os.pwrite(fd, data[:left], offset)
     if not left:
         os.kill(os.getpid(), 9)
-commits.write_all = sparse.write_all = write_all
+commit.write_all = sparse.write_all = write_all
 """
 
 
@@ -174,7 +174,7 @@ def test_a_short_soak_of_transfers_keeps_the_total(workspace):
 
 @pytest.mark.time_limit(240)
 def test_the_soak_of_transfers_fails_if_commits_are_not_validated(workspace):
-    with workspace.patched_daemon("from coordinator import transactions; transactions.conflicts = lambda *_: []"):
+    with workspace.patched_daemon("from coordinator.rules import transactions; transactions.conflicts = lambda *_: []"):
         done = soak_transfers(workspace, "--transfers", "100", "--kills", "0")
     assert done.returncode == 1 and "does not match the books" in done.stdout, done.stdout + done.stderr
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import coordinator.lines
-from ccsfs import diffs
+import coordinator.text.lines
+from coordinator.text import diffs
 
 
 def diff(old, new):

@@ -1,8 +1,8 @@
 import json
 import threading
 
-from ccsfs.linux import holders
-from ccsfs.mounting import machine
+from ccsfs.base.linux import holders
+from ccsfs.daemon import machine
 
 
 def findings(workspace, check, **variables):

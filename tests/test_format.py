@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from coordinator import formats, packing
-from coordinator.contents import digest_of
-from coordinator.core import Coordinator
-from coordinator.jobs import complete
-from coordinator.model import ABSENT, DAWN, Now, Reason
-from coordinator.sqlite import SqliteStore
-from coordinator.store import Unreachable
+from coordinator.rules.model import ABSENT, DAWN, Now, Reason
+from coordinator.state.contents import digest_of
+from coordinator.state.coordinator import Coordinator
+from coordinator.store import formats
+from coordinator.store.interface import Unreachable
+from coordinator.store.sqlite import packing
+from coordinator.store.sqlite.database import SqliteStore
+from coordinator.store.sqlite.jobs import complete
 
 
 def numbers(last):

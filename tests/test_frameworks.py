@@ -19,9 +19,9 @@ from harness import CCSFS
 from scripted import BOTH_DONE, PLAN, QUIET, Editor
 
 import ccsfs
+from ccsfs.agents.tools.table import tools_for
 from ccsfs.frameworks import autogen, openai_agents
 from ccsfs.frameworks.openai_agents import CoherentSession, NoticeHooks
-from ccsfs.tools.table import tools_for
 
 TESTS = Path(__file__).parent
 

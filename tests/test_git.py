@@ -5,9 +5,9 @@ import time
 import pytest
 import trio
 
-from ccsfs import later
-from ccsfs.backing import Backing
-from ccsfs.git import Git, child
+from ccsfs.base import retry
+from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.git import Git, child
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +44,7 @@ def git_of(folder, mountpoint=None):
 
 
 async def committed(git, data, path=b"f"):
-    return await later.run(lambda: git.committed(path, data))
+    return await retry.run(lambda: git.committed(path, data))
 
 
 COMMIT = "echo two > f; git commit -qam two"
@@ -174,14 +174,14 @@ async def test_unmerged(repo):
     git = git_of(repo)
     for script, expected in [(CONFLICT, False), ("! git merge side", True), ("git add f", False)]:
         sh(repo, script)
-        assert await later.run(lambda: (git.unmerged(b"f"), git.unmerged(b"g"))) == (expected, False)
+        assert await retry.run(lambda: (git.unmerged(b"f"), git.unmerged(b"g"))) == (expected, False)
 
 
 async def test_concurrent_askers_share_one_load(repo, children):
     git = git_of(repo)
     async with trio.open_nursery() as nursery:
         for _ in range(10):
-            nursery.start_soon(later.run, lambda: git.unmerged(b"f"))
+            nursery.start_soon(retry.run, lambda: git.unmerged(b"f"))
     assert len(children) == 1
 
 
@@ -191,7 +191,7 @@ async def test_the_daemons_environment_and_the_workspaces_programs_are_not_used(
     monkeypatch.setenv("GIT_OBJECT_DIRECTORY", "/nowhere")
     git = git_of(repo)
     assert await committed(git, b"one\n")
-    assert not await later.run(lambda: git.unmerged(b"f"))
+    assert not await retry.run(lambda: git.unmerged(b"f"))
     assert not (repo / "ran").exists()
 
 

@@ -12,8 +12,8 @@ import pytest
 from harness import CCSFS
 from trees import ask, numbered, snapshot, story
 
-from ccsfs import state, times
-from ccsfs.errors import UserError
+from ccsfs.base import state_paths, times
+from ccsfs.base.errors import UserError
 
 
 def test_log_tells_who_made_each_version_and_how(workspace):
@@ -114,7 +114,7 @@ def test_what_has_expired_is_never_taken_for_absent(workspace):
     shell = workspace.mount({"notes": "one\n"}).shell("ann")
     shell.run("echo two > notes")
     workspace.stop()
-    db = sqlite3.connect(workspace.state_folder / state.DATABASE, isolation_level=None)
+    db = sqlite3.connect(workspace.state_folder / state_paths.DATABASE, isolation_level=None)
     db.execute("DELETE FROM journal WHERE number = 1")
     db.close()
     workspace.remount()

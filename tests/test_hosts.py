@@ -166,7 +166,7 @@ def test_foreign_edits_are_shared(cluster):
 
 EDITS_AFTER_THE_PLAN = """
 import os
-from ccsfs.hosts.mirror import Mirror
+from ccsfs.cluster.mirror import Mirror
 plan = Mirror._plan
 def overtaken(self, path, new, *rest):
     placement = plan(self, path, new, *rest)
@@ -188,7 +188,7 @@ def test_a_foreign_edit_at_the_last_moment_is_kept_also_where_the_file_is_made_a
 
 
 def test_a_save_does_not_go_to_the_inode_that_a_reader_has_kept(cluster):
-    young = "\nfrom ccsfs.hosts import mirror; mirror._STREAM_SECONDS = 3600"
+    young = "\nfrom ccsfs.cluster import mirror; mirror._STREAM_SECONDS = 3600"
     a, b = cluster.host().join({"f": "1\n"}), cluster.host().join(patch=DEAF + young)
     reader, bob = b.python("reader"), b.python("bob")
     bob.read("f")
@@ -199,7 +199,7 @@ def test_a_save_does_not_go_to_the_inode_that_a_reader_has_kept(cluster):
 
 
 def test_no_change_by_path_goes_to_a_replaced_inode(cluster):
-    young = "\nfrom ccsfs.hosts import mirror; mirror._STREAM_SECONDS = 3600"
+    young = "\nfrom ccsfs.cluster import mirror; mirror._STREAM_SECONDS = 3600"
     files = dict.fromkeys(["own", "cut", "mode"], "1\n")
     a, b = cluster.host().join(files), cluster.host().join(patch=DEAF + young)
     alice, bob = a.python("alice"), b.python("bob")
@@ -226,8 +226,8 @@ def test_an_open_file_follows_a_rename_on_another_host_and_takes_no_more_once_re
 
 
 def test_a_file_is_empty_in_the_database_when_the_close_that_empties_it_returns(cluster):
-    no_release = "from ccsfs.hosts.tree import SharedTree; SharedTree.release = lambda *_: None\n"
-    no_stream = "from ccsfs.guard import chores; chores.WAIT_SECONDS = 3600"
+    no_release = "from ccsfs.cluster.tree import SharedTree; SharedTree.release = lambda *_: None\n"
+    no_stream = "from ccsfs.daemon import maintenance; maintenance.WAIT_SECONDS = 3600"
     a = cluster.host().join(dict.fromkeys("fgh", "1\n"), patch=no_release + no_stream)
     alice = a.python("alice")
     alice.run("open('f', 'w').close(); subprocess.run(': > g', shell=True)")
@@ -237,7 +237,7 @@ def test_a_file_is_empty_in_the_database_when_the_close_that_empties_it_returns(
 
 
 def test_the_temporary_copies_of_an_ignored_file_stay_too(cluster):
-    soon = "from ccsfs.hosts import sharing; sharing.TEMPORARY_SECONDS = 1"
+    soon = "from ccsfs.cluster import sharing; sharing.TEMPORARY_SECONDS = 1"
     files = {".gitignore": "keys.json\n.env\n", ".env": "A=secret1\n", "keys.json": "secret2\n", "f": "1\n"}
     a = cluster.host().join(files, git=True, patch=soon)
     alice = a.shell("alice")

@@ -12,7 +12,7 @@ import pytest
 from harness import wait_until
 from hosts import HASTY
 
-from coordinator.hosts.replica import Replica
+from coordinator.store.postgres.replica import Replica
 
 CHURN = """
 import random

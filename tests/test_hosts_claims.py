@@ -120,8 +120,8 @@ for _ in range(4):
 
 BREAKS_DURING_A_TAKING_BACK = """
 import time
-from ccsfs.hosts.mirror import Mirror
-from coordinator.globs import Glob, Globs
+from ccsfs.cluster.mirror import Mirror
+from coordinator.text.globs import Glob, Globs
 put = Mirror.put
 async def meanwhile(self, *arguments):
     with self._guard.claims.changing() as table:

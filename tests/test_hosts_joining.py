@@ -137,5 +137,5 @@ def test_a_purge_reaches_the_database_and_every_host(cluster):
 
 
 def test_a_mount_without_a_store_does_not_load_the_driver():
-    code = "import sys, ccsfs.daemon; assert not {'psycopg', 'ccsfs.hosts'} & sys.modules.keys()"
+    code = "import sys, ccsfs.daemon.serve; assert not {'psycopg', 'ccsfs.cluster'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -4,8 +4,8 @@ import pytest
 from harness import NO_STREAMS, wait_until
 from hosts import HASTY, draft
 
-from coordinator.sqlite import SqliteStore
-from coordinator.store import Batch
+from coordinator.store.interface import Batch
+from coordinator.store.sqlite.database import SqliteStore
 
 
 def test_a_host_that_is_cut_off_reads_refuses_says_why_and_catches_up(cluster):
@@ -114,10 +114,10 @@ owner.{method} = dying
 @pytest.mark.parametrize(
     "dies, module, owner, method",
     [
-        ("writer", "coordinator.core", "Coordinator", "accept"),
-        ("writer", "coordinator.hosts.replica", "Replica", "advance"),
-        ("follower", "ccsfs.guard.placing", "Placer", "_place"),
-        ("follower", "ccsfs.hosts.following", "Follower", "_journal"),
+        ("writer", "coordinator.state.coordinator", "Coordinator", "accept"),
+        ("writer", "coordinator.store.postgres.replica", "Replica", "advance"),
+        ("follower", "ccsfs.engine.apply", "Applier", "_place"),
+        ("follower", "ccsfs.cluster.following", "Follower", "_journal"),
     ],
 )
 def test_a_daemon_that_dies_in_a_commit_agrees_with_the_others_again(cluster, dies, module, owner, method):
@@ -171,7 +171,7 @@ def test_a_host_mounts_without_the_database_and_rides_out_its_restart(cluster):
 
 
 def test_a_silent_database_holds_up_no_read(cluster):
-    patient = "from ccsfs.hosts import link; link.ANSWER_SECONDS = 3600\n" + NO_STREAMS
+    patient = "from ccsfs.cluster import link; link.ANSWER_SECONDS = 3600\n" + NO_STREAMS
     b = cluster.host().join({"f": "1\n", "log": "a\n"}, patch=patient)
     b.expect_in_log("cut off")
     writer, appender, reader = b.python("w"), b.python("a"), b.python("r")

@@ -3,7 +3,7 @@
 from harness import wait_until
 from hosts import DEAF
 
-from coordinator.contents import digest_of
+from coordinator.state.contents import digest_of
 
 
 def test_a_name_is_one_agent_on_every_host_and_is_undone_on_all(cluster):

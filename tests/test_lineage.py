@@ -180,7 +180,7 @@ def test_foreign_edits_and_git_are_incomplete(workspace):
 
 
 def test_a_crash_loses_only_long_lists_and_says_so(workspace):
-    with workspace.patched_daemon("from ccsfs.guard import chores; chores.PERIOD_SECONDS = 3600"):
+    with workspace.patched_daemon("from ccsfs.daemon import maintenance; maintenance.PERIOD_SECONDS = 3600"):
         workspace.mount(FILES | NOISE)
     workspace.shell().run("cat noise/* > long; cat a b > short")
     workspace.kill()

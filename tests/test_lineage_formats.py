@@ -8,8 +8,8 @@ import shlex
 from prov.model import ProvActivity, ProvAssociation, ProvDerivation, ProvDocument, ProvEntity
 from test_lineage import FILES, ask
 
-from ccsfs.reports import graphs, lineage
-from ccsfs.text import printable
+from ccsfs.base.text import printable
+from ccsfs.protocol.text import graphs, lineage
 
 ODD = ['q"uo\\te\\N', "new\nline\x1b[2J", "<b>&amp;`x`", '"]-->x["%%{init}%%#35;', "end é *_", os.fsdecode(b"\xff@2")]
 

@@ -10,13 +10,13 @@ from harness import wait_until
 from test_lineage import FILES, NOISE, ask, inputs, root
 from test_purge import SECRET, is_kept, query
 
-from coordinator import journal, trails
-from coordinator.agents import Agent, Role
-from coordinator.contents import digest_of
-from coordinator.core import Coordinator
-from coordinator.lineage import Lineage
-from coordinator.model import DAWN, Cause, Content, File, Now, Version
-from coordinator.sqlite import SqliteStore
+from coordinator.rules.agents import Agent, Role
+from coordinator.rules.model import DAWN, Cause, Content, File, Now, Version
+from coordinator.state import journal, trails
+from coordinator.state.contents import digest_of
+from coordinator.state.coordinator import Coordinator
+from coordinator.state.lineage import Lineage
+from coordinator.store.sqlite.database import SqliteStore
 
 
 def test_a_message_has_inputs_and_is_one(workspace):

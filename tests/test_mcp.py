@@ -12,7 +12,7 @@ from harness import CCSFS, wait_until
 from test_hook import PLAN, TOOLS, Conversation, done
 from test_lineage import inputs
 
-from coordinator.oldbuffer import carries_change
+from coordinator.rules.old_buffer import carries_change
 
 TESTS = Path(__file__).parent
 

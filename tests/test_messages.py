@@ -10,9 +10,9 @@ import pytest
 from harness import wait_until
 from hosts import DEAF, HASTY
 
-from ccsfs.settings import SettingsError, parse
-from coordinator.contents import digest_of
-from coordinator.messages import Address
+from ccsfs.workspace.settings import SettingsError, parse
+from coordinator.state.contents import digest_of
+from coordinator.state.messages import Address
 
 SETTINGS = """
 [messages]
@@ -119,9 +119,9 @@ def test_messages_survive_a_killed_daemon(workspace):
 def test_a_step_that_a_crash_cuts_short_is_whole_or_undone(workspace, files_placed):
     patch = f"""
 import os
-from ccsfs.guard.placing import Placer
-place, calls = Placer._place, iter(range(9))
-Placer._place = lambda self, one: os._exit(9) if next(calls) == {files_placed} else place(self, one)
+from ccsfs.engine.apply import Applier
+place, calls = Applier._place, iter(range(9))
+Applier._place = lambda self, one: os._exit(9) if next(calls) == {files_placed} else place(self, one)
 """
     with workspace.patched_daemon(patch):
         workspace.mount(FILES)
@@ -277,16 +277,16 @@ def test_messages_reach_other_hosts_in_order_and_are_taken_once(cluster):
 
 def test_a_taking_that_the_database_never_heard_of_leaves_the_message_pending(cluster):
     patch = """
-from ccsfs.guard import publish
+from ccsfs.engine import batch
 import os, trio
-commit = publish._Publication.commit
+commit = batch._Publication.commit
 async def commit_late(self):
     if os.path.exists(hold := os.environ["PYTHONPATH"] + "/hold"):
         open(hold + "ing", "w").close()
         while os.path.exists(hold):
             await trio.sleep(0.02)
     return await commit(self)
-publish._Publication.commit = commit_late
+batch._Publication.commit = commit_late
 """
     a = cluster.host().join(FILES, patch=HASTY + patch)
     a.expect_in_log("cut off from the workspace")

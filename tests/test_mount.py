@@ -10,9 +10,9 @@ import pytest
 from harness import freeze, wait_until
 from users import become_ordinary, enter_namespace
 
-from ccsfs import state
-from ccsfs.linux import mounts
-from ccsfs.mounting import log
+from ccsfs.base import state_paths
+from ccsfs.base.linux import mounts
+from ccsfs.daemon import log
 
 MOUNTINFO = rb"""1 0 8:1 / / rw shared:1 - ext4 /dev/sda1 rw
 2 1 0:40 / /a/hidden rw - fuse.ccsfs /h rw,user_id=7,group_id=7
@@ -47,7 +47,7 @@ def test_the_log_is_bounded_private_and_one_line_to_an_entry(tmp_path, monkeypat
     for _ in range(70):
         handler.handle(logging.makeLogRecord({"msg": "a\nb" + "." * 100_000}))
     handler.close()
-    assert sorted(path.name for path in tmp_path.iterdir()) == [state.LOG, f"{state.LOG}.1"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [state_paths.LOG, f"{state_paths.LOG}.1"]
     for path in tmp_path.iterdir():
         assert path.stat().st_size <= 2 << 20 and stat.S_IMODE(path.stat().st_mode) == 0o600
         assert all(r"a\nb" in line for line in path.read_text().splitlines())

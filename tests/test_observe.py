@@ -5,7 +5,7 @@ import json
 import pytest
 from harness import NO_STREAMS, PYTHON
 
-from coordinator import trial
+from coordinator.state import observe_mode
 
 TEXT = "".join(f"line {number}\n" for number in range(40))
 THEIRS, MINE = TEXT.replace("line 5\n", "bob's five\n"), TEXT.replace("line 30\n", "alice's thirty\n")
@@ -106,7 +106,9 @@ def test_two_writers_at_once_and_a_file_replaced_under_its_writer_meet_no_error(
 
 
 def test_a_file_removed_behind_the_mount_during_a_save_meets_no_error(workspace):
-    with workspace.patched_daemon(NO_STREAMS + "; import ccsfs.guard.chores as chores; chores.WAIT_SECONDS = 3600"):
+    with workspace.patched_daemon(
+        NO_STREAMS + "; import ccsfs.daemon.maintenance as chores; chores.WAIT_SECONDS = 3600"
+    ):
         alice = workspace.mount({"a.md": TEXT}, flags=["--observe"]).python()
     alice.run("a = open('a.md', 'w'); a.write('alice\\n'); a.flush()")
     (workspace.disk / "a.md").unlink()
@@ -117,7 +119,7 @@ def test_a_file_removed_behind_the_mount_during_a_save_meets_no_error(workspace)
 def test_the_count_outlives_a_crash_and_a_renamed_folder_and_the_next_mount_guards(workspace):
     alice, bob = race(workspace, "docs/a.md", "b.md")
     alice.run('cp "$MINE" docs/a.md; mv docs notes')
-    assert trial.REASON in bob.run("ccsfs log notes/a.md")
+    assert observe_mode.REASON in bob.run("ccsfs log notes/a.md")
     workspace.kill()
     workspace._flags = ()
     workspace.remount()
@@ -129,7 +131,7 @@ def test_the_count_outlives_a_crash_and_a_renamed_folder_and_the_next_mount_guar
 
 
 def test_the_sums_include_what_is_no_longer_listed(workspace):
-    with workspace.patched_daemon("from coordinator import trial; trial.MOST_OBSERVATIONS = 2"):
+    with workspace.patched_daemon("from coordinator.state import observe_mode; observe_mode.MOST_OBSERVATIONS = 2"):
         alice, _ = race(workspace, *(f"{number}.md" for number in range(5)))
     alice.run('for path in *.md; do cp "$MINE" $path; done')
     workspace.remount()

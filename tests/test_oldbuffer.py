@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from coordinator import oldbuffer
-from coordinator.oldbuffer import begun_from_older, made_from_older
+from coordinator.rules import old_buffer
+from coordinator.rules.old_buffer import begun_from_older, made_from_older
 
 FIRST = "# Plan\n\n- parse\n- check\n\n## Risks\n\n- none yet\n\n## Owners\n"
 THEIRS = FIRST.replace("none yet", "the parser is slow")
@@ -140,16 +140,16 @@ def test_skipping_equal_stretches_loses_no_run(split_bytes, monkeypatch):
         lines = text[1:-1].split(b"\n")
         return Counter(tuple(lines[index : index + 3]) for index in range(len(lines) - 2))
 
-    monkeypatch.setattr(oldbuffer, "_SPLIT_BYTES", split_bytes)
+    monkeypatch.setattr(old_buffer, "_SPLIT_BYTES", split_bytes)
     rng = random.Random(split_bytes)
     for _ in range(300):
         text = bytearray(rng.choices(b"ab\n\n", k=rng.choice([0, 3, 40, 600])))
-        before = oldbuffer._framed(bytes(text))
+        before = old_buffer._framed(bytes(text))
         for _ in range(rng.randrange(5)):
             place = rng.randint(0, len(text))
             text[place : place + rng.randrange(4)] = rng.choices(b"ab\n", k=rng.randrange(4))
-        after = oldbuffer._framed(bytes(text))
-        assert oldbuffer._change(before, after) == (runs(before) - runs(after), runs(after) - runs(before))
+        after = old_buffer._framed(bytes(text))
+        assert old_buffer._change(before, after) == (runs(before) - runs(after), runs(after) - runs(before))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-NO_READS = "from ccsfs.guard.handles import Handles; del Handles.read"
+NO_READS = "from ccsfs.engine.open_files import OpenFiles; del OpenFiles.read"
 
 # Of two requests for attributes that were under way together, the kernel heeds only the answer that it gets first.
 EDITS_BETWEEN_TWO_ANSWERS = """

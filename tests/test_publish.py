@@ -12,8 +12,8 @@ CHANGES = "echo new > a; chmod 400 a; echo new > b; rm -r d; mv m n; echo new > 
 # Runs `action` in the daemon before the step of that number.
 AT_STEP = """
 import errno, os, time
-from ccsfs.guard import placing
-steps = placing.Placer.steps
+from ccsfs.engine import apply
+steps = apply.Applier.steps
 def interrupted(self, placements):
     for number, (path, step) in enumerate(steps(self, placements)):
         def run():
@@ -21,7 +21,7 @@ def interrupted(self, placements):
                 {action}
             step()
         yield path, run
-placing.Placer.steps = interrupted
+apply.Applier.steps = interrupted
 """
 DIE = "os.kill(os.getpid(), 9)"
 
@@ -100,7 +100,7 @@ def test_an_open_database_is_not_touched(workspace):
 
 
 def test_other_files_are_served_meanwhile_and_its_own_wait(workspace):
-    slow = "import os, time\nfrom ccsfs.guard import publish\nimport trio\nplace = publish._Publication._place\n"
+    slow = "import os, time\nfrom ccsfs.engine import batch\nimport trio\nplace = batch._Publication._place\n"
     slow += f"async def held(self):\n    os.mkdir('{workspace.outside}/begun')\n"
     slow += f"    while os.path.exists('{workspace.outside}/begun'):\n        await trio.sleep(0.01)\n"
     with workspace.patched_daemon(slow + "    await place(self)\npublish._Publication._place = held\n"):
@@ -116,7 +116,7 @@ def test_other_files_are_served_meanwhile_and_its_own_wait(workspace):
 
 def test_a_save_during_a_commit_that_fails_is_not_taken_back_after_a_crash(workspace):
     begun = workspace.outside / "begun"
-    failing = f"import os, trio\nfrom ccsfs.guard import publish\nasync def held(self):\n    os.mkdir('{begun}')\n"
+    failing = f"import os, trio\nfrom ccsfs.engine import batch\nasync def held(self):\n    os.mkdir('{begun}')\n"
     failing += f"    while os.path.exists('{begun}'):\n        await trio.sleep(0.01)\n    raise OSError(5, 'Broken')\n"
     with workspace.patched_daemon(failing + "publish._Publication._place = held\n"):
         workspace.mount({"a": "one\n", "other": "one\n"})
@@ -143,7 +143,7 @@ def test_taking_steps_back_spares_an_edit_behind_the_mount(workspace, path):
 
 
 def test_a_last_edit_that_leaves_the_stamp_as_it_was_stops_it_too(workspace):
-    coarse_clock = "from ccsfs import backing; backing.stamp = lambda status: status.st_size\n"
+    coarse_clock = "from ccsfs.workspace import backing; backing.stamp = lambda status: status.st_size\n"
     action = f"open('{workspace.disk}/a', 'w').write('own\\n')"
     with workspace.patched_daemon(coarse_clock + AT_STEP.format(number=0, action=action)):
         workspace.mount({"a": "one\n"})
@@ -161,7 +161,7 @@ def test_recovery_spares_an_edit_that_is_made_while_it_works(workspace):
 
 
 def test_a_claim_that_is_broken_after_the_check_stops_it(workspace):
-    slow = "import os, trio\nfrom ccsfs.guard import publish\ncheck = publish._Publication.check\n"
+    slow = "import os, trio\nfrom ccsfs.engine import batch\ncheck = batch._Publication.check\n"
     slow += f"async def held(self, edits):\n    await check(self, edits)\n    os.mkdir('{workspace.outside}/checked')\n"
     slow += f"    while os.path.exists('{workspace.outside}/checked'):\n        await trio.sleep(0.01)\n"
     with workspace.patched_daemon(slow + "publish._Publication.check = held\n"):
@@ -176,7 +176,7 @@ def test_a_claim_that_is_broken_after_the_check_stops_it(workspace):
 
 def test_between_two_of_its_files_not_even_the_kernels_cache_shows_an_old_one(workspace):
     begun = workspace.outside / "begun"
-    pausing = "import trio\nfrom ccsfs.pacing import Pacer\nasync def pause(self):\n"
+    pausing = "import trio\nfrom ccsfs.base.pacing import Pacer\nasync def pause(self):\n"
     pausing += f"    while os.path.exists('{begun}'):\n        await trio.sleep(0.01)\nPacer.yield_if_due = pause\n"
     with workspace.patched_daemon(AT_STEP.format(number=0, action=f"os.mkdir('{begun}')") + pausing):
         workspace.mount({"a": "undone\n", "b": "undone\n"})

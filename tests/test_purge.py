@@ -8,8 +8,8 @@ import sqlite3
 import pytest
 from harness import wait_until
 
-from coordinator import chains
-from coordinator.contents import digest_of
+from coordinator.state.contents import digest_of
+from coordinator.store.sqlite import chains
 
 SECRET = "token-" + random.Random(1).randbytes(24).hex()
 FILLER = "".join(f"setting {number} = {number * 7919 % 1000}\n" for number in range(300))

@@ -3,7 +3,7 @@ import json
 import pytest
 from harness import wait_until
 
-from coordinator.model import KEPT_BYTES
+from coordinator.rules.model import KEPT_BYTES
 
 PLAN = "".join(f"step {number}\n" for number in range(1, 41))
 THEIRS = PLAN.replace("step 20\n", "bob's step\n")

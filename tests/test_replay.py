@@ -11,7 +11,7 @@ import pytest
 from harness import wait_until
 from test_messages import FILES, inbox, program, send
 
-from coordinator.model import KEPT_BYTES
+from coordinator.rules.model import KEPT_BYTES
 
 
 def tree(root):

@@ -6,9 +6,9 @@ import sqlite3
 import pytest
 from harness import NO_STREAMS
 
-NO_RULES = "from coordinator import rules; rules.judge = lambda *_: None"
+NO_RULES = "from coordinator.rules import staleness; staleness.judge = lambda *_: None"
 NO_LAST_LOOK = f"""{NO_STREAMS}
-from ccsfs.guard.core import Guard
+from ccsfs.engine.core import Guard
 Guard.overrules = lambda *_: True
 """
 

@@ -12,10 +12,10 @@ import pytest
 from test_api import agents
 
 import ccsfs
-from ccsfs.overview import ancestry, run, texts
-from ccsfs.overview.gathering import gather
-from ccsfs.overview.run import Scope
-from coordinator.sqlite import SqliteStore
+from ccsfs.html_report import ancestry, run, texts
+from ccsfs.html_report.gathering import gather
+from ccsfs.html_report.run import Scope
+from coordinator.store.sqlite.database import SqliteStore
 
 TEAM = {
     "ccsfs.toml": """

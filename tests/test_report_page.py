@@ -10,7 +10,7 @@ from browser import browser
 from test_api import agents
 from test_report import refused
 
-from ccsfs import state
+from ccsfs.base import state_paths
 
 pytestmark = pytest.mark.time_limit(240)
 
@@ -131,8 +131,8 @@ def cpu_ticks(pid):
 
 def test_a_hundred_thousand_events_by_two_hundred_agents(workspace, tab):
     workspace.mount().stop()
-    collisions = large_run.record(workspace.state_folder / state.DATABASE, agents=200, steps=24_400)
-    with workspace.patched_daemon("from ccsfs.guard import upkeep; upkeep.LULL_SECONDS = 3600"):
+    collisions = large_run.record(workspace.state_folder / state_paths.DATABASE, agents=200, steps=24_400)
+    with workspace.patched_daemon("from ccsfs.daemon import upkeep; upkeep.LULL_SECONDS = 3600"):
         workspace.remount()
     before, children = cpu_ticks(workspace.daemon.pid), os.times().children_user
     page = written(workspace)

@@ -9,9 +9,9 @@ import time
 import pytest
 from harness import wait_until
 
-from ccsfs.settings import SettingsError, parse
-from coordinator import chains
-from coordinator.contents import digest_of
+from ccsfs.workspace.settings import SettingsError, parse
+from coordinator.state.contents import digest_of
+from coordinator.store.sqlite import chains
 
 EDITS = """
 import random

@@ -9,7 +9,7 @@ import trio
 import trio.testing
 from harness import wait_until
 
-from ccsfs import later
+from ccsfs.base import retry
 from ccsfs.fuse.loop import RequestLoop
 from ccsfs.fuse.operations import Operations, Tree
 
@@ -21,30 +21,30 @@ CHECKED = {
 # A commit of the daemon's own holds its files until the folder is removed.
 SLOW_PUBLISH = """
 import os, trio
-from ccsfs.guard import publish
-check = publish._Publication.check
+from ccsfs.engine import batch
+check = batch._Publication.check
 async def held(self, edits):
     await check(self, edits)
     self._guard.barrier.paths.add(b"conf/a.json")
     os.mkdir("{folder}")
     while os.path.exists("{folder}"):
         await trio.sleep(0.01)
-publish._Publication.check = held
+batch._Publication.check = held
 """
 
 # Attempt n of a request has to wait at the nth place where one can.
 WAIT_EVERYWHERE = """
 import trio
-from ccsfs import later
+from ccsfs.base import retry
 from ccsfs.fuse.live import LiveTree
 from ccsfs.fuse.operations import REQUESTS
-from ccsfs.guard.core import Guard
-from ccsfs.processes import Processes
+from ccsfs.engine.core import Guard
+from ccsfs.workspace.processes import Processes
 passes = None
 def attempt(method):
     def counted(*arguments):
         global passes
-        passes = later.Call.current.answers.get("waits", 0) if later.Call.current else 0
+        passes = retry.Call.current.answers.get("waits", 0) if retry.Call.current else 0
         try:
             return method(*arguments)
         finally:
@@ -57,7 +57,7 @@ def waiting(method):
     def may_wait(*arguments, **named):
         global passes
         if passes == 0:
-            raise later.Later(wait)
+            raise retry.Retry(wait)
         if passes:
             passes -= 1
         return method(*arguments, **named)
@@ -125,7 +125,7 @@ class Following(Tree):
         async def note():
             self.followed.append(number)
 
-        later.after_success(note)
+        retry.after_success(note)
 
     def flush(self, number):
         self._follow(number)
@@ -135,9 +135,9 @@ class Following(Tree):
         raise OSError(errno.EIO, "failed")
 
     def fsync(self, number):
-        if not later.Call.current:
+        if not retry.Call.current:
             self._follow(number)
-        later.answer("synced", self.resume.wait)
+        retry.answer("synced", self.resume.wait)
 
 
 async def test_what_follows_success_belongs_to_its_request():
@@ -145,7 +145,7 @@ async def test_what_follows_success_belongs_to_its_request():
     operations = Operations([tree], RequestLoop(lambda: None), None)
     with pytest.raises(pyfuse3.FUSEError):
         await operations.release(1)
-    await later.run(lambda: tree.flush(2))
+    await retry.run(lambda: tree.flush(2))
     async with trio.open_nursery() as nursery:
         nursery.start_soon(operations.fsync, 3)
         await trio.testing.wait_all_tasks_blocked()

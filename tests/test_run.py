@@ -10,8 +10,9 @@ from harness import CCSFS
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ccsfs import cli, options
-from ccsfs.options import RunOptions
+from ccsfs import cli
+from ccsfs.base import options
+from ccsfs.base.options import RunOptions
 
 MARKER = f"/proc/self/fd/{options.MARKER_FD}"
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from ccsfs import settings
-from ccsfs.schemas.schema import Broken, Schema
+from ccsfs.workspace import settings
+from ccsfs.workspace.schemas.schema import Broken, Schema
 
 
 def objection(schema, data, syntax="json", **others):

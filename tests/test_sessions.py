@@ -92,7 +92,7 @@ def test_a_cut_keeps_what_an_open_handle_goes_on_to_change(workspace, alice):
 
 
 def test_a_cut_waits_for_a_new_file_to_be_whole(workspace):
-    with workspace.patched_daemon("from ccsfs.transactions import lifecycle; lifecycle._SAVE_SECONDS = 3600"):
+    with workspace.patched_daemon("from ccsfs.features.transactions import lifecycle; lifecycle._SAVE_SECONDS = 3600"):
         alice = Caller(workspace.mount(), "alice")
     writer = workspace.python("bob")
     writer.run("file = open('new', 'w', buffering=1); file.write('one\\n')")

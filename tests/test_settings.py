@@ -3,9 +3,9 @@ import re
 
 import pytest
 
-from ccsfs.backing import Backing
-from ccsfs.settings import MOST_BYTES, LiveSettings, Settings, SettingsError, parse
-from coordinator.model import FileClass
+from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.settings import MOST_BYTES, LiveSettings, Settings, SettingsError, parse
+from coordinator.rules.model import FileClass
 
 SAMPLE = """\
 shells = ["xonsh"]

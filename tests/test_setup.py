@@ -9,9 +9,9 @@ import yaml
 from harness import CCSFS
 
 from ccsfs import cli
-from ccsfs.setup import jsonc
-from ccsfs.setup.additions import Entry, Json, Paragraph
-from ccsfs.setup.recipes import RECIPES
+from ccsfs.agents.setup import jsonc
+from ccsfs.agents.setup.additions import Entry, Json, Paragraph
+from ccsfs.agents.setup.recipes import RECIPES
 
 SETTINGS = """{
     // mine

@@ -7,16 +7,17 @@ from xml.etree import ElementTree
 import pytest
 
 from ccsfs.cli import main
-from ccsfs.simulation import comparison, runs, tokens, workload
-from ccsfs.simulation.workload import FILE_TOKENS, NOTICE_TOKENS, Action
-from coordinator import claim_records, grants, rules, transactions, views, waiting
-from coordinator.claims import Claims
-from coordinator.memory import Memory
-from coordinator.model import Reason
-from coordinator.notices import Mind
-from coordinator.redo import RedoLog
-from coordinator.sqlite import SqliteStore
-from coordinator.strategies import Strategy
+from ccsfs.simulator import comparison, runs, tokens, workload
+from ccsfs.simulator.workload import FILE_TOKENS, NOTICE_TOKENS, Action
+from coordinator.rules import claim_queue, grants, staleness, transactions, views
+from coordinator.rules.claims import Claims
+from coordinator.rules.model import Reason
+from coordinator.rules.strategies import Strategy
+from coordinator.state import claim_records
+from coordinator.state.notices import KnownVersions
+from coordinator.state.saved_views import Memory
+from coordinator.store.sqlite.database import SqliteStore
+from coordinator.store.sqlite.redo import RedoLog
 
 
 def answering(answer):
@@ -40,24 +41,24 @@ def test_a_reacquire_at_the_very_moment_of_a_lapse_lifts_the_fence():
 
 START, BARS = Claims.__init__, Claims.bars
 PLANTED = {
-    "no staleness check": (rules, "_objection", answering(None), "NoLostUpdate"),
+    "no staleness check": (staleness, "_objection", answering(None), "NoLostUpdate"),
     "no fence": (Claims, "is_heeded", lambda self, agent, claim: claim.fences, "NoStaleApply"),
     "no read-set validation": (transactions, "conflicts", answering([]), "NoWriteSkew"),
     "views not saved": (Memory, "add", answering(None), "NoLostUpdate"),
     "views not passed up": (views.Views, "offer", answering(None), "NoFalseRefusal"),
-    "all is stale": (rules, "_objection", answering(Reason.STALE), "NoFalseRefusal"),
+    "all is stale": (staleness, "_objection", answering(Reason.STALE), "NoFalseRefusal"),
     "no grants": (grants, "obstacle", answering(None), "SingleWriter"),
     "claims bar nobody": (Claims, "bars", answering([]), "OnlyHolderWrites"),
-    "claims overlap": (waiting, "held_against", answering([]), "SingleHolder"),
+    "claims overlap": (claim_queue, "held_against", answering([]), "SingleHolder"),
     "claims not saved": (claim_records, "save", answering(None), "NoEarlyReclaim"),
     "leases never lapse": (Claims, "advance", answering(None), "StalledClaimIsReclaimed"),
-    "cycles not seen": (waiting, "_waiting_for", answering(set()), "NoDeadlock"),
+    "cycles not seen": (claim_queue, "_waiting_for", answering(set()), "NoDeadlock"),
     "epochs not loaded": (Claims, "__init__", lambda self, stored=(), _=0: START(self, stored), "MonotonicEpoch"),
     "queue not served": (Claims, "serve", answering(None), "WaiterIsServed"),
     "gates bar nobody": (Claims, "bars", lambda *given: [one for one in BARS(*given) if one.ttl], "GateHolds"),
-    "gates check no view": (rules, "has_seen", answering(True), "NoStaleGate"),
-    "no notices": (Mind, "notices", lambda *_: [], "NoMissedNotice"),
-    "notices repeat": (Mind, "hand_over", answering(None), "NoFalseNotice"),
+    "gates check no view": (staleness, "has_seen", answering(True), "NoStaleGate"),
+    "no notices": (KnownVersions, "notices", lambda *_: [], "NoMissedNotice"),
+    "notices repeat": (KnownVersions, "hand_over", answering(None), "NoFalseNotice"),
     "no redo log": (RedoLog, "append", answering(True), "Durable"),
     "commits not completed": (SqliteStore, "unapplied", answering([]), "NoPartialPublish"),
 }
@@ -72,7 +73,7 @@ def test_a_planted_fault_is_found(monkeypatch, fault):
 
 
 def test_a_failure_prints_a_short_transcript_and_the_command_that_repeats_it(monkeypatch, capsys):
-    monkeypatch.setattr(rules, "_objection", answering(None))
+    monkeypatch.setattr(staleness, "_objection", answering(None))
     assert main(["simulate", "--seed", "7"]) == 1
     first = capsys.readouterr().out
     lines = first.splitlines()
@@ -111,7 +112,7 @@ def test_a_small_schedule_costs_what_it_does_on_paper():
 
 
 def test_stale_hits_are_counted(monkeypatch):
-    monkeypatch.setattr(Mind, "notices", lambda *_: [])
+    monkeypatch.setattr(KnownVersions, "notices", lambda *_: [])
     steps = [[Action(1, 0, False), Action(0, 0, True), Action(1, 0, False)]]
     assert tokens.cost(steps, Strategy.LAZY, 100).stale_hits == 1
 

@@ -1,6 +1,6 @@
 import pytest
 
-from ccsfs.text import age, printable
+from ccsfs.base.text import age, printable
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,9 @@ import math
 
 import pytest
 
-from ccsfs import settings, times
-from ccsfs.errors import UserError
+from ccsfs.base import times
+from ccsfs.base.errors import UserError
+from ccsfs.workspace import settings
 
 
 def keep(text):

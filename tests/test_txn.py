@@ -6,7 +6,7 @@ import pytest
 from harness import PYTHON, wait_until
 from users import become_ordinary
 
-from ccsfs.git.index import has_same_entries
+from ccsfs.workspace.git.index import has_same_entries
 
 FILES = {"a": "a1\n", "b": "b1\n", "docs/c": "c1\n", ".gitignore": "*.o\n__pycache__\nout/\n.venv\n"}
 

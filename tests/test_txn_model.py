@@ -13,7 +13,7 @@ FILES = {"a": "a", "b": "bb", "d/a": "da", "d/e/b": "deb", "e/a": "ea"}
 
 WORK = """
 import random
-from ccsfs.linux import syscalls
+from ccsfs.base.linux import syscalls
 sys.path.insert(0, TESTS)
 from trees import snapshot
 
@@ -89,14 +89,14 @@ def test_a_view_and_its_commit_match_a_plain_folder(workspace, request):
 # Commits take their time between files, and the kernel hears late of names that it must drop.
 SLOW = """
 import trio
-from ccsfs.courier import Courier
-from ccsfs import pacing
+from ccsfs.workspace.kernel.notifier import Notifier
+from ccsfs.base import pacing
 pacing.Pacer.yield_if_due = lambda self: trio.sleep(0.002)
-notify = Courier.notify
+notify = Notifier.notify
 async def late(self, notices):
     await trio.sleep(0.02)
     await notify(self, notices)
-Courier.notify = late
+Notifier.notify = late
 """
 
 WATCH = """
@@ -127,7 +127,7 @@ None
 def test_no_reader_sees_a_new_member_and_then_an_old_one(workspace):
     rounds = 5
     files = {"a": "", "held": "", "z": "", "made/0": ""} | {f"gone/{number}": "" for number in range(1, rounds + 1)}
-    with workspace.patched_daemon(SLOW + "from coordinator import grants; grants.WAIT_SECONDS = 0.05"):
+    with workspace.patched_daemon(SLOW + "from coordinator.rules import grants; grants.WAIT_SECONDS = 0.05"):
         writer = Caller(workspace.mount(files))
     readers = []
     for way in "stat", "read", "handle", "names", "listing":
@@ -143,8 +143,8 @@ def test_no_reader_sees_a_new_member_and_then_an_old_one(workspace):
 DIE = """
 import os, sys
 from pathlib import Path
-from ccsfs.backing import Backing
-from ccsfs.guard import placing, publish
+from ccsfs.workspace.backing import Backing
+from ccsfs.engine import apply; from ccsfs.engine import batch
 left = [0]
 def dying(original):
     def call(*arguments):
@@ -154,14 +154,14 @@ def dying(original):
             os._exit(9)
         return result
     return call
-place = publish._Publication._place
+place = batch._Publication._place
 async def counted(self):
     left[0] = int(Path(FUSE_FILE).read_text())
     await place(self)
     left[0] = 0
-publish._Publication._place = counted
+batch._Publication._place = counted
 Backing.rename = dying(Backing.rename)
-placing.Placer._place = dying(placing.Placer._place)
+apply.Applier._place = dying(apply.Applier._place)
 """
 
 

@@ -1,4 +1,4 @@
-"""Handles that meet: who waits, who sees what, and who is refused."""
+"""OpenFiles that meet: who waits, who sees what, and who is refused."""
 
 import json
 import time
@@ -115,7 +115,9 @@ def test_an_idle_mount_uses_no_cpu(workspace):
 
 @pytest.mark.parametrize("save", ["Path('count').write_text(text)", "own.write_text(text); own.rename('count')"])
 def test_loops_that_fight_over_a_file_take_turns(workspace, save):
-    with workspace.patched_daemon("from ccsfs.guard import lanes; lanes.TURN_SECONDS = lanes._OPEN_SECONDS = 0.5"):
+    with workspace.patched_daemon(
+        "from ccsfs.engine import retry_queue; retry_queue.TURN_SECONDS = retry_queue._OPEN_SECONDS = 0.5"
+    ):
         workspace.mount({"count": "0"})
     workers = [workspace.python() for _ in range(6)]
     for worker in workers:
@@ -134,14 +136,14 @@ def test_loops_that_fight_over_a_file_take_turns(workspace, save):
 
 
 COUNTS_WAITS = """
-from ccsfs.guard import turns
-wait = turns._wait
+from ccsfs.workspace import grant_queue
+wait = grant_queue._wait
 async def counted(node, call, *rest):
     if not any(waiter.call is call for waiter in node.queue):
         with open({record!r}, "a") as record:
             record.write(".")
     await wait(node, call, *rest)
-turns._wait = counted
+grant_queue._wait = counted
 """
 
 

@@ -12,7 +12,7 @@ import trio
 import trio.testing
 from harness import CCSFS, freeze, thread_states, wait_until
 
-from ccsfs.nudges import News, Nudges
+from ccsfs.workspace.kernel.inotify_events import InotifyEvents, News
 
 LISTENER = """
 import ctypes, select, struct
@@ -215,9 +215,9 @@ def test_an_idle_mount_never_wakes(workspace):
 
 def test_killing_the_daemon_ends_the_mount_while_a_notice_waits_for_a_lock(workspace):
     """The lock is the folder's, held by a `mkdir` that the stopped daemon never takes."""
-    program, courier = workspace.mount({"f": "x"}).python(), courier_of(workspace)
+    program, notifier = workspace.mount({"f": "x"}).python(), courier_of(workspace)
     program.run("os.stat('f')")
-    freeze(courier)
+    freeze(notifier)
     (workspace.disk / "f").unlink()
     wait_until(lambda: not program.run("os.path.exists('f')"))
     assert workspace.ccsfs("status", workspace.mountpoint).returncode == 0  # The notice has been handed over by then.
@@ -225,18 +225,18 @@ def test_killing_the_daemon_ends_the_mount_while_a_notice_waits_for_a_lock(works
     freeze(workspace.daemon.pid)
     program.send("os.mkdir('d')")
     wait_until(lambda: Path(f"/proc/{program.pid}/wchan").read_text() == "request_wait_answer")
-    os.kill(courier, signal.SIGCONT)
-    wait_until(lambda: "D" in thread_states(courier))
+    os.kill(notifier, signal.SIGCONT)
+    wait_until(lambda: "D" in thread_states(notifier))
     workspace.kill()
     assert program.receive()[1] in ("ENOTCONN", "ECONNABORTED")
-    wait_until(lambda: has_ended(courier))
+    wait_until(lambda: has_ended(notifier))
 
 
 def test_the_mount_stays_fresh_without_its_courier(workspace):
     workspace.expect_in_log("the courier failed")
-    program, courier = workspace.mount().python(), courier_of(workspace)
-    os.kill(courier, signal.SIGKILL)
-    wait_until(lambda: has_ended(courier))
+    program, notifier = workspace.mount().python(), courier_of(workspace)
+    os.kill(notifier, signal.SIGKILL)
+    wait_until(lambda: has_ended(notifier))
     for name in "fg":
         assert not program.run(f"os.path.exists({name!r})")
         workspace.put({name: "x"})
@@ -246,14 +246,16 @@ def test_the_mount_stays_fresh_without_its_courier(workspace):
 def test_a_nudge_does_nothing_to_a_folder_that_is_not_the_mount(tmp_path):
     (tmp_path / "f").write_text("x")
     nudge = f"_nudge({bytes(tmp_path)!r}, b'secret', b'f', 0o100000, ['remove'])"
-    subprocess.run([sys.executable, "-c", f"from ccsfs.linux.errands import _nudge; {nudge}"], capture_output=True)
+    subprocess.run(
+        [sys.executable, "-c", f"from ccsfs.base.linux.notifier_child import _nudge; {nudge}"], capture_output=True
+    )
     assert (tmp_path / "f").read_text() == "x"
 
 
 SAVE_BY_DAEMON = """
 import signal, sys, trio
-from ccsfs import daemon, kernel
-run = kernel.KernelCache.run
+from ccsfs.daemon import serve; from ccsfs.workspace.kernel import cache
+run = cache.KernelCache.run
 async def change_at_signal(cache):
     with trio.open_signal_receiver(signal.SIGUSR1) as signals:
         async with trio.open_nursery() as nursery:
@@ -264,8 +266,8 @@ async def change_at_signal(cache):
                 cache.changed(sys.stdin.readline().strip().encode())
                 await cache.fresh()
                 print("fresh", flush=True)
-kernel.KernelCache.run = change_at_signal
-daemon.serve(*sys.argv[1:], allow_other=False, ready=lambda: None)
+cache.KernelCache.run = change_at_signal
+serve.serve(*sys.argv[1:], allow_other=False, ready=lambda: None)
 """
 
 
@@ -292,13 +294,13 @@ def test_what_the_daemon_changes_itself_shows_at_once_and_is_heard(workspace):
 
 
 def test_a_busy_file_is_told_of_five_times_a_second_and_after_its_last_write_and_delays_no_other():
-    nudges, told = Nudges(None, None), {b"busy": [], b"other": []}
+    inotify_events, told = InotifyEvents(None, None), {b"busy": [], b"other": []}
 
     async def write():
         for turn in range(95):
-            nudges.add(None, b"busy", News.WRITTEN)
+            inotify_events.add(None, b"busy", News.WRITTEN)
             if turn == 50:
-                nudges.add(None, b"other", News.WRITTEN)
+                inotify_events.add(None, b"other", News.WRITTEN)
             await trio.sleep(0.01)
 
     async def listen():
@@ -306,7 +308,7 @@ def test_a_busy_file_is_told_of_five_times_a_second_and_after_its_last_write_and
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(write)
                 while True:
-                    for nudge in await nudges.take():
+                    for nudge in await inotify_events.take():
                         told[nudge.name].append(round(trio.current_time(), 2))
 
     trio.run(listen, clock=trio.testing.MockClock(autojump_threshold=0))

@@ -9,8 +9,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from ccsfs.errors import EXIT_FAILED, EXIT_MISUSE, UserError
-from ccsfs.text import describe_error, say
+from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError
+from ccsfs.base.text import describe_error, say
 
 COMMANDS = {
     "mount": "guard a folder against stale writes",

@@ -4,9 +4,9 @@ the history's limits are, and can be browsed under .ccsfs/checkpoints/NAME."""
 import argparse
 import json
 
-from ccsfs import client
-from ccsfs.errors import EXIT_FAILED
-from ccsfs.reports import reverting, transactions
+from ccsfs.base.errors import EXIT_FAILED
+from ccsfs.client import connection
+from ccsfs.protocol.text import reverting, transactions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    daemon, path = client.locate(getattr(arguments, "path", None))
+    daemon, path = connection.locate(getattr(arguments, "path", None))
     named = {"name": arguments.name}
     if arguments.verb == "keep":
         report = daemon.ask("POST", "/checkpoint/keep", named, patience=None)

@@ -3,10 +3,10 @@
 import argparse
 import json
 
-from ccsfs import times
-from ccsfs.cli.places import locate_all
-from ccsfs.errors import EXIT_MISUSE, UserError
-from ccsfs.reports import claims
+from ccsfs.base import times
+from ccsfs.base.errors import EXIT_MISUSE, UserError
+from ccsfs.client.workspace_paths import locate_all
+from ccsfs.protocol.text import claims
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

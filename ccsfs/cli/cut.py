@@ -4,8 +4,8 @@ moment at which the transaction began; elsewhere it is now."""
 import argparse
 import json
 
-from ccsfs import client
-from ccsfs.reports import transactions
+from ccsfs.client import connection
+from ccsfs.protocol.text import transactions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    daemon, path = client.locate(arguments.path)
+    daemon, path = connection.locate(arguments.path)
     own = daemon.get("/sessions")["own"]
     session = own or daemon.post("/session/begin", read_only=True)["session"]
     try:

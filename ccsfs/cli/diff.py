@@ -4,12 +4,12 @@ import argparse
 import json
 import os
 
-from ccsfs import client
+from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError
+from ccsfs.base.text import printable, say
 from ccsfs.cli import past
 from ccsfs.cli.output import write_exactly
-from ccsfs.errors import EXIT_FAILED, EXIT_MISUSE, UserError
-from ccsfs.reports import Report
-from ccsfs.text import printable, say
+from ccsfs.client import connection
+from ccsfs.protocol.encoding import Report
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _ask(arguments: argparse.Namespace) -> Report:
     whose = past.whose(arguments)
     if whose.keys() - {"since"} and arguments.new is None:
-        daemon, path, version = past.locate_version(arguments.old) if arguments.old else (*client.locate(None), "")
+        daemon, path, version = past.locate_version(arguments.old) if arguments.old else (*connection.locate(None), "")
         if not version:
             return daemon.get("/changes", path=path, **whose)
     if whose or arguments.old is None:

@@ -3,9 +3,9 @@
 import argparse
 import json
 
-from ccsfs.errors import EXIT_FAILED
-from ccsfs.mounting import machine
-from ccsfs.text import printable
+from ccsfs.base.errors import EXIT_FAILED
+from ccsfs.base.text import printable
+from ccsfs.daemon import machine
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

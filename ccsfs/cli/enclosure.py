@@ -6,12 +6,12 @@ import select
 import signal
 from collections.abc import Iterator
 
+from ccsfs.base.errors import EXIT_FAILED, UserError
+from ccsfs.base.linux import mounts, namespaces
+from ccsfs.base.text import describe_error, say
 from ccsfs.cli import run
-from ccsfs.client import Client, NoAnswer
-from ccsfs.errors import EXIT_FAILED, UserError
-from ccsfs.linux import mounts, namespaces
-from ccsfs.reports import Report, as_bytes
-from ccsfs.text import describe_error, say
+from ccsfs.client.connection import Client, NoAnswer
+from ccsfs.protocol.encoding import Report, as_bytes
 
 _LONGEST_BEAT_SECONDS = 5.0
 _SIGNALLED = 128

@@ -7,11 +7,12 @@ import shlex
 import signal
 from typing import NoReturn
 
-from ccsfs import client, options
+from ccsfs.base import options
+from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, EXIT_STALE, UserError
+from ccsfs.base.text import describe_error, say
 from ccsfs.cli import run as running
-from ccsfs.cli.places import locate_all
-from ccsfs.errors import EXIT_FAILED, EXIT_MISUSE, EXIT_STALE, UserError
-from ccsfs.text import describe_error, say
+from ccsfs.client import connection
+from ccsfs.client.workspace_paths import locate_all
 
 _PASSED_ON = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
 
@@ -44,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
         try:
             daemon.post("/gate/end", epoch=int(epoch))
         except UserError as problem:
-            is_known = isinstance(problem, client.Declined)
+            is_known = isinstance(problem, connection.Declined)
             say(str(problem) if is_known else f"the gate did not hold to the command's end: {problem}")
             code = code or EXIT_STALE
     if code == -signal.SIGINT:  # A shell's loop stops only for a command that has died of it.
@@ -53,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
     return code if code >= 0 else 128 - code
 
 
-def _begin(daemon: client.Client, paths: list[str], command: list[str], told: int) -> NoReturn:
+def _begin(daemon: connection.Client, paths: list[str], command: list[str], told: int) -> NoReturn:
     """The command's own process asks, so that the gate lasts while either it or this command's first process runs."""
     code = EXIT_FAILED
     try:

@@ -9,12 +9,12 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from ccsfs import client
+from ccsfs.agents.hooks.dialects import BEFORE, DIALECTS, Dialect
+from ccsfs.base.errors import UserError
+from ccsfs.base.text import say
 from ccsfs.cli.output import write_exactly
-from ccsfs.errors import UserError
-from ccsfs.hooks.dialects import BEFORE, DIALECTS, Dialect
-from ccsfs.reports import Report
-from ccsfs.text import say
+from ccsfs.client import connection
+from ccsfs.protocol.encoding import Report
 
 if TYPE_CHECKING:
     import argparse
@@ -54,17 +54,17 @@ def _answer(dialect: Dialect, given: Report) -> str | None:
     daemon, files = None, []
     for file in call.get("files", []):
         with contextlib.suppress(UserError, TypeError, ValueError):
-            found, path = client.locate(os.path.join(folder, os.path.expanduser(file["path"])))
+            found, path = connection.locate(os.path.join(folder, os.path.expanduser(file["path"])))
             if (daemon := daemon or found).is_same_workspace(found):
                 is_usable = phase == BEFORE and isinstance(text := file.get("text"), str) and len(text) <= _LONGEST_TEXT
                 files.append(file | {"path": path, "text": file["text"] if is_usable else None})
     try:
-        daemon = daemon or client.locate(folder)[0]
+        daemon = daemon or connection.locate(folder)[0]
     except UserError:
         return None
     report = daemon.ask("POST", "/hook", call | {"event": phase, "files": files}, _PATIENCE_SECONDS)
     if report["text"] and not dialect.wants_notices:
-        from ccsfs.reports import inbox
+        from ccsfs.protocol.text import inbox
 
         report["text"] = inbox.render(report | {"notices": [], "more": 0, "more_messages": 0})
     return dialect.answer(given, report["text"], report["refused"]) if report["text"] else None

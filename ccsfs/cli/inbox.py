@@ -6,10 +6,11 @@ import json
 import math
 import time
 
-from ccsfs import client, times
+from ccsfs.base import times
+from ccsfs.base.errors import EXIT_FAILED, UserError
 from ccsfs.cli.output import write_exactly
-from ccsfs.errors import EXIT_FAILED, UserError
-from ccsfs.reports import Report
+from ccsfs.client import connection
+from ccsfs.protocol.encoding import Report
 
 _POLL_SECONDS = 0.5
 
@@ -28,12 +29,12 @@ def run(arguments: argparse.Namespace) -> int:
     wait_seconds = math.inf if arguments.wait else 0
     if arguments.timeout is not None:
         wait_seconds = times.length(arguments.timeout)
-    daemon, _ = client.locate(arguments.path)
+    daemon, _ = connection.locate(arguments.path)
     try:
         question = {"wait": str(wait_seconds), "refusals": arguments.refusals, "limit": arguments.limit}
-        patience = client.PATIENCE_SECONDS + wait_seconds if wait_seconds < 3600 else None
+        patience = connection.PATIENCE_SECONDS + wait_seconds if wait_seconds < 3600 else None
         report = daemon.ask("GET" if arguments.peek else "POST", "/inbox", question, patience)
-    except client.OutOfReach as problem:
+    except connection.OutOfReach as problem:
         report = _from_file(daemon, problem, arguments, time.monotonic() + wait_seconds)
     try:
         write_exactly(json.dumps(report) + "\n" if arguments.json else report["text"])
@@ -48,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _from_file(
-    daemon: client.Client, problem: client.OutOfReach, arguments: argparse.Namespace, until: float
+    daemon: connection.Client, problem: connection.OutOfReach, arguments: argparse.Namespace, until: float
 ) -> Report:
     """It polls, because a process that waits in a file operation cannot be interrupted."""
     refusals = "1" * arguments.refusals

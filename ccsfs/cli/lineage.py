@@ -4,11 +4,12 @@ import argparse
 import json
 import os
 
+from ccsfs.base.errors import EXIT_MISUSE, UserError
+from ccsfs.base.text import printable
 from ccsfs.cli import past
 from ccsfs.cli.output import write_exactly
-from ccsfs.errors import EXIT_MISUSE, UserError
-from ccsfs.reports import as_text, graphs, lineage, unpack_content
-from ccsfs.text import printable
+from ccsfs.protocol.encoding import as_text, unpack_content
+from ccsfs.protocol.text import graphs, lineage
 
 _FORMATS = {"tree": lineage.render, "dot": graphs.dot, "mermaid": graphs.mermaid, "prov": graphs.prov}
 

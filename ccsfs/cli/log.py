@@ -5,7 +5,7 @@ import json
 import os
 
 from ccsfs.cli import past
-from ccsfs.reports import log
+from ccsfs.protocol.text import log
 
 _USUAL_LIMIT = "100"
 

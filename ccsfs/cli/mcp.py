@@ -8,7 +8,7 @@ import os
 import sys
 
 from ccsfs import cli
-from ccsfs.errors import EXIT_MISUSE, UserError
+from ccsfs.base.errors import EXIT_MISUSE, UserError
 
 OTHER_NAME = "stale-write-guard-fs"
 
@@ -19,11 +19,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     try:
-        from ccsfs.tools import server
+        from ccsfs.agents.tools import server
     except ImportError as problem:
         raise UserError(f"the MCP SDK 2 is missing ({problem.name}); run `pip install 'ccsfs[mcp]'`.") from None
-    from ccsfs.tools.place import Place
-    from ccsfs.tools.toolbox import EVERYTHING, Toolbox
+    from ccsfs.agents.tools.root import Place
+    from ccsfs.agents.tools.toolbox import EVERYTHING, Toolbox
 
     if arguments.folder == "":
         raise UserError("the path is empty; write . for the current folder.", EXIT_MISUSE)

@@ -4,10 +4,11 @@ import argparse
 import json
 import os
 
-from ccsfs import advice, client
+from ccsfs.base.errors import EXIT_STALE
 from ccsfs.cli.output import write_exactly
-from ccsfs.errors import EXIT_STALE
-from ccsfs.reports import merge
+from ccsfs.client import connection
+from ccsfs.protocol import advice
+from ccsfs.protocol.text import merge
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    daemon, path = client.locate(arguments.path)
+    daemon, path = connection.locate(arguments.path)
     report = daemon.post("/merge", path=path or ".")
     text = json.dumps(report) + "\n" if arguments.json else merge.render(report, os.isatty(1), advice.standing_in())
     write_exactly(text)

@@ -3,11 +3,11 @@
 import argparse
 import os
 
-from ccsfs.errors import EXIT_MISUSE, UserError
-from ccsfs.linux import argv, mounts
-from ccsfs.mounting import start
-from ccsfs.options import NAME_LENGTH_MAX
-from ccsfs.text import printable
+from ccsfs.base.errors import EXIT_MISUSE, UserError
+from ccsfs.base.linux import argv, mounts
+from ccsfs.base.options import NAME_LENGTH_MAX
+from ccsfs.base.text import printable
+from ccsfs.daemon import start
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -2,7 +2,7 @@
 
 import os
 
-from ccsfs.reports import as_bytes
+from ccsfs.protocol.encoding import as_bytes
 
 
 def write_exactly(text: str) -> None:

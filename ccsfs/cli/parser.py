@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from ccsfs.errors import EXIT_MISUSE, UserError
+from ccsfs.base.errors import EXIT_MISUSE, UserError
 
 TYPE_CHECKING = False  # Spares a command the import of `typing`.
 if TYPE_CHECKING:

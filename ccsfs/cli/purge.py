@@ -3,8 +3,8 @@
 import argparse
 import json
 
-from ccsfs import client
-from ccsfs.reports import purge
+from ccsfs.client import connection
+from ccsfs.protocol.text import purge
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    daemon, path = client.locate(arguments.path)
+    daemon, path = connection.locate(arguments.path)
     report = (daemon.get if arguments.dry_run else daemon.post)("/purge", path=path or ".")
     print(json.dumps(report) if arguments.json else purge.render(report))
     return 0

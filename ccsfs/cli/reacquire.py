@@ -4,11 +4,12 @@ import argparse
 import json
 import os
 
-from ccsfs import client
+from ccsfs.base.errors import EXIT_STALE, UserError
+from ccsfs.base.text import say
 from ccsfs.cli.output import write_exactly
-from ccsfs.errors import EXIT_STALE, UserError
-from ccsfs.reports import Report, reacquire
-from ccsfs.text import say
+from ccsfs.client import connection
+from ccsfs.protocol.encoding import Report
+from ccsfs.protocol.text import reacquire
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,11 +18,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    shown: list[tuple[client.Client, Report]] = []
+    shown: list[tuple[connection.Client, Report]] = []
     failures: list[tuple[str, UserError]] = []
     for given in dict.fromkeys(arguments.paths):
         try:
-            daemon, path = client.locate(given)
+            daemon, path = connection.locate(given)
             shown.append((daemon, daemon.get("/reacquire", path=path or ".")))
         except UserError as problem:
             failures.append((given, problem))

@@ -3,10 +3,10 @@
 import argparse
 import json
 
-from ccsfs.cli.places import locate_all
-from ccsfs.errors import EXIT_STALE
-from ccsfs.reports import claims
-from ccsfs.text import say
+from ccsfs.base.errors import EXIT_STALE
+from ccsfs.base.text import say
+from ccsfs.client.workspace_paths import locate_all
+from ccsfs.protocol.text import claims
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

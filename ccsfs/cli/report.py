@@ -9,13 +9,13 @@ import json
 import os
 import tempfile
 
+from ccsfs.base.errors import EXIT_MISUSE, UserError
 from ccsfs.cli import past
 from ccsfs.cli.output import write_exactly
-from ccsfs.errors import EXIT_MISUSE, UserError
-from ccsfs.overview import page
-from ccsfs.overview.gathering import gather
-from ccsfs.overview.run import Scope
-from ccsfs.reports import as_bytes, as_text
+from ccsfs.html_report import page
+from ccsfs.html_report.gathering import gather
+from ccsfs.html_report.run import Scope
+from ccsfs.protocol.encoding import as_bytes, as_text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

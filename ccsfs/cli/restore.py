@@ -4,9 +4,9 @@ one; for a folder, what the last `rm`, `git clean` or `git reset` wiped out ther
 import argparse
 import json
 
+from ccsfs.base.errors import EXIT_FAILED
 from ccsfs.cli import past
-from ccsfs.errors import EXIT_FAILED
-from ccsfs.reports import reverting
+from ccsfs.protocol.text import reverting
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
-from ccsfs.linux.syscalls import checked, libc
+from ccsfs.base.linux.syscalls import checked, libc
 
 _CHUNK_BYTES = 64 << 10
 _SHORTEST_PAUSE_SECONDS = 0.0001

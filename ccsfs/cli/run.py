@@ -8,8 +8,8 @@ import os
 import signal
 from typing import NoReturn
 
-from ccsfs import options
-from ccsfs.errors import EXIT_MISUSE, UserError
+from ccsfs.base import options
+from ccsfs.base.errors import EXIT_MISUSE, UserError
 
 _EXIT_CANNOT_RUN = 126
 _EXIT_NOT_FOUND = 127

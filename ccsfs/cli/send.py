@@ -6,9 +6,9 @@ import json
 import os
 import sys
 
-from ccsfs import client
-from ccsfs.errors import EXIT_MISUSE, UserError
-from ccsfs.reports import pack_content
+from ccsfs.base.errors import EXIT_MISUSE, UserError
+from ccsfs.client import connection
+from ccsfs.protocol.encoding import pack_content
 
 _MOST_BYTES = 2 << 20  # Enough for the daemon to see that it is too much.
 _HOW = "give its JSON on stdin, as in `echo '{}' | ccsfs send ...`."
@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.path and not os.path.lexists(arguments.path):
         raise UserError(f"PATH does not exist, and the body is not an argument; {_HOW}", EXIT_MISUSE)
-    daemon, _ = client.locate(arguments.path)
+    daemon, _ = connection.locate(arguments.path)
     if sys.stdin is None or sys.stdin.isatty():
         raise UserError(f"the body is missing; {_HOW}", EXIT_MISUSE)
     if arguments.conversation == "":

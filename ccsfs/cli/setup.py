@@ -7,14 +7,14 @@ import shlex
 import sys
 from pathlib import Path
 
-from ccsfs import diffs
-from ccsfs.errors import EXIT_FAILED, EXIT_MISUSE, UserError
-from ccsfs.linux import mounts
-from ccsfs.reports import Report, as_text
-from ccsfs.setup.project import Change, Project
-from ccsfs.setup.recipes import RECIPES
-from ccsfs.state import CONTROL_FOLDER
-from ccsfs.text import printable
+from ccsfs.agents.setup.project import Change, Project
+from ccsfs.agents.setup.recipes import RECIPES
+from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError
+from ccsfs.base.linux import mounts
+from ccsfs.base.state_paths import CONTROL_FOLDER
+from ccsfs.base.text import printable
+from ccsfs.protocol.encoding import Report, as_text
+from coordinator.text import diffs
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

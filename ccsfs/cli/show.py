@@ -5,11 +5,11 @@ import binascii
 import json
 import os
 
+from ccsfs.base.errors import UserError
+from ccsfs.base.text import printable
 from ccsfs.cli import past
 from ccsfs.cli.output import write_exactly
-from ccsfs.errors import UserError
-from ccsfs.reports import as_text
-from ccsfs.text import printable
+from ccsfs.protocol.encoding import as_text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -7,10 +7,10 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from ccsfs.errors import EXIT_FAILED, EXIT_MISUSE, UserError
-from ccsfs.reports.layout import counted, table
-from ccsfs.simulation import comparison, plot, runs, tokens
-from ccsfs.simulation.workload import FILE_TOKENS
+from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError
+from ccsfs.protocol.text.layout import counted, table
+from ccsfs.simulator import comparison, plot, runs, tokens
+from ccsfs.simulator.workload import FILE_TOKENS
 
 _STEPS = 20_000
 _RUNS = 20

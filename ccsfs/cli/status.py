@@ -9,8 +9,10 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from ccsfs import advice, client
-from ccsfs.reports import Report, status
+from ccsfs.client import connection
+from ccsfs.protocol import advice
+from ccsfs.protocol.encoding import Report
+from ccsfs.protocol.text import status
 
 _PERIOD_SECONDS = 0.5
 _REST_FACTOR = 5  # A watch takes no more than about a sixth of the daemon's time.
@@ -29,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    daemon, path = client.locate(arguments.path)
+    daemon, path = connection.locate(arguments.path)
 
     def fetch() -> Report:
         return daemon.report("status", path=path, limit="" if arguments.json else str(status.MOST_ROWS))

@@ -7,13 +7,15 @@ import random
 import sys
 import time
 
-from ccsfs import client, times
+from ccsfs.base import times
+from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, EXIT_STALE, UserError
+from ccsfs.base.text import say
 from ccsfs.cli.enclosure import Enclosure
 from ccsfs.cli.rewinding import rewinder
-from ccsfs.client import Client, Declined, NoAnswer
-from ccsfs.errors import EXIT_FAILED, EXIT_MISUSE, EXIT_STALE, UserError
-from ccsfs.reports import Report, transactions
-from ccsfs.text import say
+from ccsfs.client import connection
+from ccsfs.client.connection import Client, Declined, NoAnswer
+from ccsfs.protocol.encoding import Report
+from ccsfs.protocol.text import transactions
 
 _AFTER_RESTART = "The next mount keeps what it wrote, which `ccsfs why` shows."
 _FIRST_PAUSE_SECONDS = 0.02
@@ -37,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise UserError("there is no command to run; give one, as in `ccsfs txn -- make`.", EXIT_MISUSE)
     if arguments.retry < 0:
         raise UserError("--retry takes a number of further runs; give one such as 3.", EXIT_MISUSE)
-    daemon, folder = client.locate(".")
+    daemon, folder = connection.locate(".")
     enclosure = Enclosure(daemon, folder, binds=not arguments.no_namespace)
     rewound, pause = rewinder(arguments.retry > 0), _FIRST_PAUSE_SECONDS
     for runs in range(1, arguments.retry + 2):

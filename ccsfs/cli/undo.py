@@ -3,10 +3,10 @@
 import argparse
 import json
 
-from ccsfs import client
+from ccsfs.base.errors import EXIT_STALE, UserError
 from ccsfs.cli import past
-from ccsfs.errors import EXIT_STALE, UserError
-from ccsfs.reports import reverting
+from ccsfs.client import connection
+from ccsfs.protocol.text import reverting
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     query = past.whose(arguments) | {"except": [past.locate(path)[1] for path in arguments.spared]}
-    report = client.locate(None)[0].post("/undo", dry_run=arguments.dry_run, **query)
+    report = connection.locate(None)[0].post("/undo", dry_run=arguments.dry_run, **query)
     print(json.dumps(report) if arguments.json else reverting.render_undo(report), flush=True)
     if report["conflicts"]:
         remedy = "undo the later changes first, or leave those files out with --except PATH"

@@ -3,9 +3,9 @@
 import argparse
 import os
 
-from ccsfs.errors import EXIT_MISUSE, UserError
-from ccsfs.mounting import stop
-from ccsfs.text import printable
+from ccsfs.base.errors import EXIT_MISUSE, UserError
+from ccsfs.base.text import printable
+from ccsfs.daemon import stop
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

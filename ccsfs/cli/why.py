@@ -4,11 +4,12 @@ import argparse
 import json
 import os
 
-from ccsfs import advice, client
+from ccsfs.base.errors import UserError
+from ccsfs.base.text import printable
 from ccsfs.cli.output import write_exactly
-from ccsfs.errors import UserError
-from ccsfs.reports import why
-from ccsfs.text import printable
+from ccsfs.client import connection
+from ccsfs.protocol import advice
+from ccsfs.protocol.text import why
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    daemon, path = client.locate(arguments.path)
+    daemon, path = connection.locate(arguments.path)
     report = daemon.report("why", path=path)
     if not arguments.draft:
         print(json.dumps(report) if arguments.json else why.render(report, advice.standing_in()).removesuffix("\n"))

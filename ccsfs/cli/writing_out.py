@@ -4,11 +4,11 @@ import json
 import os
 from collections.abc import Iterator
 
-from ccsfs import state
-from ccsfs.client import Client
-from ccsfs.errors import UserError
-from ccsfs.reports import Report, as_bytes, unpack_content
-from ccsfs.text import describe_error
+from ccsfs.base import state_paths
+from ccsfs.base.errors import UserError
+from ccsfs.base.text import describe_error
+from ccsfs.client.connection import Client
+from ccsfs.protocol.encoding import Report, as_bytes, unpack_content
 
 _BATCH_BYTES = 8 << 20
 _BATCH_FILES = 500
@@ -85,7 +85,7 @@ def _private(path: str | bytes, flags: int) -> int:
 
 def _leave_messages(folder: str, plan: Report) -> None:
     """Where an earlier folder of that name has left state, the next mount must hear even that there are none."""
-    if plan["messages"] or plan["taken"] or os.path.exists(state.state_folder(os.path.realpath(folder))):
-        os.mkdir(os.path.join(folder, state.CONTROL_FOLDER), 0o700)
-        with open(os.path.join(folder, state.CONTROL_FOLDER, state.RESUME), "x", opener=_private) as file:
+    if plan["messages"] or plan["taken"] or os.path.exists(state_paths.state_folder(os.path.realpath(folder))):
+        os.mkdir(os.path.join(folder, state_paths.CONTROL_FOLDER), 0o700)
+        with open(os.path.join(folder, state_paths.CONTROL_FOLDER, state_paths.RESUME), "x", opener=_private) as file:
             file.write(json.dumps({"messages": plan["messages"], "taken": plan["taken"]}, indent=2) + "\n")

@@ -2,8 +2,8 @@
 
 import json
 
-from ccsfs.pacing import SLICE_ITEMS, slices
-from ccsfs.reports import Report
+from ccsfs.base.pacing import SLICE_ITEMS, slices
+from ccsfs.protocol.encoding import Report
 
 
 async def encode(report: Report) -> bytes:

@@ -7,8 +7,8 @@ from autogen_core import CancellationToken
 from autogen_core.tools import BaseTool
 from pydantic import BaseModel
 
-from ccsfs.api.values import StrPath
-from ccsfs.tools.table import Tool, tools_for
+from ccsfs.agents.tools.table import Tool, tools_for
+from ccsfs.client.api.values import StrPath
 
 
 def file_tools(agent: str, path: StrPath = ".") -> list[BaseTool[Any, Any]]:

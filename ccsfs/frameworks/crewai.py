@@ -5,9 +5,9 @@ from typing import Any
 from crewai.tools import BaseTool
 from pydantic import PrivateAttr
 
-from ccsfs.api.values import StrPath
-from ccsfs.tools.table import Tool, tools_for
-from ccsfs.wire import run_blocking
+from ccsfs.agents.tools.table import Tool, tools_for
+from ccsfs.client.api.values import StrPath
+from ccsfs.client.http import run_blocking
 
 
 def file_tools(agent: str, path: StrPath = ".") -> list[BaseTool]:

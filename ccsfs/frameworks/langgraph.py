@@ -15,12 +15,12 @@ from langgraph.config import get_config
 from langgraph.store import base
 from langgraph.store.base import GetOp, Item, ListNamespacesOp, MatchCondition, Op, PutOp, Result, SearchItem, SearchOp
 
-from ccsfs.api import errors
-from ccsfs.api.core import AsyncWorkspace
-from ccsfs.api.sessions import AsyncSnapshot
-from ccsfs.api.values import File, StrPath
-from ccsfs.frameworks.names import file_name, key_of
-from ccsfs.wire import run_blocking
+from ccsfs.client.api import errors
+from ccsfs.client.api.core import AsyncWorkspace
+from ccsfs.client.api.sessions import AsyncSnapshot
+from ccsfs.client.api.values import File, StrPath
+from ccsfs.client.http import run_blocking
+from ccsfs.frameworks.keys import file_name, key_of
 
 Namespace = tuple[str, ...]
 K = TypeVar("K", bound=Item)

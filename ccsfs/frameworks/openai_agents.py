@@ -11,11 +11,11 @@ from agents import Agent, FunctionTool, RunContextWrapper, RunHooks, SessionABC,
 from agents import Tool as AnyTool
 from agents.items import ModelResponse
 
-from ccsfs.api import errors
-from ccsfs.api.core import AsyncWorkspace
-from ccsfs.api.values import StrPath
-from ccsfs.frameworks.names import file_name
-from ccsfs.tools.table import Tool, tools_for
+from ccsfs.agents.tools.table import Tool, tools_for
+from ccsfs.client.api import errors
+from ccsfs.client.api.core import AsyncWorkspace
+from ccsfs.client.api.values import StrPath
+from ccsfs.frameworks.keys import file_name
 
 _MOST_KEPT = 100
 _MOST_CONNECTED = 64

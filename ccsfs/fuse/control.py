@@ -16,18 +16,20 @@ from typing import Final, NamedTuple
 import pyfuse3
 from pyfuse3 import EntryAttributes, FileInfo, ReaddirToken, RequestContext
 
-from ccsfs import later, pacing, state
-from ccsfs.control import report_json, routes
-from ccsfs.control.requests import Problem, Request, parse_query
-from ccsfs.control.server import is_owner
+from ccsfs.base import pacing, retry, state_paths
+from ccsfs.base.text import printable
+from ccsfs.control import report_json
+from ccsfs.engine.core import Guard
+from ccsfs.features.requests import Problem, Request, parse_query
 from ccsfs.fuse.operations import Tree
-from ccsfs.guard.core import Guard
-from ccsfs.nodes import ROOT_ID, TREE_SHIFT
-from ccsfs.reports import Report, as_bytes, status, why
-from ccsfs.text import printable
+from ccsfs.protocol.encoding import Report, as_bytes
+from ccsfs.protocol.text import status, why
+from ccsfs.server import routes
+from ccsfs.server.socket import is_owner
+from ccsfs.workspace.nodes import ROOT_ID, TREE_SHIFT
 
 _FOLDER_ID: Final = 1 << TREE_SHIFT
-_SOCKET: Final = state.SOCKET.encode()
+_SOCKET: Final = state_paths.SOCKET.encode()
 _CACHE_SECONDS: Final = 3600
 
 
@@ -59,7 +61,7 @@ class _Entry:
 class ControlTree(Tree):
     def __init__(self, guard: Guard, state_folder: str) -> None:
         self._guard = guard
-        self._socket_path = os.fsencode(os.path.join(state_folder, state.SOCKET))
+        self._socket_path = os.fsencode(os.path.join(state_folder, state_paths.SOCKET))
         self._numbers = itertools.count(_FOLDER_ID + 1)
         self._by_name: dict[bytes, _Entry] = {}
         self._by_id: dict[int, _Entry] = {}
@@ -127,7 +129,7 @@ class ControlTree(Tree):
         name, _, query = self._by_id[node_id].name.partition(b"?")
         source = _REPORTS[name]
         request = Request(self._guard, caller, is_owner(context.uid), parse_query(source.defaults + b"&" + query))
-        content = later.answer("report", lambda: _content(source, request))
+        content = retry.answer("report", lambda: _content(source, request))
         number = next(self._numbers)
         self._open[number] = content
         # Past the kernel's cache, which would show one opener's report to the next.

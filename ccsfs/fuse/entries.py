@@ -5,9 +5,9 @@ import time
 
 import pyfuse3
 
-from ccsfs.backing import stamp
-from ccsfs.nodes import MISSING_NAMES, Folder, Node, Nodes
-from ccsfs.watcher import UNWATCHED_SECONDS, Watcher
+from ccsfs.workspace.backing import stamp
+from ccsfs.workspace.kernel.watcher import UNWATCHED_SECONDS, Watcher
+from ccsfs.workspace.nodes import MISSING_NAMES, Folder, Node, Nodes
 
 _SHARED_INODE_SECONDS = 1.0
 _BLOCK_BYTES = 512

@@ -5,11 +5,11 @@ import os
 from collections.abc import Callable
 from typing import Any, Final
 
-from ccsfs.guard.core import Guard
-from ccsfs.guard.refusals import Refused
-from ccsfs.nodes import Folder, Node
-from ccsfs.text import printable
-from ccsfs.transactions.registry import Transaction
+from ccsfs.base.text import printable
+from ccsfs.engine.core import Guard
+from ccsfs.engine.refusals import Refused
+from ccsfs.features.transactions.registry import Transaction
+from ccsfs.workspace.nodes import Folder, Node
 
 _BY_NAME: Final = "create", "mknod", "mkdir", "symlink", "unlink", "rmdir", "rename"
 FENCED: Final = (*_BY_NAME, "open", "opendir", "setattr", "link", "setxattr", "removexattr")

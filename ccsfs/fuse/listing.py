@@ -7,8 +7,8 @@ from typing import Final
 
 from pyfuse3 import EntryAttributes
 
-from ccsfs.backing import stamp
-from ccsfs.nodes import Folder, Node
+from ccsfs.workspace.backing import stamp
+from ccsfs.workspace.nodes import Folder, Node
 
 KEPT_ENTRIES: Final = 40_000
 

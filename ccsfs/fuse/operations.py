@@ -7,12 +7,12 @@ from typing import Any
 
 import pyfuse3
 
-from ccsfs import later
+from ccsfs.base import retry
+from ccsfs.engine.refusals import Refused
 from ccsfs.fuse.fence import FENCED, Fence
 from ccsfs.fuse.loop import RequestLoop
-from ccsfs.guard.refusals import Refused
-from ccsfs.nodes import TREE_SHIFT
-from coordinator.store import StoreError
+from ccsfs.workspace.nodes import TREE_SHIFT
+from coordinator.store.interface import StoreError
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class Tree:
     """A tree of files in the mount, with node ids and handle numbers of its own.
 
     It has a plain, synchronous method for each request that it serves, with the arguments of `pyfuse3.Operations`. That
-    may raise `Later` or `OSError`. A request for which it has none is not permitted.
+    may raise `Retry` or `OSError`. A request for which it has none is not permitted.
     """
 
     def forget(self, node_id: int, lookups: int) -> None:
@@ -60,19 +60,19 @@ class Operations(pyfuse3.Operations):
             self._methods[name][0] = fence.around(name, method) if fence else method
 
     def _handler(self, name: str, methods: list[Callable[..., Any]]) -> Callable[..., Awaitable[Any]]:
-        follow_ups = later.follow_ups.get
+        follow_ups = retry.follow_ups.get
 
         async def handle(*arguments: Any) -> Any:
             method = methods[arguments[0] >> TREE_SHIFT]
             try:
                 try:
                     answer = method(*arguments)
-                except later.Later as wait:
+                except retry.Retry as wait:
                     with self._loop.handing_over():
-                        answer = await later.finish(wait, lambda: method(*arguments))
+                        answer = await retry.finish(wait, lambda: method(*arguments))
                 if follow_ups():
                     with self._loop.handing_over():
-                        await later.await_follow_ups()
+                        await retry.await_follow_ups()
                 return answer
             except Refused as refused:
                 if refused.line:
@@ -87,7 +87,7 @@ class Operations(pyfuse3.Operations):
             except Exception:
                 log.exception("%s failed", name)
                 code = errno.EIO
-            later.follow_ups.set(())
+            retry.follow_ups.set(())
             if name == "write":
                 self._trees[arguments[0] >> TREE_SHIFT].write_failed(arguments[0])
             raise pyfuse3.FUSEError(code or errno.EIO)

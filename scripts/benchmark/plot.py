@@ -4,7 +4,7 @@ import math
 
 from benchmark.figures import duration
 from benchmark.report import Report
-from ccsfs.svg import dot, picture, text
+from ccsfs.base.svg import dot, picture, text
 
 _COLOURS = {
     "disk": "#777777",

@@ -29,7 +29,7 @@ _ATTEMPTS_PER_LIFE = 15
 # A kill from outside seldom meets a commit, so in most of its lives the daemon ends itself within one.
 _DIES_IN_A_COMMIT = """
 import os
-from ccsfs.guard import staging
+from ccsfs.engine import staging
 overwrite, left = staging.overwrite, {commits}
 def dying(fd, data, old, size):
     global left

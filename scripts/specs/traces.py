@@ -8,7 +8,7 @@ from specs import models, tlc
 from specs.models import Verdict
 from specs.recording import Call, Recording, record
 
-NO_STALENESS_CHECK = "from coordinator import rules; rules.judge = lambda *_: None"
+NO_STALENESS_CHECK = "from coordinator.rules import staleness; staleness.judge = lambda *_: None"
 _SPEC_WITHOUT_IT = "the staleness check is removed"
 _CONTEXT_EVENTS = 14
 

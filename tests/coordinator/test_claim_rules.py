@@ -6,9 +6,9 @@ import random
 import msgspec
 import pytest
 
-from coordinator.claim import Claim, Holder, Kind, State, Who
-from coordinator.claims import Claims
-from coordinator.globs import Glob, Globs
+from coordinator.rules.claim import Claim, Holder, Kind, State, Who
+from coordinator.rules.claims import Claims
+from coordinator.text.globs import Glob, Globs
 
 NAMES = "ann", "bob", "cy", "di"
 TEXTS = b"a", b"b", b"c", b"d", b"d/x", b"d/y", b"d/*", b"*/x"

@@ -1,6 +1,6 @@
 import pytest
 
-from coordinator import decoding
+from coordinator.text import decoding
 
 WIDE = ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 

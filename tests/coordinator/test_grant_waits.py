@@ -2,8 +2,8 @@
 
 import pytest
 
-from coordinator.agents import Agent, Role
-from coordinator.grants import Grant, Step, Use, obstacle
+from coordinator.rules.agents import Agent, Role
+from coordinator.rules.grants import Grant, Step, Use, obstacle
 
 HOLDER, OTHER = Agent("1:1", Role.SHELL, "holder"), Agent("2:1", Role.SHELL, "other")
 YOUNG, STREAM = 9.75, 5.0

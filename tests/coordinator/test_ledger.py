@@ -8,13 +8,13 @@ from contextlib import ExitStack, closing
 import pytest
 from database import WaitingLedger
 
-from coordinator.hosts import asks, postgres
-from coordinator.hosts.asks import Ask
-from coordinator.hosts.commits import SharedCommit
-from coordinator.hosts.connection import Address
-from coordinator.hosts.footprints import Footprint, listing_name
-from coordinator.hosts.replica import Undecided, with_dependents
-from coordinator.store import Blob, Entry, Unreachable
+from coordinator.store.interface import Blob, Entry, Unreachable
+from coordinator.store.postgres import database, lock_requests
+from coordinator.store.postgres.commits import SharedCommit
+from coordinator.store.postgres.connection import Address
+from coordinator.store.postgres.footprints import Footprint, listing_name
+from coordinator.store.postgres.lock_requests import LockRequest
+from coordinator.store.postgres.replica import Undecided, with_dependents
 
 
 @pytest.fixture
@@ -90,16 +90,16 @@ def test_a_follower_misses_nothing_while_others_commit(ledgers):
 
 def test_asks_are_granted_in_order_and_lapse_with_their_lease(ledgers, monkeypatch):
     def ask(ledger, name):
-        own = Ask(Footprint.of([b"f"]), b"f", name, 0.0)
-        answer = ledger.exchange(0, asks.encode([own]), False, [], [])
+        own = LockRequest(Footprint.of([b"f"]), b"f", name, 0.0)
+        answer = ledger.exchange(0, lock_requests.encode([own]), False, [], [])
         own.ticket = answer.ticket
-        return answer.term, getattr(asks.blocker(own, answer.rivals), "agent", None)
+        return answer.term, getattr(lock_requests.blocker(own, answer.rivals), "agent", None)
 
     a, b, c = ledgers
-    monkeypatch.setattr(postgres, "LEASE_SECONDS", 3600.0)
+    monkeypatch.setattr(database, "LEASE_SECONDS", 3600.0)
     term, blocker = ask(a, "alice")
     assert (blocker, ask(b, "bob")[1], ask(c, "carol")[1]) == (None, "alice", "alice")
-    a.query("UPDATE ccsfs.hosts SET until = clock_timestamp() WHERE id = %s", a.host_id)
+    a.query("UPDATE ccsfs.cluster SET until = clock_timestamp() WHERE id = %s", a.host_id)
     assert ask(c, "carol")[1] == "bob"
     fenced = a.exchange(0, None, False, [offer(b"f", term=term)], [Blob(b"digest of f", None, b"x")])
     assert (fenced.accepted, fenced.term, a.contents([b"digest of f"])) == (0, term + 1, [])

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from coordinator.merging import Conflict, Merged, Passage, merge
+from coordinator.text.merging import Conflict, Merged, Passage, merge
 
 
 def text(letters):

@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from ccsfs.simulation.world import World
-from coordinator.agents import Role
-from coordinator.inboxes import Inbox
-from coordinator.notices import Event, Mind
-from coordinator.strategies import DEFAULT, Policy, Strategy
+from ccsfs.simulator.world import World
+from coordinator.rules.agents import Role
+from coordinator.rules.strategies import DEFAULT, Policy, Strategy
+from coordinator.state.inboxes import Inbox
+from coordinator.state.notices import Event, KnownVersions
 
 PATHS = [f"{number}.md" for number in range(30)]
 
@@ -24,7 +24,7 @@ def world(tmp_path):
 
 def take(world, who, policy=DEFAULT):
     coordinator, now = world.coordinator, world.now().time
-    mind = Mind(coordinator, Inbox.of(world.agents[who], coordinator.agents), lambda _: policy)
+    mind = KnownVersions(coordinator, Inbox.of(world.agents[who], coordinator.agents), lambda _: policy)
     notices = mind.notices(now)
     for notice in notices:
         mind.hand_over(notice, now, with_diff=policy.carries_diff)

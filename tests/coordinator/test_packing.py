@@ -5,11 +5,11 @@ from contextlib import closing
 
 import pytest
 
-from coordinator import chains, packing, space
-from coordinator.contents import Contents, digest_of
-from coordinator.jobs import complete
-from coordinator.sqlite import SqliteStore
-from coordinator.store import Batch, Blob, Entry
+from coordinator.state.contents import Contents, digest_of
+from coordinator.store.interface import Batch, Blob, Entry
+from coordinator.store.sqlite import chains, packing, space
+from coordinator.store.sqlite.database import SqliteStore
+from coordinator.store.sqlite.jobs import complete
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ import shutil
 
 import pytest
 
-from coordinator.contents import digest_of
-from coordinator.redo import CAPACITY_BYTES
-from coordinator.sqlite import SqliteStore
-from coordinator.store import Batch, Blob, Conflict, Entry, Unreachable
+from coordinator.state.contents import digest_of
+from coordinator.store.interface import Batch, Blob, Conflict, Entry, Unreachable
+from coordinator.store.sqlite.database import SqliteStore
+from coordinator.store.sqlite.redo import CAPACITY_BYTES
 
 
 def commit(store, number, data):

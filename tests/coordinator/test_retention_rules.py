@@ -4,13 +4,14 @@ from contextlib import closing, suppress
 
 import pytest
 
-from ccsfs.simulation.world import World
-from coordinator import packing, purging, retention
-from coordinator.contents import digest_of
-from coordinator.jobs import complete
-from coordinator.journal import Change
-from coordinator.model import NOTHING, Act, Cause, Content, Reason
-from coordinator.retention import Limits
+from ccsfs.simulator.world import World
+from coordinator.rules.model import NOTHING, Act, Cause, Content, Reason
+from coordinator.state import purging, retention
+from coordinator.state.contents import digest_of
+from coordinator.state.journal import Change
+from coordinator.state.retention import Limits
+from coordinator.store.sqlite import packing
+from coordinator.store.sqlite.jobs import complete
 
 DAY = 24 * 3600
 WEEK = Limits(7 * DAY, 1 << 30)

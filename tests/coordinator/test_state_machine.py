@@ -8,10 +8,10 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from ccsfs.simulation.world import World
-from coordinator.agents import Role
-from coordinator.contents import Contents, digest_of
-from coordinator.model import Reason
+from ccsfs.simulator.world import World
+from coordinator.rules.agents import Role
+from coordinator.rules.model import Reason
+from coordinator.state.contents import Contents, digest_of
 
 FOLDERS = ["a", "b", "c"]
 PATHS = [f"{folder}/x" for folder in FOLDERS] + ["a/y", "b/y", "c/y"]

@@ -6,13 +6,13 @@ from contextlib import closing
 import pytest
 from database import WaitingLedger
 
-from coordinator.formats import FORMAT
-from coordinator.hosts.commits import SharedCommit, Tree
-from coordinator.hosts.connection import Address
-from coordinator.hosts.replica import Replica, Undecided
-from coordinator.model import Cause
-from coordinator.sqlite import SqliteStore
-from coordinator.store import Batch, Blob, Conflict, Entry, Unreachable
+from coordinator.rules.model import Cause
+from coordinator.store.formats import FORMAT
+from coordinator.store.interface import Batch, Blob, Conflict, Entry, Unreachable
+from coordinator.store.postgres.commits import SharedCommit, Tree
+from coordinator.store.postgres.connection import Address
+from coordinator.store.postgres.replica import Replica, Undecided
+from coordinator.store.sqlite.database import SqliteStore
 
 
 def entry(path, number, part=0):

@@ -1,6 +1,6 @@
 import random
 
-from coordinator.transactions import Lease, Premise, State, Use, conflicts
+from coordinator.rules.transactions import Lease, Precondition, State, Use, conflicts
 
 
 def state(files, path):
@@ -14,11 +14,11 @@ def program(seed, files):
     chance, premises, seen = random.Random(seed), [], []
     for path in chance.sample([b"", b"a", b"b", b"c"], 2):
         use = Use.LISTED if not path else chance.choice([Use.READ, Use.FOUND]) if path in files else Use.MISSING
-        premises.append(Premise(path, use))
+        premises.append(Precondition(path, use))
         seen.append(sorted(files) if not path else files[path] if use is Use.READ else use)
     target = chance.choice([b"a", b"b", b"c"])
     value = random.Random(repr(seen)).choice([None, b"1", b"2", b"3"])
-    return [*premises, Premise(target, Use.WROTE)], target, value
+    return [*premises, Precondition(target, Use.WROTE)], target, value
 
 
 def test_whatever_commits_could_have_run_at_its_commit():

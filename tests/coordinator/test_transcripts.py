@@ -2,10 +2,10 @@
 
 import pytest
 
-from ccsfs.simulation.world import World
-from coordinator import rules, views
-from coordinator.agents import ENDED_ANCESTORS, SCAN_FILES, Role
-from coordinator.model import Act, Cause, Reason
+from ccsfs.simulator.world import World
+from coordinator.rules import staleness, views
+from coordinator.rules.agents import ENDED_ANCESTORS, SCAN_FILES, Role
+from coordinator.rules.model import Act, Cause, Reason
 
 PLAN = "plan.md"
 MINUTE, DAY = 60, 24 * 3600
@@ -173,7 +173,7 @@ class TestWhatIsRefused:
 
     def test_force_is_inherited_and_recorded(self, w, stale):
         w.spawn("forced", "alice", forced=True)
-        assert rules.buries_work(w.agents["forced"], w.file(PLAN), w.now().time, w)
+        assert staleness.buries_work(w.agents["forced"], w.file(PLAN), w.now().time, w)
         assert w.run("forced", "write", PLAN, "mine") is None
         assert w.coordinator.store.latest(PLAN.encode()).forced
 

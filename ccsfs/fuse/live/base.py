@@ -9,20 +9,20 @@ from collections.abc import Callable
 import trio
 from pyfuse3 import EntryAttributes, RequestContext
 
-from ccsfs import later
-from ccsfs.backing import descriptor_path
+from ccsfs.base import retry
+from ccsfs.base.state_paths import CONTROL_FOLDER
+from ccsfs.engine.core import Guard
+from ccsfs.engine.links import Links
+from ccsfs.engine.names import Names, Place
+from ccsfs.engine.open_files import Handle, OpenFiles
 from ccsfs.fuse.entries import Entries
 from ccsfs.fuse.listing import KeptListings, Listing
 from ccsfs.fuse.operations import Tree
-from ccsfs.fuse.pretence import Pretence
-from ccsfs.guard.core import Guard
-from ccsfs.guard.handles import Handle, Handles
-from ccsfs.guard.links import Links
-from ccsfs.guard.names import Names, Place
-from ccsfs.nodes import ROOT_ID, TREE_SHIFT, Folder, Node
-from ccsfs.state import CONTROL_FOLDER
-from ccsfs.watcher import Watcher
-from coordinator.model import Act
+from ccsfs.fuse.synthetic_replies import SyntheticReplies
+from ccsfs.workspace.backing import descriptor_path
+from ccsfs.workspace.kernel.watcher import Watcher
+from ccsfs.workspace.nodes import ROOT_ID, TREE_SHIFT, Folder, Node
+from coordinator.rules.model import Act
 
 CONTROL_NAME = CONTROL_FOLDER.encode()
 
@@ -37,11 +37,11 @@ class Base(Tree):
         self._watcher = watcher
         self._control_entry = control_entry
         self._entries = Entries(guard.nodes, watcher)
-        self._handles = Handles(guard)
+        self._handles = OpenFiles(guard)
         self._names = Names(guard, self._handles)
         self._links = Links(guard, watcher.cover)
-        self._pretence = Pretence(guard, self._entries)
-        self._courier = guard.kernel.courier.pid
+        self._synthetic_replies = SyntheticReplies(guard, self._entries)
+        self._notifier = guard.kernel.notifier.pid
         self._announce = guard.kernel.announce
         self._open: dict[int, Handle] = {}
         self._claims = guard.claims
@@ -82,4 +82,4 @@ class Base(Tree):
 
 
 def sync(fd: int, data_only: bool) -> None:
-    later.answer("synced", lambda: trio.to_thread.run_sync(os.fdatasync if data_only else os.fsync, fd))
+    retry.answer("synced", lambda: trio.to_thread.run_sync(os.fdatasync if data_only else os.fsync, fd))

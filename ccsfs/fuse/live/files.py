@@ -5,11 +5,11 @@ import os
 
 from pyfuse3 import EntryAttributes, FileInfo, RequestContext
 
+from ccsfs.engine.open_files import Handle
 from ccsfs.fuse.live.base import Base, sync
-from ccsfs.fuse.pretence import NO_HANDLE
-from ccsfs.guard.handles import Handle
-from ccsfs.nodes import Node
-from coordinator.model import Act
+from ccsfs.fuse.synthetic_replies import NO_HANDLE
+from ccsfs.workspace.nodes import Node
+from coordinator.rules.model import Act
 
 
 class FileRequests(Base):
@@ -20,7 +20,7 @@ class FileRequests(Base):
         return FileInfo(number, is_private, handle.keeps_cache)
 
     def open(self, node_id: int, flags: int, context: RequestContext) -> FileInfo:
-        if context.pid == self._courier:
+        if context.pid == self._notifier:
             return FileInfo(NO_HANDLE, False, True)
         node = self._nodes.by_id[node_id]
         if node.aliases:

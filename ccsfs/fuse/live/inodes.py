@@ -7,12 +7,12 @@ from collections.abc import Callable
 import pyfuse3
 from pyfuse3 import EntryAttributes, RequestContext, SetattrFields
 
-from ccsfs.backing import descriptor_path
+from ccsfs.base.linux import notifier_child
+from ccsfs.engine.metadata import Target, change_metadata
 from ccsfs.fuse.live.base import Base
-from ccsfs.guard.metadata import Target, change_metadata
-from ccsfs.linux import errands
-from ccsfs.nodes import Node
-from coordinator.model import Act
+from ccsfs.workspace.backing import descriptor_path
+from ccsfs.workspace.nodes import Node
+from coordinator.rules.model import Act
 
 
 class InodeRequests(Base):
@@ -28,7 +28,7 @@ class InodeRequests(Base):
         self, node_id: int, new: EntryAttributes, fields: SetattrFields, number: int | None, context: RequestContext
     ) -> EntryAttributes:
         node = self._nodes.by_id[node_id]
-        if context.pid == self._courier:
+        if context.pid == self._notifier:
             return self._entries.attributes(node, self._nodes.status(node))
         self._links.verify(node)
         if number is None:  # Whoever opened a handle has been checked.
@@ -80,8 +80,8 @@ class InodeRequests(Base):
         return answer
 
     def getxattr(self, node_id: int, name: bytes, context: RequestContext) -> bytes:
-        if context.pid == self._courier and name == errands.PROOF:
-            return self._guard.kernel.courier.secret
+        if context.pid == self._notifier and name == notifier_child.PROOF:
+            return self._guard.kernel.notifier.secret
         node = self._nodes.by_id[node_id]
         if node.handles:  # The kernel asks before every write.
             return os.getxattr(node.handles[0].fd, name)

@@ -6,12 +6,12 @@ import stat
 import pyfuse3
 from pyfuse3 import EntryAttributes, ReaddirToken, RequestContext
 
-from ccsfs.backing import stamp
 from ccsfs.fuse.listing import Listing
 from ccsfs.fuse.live.base import CONTROL_NAME, Base, sync
-from ccsfs.guard.observer import is_old_enough
-from ccsfs.nodes import ROOT_ID, Node
-from ccsfs.watcher import WATCHED_SECONDS
+from ccsfs.workspace.backing import stamp
+from ccsfs.workspace.foreign_edits import is_old_enough
+from ccsfs.workspace.kernel.watcher import WATCHED_SECONDS
+from ccsfs.workspace.nodes import ROOT_ID, Node
 
 _DOTS = 2
 

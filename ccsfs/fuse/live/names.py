@@ -5,13 +5,13 @@ import stat
 
 from pyfuse3 import EntryAttributes, RequestContext
 
+from ccsfs.base.linux.syscalls import RENAME_EXCHANGE, RENAME_NOREPLACE
+from ccsfs.engine.folders import change_folder
+from ccsfs.engine.names import Place
 from ccsfs.fuse.live.base import CONTROL_NAME, Base
-from ccsfs.guard.folders import change_folder
-from ccsfs.guard.names import Place
-from ccsfs.linux.syscalls import RENAME_EXCHANGE, RENAME_NOREPLACE
-from ccsfs.nodes import ROOT_ID, Folder, Node
-from coordinator.agents import Agent
-from coordinator.model import Act, File
+from ccsfs.workspace.nodes import ROOT_ID, Folder, Node
+from coordinator.rules.agents import Agent
+from coordinator.rules.model import Act, File
 
 
 class NameRequests(Base):
@@ -22,13 +22,13 @@ class NameRequests(Base):
         if self._barrier.hidden:
             self._barrier.wait_to_see(folder.path_of(name))
         self._watcher.cover(folder)
-        if context.pid == self._courier and (entry := self._pretence.before(folder, name)):
+        if context.pid == self._notifier and (entry := self._synthetic_replies.before(folder, name)):
             return entry
         status = self._backing.probe(folder.path_of(name))
         if status:
             return self._entries.found(folder, name, status)
         entry = self._entries.missing(folder, name)
-        if self._pretence.nudge_of(folder, name):
+        if self._synthetic_replies.nudge_of(folder, name):
             entry.entry_timeout = 0  # The courier is about to remove it, for which the kernel has to ask again.
         elif self._settings.current.checked and self._guard.checks.covers(folder.path_of(name)):
             entry.entry_timeout = 0  # A refused rename may put it back, under a lock that keeps any notice out.
@@ -52,8 +52,8 @@ class NameRequests(Base):
 
     def mkdir(self, parent_id: int, name: bytes, mode: int, context: RequestContext) -> EntryAttributes:
         place = self._place(parent_id, name)
-        if context.pid == self._courier:
-            return self._pretence.make(place)
+        if context.pid == self._notifier:
+            return self._synthetic_replies.make(place)
         self._check_scope(context, place.path + b"/", Act.CREATE)
         self._check_claims(place.path + b"/", Act.CREATE, context)
 
@@ -66,8 +66,8 @@ class NameRequests(Base):
 
     def mknod(self, parent_id: int, name: bytes, mode: int, device: int, context: RequestContext) -> EntryAttributes:
         place = self._place(parent_id, name)
-        if context.pid == self._courier:
-            return self._pretence.make(place)
+        if context.pid == self._notifier:
+            return self._synthetic_replies.make(place)
         self._check_scope(context, place.path, Act.CREATE)
         self._guard.checks.check_special(context.pid, place.path, mode)
         self._check_claims(place.path, Act.CREATE, context)
@@ -78,8 +78,8 @@ class NameRequests(Base):
 
     def symlink(self, parent_id: int, name: bytes, target: bytes, context: RequestContext) -> EntryAttributes:
         place = self._place(parent_id, name)
-        if context.pid == self._courier:
-            return self._pretence.make(place)
+        if context.pid == self._notifier:
+            return self._synthetic_replies.make(place)
         self._check_scope(context, place.path, Act.CREATE)
         self._guard.checks.check_special(context.pid, place.path, stat.S_IFLNK)
         self._check_claims(place.path, Act.CREATE, context)
@@ -105,8 +105,8 @@ class NameRequests(Base):
 
     def unlink(self, parent_id: int, name: bytes, context: RequestContext) -> None:
         place = self._place(parent_id, name)
-        if context.pid == self._courier:
-            return self._pretence.remove(place)
+        if context.pid == self._notifier:
+            return self._synthetic_replies.remove(place)
         self._check_claims(place.path, Act.REMOVE, context)
         self._links.verify(place.node)
         self._check_scope(context, place.path, Act.REMOVE)
@@ -115,8 +115,8 @@ class NameRequests(Base):
 
     def rmdir(self, parent_id: int, name: bytes, context: RequestContext) -> None:
         place = self._place(parent_id, name)
-        if context.pid == self._courier:
-            return self._pretence.remove(place)
+        if context.pid == self._notifier:
+            return self._synthetic_replies.remove(place)
         self._check_scope(context, place.path + b"/", Act.REMOVE)
         self._check_claims(place.path + b"/", Act.REMOVE, context)
         change_folder(self._guard, place.path, context.pid, lambda: self._names.remove_folder(place))

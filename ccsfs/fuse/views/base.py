@@ -11,17 +11,17 @@ from typing import Final
 
 from pyfuse3 import EntryAttributes, RequestContext
 
+from ccsfs.base.text import printable
+from ccsfs.engine.core import Guard
+from ccsfs.engine.refusals import Refused
+from ccsfs.features.transactions.overlay import Item, Overlay
+from ccsfs.features.transactions.path_classes import PathClass, weight
+from ccsfs.features.transactions.registry import Transaction
+from ccsfs.features.transactions.source import Lost
 from ccsfs.fuse.control import ControlTree
 from ccsfs.fuse.operations import Tree
-from ccsfs.guard.core import Guard
-from ccsfs.guard.refusals import Refused
-from ccsfs.nodes import TREE_SHIFT
-from ccsfs.text import printable
-from ccsfs.transactions.overlay import Item, Overlay
-from ccsfs.transactions.registry import Transaction
-from ccsfs.transactions.source import Lost
-from ccsfs.transactions.weights import Weight, weight
-from coordinator.model import Act
+from ccsfs.workspace.nodes import TREE_SHIFT
+from coordinator.rules.model import Act
 
 TREE: Final = 2 << TREE_SHIFT
 FOR_GOOD_SECONDS: Final = 365 * 86400.0
@@ -95,7 +95,7 @@ class Base(Tree):
             return guard.scopes.check(context.pid, [path.rstrip(b"/") + b"/" * is_folder], act)
         # Tools fill a folder of their own under a passing name, so that is allowed. What stays there becomes a draft.
         is_own = subject.then is None if subject else is_folder or (folder is not None and folder.then is None)
-        if not is_own and weight(guard, path, is_folder) is Weight.GUARDED:
+        if not is_own and weight(guard, path, is_folder) is PathClass.GUARDED:
             remedy = "write outside the workspace or to an ignored path, or leave out --read-only"
             raise self._refusal(errno.EROFS, context, f"{printable(path)} is read-only in a snapshot; {remedy}.")
 

@@ -6,13 +6,13 @@ from typing import Final
 
 from pyfuse3 import EntryAttributes, FileInfo, RequestContext, SetattrFields
 
-from ccsfs import later
+from ccsfs.base import retry
+from ccsfs.base.pacing import Pacer
+from ccsfs.features.transactions import reads
+from ccsfs.features.transactions.overlay import Item
 from ccsfs.fuse.views.base import Base, View
-from ccsfs.pacing import Pacer
-from ccsfs.transactions import reads
-from ccsfs.transactions.overlay import Item
-from coordinator.model import Act
-from coordinator.transactions import Use
+from coordinator.rules.model import Act
+from coordinator.rules.transactions import Use
 
 _QUICK_COPY_BYTES: Final = 4 << 20
 
@@ -78,7 +78,7 @@ class FileRequests(Base):
                 await pacer.yield_if_due()
 
         if item.scratch is None and size > _QUICK_COPY_BYTES:
-            later.answer("copied", copy)
+            retry.answer("copied", copy)
 
     def setattr(
         self, node_id: int, new: EntryAttributes, fields: SetattrFields, number: int | None, context: RequestContext

@@ -1,0 +1,195 @@
+"""Each agent's names for its events and tools, and the form in which it takes an answer."""
+
+import json
+import os
+import re
+import zlib
+from collections.abc import Callable
+
+from ccsfs.protocol.encoding import Report
+
+BEFORE, AFTER, FAILED, PROMPT = "before", "after", "failed", "prompt"
+
+Tool = Callable[[Report], Report]
+"""From a tool's arguments to the `files` and the `command` of `POST /hook`."""
+
+_PATCH_HEAD = r"(?m)^[ \t]*\*\*\* (Add File|Update File|Delete File|Move to): (.+?)\s*?$"
+_PATCH_DEEDS = {"Add File": "write", "Update File": "edit", "Delete File": "remove", "Move to": "write"}
+
+
+def _read(key: str, *ranges: str) -> Tool:
+    def tool(given: Report) -> Report:
+        return {"files": [{"path": given[key], "deed": "skim" if any(map(given.get, ranges)) else "read"}]}
+
+    return tool
+
+
+def _write(key: str) -> Tool:
+    return lambda given: {"files": [{"path": given[key], "deed": "write", "text": given.get("content")}]}
+
+
+def _edit(key: str) -> Tool:
+    return lambda given: {"files": [{"path": given[key], "deed": "edit"}]}
+
+
+def _shell(given: Report) -> Report:
+    return {"command": given["command"]}
+
+
+def _patch(key: str) -> Tool:
+    def tool(given: Report) -> Report:
+        parts, files = re.split(_PATCH_HEAD, given[key]), []
+        for verb, path, body in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
+            lines = (line[1:] + "\n" for line in body.split("\n") if line.startswith("+"))
+            files.append({"path": path, "deed": _PATCH_DEEDS[verb], "text": "".join(lines) if "Add" in verb else None})
+        return {"files": files}
+
+    return tool
+
+
+def _publish(given: Report) -> Report:
+    deeds = ((file, "remove" if file["content"] is None else "write") for file in given["files"])
+    return {"files": [{"path": file["path"], "deed": deed, "text": file["content"]} for file, deed in deeds]}
+
+
+# The tools of the server that `setup` registers. Each agent puts the server's name before theirs in a way of its own.
+_SERVED: dict[str, Tool] = {
+    "read": _read("path"),
+    "reacquire": _read("path"),
+    "write": _write("path"),
+    "write_cas": lambda given: _write("path")(given | {"content": given["new_content"]}),
+    "publish": _publish,
+}
+_SERVED_NAME = f"(?:mcp_+)?ccsfs_+swg_({'|'.join(_SERVED)})"
+
+
+def _served(name: str, given: Report) -> Report:
+    """Their paths start at the project, wherever the agent's shell has gone since."""
+    project = os.environ.get("CLAUDE_PROJECT_DIR", "")
+    return {"files": [file | {"path": os.path.join(project, file["path"])} for file in _SERVED[name](given)["files"]]}
+
+
+class Dialect:
+    """Claude Code's, which most of the others follow."""
+
+    has_conversations = True
+    wants_notices = True
+
+    def __init__(self, events: dict[str, str], tools: dict[str, Tool]) -> None:
+        self.events = events
+        self.tools = tools
+
+    def matcher(self) -> str:
+        """The tools of which ccsfs must hear before they run."""
+        return f"^({'|'.join([*self.tools, _SERVED_NAME])})$"
+
+    def phase(self, given: Report) -> str | None:
+        if "cursor_version" in given:
+            return None  # Cursor also runs the hooks in Claude Code's settings.
+        phase, outcome = self.events.get(given["hook_event_name"]), given.get("tool_response")
+        return FAILED if phase == AFTER and isinstance(outcome, dict) and outcome.get("error") else phase
+
+    def folder(self, given: Report) -> str:
+        return given.get("cwd") or "."
+
+    def call(self, given: Report) -> Report:
+        if not self.has_conversations or given.get("tool_target_is_remote"):
+            return {}
+        name, arguments, child = given.get("tool_name", ""), given.get("tool_input", {}), given.get("agent_id")
+        call = {
+            "conversation": child or given.get("session_id") or "main",
+            "subagent": child and f"{given.get('agent_type') or 'agent'}-{child[-4:]}",
+            "call": given.get("tool_use_id") or f"{name} {zlib.crc32(json.dumps(arguments, sort_keys=True).encode())}",
+        }
+        try:
+            if served := re.fullmatch(_SERVED_NAME, name):
+                return call | _served(served[1], arguments)
+            if "swg_" in name:
+                return call | {"command": ""}
+            return call | self.tools[name](arguments)
+        except (KeyError, TypeError, AttributeError):  # Another tool, or arguments that the tool will turn down too.
+            return call
+
+    def answer(self, given: Report, text: str, refused: bool) -> str:
+        told = {"permissionDecision": "deny", "permissionDecisionReason": text} if refused else {}
+        event = {"hookEventName": given["hook_event_name"]}
+        return json.dumps({"hookSpecificOutput": event | (told or {"additionalContext": text})})
+
+
+class _Gemini(Dialect):
+    def answer(self, given: Report, text: str, refused: bool) -> str:
+        return json.dumps({"decision": "deny", "reason": text}) if refused else super().answer(given, text, refused)
+
+
+class _Cursor(Dialect):
+    """Its hooks are not known to be children of the process that saves, so they get no views of their own."""
+
+    has_conversations = False
+
+    def phase(self, given: Report) -> str | None:
+        return self.events.get(given["hook_event_name"])
+
+    def folder(self, given: Report) -> str:
+        return given.get("cwd") or next(iter(given.get("workspace_roots") or []), ".")
+
+    def answer(self, given: Report, text: str, refused: bool) -> str:
+        return json.dumps({"additional_context": text})
+
+
+class _Opencode(Dialect):
+    """What ccsfs's own plugin sends and takes."""
+
+    def answer(self, given: Report, text: str, refused: bool) -> str:
+        return json.dumps({"refused": refused, "text": text})
+
+
+class _Aider(Dialect):
+    """It gives no input, and sends its model the present files with each request."""
+
+    has_conversations = wants_notices = False
+
+    def phase(self, given: Report) -> str | None:
+        return AFTER
+
+    def answer(self, given: Report, text: str, refused: bool) -> str:
+        return text
+
+
+DIALECTS = {
+    "claude-code": Dialect(
+        {"PreToolUse": BEFORE, "PostToolUse": AFTER, "PostToolUseFailure": FAILED, "UserPromptSubmit": PROMPT},
+        {
+            "Read": _read("file_path", "offset", "limit", "pages"),
+            "Write": _write("file_path"),
+            "Edit": _edit("file_path"),
+            "MultiEdit": _edit("file_path"),
+            "NotebookEdit": _edit("notebook_path"),
+            "Bash": _shell,
+        },
+    ),
+    "codex": Dialect(
+        {"PreToolUse": BEFORE, "PostToolUse": AFTER, "UserPromptSubmit": PROMPT},
+        {"apply_patch": _patch("command"), "Bash": _shell},
+    ),
+    "gemini": _Gemini(
+        {"BeforeTool": BEFORE, "AfterTool": AFTER, "BeforeAgent": PROMPT},
+        {
+            "read_file": _read("file_path", "start_line", "end_line", "offset", "limit"),
+            "write_file": _write("file_path"),
+            "replace": _edit("file_path"),
+            "run_shell_command": _shell,
+        },
+    ),
+    "cursor": _Cursor({"postToolUse": AFTER}, {}),
+    "opencode": _Opencode(
+        {BEFORE: BEFORE, AFTER: AFTER, FAILED: FAILED},
+        {
+            "read": _read("filePath", "offset", "limit"),
+            "write": _write("filePath"),
+            "edit": _edit("filePath"),
+            "apply_patch": _patch("patchText"),
+            "bash": _shell,
+        },
+    ),
+    "aider": _Aider({}, {}),
+}

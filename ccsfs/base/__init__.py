@@ -1,0 +1,1 @@
+"""What every layer may use: paths, durations, errors, options and system calls."""

@@ -1,0 +1,84 @@
+"""Which of a shell's commands get one command's output."""
+
+import contextlib
+import os
+import time
+from typing import Final
+
+from ccsfs.base.linux import proc
+
+_PATIENCE_SECONDS: Final = 0.1
+_POLL_SECONDS: Final = 0.0005
+_MOST_COMMANDS: Final = 32
+
+
+def is_substitution(shell: int, pid: int) -> bool:
+    """Does the shell wait, with no later command started? Then the output is its own. This never blocks."""
+    try:
+        return b"\nState:\tS" in proc.read(f"/proc/{shell}/status") and not _later_children(shell, pid)
+    except (OSError, ValueError):
+        return True
+
+
+def _later_children(shell: int, pid: int) -> list[int]:
+    children = list(map(int, proc.read(f"/proc/{shell}/task/{shell}/children").split()))
+    return children[children.index(pid) + 1 :][:_MOST_COMMANDS]
+
+
+def consumers(shell: int, pid: int, pipe: str) -> list[tuple[int, int]]:
+    """The pid and start of each later child of `shell` that `pipe` leads to, through other commands or not.
+
+    `pid` is about to read a file, so they have not finished; but the shell may still be starting them. This may block,
+    so it is for a thread.
+    """
+    give_up_at, found = time.monotonic() + _PATIENCE_SECONDS, list[int]()
+    with contextlib.suppress(OSError, ValueError):
+        while True:
+            is_starting = _state(shell) in (b"R", b"D")
+            later = _later_children(shell, pid)
+            unready = {child for child in later if _is_being_set_up(child)}
+            found, has_end = _follow(pipe, [child for child in later if child not in unready], proc.output(shell))
+            if has_end or not (is_starting or unready) or time.monotonic() > give_up_at:
+                break
+            time.sleep(_POLL_SECONDS)
+    started = []
+    for child in found:
+        with contextlib.suppress(OSError):
+            started.append((child, proc.stat(child).tick))
+    return started
+
+
+def _follow(pipe: str, commands: list[int], shells_output: str) -> tuple[list[int], bool]:
+    """Also tells whether the last of them has been reached."""
+    pipes, found, has_end = {pipe}, [], False
+    for command in commands:
+        if pipes.intersection(_inputs(command)):
+            found.append(command)
+            output = proc.output(command)
+            if output.startswith(proc.PIPE) and output != shells_output:
+                pipes.add(output)
+            else:
+                has_end = True
+    return found, has_end
+
+
+def _inputs(pid: int) -> list[str]:
+    """Not only the standard one: `diff <(sort a) b`."""
+    links = []
+    with contextlib.suppress(OSError):
+        for fd in os.listdir(f"/proc/{pid}/fd"):
+            if fd not in ("1", "2"):
+                with contextlib.suppress(OSError):
+                    links.append(os.readlink(f"/proc/{pid}/fd/{fd}"))
+    return links
+
+
+def _is_being_set_up(pid: int) -> bool:
+    try:
+        return _state(pid) == b"R" and proc.stat(pid).forked
+    except OSError:
+        return False
+
+
+def _state(pid: int) -> bytes:
+    return proc.read(f"/proc/{pid}/stat").rpartition(b") ")[2][:1]

@@ -1,0 +1,136 @@
+"""What /proc tells of a process.
+
+`status`, `statm` and `comm` never block. Everything else takes a lock that a process may hold while it waits for the
+mount, in the middle of an exec or a page fault: read it in a thread, or only of a lone thread that waits in a request.
+"""
+
+import contextlib
+import os
+from typing import NamedTuple
+
+from ccsfs.base import options
+
+_FORKED_WITHOUT_EXEC = 0x40
+PIPE = "pipe:"
+_EXIT_CODE_FIELD = 49
+_CHUNK_BYTES = 1 << 16
+
+
+class Stat(NamedTuple):
+    program: bytes
+    parent: int
+    session: int
+    has_terminal: bool
+    forked: bool  # It still runs its parent's program.
+    threads: int
+    tick: int
+
+
+class Facts(NamedTuple):
+    pid: int
+    stat: Stat
+    arguments: list[bytes]
+    options: options.RunOptions
+    folder: str
+    within: frozenset[str] = frozenset()  # The names that it has been run under.
+    output: str = ""
+
+
+def read(path: str) -> bytes:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        data = chunk = os.read(fd, _CHUNK_BYTES)
+        while len(chunk) == _CHUNK_BYTES:
+            chunk = os.read(fd, _CHUNK_BYTES)
+            data += chunk
+        return data
+    finally:
+        os.close(fd)
+
+
+def _field(status_text: bytes, name: bytes, base: int = 10) -> int:
+    start = status_text.index(name) + len(name)
+    return int(status_text[start : status_text.index(b"\n", start)], base)
+
+
+def process_of(thread: int) -> int:
+    return _field(read(f"/proc/{thread}/status"), b"\nTgid:")
+
+
+def fatal_signals(pid: int) -> set[int]:
+    """What a process is dying of. It gives up its memory before its files, and by then holds no lock.
+
+    Another user's exit code reads as 0, but a signal that was sent to it usually stays pending.
+    """
+    with contextlib.suppress(OSError):
+        if read(f"/proc/{pid}/statm").startswith(b"0 "):
+            exit_code = int(read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()[_EXIT_CODE_FIELD])
+            if os.WIFSIGNALED(exit_code):
+                return {os.WTERMSIG(exit_code)}
+            text = read(f"/proc/{pid}/status")
+            pending = _field(text, b"\nShdPnd:", 16) & ~_field(text, b"\nSigBlk:", 16) & ~_field(text, b"\nSigCgt:", 16)
+            return {number for number in range(1, pending.bit_length() + 1) if pending >> (number - 1) & 1}
+    return set()
+
+
+def stat(pid: int) -> Stat:
+    head, _, tail = read(f"/proc/{pid}/stat").rpartition(b") ")
+    fields = tail.split(b" ", 20)
+    forked = bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
+    parent, session, threads, tick = int(fields[1]), int(fields[3]), int(fields[17]), int(fields[19])
+    return Stat(head.partition(b"(")[2], parent, session, fields[4] != b"0", forked, threads, tick)
+
+
+def umask(pid: int) -> int:
+    """That of a process that is gone shuts others out."""
+    try:
+        return _field(read(f"/proc/{pid}/status"), b"\nUmask:", 8)
+    except (OSError, ValueError, IndexError):
+        return 0o077
+
+
+def facts(pid: int, found: Stat) -> Facts:
+    """Another user's process keeps its environment and its folder to itself, and counts as unnamed."""
+    arguments = read(f"/proc/{pid}/cmdline").rstrip(b"\0").split(b"\0")
+    environ, marked, folder = b"", b"", ""
+    with contextlib.suppress(OSError):
+        environ = read(f"/proc/{pid}/environ")
+        folder = os.readlink(f"/proc/{pid}/cwd")
+        marker = f"/proc/{pid}/fd/{options.MARKER_FD}"
+        if options.WITHIN.encode() not in environ and os.readlink(marker) == options.MARKER_LINK:
+            marked = read(marker)
+    within = options.names_within(marked or environ) if marked or b"CCSFS_" in environ else frozenset()
+    chosen = options.parse(environ if b"CCSFS_" in environ else marked)
+    return Facts(pid, found, arguments, chosen, folder, within, output(pid))
+
+
+def output(pid: int) -> str:
+    """Where its standard output leads, as /proc names that."""
+    try:
+        return os.readlink(f"/proc/{pid}/fd/1")
+    except OSError:
+        return ""
+
+
+def spec_content(pid: int) -> bytes | None:
+    """What `ccsfs run --spec` has left with the process, if it has not closed that."""
+    path = f"/proc/{pid}/fd/{options.SPEC_FD}"
+    with contextlib.suppress(OSError):
+        if os.readlink(path) == options.SPEC_LINK and os.stat(path).st_size <= options.SPEC_BYTES_MAX:
+            return read(path)
+    return None
+
+
+def lock_waiters(inode: int) -> int:
+    """How many calls wait for a lock on a file with that inode number. Reading this takes some milliseconds."""
+    with contextlib.suppress(OSError):
+        return sum(b" -> " in line and b":%d " % inode in line for line in read("/proc/locks").splitlines())
+    return 0
+
+
+def boot_id() -> str:
+    return read("/proc/sys/kernel/random/boot_id").decode().strip()
+
+
+def has_closed_output(pid: int) -> bool:
+    return not os.path.lexists(f"/proc/{pid}/fd/1")

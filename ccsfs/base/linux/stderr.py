@@ -1,0 +1,55 @@
+"""Writes a line to another process's stderr, where that can do no harm."""
+
+import contextlib
+import fcntl
+import os
+import select
+import socket
+import struct
+import termios
+
+from ccsfs.base.linux import syscalls
+
+_LOCAL_MODES = 3
+
+
+def write_line(pid: int, line: str) -> None:
+    """Only to a pipe, a socket or a terminal in line mode, and only as far as the kernel lets us reach it."""
+    data = line.encode()[: select.PIPE_BUF - 1] + b"\n"
+    path = f"/proc/{pid}/fd/2"
+    with contextlib.suppress(OSError, termios.error):
+        # The link's text tells the kind. A stat could lead into the mount.
+        target = os.readlink(path)
+        if target.startswith("socket:"):
+            with socket.socket(fileno=_borrow(pid)) as peer:
+                peer.send(data, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+        elif target.startswith(("pipe:", "/dev/pts/", "/dev/tty")):
+            try:
+                fd = os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
+            except PermissionError:  # It is another user's, as after `su`.
+                fd = _borrow(pid)
+            try:
+                if _has_room(fd) if target.startswith("pipe:") else _takes_lines(fd):
+                    os.write(fd, data)
+            finally:
+                os.close(fd)
+
+
+def _borrow(pid: int) -> int:
+    pidfd = os.pidfd_open(pid)
+    try:
+        return syscalls.borrow_descriptor(pidfd, 2)
+    finally:
+        os.close(pidfd)
+
+
+def _takes_lines(terminal_fd: int) -> bool:
+    poll = select.poll()
+    poll.register(terminal_fd, select.POLLOUT)
+    return bool(termios.tcgetattr(terminal_fd)[_LOCAL_MODES] & termios.ICANON and poll.poll(0))
+
+
+def _has_room(pipe_fd: int) -> bool:
+    """A pipe that nobody reads must not fill up with our lines, or its owner would block."""
+    (waiting,) = struct.unpack("i", fcntl.ioctl(pipe_fd, termios.FIONREAD, bytes(4)))
+    return bool(waiting < fcntl.fcntl(pipe_fd, fcntl.F_GETPIPE_SZ) // 4)

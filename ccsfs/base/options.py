@@ -1,0 +1,81 @@
+"""The options of `ccsfs run`, which travel with a process.
+
+They are environment variables. To outlast `env -i`, they are also in the marker: a memfd named MARKER_NAME at
+descriptor MARKER_FD, in the format of /proc/PID/environ.
+"""
+
+from binascii import crc32
+from typing import NamedTuple
+
+from ccsfs.base.text import printable
+
+AGENT = "CCSFS_AGENT"
+FORCE = "CCSFS_FORCE"
+REASON = "CCSFS_REASON"
+WITHIN = "CCSFS_WITHIN"  # Each name that `ccsfs run` has given or met, a line each: an exec leaves no parent to ask.
+SPEC = "CCSFS_SPEC"  # The digest of its content in hexadecimal, a space, and its name.
+VARIABLES = (AGENT, FORCE, REASON, WITHIN, SPEC)
+
+MARKER_FD = 913
+MARKER_NAME = "ccsfs-run"
+MARKER_LINK = f"/memfd:{MARKER_NAME} (deleted)"  # What /proc/PID/fd shows for it.
+
+SPEC_FD = 914  # A memfd with the spec's content. The daemon needs only one process above a writer to have it still.
+SPEC_NAME = "ccsfs-spec"
+SPEC_LINK = f"/memfd:{SPEC_NAME} (deleted)"
+SPEC_BYTES_MAX = 1 << 20
+READING_SPEC = b"ccsfs run"  # The program's name while it reads the spec, which shows that to nobody.
+
+RESERVED_NAME = "foreign"
+NAME_LENGTH_MAX = 64
+REASON_LENGTH_MAX = 500
+
+
+class RunOptions(NamedTuple):
+    name: str | None = None
+    forced: bool = False
+    reason: str | None = None
+    spec: str | None = None
+
+
+def parse(environ: bytes) -> RunOptions:
+    """Takes any bytes at all, and gives short, printable text. Of two settings of one variable, the first counts."""
+    if b"CCSFS_" not in environ:
+        return RunOptions()
+    entries = b"\0" + environ
+    reason = printable(_value(entries, REASON))[:REASON_LENGTH_MAX]
+    spec = printable(_value(entries, SPEC))[:REASON_LENGTH_MAX]
+    name, forced = _harmless_name(_value(entries, AGENT)), _value(entries, FORCE) == b"1"
+    return RunOptions(name, forced, reason or None, spec or None)
+
+
+def names_within(environ: bytes) -> frozenset[str]:
+    return frozenset(filter(None, map(_harmless_name, _value(b"\0" + environ, WITHIN).split(b"\n"))))
+
+
+def name_fault(name: str) -> str | None:
+    """Why `name` cannot name an agent as it stands, if it cannot."""
+    if not name.strip():
+        return "is empty"
+    if len(name) > NAME_LENGTH_MAX:
+        return f"is longer than {NAME_LENGTH_MAX} characters"
+    if printable(name) != name:
+        return "holds a control character or bytes that are not UTF-8"
+    if name == RESERVED_NAME:
+        return "is reserved for edits made behind the mount"
+    return None
+
+
+def _value(entries: bytes, variable: str) -> bytes:
+    return entries.partition(b"\0%s=" % variable.encode())[2].partition(b"\0")[0]
+
+
+def _harmless_name(raw: bytes) -> str | None:
+    name = raw.decode(errors="surrogateescape")
+    if not name.strip():
+        return None
+    if not name_fault(name):
+        return name
+    # The checksum keeps two agents apart whose names differ only in what is cut or escaped.
+    suffix = f"~{crc32(raw):08x}"
+    return printable(name)[: NAME_LENGTH_MAX - len(suffix)] + suffix

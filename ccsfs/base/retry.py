@@ -1,0 +1,87 @@
+"""Lets every file operation be plain synchronous code.
+
+An operation runs from its first check to its last write without yielding, so nothing can come between them. One that
+needs something slow (a grant, an answer from git) raises `Retry` before it has changed anything, and `finish` waits
+for that thing and runs the operation again from the start.
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Hashable
+from contextvars import ContextVar
+from typing import Any, ClassVar, TypeVar, cast
+
+T = TypeVar("T")
+
+FollowUp = Callable[[], Awaitable[object]]
+
+follow_ups = ContextVar[tuple[FollowUp, ...]]("follow_ups", default=())
+"""Those of the request that this task is serving. Whoever ends the request awaits or drops them."""
+
+
+class Call:
+    """What an operation keeps from one attempt to the next. A first attempt has none."""
+
+    current: ClassVar["Call | None"] = None
+
+    def __init__(self) -> None:
+        self.arrived = time.monotonic()
+        self.answers: dict[Hashable, Any] = {}
+        self.cleanups: list[Callable[[], None]] = []
+
+
+class Retry(BaseException):
+    """Run the operation again once `wait` has returned. No `except Exception` may swallow this."""
+
+    def __init__(self, wait: Callable[[Call], Awaitable[object]]) -> None:
+        self.wait = wait
+
+
+def answer(question: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
+    """Returns what `ask` gives, asking once for each operation and question."""
+    if Call.current and question in Call.current.answers:
+        return cast(T, Call.current.answers[question])
+
+    async def wait(call: Call) -> None:
+        call.answers[question] = await ask()
+
+    raise Retry(wait)
+
+
+async def finish(later: Retry, operation: Callable[[], T]) -> T:
+    """Completes an operation whose first attempt raised `later`."""
+    call = Call()
+    try:
+        while True:
+            await later.wait(call)
+            Call.current = call
+            try:
+                return operation()
+            except Retry as again:
+                later = again
+            finally:
+                Call.current = None
+    finally:
+        for cleanup in call.cleanups:
+            cleanup()
+
+
+def after_success(follow_up: FollowUp) -> None:
+    """The kernel's request awaits this before its reply, unless it fails. An attempt that raises `Retry` keeps it."""
+    follow_ups.set((*follow_ups.get(), follow_up))
+
+
+async def await_follow_ups() -> None:
+    while due := follow_ups.get():
+        follow_ups.set(due[1:])
+        await due[0]()
+
+
+async def run(operation: Callable[[], T]) -> T:
+    """Runs an operation to its end. Its caller goes on without a yield, so its follow-ups are dropped."""
+    outer = follow_ups.get()
+    try:
+        return operation()
+    except Retry as later:
+        return await finish(later, operation)
+    finally:
+        follow_ups.set(outer)

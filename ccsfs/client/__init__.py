@@ -1,0 +1,1 @@
+"""The connection to a daemon, and the Python API on top of it."""

@@ -1,0 +1,197 @@
+"""Finds a path's workspace and asks its daemon. Commands start on an agent's every step, so this imports little."""
+
+import errno
+import json
+import os
+import re
+import shlex
+import socket
+
+from ccsfs.base import state_paths
+from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, EXIT_STALE, UserError
+from ccsfs.base.linux import mounts
+from ccsfs.base.linux.mounts import Mount
+from ccsfs.client import http
+from ccsfs.client.http import Wait, block, run_blocking
+from ccsfs.protocol.encoding import Report, as_bytes, as_text
+
+PATIENCE_SECONDS = 60.0
+_OK = 200
+_EXIT_CODES = {400: EXIT_MISUSE, 409: EXIT_STALE}
+_LASTING_REASONS = ("invalid", "out of scope")  # Reading again would not help, so a loop must not retry.
+_DEAD = (errno.ENOTCONN, errno.ECONNABORTED)
+
+
+class OutOfReach(UserError):
+    """The mount is there, and its socket cannot be reached from here."""
+
+
+class NoAnswer(UserError):
+    """The request was sent, and may or may not have been carried out."""
+
+
+class Declined(UserError):
+    """The daemon's answer was an error. `facts` is all of it."""
+
+    def __init__(self, status: int, facts: Report) -> None:
+        lasts = facts.get("reason") in _LASTING_REASONS
+        super().__init__(facts["error"], EXIT_FAILED if lasts else _EXIT_CODES.get(status, EXIT_FAILED))
+        self.status = status
+        self.facts = facts
+
+
+class Client:
+    """Safe in threads and after a fork. With `agent` set, it acts under that name."""
+
+    def __init__(self, mount: Mount, table: list[Mount]) -> None:
+        self.agent: str | None = None
+        self._pool = http.Pool()
+        self._mount = mount
+        # A bind mount of a folder inside the workspace has no control folder.
+        whole = (one for one in (mount, *table) if one.device == mount.device and one.root == "/")
+        root = next(whole, None)
+        self.root = root.mountpoint if root else None
+
+    def is_same_workspace(self, other: "Client") -> bool:
+        return self._mount.device == other._mount.device
+
+    def report(self, name: str, **query: str) -> Report:
+        """Through the socket, or else from the file of that name under `.ccsfs/`."""
+        try:
+            return self.get(f"/{name}", **query)
+        except OutOfReach as problem:
+            return self.from_file(name, problem, **query)
+
+    def from_file(self, name: str, out_of_reach: OutOfReach, **query: str) -> Report:
+        if self.root is None:
+            raise out_of_reach
+        try:
+            with open(
+                os.path.join(self.root, state_paths.CONTROL_FOLDER, f"{name}.json{_encoded(query)}"), "rb"
+            ) as file:
+                answer: Report = json.load(file)
+        except OSError as problem:
+            self._check_mount(problem)
+            if problem.errno == errno.ENAMETOOLONG:
+                raise UserError(
+                    "the path is too long to ask about without the socket; name a folder above it."
+                ) from None
+            raise
+        return _checked(answer["status"] if "error" in answer else _OK, answer)
+
+    def get(self, resource: str, **query: str) -> Report:
+        return self.ask("GET", resource + _encoded(query))
+
+    def post(self, resource: str, **arguments: object) -> Report:
+        return self.ask("POST", resource, arguments)
+
+    def ask(
+        self, method: str, target: str, arguments: Report | None = None, patience: float | None = PATIENCE_SECONDS
+    ) -> Report:
+        """With no `patience`, it waits for as long as the daemon lives."""
+        return run_blocking(self.call(method, target, arguments, patience, block))
+
+    async def call(
+        self, method: str, target: str, arguments: Report | None, patience: float | None, wait: Wait
+    ) -> Report:
+        request = http.request(method, target, arguments, self.agent and _escaped(self.agent))
+        while True:
+            kept = self._pool.take()
+            connection = kept or self._connect()
+            try:
+                status, report, goes_on = await http.exchange(connection, request, patience, wait)
+            except BaseException as problem:
+                connection.close()
+                if kept and isinstance(problem, http.Unheard):
+                    continue
+                if isinstance(problem, OSError | ValueError):
+                    message = f"the daemon of {self._mount.mountpoint} gave no answer; run `ccsfs doctor`."
+                    raise NoAnswer(message) from None
+                raise
+            if goes_on:
+                self._pool.keep(connection)
+            else:
+                connection.close()
+            return _checked(status, report)
+
+    def close(self) -> None:
+        """Closes the idle connections. The next request opens one again."""
+        self._pool.close()
+
+    def _connect(self) -> socket.socket:
+        try:
+            folder, name = os.path.split(self._socket_path())
+            folder_fd = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+            try:
+                connection = socket.socket(socket.AF_UNIX)
+                # The real path may be too long for an address.
+                if code := connection.connect_ex(f"/proc/self/fd/{folder_fd}/{name}"):
+                    connection.close()
+                    raise OSError(code, os.strerror(code))
+                connection.setblocking(False)
+                return connection
+            finally:
+                os.close(folder_fd)
+        except OSError as problem:
+            self._check_mount(problem)
+            raise OutOfReach(
+                f"the socket of {self._mount.mountpoint} is out of reach ({problem.strerror}); "
+                "run this as the mount's owner and outside any sandbox, or just read the file again."
+            ) from None
+
+    def _socket_path(self) -> str:
+        if self.root is None:
+            return os.path.join(state_paths.state_folder(self._mount.folder), state_paths.SOCKET)
+        return os.readlink(os.path.join(self.root, state_paths.CONTROL_FOLDER, state_paths.SOCKET))
+
+    def _check_mount(self, problem: OSError) -> None:
+        """Raises if the fault lies with the mount itself."""
+        mount = self._mount
+        mountpoint = self.root or mount.mountpoint
+        if problem.errno in _DEAD:
+            command = shlex.join(["ccsfs", "mount", *dict.fromkeys((mount.folder, mountpoint))])
+            raise UserError(f'the daemon of {mountpoint} has died; run `{command}`, then `cd "$PWD"`.') from None
+        if not any(one.device == mount.device and one.is_ccsfs for one in mounts.read_table()):
+            raise UserError(f"{mountpoint} is no longer mounted; mount it again with `ccsfs mount`.") from None
+        if mount.owner != os.getuid() and not os.access(mountpoint, os.X_OK):
+            raise UserError(f"{mountpoint} is open to user {mount.owner} only; ask them for --allow-other.") from None
+
+
+def locate(path: str | None) -> tuple[Client, str]:
+    """The workspace of `path` and the path from its root. Without a path: the current folder's, and its root."""
+    if path == "":
+        raise UserError("the path is empty; write . for the current folder.", EXIT_MISUSE)
+    table, given = mounts.read_table(), path or "."
+    real = mounts.real_path(given)
+    found = _place(real, table)
+    if found is None and os.path.islink(given):  # It leads out of the workspace, but may itself lie in one.
+        folder, name = os.path.split(given)
+        found = _place(os.path.join(mounts.real_path(folder or "."), name), table)
+    if found is None:
+        raise UserError(f"{real} is not in a ccsfs mount; name a path in one, or run `ccsfs mount DIR` first.")
+    return Client(found[0], table), as_text(os.fsencode(found[1].strip("/"))) if path else ""
+
+
+def _place(real: str, table: list[Mount]) -> tuple[Mount, str] | None:
+    mount = mounts.mount_of(real, table)
+    if mount and mount.is_ccsfs:
+        return mount, mount.live_path(real)
+    for mount in table:
+        if mount.is_ccsfs and mounts.within(real, mount.folder):
+            return mount, real[len(mount.folder) :]
+    return None
+
+
+def _escaped(value: str) -> str:
+    return re.sub(rb"[^A-Za-z0-9._-]", lambda found: b"%%%02X" % ord(found[0]), as_bytes(value)).decode()
+
+
+def _encoded(query: dict[str, str]) -> str:
+    pairs = "&".join(f"{name}={_escaped(value)}" for name, value in query.items() if value)
+    return pairs and f"?{pairs}"
+
+
+def _checked(status: int, report: Report) -> Report:
+    if status != _OK:
+        raise Declined(status, report)
+    return report

@@ -1,0 +1,169 @@
+"""Shares what has reached the backing folder without a commit: before the mount, behind it, or in a renamed folder."""
+
+import contextlib
+import functools
+import stat
+import time
+from collections.abc import Iterator
+from typing import Final
+
+import trio
+
+from ccsfs.base import retry
+from ccsfs.base.pacing import Pacer
+from ccsfs.cluster import sharing
+from ccsfs.cluster.mirror import NOT_FROM_ELSEWHERE
+from ccsfs.cluster.outgoing import Outgoing
+from ccsfs.cluster.sharing import VIRTUAL, Sharing
+from ccsfs.engine.core import Guard
+from ccsfs.engine.folders import look_at_folder
+from ccsfs.workspace import walk
+from ccsfs.workspace.foreign_edits import Care
+from coordinator.rules.agents import Agent
+from coordinator.rules.model import ABSENT, KEPT_BYTES, Cause
+from coordinator.state.journal import Change
+from coordinator.store.interface import Batch, Blob, Entry
+from coordinator.store.postgres.replica import Replica
+
+_SURVEYED: Final = "shared survey"
+_QUIET_SECONDS = 0.2
+_CLOCK_SLACK_SECONDS = 5.0
+
+
+class Scan:
+    def __init__(self, guard: Guard, replica: Replica, shares: Sharing, outgoing: Outgoing) -> None:
+        self._guard = guard
+        self._replica = replica
+        self._sharing = shares
+        self._outgoing = outgoing
+        self._noticed: set[bytes] = set()
+        self._wanted = trio.Event()
+        self._held_back = trio.Event()
+
+    def notice(self, path: bytes) -> None:
+        """Something may have happened at that path, or below it."""
+        self._noticed.add(path)
+        self._wanted.set()
+
+    def hold_back(self, path: bytes) -> None:
+        self._sharing.temporary[path] = time.monotonic() + sharing.TEMPORARY_SECONDS
+        self._held_back.set()
+
+    async def share_leftovers(self) -> None:
+        """Temporary files that have been closed, and neither renamed nor removed."""
+        temporary = self._sharing.temporary
+        while True:
+            if not temporary:
+                self._held_back = trio.Event()
+                await self._held_back.wait()
+            await trio.sleep(sharing.TEMPORARY_SECONDS / 5)
+            now = time.monotonic()
+            for path, until in list(temporary.items()):
+                if (node := self._guard.nodes.find(path)) and node.handles:
+                    self.hold_back(path)
+                elif until < now:
+                    del temporary[path]
+                    if self._guard.backing.probe(path):
+                        self.notice(path)
+
+    async def run(self) -> None:
+        began, since = time.time(), float(self._replica.fact(_SURVEYED) or 0)
+        self._noticed.clear()
+        await self.folder(b"", since - _CLOCK_SLACK_SECONDS)
+        self._replica.write_own(Batch(facts={_SURVEYED: repr(began)}))
+        while True:
+            await self._wanted.wait()
+            await trio.sleep(_QUIET_SECONDS)
+            paths, self._noticed, self._wanted = self._noticed, set(), trio.Event()
+            for path in sorted(paths):
+                if not path or path + b"/" in self._replica.paths or self._guard.backing.is_folder(path):
+                    await self.folder(path)
+                if path:
+                    await self._visit_if_shared(path)
+
+    async def candidates(self, folder: bytes = b"", is_thorough: bool = False) -> list[bytes]:
+        """What the disk has there that is to be shared. A folder comes with its slash, and before what is in it.
+
+        Only a thorough search finds what git tracks in a folder that it ignores.
+        """
+        found, waiting, pacer = [], [folder], Pacer()
+        while waiting:
+            at = waiting.pop()
+            if at != b"" and await retry.run(functools.partial(self._sharing.shares, at + b"/")):
+                found.append(at + b"/")
+            elif at and (at.rpartition(b"/")[2] == b".git" or not (is_thorough or self._sharing.may_share_anywhere())):
+                continue
+            for path, is_folder in self._listing(at):
+                if is_folder:
+                    waiting.append(path)
+                elif await retry.run(functools.partial(self._is_candidate, path)):
+                    found.append(path)
+                await pacer.yield_if_due()
+        return found
+
+    def _listing(self, folder: bytes) -> Iterator[tuple[bytes, bool]]:
+        return (one for one in walk.below(self._guard.backing, folder, folder.__eq__) if one[0] != VIRTUAL[:-1])
+
+    def _is_candidate(self, path: bytes) -> bool:
+        if path in self._replica.paths:
+            return self._sharing.shares(path)
+        status = self._guard.backing.probe(path) if self._sharing.shares_file(path) else None
+        return status is not None and (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode))
+
+    async def folder(self, folder: bytes, since: float = 0.0) -> None:
+        """A shared file that has not been touched `since` then is not read."""
+        replica, pacer = self._replica, Pacer()
+        present = await self.candidates(folder) if self._guard.backing.is_folder(folder) else []
+        known = replica.paths_in(folder) if folder else [one for one in replica.paths if not one.startswith(VIRTUAL)]
+        for path in *sorted(set(known).difference(present), reverse=True), *present:
+            status = self._guard.backing.probe(path.removesuffix(b"/")) if since and path in replica.paths else None
+            if status is None or status.st_ctime >= since:
+                await self._visit_if_shared(path)
+            await pacer.yield_if_due()
+
+    async def _visit_if_shared(self, path: bytes) -> None:
+        def visit() -> None:
+            if not path.startswith(VIRTUAL) and (path in self._replica.paths or self._is_wanted(path)):
+                self.visit(path)
+
+        with contextlib.suppress(PermissionError):  # It is shared once it can be read.
+            await retry.run(visit)
+
+    def _is_wanted(self, path: bytes) -> bool:
+        return self._sharing.shares(path) if path.endswith(b"/") else self._is_candidate(path)
+
+    def visit(self, path: bytes, is_member: bool = True, agent: Agent | None = None) -> None:
+        """Brings the path's version, and its mode, into the journal. May raise `Retry`."""
+        guard, replica, data = self._guard, self._replica, None
+        guard.barrier.wait_for_file(path)
+        if path.endswith(b"/"):
+            if is_member and path not in replica.paths and (last := replica.latest(path)) and not last.digest:
+                return  # Another host has removed it, and it holds only files that stay here.
+            file = look_at_folder(guard, path)
+        else:
+            if (found := guard.file(path, reading=True)) is None or found in guard.observer.unsettled:
+                return
+            file, (status, data) = found, guard.observer.look_at_path(found, Care.ALWAYS)
+            if status and file.version.digest:
+                file.version.mode = status.st_mode
+        version = file.version
+        if version.size > KEPT_BYTES and path not in replica.paths:
+            return self._outgoing.note_too_big(path)
+        batch = Batch(blobs=[Blob(version.digest, None, data)] if data is not None else [])
+        last = replica.latest(path) if version.journaled and version.digest and is_member else None
+        if last and path in replica.paths and (last.mode ^ version.mode) & ~NOT_FROM_ELSEWHERE:
+            change = Change(file, version.content(), Cause.MODE, False, version.authors)
+            return guard.committer.record(agent or guard.coordinator.agents.foreign, [change])
+        if version.journaled and is_member:
+            if (version.digest != ABSENT) == (path in replica.paths) or not self._sharing.shares(path):
+                return
+            guard.coordinator.found(file, version.content(), version.time)
+            version = file.version
+        if not version.journaled:
+            entry = Entry(path, version.number, 0, Cause.FOUND.value, *version.content()[:3], version.time)
+            batch.entries.append(entry)
+        replica.write(batch)
+        version.journaled, version.kept = True, data is not None
+        with contextlib.suppress(OSError):  # Without the mark, the next mount compares the disk itself.
+            if not guard.barrier.paths:
+                replica.mark_applied()

@@ -1,0 +1,151 @@
+"""Which paths go to the other hosts. The first of these that fits decides:
+
+1. git's own files: stay
+2. what ccsfs.toml says, with `share` or with a class other than guarded
+3. what is shared already, until it is removed: shared, as git goes on tracking what it would ignore
+4. databases, and a file that `mkstemp` has just made: stay
+5. derived and untouched files, `.env`, and a backup or temporary copy of what stays: stay, unless git tracks them
+6. what `.gitignore` covers, with a repository or without: stays
+7. anything else: shared
+"""
+
+import os
+import re
+import stat
+import time
+from collections.abc import Set
+from typing import Final
+
+from ccsfs.base.state_paths import CONTROL_FOLDER
+from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.classes import Classification, Classifier, classification, is_product
+from ccsfs.workspace.classes.folders import Folder
+from ccsfs.workspace.git import Git
+from ccsfs.workspace.settings import LiveSettings
+from coordinator.rules.model import FileClass
+from coordinator.rules.staleness import JUST_REMOVED_SECONDS
+
+VIRTUAL: Final = CONTROL_FOLDER.encode() + b"/"
+"""Paths that are in the journal alone."""
+
+TEMPORARY_SECONDS: Final = 5.0
+"""How long a file that `mkstemp` has made is given to be renamed, before it is shared as it is."""
+
+_SHARED: Final = Classification(FileClass.GUARDED, "shared with other hosts")
+_DATABASE_NAME = re.compile(rb".*\.(?:db3?|sqlite3?|duckdb|mdb)", re.DOTALL)
+_SECRETS_NAME = re.compile(rb"\.env(?!.*\.(?:example|sample|template|dist)\Z)(?:rc|[._-].*)?", re.DOTALL)
+_COPY_NAME = re.compile(rb"(.+?)(?:\.te?mp(?:[._-].*|\d*)|\.(?:bak|backup|orig|old|new|save|part)\d*|~)", re.DOTALL)
+_RANDOM_NAME = re.compile(rb"(?!.*(?:lock|pid)).*\w{6}", re.DOTALL | re.IGNORECASE)
+_MKSTEMP = os.O_RDWR | os.O_EXCL
+_HEAD_BYTES = 16
+
+
+def is_database(head: bytes) -> bool:
+    return head.startswith(b"SQLite format 3\0") or head[8:12] == b"DUCK"
+
+
+class Sharing(Classifier):
+    """A shared file is guarded on every host, whatever that host's git makes of it."""
+
+    def __init__(self, backing: Backing, settings: LiveSettings, git: Git, paths: Set[bytes]) -> None:
+        super().__init__(backing, settings, git)
+        self._backing = backing
+        self._paths = paths
+        self._just_removed: dict[bytes, float] = {}
+        self.temporary: dict[bytes, float] = {}
+        """Until when each is held back. `sed -i .env` writes the secrets to such a file first."""
+
+    def of(self, path: bytes, product: bool = False) -> Classification:
+        verdict = super().of(path, product)
+        return _SHARED if verdict.kind is not FileClass.GUARDED and self._is_settled(path) else verdict
+
+    def _by_ignores(self, folder: Folder, path: bytes, name: bytes) -> Classification:
+        """A host that has filled an empty folder has no repository."""
+        ignored = None if folder.facts.repository else self._ignoring(folder, path)
+        return ignored or super()._by_ignores(folder, path, name)
+
+    def _ignoring(self, folder: Folder, path: bytes, is_folder: bool = False) -> Classification | None:
+        ignores = folder.ignores or self._folders.ignores(folder)
+        return ignores.verdict(self._absolute(path), is_folder) if ignores else classification.UNKNOWN
+
+    def setting(self, path: bytes) -> bool | None:
+        if (b"/" + path + b"/").find(b"/.git/") >= 0:
+            return False
+        if not self._rules:
+            return None
+        path += b"file" if path.endswith(b"/") else b""
+        if rule := self._settings.current.rule_for(path, "share"):
+            return rule.share
+        verdict = self._by_settings(path)
+        return False if verdict and verdict.kind is not FileClass.GUARDED else None
+
+    def may_share_anywhere(self) -> bool:
+        return any(rule.share for rule in self._settings.current.files)
+
+    def _is_settled(self, path: bytes) -> bool | None:
+        if (setting := self.setting(path)) is not None:
+            return setting
+        is_kept = path in self._paths or (self._just_removed and self._just_removed.get(path, 0) > time.monotonic())
+        return True if is_kept else None
+
+    def shares(self, path: bytes) -> bool:
+        """By the path alone. A folder's ends with a slash. May raise `Retry`."""
+        if path.startswith(VIRTUAL):
+            return True
+        settled = self._is_settled(path)
+        return self._shares_anew(path) if settled is None else settled
+
+    def _shares_anew(self, path: bytes) -> bool:
+        parent, _, name = path.removesuffix(b"/").rpartition(b"/")
+        if path.endswith(b"/"):
+            return not (self.untouched_folder(path[:-1]) or self._ignoring(self._folder(parent), path[:-1], True))
+        verdict = super().of(path)
+        if verdict.kind is not FileClass.GUARDED or verdict is classification.UNKNOWN or _DATABASE_NAME.fullmatch(name):
+            return False
+        folder = self._folder(parent)
+        is_ignored = verdict is not classification.ORDINARY and self._ignoring(folder, path)
+        if is_ignored or _SECRETS_NAME.fullmatch(name) or path in self.temporary or self._is_copy_of_own(path, name):
+            return bool(folder.facts.repository and folder.facts.repository.tracks(path))
+        return True
+
+    def _is_copy_of_own(self, path: bytes, name: bytes) -> bool:
+        """As `keys.json.bak` or `.keys.json.tmp.412` is, where `keys.json` stays."""
+        copy, prefix = _COPY_NAME.fullmatch(name), path[: -len(name)]
+        originals = {copy[1], copy[1].removeprefix(b".")} - {b"", b".", b".."} if copy else ()
+        return any(not self.shares(prefix + original) for original in originals)
+
+    def is_temporary(self, path: bytes, mode: int, flags: int) -> bool:
+        """Is this how `mkstemp` creates a file? A lock file is made alike, and must be one on all hosts."""
+        is_alike = flags & (os.O_ACCMODE | os.O_EXCL) == _MKSTEMP and stat.S_IMODE(mode) == 0o600
+        return is_alike and bool(_RANDOM_NAME.match(os.path.basename(path))) and self._is_settled(path) is None
+
+    def stays_for_content(self, path: bytes, head: bytes, had_content: bool) -> bool:
+        """Does a database or a build product keep the path on this host? May raise `Retry`."""
+        if not (is_database(head) or is_product(head)) or self.setting(path):
+            return False
+        return is_database(head) or (not had_content and super().of(path, True).kind is not FileClass.GUARDED)
+
+    def shares_file(self, path: bytes, holder: bytes | None = None) -> bool:
+        """With the content that is at `holder` now, or at the path itself. May raise `Retry`."""
+        if not self.shares(path):
+            return False
+        return path in self._paths or not self.stays_for_content(path, self.head(holder or path), False)
+
+    def head(self, path: bytes) -> bytes:
+        def read(fd: int) -> bytes:
+            return os.pread(fd, _HEAD_BYTES, 0) if stat.S_ISREG(os.fstat(fd).st_mode) else b""
+
+        status = self._backing.probe(path)
+        try:
+            is_file = status and stat.S_ISREG(status.st_mode)
+            return self._backing.using(path, read, os.O_RDONLY | os.O_NONBLOCK) if is_file else b""
+        except OSError:
+            return b""
+
+    def note_removal(self, path: bytes) -> None:
+        """Many a save begins with that, and must not take the file from the other hosts. May raise `Retry`."""
+        if not self._shares_anew(path):
+            now = time.monotonic()
+            while self._just_removed and self._just_removed[oldest := next(iter(self._just_removed))] < now:
+                del self._just_removed[oldest]
+            self._just_removed[path] = now + JUST_REMOVED_SECONDS

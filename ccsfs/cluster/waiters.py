@@ -1,0 +1,102 @@
+"""One queue for claims on all hosts: each waiter has a record, which only its own host turns into a claim or a refusal.
+
+1. A place belongs to a request. It outlasts a grant that the database turns down, and ends with the request.
+2. A waiter without a record goes to the end. So does one whose record was turned down, or dropped.
+3. A host that lets a waiter's turn pass for a whole lease is away, and any other drops all of its records.
+"""
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Iterable, Iterator
+
+import msgspec
+import trio
+
+from coordinator.rules.claim import Claim, Who
+from coordinator.rules.claims import Claims
+from coordinator.store.postgres import database
+from coordinator.store.postgres.translation import Translation
+
+
+class Place(msgspec.Struct):
+    """Part of the database's format."""
+
+    host: str
+    number: int
+    wish: Claim
+    who: Who
+
+    def translated(self, way: Translation) -> "Place":
+        return Place(self.host, self.number, way.claim(self.wish), way.who(self.who))
+
+
+class Waiters:
+    def __init__(self, host: str) -> None:
+        self.host = host
+        self.stored: dict[bytes, Place] = {}
+        self._requests: dict[trio.lowlevel.Task, bytes] = {}
+        self._wishes: dict[bytes, Claim] = {}  # The last of each request.
+        self._due_since: dict[bytes, float] = {}
+
+    @contextlib.contextmanager
+    def request(self) -> Iterator[None]:
+        """What this task asks for meanwhile has a place on every host."""
+        task = trio.lowlevel.current_task()
+        self._requests[task] = os.urandom(8)
+        try:
+            yield
+        finally:
+            self._wishes.pop(self._requests.pop(task), None)
+
+    def enter(self, table: Claims, wish: Claim, who: Who) -> None:
+        """Before the table is asked."""
+        if key := self._requests.get(trio.lowlevel.current_task()):
+            self._wishes[key], table.queue[wish] = wish, who
+            self.line_up(table)
+
+    def load(self, places: Iterable[tuple[bytes, Place]]) -> None:
+        self.stored = dict(sorted(places, key=lambda one: one[1].number))
+
+    def line_up(self, table: Claims) -> None:
+        """Makes the table's queue that of the records, followed by its own waiters that have none."""
+        own = {wish: who for wish, who in table.queue.items() if wish not in table.elsewhere}
+        table.queue, table.elsewhere = {}, set()
+        for key, place in self.stored.items():
+            if (wish := self._wishes.get(key)) and wish in own:
+                table.queue[wish] = own.pop(wish)
+            elif wish or place.host != self.host:  # With a wish, its request is about to ask again.
+                table.queue[place.wish] = place.who
+                table.elsewhere.add(place.wish)
+        table.queue |= own
+
+    def pass_over(self, table: Claims) -> float:
+        """Takes the hosts that are away out of a queue that has just been served. Returns when to look again."""
+        now, others = time.monotonic(), {key: one for key, one in self.stored.items() if one.host != self.host}
+        due = (key for key, place in others.items() if table.has_turn(place.wish))
+        self._due_since = {key: self._due_since.get(key, now) for key in due}
+        away = {others[key].host for key, since in self._due_since.items() if now - since >= database.LEASE_SECONDS}
+        for place in others.values():
+            if place.host in away:
+                table.withdraw(place.wish, time.time())
+        return min(self._due_since.values(), default=math.inf) + database.LEASE_SECONDS - now
+
+    def news(self, table: Claims) -> dict[bytes, Place | None]:
+        """What the records lack of the table's queue. None deletes."""
+        news: dict[bytes, Place | None] = {}
+        number = 0
+        for key, place in self.stored.items():
+            number, wish = place.number, self._wishes.get(key)
+            is_ended = wish is None and place.host == self.host
+            if is_ended or not (place.wish in table.queue or wish in table.queue):
+                news[key] = None
+        keys = {wish: key for key, wish in self._wishes.items() if key not in self.stored}
+        for wish, who in table.queue.items() if keys else ():
+            if wish in keys:
+                number += 1
+                news[keys[wish]] = Place(self.host, number, msgspec.structs.replace(wish), who)
+        return news
+
+    def saved(self, news: dict[bytes, Place | None]) -> None:
+        self.stored = {key: place for key, place in (self.stored | news).items() if place}

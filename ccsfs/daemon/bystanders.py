@@ -1,0 +1,59 @@
+"""Processes that were in the folder before the mount, and so stay underneath it."""
+
+import os
+import shlex
+from collections.abc import Collection, Sequence
+
+from ccsfs.base.errors import UserError
+from ccsfs.base.linux import holders, mounts
+from ccsfs.base.linux.holders import Hold, Place, Use
+from ccsfs.base.linux.mounts import Mount
+from ccsfs.base.text import say
+
+_NAMED_MAX = 8
+
+
+def listed(phrases: Sequence[object]) -> str:
+    """As in "a, b and c", with a count in place of the end of a long list."""
+    shown = [str(phrase) for phrase in phrases[:_NAMED_MAX]]
+    if len(phrases) > _NAMED_MAX:
+        shown.append(f"{len(phrases) - _NAMED_MAX} more")
+    return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else shown[0]
+
+
+def refuse_writers(folder: str, ignore: Collection[int]) -> None:
+    """Locks above and below a mount do not see each other, which would destroy a live SQLite database."""
+    if writers := holders.find(_trees(folder), holders.CHANGING, ignore=ignore):
+        them = "them" if len(writers) > 1 else "it"
+        raise UserError(f"{listed(writers)}, which is not safe underneath a mount; stop {them}, then mount again.")
+
+
+def warn(folder: str, mountpoint: str, earlier: list[Mount], ignore: Collection[int]) -> None:
+    """Names whoever a new mount has left behind. `earlier` is the table of mounts from before it."""
+    move = 'cd "$PWD"' if mountpoint == folder else f"cd {shlex.quote(mountpoint)}"
+    underneath = holders.find(_trees(folder), (*holders.CHANGING, Use.STANDS), ignore=ignore)
+    if writers := [hold for hold in underneath if hold.use is not Use.STANDS]:
+        say(f"{listed(writers)} underneath the mount, since just before it came up; restart them at once.")
+    if standing := [hold for hold in underneath if hold.use is Use.STANDS]:
+        _tell_to_move(standing, f"{folder} underneath the mount, where writes are not guarded", move)
+    warn_stranded([mount for mount in earlier if mount.is_ccsfs and mount.folder == folder], ignore)
+
+
+def warn_stranded(cleared: list[Mount], ignore: Collection[int] = ()) -> None:
+    """Names whoever is still in dead mounts that have been cleared."""
+    if cleared and (stranded := holders.find((), cleared={mount.id for mount in cleared}, ignore=ignore)):
+        _tell_to_move(stranded, "the dead mount, where every call fails", 'cd "$PWD"')
+
+
+def _tell_to_move(holds: list[Hold], where: str, move: str) -> None:
+    holds = sorted(holds, key=lambda hold: hold.pid != os.getppid())
+    names = [hold.holder + (" (which ran this command)" if hold.pid == os.getppid() else "") for hold in holds]
+    verb = "are" if len(holds) > 1 else "is"
+    say(f"{listed(names)} {verb} still in {where}; run `{move}` in each shell, and restart other programs.")
+
+
+def _trees(folder: str) -> list[Place]:
+    """The folder's plain files, with the other filesystems that are mounted among them."""
+    plain = [mount for mount in mounts.read_table() if not mount.is_ccsfs]
+    tops = {folder} | {mount.mountpoint for mount in plain if mounts.within(mount.mountpoint, folder)}
+    return [place for top in tops if (place := holders.place_of(top, plain))]

@@ -1,0 +1,137 @@
+"""The work that follows requests, off their path. With no requests there is none."""
+
+import gc
+import logging
+import time
+from typing import Final
+
+import trio
+
+from ccsfs.base import pacing, retry
+from ccsfs.daemon.upkeep import Upkeep
+from ccsfs.engine.core import Guard
+from ccsfs.engine.refusals import Refused
+from coordinator.rules.grants import WAIT_SECONDS
+from coordinator.state import recents
+from coordinator.store.interface import StoreError
+from coordinator.store.sqlite.database import SqliteStore
+
+log = logging.getLogger(__name__)
+
+PERIOD_SECONDS: Final = 0.4
+SCAN_BYTES_PER_PERIOD: Final = 1 << 19
+"""How much of what searches read is kept as the base for later diffs."""
+
+_FLOOD_FILES = 500
+_SWEEP_FILES = 20_000
+_SWEEP_SECONDS = 3600.0
+_SWEEP_FILES_PER_TURN = 1000
+
+
+class Maintenance:
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._wanted = trio.Event()
+        self._was_flood = False
+        self._sweep_above = _SWEEP_FILES
+        self._swept_at = self._collected_at = time.monotonic()
+        store = guard.coordinator.store
+        assert isinstance(store, SqliteStore)
+        self.upkeep = Upkeep(guard, store, self._let_go)
+        recents.restore(guard.coordinator, time.time() - guard.settings.current.history.limits.keep_seconds)
+
+    def notice_activity(self) -> None:
+        self.upkeep.active_at = time.monotonic()
+        self._wanted.set()
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._follow_exits)
+            while True:
+                await self._wanted.wait()
+                await trio.sleep(PERIOD_SECONDS)
+                self._wanted = trio.Event()
+                await self._stream_slow_saves()
+                try:
+                    for _ in self._guard.coordinator.trails.batches():
+                        await trio.lowlevel.checkpoint()
+                    if not self._postpones_views():
+                        await self._save_views()
+                    await self._sweep(_SWEEP_SECONDS)
+                    self._guard.room.restore_ballast()
+                    await trio.to_thread.run_sync(self._guard.coordinator.store.sync)
+                except StoreError as problem:
+                    log.error("views are not saved yet: %s", problem)
+                self.upkeep.wake()
+                if not self._wanted.is_set() and time.monotonic() - self._collected_at > _SWEEP_SECONDS:
+                    self._collected_at = time.monotonic()
+                    gc.collect()
+                if any(self._guard.staged.values()):
+                    self.notice_activity()
+
+    async def _follow_exits(self) -> None:
+        processes = self._guard.processes
+        while True:
+            await trio.lowlevel.wait_readable(processes.exits_fd())
+            processes.reap()
+            if self._guard.hosts:
+                self._guard.hosts.after_exits()
+            self.notice_activity()
+            await trio.sleep(PERIOD_SECONDS / 2)
+
+    async def _stream_slow_saves(self) -> None:
+        staged = self._guard.staged
+        for save in [save for save, since in staged.items() if since and time.monotonic() - since > WAIT_SECONDS]:
+            try:
+                await retry.run(save.overdue)
+            except Refused as refused:
+                await refused.tell()
+
+    def _postpones_views(self) -> bool:
+        """A flood of views is a search's, and most searches end, and take their views along, within another period."""
+        is_flood = len(self._guard.coordinator.views.unsaved) > _FLOOD_FILES
+        postpones, self._was_flood = is_flood and not self._was_flood, is_flood
+        if postpones:
+            self.notice_activity()
+        return postpones
+
+    async def _save_views(self) -> None:
+        coordinator, budget = self._guard.coordinator, SCAN_BYTES_PER_PERIOD
+        deadline = time.monotonic() + PERIOD_SECONDS
+        while coordinator.views.unsaved:
+            budget = coordinator.memory.save_some(time.time(), budget)
+            await trio.lowlevel.checkpoint()
+            if time.monotonic() > deadline:
+                return self.notice_activity()
+
+    async def _let_go(self, period_seconds: float) -> None:
+        """Views and files in memory pin their content. A file is forgotten only once the loss of its views is saved."""
+        if time.monotonic() - self._swept_at >= period_seconds:
+            for _ in range(2):
+                await self._sweep(0)
+                await self._save_views()
+
+    async def _sweep(self, period_seconds: float) -> None:
+        coordinator, unsettled = self._guard.coordinator, self._guard.observer.unsettled
+        if coordinator.files.count < self._sweep_above and time.monotonic() - self._swept_at < period_seconds:
+            return
+        files, held, staying = list(coordinator.files), self._guard.barrier.paths, 0
+        async for some in pacing.slices(files, _SWEEP_FILES_PER_TURN):
+            in_use = {file for save in self._guard.staged for file in save.files} | unsettled.keys()
+            coordinator.sweep([file for file in some if file not in in_use and file.path not in held], time.time())
+            staying += sum(1 for file in some if file.views)
+        # The others go at the next sweep, once the loss of their views is saved.
+        self._sweep_above = staying + _SWEEP_FILES
+        self._swept_at = time.monotonic()
+
+    def finish(self) -> None:
+        """At unmount. A staged save was never acknowledged, so its file stays at the last whole version."""
+        guard = self._guard
+        for settle in set(guard.observer.unsettled.values()):
+            settle()
+        guard.processes.reap()
+        while guard.coordinator.views.unsaved:
+            guard.coordinator.memory.save_some(time.time(), 0)
+        guard.coordinator.trails.close()
+        recents.save(guard.coordinator)
+        self.upkeep.finish()

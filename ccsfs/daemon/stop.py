@@ -1,0 +1,109 @@
+"""Ending a mount from outside its daemon."""
+
+import contextlib
+import os
+import select
+import shlex
+import signal
+import time
+from collections.abc import Iterator
+
+from ccsfs.base import state_paths
+from ccsfs.base.errors import UserError
+from ccsfs.base.linux import holders, mounts
+from ccsfs.base.linux.holders import Hold, Place, Use
+from ccsfs.base.linux.mounts import Mount
+from ccsfs.daemon import bystanders, fusermount, locks
+
+_BUSY_WAIT_SECONDS = 1.0
+_RETRY_SECONDS = 0.05
+_END_WAIT_SECONDS = 60
+
+
+def mount_named_by(path: str) -> Mount:
+    """The mount that holds `path`, or else the one whose backing folder does."""
+    real = mounts.real_path(path)
+    served = (mount for mount in mounts.read_table() if mount.is_ccsfs and mounts.within(real, mount.folder))
+    if mount := mounts.find(real) or next(served, None):
+        return mount
+    raise UserError(f"{real} is not in a ccsfs mount; `findmnt -t fuse.ccsfs` lists the ones there are.")
+
+
+def stop(mount: Mount) -> None:
+    """Returns when the mount is gone and its daemon has saved and ended."""
+    if os.getuid() not in (0, mount.owner):
+        raise UserError(f"{mount.mountpoint} was mounted by user {mount.owner}; unmount it as that user or as root.")
+    if fusermount.is_dead(mount):
+        fusermount.unmount(mount, lazily=True)
+        bystanders.warn_stranded([mount])
+        return
+    with contextlib.ExitStack() as opened:
+        pidfd = None
+        if pid := locks.daemon_of(mount.folder):
+            with contextlib.suppress(ProcessLookupError):
+                pidfd = os.pidfd_open(pid)
+                opened.callback(os.close, pidfd)
+        _unmount_when_idle(mount)
+        if pidfd is not None:
+            _await_end(mount, pidfd)
+
+
+def _unmount_when_idle(mount: Mount) -> None:
+    # A process that is just ending, or a call that is just returning, keeps a mount busy for a moment.
+    deadline = time.monotonic() + _BUSY_WAIT_SECONDS
+    while True:
+        try:
+            return fusermount.unmount(mount)
+        except fusermount.Busy:
+            if time.monotonic() > deadline:
+                raise UserError(f"{mount.mountpoint} is busy: {_why_busy(mount)}.") from None
+            time.sleep(_RETRY_SECONDS)
+
+
+def _why_busy(mount: Mount) -> str:
+    again = f"ccsfs unmount {shlex.quote(mount.mountpoint)}"
+    match holders.find([Place(mount.device, "/")]):
+        case [Hold(use=Use.STANDS) as hold] if hold.pid == os.getppid():
+            return f"{hold.holder}, which ran this command, stands in it; run `cd / && {again}`"
+        case [_, *_] as holds:
+            return f"{bystanders.listed(holds)}; move shells out with `cd`, end other programs, then try again"
+    if inner := [other.mountpoint for other in mounts.read_table() if other.parent_id == mount.id]:
+        return f"something is mounted at {bystanders.listed(inner)}; unmount that first"
+    return f"no other process that you can see uses it; `sudo fuser -vm {shlex.quote(mount.mountpoint)}` names the rest"
+
+
+def _await_end(mount: Mount, pidfd: int) -> None:
+    was_told = False
+    for _ in range(_END_WAIT_SECONDS):
+        if select.select([pidfd], [], [], 1)[0]:
+            return
+        copies = list(_copies_of(mount))
+        if copy := next(filter(None, copies), None):
+            raise UserError(f"{mount.mountpoint} is unmounted, but its daemon still serves {copy}.")
+        if copies and not was_told:
+            was_told = True
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(pidfd, signal.SIGTERM)
+    raise UserError(
+        f"{mount.mountpoint} is unmounted, but its daemon, process {locks.daemon_of(mount.folder)}, has not ended; "
+        "let it finish saving before you mount again."
+    )
+
+
+def _copies_of(mount: Mount) -> Iterator[str | None]:
+    """Each bind mount or other mount namespace that keeps the filesystem alive, and how to end that.
+
+    None stands for an idle copy that a `ccsfs txn` of another workspace got with its namespace, and never asked for.
+    """
+    views, is_idle = f"/{state_paths.CONTROL_FOLDER}/{state_paths.VIEWS}/", not holders.find([Place(mount.device, "/")])
+    for pid in (os.getpid(), *holders.pids()):
+        with contextlib.suppress(OSError):
+            table = mounts.read_table(pid)
+            bound = {one.device for one in table if one.is_ccsfs and one.root.startswith(views)}
+            for other in (one for one in table if (one.device, one.source) == (mount.device, mount.source)):
+                if pid == os.getpid():
+                    yield f"a bind mount; run `ccsfs unmount {shlex.quote(other.mountpoint)}` too"
+                elif is_idle and bound and mount.device not in bound:
+                    yield None
+                else:
+                    yield f"the mount namespace of {holders.program_of(pid)}:{pid}; end that process too"

@@ -1,0 +1,210 @@
+"""Puts the changes of one commit on the disk, step by step, and can take the steps back."""
+
+import contextlib
+import errno
+import functools
+import logging
+import os
+import stat
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from ccsfs.engine import spill_files
+from ccsfs.engine.commit import overwrite
+from ccsfs.workspace.backing import Backing, descriptor_path, stamp, write_all
+from coordinator.rules.model import ABSENT, FOLDER, KEPT_BYTES, Content
+from coordinator.state.contents import Contents, digest_of
+from coordinator.store.interface import StoreError
+
+log = logging.getLogger(__name__)
+
+
+class DiskChange(NamedTuple):
+    path: bytes  # A folder's ends with a slash.
+    old: Content
+    new: Content
+    other_path: bytes | None = None
+    stamp: int | None = None  # What the file's stamp must still be.
+
+
+class Overtaken(Exception):
+    """The file was changed behind the mount after it had been checked."""
+
+    def __init__(self, path: bytes) -> None:
+        self.path = path
+
+
+def renames(placements: list[DiskChange]) -> dict[bytes, bytes]:
+    """The files that only change their name, by new path. They keep their inode, and need no kept content."""
+    paths = {one.path for one in placements}
+    files = [one for one in placements if not one.path.endswith(b"/") and one.path + b"/" not in paths]
+    leaving = {one.path: one for one in files if one.new.digest == ABSENT}
+    found = {}
+    for one in files:
+        source = leaving.get(one.other_path or b"")
+        is_free = one.old.digest == ABSENT
+        if source and is_free and (source.old.digest, source.old.mode) == (one.new.digest, one.new.mode):
+            found[one.path] = leaving.pop(source.path).path
+    return found
+
+
+def _opened(folder: Content) -> Content:
+    return folder._replace(mode=folder.mode | stat.S_IRWXU) if folder.digest == FOLDER else folder
+
+
+class Applier:
+    def __init__(self, backing: Backing, contents: Contents, parks: bool = False) -> None:
+        """With `parks`, a file that is too big for the store is set aside when it is replaced."""
+        self._parks = parks
+        self._backing = backing
+        self._contents = contents
+        self._steps_back: list[Callable[[], object]] = []
+        self._own_inodes: dict[int, tuple[bytes, int] | None] = {}  # With what was written to each.
+
+    def steps(self, placements: list[DiskChange]) -> Iterator[tuple[bytes, Callable[[], None]]]:
+        """Each with its path. Folders are opened to writing first and closed last; removals precede the rest."""
+        by_path = {one.path: one for one in placements}
+        moves = renames(placements)
+        moving = {*moves, *moves.values()}
+        files = [one for one in placements if not one.path.endswith(b"/") and one.path not in moving]
+        folders = sorted(one for one in placements if one.path.endswith(b"/"))
+        for one in folders:
+            if _opened(one.old) != one.old:
+                yield one.path, functools.partial(self._place, one._replace(new=_opened(one.old)))
+        folders = [one._replace(old=_opened(one.old)) for one in folders]
+        kept = [one for one in folders if one.new.digest == FOLDER]
+        opened = [one._replace(new=_opened(one.new)) for one in kept]
+        for one in *(one for one in files if one.new.digest == ABSENT), *opened:
+            yield one.path, functools.partial(self._place, one)
+        for target, source in moves.items():
+            yield target, functools.partial(self._rename, by_path[source], target)
+        removed = (one for one in reversed(folders) if one.new.digest == ABSENT)
+        closed = (one for one in reversed(kept) if _opened(one.new) != one.new)
+        for one in *removed, *(one for one in files if one.new.digest != ABSENT):
+            yield one.path, functools.partial(self._place, one)
+        for one in closed:
+            yield one.path, functools.partial(self._place, one._replace(old=_opened(one.new)))
+
+    def take_back(self) -> Iterator[None]:
+        """Yields after each step. What cannot be taken back is found later, as a foreign edit."""
+        while self._steps_back:
+            try:
+                self._steps_back.pop()()
+            except (OSError, StoreError) as problem:
+                log.error("a step of a failed commit could not be taken back: %s", problem)
+            self._own_inodes.clear()
+            yield
+
+    def _checked_status(self, placement: DiskChange) -> os.stat_result | None:
+        status = self._backing.probe(placement.path)
+        if status and placement.old.digest == ABSENT and placement.new.digest != ABSENT:
+            raise Overtaken(placement.path)
+        is_own = status is not None and status.st_ino in self._own_inodes
+        if placement.stamp is not None and not is_own and (status is None or stamp(status) != placement.stamp):
+            raise Overtaken(placement.path)
+        is_rewritten = status is not None and self._own_inodes.get(status.st_ino) is not None  # By another link.
+        path, old = placement[:2]
+        if old.digest != ABSENT and not is_rewritten and not self._holds(path, status, old):
+            raise Overtaken(path)
+        return status
+
+    def _holds(self, path: bytes, status: os.stat_result | None, content: Content) -> bool:
+        """By the bytes, since a stamp misses an edit in the same tick. Where they cannot be had, by the size."""
+        if status is None or content.digest == ABSENT:
+            return status is None and content.digest == ABSENT
+        if stat.S_IFMT(status.st_mode ^ content.mode):
+            return False
+        if stat.S_ISLNK(status.st_mode):
+            return digest_of(self._backing.read_link(path)) == content.digest
+        if status.st_size == content.size <= KEPT_BYTES:
+            with contextlib.suppress(PermissionError):
+                return digest_of(self._backing.read(path)) == content.digest
+        return status.st_size == content.size
+
+    def _rename(self, source: DiskChange, target: bytes) -> None:
+        status = self._checked_status(source)
+        if status is None or self._backing.probe(target):
+            raise Overtaken(target)
+        self._backing.rename(source.path, target)
+        self._own_inodes.setdefault(status.st_ino)
+        self._steps_back.append(lambda: self._rename_back(target, source.path))
+
+    def _rename_back(self, target: bytes, source: bytes) -> None:
+        if self._backing.probe(source) is None:
+            self._backing.rename(target, source)
+
+    def _place(self, placement: DiskChange) -> None:
+        path, old, new = placement[:3]
+        if path.endswith(b"/"):
+            self._set_folder(path[:-1], new)
+            self._steps_back.append(lambda: self._set_folder(path[:-1], old))
+            return
+        status = self._checked_status(placement)
+        self._steps_back.append(lambda: self._set_file(path, self._backing.probe(path), new, old))
+        self._set_file(path, status, old, new)
+        self._steps_back[-1] = lambda: self._unplace(placement)
+
+    def _unplace(self, placement: DiskChange) -> None:
+        """A foreign edit that has come since stays."""
+        path, old, new = placement[:3]
+        if self._holds(path, status := self._backing.probe(path), new):
+            self._set_file(path, status, new, old)
+
+    def _set_folder(self, path: bytes, content: Content) -> None:
+        backing = self._backing
+        if content.digest == ABSENT:
+            return backing.in_folder(path, lambda fd, name: os.rmdir(name, dir_fd=fd))
+        status = backing.probe(path)
+        if status is None or not stat.S_ISDIR(status.st_mode):
+            backing.in_folder(path, lambda fd, name: os.mkdir(name, stat.S_IRWXU, dir_fd=fd))
+        backing.using(path, backing.will_change)
+        return self._set_mode(path, content.mode)
+
+    def _set_file(self, path: bytes, status: os.stat_result | None, old: Content, new: Content) -> None:
+        backing, goal = self._backing, (new.digest, new.mode)
+        is_parked = spill_files.is_parked(backing, new)
+        if status and spill_files.is_large(old) and old.digest != new.digest and self._parks:
+            backing.rename(path, spill_files.make_place(backing, old.digest))
+            status = None
+        if is_parked:
+            return backing.rename(spill_files.place_of(new.digest), path)
+        if status:
+            written = self._own_inodes.setdefault(status.st_ino)
+            if written == goal:  # Through another hard link.
+                return
+            if written is None and stat.S_ISREG(status.st_mode) and stat.S_ISREG(new.mode):
+                self._own_inodes[status.st_ino] = goal
+                return self._rewrite(path, status, old, new)
+        data = b"" if new.digest == ABSENT else self._data(new)
+        if status:
+            backing.unlink(path)
+        if stat.S_ISLNK(new.mode):
+            backing.in_folder(path, lambda fd, name: os.symlink(data, name, dir_fd=fd))
+        elif new.digest != ABSENT:
+            fd = backing.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, stat.S_IMODE(new.mode))
+            try:
+                write_all(fd, data, 0)
+                os.fchmod(fd, stat.S_IMODE(new.mode))
+            finally:
+                os.close(fd)
+
+    def _rewrite(self, path: bytes, status: os.stat_result, old: Content, new: Content) -> None:
+        mode = status.st_mode
+        if self._backing.witness:
+            self._backing.using(path, lambda fd: self._backing.will_change(fd, old.digest == new.digest))
+        if old.digest != new.digest:
+            data = self._data(new)
+            if not mode & stat.S_IWUSR:
+                self._set_mode(path, mode := mode | stat.S_IWUSR)
+            self._backing.using(path, lambda fd: overwrite(fd, data, None, status.st_size), os.O_WRONLY | os.O_NONBLOCK)
+        if mode != new.mode or mode & (stat.S_ISUID | stat.S_ISGID):  # A write clears these two.
+            self._set_mode(path, new.mode)
+
+    def _set_mode(self, path: bytes, mode: int) -> None:
+        self._backing.using(path, lambda fd: os.chmod(descriptor_path(fd), stat.S_IMODE(mode)))
+
+    def _data(self, content: Content) -> bytes:
+        data = content.data if content.data is not None else self._contents.get(content.digest)
+        if data is None:
+            raise OSError(errno.ENODATA, "its content is no longer kept")
+        return data

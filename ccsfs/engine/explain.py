@@ -1,0 +1,113 @@
+"""A refusal in words: what happened, and what to do next."""
+
+import shlex
+
+from ccsfs.base.text import age, printable
+from ccsfs.engine import explain_claims
+from coordinator.rules.agents import GITS
+from coordinator.rules.model import ABSENT, Reason, Refusal
+from coordinator.state.messages import Address, is_message
+
+REMEDIES = {
+    Reason.INVALID: "Mend that, and save again.",
+    Reason.OUT_OF_SCOPE: "Leave this change to someone who may make it; --force does not help.",
+    Reason.CUT_OFF: "When `ccsfs status` shows it connected, read it again, and redo your edit if that is missing.",
+    Reason.COLLIDED: "Read it again, then redo your edit.",
+    Reason.TOO_BIG: "Have git ignore it, or give it `share = false` in ccsfs.toml.",
+}
+
+
+_MESSAGE_REMEDIES = {
+    Reason.INVALID: "Mend that, and send it again.",
+    Reason.OUT_OF_SCOPE: "Leave this message to someone who may send it; --force does not help.",
+}
+
+
+def objection(path: str, reason: Reason, clause: str) -> str:
+    """What the settings have against a change."""
+    subject = f"{path} was not saved: the new content" if reason is Reason.INVALID else path
+    return f"{subject} {printable(clause)}."
+
+
+def what_happened(refusal: Refusal, now: float) -> str:
+    if is_message(refusal.path):
+        address = Address.of(refusal.path)
+        return printable(f"The {address.type} for {address.receiver} was not sent: {refusal.detail}.")
+    unmerged = f" The save was not merged, because {refusal.obstacle}." if refusal.obstacle else ""
+    return _cause(refusal, now) + unmerged
+
+
+def _cause(refusal: Refusal, now: float) -> str:
+    path, version, other = printable(refusal.path), refusal.version, printable(refusal.other)
+    change = f"{f'by {other}, ' if other else ''}{age(now - version.time)} ago"
+    match refusal.reason:
+        case Reason.INVALID | Reason.OUT_OF_SCOPE:
+            return objection(path, refusal.reason, refusal.detail)
+        case Reason.CUT_OFF | Reason.COLLIDED | Reason.TOO_BIG:
+            return f"{path} was not {'saved' if refusal.draft else 'changed'}, because {printable(refusal.detail)}."
+        case Reason.BUSY:
+            return f"{path} is being written by {other}."
+        case Reason.CLAIMED | Reason.GATED | Reason.FENCED:
+            return f"{path} {refusal.detail}."
+        case Reason.STALE if refusal.seen_digest == ABSENT and not refusal.seen_number:
+            return f"{path} was created since you found it missing (v{version.number}, {change})."
+        case Reason.STALE if refusal.seen_digest == ABSENT:
+            return f"{path} was created again since you removed it (v{version.number}, {change})."
+        case Reason.STALE:
+            span = f"v{refusal.seen_number} to v{version.number}" if refusal.seen_number else f"v{version.number}"
+            return f"{path} changed since you read it ({span}, {change})."
+        case Reason.PARALLEL:
+            return f"{path} changed after this command started (v{version.number}, {change})."
+        case Reason.DELETED:
+            fate = f"moved to {printable(version.other_path)}" if version.other_path else "deleted"
+            return f"{path} was {fate} since you read it ({change})."
+        case Reason.UNREAD_WORK:
+            return f"{path} holds uncommitted work that you have not read (v{version.number}, {change})."
+        case Reason.TRANSACTION:
+            return f"{path} was {refusal.detail}."
+        case Reason.KILLED:
+            return f"{path} stays as it was, because its writer was killed in the middle of a save."
+        case Reason.OLD_BUFFER:
+            return f"{path} was saved from an older copy, which would undo a change (v{version.number}, {change})."
+        case Reason.MERGED:
+            fate = f"so your save was merged into v{refusal.merged}"
+            return f"{path} had changed since you read it (v{version.number}, {change}), {fate}."
+
+
+def next_step(refusal: Refusal) -> str:
+    if is_message(refusal.path):
+        return _MESSAGE_REMEDIES.get(refusal.reason, "Send it again.")
+    if refusal.agent.role in GITS and refusal.reason not in REMEDIES | explain_claims.REMEDIES:
+        look = "Wait for that to end" if refusal.reason is Reason.BUSY else "Read it, or commit or stash it"
+        return (
+            f"This git command stopped part-way. {look}, then run the command again; "
+            "to discard the work, put `ccsfs run --force --` before it."
+        )
+    match refusal.reason:
+        case Reason.INVALID | Reason.OUT_OF_SCOPE | Reason.CUT_OFF | Reason.COLLIDED | Reason.TOO_BIG:
+            return "This git command stopped part-way. " * (refusal.agent.role in GITS) + REMEDIES[refusal.reason]
+        case Reason.BUSY:
+            return "Wait for that to end, read it again, then redo your edit."
+        case Reason.CLAIMED | Reason.GATED | Reason.FENCED:
+            stopped = "This git command stopped part-way. " if refusal.agent.role in GITS else ""
+            return stopped + explain_claims.REMEDIES[refusal.reason].format(path=shlex.quote(printable(refusal.path)))
+        case Reason.DELETED:
+            return "If you mean to create it again, save once more."
+        case Reason.UNREAD_WORK:
+            return "Read it first, then redo your edit."
+        case Reason.OLD_BUFFER:
+            return f"Run `ccsfs reacquire {shlex.quote(printable(refusal.path))}`, then redo your edit on the new text."
+        case Reason.TRANSACTION if not refusal.draft:
+            return "Run it again, or make this change alone."
+        case Reason.TRANSACTION:
+            return f"Run it again, or land this file alone with `ccsfs merge {shlex.quote(printable(refusal.path))}`."
+        case Reason.KILLED:
+            return "Save it again."
+        case Reason.MERGED:
+            return "Read it again: your copy may lack that change."
+        case Reason.STALE | Reason.PARALLEL:
+            return "Read it again, then redo your edit."
+
+
+def line(refusal: Refusal, now: float) -> str:
+    return f"ccsfs: {what_happened(refusal, now)} {next_step(refusal)}"

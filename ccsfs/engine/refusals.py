@@ -1,0 +1,166 @@
+"""Refusing: keep the bytes, note it, and tell the process why."""
+
+import errno
+import logging
+import os
+import time
+from typing import NamedTuple
+
+import trio
+
+from ccsfs.base import retry
+from ccsfs.base.linux import stderr
+from ccsfs.base.text import printable
+from ccsfs.engine import explain
+from ccsfs.protocol import advice
+from ccsfs.workspace.settings import LiveSettings
+from coordinator.rules.agents import SHELLS, Agent, Role
+from coordinator.rules.claim import Holder
+from coordinator.rules.model import Act, Cause, Extent, File, Reason, Refusal, Version
+from coordinator.state import drafts
+from coordinator.state.coordinator import Coordinator
+from coordinator.state.observe_mode import ObserveMode
+from coordinator.store.interface import StoreError
+
+log = logging.getLogger(__name__)
+
+_REPEAT_SECONDS = 1.0
+_TELL_SECONDS = 0.25
+
+
+class Draft(NamedTuple):
+    """The bytes of a save that had arrived."""
+
+    data: bytes | None
+    extent: Extent = Extent.FRAGMENT
+    bases: tuple[bytes, ...] | None = None  # Where the writer's view no longer tells them.
+    obstacle: str = ""
+    mode: int | None = None  # None for a save in place, which keeps the file's.
+
+
+class Refused(OSError):
+    def __init__(self, code: int, pid: int = 0, line: str | None = None) -> None:
+        super().__init__(code, line or os.strerror(code))
+        self.pid = pid
+        self.line = line
+
+    async def tell(self) -> None:
+        """Call this before the process gets its error, so that the line comes before its own complaint."""
+        if self.line:
+            with trio.move_on_after(_TELL_SECONDS):
+                await trio.to_thread.run_sync(_write, self.pid, self.line, abandon_on_cancel=True)
+
+
+async def _tell(note: Refused, told: trio.Event) -> None:
+    try:
+        await note.tell()
+    except Exception:  # In a system task, it would end the daemon.
+        log.exception("a writer was not told of a merge")
+    told.set()
+
+
+def _write(pid: int, line: str) -> None:
+    stderr.write_line(pid, advice.from_folder(line, advice.standing_in(pid)) if advice.is_in(line) else line)
+
+
+class Refusals:
+    def __init__(self, coordinator: Coordinator, settings: LiveSettings, trial: ObserveMode) -> None:
+        self._coordinator = coordinator
+        self._settings = settings
+        self._trial = trial
+        self._told: set[tuple[Agent, bytes, str]] = set()
+        self._told_since = 0.0
+
+    def refuse(
+        self,
+        agent: Agent,
+        file: File,
+        act: Act,
+        reason: Reason,
+        code: int,
+        *,
+        holder: Agent | Holder | None = None,
+        draft: Draft | None = None,
+        against: Version | None = None,
+        detail: str = "",
+    ) -> Refused:
+        """Returns the error to raise. `against` is the version to name, where that is not the present one."""
+        now = time.time()
+        other = holder.label if holder else _changed_by(against or file.version, agent)
+        refusal = self._coordinator.refuse(agent, file, act, reason, now, other)
+        refusal.version, refusal.detail = against or refusal.version, detail
+        self._store(refusal, file, draft)
+        if reason is Reason.INVALID:
+            agent = _listener(agent)
+        if not self._may_tell(agent, bool(detail)) or self._is_repeat(agent, file, refusal.obstacle or detail, now):
+            return Refused(code)
+        return Refused(code, agent.started.pid, explain.line(refusal, now))
+
+    def note_merge(self, agent: Agent, file: File, draft: Draft, theirs: Version, tells: bool) -> None:
+        """Keeps the draft that has just landed merged with `theirs`, and tells its writer before the call returns."""
+        now = time.time()
+        record = self._coordinator.refuse(agent, file, Act.OVERWRITE, Reason.MERGED, now, _changed_by(theirs, agent))
+        record.version, record.merged = theirs, file.version.number
+        self._store(record, file, draft)
+        if tells and self._may_tell(agent):
+            told = trio.Event()  # The merge stands even if the call that brought it about fails.
+            trio.lowlevel.spawn_system_task(_tell, Refused(0, agent.started.pid, explain.line(record, now)), told)
+            retry.after_success(told.wait)
+
+    def _store(self, refusal: Refusal, file: File, draft: Draft | None) -> None:
+        coordinator, writer = self._coordinator, refusal.agent.heir()
+        if draft:
+            refusal.extent, refusal.obstacle, refusal.mode = draft.extent, draft.obstacle, draft.mode
+            if draft.bases is not None:
+                refusal.bases = drafts.since_last_merge(coordinator, file, draft.bases)
+            elif writer and draft.extent is not Extent.FRAGMENT and refusal.reason is not Reason.PARALLEL:
+                refusal.bases = drafts.bases(coordinator, writer, file, refusal.time)
+        try:
+            coordinator.store_refusal(refusal, draft.data if draft else None)
+        except StoreError as problem:
+            log.error("a refusal and its draft are not stored: %s", problem)
+
+    def fail(self, agent: Agent, file: File, problem: Exception) -> Refused:
+        """Returns the error to raise for a save that the rules allow, but a disk or the store does not."""
+        if isinstance(problem, OSError | StoreError):
+            code, cause = problem.errno or errno.EIO, getattr(problem, "strerror", None) or str(problem)
+            log.error("%s was not saved: %s", printable(file.path), cause)
+        else:
+            code, cause = errno.EIO, "a fault in ccsfs, which its log shows"
+            log.error("%s was not saved", printable(file.path), exc_info=problem)
+        if not self._may_tell(agent):
+            return Refused(code)
+        line = f"ccsfs: {printable(file.path)} was not saved: {printable(cause)}."
+        return Refused(code, agent.started.pid, line)
+
+    def _may_tell(self, agent: Agent, despite_trial: bool = False) -> bool:
+        """Claims and the settings refuse under `--observe` too, so they say why."""
+        return self._settings.current.stderr and not agent.ended and (despite_trial or not self._trial.is_on)
+
+    def _is_repeat(self, agent: Agent, file: File, obstacle: str, now: float) -> bool:
+        """A tool that tries three ways to save, or a retry loop, hears of it once. A shell's commands each do."""
+        if agent.role in SHELLS:
+            return False
+        if now - self._told_since > _REPEAT_SECONDS:
+            self._told, self._told_since = set(), now
+        news = agent, file.path, obstacle
+        repeat = news in self._told
+        self._told.add(news)
+        return repeat
+
+
+def _listener(agent: Agent) -> Agent:
+    """A save may end only as its writer does, which has no stderr any more. Then whoever started it is told."""
+    while agent.ended or not os.path.lexists(f"/proc/{agent.started.pid}/fd/2"):
+        above = agent.launcher or agent.parent
+        if above is None or above.role is Role.NAME:
+            break
+        agent = above
+    return agent
+
+
+def _changed_by(version: Version, agent: Agent) -> str:
+    """What a writer lacks of a version that its own save was merged into is the others' part."""
+    if version.cause is Cause.MERGE and version.label == agent.label:
+        return next((author.label for author in reversed(version.authors) if author.label != agent.label), agent.label)
+    return version.changed_by

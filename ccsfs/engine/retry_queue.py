@@ -1,0 +1,94 @@
+"""Lets programs that fight over one file take turns.
+
+If N loops read a file, change it and retry when refused, each commit costs N - 1 refusals, and the last winner tends to
+win again. So for a moment after a refusal, such a loop's read waits until the one before it has saved. This only orders
+the attempts: each is judged as always, and nobody else waits.
+"""
+
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Final
+
+import trio
+
+from ccsfs.base.retry import Call, Retry
+from coordinator.rules import staleness
+from coordinator.rules.agents import Agent
+from coordinator.rules.grants import WAIT_SECONDS
+from coordinator.rules.model import File
+
+TURN_SECONDS: Final = 0.01
+"""How long the others wait for a save that may never come."""
+
+_OPEN_SECONDS: Final = 0.1
+
+
+@dataclass(slots=True)
+class _Lane:
+    closes: float
+    holder: Agent | None = None
+    turn_ends: float = 0.0
+    waiting: deque[tuple[Agent, trio.Event]] = field(default_factory=deque)
+
+    def give_to(self, agent: Agent | None) -> None:
+        self.holder, self.turn_ends = agent, time.monotonic() + TURN_SECONDS
+
+    def advance(self) -> None:
+        if self.waiting:
+            agent, called = self.waiting.popleft()
+            self.give_to(agent)
+            self.closes = time.monotonic() + _OPEN_SECONDS
+            called.set()
+        else:
+            self.give_to(None)
+
+
+class RetryQueue:
+    def __init__(self) -> None:
+        self.open: dict[File, _Lane] = {}
+
+    def refused(self, agent: Agent, file: File) -> None:
+        self.open.setdefault(file, _Lane(0.0)).closes = time.monotonic() + _OPEN_SECONDS
+        self.ended(agent, file)
+
+    def ended(self, agent: Agent, file: File) -> None:
+        """`agent` has saved the file, or failed to."""
+        lane = self.open.get(file)
+        if lane and lane.holder is agent:
+            lane.advance()
+
+    def before_read(self, agent: Agent, file: File) -> None:
+        now = time.monotonic()
+        for closed in [other for other, lane in self.open.items() if now > lane.closes and not lane.waiting]:
+            del self.open[closed]
+        lane = self.open.get(file)
+        if lane is None or lane.holder is agent or not _is_looping(agent, file):
+            return
+        if lane.holder and now > lane.turn_ends:
+            lane.advance()
+        if lane.holder is None:
+            lane.give_to(agent)
+        elif Call.current is None:
+            raise Retry(lambda call: _wait(lane, agent, call.arrived + WAIT_SECONDS))
+
+
+def _is_looping(agent: Agent, file: File) -> bool:
+    """Has this very process just saved the file, or tried to?"""
+    refusal, view = agent.refusals.get(file), file.views.get(agent)
+    tried_at = refusal.time if refusal else view.at if view and view.base else 0.0
+    return view is not None and view.buffer and time.time() - tried_at < staleness.RETRY_SECONDS
+
+
+async def _wait(lane: _Lane, agent: Agent, limit: float) -> None:
+    place = agent, trio.Event()
+    lane.waiting.append(place)
+    while not place[1].is_set():
+        now = time.monotonic()
+        if now > limit:
+            return lane.waiting.remove(place)
+        if now > lane.turn_ends:
+            lane.advance()
+            continue
+        with trio.move_on_after(min(limit, lane.turn_ends) - now):
+            await place[1].wait()

@@ -1,0 +1,216 @@
+"""A gate: its caller's views are current when it begins, and its end tells whether the files stayed as they were."""
+
+import contextlib
+import functools
+import os
+import stat
+import time
+from collections.abc import Iterable
+from http import HTTPStatus
+
+import trio
+
+from ccsfs.base import retry
+from ccsfs.base.pacing import Pacer
+from ccsfs.base.text import age
+from ccsfs.engine import explain_claims
+from ccsfs.engine.claims import Start
+from ccsfs.engine.core import Guard
+from ccsfs.features.claims import claims
+from ccsfs.features.requests import Problem, Request
+from ccsfs.protocol.encoding import Report, as_text
+from ccsfs.workspace.foreign_edits import Care, is_old_enough
+from coordinator.rules import staleness, views
+from coordinator.rules.agents import Agent
+from coordinator.rules.claim import Claim, Kind, State, Who
+from coordinator.rules.model import ABSENT, File, FileClass
+from coordinator.text.globs import Globs, upwards
+
+_NAMED = 5
+_TICK_SECONDS = 0.025
+
+
+async def begin(request: Request) -> Report:
+    guard, caller = request.guard, request.caller
+    gate = claims.wish_for(request, Kind.GATE, "paths", None)
+    await claims.wait_for_saves(guard, gate, caller)
+    await _look_at(guard, _viewed(caller, gate))
+    digests, unchecked = await retry.run(lambda: _begin(guard, caller, gate))
+    try:
+        stamps = await _stamps(guard, gate)  # Only now does nothing change them through the mount.
+    except BaseException:
+        _end(guard, gate)
+        raise
+    guard.claims.starts[gate.epoch] = Start(stamps, digests)
+    if not all(map(is_old_enough, stamps.values())):
+        await trio.sleep(_TICK_SECONDS)  # So that an edit from now on gets a later time.
+    return {"gate": claims.as_data(gate), "unchecked": unchecked}
+
+
+async def end(request: Request) -> Report:
+    guard, epoch = request.guard, request.number("epoch")
+    if epoch is None:
+        raise Problem("`epoch` is missing; give the one that the gate began with.")
+    with guard.claims.changing() as table:
+        gate, before = table.held.get(epoch) or table.reclaimed.get(epoch), guard.claims.starts.get(epoch)
+        if gate is None or gate.kind is not Kind.GATE:
+            raise _disturbed(f"no gate of epoch {epoch} is standing")
+        if gate.state is not State.HELD:
+            raise _disturbed(f"the gate {explain_claims.fate(gate, time.time())}")
+        if not gate.holder.includes(Who.of(request.caller)):
+            raise Problem(f"that gate is {gate.holder.label}'s; end your own, or break it.", HTTPStatus.FORBIDDEN)
+    try:
+        if before is None:
+            raise _disturbed("the daemon was restarted while the gate stood")
+        paths = await _changed(guard, gate, before)
+    finally:
+        _end(guard, gate)
+    if paths:
+        more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
+        raise _disturbed(f"a foreign edit changed {', '.join(paths[:_NAMED])}{more} while the gate stood", paths)
+    return {"gate": claims.as_data(gate)}
+
+
+def _end(guard: Guard, gate: Claim) -> None:
+    with guard.claims.changing() as table:
+        if gate.state is State.HELD:
+            table.end(gate, time.time())
+
+
+def _viewed(caller: Agent, gate: Claim) -> set[bytes]:
+    shown = (file.path for holder in caller.lineage() for file, view in holder.views.items() if view.shown)
+    return set(filter(gate.paths.covers, shown))
+
+
+async def _look_at(guard: Guard, paths: Iterable[bytes]) -> None:
+    """Hashes them in slices, so that the check itself need only compare stamps."""
+    pacer = Pacer()
+    for path in paths:
+        await retry.run(functools.partial(guard.inspect, path, Care.ALWAYS))
+        await pacer.yield_if_due()
+
+
+def _begin(guard: Guard, caller: Agent, gate: Claim) -> tuple[dict[bytes, bytes], list[str]]:
+    """Nothing comes between the check and the grant. Returns the digests, and the paths of which nobody has views."""
+    for path in filter(gate.paths.covers, guard.barrier.paths):
+        guard.barrier.wait_for_file(path)
+    viewed, files, unchecked = _viewed(caller, gate), {}, []
+    modes = {path: _mode_of(guard, path) for path in viewed | {glob.text for glob in gate.globs}}
+    links = {path for path, mode in modes.items() if stat.S_ISLNK(mode)}  # Nobody reads those.
+    for path in (viewed | {path for path, mode in modes.items() if mode and not stat.S_ISDIR(mode)}) - links:
+        file = guard.inspect(path)
+        if file and (file.kind is FileClass.GUARDED or path in viewed):
+            files[path] = file
+        else:
+            unchecked.append(path)
+    now, who, known = time.time(), Who.of(caller), {*files, *unchecked}
+    with guard.claims.changing() as table:
+        table.ask(gate, who, now)
+        try:
+            if gate.state is not State.HELD:
+                raise claims.refusal(guard, gate)
+            _check_fences(guard, caller, [*files])
+            _check_views(guard, caller, files, now)
+            _check_nothing_is_amiss(gate, known | links if known else known)
+        except BaseException:
+            table.withdraw(gate, now)
+            if gate.epoch:
+                table.end(gate, now)
+            raise
+    return {path: file.version.digest for path, file in files.items()}, sorted(map(as_text, unchecked))
+
+
+def _mode_of(guard: Guard, path: bytes) -> int:
+    with contextlib.suppress(PermissionError):
+        if status := guard.backing.probe(path):
+            return status.st_mode
+    return 0
+
+
+def _check_fences(guard: Guard, caller: Agent, paths: list[bytes]) -> None:
+    if bar := guard.claims.fence(caller, paths):
+        message = f"{as_text(bar.path)} {guard.claims.tell(caller, bar)}; claim it again or read it again."
+        raise Problem(message, HTTPStatus.CONFLICT, reason="fenced", path=as_text(bar.path))
+
+
+def _check_views(guard: Guard, caller: Agent, files: dict[bytes, File], now: float) -> None:
+    stale = [
+        (path, file)
+        for path, file in sorted(files.items())
+        if not staleness.has_seen(caller, file, now)
+        and not (guard.processes.drain_pipeline(caller, file) and staleness.has_seen(caller, file, now))
+    ]
+    if stale:
+        facts = [_facts(caller, file, now) for _, file in stale]
+        more = f", and so for {len(stale) - _NAMED:,} more" if len(stale) > _NAMED else ""
+        message = "; ".join(_staleness(one, now) for one in facts[:_NAMED]) + more
+        remedy = f"Read or `ccsfs reacquire` {'them' if len(stale) > 1 else 'it'}, then run this again."
+        raise Problem(f"{message}. {remedy}", HTTPStatus.CONFLICT, reason="stale", files=facts, **facts[0])
+
+
+def _check_nothing_is_amiss(gate: Claim, files: set[bytes]) -> None:
+    """A misspelt path must not pass for a file that is current."""
+    known = {folder for path in files for folder in upwards(path)}
+    for glob in gate.globs:
+        if glob.text not in known and not (glob.is_wild() and any(map(Globs([glob]).covers, files))):
+            path = as_text(glob.text) or "."
+            message = f"you have read no file at {path}; check the path, and read what the command rests on."
+            raise Problem(message, HTTPStatus.CONFLICT, reason="stale", files=[], path=path)
+
+
+def _facts(caller: Agent, file: File, now: float) -> Report:
+    found, version = views.judged_by(caller, file, now), file.version
+    return {
+        "path": as_text(file.path),
+        "seen_version": found[1].number if found else None,
+        "version": version.number,
+        "exists": version.digest != ABSENT,
+        "changed_by": version.changed_by or None,
+        "changed_at": version.time,
+    }
+
+
+def _staleness(facts: Report, now: float) -> str:
+    if facts["seen_version"] in (None, facts["version"]):
+        return f"you have not read {facts['path']}"
+    by = f"by {facts['changed_by']}, " if facts["changed_by"] else ""
+    change = f"v{facts['seen_version']} to v{facts['version']}, {by}{age(now - facts['changed_at'])} ago"
+    return f"{facts['path']} {'changed' if facts['exists'] else 'was removed'} since you read it ({change})"
+
+
+async def _changed(guard: Guard, gate: Claim, start: Start) -> list[str]:
+    stamps, pacer = await _stamps(guard, gate), Pacer()
+    paths = {path for path in start.stamps | stamps if _differ(start.stamps.get(path), stamps.get(path))}
+    for path, digest in start.digests.items():
+        if (file := await retry.run(functools.partial(guard.inspect, path))) and file.version.digest != digest:
+            paths.add(path)
+        await pacer.yield_if_due()
+    return sorted(map(as_text, paths))
+
+
+async def _stamps(guard: Guard, gate: Claim) -> dict[bytes, os.stat_result]:
+    stamps, pacer = {}, Pacer()
+    for path, status in guard.claims.covered(gate):
+        if status and not stat.S_ISDIR(status.st_mode):
+            stamps[path] = status
+        await pacer.yield_if_due()
+    return stamps
+
+
+def _differ(old: os.stat_result | None, new: os.stat_result | None) -> bool:
+    """An edit that was taken back counts, since the command may have read it. A new hard link does not."""
+    if old is None or new is None:
+        return True
+    if (old.st_ino, old.st_size, old.st_mtime_ns, old.st_mode) != (
+        new.st_ino,
+        new.st_size,
+        new.st_mtime_ns,
+        new.st_mode,
+    ):
+        return True
+    return old.st_ctime_ns != new.st_ctime_ns and old.st_nlink == new.st_nlink
+
+
+def _disturbed(cause: str, paths: list[str] | None = None) -> Problem:
+    message = f"{cause}, so its command may have seen other content; check what it did."
+    return Problem(message, HTTPStatus.CONFLICT, reason="disturbed", paths=paths or [])

@@ -1,0 +1,1 @@
+"""Reading, writing, reacquiring and merging files on the socket."""

@@ -1,0 +1,67 @@
+"""What changed between two versions, as plain data: a diff, the file, or the reason why there is neither."""
+
+from typing import NamedTuple
+
+from ccsfs.base import pacing
+from ccsfs.features.files import events
+from ccsfs.protocol.encoding import Report, as_text
+from coordinator.rules.model import ABSENT, KEPT_BYTES, File, Version
+from coordinator.state.coordinator import Coordinator
+from coordinator.text import diffs
+from coordinator.text.decoding import is_binary
+
+
+class Base(NamedTuple):
+    """The version that a diff starts from."""
+
+    digest: bytes
+    number: int | None
+    name: str = "older"  # For one without a number.
+
+    @classmethod
+    def known_by(cls, digest: bytes, coordinator: Coordinator, file: File) -> "Base":
+        versions = events.recent_versions(coordinator, file)
+        return cls(digest, next((version.number for version in versions if version.digest == digest), None))
+
+
+def without_text(kind: str, version: Version, base: Base | None = None) -> Report:
+    return {
+        "kind": kind,
+        "from_version": (base.number or None) if base else None,
+        "to_version": version.number or None,
+        "base_kept": None,
+        "text": None,
+    }
+
+
+async def describe(
+    coordinator: Coordinator, path: bytes, base: Base | None, version: Version, new: bytes | None, shortest: bool
+) -> Report:
+    """`new` is the content of `version`, if that is at hand. With `shortest`, the file may stand in for a diff."""
+    if kind := _why_no_text(base, version, new):
+        return without_text(kind, version, base)
+    assert new is not None
+    change = without_text("file", version, base)
+    old = None
+    if base and base.digest != ABSENT:
+        old = coordinator.contents.get(base.digest)
+        change["base_kept"] = old is not None
+    if base and old is not None and not is_binary(old):
+        old_title = diffs.title(b"a/" + path, f"v{base.number}" if base.number else base.name)
+        new_title = diffs.title(b"b/" + path, f"v{version.number}")
+        diff = await pacing.in_thread(lambda: diffs.unified(old, new, old_title, new_title))
+        if not shortest or len(diff) <= len(new):
+            return change | {"kind": "diff", "text": as_text(diff)}
+    return change | {"text": as_text(new)}
+
+
+def _why_no_text(base: Base | None, version: Version, new: bytes | None) -> str | None:
+    if version.digest == ABSENT:
+        return "deleted"
+    if base and base.digest == version.digest:
+        return "unchanged"
+    if version.size > KEPT_BYTES:
+        return "too big"
+    if version.binary or (new and is_binary(new)):
+        return "binary"
+    return "not kept" if new is None else None

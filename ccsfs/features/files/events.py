@@ -1,0 +1,86 @@
+"""Versions, refusals and replacements as plain data."""
+
+from ccsfs.engine import explain
+from ccsfs.features.requests import Request
+from ccsfs.protocol.encoding import Report, as_text
+from coordinator.rules.agents import Agent
+from coordinator.rules.model import ABSENT, Cause, File, Refusal, Replacement, Version
+from coordinator.state.coordinator import Coordinator
+from coordinator.state.messages import Address, is_message
+
+
+def of_version(path: bytes, version: Version) -> Report:
+    return {
+        "path": as_text(path),
+        "version": version.number,
+        "agent": version.label or None,
+        "cause": version.cause.value,
+        "time": version.time,
+        "exists": version.digest != ABSENT,
+        "other_path": as_text(version.other_path) if version.other_path else None,
+    }
+
+
+def of_refusal(refusal: Refusal, request: Request, now: float) -> Report:
+    return {
+        "id": refusal.id,
+        "time": refusal.time,
+        "path": as_text(refusal.path),
+        "agent": refusal.agent.label,
+        "command": refusal.agent.command if request.from_owner else None,
+        "address": Address.of(refusal.path)._asdict() if is_message(refusal.path) else None,
+        "act": refusal.act.value,
+        "reason": refusal.reason.value,
+        "seen_version": refusal.seen_number,
+        "version": refusal.version.number,
+        "changed_by": refusal.other or None,
+        "changed_at": refusal.version.time,
+        "has_draft": refusal.draft is not None,
+        "can_merge": _may_merge(refusal, request),
+        "obstacle": refusal.obstacle or None,
+        "merged_version": refusal.merged,
+        "message": explain.what_happened(refusal, now),
+        "next_step": explain.next_step(refusal),
+    }
+
+
+def is_own(agent: Agent, caller: Agent) -> bool:
+    heir = agent.heir()
+    name = agent.name or (heir.name if heir else None)
+    return (heir is not None and caller.descends_from(heir)) or (name is not None and name == caller.name)
+
+
+def saved_since(coordinator: Coordinator, refusal: Refusal, writer: Agent, file: File) -> bool:
+    no_saves = Cause.PUT_BACK, Cause.MODE, Cause.APPEND
+    later = (one for one in recent_versions(coordinator, file) if one.time > refusal.time and one.cause not in no_saves)
+    return any(is_own(author, writer) for version in later for author in version.authors[-1:])
+
+
+def _may_merge(refusal: Refusal, request: Request) -> bool:
+    """Is it a draft of the caller's that is worth a try? That is as much as can be said without its bytes."""
+    if not (request.from_owner and refusal.draft and refusal.bases) or refusal.merged or refusal.obstacle:
+        return False
+    coordinator, caller = request.guard.coordinator, request.caller
+    file = coordinator.files.get(refusal.path)
+    return is_own(refusal.agent, caller) and not saved_since(coordinator, refusal, caller, file)
+
+
+def of_replacement(replacement: Replacement) -> Report:
+    return {
+        "time": replacement.time,
+        "path": as_text(replacement.path),
+        "version": replacement.version.number,
+        "authors": authors(replacement.version),
+        "replaced_by": replacement.by,
+    }
+
+
+def authors(version: Version) -> list[str]:
+    return list(dict.fromkeys(author.label for author in version.authors))
+
+
+def recent_versions(coordinator: Coordinator, file: File) -> list[Version]:
+    """Those that memory still has, newest first, each as it was last amended."""
+    recent = [version for other, version in (*coordinator.foreign_edits, *coordinator.commits) if other is file]
+    by_number = {version.number: version for version in (*recent, file.version) if version.number}
+    return [by_number[number] for number in sorted(by_number, reverse=True)]

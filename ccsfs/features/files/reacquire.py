@@ -1,0 +1,97 @@
+"""`ccsfs reacquire`, in two steps: `show` tells what changed, and `confirm` makes the view fresh once that is out.
+
+So a view is never fresh for a version that the caller was not shown, whatever fails or is written in between.
+"""
+
+import stat
+import time
+from http import HTTPStatus
+
+from ccsfs.base import retry
+from ccsfs.engine.core import Guard
+from ccsfs.features.files import changes
+from ccsfs.features.files.changes import Base
+from ccsfs.features.requests import Problem, Request
+from ccsfs.protocol.encoding import Report, as_text
+from ccsfs.workspace import grant_queue
+from ccsfs.workspace.foreign_edits import Care
+from coordinator.rules import views
+from coordinator.rules.agents import Agent
+from coordinator.rules.model import ABSENT, KEPT_BYTES, UNKNOWN, File, FileClass
+from coordinator.state.coordinator import Coordinator
+
+
+async def show(request: Request) -> Report:
+    guard, path = request.guard, request.path()
+    file, data = await retry.run(lambda: _read(guard, request.caller, path))
+    version = file.version if file else UNKNOWN
+    base = base_of(guard.coordinator, request.caller, file) if file else None
+    facts = {
+        "path": as_text(path),
+        "class": (file.kind if file else await retry.run(lambda: guard.classes.of(path).kind)).value,
+        "changed_by": version.changed_by or None,
+        "changed_at": version.time if version.number else None,
+        "other_path": as_text(version.other_path) if version.other_path else None,
+        "now": time.time(),
+    }
+    if file is None or (file.kind is FileClass.DERIVED and base is None):
+        return facts | changes.without_text("unguarded", UNKNOWN) | {"digest": None}
+    change = await changes.describe(guard.coordinator, path, base, version, data, shortest=True)
+    return facts | change | {"digest": version.digest.hex()}
+
+
+async def confirm(request: Request) -> Report:
+    guard, caller, path, digest = request.guard, request.caller, request.path(), request.text("digest")
+    if not path:
+        raise _not_a_file(path)
+    file = await retry.run(lambda: guard.inspect(path))
+    if file is None:
+        raise Problem(f"{as_text(path)} is not guarded, so it has no views; just write it.")
+    if file.version.digest.hex() != digest:
+        message = f"{as_text(path)} changed again while it was being shown; reacquire it once more."
+        raise Problem(message, HTTPStatus.CONFLICT)
+    now, holder = time.time(), caller.heir()
+    if file.kind is FileClass.DERIVED and (found := views.judged_by(caller, file, now)):
+        holder = found[0]  # Views of derived files do not pass up.
+    if holder:
+        guard.coordinator.views.reacquire(holder, file, now)
+    return {"path": as_text(path), "version": file.version.number}
+
+
+def _read(guard: Guard, caller: Agent, path: bytes) -> tuple[File | None, bytes | None]:
+    """One whole version, as an open for reading would get it."""
+    status = guard.backing.probe(path)
+    if status and not stat.S_ISREG(status.st_mode):
+        raise _not_a_file(path)
+    file, data = guard.file(path, reading=True), None
+    if file:
+        grant_queue.before_reading(guard.nodes.find(path), caller)
+        status, data = guard.observer.look_at_path(file, Care.ALWAYS)
+        if data is None and file.version.digest != ABSENT and file.version.size <= KEPT_BYTES:
+            raise Problem(f"{as_text(path)} may not be read; change its permissions.", HTTPStatus.FORBIDDEN)
+    if status is None and not (file and file.version.number):
+        raise Problem(f"{as_text(path)} does not exist; check the path.", HTTPStatus.NOT_FOUND)
+    return file, data
+
+
+def _not_a_file(path: bytes) -> Problem:
+    return Problem(f"{as_text(path) or '.'} is not a regular file; name the files that you want to write.")
+
+
+def base_of(coordinator: Coordinator, caller: Agent, file: File) -> Base | None:
+    """The oldest version that a save might be made from. After `confirm`, nothing would stop that save."""
+    now = time.time()
+    found = views.judged_by(caller, file, now)
+    if found is None:
+        return None
+    holder, view = found
+    refusal = views.last_refusal(caller, file)
+    in_doubt = view.digest == file.version.digest or (refusal is not None and refusal.time >= view.at)
+    if in_doubt and (older := views.older_in_mind(file, holder, view, now)):
+        return Base.known_by(older[0], coordinator, file)
+    # The program above a long-lived shell has its buffer refreshed along with that shell's view.
+    above = (file.views.get(ancestor) for ancestor in holder.lineage() if ancestor is not holder)
+    farther = next(filter(None, above), None)
+    if farther and farther.buffer and not view.buffer and farther.number < view.number:
+        view = farther
+    return Base(view.digest, view.number)

@@ -1,0 +1,74 @@
+"""`/read`: one whole version of a file, which becomes the caller's view as if it had opened the file."""
+
+import time
+from http import HTTPStatus
+
+from ccsfs.base import retry
+from ccsfs.engine import batch
+from ccsfs.engine.core import Guard
+from ccsfs.features.files import changes, conflicts, reacquire, symlinks
+from ccsfs.features.requests import Problem, Request
+from ccsfs.protocol.encoding import Report, as_text, pack_content
+from ccsfs.workspace import grant_queue
+from coordinator.rules import views
+from coordinator.rules.agents import Agent
+from coordinator.rules.model import ABSENT, KEPT_BYTES, Act, File, Reason, Refusal
+
+
+async def read(request: Request) -> Report:
+    guard, caller, path = request.guard, request.caller, request.path()
+    if guard.claims.active:
+        guard.claims.touch(caller)
+    reacquires, insists = request.flag("reacquire"), request.flag("raise_if_changed")
+    file, data = await retry.run(lambda: _look(guard, caller, path))
+    version, now = file.version, time.time()
+    base = reacquire.base_of(guard.coordinator, caller, file) if reacquires else None
+    if reacquires:
+        guard.coordinator.views.reacquire(caller, file, now)
+    elif insists:
+        _check_unchanged(caller, file, now)
+    guard.coordinator.views.read(caller, file, version, now)
+    report = {
+        "path": as_text(file.path),
+        "exists": data is not None,
+        "version": version.number,
+        "digest": version.digest.hex(),
+        "author": version.changed_by or None,
+        "time": version.time if version.number else None,
+    }
+    if reacquires:
+        change = await changes.describe(guard.coordinator, file.path, base, version, data, shortest=False)
+        report |= {"seen_version": change["from_version"], "diff": change["text"] if change["kind"] == "diff" else None}
+    if data is not None:
+        return report | pack_content(data)
+    if reacquires:
+        return report
+    raise Problem(f"{as_text(path)} does not exist; check the path.", HTTPStatus.NOT_FOUND, reason="missing", **report)
+
+
+def _look(guard: Guard, caller: Agent, asked: bytes) -> tuple[File, bytes | None]:
+    path = symlinks.resolve(guard, asked)
+    if guard.lanes.open and (known := guard.coordinator.files.peek(path)):
+        guard.lanes.before_read(caller, known)
+    grant_queue.before_reading(guard.nodes.find(path), caller)
+    file, data = batch.look(guard, path)
+    if file.version.size > KEPT_BYTES:
+        raise too_large(asked)
+    if data is None and file.version.digest != ABSENT:
+        raise Problem(f"{as_text(asked)} may not be read; change its permissions.", HTTPStatus.FORBIDDEN)
+    return file, data
+
+
+def too_large(path: bytes) -> Problem:
+    message = f"{as_text(path)} is larger than {KEPT_BYTES >> 20} MiB; read and write it through the mount."
+    return Problem(message, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+
+
+def _check_unchanged(caller: Agent, file: File, now: float) -> None:
+    """No write was refused, so nothing is recorded."""
+    found, version = views.judged_by(caller, file, now), file.version
+    if found and found[1].digest != version.digest:
+        reason, view = Reason.DELETED if version.digest == ABSENT else Reason.STALE, found[1]
+        refusal = Refusal(now, file.path, caller, Act.OVERWRITE, reason, version, view.number, view.digest)
+        refusal.other = version.changed_by
+        raise conflicts.of_read(refusal)

@@ -1,0 +1,92 @@
+"""All that one agent changed, as a patch without others' edits."""
+
+import contextlib
+from typing import NamedTuple
+
+from ccsfs.features.history import patches
+from ccsfs.features.history.carrying import Collision, Read, carry
+from ccsfs.features.history.patches import NotKept, Side
+from ccsfs.features.history.plan import Remark
+from ccsfs.features.history.replay import EXPIRED, Circular, Item, Layout, Place, State, runs
+from ccsfs.features.history.selection import Undo
+from ccsfs.features.history.undoing import replayed
+from ccsfs.features.history.worker_access import Workspace
+from ccsfs.features.requests import within
+from coordinator.rules.model import ABSENT, Cause, Content, FileClass
+from coordinator.store.history import Filter
+
+
+class Contribution(NamedTuple):
+    patches: list[bytes]
+    entangled: list[Remark]  # In the patch, but it will not apply there without others' changes.
+    lost: list[Remark]
+
+
+def contribution(workspace: Workspace, wanted: Filter, undos: list[Undo], scope: bytes) -> Contribution:
+    """`scope` is a file or a folder, before or after a rename. The empty path is the whole workspace."""
+    selection, tree, touched = replayed(workspace, wanted, undos)
+    series = {
+        item: list(runs(item, lambda row: selection.chooses(row) and row.cause != Cause.DISCARD)) for item in touched
+    }
+    present = Layout(lambda item: item.last.place)
+
+    def old_place(item: Item) -> Place:
+        return series[item][0][0].place if series.get(item) else item.first.place
+
+    def new_place(item: Item) -> Place:
+        moves = (after.place for before, after in reversed(series.get(item, ())) if before.place != after.place)
+        return next(moves, old_place(item))
+
+    for item in touched:
+        if item.is_folder and old_place(item) != new_place(item) and item.holds_place():
+            inside = [one for one in workspace.items_in(tree, present.path(item)) if not one.is_known]
+            workspace.look_at_items(inside, present)
+    old, new = Layout(old_place), Layout(new_place)
+    result = Contribution([], [], [])
+    pairs: list[tuple[Side, Side]] = []
+    for item in (item for item in tree.items if not item.is_folder):
+        try:
+            old_path, new_path = old.path(item), new.path(item)
+        except Circular:
+            old_path = new_path = present.path(item)
+        if not (within(old_path, scope) or within(new_path, scope)):
+            continue
+        if item.first.content == EXPIRED and any(row and selection.chooses(row) for _, row in item.steps[:1]):
+            result.lost.append(Remark(new_path, "lacks its oldest change, since what came before has expired"))
+        if series.get(item):
+            contents = _contents(series[item], workspace.data)
+            if len(contents) > 1:
+                result.entangled.append(Remark(new_path, "has edits on top of others', so each is shown by itself"))
+            for old_content, new_content in contents:
+                pairs.append((Side(old_path, old_content), Side(new_path, new_content)))
+                old_path = new_path
+        elif old_path != new_path and item.first.content.digest != ABSENT:
+            found = workspace.found.get(present.path(item))
+            if found is None or found.kind is FileClass.GUARDED:
+                pairs.append((Side(old_path, item.first.content), Side(new_path, item.first.content)))
+    # git makes room before it needs it, as long as deletions come first.
+    once_deleted = {after.path for _, after in pairs if not after.exists} - {one.path for one in result.entangled}
+    for before, after in sorted(
+        pairs, key=lambda pair: (pair[1].exists or pair[1].path not in once_deleted, pair[1].path)
+    ):
+        try:
+            if text := patches.patch(before, after, workspace.data):
+                result.patches.append(text)
+        except NotKept as problem:
+            result.lost.append(Remark(after.path, f"is left out: {problem}"))
+    return result
+
+
+def _contents(series: list[tuple[State, State]], read: Read) -> list[tuple[Content, Content]]:
+    """One pair if the agent's edits can be had apart from those between them: from the first on, or from the last."""
+    with contextlib.suppress(Collision):
+        state = series[0][0]
+        for before, after in series:
+            state = carry(before, after, state, read)
+        return [(series[0][0].content, state.content)]
+    with contextlib.suppress(Collision):
+        state = series[-1][1]
+        for before, after in reversed(series):
+            state = carry(after, before, state, read)
+        return [(state.content, series[-1][1].content)]
+    return [(before.content, after.content) for before, after in series]

@@ -1,0 +1,215 @@
+"""Replays the journal into a tree of items. An item is one file or folder, under whatever names it has had.
+
+An item's place is its folder's item and a name there, so all that is in a folder goes wherever the folder goes. A
+deleted item keeps its place, and whatever is created there next continues it.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Final, NamedTuple
+
+from ccsfs.features.history import saves
+from coordinator.rules.model import ABSENT, FOLDER, NOTHING, Cause, Content
+from coordinator.state.messages import is_message
+from coordinator.store.history import EXPIRED_NAME, History, Row
+
+EXPIRED: Final = Content(b"expired", 0, 0)
+"""What a file held before the oldest entry that is left of it."""
+
+UNSEEN_FOLDER: Final = Content(FOLDER, 0, 0)
+
+
+class Place(NamedTuple):
+    folder: "Item | None"  # None for the root alone.
+    name: bytes  # A folder's ends with a slash.
+
+
+class State(NamedTuple):
+    place: Place
+    content: Content
+
+
+class Step(NamedTuple):
+    state: State
+    row: Row | None  # None for what the disk holds and the journal does not say.
+
+
+@dataclass(slots=True, eq=False)
+class Item:
+    first: State
+    is_known: bool = False  # Until an entry or the disk has told, `first` has only its place right.
+    steps: list[Step] = field(default_factory=list)
+    children: dict[bytes, "Item"] = field(default_factory=dict)
+
+    @property
+    def last(self) -> State:
+        return self.steps[-1].state if self.steps else self.first
+
+    @property
+    def is_folder(self) -> bool:
+        return self.first.place.name.endswith(b"/")
+
+    def holds_place(self) -> bool:
+        """False once something else has been moved to where it, or its folder, was deleted."""
+        item = self
+        while (folder := item.last.place.folder) and folder.children.get(item.last.place.name) is item:
+            item = folder
+        return folder is None
+
+    def learn(self, content: Content, row: Row | None = None) -> None:
+        """It was found with this content, which is nobody's change."""
+        if self.is_known:
+            if content[:3] != self.last.content[:3]:
+                self.steps.append(Step(self.last._replace(content=content), row))
+        else:
+            self.is_known, self.first = True, self.first._replace(content=content)
+            self.steps = [step._replace(state=step.state._replace(content=content)) for step in self.steps]
+
+
+class Circular(Exception):
+    """A folder would lie inside itself."""
+
+
+class Layout:
+    """The paths that items have if each is in the given place."""
+
+    def __init__(self, place_of: Callable[[Item], Place]) -> None:
+        self._place_of = place_of
+        self._paths: dict[Item | None, bytes] = {None: b""}
+
+    def path(self, item: Item) -> bytes:
+        pending: dict[Item, bytes] = {}
+        above: Item | None = item
+        while above is not None and above not in self._paths:
+            if above in pending:
+                raise Circular
+            pending[above], above = self._place_of(above).name, self._place_of(above).folder
+        path = self._paths[above]
+        for one, name in reversed(pending.items()):
+            path = self._paths[one] = path + name
+        return path
+
+
+class Tree:
+    def __init__(self) -> None:
+        self._root = Item(State(Place(None, b""), UNSEEN_FOLDER))
+        self.items: list[Item] = []
+
+    def at(self, path: bytes) -> Item:
+        place = self._place(path)
+        assert place.folder
+        return self._child(place.folder, place.name) if path else self._root
+
+    def _place(self, path: bytes) -> Place:
+        *above, name = path.removesuffix(b"/").split(b"/")
+        folder = self._root
+        for part in above:
+            folder = self._child(folder, part + b"/")
+        return Place(folder, name + b"/" * path.endswith(b"/"))
+
+    def _child(self, folder: Item, name: bytes) -> Item:
+        if name not in folder.children:
+            folder.children[name] = Item(State(Place(folder, name), UNSEEN_FOLDER if name.endswith(b"/") else NOTHING))
+            self.items.append(folder.children[name])
+        return folder.children[name]
+
+    def replay(self, history: History, start: int, files: Collection[int] | None) -> None:
+        """`files` spares the work for all others, except those that have traded names with them."""
+        if files is not None:
+            files = _joined_by_moves(history.file_moves(start), files)
+        of_files = (row for row in history.rows(start, files) if not is_message(row.path))
+        for _, group in itertools.groupby(of_files, lambda row: row.commit):
+            rows = list(group)
+            if rows[0].file is None:
+                for row in rows:
+                    item = self.at((row.other_path or b"") + b"/")
+                    self._lift(item)
+                    self._put(item, row.path + b"/", item.last.content, row)
+            else:
+                self._commit(history, rows)
+
+    def _commit(self, history: History, rows: list[Row]) -> None:
+        """All paths mean what they did before the commit, so whatever moves is lifted before anything is put down."""
+        changes = {row.path: row for row in rows if row.cause != Cause.FOUND}
+        for row in rows:
+            item = self.at(row.path)
+            if not item.is_known and row.cause != Cause.FOUND:
+                item.learn(content_before(history, row))
+            if changes.get(row.path) is not row:
+                item.learn(row.content(), row)
+        movers = {row.path: self.at(source) for row in changes.values() if (source := self._source(history, row))}
+        leaving = set(movers.values())
+        for row in changes.values():
+            item = self.at(row.path)
+            if item not in leaving and (row.path in movers or not row.exists) and item.last.content.digest != ABSENT:
+                item.steps.append(Step(State(item.last.place, NOTHING), row))
+        for item in leaving:
+            self._lift(item)
+        for path, row in sorted(changes.items()):
+            if path in movers:
+                self._put(movers[path], path, row.content(), row)
+            elif row.exists:
+                item = self.at(path)
+                if not item.is_known:
+                    item.learn(NOTHING)
+                item.steps.append(Step(State(item.last.place, row.content()), row))
+
+    def _source(self, history: History, row: Row) -> bytes | None:
+        if not (row.other_path and saves.is_arrival(row)):
+            return None
+        if row.cause == Cause.MOVE:
+            return row.other_path if saves.origin_of(history, row) else None
+        source = self.at(row.other_path)
+        return row.other_path if source.is_known or source.is_folder else None
+
+    @staticmethod
+    def _lift(item: Item) -> None:
+        folder, name = item.last.place
+        assert folder
+        folder.children.pop(name, None)
+
+    def _put(self, item: Item, path: bytes, content: Content, row: Row) -> None:
+        place = self._place(path)
+        assert place.folder
+        replaced = place.folder.children.get(place.name)
+        if replaced and replaced.is_known and replaced.last.content.digest != ABSENT:
+            replaced.steps.append(Step(State(place, NOTHING), row))
+        place.folder.children[place.name] = item
+        item.steps.append(Step(State(place, content), row))
+
+
+def content_before(history: History, row: Row) -> Content:
+    if earlier := history.before(row.file, row.number, row.part):
+        return earlier.content()
+    if saves.is_arrival(row):
+        return EXPIRED if row.other_path == EXPIRED_NAME else NOTHING
+    return NOTHING if row.number == 1 else EXPIRED
+
+
+def _joined_by_moves(halves: Iterable[tuple[int, int]], files: Collection[int]) -> set[int]:
+    files_of: defaultdict[int, list[int]] = defaultdict(list)
+    commits_of: defaultdict[int, list[int]] = defaultdict(list)
+    for commit, file in halves:
+        files_of[commit].append(file)
+        commits_of[file].append(commit)
+    joined, waiting = set(files), list(files)
+    while waiting:
+        for commit in commits_of.pop(waiting.pop(), ()):
+            waiting += (others := set(files_of.pop(commit, ())) - joined)
+            joined |= others
+    return joined
+
+
+def runs(item: Item, is_chosen: Callable[[Row], bool]) -> Iterator[tuple[State, State]]:
+    """The states before and after each unbroken series of chosen steps, oldest first."""
+    before = item.first
+    steps = iter(item.steps)
+    if before.content == EXPIRED and item.steps:
+        before = next(steps).state
+    for chosen, series in itertools.groupby(steps, lambda step: step.row is not None and is_chosen(step.row)):
+        *_, last = series
+        if chosen:
+            yield before, last.state
+        before = last.state

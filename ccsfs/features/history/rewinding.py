@@ -1,0 +1,145 @@
+"""The guarded files and pending messages as they were just after one commit.
+
+The journal knows only what has changed, so the way there leads back from the disk: each later entry, the newest first,
+gives way to the one before it. Whatever the workspace does meanwhile is such an entry too.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Final, NamedTuple
+
+from ccsfs.features.history.replay import EXPIRED, UNSEEN_FOLDER, content_before
+from coordinator.rules.model import ABSENT, PUBLISHED, Cause, Content
+from coordinator.state.messages import Address, is_message
+from coordinator.store.history import History, Row
+
+CLOCK_SECONDS: Final = 0.02
+"""A file's times may lag behind the clock by so much."""
+
+UNSEEN: Final = Content(b"unseen", 0, 0)
+"""What a file held before an edit behind the mount, if it was there at all."""
+
+_RULE_FILES: Final = b".gitignore", b"ccsfs.toml"
+_SAY_NO_CLASS: Final = PUBLISHED | {Cause.FOUND, Cause.DISCARD}
+
+
+class Past(NamedTuple):
+    """What was at one path."""
+
+    content: Content | None  # None where the disk has not been asked yet.
+    source: bytes | None = None  # The file on the disk that may still hold it.
+    is_guarded: bool = False  # The journal says so, whatever the settings say today.
+    found_at: float = -math.inf  # The file's own time, where no entry says since when it holds this.
+
+
+@dataclass(slots=True)
+class _Node:
+    past: Past
+    children: dict[bytes, "_Node"] = field(default_factory=dict)  # A folder's name ends with a slash.
+
+
+class Picture:
+    """A tree, so that a folder moves in one step. A folder's path ends with a slash."""
+
+    def __init__(self) -> None:
+        self._root = _Node(Past(UNSEEN_FOLDER))
+
+    def _place(self, path: bytes) -> tuple[dict[bytes, _Node], bytes]:
+        *above, name = path.removesuffix(b"/").split(b"/")
+        folder = self._root
+        for part in above:
+            folder = folder.children.get(part + b"/") or folder.children.setdefault(part + b"/", _Node(self._root.past))
+        return folder.children, name + b"/" * path.endswith(b"/")
+
+    def get(self, path: bytes) -> Past | None:
+        names, name = self._place(path)
+        return names[name].past if name in names else None
+
+    def put(self, path: bytes, past: Past) -> None:
+        names, name = self._place(path)
+        names.setdefault(name, _Node(past)).past = past
+
+    def move(self, source: bytes, target: bytes) -> None:
+        names, name = self._place(source)
+        node = names.pop(name, None) or _Node(self._root.past)
+        names, name = self._place(target)
+        names[name] = node
+
+    def __iter__(self) -> Iterator[tuple[bytes, Past]]:
+        """What existed, in no order."""
+        waiting = [(b"", self._root)]
+        while waiting:
+            path, node = waiting.pop()
+            is_there = node.past.content is None or node.past.content.digest != ABSENT
+            if path and is_there and node.past is not self._root.past:
+                yield path, node.past
+            waiting += ((path + name, child) for name, child in node.children.items())
+
+
+class Rewind:
+    """Reads the journal once. `step` is a commit, or 0 for the time before the first."""
+
+    def __init__(self, history: History, step: int) -> None:
+        self.exists = step == 0
+        self.time = -math.inf
+        self._last: dict[int, Row] = {}  # Each history's entry at the step.
+        self._later: list[tuple[Row, Content | None]] = []  # With what it replaced, unless that is its own content.
+        latest: dict[int, Row] = {}
+        for row in history.rows(0, None):
+            if row.commit <= step:
+                self.exists |= row.commit == step
+                self.time = self.time if row.cause == Cause.FOUND else max(self.time, row.time)
+                if row.file:
+                    self._last[row.file] = row
+            elif row.file is None or (row.cause == Cause.FOUND and row.file not in latest):
+                self._later.append((row, None))
+            else:
+                known = latest.get(row.file)
+                self._later.append((row, known.content() if known else content_before(history, row)))
+            if row.file:
+                latest[row.file] = row
+        self._latest = latest
+        if step == 0:
+            self.time = next((row.time for row, _ in self._later if row.cause != Cause.FOUND), math.inf)
+
+    def apply(self, picture: Picture) -> None:
+        """Turns a picture of the present into one of the step."""
+        if any(row.path.endswith(_RULE_FILES) for row, _ in self._later):
+            self._add_formerly_guarded(picture)
+        discarded = {(row.commit, row.file) for row, _ in self._later if row.cause == Cause.DISCARD}
+        for row, before in reversed(self._later):
+            if row.file is None:
+                picture.move(row.path + b"/", (row.other_path or b"") + b"/")
+            elif not is_message(row.path):
+                newer = picture.get(row.path)
+                is_guarded = row.cause not in _SAY_NO_CLASS or bool(newer and newer.is_guarded)
+                past = self._before(row, before)._replace(source=newer and newer.source)
+                picture.put(row.path, past._replace(is_guarded=is_guarded and (row.commit, row.file) not in discarded))
+
+    def _before(self, row: Row, before: Content | None) -> Past:
+        """A change behind the mount is journaled when it is noticed, and dated by the file's own time."""
+        if before is None:
+            return Past(row.content(), found_at=row.time)
+        if row.cause in (Cause.FOUND, Cause.FOREIGN) and not row.path.endswith(b"/"):
+            if row.time < self.time - CLOCK_SECONDS:
+                return Past(row.content())
+            if row.cause == Cause.FOREIGN and row.number == 1 and row.exists:
+                return Past(UNSEEN)
+        return Past(before)
+
+    def _add_formerly_guarded(self, picture: Picture) -> None:
+        """Those that are ignored today, and have been changing without entries since."""
+        for row in self._latest.values():
+            path = row.present_path if row.exists and row.cause not in _SAY_NO_CLASS else None
+            if path and not path.endswith(b"/") and ((now := picture.get(path)) is None or now.content is None):
+                picture.put(path, Past(row.content(), path, True))
+
+    def messages(self) -> tuple[list[Row], list[Address]]:
+        """Those that were pending, oldest first; and of those taken, one for each type in each conversation."""
+        rows = sorted(row for row in self._last.values() if is_message(row.path))
+        taken = {address[:2]: address for address in (Address.of(row.path) for row in rows if not row.exists)}
+        return [row for row in rows if row.exists], list(taken.values())
+
+    def expired_messages(self) -> list[bytes]:
+        return [row.path for row, before in self._later if before == EXPIRED and is_message(row.path)]

@@ -1,0 +1,80 @@
+"""`ccsfs log`: the versions of a file, or of all in a folder, newest first."""
+
+import itertools
+import stat
+import time
+
+from ccsfs.features.history import events
+from ccsfs.features.history.events import Action, Event
+from ccsfs.features.history.routes import past
+from ccsfs.features.history.worker_access import Workspace
+from ccsfs.features.requests import Request
+from ccsfs.protocol.encoding import Report, as_text
+from coordinator.rules.model import ABSENT, KEPT_BYTES, Version
+from coordinator.state.messages import Address, is_message
+from coordinator.store.history import Filter, Row
+
+
+async def report(request: Request) -> Report:
+    path, wanted, limit = request.path("", of_messages=True), past.filter_in(request), request.limit()
+    return await Workspace(request.guard).work(lambda workspace: _report(workspace, path, wanted, limit))
+
+
+def _report(workspace: Workspace, path: bytes, wanted: Filter, limit: int | None) -> Report:
+    is_folder = past.is_folder(workspace, path)
+    present = None if is_folder else workspace.found[path].version
+    with workspace.history() as history:
+        file = None if is_folder else history.file_at(path)
+        found = events.of_file(history, file, wanted) if file else iter(())
+        if is_folder:
+            inside = events.of_folder(history, path and path + b"/", wanted)
+            found = (event for event in inside if not event.row.path.endswith(b"/"))
+        elif present and not present.journaled and present.digest != ABSENT:
+            row = _not_journaled(path, present)
+            found = itertools.chain([Event(row, Action.FOUND)] if wanted.admits(row) else [], found)
+        some = list(itertools.islice(found, limit + 1 if limit else None))
+    if present and present.number == 0:
+        raise past.no_history(workspace, path)
+    lacking = workspace.lacking(event.row.digest for event in some)
+    if present and present.size <= KEPT_BYTES:
+        lacking.discard(present.digest)  # The file itself has it.
+    return {
+        "path": as_text(path),
+        "now": time.time(),
+        "versions": [_describe(event, event.row.digest not in lacking) for event in some[: limit or None]],
+        "more": bool(limit and len(some) > limit),
+    }
+
+
+def _not_journaled(path: bytes, version: Version) -> Row:
+    """What was merely found reaches the journal with the first change to it."""
+    facts = version.cause.value, version.digest, version.size, version.mode, version.time, version.label
+    return Row(0, 0, 0, path, path, version.number, 0, *facts, None, "", None, False)
+
+
+def _describe(event: Event, is_kept: bool) -> Report:
+    row, is_move = event.row, event.action in (Action.MOVED_HERE, Action.MOVED_AWAY)
+    facts = {
+        "path": as_text(row.present_path or row.path),
+        "version": row.number or None,
+        "commit": row.commit or None,
+        "action": event.action.value,
+        "cause": row.cause,
+        "agent": row.agent or None,
+        "command": row.command or None,
+        "reason": row.reason,
+        "forced": bool(row.forced),
+        "time": row.time,
+        "type": "folder" if row.file is None else "symlink" if stat.S_ISLNK(row.mode) else "file",
+        "size": row.size if row.exists else None,
+        "mode": f"{stat.S_IMODE(row.mode):04o}" if row.exists else None,
+        "digest": row.digest.hex() or None,
+        "kept": is_kept if row.exists else None,
+        "too_big": row.size > KEPT_BYTES,
+        "path_then": as_text(row.path),
+        "other_path": as_text(row.other_path) if is_move and row.other_path else None,
+    }
+    if not is_message(row.path):
+        return facts
+    action = "sent" if row.exists else "taken"
+    return facts | {"type": "message", "action": action, "mode": None, "message": Address.of(row.path)._asdict()}

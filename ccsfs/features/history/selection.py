@@ -1,0 +1,91 @@
+"""Which entries an undo takes out, given those that earlier undos have taken out already."""
+
+import math
+from typing import Final
+
+import msgspec
+
+from coordinator.rules.model import Cause
+from coordinator.store.history import Filter, History, Row, is_by
+
+UNDOS: Final = "undos"
+"""The store's fact that lists them."""
+
+_MOST_UNDOS: Final = 1000
+
+
+class Undo(msgspec.Struct, frozen=True):
+    agent: str  # Whose changes it took out.
+    since: float | None
+    only_commit: int | None
+    first_id: int
+    last_id: int
+    spared_files: frozenset[int] = frozenset()
+    spared_moves: frozenset[int] = frozenset()  # The entries that moved spared folders.
+    commit: int | None = None  # Its own, unless it had nothing to change.
+
+
+def decode(fact: str | None) -> list[Undo]:
+    return msgspec.json.decode(fact or "[]", type=list[Undo])
+
+
+def encode(undos: list[Undo]) -> str:
+    return msgspec.json.encode(undos[-_MOST_UNDOS:]).decode()
+
+
+class NoSuchChanges(Exception):
+    def __init__(self, recent_agents: list[str]) -> None:
+        self.recent_agents = recent_agents
+
+
+class Selection:
+    def __init__(self, history: History, wanted: Filter, undos: list[Undo]) -> None:
+        first_ids = history.first_ids(wanted)
+        if not first_ids:
+            raise NoSuchChanges(history.recent_agents(8))
+        self._commits = {undo.commit: undo for undo in undos if undo.commit}
+        self._in_force: list[Undo] = []
+        for undo in reversed(undos):
+            row = _first_change(history, undo.commit) if undo.commit and self._in_force else None
+            if not (row and self._undone_by(row)):
+                self._in_force.insert(0, undo)
+        first_id = min(first_ids.values())
+        change = _first_change(history, first_id)
+        since = wanted.since if wanted.since > -math.inf else None
+        agent = wanted.agent or (change.agent if change else "")
+        self.undo = Undo(agent, since, wanted.commit, first_id, history.last_id())
+        self._later = [undo for undo in self._in_force if undo.last_id >= first_id]
+        self.start = min([first_id, *(undo.first_id for undo in self._later)])
+        self.files = None if None in first_ids else {file for file in first_ids if file}
+        """Those to replay, or None for all: a folder's move concerns files that the agent never touched."""
+        self._taken_back: set[int] = set()
+
+    def _takes_out(self, undo: Undo, row: Row) -> bool:
+        if not undo.first_id <= row.id <= undo.last_id or row.cause == Cause.FOUND:
+            return False
+        if row.file in undo.spared_files or row.id in undo.spared_moves:
+            return False
+        if undo.only_commit:
+            return row.commit == undo.only_commit
+        # When an agent undoes its own work, that is no further change of its own to take out.
+        is_own_undo = row.commit in self._commits and self._commits[row.commit].agent == row.agent
+        return is_by(row.agent, undo.agent) and row.time >= (undo.since or -math.inf) and not is_own_undo
+
+    def _undone_by(self, row: Row) -> Undo | None:
+        return next((undo for undo in self._in_force if self._takes_out(undo, row)), None)
+
+    def chooses(self, row: Row) -> bool:
+        chosen = self._takes_out(self.undo, row) and self._undone_by(row) is None
+        if chosen and row.commit in self._commits:
+            self._taken_back.add(row.commit)
+        return chosen
+
+    def chooses_or_was_undone(self, row: Row) -> bool:
+        """With the undos since, and what they took out: a change that was hidden then must not come to light now."""
+        undo = self._undone_by(row) or self._commits.get(row.commit)
+        return self.chooses(row) or (undo in self._later and undo is not None and undo.commit not in self._taken_back)
+
+
+def _first_change(history: History, start: int) -> Row | None:
+    rows = (row for row in history.rows(start, None) if row.cause != Cause.FOUND)
+    return next(rows, None)

@@ -1,0 +1,171 @@
+"""Plans an undo: every item as it would be without the chosen changes, and with everyone else's."""
+
+import stat
+from collections.abc import Callable, Collection
+
+import msgspec
+
+from ccsfs.features.history import saves
+from ccsfs.features.history.carrying import Collision, carry
+from ccsfs.features.history.plan import Plan, Remark
+from ccsfs.features.history.replay import EXPIRED, Circular, Item, Layout, State, Tree, runs
+from ccsfs.features.history.selection import Selection, Undo
+from ccsfs.features.history.worker_access import Workspace
+from ccsfs.protocol.encoding import as_text
+from coordinator.rules.model import ABSENT, FOLDER, Cause
+from coordinator.store.history import Filter, Row
+
+
+def replayed(workspace: Workspace, wanted: Filter, undos: list[Undo]) -> tuple[Selection, Tree, list[Item]]:
+    """With the items that the chosen changes touch."""
+    workspace.settle()
+    with workspace.history() as history:
+        selection, tree = Selection(history, wanted, undos), Tree()
+        tree.replay(history, selection.start, selection.files)
+    # Every step is asked, since the selection learns from them which undos it takes back.
+    touched = [item for item in tree.items if sum(selection.chooses(step.row) for step in item.steps if step.row)]
+    return selection, tree, touched
+
+
+class Undoing:
+    def __init__(self, workspace: Workspace, wanted: Filter, undos: list[Undo], spared: Collection[bytes]) -> None:
+        self._workspace = workspace
+        self._spared = spared
+        self._selection, self._tree, self._touched = replayed(workspace, wanted, undos)
+        self._present = Layout(lambda item: item.last.place)
+        self._goals: dict[Item, State] = {}
+        self._spared_rows: list[Row] = []
+        self._discards: set[bytes] = set()
+        self._plan = Plan()
+
+    def plan(self) -> tuple[Plan, Undo | None]:
+        """With the record for later undos, if it takes anything out."""
+        workspace, plan = self._workspace, self._plan
+        workspace.look_at_items(self._touched, self._present)
+        for item in self._touched:
+            self._set_goal(item)
+        for item, goal in list(self._goals.items()):
+            if item.is_folder and goal.place != item.last.place and item.holds_place():
+                inside = list(workspace.items_in(self._tree, self._present.path(item)))
+                workspace.look_at_items(inside, self._present)
+                self._goals.update({one: one.last for one in inside if one not in self._goals})
+        self._lay_out()
+        plan.drop_what_is_lost(workspace)
+        while plan.lost:
+            remark = plan.lost.pop()
+            (plan.left if remark.path in self._discards else plan.conflicts).append(remark)
+        record = msgspec.structs.replace(
+            self._selection.undo,
+            spared_files=frozenset(row.file for row in self._spared_rows if row.file),
+            spared_moves=frozenset(row.id for row in self._spared_rows if row.file is None),
+        )
+        return plan, record if self._touched else None
+
+    def _set_goal(self, item: Item) -> None:
+        path, chooses = self._present.path(item), self._selection.chooses
+        rows = [step.row for step in item.steps if step.row]
+        if any((path + b"/").startswith(spared + b"/") for spared in self._spared):
+            self._spared_rows += rows
+            return
+        if item.first.content == EXPIRED and chooses(rows[0]):
+            self._plan.left.append(Remark(path, "keeps its oldest change, since what came before has expired"))
+        try:
+            goal = self._without(item, chooses)
+        except Collision as collision:
+            remarks = self._plan.left if self._is_discard(item) else self._plan.conflicts
+            remarks.append(Remark(path, f"was changed{self._by_whom(item)}, and {collision}"))
+            return
+        if any(self._selection.chooses_or_was_undone(row) and not chooses(row) for row in rows):
+            goal = self._without_what_was_hidden(item, goal)
+        if goal.content.digest == ABSENT != item.last.content.digest:
+            goal = self._origin_without_history(item) or goal
+        if goal != item.last:
+            self._goals[item] = goal
+
+    def _without(self, item: Item, is_chosen: Callable[[Row], bool]) -> State:
+        state = item.last
+        for before, after in reversed(list(runs(item, is_chosen))):
+            state = carry(after, before, state, self._workspace.data)
+        return state
+
+    def _origin_without_history(self, item: Item) -> State | None:
+        """An ignored file that was given a guarded name only looks new. It goes back, since it may be the only copy."""
+        before, arrival = item.first, None
+        for state, row in item.steps:
+            if before.content.digest == ABSENT != state.content.digest:
+                arrival = row
+            before = state
+        if not (arrival and arrival.cause == Cause.WRITE and arrival.other_path and self._selection.chooses(arrival)):
+            return None
+        if saves.has_temporary_name(arrival.other_path) or self._workspace.present(arrival.other_path).digest != ABSENT:
+            return None
+        return State(self._tree.at(arrival.other_path).last.place, arrival.content())
+
+    def _without_what_was_hidden(self, item: Item, goal: State) -> State:
+        """An earlier undo left a later name, mode or deletion standing. What lay under that stays undone."""
+        last, is_chosen = item.last, self._selection.chooses_or_was_undone
+        place, mode = last.place, last.content.mode
+        for before, after in reversed(list(runs(item, is_chosen))):
+            place = before.place if place == after.place else place
+            mode = before.content.mode if mode == after.content.mode and before.content.mode else mode
+        content = goal.content
+        if last.content.digest == ABSENT != content.digest:
+            try:
+                return self._without(item, is_chosen)
+            except Collision:
+                return goal
+        if content.digest != ABSENT and content.mode != last.content.mode and stat.S_IFMT(content.mode ^ mode) == 0:
+            content = content._replace(mode=mode)
+        return State(goal.place if goal.place == last.place else place, content)
+
+    def _is_discard(self, item: Item) -> bool:
+        """A derived file is brought back where that is possible, and never stands in the way of the rest."""
+        return {row.cause for _, row in item.steps if row and self._selection.chooses(row)} == {Cause.DISCARD}
+
+    def _by_whom(self, item: Item) -> str:
+        rows = [step.row for step in item.steps if step.row]
+        first = next(index for index, row in enumerate(rows) if self._selection.chooses(row))
+        others = dict.fromkeys(row.agent for row in rows[first:] if row.agent and not self._selection.chooses(row))
+        return f" by {', '.join(others)} since" if others else " since"
+
+    def _lay_out(self) -> None:
+        workspace, plan, goals = self._workspace, self._plan, self._goals
+        layout = Layout(lambda item: goals.get(item, item.last).place)
+        paths: dict[Item, bytes] = {}
+        for item, goal in goals.items():
+            if item.last.content.digest != ABSENT and item.holds_place():
+                plan.vacated.add(self._present.path(item))
+            try:
+                if goal.content.digest != ABSENT:
+                    paths[item] = layout.path(item)
+            except Circular:
+                if item.is_folder and goal.place != item.last.place:
+                    plan.conflicts.append(Remark(self._present.path(item), "would have to move into itself"))
+        workspace.look(paths.values())
+        for item, path in paths.items():
+            self._want(item, path, layout)
+
+    def _want(self, item: Item, path: bytes, layout: Layout) -> None:
+        workspace, plan, content = self._workspace, self._plan, self._goals[item].content
+        origin = self._present.path(item)
+        is_taken = path in plan.wanted or (path not in plan.vacated and workspace.present(path).digest != ABSENT)
+        if is_taken and not item.is_folder:
+            text = "cannot come back" if origin == path else f"cannot go back to {as_text(path)}"
+            plan.conflicts.append(Remark(origin, f"{text}: another file has taken its place"))
+        elif not is_taken:
+            plan.wanted[path] = content
+            if origin != path and item.holds_place():
+                plan.sources[path] = origin
+        if self._is_discard(item):
+            self._discards.add(path)
+        self._want_folders_of(item, layout)
+
+    def _want_folders_of(self, item: Item, layout: Layout) -> None:
+        """Those that were deleted come back with the mode that they had."""
+        workspace, plan, folder = self._workspace, self._plan, self._goals[item].place.folder
+        while folder and self._goals.get(folder, folder.last).content.digest == ABSENT:
+            states = reversed([folder.first, *(step.state for step in folder.steps)])
+            last_seen = next((state.content for state in states if state.content.digest == FOLDER), None)
+            if last_seen and workspace.present(layout.path(folder)).digest == ABSENT:
+                plan.wanted.setdefault(layout.path(folder), last_seen)
+            folder = self._goals.get(folder, folder.last).place.folder

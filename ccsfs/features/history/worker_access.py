@@ -1,0 +1,132 @@
+"""The workspace as a worker thread may reach it. Whatever touches the guard is done on the daemon's thread."""
+
+import functools
+import os
+import stat
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+import trio
+
+from ccsfs.base import retry
+from ccsfs.base.pacing import Pacer
+from ccsfs.engine import batch
+from ccsfs.engine.core import Guard
+from ccsfs.features.history.replay import Item, Layout, Tree
+from ccsfs.workspace.backing import MISSING
+from coordinator.rules.model import ABSENT, KEPT_BYTES, Cause, Content, FileClass, Version
+from coordinator.state.contents import digest_of
+
+T = TypeVar("T")
+
+_WORKERS = trio.CapacityLimiter(4)
+
+
+class Found(NamedTuple):
+    version: Version
+    kind: FileClass
+
+
+class Workspace:
+    """Leave `history()` before calling anything else: the daemon's thread may be waiting for readers to end."""
+
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._began = time.time()
+        self._on_disk: dict[bytes, bytes] = {}
+        self.history = guard.coordinator.store.history
+        self.found: dict[bytes, Found] = {}
+
+    async def work(self, task: Callable[["Workspace"], T]) -> T:
+        return await trio.to_thread.run_sync(task, self, limiter=_WORKERS, abandon_on_cancel=True)
+
+    def settle(self) -> None:
+        """Brings what open handles have written through into the journal."""
+
+        def settle_all() -> None:
+            for settle in set(self._guard.observer.unsettled.values()):
+                settle()
+
+        trio.from_thread.run_sync(settle_all)
+
+    def look(self, paths: Iterable[bytes]) -> None:
+        """Fills `found`, and so brings edits behind the mount into the journal."""
+        if new := [path for path in paths if path not in self.found]:
+            trio.from_thread.run(self._look, new)
+
+    async def _look(self, paths: list[bytes]) -> None:
+        pacer = Pacer()
+        for path in paths:
+            file, _ = await retry.run(functools.partial(batch.look, self._guard, path))
+            self.found[path] = Found(file.version, file.kind)
+            self._on_disk[file.version.digest] = path
+            await pacer.yield_if_due()
+
+    def present(self, path: bytes) -> Content:
+        self.look([path])
+        return self.found[path].version.content()
+
+    def look_at_items(self, items: Iterable[Item], layout: Layout) -> None:
+        """Adds to each what the disk holds and the journal has not said."""
+        paths = {item: layout.path(item) for item in items if item.holds_place()}
+        self.look(paths.values())
+        for item, path in paths.items():
+            version, kind = self.found[path]
+            has_gone = version.digest == ABSENT != item.last.content.digest and not item.is_folder
+            is_news = version.number == 0 or (version.time > self._began and version.cause is not Cause.FOREIGN)
+            if has_gone and is_news and kind is FileClass.GUARDED:  # It may have been renamed since the replay.
+                raise batch.Hindered(path, batch.Hindrance.CHANGED)
+            item.learn(version.content())
+
+    def lacking(self, digests: Iterable[bytes]) -> set[bytes]:
+        """Those whose content is not kept."""
+        return trio.from_thread.run(self._lacking, set(digests))
+
+    async def _lacking(self, digests: set[bytes]) -> set[bytes]:
+        pacer, lacking = Pacer(), set()
+        for digest in digests:
+            if not self._guard.coordinator.store.has_content(digest):
+                lacking.add(digest)
+            await pacer.yield_if_due()
+        return lacking
+
+    def data(self, content: Content) -> bytes | None:
+        """From the store, or from a file that was looked at and holds it."""
+        if content.data is not None or content.digest == ABSENT:
+            return content.data or b""
+        data, backing = self._guard.coordinator.contents.get_aside(content.digest), self._guard.backing
+        if data is not None or content.size > KEPT_BYTES or (path := self._on_disk.get(content.digest)) is None:
+            return data
+        try:
+            data = backing.read_link(path) if stat.S_ISLNK(content.mode) else backing.read(path)
+        except OSError:
+            return None
+        return data if digest_of(data) == content.digest else None
+
+    def is_folder(self, path: bytes) -> bool:
+        status = self._guard.backing.probe(path)
+        return status is not None and stat.S_ISDIR(status.st_mode)
+
+    def listing(self, folder: bytes) -> list[bytes]:
+        """The paths of what is in it, those of folders with their slash."""
+
+        def names(fd: int) -> list[bytes]:
+            with os.scandir(fd) as entries:
+                return [os.fsencode(one.name) + b"/" * one.is_dir(follow_symlinks=False) for one in entries]
+
+        try:
+            return [folder + name for name in self._guard.backing.using(folder[:-1], names, os.O_DIRECTORY)]
+        except OSError as problem:
+            if problem.errno in MISSING:
+                return []
+            raise
+
+    def items_in(self, tree: Tree, folder: bytes) -> Iterator[Item]:
+        """All that the disk has in a folder, however deep, whether the journal knows of it or not."""
+        waiting = [folder]
+        while waiting:
+            for path in self.listing(waiting.pop()):
+                yield tree.at(path)
+                if path.endswith(b"/"):
+                    waiting.append(path)

@@ -1,0 +1,1 @@
+"""What hooks and tool servers tell the daemon."""

@@ -1,0 +1,66 @@
+"""What the daemon keeps for messages: which are pending. Until somebody asks, that costs a commit nothing."""
+
+import json
+
+from ccsfs.protocol.encoding import Report
+from ccsfs.workspace.barrier import Barrier
+from coordinator.rules.model import ABSENT, Content, File
+from coordinator.state.contents import digest_of
+from coordinator.state.coordinator import Coordinator
+from coordinator.state.journal import Commit
+from coordinator.state.messages import MODE, Address, Pending, is_message
+
+
+def envelope(address: Address, sender: str, time: float, spec: str | None, content: object) -> Report:
+    return {
+        "id": address.id,
+        "type": address.type,
+        "sender": sender,
+        "receiver": address.receiver,
+        "conversation": address.conversation,
+        "time": time,
+        "spec": spec,
+        "content": content,
+    }
+
+
+def sealed(message: Report) -> Content:
+    """Raises ValueError for a number that JSON cannot hold."""
+    data = f"{json.dumps(message, allow_nan=False)}\n".encode()
+    return Content(digest_of(data), len(data), MODE, data)
+
+
+class Messages:
+    def __init__(self, coordinator: Coordinator, barrier: Barrier) -> None:
+        self._coordinator = coordinator
+        self._barrier = barrier
+        self._pending: Pending | None = None
+
+    async def pending(self) -> Pending:
+        if self._pending is None:
+            async with self._barrier.closed():  # A commit that is under way may yet be taken back.
+                if self._pending is None:
+                    with self._coordinator.store.history() as history:
+                        self._pending = Pending(history)
+                    self._coordinator.on_change.append(self._follow)
+        return self._pending
+
+    def forget(self) -> None:
+        """After commits were taken back, the journal has to be asked again."""
+        if self._pending:
+            self._pending = None
+            self._coordinator.on_change.remove(self._follow)
+
+    def _follow(self, commit: Commit) -> None:
+        for change in commit.changes:
+            if is_message(change.file.path):
+                assert self._pending
+                self._pending.note(change.file.path, change.content.digest != ABSENT)
+
+    def open(self, file: File) -> Report:
+        """Of a message that was purged, the journal still tells all but the content."""
+        version = file.version
+        if (data := self._coordinator.contents.get(version.digest)) is None:
+            return envelope(Address.of(file.path), version.label, version.time, None, None) | {"purged": True}
+        message: Report = json.loads(data)
+        return message

@@ -1,0 +1,134 @@
+"""`ccsfs lineage`: what a version was made from, or what was built on it."""
+
+import contextlib
+import time
+from http import HTTPStatus
+from typing import Final
+
+import trio
+
+from ccsfs.base import pacing
+from ccsfs.engine.core import Guard
+from ccsfs.features.history import versions
+from ccsfs.features.history.routes import past
+from ccsfs.features.history.worker_access import Workspace
+from ccsfs.features.requests import Problem, Request
+from ccsfs.protocol.encoding import Report, as_text, pack_content
+from coordinator.rules.model import ABSENT, Spec
+from coordinator.state import messages
+from coordinator.state.lineage import Graph, Lineage, Node
+from coordinator.store.history import Filter, History
+
+DEPTH: Final = 10, 100
+"""The usual, and the most."""
+
+VERSIONS: Final = 200, 10_000
+
+
+async def report(request: Request) -> Report:
+    path, number, forward = request.path(of_messages=True), past.number_in(request, "version"), request.flag("forward")
+    depth, most = _bounded(request, "depth", *DEPTH), _bounded(request, "limit", *VERSIONS)
+
+    def work(workspace: Workspace) -> Report:
+        workspace.settle()
+        chosen = past.version(workspace, path, number)
+        as_of = trio.from_thread.run(store_reads, request.guard)
+        with workspace.history() as history:
+            lineage, root = Lineage(history, as_of), _node_of(history, chosen, number is None)
+            if forward:
+                graph = lineage.forwards(root, number is None, depth, most)
+            else:
+                graph = lineage.backwards(root, depth, most)
+        return {"path": as_text(path), "direction": "forward" if forward else "backward"} | describe(workspace, graph)
+
+    return await Workspace(request.guard).work(work)
+
+
+async def spec(request: Request) -> Report:
+    found = Spec.parse(f"{request.text('digest')} ")
+    if found is None:
+        raise Problem("the digest is not 32 hexadecimal digits; take it from `ccsfs lineage --json`.")
+    digest, contents = found.digest, request.guard.coordinator.contents
+    data = await pacing.in_thread(lambda: contents.get_aside(digest))
+    if data is None:
+        message = "that spec's content is not kept: it was purged, or has expired; look for your own copy."
+        raise Problem(message, HTTPStatus.GONE)
+    return {"digest": digest.hex(), **pack_content(data)}
+
+
+async def store_reads(guard: Guard) -> float:
+    """Returns the time up to which the store has them all, for `Lineage`."""
+    trails, began = guard.coordinator.trails, time.time()
+    guard.processes.reap()
+    for _ in trails.batches():
+        await trio.lowlevel.checkpoint()
+    return began
+
+
+def _bounded(request: Request, name: str, usual: int, most: int) -> int:
+    given = request.number(name)
+    if given is not None and not 1 <= given <= most:
+        raise Problem(f"`{name}` is out of range; give a number from 1 to {most}.")
+    return given or usual
+
+
+def _node_of(history: History, chosen: past.Chosen, is_latest: bool) -> Node:
+    """Of a file that is gone, or a message that was taken, the last version with content."""
+    row = versions.numbered(history, chosen.path, chosen.number)
+    if is_latest and row and row.file and not row.exists:
+        row = next((one for one in history.of_file(row.file, Filter()) if one.exists), row)
+    return Node.of(row) if row else Node(chosen.path, chosen.number, chosen.content.digest)
+
+
+def describe(workspace: Workspace, graph: Graph) -> Report:
+    """It looks at the disk for each path, so call it outside `history()`."""
+    for path in {node.path for node in graph.nodes if not messages.is_message(node.path)}:
+        with contextlib.suppress(OSError):  # Then nothing is said about changes to it.
+            workspace.look([path])
+    ids, taken = dict[Node, str](), set[str]()
+    for node in graph.nodes:
+        name = f"{as_text(node.path)}@{node.number}"
+        ids[node] = f"{name}#{len(ids)}" if name in taken else name  # A path may have had several histories.
+        taken.add(name)
+    specs = {node: Spec.parse(node.row.spec) for node in graph.nodes if node.row}
+    lacking = workspace.lacking(one.digest for one in specs.values() if one)
+    described = []
+    for node, origin in graph.nodes.items():
+        row, found, governing = node.row, workspace.found.get(node.path), specs.get(node)
+        present = found.version if found else None
+        is_same = present is None or (present.digest == node.digest if node.digest else present.number == node.number)
+        described.append(
+            {
+                "id": ids[node],
+                "path": as_text(node.path),
+                "version": node.number,
+                "message": _message(node.path),
+                "digest": None if node.digest in (ABSENT, b"?") else node.digest.hex(),
+                "cause": row.cause if row else None if node.gap else "found",
+                "commit": row and row.commit,
+                "time": row and row.time,
+                "agent": (row and row.agent) or None,
+                "command": (row and row.command) or None,
+                "reason": row and row.reason,
+                "spec": governing
+                and {"digest": governing.digest.hex(), "name": governing.name, "kept": governing.digest not in lacking},
+                "inputs": [ids[one] for one in origin.inputs],
+                "scope": origin.scope,
+                "complete": not origin.gaps,
+                "gaps": sorted(origin.gaps),
+                "changed": not is_same,
+                "present_version": present.number if present and present.digest != ABSENT else None,
+                "more": node in graph.cut,
+            }
+        )
+    return {
+        "now": time.time(),
+        "roots": [ids[root] for root in graph.roots],
+        "versions": described,
+        "complete": not graph.cut and not any(origin.gaps for origin in graph.nodes.values()),
+        "more": bool(graph.cut),
+    }
+
+
+def _message(path: bytes) -> Report | None:
+    return messages.Address.of(path)._asdict() if messages.is_message(path) else None

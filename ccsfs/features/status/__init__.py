@@ -1,0 +1,1 @@
+"""`ccsfs status` and `ccsfs why`."""

@@ -1,0 +1,234 @@
+"""A private tree on top of a source, and the premises that its use rests on. Errors are those of a filesystem."""
+
+import contextlib
+import errno
+import itertools
+import os
+import stat
+import time
+from collections.abc import Iterator
+from typing import Final
+
+from ccsfs.features.transactions.source import SnapshotEntry, Source
+from ccsfs.features.transactions.trail import Trail
+from ccsfs.workspace.backing import read_range, write_all
+from coordinator.rules.transactions import Precondition, Use
+
+CHUNK_BYTES: Final = 1 << 20
+_NAME_BYTES: Final = 255
+
+
+def error(code: int) -> OSError:
+    return OSError(code, os.strerror(code))
+
+
+class Item:
+    """An inode of the private tree. Until it has a `scratch` file, its bytes are the source's."""
+
+    __slots__ = (
+        *("changed", "children", "emptied", "implied", "links", "mode", "mtime_ns", "name", "node_id", "only_grew"),
+        *("owner", "parent", "scratch", "size", "then", "touched"),
+    )
+
+    def __init__(self, mode: int, owner: tuple[int, int], then: SnapshotEntry | None = None) -> None:
+        self.then = then
+        self.mode = mode
+        self.owner = owner
+        self.size = then.status.st_size if then else 0
+        self.mtime_ns = then.status.st_mtime_ns if then else time.time_ns()
+        self.parent: Item | None = None
+        self.name = b""
+        self.links = 1
+        self.children: dict[bytes, Item | None] = {}  # Those that have been asked for, made or removed.
+        self.scratch: str | None = None
+        self.changed = False  # It, or something in it.
+        self.touched = False  # Its time was set on purpose.
+        self.only_grew = True
+        self.emptied = False
+        self.implied = False  # A folder that was made only for a file in it.
+        self.node_id = 0
+
+    @classmethod
+    def of(cls, then: SnapshotEntry) -> "Item":
+        return cls(then.status.st_mode, (then.status.st_uid, then.status.st_gid), then)
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    def lineage(self) -> Iterator["Item"]:
+        item: Item | None = self
+        while item:
+            yield item
+            item = item.parent
+
+    def path(self) -> bytes:
+        return b"/".join(reversed([item.name for item in self.lineage() if item.parent]))
+
+    def path_of(self, name: bytes) -> bytes:
+        return (self.path() + b"/" + name).lstrip(b"/")
+
+    def note_change(self) -> None:
+        for item in self.lineage():
+            item.changed = True
+
+
+class Overlay:
+    def __init__(self, source: Source, scratch_prefix: str, trail: Trail | None = None) -> None:
+        self.source = source
+        self._trail = trail
+        self.root = Item.of(source.root)
+        self.premises: dict[Precondition, SnapshotEntry | None] = {}
+        self._scratch_names = (f"{scratch_prefix}-{number}" for number in itertools.count())
+        self._scratch: set[str] = set()
+
+    def rely_on(self, then: SnapshotEntry | None, use: Use) -> None:
+        if then:
+            self.premises[Precondition(then.path, use)] = then
+
+    def rely_on_content(self, item: Item) -> None:
+        """Not on what it has emptied and written anew."""
+        if not item.emptied:
+            self.rely_on(item.then, Use.READ)
+
+    def child(self, folder: Item, name: bytes) -> Item | None:
+        """Relies on nothing."""
+        if name not in folder.children:
+            if len(name) > _NAME_BYTES:
+                raise error(errno.ENAMETOOLONG)
+            then = self.source.child(folder.then, name) if folder.then else None
+            folder.children[name] = item = Item.of(then) if then else None
+            if item:
+                item.parent, item.name = folder, name
+        return folder.children[name]
+
+    def look_up(self, folder: Item, name: bytes) -> Item | None:
+        item = self.child(folder, name)
+        if item:
+            self.rely_on(item.then, Use.FOUND)
+        elif folder.then and self.source.child(folder.then, name) is None:
+            self.premises[Precondition(folder.then.path_of(name), Use.MISSING)] = None
+        return item
+
+    def find(self, path: bytes) -> Item | None:
+        item: Item | None = self.root
+        for name in path.split(b"/") if path else ():
+            item = self.child(item, name) if item and item.is_folder else None
+        return item
+
+    def names(self, folder: Item) -> list[bytes]:
+        self.rely_on(folder.then, Use.LISTED)
+        names = {*(self.source.names(folder.then) if folder.then else ()), *folder.children}
+        return sorted(name for name in names if folder.children.get(name, True))
+
+    def read(self, item: Item, offset: int, size: int) -> bytes:
+        if item.scratch:
+            with _opened(item.scratch) as fd:
+                return read_range(fd, offset, offset + min(size, max(0, item.size - offset)))
+        return self.source.read(item.then, offset, size) if item.then else b""
+
+    def make(self, folder: Item, name: bytes, mode: int, owner: tuple[int, int]) -> Item:
+        item = Item(mode, owner)
+        self.attach(folder, name, item)
+        return item
+
+    def attach(self, folder: Item, name: bytes, item: Item) -> None:
+        if not folder.links:
+            raise error(errno.ENOENT)
+        if self.child(folder, name):
+            raise error(errno.EEXIST)
+        self._set(folder, name, item)
+        self._note_file(item)
+
+    def remove(self, folder: Item, name: bytes) -> Item:
+        item = self.child(folder, name)
+        if item is None:
+            raise error(errno.ENOENT)
+        if item.is_folder and self.names(item):
+            raise error(errno.ENOTEMPTY)
+        if self._trail:
+            self._trail.remove(folder.path_of(name))
+        item.links -= 1
+        self._set(folder, name, None)
+        return item
+
+    def swap(self, folder: Item, name: bytes, other_folder: Item, other_name: bytes) -> None:
+        """With nothing at the other name, this is a rename."""
+        item, other = self.child(folder, name), self.child(other_folder, other_name)
+        if self._trail:
+            self._trail.swap(folder.path_of(name), other_folder.path_of(other_name))
+        self._set(folder, name, other)
+        self._set(other_folder, other_name, item)
+
+    def _set(self, folder: Item, name: bytes, item: Item | None) -> None:
+        folder.children[name], folder.mtime_ns = item, time.time_ns()
+        if item:
+            item.parent, item.name = folder, name
+        folder.note_change()
+
+    def write(self, item: Item, offset: int | None, data: bytes) -> None:
+        """Without an offset, appends."""
+        start = item.size if offset is None else offset
+        with _opened(self._own(item, item.size)) as fd:
+            write_all(fd, data, start)
+        self._written(item, max(item.size, start + len(data)), offset is None)
+
+    def truncate(self, item: Item, size: int) -> None:
+        os.truncate(self._own(item, min(size, item.size)), size)
+        self._written(item, size, size >= item.size)
+        item.emptied = item.emptied or size == 0
+
+    def set_mode(self, item: Item, mode: int) -> None:
+        item.mode = stat.S_IFMT(item.mode) | stat.S_IMODE(mode)
+        self._note_file(item)
+
+    def _written(self, item: Item, size: int, only_grew: bool) -> None:
+        item.size, item.mtime_ns, item.touched = size, time.time_ns(), False
+        item.only_grew = item.only_grew and only_grew
+        item.note_change()
+
+    def _own(self, item: Item, size: int) -> str:
+        if item.scratch is None:
+            for _ in self.copy_up(item, size):
+                pass
+        assert item.scratch
+        return item.scratch
+
+    def copy_up(self, item: Item, size: int) -> Iterator[None]:
+        """Gives the item a file of its own with its first `size` bytes. Yields between chunks."""
+        self._scratch.add(path := next(self._scratch_names))
+        with _opened(path, os.O_CREAT | os.O_EXCL) as fd:
+            for start in range(0, size, CHUNK_BYTES):
+                write_all(fd, self.read(item, start, min(CHUNK_BYTES, size - start)), start)
+                yield
+        item.scratch = item.scratch or path
+        self._note_file(item)
+
+    def _note_file(self, item: Item) -> None:
+        is_named = item.parent is not None and item.parent.children.get(item.name) is item
+        if not (self._trail and is_named and stat.S_ISREG(item.mode)):
+            return
+        if item.scratch or (item.then and item.then.path == item.path()):
+            self._trail.put(item.path(), item.scratch, item.mode)
+
+    def discard(self, item: Item) -> None:
+        """It has neither a name nor a handle any more."""
+        if item.scratch in self._scratch:
+            self._scratch.remove(item.scratch)
+            os.unlink(item.scratch)
+
+    def close(self) -> None:
+        if self._trail:
+            self._trail.erase()
+        while self._scratch:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._scratch.pop())
+
+
+@contextlib.contextmanager
+def _opened(path: str, flags: int = 0) -> Iterator[int]:
+    fd = os.open(path, os.O_RDWR | flags, 0o600)
+    try:
+        yield fd
+    finally:
+        os.close(fd)

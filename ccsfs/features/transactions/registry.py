@@ -1,0 +1,99 @@
+"""The open transactions. A snapshot is one that is read-only. None outlives the daemon."""
+
+import os
+import secrets
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Final
+
+import trio
+
+from ccsfs.base import state_paths
+from ccsfs.features.transactions.cut import Cut, Cuts
+from ccsfs.features.transactions.overlay import Overlay
+from ccsfs.features.transactions.source import Lost
+from ccsfs.features.transactions.trail import Head, Trail
+from ccsfs.workspace.backing import Backing
+from coordinator.rules.agents import Agent
+from coordinator.rules.transactions import Lease
+
+if TYPE_CHECKING:
+    from ccsfs.engine.batch import Edit
+
+MOST_OPEN: Final = 1000
+
+
+class Transaction:
+    def __init__(self, agent: Agent, cut: Cut, folder: str, read_only: bool, lease_seconds: float) -> None:
+        self.id = secrets.token_hex(8)
+        self.root = f"{state_paths.CONTROL_FOLDER}/{state_paths.VIEWS}/{self.id}"  # Of its view, from the workspace's.
+        self.agent = agent
+        self.cut = cut
+        head = Head([one.key for one in agent.lineage()], agent.label, agent.command, read_only, cut.time_ns)
+        prefix = os.path.join(folder, self.id)
+        self.overlay = Overlay(cut, prefix, Trail(prefix, head))
+        self.read_only = read_only
+        self.lease = Lease(lease_seconds, time.monotonic())
+        self.declared: list[bytes] | None = None  # The files and folders that it may read.
+        self.runs_command = False  # The agent's descendants work in it, and it ends with the agent.
+        self.is_open = True  # Until its commit begins.
+        self.lost: dict[bytes, Lost] = {}  # A command may overlook an error; the commit does not.
+        self.removed_by_git: set[bytes] = set()
+        self.why: str | None = None  # In place of the agent's reason.
+        self.extra: dict[bytes, Edit] = {}  # Further edits for its commit.
+
+    def renew(self) -> bool:
+        """Whether it can still be used."""
+        return self.is_open and self.lease.renew(time.monotonic())
+
+    def may_read(self, path: bytes) -> bool:
+        scopes = self.declared
+        return scopes is None or any(not scope or (path + b"/").startswith(scope + b"/") for scope in scopes)
+
+
+class Transactions:
+    def __init__(self, backing: Backing) -> None:
+        self._folder = os.path.join(state_paths.state_folder(backing.folder), state_paths.SCRATCH)
+        names = os.listdir(self._folder) if os.path.isdir(self._folder) else []
+        self.leftovers = [os.path.join(self._folder, name) for name in names]  # Of the last daemon's transactions.
+        self.cuts = Cuts(backing, self._folder)
+        self.open: dict[str, Transaction] = {}
+        self.commands: dict[Agent, Transaction] = {}  # By the process that runs each.
+        self.on_commands: Callable[[bool], None] = lambda _: None  # Whether there is any now.
+        self.on_end: Callable[[Transaction], None] = lambda _: None
+        self.on_drop: Callable[[bytes], None] = lambda _: None  # Of a checkpoint, by its name.
+        self.begun = trio.Event()
+
+    def add(self, agent: Agent, read_only: bool, lease_seconds: float, runs_command: bool) -> Transaction:
+        os.makedirs(self._folder, 0o700, exist_ok=True)
+        transaction = Transaction(agent, self.cuts.start(), self._folder, read_only, lease_seconds)
+        self.open[transaction.id] = transaction
+        if runs_command:
+            transaction.runs_command, self.commands[agent] = True, transaction
+            self.on_commands(True)
+        self.begun.set()
+        return transaction
+
+    def of(self, agent: Agent) -> Transaction | None:
+        """The transaction whose command this process is part of."""
+        above = agent.launcher or agent.parent if self.commands else None
+        while above and above not in self.commands:
+            above = above.launcher or above.parent
+        return self.commands[above] if above and not above.ended else None
+
+    def end(self, transaction: Transaction) -> None:
+        if self.open.pop(transaction.id, None):
+            transaction.is_open = False
+            self.cuts.end(transaction.cut)
+            transaction.overlay.close()
+            self.on_end(transaction)
+
+    def forget_ended_runners(self) -> None:
+        """Until its runner ends, a command is kept out of the live tree even if its transaction is over."""
+        for agent in [agent for agent in self.commands if agent.ended]:
+            del self.commands[agent]
+            self.on_commands(bool(self.commands))
+
+    def purge(self, scope: bytes) -> None:
+        for cut in self.cuts.open:
+            cut.purged.append(scope)

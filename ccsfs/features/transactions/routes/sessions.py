@@ -1,0 +1,150 @@
+"""Transactions and snapshots on the socket: beginning one, keeping it alive, and ending it."""
+
+import dataclasses
+from http import HTTPStatus
+from typing import Final
+
+import trio
+
+from ccsfs.base import retry
+from ccsfs.engine.admission import Inadmissible
+from ccsfs.engine.batch import Barred, Hindered
+from ccsfs.features.claims import claims
+from ccsfs.features.requests import Problem, Request
+from ccsfs.features.transactions import drafts, lifecycle
+from ccsfs.features.transactions.numbers import number_of
+from ccsfs.features.transactions.registry import MOST_OPEN, Transaction
+from ccsfs.features.transactions.routes import session_files
+from ccsfs.features.transactions.routes.session_files import session_of
+from ccsfs.features.transactions.source import Lost, find
+from ccsfs.protocol.encoding import Report, as_text
+from ccsfs.protocol.text import transactions as words
+from coordinator.rules.transactions import Precondition, Use
+from coordinator.store.interface import StoreError
+
+LEASE_SECONDS: Final = 60.0
+MOST_LEASE_SECONDS: Final = 86400.0
+_DESCRIBED_CONFLICTS: Final = 100
+_LIVE_WORK: Final = "/read", "/write", "/publish", "/reacquire", "/merge", "/restore", "/undo", "/checkpoint/restore"
+
+
+def refuse_live_work(request: Request, resource: str) -> None:
+    if resource in _LIVE_WORK and request.guard.transactions.of(request.caller):
+        message = f"{resource[1:]} works on the live workspace, and this process runs in a transaction; do it outside."
+        raise Problem(message, reason="in a transaction")
+
+
+async def begin(request: Request) -> Report:
+    guard, seconds = request.guard, request.seconds("ttl", LEASE_SECONDS)
+    declared = request.paths("paths") if request.arguments.get("paths") is not None else None
+    read_only, runs_command = request.flag("read_only"), request.flag("runs_command")
+    if not 0 < seconds <= MOST_LEASE_SECONDS:
+        raise Problem(f"`ttl` is out of range; give more than 0 and at most {MOST_LEASE_SECONDS:.0f} seconds.")
+    if guard.transactions.of(request.caller):
+        raise Problem("this process runs in a transaction already, and they do not nest; work on the files directly.")
+    if len(guard.transactions.open) >= MOST_OPEN:
+        raise Problem(f"{MOST_OPEN} transactions are open; end some first.", HTTPStatus.TOO_MANY_REQUESTS)
+    transaction = await lifecycle.begin(guard, request.caller, read_only, seconds, runs_command)
+    transaction.declared, versions = declared, {}
+    try:
+        with session_files.answering(transaction):
+            for path in declared or ():
+                then = find(transaction.cut, path)
+                if then is None or not then.is_folder:
+                    versions[as_text(path)] = then and await number_of(guard, transaction.cut, then)
+    except BaseException:
+        guard.transactions.end(transaction)
+        raise
+    return _described(transaction) | {"versions": versions}
+
+
+def _described(transaction: Transaction) -> Report:
+    return {
+        "session": transaction.id,
+        "agent": transaction.agent.label,
+        "read_only": transaction.read_only,
+        "ttl": transaction.lease.seconds,
+        "time": transaction.cut.time_ns / 1e9,
+        "root": transaction.root,
+    }
+
+
+async def listing(request: Request) -> Report:
+    transactions = request.guard.transactions
+    own = transactions.of(request.caller)
+    return {"sessions": [_described(one) for one in transactions.open.values()], "own": own.id if own else None}
+
+
+async def heartbeat(request: Request) -> Report:
+    return _described(session_of(request))
+
+
+async def abort(request: Request) -> Report:
+    guard, keeps_drafts = request.guard, request.flag("keep_drafts")
+    transaction = guard.transactions.open.get(request.text("session"))
+    lost = [one.strerror for one in transaction.lost.values()] if transaction else []
+    report: Report = {"session": request.text("session"), "lost": lost, "drafts": []}
+    if transaction and transaction.is_open:
+        with trio.CancelScope(shield=True):
+            report |= await lifecycle.abandon(guard, transaction, keeps_drafts)
+    return report
+
+
+async def commit(request: Request) -> Report:
+    guard, transaction, writes = request.guard, session_of(request), request.arguments.get("writes", [])
+    if not isinstance(writes, list) or not all(isinstance(one, dict) for one in writes):
+        raise Problem('`writes` is not a list of objects; give one such as [{"path": "a.md", "text": "..."}].')
+    is_last_try, transaction.why = not request.flag("will_retry"), request.why()
+    for write in [session_files.Write.of(dataclasses.replace(request, arguments=one)) for one in writes]:
+        await write.apply(request, transaction)
+    session_of(request)  # Another request may have ended it meanwhile.
+    with trio.CancelScope(shield=True):
+        try:
+            kept = await lifecycle.abandon(guard, transaction, True) if transaction.read_only else {}
+            published = await lifecycle.commit(guard, transaction)
+        except (lifecycle.Conflicted, Hindered, Inadmissible, OSError, StoreError) as cause:
+            problem = await _problem(request, transaction, cause)
+            wants_drafts = is_last_try or not problem.facts["retry"]
+            problem.facts |= await drafts.keep_work(guard, transaction) if wants_drafts else {"drafts": []}
+            raise problem from None
+        finally:
+            guard.transactions.end(transaction)
+    versions = {as_text(path): one.number for path, one in published.versions.items() if not path.endswith(b"/")}
+    report: Report = {"commit": published.commit, "versions": versions}
+    return report | kept if any(kept.values()) else report
+
+
+async def _problem(request: Request, transaction: Transaction, cause: Exception) -> Problem:
+    if isinstance(cause, lifecycle.Conflicted):
+        conflicts = [
+            await _conflict(request, transaction, premise, index < _DESCRIBED_CONFLICTS)
+            for index, premise in enumerate(cause.premises)
+        ]
+        path, use = cause.premises[0]
+        lost = transaction.lost.get(path)
+        message = f"{lost.strerror} Nothing landed. Run it again." if lost else words.conflict(conflicts)
+        return Problem(message, HTTPStatus.CONFLICT, reason="conflict", conflicts=conflicts, retry=use != Use.UNSEEN)
+    if isinstance(cause, Hindered | Inadmissible):
+        reason = cause.reason.value if isinstance(cause, Inadmissible) else cause.hindrance.name.lower()
+        facts = claims.barred(cause).facts if isinstance(cause, Barred) else {"reason": reason.replace("_", " ")}
+        facts |= {"path": as_text(cause.path), "retry": reason in ("busy", "claimed", "gated")}
+        return Problem(f"nothing landed, because {cause}", HTTPStatus.CONFLICT, **facts)
+    name = getattr(cause, "filename", None)
+    subject, detail = as_text(name) if isinstance(name, bytes) else "the commit", getattr(cause, "strerror", cause)
+    message = f"nothing landed, because {subject} cannot be written ({detail}); mend that, and run it again."
+    return Problem(message, HTTPStatus.SERVICE_UNAVAILABLE, retry=False)
+
+
+async def _conflict(request: Request, transaction: Transaction, premise: Precondition, in_full: bool) -> Report:
+    guard, (path, use) = request.guard, premise
+    report: Report = {"path": as_text(path), "use": use.value, "seen_version": None, "version": None, "agent": None}
+    if in_full and path and use is not Use.LISTED:
+        try:
+            file = await retry.run(lambda: guard.inspect(path))
+            if file and file.version.number:
+                report.update(version=file.version.number, agent=file.version.changed_by or None)
+            if (then := find(transaction.cut, path)) and not then.is_folder:
+                report["seen_version"] = await number_of(guard, transaction.cut, then)
+        except (Lost, PermissionError):
+            pass
+    return report

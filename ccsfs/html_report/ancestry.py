@@ -1,0 +1,116 @@
+"""The lineage of a run's outputs: how much of it is complete, and its graph."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Final
+
+from ccsfs.html_report.run import Run
+from ccsfs.protocol.encoding import Report, as_text
+from coordinator.rules.model import Spec
+from coordinator.state.lineage import Node, Origin
+from coordinator.state.messages import Address, is_message
+
+MOST_STEPS: Final = 1_000_000
+"""Versions and inputs to follow. An agent that reads n files and writes n gives n² of them."""
+
+MOST_DRAWN: Final = 20_000
+MOST_INPUTS: Final = 24
+
+_BEYOND_ALL: Final = 1 << 62
+
+
+class Ancestry:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._origins: dict[Node, Origin] = {}
+        self._steps_left = MOST_STEPS
+        rows = [one.row for one in reversed(run.changes) if one.row.file is not None and one.row.exists]
+        made = list(map(Node.of, rows))
+        newest = {row.file: node for row, node in zip(reversed(rows), reversed(made), strict=True)}
+        self._outputs = [node for node in sorted(newest.values(), key=_age)[::-1] if not self._has_changed(node)]
+        self._follow(self._outputs)
+        self._follow(made[:MOST_DRAWN])
+        self.numbers = self._choose(made)
+        """The place in the graph of each version that is in it."""
+
+    def _follow(self, roots: Iterable[Node]) -> None:
+        for root in roots:
+            waiting = [root]
+            while waiting and self._steps_left > 0:
+                if (node := waiting.pop()) not in self._origins:
+                    self._origins[node] = origin = self._run.lineage.origin(node)
+                    self._steps_left -= 1 + len(origin.inputs)
+                    waiting += origin.inputs
+
+    def _choose(self, made: list[Node]) -> dict[Node, int]:
+        """The newest versions and their inputs, then what those were made from."""
+        chosen: dict[Node, None] = {}
+        waiting = list(made)
+        for node in waiting:
+            if len(chosen) + MOST_INPUTS >= MOST_DRAWN:
+                break
+            inputs = [one for one in self._inputs(node) if one not in chosen]
+            chosen.update(dict.fromkeys([node, *inputs]))
+            waiting += inputs
+        return {node: at for at, node in enumerate(sorted(chosen, key=_age))}
+
+    def _inputs(self, node: Node) -> list[Node]:
+        inputs = self._origins[node].inputs if node in self._origins else []
+        return inputs if len(inputs) <= MOST_INPUTS else sorted(inputs, key=_age)[-MOST_INPUTS:]
+
+    def _has_changed(self, node: Node) -> bool:
+        if is_message(node.path):
+            return False
+        history = self._run.history
+        last = history.before(node.row.file if node.row else history.file_at(node.path), _BEYOND_ALL)
+        return last is not None and last.number > node.number and last.digest != node.digest
+
+    def figures(self) -> Report:
+        """An output's lineage is complete if no version in it, however far back, has a gap."""
+        users: dict[Node, list[Node]] = defaultdict(list)
+        with_gap: dict[str, list[Node]] = defaultdict(list)
+        for node, origin in self._origins.items():
+            for one in origin.inputs:
+                users[one].append(node)
+            for gap in origin.gaps:
+                with_gap[gap].append(node)
+
+        def outputs_on(nodes: list[Node]) -> set[Node]:
+            reached = set(nodes)
+            for node in nodes:
+                nodes += (new := [one for one in users.get(node, ()) if one not in reached])
+                reached.update(new)
+            return reached.intersection(self._outputs)
+
+        affected = {gap: outputs_on(nodes) for gap, nodes in with_gap.items()}
+        incomplete = set[Node]().union(*affected.values())
+        unjudged = outputs_on([node for node in {*users, *self._outputs} if node not in self._origins]) - incomplete
+        return {
+            "outputs": len(self._outputs),
+            "complete_outputs": len(self._outputs) - len(incomplete) - len(unjudged),
+            "unjudged_outputs": len(unjudged),
+            "gaps": dict(Counter({gap: len(nodes) for gap, nodes in affected.items() if nodes}).most_common()),
+        }
+
+    def graph(self) -> list[Report]:
+        return list(map(self._described, self.numbers))
+
+    def _described(self, node: Node) -> Report:
+        row, origin = node.row, self._origins.get(node)
+        inputs = [self.numbers[one] for one in self._inputs(node) if one in self.numbers]
+        spec = Spec.parse(row.spec) if row else None
+        return {
+            "path": as_text(node.path),
+            "version": node.number,
+            "message": Address.of(node.path)._asdict() if is_message(node.path) else None,
+            "agent": (row and row.agent) or None,
+            "spec": spec and {"digest": spec.digest.hex(), "name": spec.name},
+            "inputs": inputs,
+            "more": origin is None or len(inputs) < len(origin.inputs),
+            "gaps": sorted(origin.gaps) if origin else [],
+            "changed": self._has_changed(node),
+        }
+
+
+def _age(node: Node) -> int:
+    return node.row.id if node.row else 0

@@ -1,0 +1,117 @@
+"""The figures of a run. docs/report.md defines each."""
+
+import bisect
+import itertools
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Final
+
+from ccsfs.features.history.events import Action
+from ccsfs.html_report.run import Refused, Run
+from ccsfs.protocol.encoding import Report, as_text
+from coordinator.rules.model import HELD, Cause, Reason, Refusal
+from coordinator.rules.staleness import RETRY_SECONDS
+from coordinator.state.messages import is_message
+from coordinator.store.history import Row
+
+MOST_CONTENDED: Final = 100
+
+_STALE: Final = frozenset({Reason.STALE, Reason.PARALLEL, Reason.DELETED, Reason.UNREAD_WORK, Reason.OLD_BUFFER})
+_MEETINGS: Final = HELD | {Reason.MERGED, Reason.COLLIDED}
+_NO_SAVES: Final = frozenset({Cause.PUT_BACK, Cause.MODE, Cause.APPEND})
+
+
+def is_stale(refusal: Refusal) -> bool:
+    """A transaction leaves a draft whyever it fails."""
+    if refusal.reason is Reason.TRANSACTION:
+        return refusal.seen_digest not in (None, refusal.version.digest)
+    return refusal.reason in _STALE
+
+
+def figures(run: Run) -> Report:
+    attempts = [one.refusal for one in _attempts(run)]
+    stale = [one for one in _attempts(run) if is_stale(one.refusal)]
+    seconds, unrecovered = _recoveries(run, stale)
+    reasons = Counter((is_message(one.path), one.reason) for one in attempts)
+    messages = [one.row for one in run.changes if is_message(one.row.path)]
+    return {
+        "reads": run.read_counts.total(),
+        "commits": len({row.commit for row in _of_files(run)}),
+        "refusals": sum(one.refusal.reason is not Reason.MERGED for one in run.refused),
+        "messages": sum(row.exists for row in messages),
+        "stale_saves_stopped": len(stale),
+        "merged_saves": reasons[False, Reason.MERGED],
+        "recoveries": len(seconds),
+        "unrecovered": unrecovered,
+        "median_recovery_seconds": statistics.median(seconds) if seconds else None,
+        "longest_recovery_seconds": max(seconds, default=None),
+        "invalid_messages": reasons[True, Reason.INVALID],
+        "invalid_saves": reasons[False, Reason.INVALID],
+        "out_of_scope": reasons[False, Reason.OUT_OF_SCOPE] + reasons[True, Reason.OUT_OF_SCOPE],
+    }
+
+
+def _of_files(run: Run) -> Iterator[Row]:
+    return (one.row for one in run.changes if not is_message(one.row.path))
+
+
+def _attempts(run: Run) -> Iterator[Refused]:
+    """A tool that tries several ways to make one save is refused in each. That is one attempt."""
+    last: dict[tuple[str, bytes, int, Reason], float] = {}
+    for one in run.refused:
+        refusal = one.refusal
+        key = one.process, refusal.path, refusal.version.number, refusal.reason
+        is_repeat = refusal.time - last.get(key, 0.0) < RETRY_SECONDS
+        last[key] = refusal.time
+        if not is_repeat or refusal.reason is Reason.INVALID:
+            yield one
+
+
+def _recoveries(run: Run, stale: list[Refused]) -> tuple[list[float], int]:
+    """From an agent's first stale save of a file to its next that lands, and how many have had none."""
+    saves: dict[tuple[str, bytes], list[float]] = defaultdict(list)
+    for row in _of_files(run):
+        if row.cause not in _NO_SAVES:
+            saves[row.agent, row.present_path or row.path].append(row.time)
+    began: dict[tuple[str, bytes, float | None], float] = {}
+    for refusal, _, path in stale:
+        times = saves[refusal.agent.label, path]
+        at = bisect.bisect(times, refusal.time)
+        began.setdefault((refusal.agent.label, path, times[at] if at < len(times) else None), refusal.time)
+    seconds = [end - start for (_, _, end), start in began.items() if end is not None]
+    return seconds, len(began) - len(seconds)
+
+
+def agents(run: Run) -> list[Report]:
+    commits = Counter(agent for agent, _ in {(row.agent, row.commit) for row in _of_files(run)})
+    refusals = Counter(one.refusal.agent.label for one in run.refused if one.refusal.reason is not Reason.MERGED)
+    sent = Counter(one.row.agent for one in run.changes if is_message(one.row.path) and one.row.exists)
+    names = {*run.read_counts, *(one.row.agent for one in run.changes)}
+    names.update(one.refusal.agent.label for one in run.refused)
+    counts = {"reads": run.read_counts, "commits": commits, "refusals": refusals, "messages": sent}
+    return [{"name": name} | {kind: of[name] for kind, of in counts.items()} for name in sorted(names)]
+
+
+def contended(run: Run) -> list[Report]:
+    """The files on which agents met, by how often one was in another's way, then by how often the writer changed."""
+    writers: dict[bytes, list[str]] = defaultdict(list)
+    for row, action, _ in run.changes:
+        if not is_message(row.path) and row.file is not None and action is not Action.MODE:
+            writers[row.present_path or row.path].append(row.agent)
+    collided: dict[bytes, list[str]] = defaultdict(list)
+    for refusal, _, path in _attempts(run):
+        if is_stale(refusal) or refusal.reason in _MEETINGS:
+            collided[path].append(refusal.agent.label)
+    files: list[Report] = [
+        {
+            "path": as_text(path),
+            "collisions": len(collided[path]),
+            "handovers": sum(one != other for one, other in itertools.pairwise(writers[path])),
+            "versions": len(writers[path]),
+            "agents": len({*writers[path], *collided[path]}),
+        }
+        for path in sorted({*writers, *collided})
+    ]
+    files = [one for one in files if one["collisions"] or one["handovers"]]
+    return sorted(files, key=lambda one: (-one["collisions"], -one["handovers"]))

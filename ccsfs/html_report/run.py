@@ -1,0 +1,88 @@
+"""What happened in a part of the workspace since some time: changes, refusals and reads, each oldest first."""
+
+import heapq
+import itertools
+import math
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from typing import Final, NamedTuple
+
+from ccsfs.features.history import events
+from ccsfs.features.history.events import Action, Event
+from coordinator.rules.agents import Agents
+from coordinator.rules.model import Refusal
+from coordinator.state.lineage import Lineage
+from coordinator.state.messages import is_message
+from coordinator.state.trails import Read
+from coordinator.store import records
+from coordinator.store.history import Filter
+from coordinator.store.sqlite.history import SqliteHistory
+
+MOST_CHANGES: Final = 100_000
+MOST_REFUSALS: Final = 50_000
+"""With more of either, the report starts later. So its figures are always those of one unbroken stretch of time."""
+
+MOST_READS: Final = 100_000
+"""Earlier ones are only counted."""
+
+
+class Scope(NamedTuple):
+    path: bytes = b""
+    is_folder: bool = True
+    since: float = 0.0
+    until: float = math.inf  # Reads after this may not be stored yet, and would look lost.
+
+
+class Refused(NamedTuple):
+    refusal: Refusal
+    process: str  # Its agent's key. Several processes may share a label.
+    path: bytes  # Where renamed folders have taken the file.
+
+
+class Run:
+    def __init__(self, db: sqlite3.Connection, scope: Scope) -> None:
+        self.history = SqliteHistory(db)
+        self.lineage = Lineage(self.history)
+        self.path, self.since, self.until, self.is_cut = scope.path, scope.since, scope.until, False
+        changes = list(itertools.islice(self._changes(scope.is_folder), MOST_CHANGES + 1))
+        if len(changes) > MOST_CHANGES:
+            self._start_after(changes.pop().row.time)
+        refused = list(itertools.islice(self._refused(db), MOST_REFUSALS + 1))
+        if len(refused) > MOST_REFUSALS:
+            self._start_after(refused.pop().refusal.time)
+        self.changes = [one for one in reversed(changes) if one.row.time >= self.since]
+        self.refused = refused[::-1]
+        self.read_counts = Counter[str]()
+        self.reads = heapq.nlargest(MOST_READS, self._reads())[::-1]
+
+    def _start_after(self, time: float) -> None:
+        self.since, self.is_cut = max(self.since, math.nextafter(time, math.inf)), True
+
+    def _covers(self, path: bytes) -> bool:
+        return not self.path or path == self.path or path.startswith(self.path + b"/")
+
+    def _changes(self, is_folder: bool) -> Iterator[Event]:
+        history, wanted = self.history, Filter(since=self.since or -math.inf, until=self.until)
+        if is_folder:
+            found = events.of_folder(history, self.path and self.path + b"/", wanted)
+        else:
+            file = history.file_at(self.path)
+            found = events.of_file(history, file, wanted) if file else iter(())
+        return (one for one in found if one.action is not Action.FOUND and not one.row.path.endswith(b"/"))
+
+    def _refused(self, db: sqlite3.Connection) -> Iterator[Refused]:
+        nobody = Agents()
+        query = "SELECT record FROM refusals WHERE time BETWEEN ? AND ? ORDER BY id DESC"
+        for (record,) in db.execute(query, (self.since, self.until)):
+            refusal = records.decode_refusal(record, nobody)
+            path = self.lineage.present_path(refusal.path, refusal.time)
+            if self._covers(path) or self._covers(refusal.path):
+                yield Refused(refusal, records.key_of_refused(record), path)
+
+    def _reads(self) -> Iterator[tuple[Read, str]]:
+        """To read a message is to take it, which is a change."""
+        for agent, read in self.lineage.reads(self.since, self.until):
+            if self._covers(read.path) and not is_message(read.path):
+                self.read_counts[agent] += 1
+                yield read, agent

@@ -1,0 +1,83 @@
+"""Diffs and messages' bodies for the report, within a budget."""
+
+import functools
+import json
+import sqlite3
+from typing import Final
+
+from ccsfs.protocol.encoding import Report, as_text
+from coordinator.rules.model import ABSENT
+from coordinator.state.contents import digest_of
+from coordinator.store.sqlite import chains
+from coordinator.text import decoding, diffs
+
+MOST_TEXTS: Final = 20_000
+TEXT_BYTES: Final = 32 << 10
+ALL_TEXT_BYTES: Final = 16 << 20
+CONTENT_BYTES: Final = 1 << 20
+ALL_CONTENT_BYTES: Final = 512 << 20
+_CACHED_CONTENTS: Final = 256
+
+
+class Texts:
+    """Each answer has `text` and `cut`, or `missing` with the cause. Ask for those that matter most first."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self._texts_left, self._text_bytes_left, self._content_bytes_left = (
+            MOST_TEXTS,
+            ALL_TEXT_BYTES,
+            ALL_CONTENT_BYTES,
+        )
+        self._content = functools.lru_cache(_CACHED_CONTENTS)(self._read)
+
+    def diff(self, old: bytes | None, new: bytes, size: int = 0) -> Report:
+        """Between two digests. `size` is the larger one's, where that is known."""
+        if old == new:
+            return self._text(b"")
+        if size > CONTENT_BYTES:
+            return {"missing": "too big"}
+        sides = "not kept" if old is None else self._contents(old, new)
+        if isinstance(sides, str):
+            return {"missing": sides}
+        hunks = diffs.unified(sides[0], sides[1], b"", b"").split(b"\n", 2)[-1]
+        return self._text(hunks)
+
+    def body(self, digest: bytes, in_envelope: bool) -> Report:
+        found = self._contents(digest)
+        if isinstance(found, str):
+            return {"missing": found}
+        if not in_envelope:
+            return self._text(found[0])
+        try:
+            content = json.loads(found[0])["content"]
+            indent = 2 if len(found[0]) < TEXT_BYTES else None
+            return self._text(json.dumps(content, indent=indent, ensure_ascii=False).encode(errors="backslashreplace"))
+        except RecursionError:
+            return {"missing": "too big"}
+
+    def _contents(self, *digests: bytes) -> list[bytes] | str:
+        if min(self._texts_left, self._text_bytes_left - TEXT_BYTES, self._content_bytes_left) <= 0:
+            return "over budget"
+        self._texts_left -= 1
+        found = list(map(self._content, digests))
+        contents = [one for one in found if isinstance(one, bytes)]
+        self._content_bytes_left -= sum(map(len, contents))
+        return next((one for one in found if isinstance(one, str)), contents)
+
+    def _read(self, digest: bytes) -> bytes | str:
+        if digest == ABSENT:
+            return b""
+        data = chains.read(self._db, digest)
+        if data is None or digest_of(data) != digest:
+            return "not kept"
+        if len(data) > CONTENT_BYTES:
+            self._content_bytes_left -= len(data)
+            return "too big"
+        return data if decoding.has_lines(data) else "binary"
+
+    def _text(self, data: bytes) -> Report:
+        if is_cut := len(data) > TEXT_BYTES:
+            data = data[: data.rfind(b"\n", TEXT_BYTES // 2, TEXT_BYTES) + 1 or TEXT_BYTES]
+        self._text_bytes_left -= len(data)
+        return {"text": as_text(data), "cut": is_cut}

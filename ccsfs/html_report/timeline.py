@@ -1,0 +1,98 @@
+"""A run's reads, commits, refusals and messages as one list of events, oldest first."""
+
+from operator import itemgetter
+from typing import Final
+
+from ccsfs.engine import explain
+from ccsfs.features.history.events import Action, Event
+from ccsfs.html_report.ancestry import Ancestry
+from ccsfs.html_report.figures import is_stale
+from ccsfs.html_report.run import Refused, Run
+from ccsfs.html_report.texts import Texts
+from ccsfs.protocol.encoding import Report, as_text
+from coordinator.rules.model import ABSENT, Extent, Reason, Refusal
+from coordinator.state.lineage import Node
+from coordinator.state.messages import Address, is_message
+from coordinator.state.trails import TICKS_PER_SECOND
+
+_COMMAND_CHARACTERS: Final = 200
+
+
+def timeline(run: Run, ancestry: Ancestry, texts: Texts | None) -> list[Report]:
+    found: list[tuple[Report, Event | Refused]] = [(_change(one, ancestry), one) for one in run.changes]
+    found += ((_refusal(one), one) for one in run.refused)
+    found.sort(key=lambda pair: pair[0]["time"])
+    if texts:
+        for event, source in reversed(found):
+            event |= _texts_of_change(source, texts) if isinstance(source, Event) else _texts_of(source.refusal, texts)
+    events = [event for event, _ in found]
+    for read, agent in run.reads:
+        time, path = read.tick / TICKS_PER_SECOND, as_text(read.path)
+        events.append({"kind": "read", "time": time, "agent": agent, "path": path, "version": read.number})
+    return sorted(events, key=itemgetter("time"))
+
+
+def _change(event: Event, ancestry: Ancestry) -> Report:
+    row, action, previous = event
+    facts = {
+        "kind": "commit",
+        "time": row.time,
+        "agent": row.agent,
+        "path": as_text(row.present_path or row.path),
+        "version": row.number or None,
+        "commit": row.commit,
+        "reason": row.reason,
+        "node": ancestry.numbers.get(Node.of(row)),
+    }
+    if is_message(row.path):
+        return facts | {"kind": "sent" if row.exists else "taken", "message": Address.of(row.path)._asdict()}
+    is_move = action in (Action.MOVED_HERE, Action.MOVED_AWAY)
+    return facts | {
+        "action": action.value,
+        "cause": row.cause,
+        "forced": bool(row.forced),
+        "previous_version": previous.number if previous and not is_move else None,
+        "other_path": as_text(row.other_path) if is_move and row.other_path else None,
+    }
+
+
+def _refusal(refused: Refused) -> Report:
+    refusal, _, path = refused
+    facts = {
+        "kind": "merged" if refusal.reason is Reason.MERGED else "refusal",
+        "time": refusal.time,
+        "agent": refusal.agent.label,
+        "path": as_text(path),
+        "version": refusal.version.number or None,
+        "seen_version": refusal.seen_number,
+        "reason": refusal.reason.value,
+        "stale": is_stale(refusal),
+        "explanation": explain.what_happened(refusal, refusal.time),
+    }
+    return facts | {"message": Address.of(path)._asdict()} if is_message(path) else facts
+
+
+def _texts_of_change(event: Event, texts: Texts) -> Report:
+    row, action, previous = event
+    found: Report = {"command": row.command[:_COMMAND_CHARACTERS] or None}
+    if is_message(row.path):
+        return found | {"body": texts.body(row.digest, True)} if row.exists else found
+    if row.file is None or action is Action.MOVED_AWAY:
+        return found
+    old = previous.digest if previous else ABSENT if action is Action.CREATED else None
+    return found | {"diff": texts.diff(old, row.digest, max(row.size, previous.size if previous else 0))}
+
+
+def _texts_of(refusal: Refusal, texts: Texts) -> Report:
+    """What its writer had missed, and what it meant to save."""
+    found: Report = {"command": refusal.agent.command[:_COMMAND_CHARACTERS] or None}
+    seen, held = refusal.seen_digest, refusal.version
+    if is_message(refusal.path):
+        return found | {"body": texts.body(refusal.draft, False)} if refusal.draft else found
+    if is_stale(refusal) or refusal.reason is Reason.MERGED:
+        missed = refusal.bases[0] if seen in (None, held.digest) and refusal.bases else seen
+        if missed != held.digest:
+            found["diff"] = texts.diff(missed or ABSENT, held.digest, held.size)
+    if refusal.draft and refusal.extent is Extent.WHOLE:
+        found["draft"] = texts.diff(held.digest, refusal.draft)
+    return found

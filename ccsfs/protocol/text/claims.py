@@ -1,0 +1,33 @@
+"""Claims as text."""
+
+from ccsfs.base.text import age, printable
+from ccsfs.protocol.encoding import Report
+
+_NAMED = 3
+
+
+def subject(claim: Report) -> str:
+    globs = claim["globs"]
+    return printable(", ".join(globs[:_NAMED])) + (f" and {len(globs) - _NAMED:,} more" if globs[_NAMED:] else "")
+
+
+def granted(claim: Report) -> str:
+    lease = f"until it is released, or after {age(claim['ttl'])} without activity"
+    return f"Claimed {subject(claim)} for {printable(claim['agent'])}, {lease}."
+
+
+def released(claim: Report) -> str:
+    if claim["state"] == "broken":
+        return f"Broke {printable(claim['agent'])}'s {claim['kind']} on {subject(claim)}."
+    if claim["state"] == "handed over":
+        return f"Handed {subject(claim)} to {printable(claim['ended_by'])}."
+    return f"Released {subject(claim)}."
+
+
+def row(claim: Report, now: float) -> list[str]:
+    """Of a table in `status`."""
+    lease = f", lapses in {age(claim['expires'] - now)}" if claim["expires"] else ""
+    story = claim["message"] or f"for {age(now - claim['since'])}{lease}"
+    mode = "gate" if claim["kind"] == "gate" else "EXCLUSIVE" if claim["state"] == "held" else "claim"
+    epoch = f"epoch {claim['epoch']}" if claim["epoch"] else ""
+    return [subject(claim), claim["agent"], mode, epoch, story, claim["reason"] or ""]

@@ -1,0 +1,81 @@
+"""`ccsfs inbox` as text. A model pays for every word of it."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+
+from ccsfs.base.text import printable
+from ccsfs.protocol.encoding import Report
+from ccsfs.protocol.text import merge
+from ccsfs.protocol.text.layout import by, counted, excerpt
+
+_REFUSAL_DIFF_LINES = 80
+
+
+def render(report: Report, again: str = "run `ccsfs inbox` again") -> str:
+    """Empty if there is nothing to tell."""
+    lines = [line for refusal in report["refusals"] for line in _refusal(refusal)]
+    if report["refusals_left_out"]:
+        lines.append(f"... and {counted(report['refusals_left_out'], 'more refusal')}; `ccsfs status` lists them.")
+    lines += _notices(report["notices"])
+    if report["more"]:
+        lines.append(f"... and {report['more']:,} more; {again}.")
+    for message in report["messages"]:
+        content = "(purged)" if message.get("purged") else json.dumps(message["content"], ensure_ascii=False)
+        lines.append(f"message {message['type']} from {message['sender']} in {message['conversation']}: {content}")
+    if report["more_messages"] and report["messages"]:
+        lines.append(f"... and {counted(report['more_messages'], 'more message')}; {again}.")
+    elif report["more_messages"]:
+        lines.append(f"You have {counted(report['more_messages'], 'message')}; run `ccsfs inbox`.")
+    return "".join(printable(line, keep="\t") + "\n" for line in lines)
+
+
+def _notices(notices: list[Report]) -> Iterator[str]:
+    """Those of one event and author share a line, and those in one folder a line that names it once."""
+    heads = [_head(notice) for notice in notices]
+    counts = Counter(heads)
+    lines: dict[tuple[str, str] | int, list[Report]] = {}
+    for place, (head, notice) in enumerate(zip(heads, notices, strict=True)):
+        lines.setdefault(place if head is None else head if counts[head] > 1 else (head[0], ""), []).append(notice)
+    for key, shared in lines.items():
+        if isinstance(key, int) or len(shared) == 1:
+            yield from _notice(shared[0])
+        else:
+            deed, folder = key
+            files = ", ".join(f"{one['path'].removeprefix(folder)} v{one['version']}" for one in shared)
+            yield f"{deed}{folder and ' in '}{folder}: {files}"
+
+
+def _head(notice: Report) -> tuple[str, str] | None:
+    """What it may have in common with others. A path that could be misread in a list gets a line of its own."""
+    path = notice["path"]
+    if notice["diff"] or notice["event"] in ("expired", "moved") or ", " in path or ": " in path:
+        return None
+    return notice["event"] + by(notice["agent"]), path[: path.rfind("/") + 1]
+
+
+def _notice(notice: Report) -> Iterator[str]:
+    path, event = notice["path"], notice["event"]
+    if event == "expired":
+        yield f"{path} expired: read v{notice['version']} again"
+    elif event == "moved":
+        yield f"{path} moved to {notice['other_path']}{by(notice['agent'])}"
+    else:
+        yield f"{path} {event} v{notice['version']}{by(notice['agent'])}"
+    if notice["diff"]:
+        yield from _hunks(notice["diff"]).removesuffix("\n").split("\n")
+
+
+def _refusal(refusal: Report) -> Iterator[str]:
+    fate = "" if refusal["reason"] == "merged" else "Your change was refused: "
+    yield f"ccsfs: {fate}{refusal['message']} {refusal['next_step']}"
+    if refusal["can_merge"]:
+        yield f"Or run {merge.command(refusal['path'])}: your draft merges without a conflict."
+    if (change := refusal["change"]) and change["kind"] == "diff":
+        yield "What changed:"
+        yield from excerpt(_hunks(change["text"]), _REFUSAL_DIFF_LINES, "read the file for the rest")
+
+
+def _hunks(diff: str) -> str:
+    """Without the two lines that name the file again, and with the CR of a CRLF left out."""
+    return diff.split("\n", 2)[-1].replace("\r\n", "\n")

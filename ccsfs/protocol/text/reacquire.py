@@ -1,0 +1,37 @@
+"""`ccsfs reacquire` as text."""
+
+from ccsfs.base.text import printable
+from ccsfs.protocol.encoding import Report
+from ccsfs.protocol.text.layout import ago, by
+
+
+def render(file: Report, for_terminal: bool) -> str:
+    """A line about the file, then the diff or the content: exact, unless a terminal would obey it."""
+    text: str = file["text"] or ""
+    if text and not text.endswith("\n"):
+        text += "\n\\ No newline at end of file\n"
+    return printable(f"{file['path']}: {_summary(file)}") + "\n" + (printable(text, "\n\t") if for_terminal else text)
+
+
+def _summary(file: Report) -> str:
+    if file["kind"] == "unguarded":
+        return f"not guarded (its class is {file['class']}), so there is no view to refresh."
+    present, when = f"v{file['to_version']}", ago(file["changed_at"], file["now"])
+    if file["kind"] == "unchanged":
+        return f"unchanged since you read it ({present})."
+    if file["kind"] == "deleted":
+        fate = f"moved to {file['other_path']}" if file["other_path"] else "deleted"
+        return f"{fate}{by(file['changed_by'])}, {when}."
+    facts = f"v{file['from_version']} to {present}" if file["from_version"] else present
+    if file["changed_by"]:
+        facts += f", by {file['changed_by']}, {when}"
+    match file["kind"]:
+        case "diff":
+            return f"{facts}. What changed:"
+        case "binary":
+            return f"{facts}. It is binary, so it is not shown."
+        case "too big":
+            return f"{facts}. It is too big to show."
+    if not file["text"]:
+        return f"{facts}. It is empty."
+    return f"{facts}. {'The older content was not kept. ' * (file['base_kept'] is False)}The whole file:"

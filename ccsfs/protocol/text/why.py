@@ -1,0 +1,108 @@
+"""`ccsfs why` as text."""
+
+import shlex
+from collections.abc import Iterator
+
+from ccsfs.base.state_paths import CONTROL_FOLDER
+from ccsfs.base.text import printable
+from ccsfs.protocol.advice import from_folder
+from ccsfs.protocol.encoding import Report
+from ccsfs.protocol.text import merge
+from ccsfs.protocol.text.layout import ago, counted, excerpt
+
+_CHANGE_LINES = 200
+_DRAFT_LINES = 20
+_REPLACEMENTS = 10
+_WHATEVER_THE_VERSION = "busy", "old buffer", "claimed", "gated", "fenced", "invalid", "out of scope"
+_ACTS = {
+    "overwrite": "save of",
+    "append": "append to",
+    "create": "creation of",
+    "remove": "removal of",
+    "move": "move of",
+}
+_NO_TEXT = {
+    "binary": "The file is binary, so there is no diff.",
+    "too big": "The file is too big to keep, so there is no diff.",
+    "not kept": "That version's content was not kept, so there is no diff.",
+    "withheld": "Only the mount's owner is shown diffs and drafts.",
+}
+
+
+def render(report: Report, folder: str = "") -> str:
+    """`folder` is where its reader stands."""
+    refusal = report["refusal"]
+    if refusal:
+        outcome = (from_folder(line, folder) for line in _outcome(refusal))
+        paragraphs = [_what(refusal, report["now"]), _change(refusal), _draft(refusal, folder), outcome]
+    else:
+        paragraphs = [iter([f"No write {'to ' + report['path'] if report['path'] else 'here'} has been refused."])]
+    paragraphs.append(_replacements(report["replacements"], report["now"]))
+    texts = ("".join(printable(line, keep="\t") + "\n" for line in paragraph) for paragraph in paragraphs)
+    return "\n".join(filter(None, texts))
+
+
+def _what(refusal: Report, now: float) -> Iterator[str]:
+    fate = "merged" if refusal["reason"] == "merged" else "refused"
+    is_message = refusal["path"].startswith(f"{CONTROL_FOLDER}/")
+    subject = "message" if is_message else f"{_ACTS[refusal['act']]} {refusal['path']}"
+    deed = f"{subject} was {fate} {ago(refusal['time'], now)}"
+    if refusal["own"]:
+        yield f"Your {deed}:"
+    else:
+        yield f"You have no refusal here; the latest is {refusal['agent']}'s."
+        yield f"Its {deed}:"
+    yield f"  {refusal['message']}"
+    if refusal["command"]:
+        yield f"  Command: {refusal['command']}"
+
+
+def _change(refusal: Report) -> Iterator[str]:
+    change = refusal["change"]
+    if change is None:
+        return
+    if change["kind"] in _NO_TEXT:
+        yield _NO_TEXT[change["kind"]]
+    elif change["kind"] == "diff":
+        yield "The change that the save would have undone:" if refusal["reason"] == "old buffer" else "What changed:"
+    elif change["kind"] == "file":
+        if change["base_kept"] is False:
+            yield "The older content was not kept, so there is no diff."
+        yield f"What v{change['to_version']} holds:" if change["text"] else f"v{change['to_version']} is empty."
+    yield from excerpt(change["text"] or "", _CHANGE_LINES, "`ccsfs why --json` has all")
+
+
+def _draft(refusal: Report, folder: str) -> Iterator[str]:
+    if (draft := refusal["draft"]) and not refusal["merged_version"]:
+        command = from_folder(f"`ccsfs why --draft {shlex.quote(printable(refusal['path']))}`", folder)
+        yield f"The draft, the {counted(draft['size'], 'byte')} that had arrived, is kept; {command} prints it."
+        if not draft["binary"]:
+            yield from (f"  {line}" for line in excerpt(draft["text"], _DRAFT_LINES, "--draft has all"))
+
+
+def _outcome(refusal: Report) -> Iterator[str]:
+    who = "you have" if refusal["own"] else f"{refusal['agent']} has"
+    if refusal["resolution"] == "merged":
+        yield f"Resolved: the draft was merged into v{refusal['merged_version']}."
+    elif refusal["resolution"] == "saved":
+        yield f"Resolved: {who} saved the file since."
+    elif refusal["resolution"] == "read":
+        redo = "" if refusal["merged_version"] else ", so the edit can be redone on it"
+        yield f"Resolved: {who} seen the present version since{redo}."
+    else:
+        known = refusal["merged_version"] or refusal["version"]
+        if refusal["present_version"] > known and refusal["reason"] not in _WHATEVER_THE_VERSION:
+            yield f"The file has changed again since, to v{refusal['present_version']}."
+        yield f"Next{'' if refusal['own'] else ', for ' + refusal['agent']}: {refusal['next_step']}"
+    if refusal["can_merge"]:
+        yield f"Or run {merge.command(refusal['path'])}: the draft merges with the present version without a conflict."
+
+
+def _replacements(replacements: list[Report], now: float) -> Iterator[str]:
+    for one in replacements[:_REPLACEMENTS]:
+        yield (
+            f"Your work in {one['path']} (v{one['version']}) was replaced unseen by {one['replaced_by']}, "
+            f"{ago(one['time'], now)}."
+        )
+    if len(replacements) > _REPLACEMENTS:
+        yield f"... and {len(replacements) - _REPLACEMENTS:,} more; `ccsfs why --json` has all."

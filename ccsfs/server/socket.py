@@ -1,0 +1,199 @@
+"""The control socket: who may connect, and who the caller is."""
+
+import contextlib
+import functools
+import logging
+import os
+import select
+import socket
+import struct
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Final
+from urllib.parse import unquote_to_bytes
+
+import trio
+
+from ccsfs.base import options, retry, state_paths
+from ccsfs.base.errors import UserError
+from ccsfs.control import report_json
+from ccsfs.engine.core import Guard
+from ccsfs.features.requests import Problem, Request
+from ccsfs.protocol.encoding import Report, as_text
+from ccsfs.server import routes
+from ccsfs.server.http import Exchange
+from ccsfs.workspace.backing import descriptor_path
+from coordinator.rules.agents import Agent
+
+log = logging.getLogger(__name__)
+
+MOST_CONNECTIONS: Final = 256
+"""Of those that are idle, or whose request is still arriving."""
+MOST_WAITING: Final = 4096
+_CREDENTIALS = struct.Struct("iII")
+
+
+def is_owner(user: int) -> bool:
+    return user in (0, os.geteuid())
+
+
+@contextlib.contextmanager
+def listening(state_folder: str) -> Iterator[socket.socket]:
+    """The caller holds the state's lock, so a socket that is there already is a dead one."""
+    with contextlib.ExitStack() as stack:
+        folder_fd = os.open(state_folder, os.O_PATH | os.O_DIRECTORY)
+        stack.callback(os.close, folder_fd)
+        address = f"{descriptor_path(folder_fd)}/{state_paths.SOCKET}"  # The real path may be too long for an address.
+        listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+        try:
+            _remove(address)
+            listener.bind(address)
+            stack.callback(_remove, address)
+            os.chmod(address, 0o600)
+        except OSError as problem:
+            raise UserError(
+                f"cannot make a socket in {state_folder} ({problem.strerror}); set XDG_STATE_HOME to a local folder."
+            ) from None
+        listener.listen(socket.SOMAXCONN)
+        yield listener
+
+
+def _remove(address: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(address)
+
+
+@dataclass(slots=True, eq=False)
+class _Connection:
+    socket: socket.socket
+    exchange: Exchange
+    scope: trio.CancelScope
+    process: Agent | None = None
+
+
+class Server:
+    def __init__(self, guard: Guard, listener: socket.socket, on_activity: Callable[[], None]) -> None:
+        self._guard = guard
+        self._listener = listener
+        self._on_activity = on_activity
+        self._idle: dict[_Connection, None] = {}  # Those that are waited for, the oldest first.
+        self._waiting = 0
+        self.arrivals = select.epoll()
+        """Readable while a client waits to be heard."""
+        self.arrivals.register(listener, select.EPOLLIN)
+        listener.setblocking(False)
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            while True:
+                await trio.lowlevel.wait_readable(self._listener)
+                try:
+                    accepted, _ = self._listener.accept()
+                except (BlockingIOError, ConnectionAbortedError):
+                    continue
+                while len(self._idle) >= MOST_CONNECTIONS:
+                    # The oldest makes way, so that stalled clients cannot shut the others out.
+                    oldest = next(iter(self._idle))
+                    del self._idle[oldest]
+                    oldest.scope.cancel()
+                connection = _Connection(accepted, Exchange(accepted), trio.CancelScope())
+                self._idle[connection] = None
+                nursery.start_soon(self._serve, connection)
+
+    async def _serve(self, connection: _Connection) -> None:
+        exchange = connection.exchange
+        try:
+            connection.socket.setblocking(False)
+            self.arrivals.register(connection.socket, select.EPOLLIN)
+            with connection.scope, contextlib.suppress(ConnectionError):
+                while True:
+                    status, report = await self._answer(connection)
+                    await exchange.reply(status, await report_json.encode(report))
+                    self._idle[connection] = None
+                    if not await exchange.await_another():
+                        break
+            if connection.scope.cancelled_caught:
+                exchange.make_way()
+        except Exception:
+            log.exception("an answer could not be sent")
+        finally:
+            self._idle.pop(connection, None)
+            with contextlib.suppress(OSError):
+                self.arrivals.unregister(connection.socket)
+            trio.lowlevel.notify_closing(connection.socket)
+            connection.socket.close()
+
+    async def _answer(self, connection: _Connection) -> tuple[HTTPStatus, Report]:
+        try:
+            method, resource, arguments, name = await connection.exchange.receive()
+            if connection not in self._idle:  # It has just been told to make way.
+                await trio.lowlevel.checkpoint()
+            del self._idle[connection]
+            request = Request(self._guard, await self._caller(connection, name), True, arguments)
+            if routes.may_wait(method, resource):
+                answer = functools.partial(routes.answer, method, resource, request)
+                return HTTPStatus.OK, await self._while_connected(connection.exchange, answer)
+            return HTTPStatus.OK, await routes.answer(method, resource, request)
+        except Problem as problem:
+            return problem.status, {"error": str(problem), **problem.facts}
+        except ConnectionError:
+            raise
+        except Exception:
+            log.exception("a request on the socket failed")
+            return HTTPStatus.INTERNAL_SERVER_ERROR, {"error": f"the daemon failed at this; see its {state_paths.LOG}."}
+        finally:
+            self._on_activity()
+
+    async def _while_connected(self, exchange: Exchange, answer: Callable[[], Awaitable[Report]]) -> Report:
+        """Cancels the handler when its client leaves."""
+        if self._waiting >= MOST_WAITING:
+            message = f"{MOST_WAITING} requests are waiting already; end some of them."
+            raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE)
+        outcome: Report | Exception = ConnectionAbortedError()
+
+        async def watch() -> None:
+            await exchange.await_departure()
+            nursery.cancel_scope.cancel()
+
+        self._waiting += 1
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(watch)
+            try:
+                outcome = await answer()
+            except Exception as problem:  # The nursery would wrap it in a group.
+                outcome = problem
+            finally:
+                self._waiting -= 1
+                nursery.cancel_scope.cancel()
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    async def _caller(self, connection: _Connection, name: bytes | None) -> Agent:
+        processes = self._guard.processes
+        processes.reap()
+        if connection.process is None or connection.process.ended:
+            connection.process = await self._peer(connection.socket)
+        return connection.process if name is None else processes.alias(connection.process, _agent_name(name))
+
+    async def _peer(self, accepted: socket.socket) -> Agent:
+        pid, user, _ = _CREDENTIALS.unpack(
+            accepted.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        )
+        if not is_owner(user):
+            raise Problem(
+                f"the socket is its owner's; read {state_paths.CONTROL_FOLDER}/ instead.", HTTPStatus.FORBIDDEN
+            )
+        agent = await retry.run(lambda: self._guard.processes.agent(pid, waiting=False))
+        if agent is None or agent.started.pid != pid:
+            raise Problem("the process that connected is gone; connect from the one that asks.", HTTPStatus.FORBIDDEN)
+        return agent
+
+
+@functools.lru_cache(maxsize=256)
+def _agent_name(header: bytes) -> str:
+    name = as_text(unquote_to_bytes(header))
+    if fault := options.name_fault(name):
+        raise Problem(f"the name in Ccsfs-Agent {fault}; choose another.")
+    return name

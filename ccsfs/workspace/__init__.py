@@ -1,0 +1,1 @@
+"""The backing folder, its inodes, the processes at work in it, file classes, git, schemas and foreign edits."""

@@ -1,0 +1,151 @@
+"""The plain folder under the mount.
+
+Everything goes through one descriptor of its root, never through its path: mounted in place, the path leads back into
+the mount, where the daemon would wait for itself. Paths here are bytes, relative to the root; the root is b"".
+"""
+
+import errno
+import functools
+import os
+import stat
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+from ccsfs.base.linux import syscalls
+
+T = TypeVar("T")
+
+_PATH_MAX = 4095
+
+# ELOOP: a folder on the way has become a symlink, so the path no longer names anything in this tree.
+MISSING = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+
+def stamp(status: os.stat_result) -> int:
+    """A number that moves when the file does, as far as its times can tell."""
+    return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)) >> 4  # Fits 32 bytes.
+
+
+@functools.lru_cache(maxsize=1024)
+def shared(number: int) -> int:
+    """One object for a mode that thousands of files have."""
+    return number
+
+
+def descriptor_path(fd: int) -> str:
+    """A path that reaches an open file itself, for calls that take no descriptor."""
+    return f"/proc/self/fd/{fd}"
+
+
+def read_range(fd: int, start: int, end: int) -> bytes:
+    """The bytes from `start` up to `end`, or up to the file's end if that comes first."""
+    data = os.pread(fd, end - start, start)
+    while len(data) < end - start and (more := os.pread(fd, end - start - len(data), start + len(data))):
+        data += more
+    return data
+
+
+def write_all(fd: int, data: bytes | bytearray | memoryview, offset: int) -> None:
+    written = os.pwrite(fd, data, offset)
+    while written < len(data):
+        written += os.pwrite(fd, memoryview(data)[written:], offset + written)
+
+
+class Witness(Protocol):
+    """Hears of each change just before it is made."""
+
+    def inode(self, fd: int, only_names: bool = False) -> None:
+        """Its bytes or attributes are about to change, or only the number of its names."""
+
+    def name(self, folder_fd: int, name: bytes, moves: bool) -> None:
+        """The name is about to be made, removed or replaced, or what it leads to `moves` elsewhere."""
+
+
+class Backing:
+    def __init__(self, folder: str) -> None:
+        self.folder = os.path.realpath(folder)
+        self.fd = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+        self.witness: Witness | None = None
+
+    def will_change(self, fd: int, only_names: bool = False) -> None:
+        """Call this before changing an inode through a descriptor."""
+        if self.witness:
+            self.witness.inode(fd, only_names)
+
+    def open(self, path: bytes, flags: int, mode: int = 0, below: int | None = None) -> int:
+        """Follows no symlink. With O_PATH, one at the path's end is opened itself. `below` stands in for the root."""
+        if self.witness and flags & os.O_CREAT:
+            self.in_folder(path, lambda *_: None)
+        flags |= os.O_NOFOLLOW
+        if len(path) <= _PATH_MAX:
+            return syscalls.open_beneath(below or self.fd, path or b".", flags, mode)
+        cut = path.index(b"/", len(path) - _PATH_MAX)
+        fd = self.open(path[:cut], os.O_PATH, below=below)
+        try:
+            return syscalls.open_beneath(fd, path[cut + 1 :], flags, mode)
+        finally:
+            os.close(fd)
+
+    def using(self, path: bytes, action: Callable[[int], T], flags: int = os.O_PATH) -> T:
+        """Calls `action` with a descriptor of `path`."""
+        fd = self.open(path, flags)
+        try:
+            return action(fd)
+        finally:
+            os.close(fd)
+
+    def in_folder(self, path: bytes, action: Callable[[int, bytes], T], moves: bool = False) -> T:
+        """Calls `action`, which changes `path`, with a descriptor of the folder that holds it, and the name in that."""
+
+        def act(fd: int, name: bytes) -> T:
+            if self.witness:
+                self.witness.name(fd, name, moves)
+            return action(fd, name)
+
+        return self._beside(path, act)
+
+    def probe(self, path: bytes) -> os.stat_result | None:
+        """The status of `path` itself, or None if there is nothing."""
+        try:
+            if path and b"/" not in path:  # One name leads through no symlink.
+                return os.stat(path, dir_fd=self.fd, follow_symlinks=False)
+            fd = self.open(path, os.O_PATH)
+        except OSError as problem:
+            if problem.errno in MISSING:
+                return None
+            raise
+        try:
+            return os.fstat(fd)
+        finally:
+            os.close(fd)
+
+    def is_folder(self, path: bytes) -> bool:
+        status = self.probe(path)
+        return status is not None and stat.S_ISDIR(status.st_mode)
+
+    def read(self, path: bytes) -> bytes:
+        return self.using(path, lambda fd: read_range(fd, 0, os.fstat(fd).st_size), os.O_RDONLY | os.O_NONBLOCK)
+
+    def read_link(self, path: bytes) -> bytes:
+        return self._beside(path, lambda fd, name: os.readlink(name, dir_fd=fd))
+
+    def _beside(self, path: bytes, action: Callable[[int, bytes], T]) -> T:
+        folder, _, name = path.rpartition(b"/")
+        return self.using(folder, lambda fd: action(fd, name)) if folder else action(self.fd, name)
+
+    def unlink(self, path: bytes) -> None:
+        self.in_folder(path, lambda fd, name: os.unlink(name, dir_fd=fd))
+
+    def rename(self, source: bytes, target: bytes, flags: int = 0) -> None:
+        self.in_folder(
+            source,
+            lambda source_fd, old: self.in_folder(
+                target,
+                lambda target_fd, new: syscalls.rename(source_fd, old, target_fd, new, flags),
+                moves=bool(flags & syscalls.RENAME_EXCHANGE),
+            ),
+            moves=True,
+        )
+
+    def close(self) -> None:
+        os.close(self.fd)

@@ -1,0 +1,144 @@
+"""Decides a file's class. The first of these that fits decides:
+
+1. what ccsfs.toml says
+2. git's own files: untouched
+3. tracked by git: guarded
+4. in an untouched folder: untouched
+5. side files of databases and editors, and agents' logs and locks: derived
+6. notes, settings and agents' own folders: guarded
+7. ignored by git, or a build product: derived
+8. anything else: guarded
+"""
+
+from time import monotonic
+
+from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.classes import by_name, classification
+from ccsfs.workspace.classes.classification import Classification
+from ccsfs.workspace.classes.folders import TELLING_NAMES, Folder, Folders
+from ccsfs.workspace.git import Git
+from ccsfs.workspace.settings import SETTINGS_FILE, LiveSettings
+from coordinator.rules.model import FileClass
+
+RECHECK_SECONDS = 1.0
+MOST_VERDICTS = 120_000
+MOST_FOLDERS = 20_000
+
+_IN_GIT_DIR = frozenset(b"index config config.worktree info exclude HEAD objects commondir".split())
+_NAMES_THAT_MATTER = _IN_GIT_DIR | {SETTINGS_FILE, *TELLING_NAMES}
+
+
+class Classifier:
+    def __init__(self, backing: Backing, settings: LiveSettings, git: Git) -> None:
+        self._settings = settings
+        self._rules = settings.current.files
+        self._folders = Folders(backing, git)
+        self._fresh = self._folders.fresh
+        self._absolute = git.disk.absolute
+        self._verdict_count = 0
+        self._due = 0.0
+
+    def of(self, path: bytes, product: bool = False) -> Classification:
+        """The class of a file, which need not exist. `product`: its content is a build product. May raise `Retry`."""
+        if monotonic() > self._due:
+            self._recheck()
+        parent, _, name = path.rpartition(b"/")
+        folder = self._fresh.get(parent)
+        if folder is None or name == b".git":
+            if _is_gits_own(path):
+                return self._by_settings(path) or classification.GITS_OWN
+            folder = self._folder(parent)
+        verdict = folder.verdicts.get(name) or self._judge(folder, path, name)
+        if product and verdict.kind is FileClass.GUARDED:
+            return self._by_settings(path) or _unless_tracked(folder, path, classification.PRODUCT_BY_CONTENT)
+        return verdict
+
+    def untouched_folder(self, path: bytes) -> bool:
+        """Whether this is, or lies in, a folder such as node_modules or .git. Never raises `Retry`."""
+        if monotonic() > self._due:
+            self._recheck()
+        if folder := self._fresh.get(path):
+            return folder.facts.untouched is not None
+        return _is_gits_own(path) or self._folder(path).facts.untouched is not None
+
+    def changed(self, path: bytes) -> None:
+        """A file or folder was made, written, moved or removed. The root stands for anything at all."""
+        if path in self._folders.known:
+            self._folders.moved(path)
+        parent, _, name = path.rpartition(b"/")
+        if name in _NAMES_THAT_MATTER or not path:
+            if name in TELLING_NAMES:
+                self._folders.expire(parent)
+            elif path in (SETTINGS_FILE, b""):
+                self._recheck()
+            elif _is_gits_own(parent):
+                self._fresh.clear()  # It may be the git folder of a worktree or a submodule anywhere in the tree.
+
+    def _recheck(self) -> None:
+        self._due = monotonic() + RECHECK_SECONDS
+        self._fresh.clear()
+        self._settings.reload()
+        if self._rules != self._settings.current.files:
+            self._rules = self._settings.current.files
+            self._forget()
+
+    def _forget(self) -> None:
+        self._folders.forget()
+        self._verdict_count = 0
+
+    def _folder(self, path: bytes) -> Folder:
+        if len(self._folders.known) > MOST_FOLDERS:
+            self._forget()
+        return self._folders.get(path)
+
+    def _judge(self, folder: Folder, path: bytes, name: bytes) -> Classification:
+        verdict = self._by_settings(path)
+        if verdict is None:
+            verdict = folder.facts.untouched or self._by_name(folder, name) or self._by_ignores(folder, path, name)
+            if verdict.kind is not FileClass.GUARDED and (repository := folder.facts.repository):
+                verdict = _unless_tracked(folder, path, verdict)
+                if not repository.knows_index():
+                    return verdict
+                folder.index_stamp = folder.index_stamp or (repository.index_stamp,)
+        if verdict is not classification.UNKNOWN:
+            folder.verdicts[name] = verdict
+            self._verdict_count += 1
+            if self._verdict_count > MOST_VERDICTS:
+                self._forget()
+        return verdict
+
+    def _by_settings(self, path: bytes) -> Classification | None:
+        if self._rules and (schema := self._settings.current.schema_for(path)):
+            return classification.shared(FileClass.GUARDED, f"checked against {schema.decode()}")
+        rule = self._settings.current.rule_for(path, "kind") if self._rules else None
+        return classification.shared(rule.kind, f"set by ccsfs.toml: {rule.match}") if rule and rule.kind else None
+
+    @staticmethod
+    def _by_name(folder: Folder, name: bytes) -> Classification | None:
+        if by_name.is_side_file(name):
+            return classification.SIDE_FILE
+        if by_name.is_editors_file(name):
+            return classification.EDITORS_FILE
+        if folder.facts.agents_own:
+            return classification.AGENTS_LOG if by_name.is_log_or_lock(name) else classification.AGENTS_FILE
+        return classification.NOTE if by_name.is_note(name) else None
+
+    def _by_ignores(self, folder: Folder, path: bytes, name: bytes) -> Classification:
+        if folder.facts.repository:
+            ignores = folder.ignores or self._folders.ignores(folder)
+            if ignores is None:
+                return classification.UNKNOWN
+            if verdict := ignores.verdict(self._absolute(path)):
+                return verdict
+        return classification.PRODUCT_BY_NAME if by_name.is_product_name(name) else classification.ORDINARY
+
+
+def _unless_tracked(folder: Folder, path: bytes, verdict: Classification) -> Classification:
+    tracked = folder.facts.repository.tracks(path) if folder.facts.repository else False
+    if tracked is None:
+        return classification.UNKNOWN
+    return classification.TRACKED if tracked else verdict
+
+
+def _is_gits_own(path: bytes) -> bool:
+    return (b"/" + path + b"/").find(b"/.git/") >= 0

@@ -1,0 +1,184 @@
+"""Brings a file's version up to date with the disk, which is how foreign edits are caught."""
+
+import os
+import stat
+import time
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Final
+
+import xxhash
+
+from ccsfs.base.linux.syscalls import birth_time_ns
+from ccsfs.engine.commit import Committer
+from ccsfs.workspace.backing import MISSING, Backing, read_range, shared, stamp
+from ccsfs.workspace.classes import is_product
+from ccsfs.workspace.clock import Clock
+from coordinator.rules.model import ABSENT, KEPT_BYTES, NOTHING, Cause, Content, File, FileClass, Version
+from coordinator.state.contents import digest_of
+from coordinator.state.coordinator import Coordinator
+from coordinator.state.journal import Change
+from coordinator.state.messages import is_message
+from coordinator.text.decoding import is_binary
+
+_HEAD_BYTES: Final = 8000
+_FINE_CLOCK_NS: Final = 20_000_000
+_COARSE_CLOCK_NS: Final = 2_000_000_000
+_OWN_CHANGES: Final = 75_000
+_HASHERS: Final = 512
+
+
+class Care(IntEnum):
+    """When to hash a file whose stamp has not moved."""
+
+    NEVER = 0  # For an append, which must cost only what it adds.
+    IF_RECENT = 1
+    ALWAYS = 2  # Before anything is destroyed.
+
+
+def is_old_enough(status: os.stat_result) -> bool:
+    """Would any change from now on get a later time? Whole seconds betray a filesystem with a coarse clock."""
+    changed_ns = status.st_ctime_ns
+    return time.time_ns() - changed_ns > (_FINE_CLOCK_NS if changed_ns % 10**9 else _COARSE_CLOCK_NS)
+
+
+def content_of(data: bytes, mode: int) -> Content:
+    return Content(digest_of(data), len(data), shared(mode), data, None, is_binary(data), is_product(data))
+
+
+def read_content(fd: int | None, status: os.stat_result) -> Content:
+    """What an open file holds. One that is too big, or that may not be read, is known by its stamp."""
+    head = b""
+    if fd is not None:
+        if status.st_size <= KEPT_BYTES:
+            return content_of(read_range(fd, 0, status.st_size), status.st_mode)
+        head = os.pread(fd, _HEAD_BYTES, 0)
+    identity = f"\0{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
+    return Content(digest_of(identity), status.st_size, status.st_mode, None, None, is_binary(head), is_product(head))
+
+
+class Inspector:
+    def __init__(self, backing: Backing, coordinator: Coordinator, committer: Committer, clock: Clock) -> None:
+        self._backing = backing
+        self._coordinator = coordinator
+        self._committer = committer
+        self._clock = clock
+        self._mounted_ns = time.time_ns()
+        self._own_changes: dict[int, int] = {}
+        self._earlier_own_changes: dict[int, int] = {}
+        self._hashers: dict[bytes, xxhash.xxh3_128] = {}
+        self.unsettled: dict[File, Callable[[], None]] = {}
+        """Files that a handle has written through to, with the call that commits that."""
+
+    def look(self, file: File, fd: int | None, status: os.stat_result, care: Care) -> bytes | None:
+        """Looks at a regular file that is open. Returns its bytes if that took reading them."""
+        if settle := self.unsettled.get(file):
+            settle()
+        present, size = stamp(status), status.st_size
+        if file.stamp == present:
+            if fd is None or size > KEPT_BYTES or care is Care.NEVER or (file.trusted and care is Care.IF_RECENT):
+                return None
+            trusted, data = is_old_enough(status), read_range(fd, 0, size)
+            if data == self._coordinator.contents.in_memory(file.version.digest):
+                file.trusted = trusted
+                return data
+            content = content_of(data, status.st_mode)
+        else:
+            trusted, content = is_old_enough(status), read_content(fd, status)
+        self._found(file, content, status, care)
+        file.stamp, file.trusted = present, trusted
+        return content.data
+
+    def look_at_path(self, file: File, care: Care) -> tuple[os.stat_result | None, bytes | None]:
+        """Looks at whatever the file's path leads to. Anything but a regular file or a symlink counts as absent."""
+        if stat.S_ISREG(file.version.mode) and (found := self._look_at_regular(file, care)):
+            return found
+        while (status := self._backing.probe(file.path)) and stat.S_ISREG(status.st_mode):
+            try:
+                if found := self._look_at_regular(file, care, is_sure=True):
+                    return found
+            except PermissionError:
+                return status, self.look(file, None, status, care)
+        if settle := self.unsettled.get(file):
+            settle()
+        content = NOTHING
+        if status and stat.S_ISLNK(status.st_mode):
+            content = content_of(self._backing.read_link(file.path), status.st_mode)
+        self._found(file, content, status, Care.ALWAYS)
+        file.stamp = stamp(status) if status else None
+        return status, content.data
+
+    def _look_at_regular(
+        self, file: File, care: Care, is_sure: bool = False
+    ) -> tuple[os.stat_result, bytes | None] | None:
+        """None if the path leads to something else now."""
+        try:
+            fd = self._backing.open(file.path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        except OSError as problem:
+            if is_sure and problem.errno not in MISSING:
+                raise
+            return None
+        try:
+            status = os.fstat(fd)
+            return (status, self.look(file, fd, status, care)) if stat.S_ISREG(status.st_mode) else None
+        finally:
+            os.close(fd)
+
+    def holds(self, file: File, status: os.stat_result) -> None:
+        """The daemon has just left the file's present version on the disk."""
+        file.stamp, file.trusted = stamp(status), False
+
+    def note_own_change(self, inode: int) -> None:
+        """An unguarded file was changed through the mount: if it becomes guarded, that was no foreign edit."""
+        if len(self._own_changes) >= _OWN_CHANGES:
+            self._earlier_own_changes, self._own_changes = self._own_changes, {}
+        self._own_changes[inode] = time.time_ns()
+
+    def read_growth(self, fd: int, status: os.stat_result, base: Version) -> tuple[Content, bytes | None]:
+        """What a file holds that has only grown since `base`, and the bytes of that if they had to be read."""
+        hasher, before = self._hashers.pop(base.digest, None), None
+        if hasher is None or not base.kept:
+            before = read_range(fd, 0, base.size)
+            hasher = xxhash.xxh3_128(before)
+            if hasher.digest() != base.digest:
+                return read_content(fd, status), None
+        tail = read_range(fd, base.size, status.st_size)
+        hasher.update(tail)
+        if len(self._hashers) >= _HASHERS:
+            del self._hashers[next(iter(self._hashers))]
+        digest = hasher.digest()
+        self._hashers[digest] = hasher
+        binary = base.binary or (base.size < _HEAD_BYTES and is_binary(os.pread(fd, _HEAD_BYTES, 0)))
+        return Content(digest, base.size + len(tail), status.st_mode, tail, base.digest, binary, base.product), before
+
+    def _found(self, file: File, content: Content, status: os.stat_result | None, care: Care) -> None:
+        version, guarded = file.version, file.kind is FileClass.GUARDED
+        # Text is the base of a later diff. Other bytes matter only when they are about to be replaced.
+        if not guarded or (content.binary and care is not Care.ALWAYS):
+            content = content._replace(data=None)
+        if content.digest == version.digest:
+            if content.digest != ABSENT:
+                version.size, version.mode = content.size, content.mode
+                version.binary, version.product = content.binary, content.product
+                if content.data is not None:
+                    self._coordinator.contents.remember(content.digest, content.data)
+            return
+        if is_message(file.path):  # The disk has no say in those.
+            return
+        if guarded and (status is None or version.digest != ABSENT or self._is_new(file, status)):
+            now = self._clock.now()
+            now = now.back_to(min(now.time, status.st_ctime)) if status else now
+            change = Change(file, content, Cause.FOREIGN, seen=False)
+            self._committer.record(self._coordinator.agents.foreign, [change], now)
+        else:
+            self._coordinator.found(file, content, status.st_mtime if status else time.time())
+
+    def _is_new(self, file: File, status: os.stat_result) -> bool:
+        """Was this file, which has no version yet, made behind the mount?"""
+        own_ns = self._own_changes.get(status.st_ino) or self._earlier_own_changes.get(status.st_ino)
+        since_ns = own_ns or self._mounted_ns
+        if status.st_ctime_ns <= since_ns:
+            return False
+        # A chmod or a new link moves the ctime too, and a copy may have been given an old mtime.
+        born_ns = self._backing.using(file.path, birth_time_ns)
+        return status.st_mtime_ns > since_ns or born_ns is None or born_ns > since_ns

@@ -1,0 +1,145 @@
+"""Whether a repository has some content in a commit, a stash or an autostash.
+
+Nearly every yes comes from the tips (HEAD, the newest stash, an autostash), whose blobs are listed once and then
+checked without a child. A no costs two children. Only a blob that exists, yet is in no tip, starts a walk.
+"""
+
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Hashable
+
+from ccsfs.base.retry import answer
+from ccsfs.workspace.git.cache import Cached, CompactSet
+from ccsfs.workspace.git.child import CommitPoint, GitFailed, Location, Runner, may_run_filters
+from ccsfs.workspace.git.disk import Disk
+
+_TIPS_SECONDS = 10.0
+"""Not every way to lose a commit moves a stamp, so a list of blobs is trusted only this long."""
+
+_AUTOSTASHES = (b"rebase-merge/autostash", b"rebase-apply/autostash", b"MERGE_AUTOSTASH")
+_OWN_REFS = (b"HEAD", b"logs/HEAD", b"reftable/tables.list", *_AUTOSTASHES)
+_SHARED_REFS = (b"refs/stash", b"logs/refs/stash", b"refs/heads", b"packed-refs", b"reftable/tables.list")
+_OBJECT_ID = re.compile(rb"\b(?:[0-9a-f]{64}|[0-9a-f]{40})\b")
+
+# Without --single-worktree, git looks for the other worktrees by their absolute paths.
+_REVISIONS = ("--single-worktree", "--ignore-missing", "--stdin")
+_LIST_OBJECTS = ("rev-list", "--objects", "--no-object-names", "--no-walk", "--missing=allow-any", *_REVISIONS)
+_FIND_COMMIT = (
+    *("-c", "log.diffMerges=separate", "log", *_REVISIONS, "--all", "--reflog", "--max-count=1", "--format=%H"),
+    *("-m", "--root", "--no-patch", "--no-renames", "--no-textconv", "--no-show-signature", "--no-mailmap"),
+)
+
+
+class History:
+    def __init__(self, disk: Disk, runner: Runner, location: Location) -> None:
+        self._disk = disk
+        self._runner = runner
+        self._location = location
+        # To read refs from a linked worktree's own folder, git would resolve its absolute path.
+        self._shared = location._replace(git_dir=location.common_dir)
+        self._tips = Cached(self._list_tips, _TIPS_SECONDS)
+        self._neighbours = CompactSet()
+        self._hash_name = "sha1"
+        self._pauses = {step: CommitPoint() for step in ("filter", "look", "walk")}
+
+    def holds(self, path: bytes, data: bytes | None) -> bool:
+        """`path` is relative to the workspace's root. Raises `Retry` unless the answer is at hand."""
+        if data is not None and self._tips.holds(self._refs_stamp()) and self._is_listed(self._blob_id(data)):
+            return True
+        content = self._disk.stamp(self._disk.absolute(path)) if data is None else hashlib.sha1(data).digest()
+        return answer((self, path, content), lambda: self._search(path, data))
+
+    async def _search(self, path: bytes, data: bytes | None) -> bool:
+        if await self._tips.load(self._refs_stamp()) is None:
+            return False
+        blobs = set() if data is None else {self._blob_id(data)}
+        if not any(map(self._is_listed, blobs)) and may_run_filters(self._location.owner):
+            with contextlib.suppress(GitFailed, OSError):
+                blobs.add(await self._filtered_id(path, data))
+        if any(map(self._is_listed, blobs)):
+            return True
+        with contextlib.suppress(GitFailed):
+            stored = await self._stored(blobs)
+            return bool(stored) and await self._walk(stored)
+        return False
+
+    def _refs_stamp(self) -> Hashable:
+        own = [self._location.git_dir + b"/" + name for name in _OWN_REFS]
+        shared = [self._location.common_dir + b"/" + name for name in _SHARED_REFS]
+        return tuple(map(self._disk.stamp, own + shared))
+
+    def _blob_id(self, data: bytes) -> bytes:
+        digest = hashlib.new(self._hash_name, b"blob %d\0" % len(data))
+        digest.update(data)
+        return digest.hexdigest().encode()
+
+    def _is_listed(self, blob: bytes) -> bool:
+        return self._tips.value is not None and (blob in self._tips.value or blob in self._neighbours)
+
+    async def _list_tips(self) -> CompactSet:
+        tips = [*self._heads(self._location.git_dir), b"refs/stash", b"refs/stash^2", b"refs/stash^3"]
+        objects = await self._list_objects(tips)
+        self._hash_name = "sha256" if objects and len(objects[0]) == 64 else "sha1"
+        self._neighbours = CompactSet()
+        return CompactSet(objects)
+
+    async def _list_objects(self, revisions: list[bytes], *options: str) -> list[bytes]:
+        return (await self._runner.run(self._shared, *_LIST_OBJECTS, *options, stdin=_lines(revisions))).split()
+
+    def _heads(self, git_dir: bytes) -> list[bytes]:
+        """Names for a worktree's HEAD and its autostash."""
+        prefix = b"" if git_dir == self._location.common_dir else b"worktrees/%b/" % os.path.basename(git_dir)
+        stashes = [self._disk.read(git_dir + b"/" + name).strip() for name in _AUTOSTASHES]
+        stashes = [*filter(_OBJECT_ID.fullmatch, stashes), prefix + b"MERGE_AUTOSTASH"]
+        return [prefix + b"HEAD", *stashes, *(stash + b"^2" for stash in stashes)]
+
+    async def _filtered_id(self, path: bytes, data: bytes | None) -> bytes:
+        disk, location, options = self._disk, self._location, []
+        path = disk.absolute(path)
+        if disk.within(location.top) is None:
+            # From a top above the workspace, git would read attributes through the mount. So it starts at the
+            # workspace's root, and is lent those of the top.
+            options = [b"-c", b"core.attributesFile=%b/.gitattributes" % location.top]
+            location = location._replace(top=disk.root)
+        command = (*options, b"hash-object", b"--stdin", b"--path", path[len(location.top) + 1 :])
+        with contextlib.ExitStack() as stack:
+            content = disk.open(path, os.O_RDONLY | os.O_NONBLOCK) if data is None else data
+            if isinstance(content, int):
+                stack.callback(os.close, content)
+            with self._pauses["filter"]:
+                return (await self._runner.run(location, *command, stdin=content)).strip()
+
+    async def _stored(self, blobs: set[bytes]) -> list[bytes]:
+        with self._pauses["look"]:
+            # Unlike cat-file, this neither fails nor fetches when a partial clone lacks the blob.
+            return await self._list_objects(list(blobs))
+
+    async def _walk(self, blobs: list[bytes]) -> bool:
+        common_dir = self._location.common_dir
+        starts = self._heads(common_dir)
+        for name in self._disk.names(common_dir + b"/worktrees"):
+            git_dir = common_dir + b"/worktrees/" + name
+            reflog = self._disk.read(git_dir + b"/logs/HEAD")
+            starts += self._heads(git_dir) + [b"".join(line.split()[1:2]) for line in reflog.splitlines()]
+        wanted = [b"--find-object=" + blob for blob in blobs]
+        with self._pauses["walk"]:
+            found = _OBJECT_ID.search(
+                await self._runner.run(self._shared, *_FIND_COMMIT, *wanted, stdin=_lines(starts))
+            )
+        if found:
+            await self._list_neighbours(found[0])
+        return bool(found)
+
+    async def _list_neighbours(self, commit: bytes) -> None:
+        """The files asked about next are likely to come from the same commit, or from some branch's tip."""
+        tips = self._tips.value
+        with contextlib.suppress(GitFailed), self._pauses["walk"]:
+            objects = await self._list_objects([commit, commit + b"^@"], "--branches")
+            if tips is self._tips.value:
+                self._neighbours = CompactSet(objects)
+
+
+def _lines(revisions: list[bytes]) -> bytes:
+    return b"".join(revision + b"\n" for revision in revisions if revision)

@@ -1,0 +1,47 @@
+"""What the guard asks git about a file."""
+
+import functools
+
+from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.git.child import Runner
+from ccsfs.workspace.git.disk import Disk
+from ccsfs.workspace.git.repository import Repository, locate
+
+_MOST_REPOSITORIES = 1024
+
+
+class Git:
+    """Make it before mounting. Give `mountpoint` if that is not the backing folder: git records paths under it."""
+
+    def __init__(self, backing: Backing, mountpoint: str | None = None) -> None:
+        self.disk = Disk(backing, mountpoint)
+        runner = Runner(self.disk)
+        self.pids = runner.pids
+        """The live children. Each leads a session of its own, which its filters share."""
+        self._repository = functools.lru_cache(_MOST_REPOSITORIES)(functools.partial(Repository, self.disk, runner))
+
+    def committed(self, path: bytes, data: bytes | None) -> bool:
+        """Whether `data`, or else the file's content, is in a commit, a stash or an autostash. May raise `Retry`."""
+        repository = self.repository_above(self.disk.absolute(path))
+        return repository is not None and repository.history.holds(path, data)
+
+    def unmerged(self, path: bytes) -> bool:
+        """Whether the index holds a conflict for `path`. May raise `Retry`."""
+        repository = self.repository_above(self.disk.absolute(path))
+        if repository is None:
+            return False
+        repository.refresh_index()
+        return repository.unmerged(path)
+
+    def repository_at(self, top: bytes) -> Repository | None:
+        """The work tree whose top is this absolute path."""
+        location = locate(self.disk, top)
+        return self._repository(location) if location else None
+
+    def repository_above(self, path: bytes) -> Repository | None:
+        """The nearest work tree that holds this absolute path."""
+        while path:
+            path = path.rpartition(b"/")[0]
+            if repository := self.repository_at(path):
+                return repository
+        return None

@@ -1,0 +1,137 @@
+"""One work tree: where its git folders are, its configuration and its index."""
+
+import os
+import stat
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from ccsfs.base.retry import answer
+from ccsfs.workspace.git.cache import Cached, CompactSet
+from ccsfs.workspace.git.child import Location, Runner
+from ccsfs.workspace.git.disk import Disk
+from ccsfs.workspace.git.history import History
+
+_NOTHING = CompactSet()
+
+
+class Config(NamedTuple):
+    excludes_file: bytes
+    ignore_case: bool
+
+
+def locate(disk: Disk, top: bytes) -> Location | None:
+    """Finds the git folders of the work tree whose top is `top`, if it is one."""
+    git_dir = top + b"/.git"
+    if (entry := disk.status(git_dir)) is None:
+        return None
+    if not stat.S_ISDIR(entry.st_mode):
+        git_dir = disk.resolve(git_dir)
+        if (pointer := disk.read(git_dir)).startswith(b"gitdir: "):
+            git_dir = _follow(disk, top, pointer.removeprefix(b"gitdir: "))
+    pointer = disk.read(git_dir + b"/commondir")
+    common_dir = _follow(disk, git_dir, pointer) if pointer else git_dir
+    common = disk.status(common_dir)
+    if common and disk.status(git_dir + b"/HEAD") and disk.status(common_dir + b"/objects"):
+        return Location(top, git_dir, common_dir, common.st_uid)
+    return None
+
+
+def _follow(disk: Disk, folder: bytes, pointer: bytes) -> bytes:
+    return disk.resolve(os.path.join(folder + b"/", pointer.rstrip(b"\r\n").partition(b"\0")[0]))
+
+
+class Repository:
+    """Paths are relative to the workspace's root. Answers are as of the last `refresh`, and may raise `Retry`."""
+
+    def __init__(self, disk: Disk, runner: Runner, location: Location) -> None:
+        self.location = location
+        self.history = History(disk, runner, location)
+        self.index_stamp: int | None = None
+        self.excludes_stamp: Hashable = None
+        self._disk = disk
+        self._runner = runner
+        self._top_length = len(location.top) + 1
+        self._config_stamp: Hashable = None
+        self._config = Cached(self._read_config)
+        self._tracked = Cached(self._list_tracked)
+        self._unmerged = Cached(self._list_unmerged)
+        environment = {name: os.fsencode(value) for name, value in runner.environment(location.owner).items()}
+        self._home = environment.get("HOME", b"")
+        self._user_folder = (environment.get("XDG_CONFIG_HOME") or self._home + b"/.config") + b"/git"
+        self._config_files = (
+            environment.get("GIT_CONFIG_GLOBAL", self._home + b"/.gitconfig"),
+            self._user_folder + b"/config",
+            location.common_dir + b"/config",
+            location.git_dir + b"/config.worktree",
+        )
+
+    def refresh_index(self) -> None:
+        self.index_stamp = self._disk.stamp(self.location.git_dir + b"/index")
+
+    def refresh(self) -> None:
+        self.refresh_index()
+        disk = self._disk
+        self._config_stamp = tuple(disk.stamp(disk.resolve(path)) for path in self._config_files)
+        excludes = self.exclude_files(self._config.value) if self._config.value else ()
+        self.excludes_stamp = (self._config_stamp, *map(disk.stamp, excludes))
+
+    def config(self) -> Config | None:
+        """None if git cannot tell."""
+        stamp = self._config_stamp
+        if self._config.holds(stamp):
+            return self._config.value
+        return answer((self._config, stamp), lambda: self._config.load(stamp))
+
+    def exclude_files(self, config: Config) -> list[bytes]:
+        """The ignore files that apply to the whole work tree, the weakest first."""
+        return [
+            self._disk.resolve(path) for path in (config.excludes_file, self.location.common_dir + b"/info/exclude")
+        ]
+
+    def tracks(self, path: bytes) -> bool | None:
+        """None if git cannot tell."""
+        tracked = self._from_index(self._tracked)
+        return None if tracked is None else self._in_work_tree(path) in tracked
+
+    def knows_index(self) -> bool:
+        """Whether what `tracks` has just said holds until `index_stamp` moves."""
+        return self.index_stamp is None or (self._tracked.holds(self.index_stamp) and self._tracked.value is not None)
+
+    def unmerged(self, path: bytes) -> bool:
+        return self._in_work_tree(path) in (self._from_index(self._unmerged) or _NOTHING)
+
+    def _in_work_tree(self, path: bytes) -> bytes:
+        return self._disk.absolute(path)[self._top_length :]
+
+    def _from_index(self, listing: Cached[CompactSet]) -> CompactSet | None:
+        stamp = self.index_stamp
+        if stamp is None:
+            return _NOTHING
+        if listing.holds(stamp):
+            return listing.value
+        # The stamp is no part of the question, or an operation could wait for as long as a rebase keeps moving it.
+        return answer(listing, lambda: listing.load(stamp))
+
+    async def _read_config(self) -> Config:
+        listing = await self._runner.run(self.location, "config", "--list", "-z")
+        entries = (entry.partition(b"\n") for entry in listing.split(b"\0"))
+        values = {key: value if assigned else b"true" for key, assigned, value in entries}
+        excludes_file = values.get(b"core.excludesfile", self._user_folder + b"/ignore")
+        if excludes_file.startswith(b"~/"):
+            excludes_file = self._home + excludes_file[1:]
+        return Config(
+            os.path.join(self.location.top + b"/", excludes_file),
+            values.get(b"core.ignorecase", b"").lower() in (b"true", b"yes", b"on", b"1"),
+        )
+
+    async def _list_tracked(self) -> CompactSet:
+        return CompactSet((await self._list_files()).split(b"\0"))
+
+    async def _list_unmerged(self) -> CompactSet:
+        return CompactSet(entry.partition(b"\t")[2] for entry in (await self._list_files("--unmerged")).split(b"\0"))
+
+    async def _list_files(self, *options: str) -> bytes:
+        # In a sparse checkout, git would otherwise look in the work tree for each file that should not be there.
+        return await self._runner.run(
+            self.location, "-c", "sparse.expectFilesOutsideOfPatterns=true", "ls-files", "-z", *options
+        )

@@ -1,0 +1,1 @@
+"""What the kernel caches of the mount, and keeping that fresh."""

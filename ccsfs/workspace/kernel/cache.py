@@ -1,0 +1,175 @@
+"""Takes back what the kernel has cached."""
+
+import contextlib
+import os
+import stat
+import struct
+from collections.abc import Hashable
+
+import pyfuse3
+import trio
+
+from ccsfs.workspace.backing import Backing, stamp
+from ccsfs.workspace.kernel.inotify_events import InotifyEvents, News
+from ccsfs.workspace.kernel.notifier import Notifier
+from ccsfs.workspace.nodes import Folder, Node, Nodes
+
+_NOTIFY_INODE, _NOTIFY_ENTRY = 2, 3
+_HEADER = struct.Struct("IiQ")
+_MOST_ANNOUNCED = 50_000
+
+
+def _notice(code: int, body: bytes) -> bytes:
+    return _HEADER.pack(_HEADER.size + len(body), code, 0) + body
+
+
+def _pages_notice(node_id: int) -> bytes:
+    return _notice(_NOTIFY_INODE, struct.pack("Qqq", node_id, 0, 0))
+
+
+class KernelCache:
+    """Dropping pages or names waits for locks that requests hold, so the courier does that."""
+
+    def __init__(self, backing: Backing, nodes: Nodes, mountpoint: str) -> None:
+        self._backing = backing
+        self._nodes = nodes
+        self._notices: list[bytes] = []
+        self._wanted = trio.Event()
+        self._next_delivery = trio.Event()
+        self._last_delivery: trio.Event | None = None
+        self.notifier = Notifier(mountpoint)
+        self.inotify_events = InotifyEvents(backing, self.notifier)
+        self.announced: set[Hashable] = set()
+        """The nodes, and the names as (folder, name), whose latest changes watchers on the mount have been told of."""
+        nodes.on_lost_name = self.drop_name
+
+    def changed(self, path: bytes, keeps_pages: bool = False) -> None:
+        """The daemon itself has written, made or removed `path`: drops what the kernel has of it, and tells watchers.
+
+        It never waits, so it may be called anywhere. `fresh` tells when it has taken effect. With `keeps_pages`, those
+        of an open file are left for `refresh_pages`.
+        """
+        folder, (*above, name) = self._nodes.root, path.split(b"/")
+        for part in above:
+            child = folder.children.get(part)
+            if not isinstance(child, Folder) or not self._nodes.is_at(child, folder.path_of(part)):
+                if child is None and part not in folder.missing:
+                    return  # The kernel knows nothing below here, so nobody watches there.
+                name = part
+                break
+            folder = child
+        status, node = self._backing.probe(folder.path_of(name)), folder.children.get(name)
+        news = self.compare(folder, name, status) or (News.WRITTEN if node else News.CREATED | News.REMOVED)
+        self.drop_attributes(folder)
+        if node:
+            self.drop_content(node, keeps_pages)
+        self.announce((folder, name))
+        self.inotify_events.add(folder, name, news, node)
+
+    async def fresh(self) -> None:
+        """Returns when all that was dropped so far is gone from the kernel. Not for a request, which may hold locks."""
+        if self._last_delivery is not None:
+            await self._last_delivery.wait()
+
+    def announce(self, subject: Node | tuple[Folder, bytes]) -> None:
+        (subject[0] if isinstance(subject, tuple) else subject).outdate_listing()
+        if len(self.announced) >= _MOST_ANNOUNCED:
+            self.announced.clear()
+        self.announced.add(subject)
+
+    def compare(self, folder: Folder, name: bytes, status: os.stat_result | None) -> News:
+        """Drops what the kernel has of a name if `status` belies it. Returns how the name differs."""
+        nodes, node = self._nodes, folder.children.get(name)
+        found = nodes.known(status) if status else None
+        if status and found:
+            self.compare_attributes(found, status)
+        if (found is node) if node else (status is None or name not in folder.missing):
+            return News.NONE
+        nodes.unlink(folder, name)
+        self.drop_name(folder, name)
+        if node:
+            self.drop_attributes(node)
+        if status:
+            return News.CREATED
+        return News.REMOVED | News.FOLDER if isinstance(node, Folder) else News.REMOVED
+
+    def compare_attributes(self, node: Node, status: os.stat_result) -> None:
+        if node.told is None:
+            node.outdate_listing()
+        elif node.told != stamp(status):
+            self.drop_attributes(node)
+
+    def fill(self, node: Node, fd: int, size: int, data: bytes | None) -> bool:
+        """Replaces all of a file's pages, which spares its reader a request. Returns whether that has worked.
+
+        It waits for their locks, so nobody may have the file open.
+        """
+        try:
+            data = data or os.pread(fd, size, 0)
+            if len(data) != size:
+                return False
+            node.fills += 1
+            pyfuse3.notify_store(node.id, 0, data)
+        except OSError:
+            return False
+        return True
+
+    def drop_attributes(self, node: Node) -> None:
+        node.told, node.may_have_old_size = None, False
+        node.outdate_listing()
+        with contextlib.suppress(OSError):
+            pyfuse3.invalidate_inode(node.id, attr_only=True)
+
+    def drop_content(self, node: Node, keeps_pages: bool = False) -> None:
+        """The next open drops the pages by itself, so a notice is only for those who have the file open now."""
+        node.cached = None
+        if keeps_pages and node.handles and node.told is None:
+            node.outdate_listing()  # A read may be waiting for the new size, and a notice would void that answer.
+        else:
+            self.drop_attributes(node)
+        if node.handles and node.format == stat.S_IFREG and not keeps_pages:
+            self.drop_pages(node.id)
+
+    def drop_pages(self, node_id: int) -> None:
+        self._queue(_pages_notice(node_id))
+
+    async def refresh_pages(self, node: Node) -> None:
+        """The new size goes first: the kernel ignores attributes that a notice overtakes, and clips that read."""
+        for path in node.paths()[:1]:
+            await self.inotify_events.look(path)
+        self.drop_content(node)
+
+    async def drop_pages_now(self, node: Node) -> None:
+        """Only from a request that holds no page of the file."""
+        await self.notifier.notify([_pages_notice(node.id)])
+
+    def drop_name(self, folder: Folder, name: bytes) -> None:
+        folder.missing.discard(name)
+        self._queue(_notice(_NOTIFY_ENTRY, struct.pack("QII", folder.id, len(name), 0) + name + b"\0"))
+
+    def _queue(self, notice: bytes) -> None:
+        self._notices.append(notice)
+        self._last_delivery = self._next_delivery
+        self._wanted.set()
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._nudge)
+            while True:
+                await self._wanted.wait()
+                notices, self._notices, self._wanted = self._notices, [], trio.Event()
+                delivery, self._next_delivery = self._next_delivery, trio.Event()
+                try:
+                    await self.notifier.notify(notices)
+                finally:
+                    delivery.set()
+
+    async def _nudge(self) -> None:
+        """Whoever hears of a change must find it."""
+        while True:
+            for nudge in await self.inotify_events.take():
+                await self.fresh()
+                began = trio.current_time()
+                await self.inotify_events.send(nudge)
+                # A nudge keeps the mount busy, so a flood of them leaves gaps for `unmount` and for real requests.
+                await trio.sleep(trio.current_time() - began)

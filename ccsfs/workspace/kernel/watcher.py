@@ -1,0 +1,180 @@
+"""Keeps the kernel's caches fresh, and has watchers told, when the backing folder changes behind the mount.
+
+Safety never rests on this.
+"""
+
+import contextlib
+import errno
+import logging
+import os
+from collections import defaultdict
+from typing import Final
+
+import trio
+
+from ccsfs.base import pacing, retry
+from ccsfs.base.linux import inotify
+from ccsfs.engine.core import Guard
+from ccsfs.workspace.backing import stamp
+from ccsfs.workspace.kernel.inotify_events import News
+from ccsfs.workspace.nodes import Folder, Node
+
+log = logging.getLogger(__name__)
+
+WATCHED_SECONDS: Final = 3600.0
+UNWATCHED_SECONDS: Final = 0.5
+"""For how long the kernel may cache what is in a folder, with a watch on it and without."""
+
+_BATCH_SECONDS = 0.01
+_NAMES_PER_TURN = 100
+_COMPLETE = inotify.CLOSE_WRITE | inotify.MOVED_FROM | inotify.MOVED_TO | inotify.DELETE
+_MASK = _COMPLETE | inotify.MODIFY | inotify.ATTRIB | inotify.CREATE | inotify.EXCLUDE_UNLINKED
+_FOREIGN = 1 << 32  # Beside an event's own bits: no call on the mount accounts for it.
+_NO_WATCH = -1
+
+
+class Watcher:
+    """The daemon's own changes raise events too, so each event is only a reason to compare the disk with the caches."""
+
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._uncached = guard.barrier.uncached
+        self._folders: dict[int, Folder] = {}
+        self._has_complained = False
+        self._inotify: inotify.Inotify | None = None
+        try:
+            self._inotify = inotify.Inotify()
+        except OSError as problem:
+            self._complain(problem)
+        guard.nodes.on_drop, guard.nodes.has_moved_to = self._unwatch, self._has_moved_to
+
+    def cover(self, folder: Folder) -> float:
+        """Watches a folder before the kernel learns of its content. Returns how long that may be cached."""
+        if folder.watch is None:
+            folder.watch = _NO_WATCH
+            if self._inotify:
+                add = self._inotify.add
+                try:
+                    folder.watch = self._guard.nodes.using(folder, lambda fd: add(fd, _MASK))
+                    self._folders[folder.watch] = folder
+                except OSError as problem:
+                    self._complain(problem)
+        if self._uncached and folder.prefix in self._uncached:
+            return 0.0
+        return UNWATCHED_SECONDS if folder.watch == _NO_WATCH else WATCHED_SECONDS
+
+    def _has_moved_to(self, folder: Folder, path: bytes) -> bool:
+        """A watch belongs to an inode, not to its number. Without one, the number has to do."""
+        if self._inotify is None or folder.watch in (None, _NO_WATCH):
+            return True
+        add = self._inotify.add
+        try:
+            return self._guard.backing.using(path, lambda fd: add(fd, _MASK)) == folder.watch
+        except OSError as problem:
+            return problem.errno != errno.ENOSPC  # Only another inode needs another watch.
+
+    def _complain(self, problem: OSError) -> None:
+        if not self._has_complained:
+            self._has_complained = True
+            log.info("a folder cannot be watched (%s), so it is cached for only %s s", problem, UNWATCHED_SECONDS)
+
+    def _unwatch(self, folder: Folder) -> None:
+        if self._inotify and folder.watch is not None and self._folders.get(folder.watch) is folder:
+            del self._folders[folder.watch]
+            self._inotify.remove(folder.watch)
+
+    async def run(self) -> None:
+        while self._inotify:
+            await trio.lowlevel.wait_readable(self._inotify.fd)
+            touched = self._collect(self._inotify)
+            async for some in pacing.slices(list(touched.items()), _NAMES_PER_TURN):
+                for (folder, name), mask in some:
+                    with contextlib.suppress(OSError):  # It has changed again, and another event will say so.
+                        await (self._compare(folder, name, mask) if name else self._compare_folder(folder))
+            if len(touched) < _NAMES_PER_TURN:
+                await trio.sleep(_BATCH_SECONDS)
+
+    def _collect(self, source: inotify.Inotify) -> dict[tuple[Folder, bytes], int]:
+        """What has happened to each name. The empty name stands for the folder itself."""
+        guard, announced = self._guard, self._guard.kernel.announced
+        hidden = guard.barrier.hidden  # The commit that is placing these will announce them.
+        touched: defaultdict[tuple[Folder, bytes], int] = defaultdict(int)
+        for watch, mask, name in source.events():
+            if mask & inotify.OVERFLOW:
+                guard.classes.changed(b"")
+                for known in guard.nodes.folders():
+                    for child in b"", *known.children, *known.missing:
+                        touched[known, child] |= inotify.OVERFLOW
+            elif folder := self._folders.get(watch):
+                if mask & inotify.IGNORED:
+                    self._lose(folder)
+                    del self._folders[watch]
+                is_announced = (folder, name) in announced or folder.children.get(name) in announced
+                if not (is_announced or (hidden and (folder.prefix or b"") + name in hidden)):
+                    mask |= _FOREIGN
+                touched[folder, name] |= mask
+                touched[folder, b""] = 0
+        announced.clear()
+        return touched
+
+    def _lose(self, folder: Folder) -> None:
+        """Its watch has ended with it. Another folder may have taken its number already, and be cached unwatched."""
+        nodes, kernel, folder.watch = self._guard.nodes, self._guard.kernel, None
+        for name in *folder.children, *folder.missing:
+            nodes.lose(folder, name)
+        kernel.drop_attributes(folder)
+        if folder.prefix is None or not nodes.is_at(folder, folder.prefix[:-1]):
+            nodes.retire(folder)
+
+    async def _compare_folder(self, folder: Folder) -> None:
+        if folder.prefix is not None and (status := self._guard.backing.probe(folder.prefix[:-1])):
+            self._guard.kernel.compare_attributes(folder, status)
+
+    async def _compare(self, folder: Folder, name: bytes, mask: int) -> None:
+        guard, kernel, node = self._guard, self._guard.kernel, folder.children.get(name)
+        if folder.prefix is None:  # It has moved out of sight, and may be found again with all that is cached in it.
+            if node or name in folder.missing:
+                guard.nodes.lose(folder, name)
+            if node:
+                kernel.drop_content(node)
+            return
+        path = folder.prefix + name
+        status, told = guard.backing.probe(path), node.told if node else None
+        news = kernel.compare(folder, name, status)
+        if mask & _FOREIGN:
+            news |= _news_in(mask, status is not None)
+        elif mask & inotify.OVERFLOW and node and status and told not in (None, stamp(status)):
+            news |= News.WRITTEN
+        if news and status and (found := guard.nodes.known(status)):
+            kernel.drop_content(found)
+            if found is not node and self._follow(found, folder, name, status):
+                news |= News.MOVED_HERE
+        kernel.inotify_events.add(folder, name, news, node)
+        guard.classes.changed(path)
+        if guard.hosts and news:
+            guard.hosts.survey.notice(path)
+        if mask & (_COMPLETE | inotify.OVERFLOW) and self._is_news(path, status):
+            await retry.run(lambda: guard.inspect(path))
+
+    def _follow(self, node: Node, folder: Folder, name: bytes, status: os.stat_result) -> bool:
+        """Whoever has a moved file open, or stands in a moved folder, goes on without looking its name up."""
+        if folder.children.get(name) is node or not (node.handles or isinstance(node, Folder)):
+            return False
+        return self._guard.nodes.attach(folder, name, status) is node
+
+    def _is_news(self, path: bytes, status: os.stat_result | None) -> bool:
+        """Has a file that somebody has seen been edited behind the mount? Then `status` should show it at once."""
+        file = self._guard.coordinator.files.peek(path)
+        if file is None or not file.views or file in self._guard.observer.unsettled:
+            return False
+        return file.stamp != stamp(status) if status else bool(file.version.digest)
+
+
+def _news_in(mask: int, exists: bool) -> News:
+    if not exists:
+        folder = News.FOLDER if mask & inotify.IS_FOLDER else News.NONE
+        return News.REMOVED | folder if mask & (inotify.DELETE | inotify.MOVED_FROM) else News.NONE
+    news = News.CREATED if mask & (inotify.CREATE | inotify.MOVED_TO) else News.NONE
+    if mask & inotify.MODIFY:
+        news |= News.WRITTEN
+    return news | News.ATTRIBUTES if mask & inotify.ATTRIB else news

@@ -1,0 +1,337 @@
+"""Finds the agent behind a request, and tells the coordinator when one has ended.
+
+Each known process has a pidfd. Ends are collected before every question, so a parent's next step already has what its
+last child read, and a known pid can never be a reused one.
+"""
+
+import contextlib
+import functools
+import itertools
+import os
+import re
+import select
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import trio
+
+from ccsfs.base import options, retry
+from ccsfs.base.linux import pipelines, proc, syscalls
+from ccsfs.workspace import roles
+from ccsfs.workspace.settings import LiveSettings
+from coordinator.rules.agents import SHELLS, Agent, Role
+from coordinator.rules.model import File, Moment, Spec
+from coordinator.state.contents import digest_of
+from coordinator.state.coordinator import Coordinator
+from coordinator.store.interface import Batch, StoreError
+
+BOOT = "boot"
+_PASSWORD = re.compile(rb"(postgres(?:ql)?://[^:/@\s]*:)\S*(?=@)|((?:password|PGPASSWORD)=)[^\s&]+")
+_COMMAND_CHARACTERS = 300
+_THREADS_REMEMBERED = 256
+_PROC_DESCRIPTORS = 48
+MOST_GUISES = 10_000
+
+
+def _as_typed(arguments: list[bytes]) -> bytes:
+    """Two long paths before each `ccsfs txn` would crowd its command out of every listing."""
+    is_ours = len(arguments) > 1 and b"python" in arguments[0] and arguments[1].endswith(b"/bin/ccsfs")
+    return b" ".join([b"ccsfs", *arguments[2:]] if is_ours else arguments)
+
+
+def _without_passwords(command: bytes) -> bytes:
+    """A shell that mounts a shared workspace may have the database's in its command."""
+    return _PASSWORD.sub(rb"\1\2***", command) if b"postgres" in command or b"PGPASSWORD" in command else command
+
+
+@dataclass(slots=True, eq=False)
+class Process:
+    pid: int
+    pidfd: int
+    agent: Agent | None = None  # None for the daemon and its children, which pass unguarded.
+    facts: proc.Facts | None = None
+    comm: bytes = b""
+    leads: bool = False  # It is at the top of a piece of work, or below it: its children go by its label.
+    threads: set[int] = field(default_factory=set)
+    guises: dict[str, Agent] = field(default_factory=dict)  # The names that it acts under, the last used at the end.
+
+
+def _was_killed(process: Process) -> bool:
+    """/proc knows until its parent has waited for it, and from then on its pidfd does."""
+    return bool(proc.fatal_signals(process.pid)) or os.WIFSIGNALED(syscalls.exit_status(process.pidfd) or 0)
+
+
+class Processes:
+    def __init__(self, coordinator: Coordinator, settings: LiveSettings, mountpoint: str) -> None:
+        self._coordinator = coordinator
+        self._settings = settings
+        self._inside = mountpoint.rstrip("/") + "/"
+        self._exits = select.epoll()
+        self._by_pidfd: dict[int, Process] = {}
+        self._by_thread: dict[int, Process] = {}
+        self._proc_fds: dict[tuple[Process, str], int] = {}
+        self._own_pid = os.getpid()
+        self.on_end: Callable[[str, Callable[[], bool]], None] = lambda *_: None  # Its key; and was it killed?
+        # The kernel gives pid 0 for a process outside the daemon's PID namespace.
+        self._unknown = coordinator.agents.start(Agent("0:0", Role.PROGRAM, "unknown"), None)
+        self._resume(coordinator.restored)
+
+    def exits_fd(self) -> int:
+        """Readable when there is something to `reap`."""
+        return self._exits.fileno()
+
+    def agent(self, thread: int, waiting: bool = True) -> Agent | None:
+        """The agent whose thread is waiting in a request. Of one that runs on, what may block is read in a thread."""
+        self.reap()
+        process = self._by_thread.get(thread)
+        try:
+            if process and self._is_as_known(process, thread, waiting):
+                return process.agent
+            return self._identify(thread, waiting) if thread else self._unknown
+        except (FileNotFoundError, ProcessLookupError):
+            return self._unknown
+
+    def alias(self, caller: Agent, name: str) -> Agent:
+        """The agent that a running process is while it acts under `name`: like a child started with that name.
+
+        It has views of its own, ends with the process, and has the process as its launcher.
+        """
+        process = self._process(caller.started.pid)
+        if name == caller.name or process is None:
+            return caller
+        agent = process.guises.pop(name, None)
+        if agent is None:
+            if len(process.guises) >= MOST_GUISES:
+                oldest = process.guises.pop(next(iter(process.guises)))
+                oldest.files_read = 0  # It is no scan: its name keeps all of its views.
+                self._coordinator.end(oldest)
+            agent = Agent(f"{caller.key}@{name}", Role.PROGRAM, name, caller.started, name)
+            above = (self._process(ancestor.started.pid) for ancestor in caller.lineage())
+            # A fork has in memory what its parent read under that name.
+            elder = next((one.guises[name] for one in above if one and name in one.guises), None)
+            self._coordinator.agents.start(agent, elder or caller)
+        agent.launcher, agent.command = caller, caller.command
+        agent.forced, agent.reason, agent.spec = caller.forced, caller.reason, caller.spec
+        process.guises[name] = agent
+        return agent
+
+    def facts_of(self, agent: Agent) -> proc.Facts | None:
+        process = self._process(agent.started.pid)
+        return process.facts if process else None
+
+    def stranger(self) -> Agent:
+        """Stands for each process that cannot be told."""
+        return self._unknown
+
+    def known(self, thread: int) -> Agent | None:
+        process = self._by_thread.get(thread)
+        return process.agent if process else None
+
+    def reap(self) -> None:
+        if self._exits.poll(0, 1):
+            ended = [self._by_pidfd[pidfd] for pidfd, _ in self._exits.poll(0, len(self._by_pidfd))]
+            for process in ended:
+                if process.agent:
+                    self.on_end(process.agent.key, functools.partial(_was_killed, process))
+                self._release(process)
+            self._end([agent for process in ended for agent in (*process.guises.values(), process.agent) if agent])
+
+    def drain_pipeline(self, agent: Agent, file: File) -> bool:
+        """Passes up what earlier commands of a pipeline read, if they have closed their output but not yet ended."""
+        drained = False
+        for holder in list(file.views):
+            shell = holder.parent.heir() if holder.parent else None
+            is_sibling = shell and shell.role in SHELLS and agent.descends_from(shell)
+            if is_sibling and not agent.descends_from(holder) and proc.has_closed_output(holder.started.pid):
+                self._coordinator.views.pass_up(holder)
+                drained = True
+        return drained
+
+    def is_exiting(self, agent: Agent) -> bool:
+        """A process gives up its memory before it closes its files."""
+        process = self._process(agent.started.pid)
+        return process is not None and (self._read(process, "statm") or b"").startswith(b"0 ")
+
+    def _is_as_known(self, process: Process, thread: int, waiting: bool) -> bool:
+        if process.facts is None:
+            return False
+        if thread != process.pid:
+            return syscalls.has_thread(process.pid, thread)  # An exec would have ended it.
+        if self._runs_another_program(process):
+            return False
+        return not process.facts.stat.forked or (waiting and proc.stat(process.pid).forked)
+
+    def _runs_another_program(self, process: Process) -> bool:
+        return self._read(process, "comm") not in (None, process.comm)
+
+    def _read(self, process: Process, name: str) -> bytes | None:
+        """Opening a file in /proc costs several times as much as reading it, so the latest stay open."""
+        try:
+            fd = self._proc_fds.get((process, name))
+            if fd is None:
+                if len(self._proc_fds) >= _PROC_DESCRIPTORS:
+                    os.close(self._proc_fds.pop(next(iter(self._proc_fds))))
+                fd = self._proc_fds[process, name] = os.open(f"/proc/{process.pid}/{name}", os.O_RDONLY)
+            return os.pread(fd, 64, 0)
+        except (FileNotFoundError, ProcessLookupError):
+            return None
+
+    def _identify(self, thread: int, waiting: bool) -> Agent | None:
+        pid = thread if syscalls.has_thread(thread, thread) else proc.process_of(thread)
+        process = self._process(pid)
+        if process is None or not self._is_as_known(process, pid, waiting):
+            lineage = self._facts_of_lineage(pid, waiting)
+            if lineage and lineage[-1].stat.program == options.READING_SPEC:
+                return None
+            fed = [self._consumers(facts, above) for above, facts in itertools.pairwise([None, *lineage]) if facts]
+            for facts, consumers in zip(lineage, fed, strict=True):
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                    self._learn(facts)
+                if consumers and (feeder := self.known(facts.pid)):
+                    self._coordinator.trails.feed(feeder, (f"{child}:{tick}" for child, tick in consumers))
+            process = self._process(pid)
+            if process is None:
+                return self._unknown
+        if thread != process.pid:
+            if len(process.threads) >= _THREADS_REMEMBERED:
+                self._forget_threads(process)
+            process.threads.add(thread)
+            self._by_thread[thread] = process
+        return process.agent
+
+    def _consumers(self, facts: proc.Facts, above: proc.Facts | None) -> list[tuple[int, int]]:
+        """The later commands of its pipeline, where a shell has given it a pipe of its own to write to."""
+        if not facts.output.startswith(proc.PIPE):
+            return []
+        parent, process = self._process(facts.stat.parent), self._process(facts.pid)
+        above = above or (parent.facts if parent else None)
+        if above is None or facts.output in (above.output, process and process.facts and process.facts.output):
+            return []
+        if roles.role_of(above, self._settings.current) not in SHELLS or pipelines.is_substitution(
+            above.pid, facts.pid
+        ):
+            return []
+        find = functools.partial(pipelines.consumers, above.pid, facts.pid, facts.output)
+        return retry.answer(("consumers", facts.pid), lambda: trio.to_thread.run_sync(find))
+
+    def _process(self, pid: int) -> Process | None:
+        process = self._by_thread.get(pid)
+        return process if process and process.pid == pid else None
+
+    def _facts_of_lineage(self, newest: int, waiting: bool) -> list[proc.Facts]:
+        """The process and those of its ancestors that are not known yet, oldest first."""
+        # An exec takes the lock that guards `stat` only once the other threads are gone, the waiting one included.
+        stat = proc.stat(newest) if waiting else None
+        parent = self._process(stat.parent) if stat and stat.threads == 1 else None
+        if stat and parent and parent.facts and not self._runs_another_program(parent):
+            if not stat.forked:
+                return [proc.facts(newest, stat)]
+            if stat.program == parent.facts.stat.program:
+                return [parent.facts._replace(pid=newest, stat=stat, output=proc.output(newest))]
+
+        def is_known(pid: int) -> bool:
+            process = self._process(pid)
+            return pid == 0 or bool(process and process.facts and proc.read(f"/proc/{pid}/comm") == process.comm)
+
+        def read_lineage() -> list[proc.Facts]:
+            lineage: list[proc.Facts] = []
+            pid = newest
+            with contextlib.suppress(OSError):  # An ancestor has just ended, or is hidden.
+                while not lineage or not is_known(pid):
+                    lineage.append(proc.facts(pid, proc.stat(pid)))
+                    pid = lineage[-1].stat.parent
+            return lineage[::-1]
+
+        return retry.answer(("lineage", newest), lambda: trio.to_thread.run_sync(read_lineage))
+
+    def _learn(self, facts: proc.Facts) -> None:
+        process = self._process(facts.pid) or self._watch(facts.pid)
+        was_restored = process.facts is None and process.agent is not None
+        process.facts, process.comm = facts, facts.stat.program + b"\n"
+        parent = self._process(facts.stat.parent)
+        if facts.pid == self._own_pid or (parent and parent.agent is None):
+            return
+        if parent and parent.agent and parent.agent.role is Role.INIT and facts.stat.session != facts.pid:
+            parent = self._process(facts.stat.session) or parent  # An orphan, as of `(job &)`, is still its terminal's.
+        role = roles.role_of(facts, self._settings.current)
+        # A terminal's shell is a person's seat: each command typed there is a piece of work of its own.
+        is_seat = role is Role.PROMPT and facts.stat.has_terminal
+        process.leads = role is not Role.INIT and not is_seat and (facts.folder + "/").startswith(self._inside)
+        label = f"{facts.stat.program.decode(errors='replace')}:{facts.pid}"
+        if parent and parent.agent and not is_seat and (parent.leads or (facts.stat.forked and role in SHELLS)):
+            label, process.leads = parent.agent.label, parent.leads or process.leads
+        command = _without_passwords(_as_typed(facts.arguments))[:_COMMAND_CHARACTERS].decode(errors="replace")
+        name, forced, reason, spec_text = facts.options
+        agent = process.agent
+        relatives = None if was_restored else agent, parent.agent if parent else None
+        spec = self._spec_of(facts.pid, spec_text, relatives) if spec_text else None
+        if agent and name in (None, agent.name):
+            agent.outer_names |= facts.within
+            agent.role, agent.command, agent.label = role, command, agent.name or label
+            agent.forced, agent.reason = agent.forced or forced, reason or agent.reason
+            agent.spec = spec or agent.spec
+            return
+        above = parent.agent if parent else None
+        if above and above in self._coordinator.conversations.hosts:
+            above = self._coordinator.conversations.parent_for(above, facts.arguments)
+        if agent:
+            # It has taken a name by exec. What it did before belongs to the tree that it leaves.
+            self._coordinator.end(agent)
+        started = Moment(facts.stat.tick, facts.pid)
+        successor = Agent(f"{facts.pid}:{started.tick}", role, label, started, name, command, forced, reason)
+        successor.outer_names, successor.spec = facts.within, spec
+        process.agent = self._coordinator.agents.start(successor, agent or above)
+
+    def _spec_of(self, pid: int, text: str, relatives: tuple[Agent | None, ...]) -> Spec | None:
+        for relative in relatives:
+            if relative and relative.spec and str(relative.spec) == text:
+                return relative.spec
+        spec = Spec.parse(text)
+        if spec and (data := proc.spec_content(pid)) is not None and digest_of(data) == spec.digest:
+            with contextlib.suppress(StoreError):
+                spec.data = None if self._coordinator.store.was_purged(spec.digest) else data
+        return spec
+
+    def _watch(self, pid: int) -> Process:
+        pidfd = os.pidfd_open(pid)
+        process = Process(pid, pidfd)
+        self._exits.register(pidfd, select.EPOLLIN)
+        self._by_pidfd[pidfd] = self._by_thread[pid] = process
+        return process
+
+    def _release(self, process: Process) -> None:
+        self._exits.unregister(process.pidfd)
+        os.close(process.pidfd)
+        del self._by_pidfd[process.pidfd]
+        process.threads.add(process.pid)
+        self._forget_threads(process)
+
+    def _forget_threads(self, process: Process) -> None:
+        for thread in process.threads:
+            if self._by_thread.get(thread) is process:
+                del self._by_thread[thread]
+        process.threads.clear()
+
+    def _end(self, agents: list[Agent]) -> None:
+        """Children before their parents, and earlier commands before later ones."""
+        for agent in sorted(agents, key=lambda agent: (-sum(1 for _ in agent.lineage()), agent.started)):
+            self._coordinator.end(agent)
+
+    def _resume(self, agents: list[Agent]) -> None:
+        """Takes up the processes of the last mount that still run."""
+        store, boot = self._coordinator.store, proc.boot_id()
+        same_boot = store.fact(BOOT) == boot
+        ended = []
+        for agent in agents:
+            with contextlib.suppress(OSError):
+                if same_boot and proc.stat(agent.started.pid).tick == agent.started.tick:
+                    process = self._process(agent.started.pid) or self._watch(agent.started.pid)
+                    if agent.name and "@" in agent.key:
+                        process.guises[agent.name] = agent
+                    else:
+                        process.agent = agent
+                    continue
+            ended.append(agent)
+        self._end(ended)
+        if not same_boot:
+            store.write(Batch(facts={BOOT: boot}))

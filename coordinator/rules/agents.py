@@ -1,0 +1,171 @@
+"""Agents: the processes and names that hold views, as a tree."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING, Final
+
+from coordinator.rules.model import DAWN, File, Known, Moment, Refusal, Spec, View
+
+if TYPE_CHECKING:
+    from coordinator.state.trails import Trail
+
+FOREIGN: Final = "foreign"
+SCAN_FILES: Final = 20
+ENDED_ANCESTORS: Final = 32
+_NOT_YET: Final = Moment(1 << 62, 0)
+
+
+class Role(StrEnum):
+    PROGRAM = "program"
+    SHELL = "shell"
+    PROMPT = "prompt"  # A shell that takes one command after another from its input.
+    GIT = "git"
+    GIT_PATCH = "git patch"  # git, while it prints or applies a patch.
+    INIT = "init"
+    NAME = "name"
+    CONVERSATION = "conversation"  # The main agent or a sub-agent inside a process: see `conversations`.
+
+
+SHELLS: Final = frozenset({Role.SHELL, Role.PROMPT})
+GITS: Final = frozenset({Role.GIT, Role.GIT_PATCH})
+
+
+@dataclass(slots=True, eq=False)
+class Burst:
+    """An agent's reads since its last pause."""
+
+    at: float
+    last: File
+    known_before: dict[File, Known | None] | None  # None once it has proved to be a search.
+
+
+@dataclass(slots=True, eq=False)
+class Agent:
+    key: str  # Never reused: "PID:TICK" for a process, "@NAME" for a name, "PID:TICK@NAME" for one inside a process.
+    role: Role
+    label: str
+    started: Moment = DAWN
+    name: str | None = None
+    command: str = ""
+    forced: bool = False
+    reason: str | None = None
+    parent: "Agent | None" = None  # Whose views it uses, and who inherits its own.
+    launcher: "Agent | None" = None  # At the top of a named tree: the process that started it.
+    outer_names: frozenset[str] = frozenset()  # Those that it was started under, however far up.
+    ended: bool = False
+    files_read: int = 0
+    wrote_at: float = 0.0
+    forgot_since: float | None = None  # When it got the oldest of the views that it had too many to keep.
+    views: dict[File, View] = field(default_factory=dict)
+    refusals: dict[File, Refusal] = field(default_factory=dict)
+    burst: Burst | None = None
+    spec: Spec | None = None
+    trail: "Trail | None" = None
+    host: "Agent | None" = None  # Of a tool server: the program that it works for.
+
+    def heir(self) -> "Agent | None":
+        """Itself while it runs, then whoever has inherited its views and its authorship."""
+        agent: Agent | None = self
+        while agent and agent.ended:
+            agent = agent.parent
+        return agent
+
+    def lineage(self) -> Iterator["Agent"]:
+        """Itself and its ancestors, nearest first, as far as they still run."""
+        agent: Agent | None = self
+        while agent:
+            if not agent.ended:
+                yield agent
+            agent = agent.parent
+
+    def descends_from(self, other: "Agent") -> bool:
+        """True for itself too."""
+        return self is other or other in self.lineage()
+
+    def runs_under(self, other: "Agent") -> bool:
+        """Like `descends_from`, but across the start of a named tree as well."""
+        agent: Agent | None = self
+        while agent and agent is not other:
+            agent = agent.launcher or agent.parent
+        return agent is other
+
+    def command_start(self, below: "Agent") -> Moment:
+        """When the command began that this process is part of, counting no further up than `below`'s child."""
+        start = _NOT_YET if self.role is Role.CONVERSATION else self.started
+        if self.role is not Role.PROMPT:
+            for agent in self.lineage():
+                if agent is below or agent.role in (Role.PROMPT, Role.CONVERSATION):
+                    break
+                start = agent.started
+        return start
+
+    def is_scan(self) -> bool:
+        return self.role is Role.GIT or (self.files_read > SCAN_FILES and self.role is not Role.GIT_PATCH)
+
+
+class Agents:
+    """Those that run, by key."""
+
+    def __init__(self) -> None:
+        self.running: dict[str, Agent] = {}
+        self.foreign = self.named(FOREIGN)
+
+    def named(self, name: str) -> Agent:
+        key = f"@{name}"
+        if key not in self.running:
+            self.running[key] = Agent(key, Role.NAME, name, name=name)
+        return self.running[key]
+
+    def start(self, agent: Agent, parent: Agent | None) -> Agent:
+        """Places a new process under its parent, or under its name where that starts a tree of its own."""
+        if parent:
+            agent.name = agent.name or parent.name
+            agent.forced = agent.forced or parent.forced
+            agent.reason = agent.reason or parent.reason
+            agent.spec = agent.spec or parent.spec
+            agent.outer_names = agent.outer_names | parent.outer_names if agent.outer_names else parent.outer_names
+            if parent.name not in (None, agent.name):
+                agent.outer_names |= {str(parent.name)}
+        if agent.name:
+            agent.label = agent.name
+        if agent.name and (parent is None or agent.name != parent.name):
+            agent.parent, agent.launcher = self.named(agent.name), parent
+        elif parent and parent.role is not Role.INIT:
+            agent.parent = parent
+        self.running[agent.key] = agent
+        return agent
+
+    def end(self, agent: Agent) -> None:
+        """Keeps few ended ancestors in a row, or a script that starts its own successor would grow a chain for ever."""
+        agent.ended, agent.burst = True, None
+        if self.running.get(agent.key) is agent:
+            del self.running[agent.key]
+        chain = [agent]
+        while (parent := chain[-1].parent) and parent.ended:
+            chain.append(parent)
+        if len(chain) > ENDED_ANCESTORS:
+            chain[ENDED_ANCESTORS - 2].parent = chain[-1]
+
+    def forget_idle_names(self, since: float) -> None:
+        """A name with no process, no view and no write since then is as good as a new one."""
+        in_use = {FOREIGN} | {agent.name for agent in self.running.values() if agent.role is not Role.NAME}
+        for agent in list(self.running.values()):
+            if agent.role is Role.NAME and agent.name not in in_use and not agent.views and agent.wrote_at < since:
+                del self.running[agent.key]
+
+    def author(self, keys: list[str]) -> Agent:
+        """The agent with that stored lineage, or a stand-in for it that has ended."""
+        heir = self.first_running(keys)
+        if heir and heir.key == keys[0]:
+            return heir
+        return Agent(keys[0] if keys else "", Role.PROGRAM, heir.label if heir else "", parent=heir, ended=True)
+
+    def first_running(self, keys: list[str]) -> Agent | None:
+        """Finds the heir of an agent from the stored keys of its lineage."""
+        for key in keys:
+            if key in self.running:
+                return self.running[key]
+            if key.startswith("@"):
+                return self.named(key[1:])
+        return None

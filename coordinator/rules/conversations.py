@@ -1,0 +1,232 @@
+"""Conversations: the main agent and the sub-agents inside one process, as its hooks tell them apart.
+
+The process reads a file for many reasons, among them just before each save. A conversation's views are of what its
+model was shown.
+
+1. A conversation is a child of its process, the host. The commands that it runs are its own children.
+2. Its read tool gives it a view. A read of some lines only is no real look.
+3. A change by the host is the work of the conversation whose open tool call names the file. A whole write refreshes
+   that one's view; an edit does so only if the view was fresh.
+4. A change by the host that no call accounts for, such as a formatter's, makes none of its conversations stale.
+5. What a conversation has seen, its host has seen (`Views`).
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Final
+
+from coordinator.rules.agents import SHELLS, Agent, Agents, Role
+from coordinator.rules.model import ABSENT, LONG_AGO, NEVER, File, FileClass, Known, Refusal, Version, View
+from coordinator.rules.views import Views
+
+MOST_CONVERSATIONS: Final = 200
+MOST_CALLS: Final = 100
+ABANDONED_SECONDS: Final = 10.0  # A call that a person turned down is never reported as ended.
+_COMMAND_WORDS: Final = 200
+
+
+class ToolAction(StrEnum):
+    """What a tool call does with a file."""
+
+    READ = "read"
+    SKIM = "skim"  # It shows some lines only.
+    EDIT = "edit"  # It replaces text that it quotes, in whatever the file holds.
+    WRITE = "write"
+    REMOVE = "remove"
+
+
+READS: Final = frozenset({ToolAction.READ, ToolAction.SKIM})
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    conversation: Agent
+    since: float
+    deeds: dict[bytes, ToolAction]
+    found: dict[bytes, Version] = field(default_factory=dict)  # What its files held as it began.
+    command: str = ""
+    has_process: bool = False
+
+    def changes(self, path: bytes) -> bool:
+        return path in self.found and self.deeds[path] not in READS
+
+
+@dataclass(slots=True)
+class Host:
+    conversations: dict[str, Agent] = field(default_factory=dict)  # By key, the last used at the end.
+    calls: dict[tuple[Agent, str], Call] = field(default_factory=dict)  # The open ones, oldest first.
+
+
+def host_of(hook: Agent) -> Agent | None:
+    """The program that ran a hook, through a shell or not."""
+    above = hook.parent.lineage() if hook.parent else ()
+    found = next((agent for agent in above if agent.role not in SHELLS and agent.role is not Role.CONVERSATION), None)
+    return found if found and found.role is Role.PROGRAM else None
+
+
+def conversation_of(agent: Agent) -> Agent | None:
+    return next((one for one in agent.lineage() if one.role is Role.CONVERSATION), None)
+
+
+def is_subagent(agent: Agent) -> bool:
+    return agent.role is Role.CONVERSATION and "/sub/" in agent.key
+
+
+def is_siblings_work(subagent: Agent, version: Version) -> bool:
+    """Has another sub-agent of the same process made this version?"""
+    author = conversation_of(version.authors[-1]) if version.authors else None
+    if author is None or author is subagent:
+        return False
+    return author.parent is subagent.parent and is_subagent(author) and is_subagent(subagent)
+
+
+class Conversations:
+    def __init__(self, agents: Agents, views: Views) -> None:
+        self._agents = agents
+        self._views = views
+        self.hosts: dict[Agent, Host] = {}
+
+    def resume(self, restored: Iterable[Agent]) -> list[Agent]:
+        """Takes the conversations out of the last mount's agents, and returns the processes."""
+        processes = []
+        for agent in restored:
+            if agent.role is not Role.CONVERSATION:
+                processes.append(agent)
+            elif agent.parent:
+                self.hosts.setdefault(agent.parent, Host()).conversations[agent.key] = agent
+            else:
+                self._end(agent)
+        return processes
+
+    def get(self, host: Agent, identity: str, subagent: str | None) -> Agent:
+        """`subagent` is what people are to call it. A main conversation goes by its host's label."""
+        known = self.hosts.setdefault(host, Host()).conversations
+        key = f"{host.key}/{'sub' if subagent else 'main'}/{identity}"
+        agent = known.pop(key, None)
+        if agent is None:
+            if len(known) >= MOST_CONVERSATIONS:
+                self._end(known.pop(next(iter(known))))
+            agent = self._agents.start(Agent(key, Role.CONVERSATION, "", host.started, command=host.command), host)
+            agent.label = f"{host.label}/{subagent}" if subagent else host.label
+        known[key] = agent
+        return agent
+
+    def host_ended(self, host: Agent) -> None:
+        for agent in self.hosts.pop(host, Host()).conversations.values():
+            self._end(agent)
+
+    def begin(self, identity: str, call: Call) -> None:
+        calls = self._calls(call.conversation)
+        for key, earlier in list(calls.items()):
+            is_abandoned = earlier.conversation is call.conversation and call.since - earlier.since > ABANDONED_SECONDS
+            if is_abandoned or len(calls) >= MOST_CALLS or key == (call.conversation, identity):
+                del calls[key]
+        call.command = _words(call.command, _COMMAND_WORDS) if call.command else ""
+        calls[call.conversation, identity] = call
+
+    def finish(self, conversation: Agent, identity: str) -> Call | None:
+        return self._calls(conversation).pop((conversation, identity), None)
+
+    def rivals(self, conversation: Agent, path: bytes) -> Iterator[Call]:
+        """The other conversations' open calls that are about to change the file."""
+        calls = self._calls(conversation).values()
+        return (call for call in calls if call.conversation is not conversation and call.changes(path))
+
+    def parent_for(self, host: Agent, arguments: list[bytes]) -> Agent:
+        """Who has started this child of `host`: the conversation whose open call has that command, else the host."""
+        waiting = [call for call in self.hosts[host].calls.values() if call.command.strip()]
+        given = _words(b" ".join(arguments).decode(errors="replace")) if waiting else ""
+        matching = [call for call in waiting if call.command in given]
+        if not matching:
+            return host
+        call = max(matching, key=lambda call: (len(call.command), not call.has_process))
+        call.has_process = True
+        return call.conversation
+
+    def shown(self, conversation: Agent, file: File, version: Version, deed: ToolAction, now: float) -> None:
+        """Rule 2."""
+        self._views.on_read(conversation, file, version, now)
+        is_whole = deed is ToolAction.READ
+        view = View(version.digest, version.number, now, LONG_AGO if is_whole else NEVER, buffer=True)
+        view.reacquired = is_whole
+        self._views.show(conversation, file, view)
+        self._doubt_overtaken(conversation, file)
+
+    def catch_up(self, conversation: Agent, since: float) -> None:
+        """For a call whose process is unknown: it may have shown what the host's other children have read."""
+        for file, own in list(conversation.views.items()):
+            if own.digest != file.version.digest:
+                for holder, view in list(file.views.items()):
+                    is_news = view.at >= since and view.digest == file.version.digest
+                    if is_news and self._host_above(holder) is conversation.parent and not conversation_of(holder):
+                        self._views.offer(conversation, file, view)
+
+    def changed(self, writer: Agent, file: File, previous: Version, now: float) -> None:
+        """`writer` has made the file's present version (rules 3 and 4)."""
+        host = self._host_above(writer)
+        if host is None or file.kind is not FileClass.GUARDED:
+            return
+        version, calls = file.version, self.calls_on(host, file)
+        own = conversation_of(writer)
+        call = calls.pop() if calls and own is None else None
+        if author := call.conversation if call else own:
+            version.subagent, author.wrote_at = author.label, now
+        view = View(version.digest, version.number, now, NEVER, base=(previous.digest, previous.number))
+        if call:
+            version.authors = (*version.authors[:-1], call.conversation)
+        if call and call.deeds[file.path] is not ToolAction.EDIT:
+            view.looked, view.reacquired, view.buffer = LONG_AGO, True, writer is host and version.digest != ABSENT
+            self._views.show(call.conversation, file, view)
+        else:
+            view.known = Known(version.digest, version.number, now)
+            for holder, held in list(file.views.items()):
+                is_in_on_it = holder is author or (author is None and holder.parent is host)
+                if is_in_on_it and holder.role is Role.CONVERSATION and held.digest == previous.digest:
+                    self._views.offer(holder, file, view)
+        self._doubt_overtaken(author, file)
+
+    def acting_for(self, writer: Agent, file: File) -> Agent:
+        """Whose work a change by `writer` will be (rule 3)."""
+        host = None if conversation_of(writer) else self._host_above(writer)
+        calls = self.calls_on(host, file) if host else ()
+        return calls[-1].conversation if calls else writer
+
+    def refused(self, file: File, refusal: Refusal) -> None:
+        """A refusal of the host is for the conversation that it was acting for (rule 3)."""
+        host = self._host_above(refusal.agent)
+        if host and not conversation_of(refusal.agent) and (calls := self.calls_on(host, file)):
+            refusal.agent = calls[-1].conversation
+            self._views.refused(refusal.agent, file, refusal)
+
+    def _doubt_overtaken(self, overtaker: Agent | None, file: File) -> None:
+        """A write that was let through may still wait for a person's consent. Only the mount can stop it now."""
+        if overtaker and overtaker.parent:
+            waiting = (call for call in self.rivals(overtaker, file.path) if call.deeds[file.path] is ToolAction.WRITE)
+            bases = {call.found[file.path].digest for call in waiting} - {file.version.digest, ABSENT}
+            if bases:
+                self._views.doubt(overtaker.parent, file, tuple(bases))
+
+    def _host_above(self, agent: Agent) -> Agent | None:
+        return next((one for one in agent.lineage() if one in self.hosts), None)
+
+    def calls_on(self, host: Agent, file: File) -> list[Call]:
+        """The open calls that are about to change the file."""
+        calls = self.hosts[host].calls.values() if host in self.hosts else ()
+        return [call for call in calls if call.changes(file.path)]
+
+    def _calls(self, conversation: Agent) -> dict[tuple[Agent, str], Call]:
+        return self.hosts[conversation.parent].calls if conversation.parent in self.hosts else {}
+
+    def _end(self, agent: Agent) -> None:
+        calls = self._calls(agent)
+        for key in [key for key in calls if key[0] is agent]:
+            del calls[key]
+        self._views.pass_up(agent)
+        self._agents.end(agent)
+
+
+def _words(command: str, most: int | None = None) -> str:
+    """What stays of a command however an agent quotes and wraps it."""
+    return " ".join(["", *re.findall(r"\w+", command)[:most], ""])

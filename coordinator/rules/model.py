@@ -1,0 +1,303 @@
+"""The protocol's vocabulary: files, their versions, and what agents have seen of them."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING, Final, NamedTuple
+
+if TYPE_CHECKING:
+    from coordinator.rules.agents import Agent
+
+ABSENT: Final = b""
+"""The digest of a file that does not exist."""
+
+FOLDER: Final = b"folder"
+"""The digest of a folder, whose path in the journal ends with a slash."""
+
+_APPENDERS: Final = 512
+
+KEPT_BYTES: Final = 16 << 20
+"""Larger content is known by its inode, size and times, and is not kept."""
+
+TICKS_PER_SECOND: Final = 100
+LONG_AGO: Final = 0.0
+NEVER: Final = math.inf
+
+_PID_WRAP_DISTANCE = 10_000
+
+
+class FileClass(StrEnum):
+    GUARDED = "guarded"
+    DERIVED = "derived"
+    UNTOUCHED = "untouched"
+
+
+class OnStale(StrEnum):
+    """What becomes of a stale save."""
+
+    REFUSE = "refuse"
+    MERGE = "merge"
+    ALLOW = "allow"
+
+
+class Moment(NamedTuple):
+    """Orders writes and the starts of processes. A start is only known to the tick, so pids break ties."""
+
+    tick: int
+    pid: int
+
+    def precedes(self, start: "Moment") -> bool:
+        """Was a process with that start born after this moment, at which `pid` was the newest?"""
+        if self.tick != start.tick:
+            return self.tick < start.tick
+        return not 0 <= self.pid - start.pid < _PID_WRAP_DISTANCE
+
+
+DAWN: Final = Moment(-1, 0)
+
+
+class Now(NamedTuple):
+    time: float
+    moment: Moment
+
+    def back_to(self, time: float) -> "Now":
+        """An earlier time, on the early side of its tick."""
+        return Now(time, Moment(self.moment.tick - 1 - int((self.time - time) * TICKS_PER_SECOND), 0))
+
+
+class Cause(StrEnum):
+    """How a version came to be."""
+
+    FOUND = "found"  # It was there when ccsfs first looked, or arrived while it was not guarded.
+    FOREIGN = "foreign"
+    WRITE = "write"
+    APPEND = "append"
+    MOVE = "move"
+    REMOVE = "remove"
+    MODE = "mode"
+    PUT_BACK = "put back"  # After a refusal that came too late to prevent the first step of a save.
+    BEGUN = "begun"  # Empty, in the place of a file just removed, until the save that made it amends this.
+    MOVE_FOLDER = "move folder"
+    DISCARD = "discard"  # A derived file was removed. This, and the version before it, are kept for a day.
+    RESTORE = "restore"
+    UNDO = "undo"
+    MERGE = "merge"
+    API = "api"
+    TRANSACTION = "transaction"
+
+
+PUBLISHED: Final = frozenset({Cause.RESTORE, Cause.UNDO, Cause.MERGE, Cause.API, Cause.TRANSACTION})
+"""The causes of commits that the daemon makes on request. One that its death cuts short is completed."""
+
+
+class Content(NamedTuple):
+    """What a file holds. `data` is None where the bytes are not at hand; with `base`, it is what follows that."""
+
+    digest: bytes
+    size: int
+    mode: int
+    data: bytes | None = None
+    base: bytes | None = None
+    binary: bool = False
+    product: bool = False
+
+
+NOTHING: Final = Content(ABSENT, 0, 0)
+
+
+@dataclass(slots=True, eq=False)
+class Growth:
+    """A run of versions that only appended, and the last of them by each agent. It is not stored."""
+
+    base_digest: bytes | None  # None where the run began with nothing.
+    base_number: int
+    last_by: dict["Agent | None", int]
+
+    def note(self, agent: "Agent", number: int) -> None:
+        if len(self.last_by) >= _APPENDERS:
+            in_order = sorted(self.last_by.items(), key=lambda entry: entry[1])
+            self.last_by = {by and by.heir(): last for by, last in in_order}
+        self.last_by[agent] = number
+
+
+@dataclass(slots=True, eq=False)
+class Version:
+    number: int
+    digest: bytes
+    size: int
+    mode: int
+    time: float
+    cause: Cause = Cause.FOUND
+    moment: Moment = DAWN
+    label: str = ""  # Who made it, for people.
+    authors: tuple["Agent", ...] = ()  # Whose work it holds.
+    part: int = 0  # How often the handle that wrote it has amended it.
+    other_path: bytes | None = None  # Where a move came from or went to.
+    binary: bool = False
+    product: bool = False
+    journaled: bool = False
+    kept: bool = False
+    growth: Growth | None = None
+    subagent: str = ""  # The label of the conversation that made it, where hooks have told. It is not stored.
+    inputs: bytes | None = None  # `trails.Inputs`, if it was made since the mount began.
+
+    @property
+    def changed_by(self) -> str:
+        """Who last changed the content, for people."""
+        if self.cause in (Cause.MODE, Cause.PUT_BACK):
+            return self.authors[-1].label if self.authors else ""
+        return self.subagent or self.label
+
+    def content(self, data: bytes | None = None) -> Content:
+        return Content(self.digest, self.size, self.mode, data, None, self.binary, self.product)
+
+
+UNKNOWN: Final = Version(0, ABSENT, 0, 0, LONG_AGO, journaled=True, kept=True)
+"""The version of every path at which ccsfs has never seen a file."""
+
+
+@dataclass(slots=True, eq=False)
+class Known:
+    """The version of one file that one agent has in mind. A search moves its view, and leaves this where it was."""
+
+    digest: bytes
+    number: int
+    at: float
+    told: bytes | None = None  # The last other content that it has had a notice of.
+    uses: int = 0
+    expired: bool = False  # It has been told so.
+
+
+@dataclass(slots=True, eq=False)
+class View:
+    """The version of one file that one agent last read or wrote."""
+
+    digest: bytes
+    number: int
+    at: float
+    looked: float  # Since when the agent has had this version before its eyes.
+    in_person: bool = True
+    buffer: bool = False  # A program has held this file in person, and may still have it in memory.
+    base: tuple[bytes, int] | None = None  # For a write: the digest and number on which its run of writes began.
+    older: tuple[bytes, ...] = ()  # What it saw before, back to its last real look.
+    shown: bool = True  # False if all it comes of is removals, and writes by git and by scans.
+    reacquired: bool = False
+    saved: bool = False
+    known: Known | None = None
+    reacquired_at: float = LONG_AGO  # When its holder last reacquired the file, whatever it has read since.
+
+
+@dataclass(slots=True, eq=False)
+class File:
+    """The history of one path, which follows a renamed folder."""
+
+    path: bytes
+    version: Version = UNKNOWN
+    kind: FileClass = FileClass.GUARDED
+    views: dict["Agent", View] = field(default_factory=dict)
+    removed: Version | None = None  # The last content, while the file is absent.
+    stamp: int | None = None  # The disk's stamp when it last held `version`.
+    trusted: bool = False  # The stamp was old enough then for any later change to move it.
+    views_stored: bool = False
+    overruled_for: "Agent | None" = None  # Whose last change the rules would have refused, but for `OnStale.ALLOW`.
+
+
+@dataclass(slots=True, eq=False)
+class Spec:
+    """What governs an agent's work, by content. The agents under one spec share this."""
+
+    digest: bytes
+    name: str
+    data: bytes | None = None  # Until the store has it.
+
+    def __str__(self) -> str:
+        return f"{self.digest.hex()} {self.name}"
+
+    @classmethod
+    def parse(cls, text: str | None) -> "Spec | None":
+        found = re.fullmatch(r"([0-9a-f]{32}) (.*)", text or "")
+        return cls(bytes.fromhex(found[1]), found[2]) if found else None
+
+
+class Act(StrEnum):
+    """What a writer sets out to do."""
+
+    OVERWRITE = "overwrite"
+    APPEND = "append"
+    CREATE = "create"  # Only if nothing is there.
+    REMOVE = "remove"
+    MOVE = "move"  # To a free name.
+
+
+class Reason(StrEnum):
+    BUSY = "busy"
+    STALE = "stale"
+    PARALLEL = "parallel"
+    DELETED = "deleted"
+    UNREAD_WORK = "unread work"
+    OLD_BUFFER = "old buffer"
+    KILLED = "killed"
+    TRANSACTION = "transaction"  # The one that wrote it did not commit.
+    INVALID = "invalid"  # By its schema.
+    OUT_OF_SCOPE = "out of scope"
+    MERGED = "merged"  # The save did not land as it was, but merged.
+    CLAIMED = "claimed"
+    GATED = "gated"
+    FENCED = "fenced"  # The writer has lost its claim.
+    CUT_OFF = "cut off"  # Its host cannot reach the database, or could not for too long.
+    COLLIDED = "collided"  # It was made here while another host's commit was on its way.
+    TOO_BIG = "too big"  # To be shared with other hosts.
+
+
+BY_HOSTS: Final = frozenset({Reason.CUT_OFF, Reason.COLLIDED, Reason.TOO_BIG})
+"""These say nothing about what the writer has seen."""
+
+
+HELD: Final = frozenset({Reason.BUSY, Reason.CLAIMED, Reason.GATED, Reason.FENCED})
+"""The reasons that say nothing about the writer's view."""
+
+
+BY_SETTINGS: Final = frozenset({Reason.INVALID, Reason.OUT_OF_SCOPE})
+"""These say nothing about what the writer has seen."""
+
+
+class Extent(StrEnum):
+    """How much of its save a draft is."""
+
+    WHOLE = "whole"
+    START = "start"  # From the first byte on. More may have been to come.
+    FRAGMENT = "fragment"
+
+
+@dataclass(slots=True, eq=False)
+class Refusal:
+    time: float
+    path: bytes
+    agent: "Agent"
+    act: Act
+    reason: Reason
+    version: Version  # What the file held.
+    seen_number: int | None = None
+    seen_digest: bytes | None = None
+    other: str = ""  # The label of whoever changed the file, or holds it.
+    draft: bytes | None = None  # The digest of the bytes that had arrived.
+    expects_copy: bool = False
+    id: int | None = None
+    extent: Extent = Extent.FRAGMENT
+    bases: tuple[bytes, ...] = ()  # The digests of what the draft may have been made from, oldest first.
+    obstacle: str = ""  # Why the draft was not merged, where that was tried.
+    merged: int | None = None  # The version that the draft was merged into.
+    detail: str = ""  # What the settings or a claim have against it, as a clause.
+    source: bytes | None = None  # The file's name before the transaction moved it.
+    mode: int | None = None  # The draft's, where its save brought one.
+    base_mode: int | None = None  # That of the file that the draft was made from, where the history need not tell.
+
+
+class Replacement(NamedTuple):
+    """Someone's current work, replaced unseen by force or by git."""
+
+    time: float
+    path: bytes
+    version: Version
+    by: str

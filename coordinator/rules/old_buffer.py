@@ -1,0 +1,179 @@
+"""Tell from the bytes alone whether a save was made from an older version than the present one.
+
+A save is an old buffer if it resembles an older version and undoes what was done since. Texts are compared as
+multisets of runs (three consecutive lines), which see order without the cost of a diff. See docs/old-buffers.md.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from coordinator.text import decoding
+
+_UNDONE_SHARE = 0.3  # Of their change: the share of removed runs put back, times the share of added runs taken out.
+_ONE_SIDED_SHARE = 0.85  # The same, for a change that only added runs or only removed them.
+_REWORDED_SHARE = 0.3  # With this many of their words, a line is an edit of theirs and not a rival to it.
+_RESEMBLING_SHARE = 0.4  # With less of the older version's bytes, a save is a rewrite.
+_STRAY_LINES = 2  # A save that removes more lines besides theirs may have meant to remove theirs too.
+_LONG_LINE_BYTES = 200  # A text whose mean line is longer is also broken at spaces, commas and semicolons.
+_RESUME_LINES = 32  # How far back to look for the place that an unfinished save has reached.
+_SPLIT_BYTES = 8192  # A longer stretch is halved in search of equal parts to skip.
+_SAMPLE_BYTES = 256 * 1024  # A longer stretch with no equal part is known by its beginning.
+
+# Two lines that no text holds stand before and after each text, so every line is in three runs.
+_EDGE = b"\n\0\n\0\n"
+_SEAM = re.compile(rb"\n.*+\n.*+\n")
+_WORD = re.compile(rb"[\w\x80-\xff]+")
+
+_Runs = Counter[tuple[bytes, bytes, bytes]]
+
+
+class _Change(NamedTuple):
+    removed: _Runs
+    added: _Runs
+
+    def lines(self) -> tuple[Counter[bytes], Counter[bytes]]:
+        """The lines removed and added, without those that only moved or got new neighbours."""
+        net: Counter[bytes] = Counter()
+        for sign, runs in (-1, self.removed), (1, self.added):
+            for (_, line, _), count in runs.items():
+                net[line] += sign * count
+        return -net, +net
+
+
+def made_from_older(new: bytes, present: bytes, older: Sequence[bytes]) -> bool:
+    """Whether the whole save `new` is an edit of one of `older` rather than of `present`. A revert is not."""
+    if not new or not older:
+        return False
+    new, present, *bases = map(_framed, _plain(new, present, older))
+    if new == present or new in bases:
+        return False
+    mine = _change(present, new)
+    return any(_undoes(mine, _change(base, present)) and _resembles(new, base) for base in bases)
+
+
+def begun_from_older(start: bytes, present: bytes, older: Sequence[bytes]) -> bool:
+    """Whether a save that begins with `start` is an old buffer even if it goes on as `present` does."""
+    if not older or any(version.startswith(start) for version in (present, *older)):
+        return False
+    start, *versions = _plain(start, present, older)
+    present, *bases = versions = [_framed(version) for version in versions]
+    start = _EDGE + start
+    if any(version.startswith(start) for version in versions):
+        return False
+    start = start[: start.rindex(b"\n") + 1]
+    mine = _change(present, start + _remainder(start, present))
+    return any(_undoes(mine, _change(base, present)) and _resembles(start + _EDGE[1:], base) for base in bases)
+
+
+def carries_change(new: bytes, present: bytes, base: bytes) -> bool:
+    """Whether `new` shows that it was made from `present`: it has most of what was done since `base`, and more.
+
+    The same change alone shows nothing, since two agents may both count from 1 to 2.
+    """
+    new, present, base = map(_framed, _plain(new, present, [base]))
+    (they_removed, they_added), (i_removed, i_added) = _change(base, present).lines(), _change(base, new).lines()
+    written = Counter({line: count for line, count in they_added.items() if _WORD.search(line)})
+    theirs, mine = (written, i_added) if written else (they_removed, i_removed)
+    return new != present and 2 * (theirs & mine).total() > theirs.total()
+
+
+def _undoes(mine: _Change, theirs: _Change) -> bool:
+    opposed = (theirs.removed, mine.added), (theirs.added, mine.removed)
+    shares = [(done & undone).total() / done.total() for done, undone in opposed if done]
+    if not any(shares):
+        return False
+    they_removed, they_added = theirs.lines()
+    i_removed, i_added = mine.lines()
+    written = Counter({line: count for line, count in they_added.items() if _WORD.search(line)})
+    if written and not written & i_removed:
+        return False
+    if math.prod(shares) > (_UNDONE_SHARE if len(shares) == 2 else _ONE_SIDED_SHARE):
+        return True
+    # Where they only added lines and I edited at that very place, no run comes back. Their lines just vanish.
+    if they_removed or written - i_removed or (i_removed - they_added).total() > _STRAY_LINES:
+        return False
+    their_words, my_words = (set(_WORD.findall(b" ".join(lines))) for lines in (written, i_added))
+    return len(their_words & my_words) < _REWORDED_SHARE * len(their_words)
+
+
+def _resembles(new: bytes, base: bytes) -> bool:
+    """Whether enough of `base` is left: as whole lines or, in a tiny file, as its first and last bytes."""
+    if sum(_common_ends(new, base)) - 2 * len(_EDGE) > _RESEMBLING_SHARE * (len(base) - 2 * len(_EDGE)):
+        return True
+    new, base = (text[len(_EDGE) : -len(_EDGE)][:_SAMPLE_BYTES] for text in (new, base))
+    shared = Counter(new.split(b"\n")) & Counter(base.split(b"\n"))
+    return sum(map(len, shared.elements())) > _RESEMBLING_SHARE * (len(base) - base.count(b"\n"))
+
+
+def _remainder(start: bytes, present: bytes) -> bytes:
+    """What follows in `present` the last line of `start` that marks one place there; failing that, all its lines."""
+    for line in reversed(start.rsplit(b"\n", _RESUME_LINES + 1)[1:-1]):
+        _, found, rest = present.partition(b"\n" + line + b"\n")
+        if found and found not in b"\n" + rest:
+            return rest
+    return present[len(_EDGE) :]
+
+
+def _plain(new: bytes, present: bytes, older: Sequence[bytes]) -> list[bytes]:
+    """The texts without what encodings and line ends add, and with long lines (minified code) broken up."""
+    texts = [decoding.split_mark(text)[1].replace(b"\0", b"").replace(b"\r", b"") for text in (new, present, *older)]
+    body = texts[1].removesuffix(b"\n")
+    if len(body) > _LONG_LINE_BYTES * (body.count(b"\n") + 1):
+        breaks = bytes.maketrans(b" ,;", b"\n\n\n")
+        return [text.translate(breaks) for text in texts]
+    return texts
+
+
+def _framed(text: bytes) -> bytes:
+    return b"".join((_EDGE, text.removesuffix(b"\n"), _EDGE))
+
+
+def _change(before: bytes, after: bytes) -> _Change:
+    """The runs that two framed texts do not share. Equal stretches are skipped."""
+    old: _Runs = Counter()
+    new: _Runs = Counter()
+    pending = [(before, after)]
+    while pending:
+        before, after = pending.pop()
+        head, tail = _common_ends(before, after)
+        head = len(before[:head].rsplit(b"\n", 3)[0])
+        tail = len(before[len(before) - tail :].split(b"\n", 3)[-1])
+        before, after = before[head : len(before) - tail], after[head : len(after) - tail]
+        if halves := _halves(before, after):
+            pending += halves
+            continue
+        for runs, text in (old, before), (new, after):
+            lines = text[:-1][1:_SAMPLE_BYTES].split(b"\n")
+            runs.update(zip(lines, lines[1:], lines[2:], strict=False))
+    return _Change(old - new, new - old)
+
+
+def _halves(before: bytes, after: bytes) -> list[tuple[bytes, bytes]]:
+    """Two long texts cut near the middle at two lines that both hold. Each half keeps those lines, so no run is cut."""
+    size = len(before)
+    for cut in (size // 2, size // 3, size * 2 // 3) if size > _SPLIT_BYTES else ():
+        if seam := _SEAM.search(before, cut, cut + size // 8):
+            near = max(0, cut - abs(size - len(after)) - _SPLIT_BYTES // 8)
+            if (match := max(after.find(seam[0], near), after.find(seam[0]))) >= 0:
+                return [(before[: seam.end()], after[: match + len(seam[0])]), (before[seam.start() :], after[match:])]
+    return []
+
+
+def _common_ends(one: bytes, other: bytes) -> tuple[int, int]:
+    """The lengths of the common prefix and of the common suffix of what it leaves."""
+    size = min(len(one), len(other))
+    head = _extent(size, lambda low, high: one.startswith(other[low:high], low))
+    tail = _extent(size - head, lambda low, high: one.endswith(other[-high : len(other) - low], 0, len(one) - low))
+    return head, tail
+
+
+def _extent(limit: int, agree: Callable[[int, int], bool]) -> int:
+    """How far from 0 two texts `agree`, by a bisection that does not look again at what agreed."""
+    low, high = 0, limit
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if agree(low, middle) else (low, middle - 1)
+    return low

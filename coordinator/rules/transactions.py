@@ -1,0 +1,74 @@
+"""When a transaction may commit. It works on a cut of the workspace, and each use of a path is a premise:
+
+    read, wrote      the path holds the same content, or is still missing
+    listed           the folder holds the same names
+    found, missing   the path is the same kind of thing, or still nothing
+
+It commits only if every premise holds at the moment of the commit. It could then have run whole at that moment, so
+transactions are serializable: two cannot each change what the other has read. Content is compared, not version
+numbers, so a change that was taken back is no conflict.
+"""
+
+from collections.abc import Callable, Iterable
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Use(StrEnum):
+    """Of several uses of one path that fail, the first of these is reported."""
+
+    READ = "read"
+    WROTE = "wrote"
+    LISTED = "listed"
+    FOUND = "found"
+    MISSING = "missing"
+    UNSEEN = "unseen"  # No premise: it replaced a file unread, and the guard's rules object to that.
+    LOST = "lost"  # No premise: the cut could not show the path.
+
+
+class Precondition(NamedTuple):
+    path: bytes
+    use: Use
+
+
+class State(NamedTuple):
+    """What is at a path. Only what the use in question compares has to be filled in."""
+
+    kind: int = 0  # A file, a folder or a symlink, by any numbering in which 0 is nothing.
+    digest: bytes = b""
+    names: frozenset[bytes] = frozenset()
+
+
+def holds(use: Use, then: State, now: State) -> bool:
+    if use in (Use.READ, Use.WROTE):
+        return (then.kind, then.digest) == (now.kind, now.digest)
+    if use is Use.LISTED:
+        return (then.kind, then.names) == (now.kind, now.names)
+    return use in (Use.FOUND, Use.MISSING) and then.kind == now.kind
+
+
+def conflicts(
+    premises: Iterable[Precondition], states: Callable[[Precondition], tuple[State, State]]
+) -> list[Precondition]:
+    """The premises that fail, one for each path. `states` gives the path as it is in the cut, and as it is now."""
+    failed: dict[bytes, Precondition] = {}
+    order = list(Use)
+    for premise in premises:
+        if not holds(premise.use, *states(premise)):
+            other = failed.get(premise.path, premise)
+            failed[premise.path] = min(other, premise, key=lambda one: order.index(one.use))
+    return sorted(failed.values())
+
+
+class Lease:
+    """Lapses for good once it has gone unrenewed for its length, whether or not anybody has noticed."""
+
+    def __init__(self, seconds: float, now: float) -> None:
+        self.seconds = seconds
+        self.until = now + seconds
+
+    def renew(self, now: float) -> bool:
+        if now > self.until:
+            return False
+        self.until = now + self.seconds
+        return True

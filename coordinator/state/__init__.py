@@ -1,0 +1,1 @@
+"""One workspace's state: its files, contents, journal and provenance."""

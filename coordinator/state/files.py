@@ -1,0 +1,128 @@
+"""The files in play, by path. The store knows the rest."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from coordinator.rules.agents import Agent, Agents
+from coordinator.rules.model import ABSENT, UNKNOWN, Cause, File, Now, Version, View
+from coordinator.rules.views import Views
+from coordinator.store.interface import Entry, Store
+
+_decode_authors = msgspec.json.Decoder(list[list[str]]).decode
+
+
+class Files:
+    def __init__(self, store: Store, agents: Agents, views: Views, epoch: Now) -> None:
+        self._store = store
+        self._agents = agents
+        self._views = views
+        self._epoch = epoch
+        self._folders: dict[bytes, dict[bytes, File]] = {}
+        self.count = 0
+
+    def __iter__(self) -> Iterator[File]:
+        for folder in self._folders.values():
+            yield from folder.values()
+
+    def peek(self, path: bytes) -> File | None:
+        folder, _, name = path.rpartition(b"/")
+        files = self._folders.get(folder)
+        return files.get(name) if files else None
+
+    def get(self, path: bytes) -> File:
+        file = self.peek(path)
+        if file is None:
+            entry = self._store.latest(path)
+            file = File(path, self.version_from(entry)) if entry else File(path)
+            self._add(file)
+        return file
+
+    def forget(self, file: File) -> None:
+        folder, _, name = file.path.rpartition(b"/")
+        del self._folders[folder][name]
+        if not self._folders[folder]:
+            del self._folders[folder]
+        self.count -= 1
+
+    def move_folder(self, source: bytes, target: bytes) -> list[File]:
+        """Views and authorship follow the folder. Views of what used to be at the new paths are judged by it too.
+
+        Returns the files in play that are in the folder now.
+        """
+        for file in self._inside(target):
+            for agent in [agent for agent, view in file.views.items() if view.digest == ABSENT]:
+                self._views.drop(agent, file)
+        moved = set(self._inside(source))
+        for file in moved:
+            self.forget(file)
+            file.path = target + file.path[len(source) :]
+            if displaced := self.peek(file.path):
+                self._displace(displaced, file)
+            self._add(file)
+        files = self._inside(target)
+        for file in files:
+            self._rejoin(file, file in moved)
+        return files
+
+    def _rejoin(self, file: File, moved: bool) -> None:
+        """The store may have had a history at either path that memory had not."""
+        entry, version = self._store.latest(file.path), file.version
+        if entry is None or (version.journaled and (entry.number, entry.digest) == (version.number, version.digest)):
+            return
+        if moved and not version.journaled:
+            version.number = max(version.number, entry.number + 1)
+        else:
+            file.version, file.stamp = self.version_from(entry), None
+        for agent, view in file.views.items():
+            self._adopt(agent, file, view)
+
+    def reload(self, file: File) -> None:
+        """The file's last versions have left the store, or never were in it."""
+        entry = self._store.latest(file.path)
+        file.version, file.stamp, file.removed = self.version_from(entry) if entry else UNKNOWN, None, None
+        for agent, view in file.views.items():
+            if view.number > file.version.number:
+                self._adopt(agent, file, view)
+
+    def _adopt(self, agent: Agent, file: File, view: View) -> None:
+        """The numbers in a view mean nothing in another history."""
+        view.number = file.version.number if view.digest == file.version.digest else 0
+        view.base = view.base and (view.base[0], view.number)
+        self._views.put(agent, file, view)
+
+    def _displace(self, old: File, new: File) -> None:
+        for agent in list(old.views):
+            view = self._views.drop(agent, old)
+            if agent not in new.views:
+                self._adopt(agent, new, view)
+        self._views.unsaved.discard(old)
+        self._views.unsaved.add(new)
+        new.views_stored = new.views_stored or old.views_stored
+        self.forget(old)
+
+    def _inside(self, folder: bytes) -> list[File]:
+        prefix = folder + b"/"
+        below = [files for path, files in self._folders.items() if path == folder or path.startswith(prefix)]
+        return [file for files in below for file in files.values()]
+
+    def _add(self, file: File) -> None:
+        folder, _, name = file.path.rpartition(b"/")
+        self._folders.setdefault(folder, {})[name] = file
+        self.count += 1
+
+    def version_from(self, entry: Entry) -> Version:
+        return Version(
+            entry.number,
+            entry.digest,
+            entry.size,
+            entry.mode,
+            entry.time,
+            Cause(entry.cause),
+            self._epoch.back_to(entry.time).moment,
+            entry.agent,
+            tuple(map(self._agents.author, _decode_authors(entry.authors))),
+            entry.part,
+            entry.other_path,
+            journaled=True,
+        )

@@ -1,0 +1,1 @@
+"""Where the state is stored: the interface, and its SQLite and PostgreSQL forms."""

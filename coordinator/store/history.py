@@ -1,0 +1,147 @@
+"""Questions about the journal. They may take long, so any thread may ask them, of the store as it was at one moment."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator
+from typing import Final, NamedTuple, Protocol
+
+from coordinator.rules.model import ABSENT, Content
+
+EXPIRED_NAME: Final = b""
+"""The `other_path` of a rename whose first half has expired, so that it does not pass for the file's creation."""
+
+
+ON_ANY_HOST: Final = "@*"
+"""After a name in a filter."""
+
+
+def is_by(label: str, agent: str) -> bool:
+    name = agent.removesuffix(ON_ANY_HOST)
+    return label == name or (name != agent and label.startswith(f"{name}@"))
+
+
+class Row(NamedTuple):
+    """An entry of the journal, with its place there."""
+
+    id: int
+    commit: int
+    file: int | None  # None for the move of a folder.
+    present_path: bytes | None  # Where renamed folders have taken this history, unless one has displaced it.
+    path: bytes
+    number: int
+    part: int
+    cause: str
+    digest: bytes
+    size: int
+    mode: int
+    time: float
+    agent: str
+    other_path: bytes | None
+    command: str
+    reason: str | None
+    forced: bool
+    basis: bytes | None = None
+    spec: str | None = None
+    inputs: bytes | None = None
+
+    @property
+    def exists(self) -> bool:
+        return self.digest != ABSENT
+
+    def content(self) -> Content:
+        return Content(self.digest, self.size, self.mode)
+
+
+class Filter(NamedTuple):
+    agent: str | None = None
+    since: float = -math.inf
+    until: float = math.inf
+    commit: int | None = None
+
+    def admits(self, row: Row) -> bool:
+        is_in_time = self.since <= row.time <= self.until
+        return is_in_time and (self.agent is None or is_by(row.agent, self.agent)) and self.commit in (None, row.commit)
+
+
+class TrailRow(NamedTuple):
+    """See `trails.Trail`."""
+
+    id: int
+    key: str
+    label: str
+    role: str
+    parent: int | None
+    launcher: int | None
+    tick: int  # When it was last stored.
+    total: int
+    wide: int
+    ended: int | None
+    unlisted_from: int
+    unlisted_to: int
+    lost: bool
+
+
+class StoredTrails(Protocol):
+    def below(self, trail: int, wide: bool) -> list[TrailRow]:
+        """The trail and its descendants, each after its parent. `wide` follows launches in place of names."""
+
+    def runs_of(self, trail: int) -> list[bytes]:
+        """Its reads, as encoded lists."""
+
+    def runs_since(self, tick: int, agent: str | None) -> Iterator[tuple[str, bytes]]:
+        """The lists that end at that tick or later, each with its agent's label."""
+
+    def expired_before(self) -> int:
+        """No read from this tick on has expired."""
+
+
+class History(Protocol):
+    """A file is the number of one path's history. A folder is given with its slash, and the root as b""."""
+
+    @property
+    def trails(self) -> StoredTrails: ...
+
+    def last_id(self) -> int: ...
+
+    def first_id_after(self, time: float) -> int:
+        """No entry before it is later than `time`."""
+
+    def file_at(self, path: bytes) -> int | None: ...
+
+    def files_in(self, folder: bytes, most: int) -> list[int]: ...
+
+    def paths_in(self, folder: bytes) -> list[bytes]:
+        """Of the files that the journal takes to be there."""
+
+    def displaced_by(self, files: Collection[int]) -> list[int]:
+        """The histories that ended when a renamed folder brought these to their paths."""
+
+    def before(self, file: int | None, number: int, part: int = 0) -> Row | None: ...
+
+    def after(self, file: int | None, number: int) -> Row | None:
+        """The first part of the next version."""
+
+    def counterpart(self, row: Row) -> Row | None:
+        """The other half of a file's move."""
+
+    def of_file(self, file: int, wanted: Filter, below: int | None = None) -> Iterator[Row]:
+        """The last part of each version, newest first. Arrivals from another name come even if they are not wanted."""
+
+    def of_folder(self, folder: bytes, wanted: Filter) -> Iterator[Row]:
+        """The last part of each version, newest first."""
+
+    def folder_moves(self, start: int = 0) -> list[Row]:
+        """Newest first."""
+
+    def first_ids(self, wanted: Filter) -> dict[int | None, int]:
+        """For each file with such entries, the first."""
+
+    def changed_in(self, scope: bytes, start: int) -> set[int]:
+        """The files at or under that path, then or now, that have entries from `start` on."""
+
+    def file_moves(self, start: int) -> Iterable[tuple[int, int]]:
+        """The commit and the file of each half of a move."""
+
+    def rows(self, start: int, files: Collection[int] | None) -> Iterable[Row]:
+        """Oldest first, with every move of a folder."""
+
+    def recent_agents(self, most: int) -> list[str]: ...

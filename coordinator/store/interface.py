@@ -1,0 +1,128 @@
+"""What the coordinator asks of its store. Everything here is plain data, and files are named by their present path."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Final, NamedTuple, Protocol
+
+from coordinator.store.history import History, TrailRow
+
+MEMBERSHIP: Final = "shared workspace"
+"""The fact that a store has while it follows a workspace in PostgreSQL."""
+
+
+class StoreError(Exception):
+    """The store could not do it, and nothing has changed. `errno` is what a file operation should answer."""
+
+    def __init__(self, message: str, errno: int) -> None:
+        super().__init__(message)
+        self.errno = errno
+
+
+class Conflict(StoreError):
+    """A file's history is not at the version that the commit expected."""
+
+
+class Unreachable(StoreError):
+    """The store is full, damaged or cut off."""
+
+
+class Entry(NamedTuple):
+    """One row of the journal: a version of a file, or the move of a folder. It expects to follow (number, part)."""
+
+    path: bytes
+    number: int
+    part: int
+    cause: str
+    digest: bytes
+    size: int
+    mode: int
+    time: float
+    agent: str = ""
+    authors: bytes = b"[]"  # JSON: for each author, the keys of its lineage.
+    other_path: bytes | None = None
+    command: str = ""
+    reason: str | None = None
+    forced: bool = False
+    basis: bytes | None = None  # The digest of what its writer meant to replace, where a view or an expectation says.
+    spec: str | None = None  # See `model.Spec`.
+    inputs: bytes | None = None  # See `trails.Inputs`.
+
+
+class Blob(NamedTuple):
+    """Content under its digest. With `base`, `data` is what was appended to that content."""
+
+    digest: bytes
+    base: bytes | None
+    data: bytes
+
+
+@dataclass(slots=True)
+class Batch:
+    """Stored as one, or not at all. In the dictionaries, None deletes."""
+
+    entries: list[Entry] = field(default_factory=list)
+    blobs: list[Blob] = field(default_factory=list)
+    folder_moves: list[tuple[bytes, bytes]] = field(default_factory=list)
+    views: dict[bytes, bytes | None] = field(default_factory=dict)
+    agents: dict[str, bytes | None] = field(default_factory=dict)
+    refusals: list[tuple[int, float, bytes | None, bytes]] = field(default_factory=list)  # id, time, draft, record
+    facts: dict[str, str] = field(default_factory=dict)
+    records: list[tuple[str, bytes, bytes | None]] = field(default_factory=list)  # kind, key, record or None
+    trails: list[TrailRow] = field(default_factory=list)
+    reads: list[tuple[int, int, bytes]] = field(default_factory=list)  # the last one's tick, trail, list of `Read`
+
+
+class Store(Protocol):
+    def write(self, batch: Batch) -> int:
+        """Returns the commit's place in the workspace's one sequence. It survives the process once this returns."""
+
+    def withdraw(self, sequence: int) -> None:
+        """Takes back a commit that never reached the disk. If that fails, it is stored with the next write."""
+
+    def mark_applied(self) -> None:
+        """Notes that every commit so far has reached the disk."""
+
+    def unapplied(self) -> list[tuple[int, list[tuple[Entry | None, Entry]]]]:
+        """Commits not marked so: each with its sequence, and each of its entries with the one before."""
+
+    def begun(self) -> list[tuple[Entry | None, Entry, Entry | None]]:
+        """For each file whose last version is a save that was only begun: the entry before, that one, and the last with
+        content."""
+
+    def sync(self) -> None:
+        """Makes all that was written survive the machine. Any thread may call this."""
+
+    def latest(self, path: bytes) -> Entry | None: ...
+
+    def content(self, digest: bytes) -> bytes | None: ...
+
+    def content_aside(self, digest: bytes) -> bytes | None:
+        """Like `content`, for any thread."""
+
+    def has_content(self, digest: bytes) -> bool: ...
+
+    def was_purged(self, digest: bytes) -> bool: ...
+
+    def history(self) -> AbstractContextManager[History]:
+        """The journal as it is at one moment, for any thread."""
+
+    def fact(self, name: str) -> str | None: ...
+
+    def records(self, kind: str) -> Sequence[tuple[bytes, bytes]]:
+        """Each key with its record, in the order of the keys."""
+
+    def last_tick(self) -> int:
+        """No stored trail or read has a later one."""
+
+    def trail_of(self, key: str) -> TrailRow | None:
+        """That of an agent that had not ended."""
+
+    def views(self) -> Iterable[tuple[bytes, bytes]]: ...
+
+    def agents(self) -> Iterable[bytes]: ...
+
+    def refusals(self, limit: int) -> Sequence[bytes]:
+        """The newest, oldest first."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,117 @@
+"""Retention and purges in the database. Any host may run them, on a connection of its own and while commits go on."""
+
+import contextlib
+import math
+from collections.abc import Callable, Collection, Iterator
+from typing import Final
+
+from coordinator.state.retention import Limits
+from coordinator.store.postgres import commits
+from coordinator.store.postgres.commits import Tree, has_content
+from coordinator.store.postgres.database import CONNECTED, Ledger, Logged
+
+_UPKEEP_LOCK: Final = 0x75706B
+_HORIZON = """
+    SELECT max(position) FROM (
+        SELECT position, at, is_base, sum(bytes) OVER (ORDER BY position DESC) AS later_bytes
+        FROM ccsfs.commits WHERE workspace = %s
+    ) AS sized WHERE NOT is_base AND (at < clock_timestamp() - make_interval(secs => %s) OR later_bytes > %s)
+"""
+_NEXT_EXPIRY = """
+    SELECT extract(epoch FROM at - clock_timestamp())::float8 + %s FROM ccsfs.commits
+    WHERE workspace = %s AND NOT is_base ORDER BY position LIMIT 1
+"""
+_NAMED = "SELECT DISTINCT unnest(digests) FROM ccsfs.commits WHERE workspace = %s AND position > %s AND position <= %s"
+_STAND_ALONE = """
+    UPDATE ccsfs.contents SET data = coalesce(ccsfs.content(workspace, digest), data), base = NULL
+    WHERE workspace = %(space)s AND base IN (SELECT unnest(%(doomed)b::bytea[]))
+    AND digest NOT IN (SELECT unnest(%(doomed)b::bytea[]))
+"""
+_REMOVE = "DELETE FROM ccsfs.contents WHERE workspace = %(space)s AND digest IN (SELECT unnest(%(doomed)b::bytea[]))"
+
+
+@contextlib.contextmanager
+def _alone(ledger: Ledger) -> Iterator[None]:
+    """No other host's upkeep runs meanwhile."""
+    ledger.query("SELECT pg_advisory_lock(%s::bigint)", _UPKEEP_LOCK << 32 | ledger.space)
+    yield
+    ledger.query("SELECT pg_advisory_unlock(%s::bigint)", _UPKEEP_LOCK << 32 | ledger.space)
+
+
+@contextlib.contextmanager
+def _between_commits(ledger: Ledger) -> Iterator[int]:
+    """One transaction, for which every host's commits wait. Gives the journal's end."""
+    with ledger.address.failures(), ledger.db.transaction():
+        yield ledger.query("SELECT position FROM ccsfs.workspaces WHERE id = %s FOR NO KEY UPDATE", ledger.space)[0][0]
+
+
+def _remove(ledger: Ledger, doomed: Collection[bytes]) -> None:
+    for statement in (_STAND_ALONE, _REMOVE) if doomed else ():
+        ledger.db.execute(statement, {"space": ledger.space, "doomed": list(doomed)}, prepare=False)
+
+
+def _named(ledger: Ledger, after: int, through: int) -> set[bytes]:
+    return {digest for (digest,) in ledger.query(_NAMED, ledger.space, after, through)}
+
+
+def prune(ledger: Ledger, limits: Limits) -> float:
+    """Folds the commits that are past the limits into one base. Returns the seconds until the next one is."""
+    with _alone(ledger):
+        [(horizon,)] = ledger.query(_HORIZON, ledger.space, limits.keep_seconds, limits.size_bytes)
+        if horizon:
+            _fold(ledger, horizon)
+        gone = f"until < clock_timestamp() - make_interval(secs => %s) AND NOT {CONNECTED}"
+        ledger.query(f"DELETE FROM ccsfs.cluster WHERE workspace = %s AND {gone}", ledger.space, limits.keep_seconds)
+    return min(
+        (seconds for (seconds,) in ledger.query(_NEXT_EXPIRY, limits.keep_seconds, ledger.space)), default=math.inf
+    )
+
+
+def _fold(ledger: Ledger, horizon: int) -> None:
+    tree, commit_id = Tree(), b""
+    for one in ledger.journal(through=horizon):
+        tree.add(one.commit)
+        commit_id = one.commit.id
+    base, seen = tree.as_base(commit_id), ledger.last()
+    doomed = _named(ledger, 0, horizon).difference(base.digests(), _named(ledger, horizon, seen))
+    body = commits.encode(base)
+    with _between_commits(ledger) as last:
+        ledger.query("DELETE FROM ccsfs.commits WHERE workspace = %s AND position <= %s", ledger.space, horizon)
+        ledger.query(
+            "INSERT INTO ccsfs.commits (workspace, position, is_base, bytes, digests, body) "
+            "VALUES (%s, %s, true, %s, %b::bytea[], %b)",
+            *(ledger.space, horizon, len(body), base.digests(), body),
+        )
+        _remove(ledger, doomed - _named(ledger, seen, last))
+
+
+def purge(ledger: Ledger, is_purged: Callable[[bytes], bool], digests: set[bytes]) -> None:
+    """Removes these contents and all that the purged paths have held, unless another path has it or a file holds it.
+
+    Their entries lose their command lines, which may quote the content.
+    """
+    tree, doomed, others, scrubbed = Tree(), set(digests), set[bytes](), list[Logged]()
+
+    def note(one: Logged) -> None:
+        tree.add(one.commit)
+        entries, is_changed = one.commit.entries, False
+        for index, entry in enumerate(entries):
+            is_own = is_purged(entry.path) or entry.digest in digests
+            if has_content(entry):
+                (doomed if is_own else others).add(entry.digest)
+            if is_own and (entry.command or entry.reason):
+                entries[index], is_changed = entry._replace(command="", reason=None), True
+        scrubbed.extend([one._replace(blob=None)] * is_changed)
+
+    with _alone(ledger):
+        seen = ledger.last()
+        for one in ledger.journal(through=seen):
+            note(one)
+        with _between_commits(ledger) as last:
+            for one in ledger.journal(seen, last):
+                note(one)
+            for position, commit, _ in scrubbed:
+                update = "UPDATE ccsfs.commits SET body = %b WHERE workspace = %s AND position = %s"
+                ledger.query(update, commits.encode(commit), ledger.space, position)
+            _remove(ledger, doomed.difference(others, (entry.digest for entry in tree.entries.values())))
+    ledger.query("VACUUM ccsfs.contents, ccsfs.commits")

@@ -1,0 +1,228 @@
+"""How views, agents and refusals are stored: JSON records, part of the format."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from coordinator.rules.agents import Agent, Agents, Role
+from coordinator.rules.model import (
+    LONG_AGO,
+    NEVER,
+    Act,
+    Cause,
+    Extent,
+    File,
+    Known,
+    Moment,
+    Reason,
+    Refusal,
+    Spec,
+    Version,
+    View,
+)
+
+_encode = msgspec.json.Encoder().encode
+
+
+class _View(msgspec.Struct, array_like=True):
+    holder: str
+    digest: bytes
+    number: int
+    at: float
+    looked: float | None
+    in_person: bool
+    buffer: bool
+    base: tuple[bytes, int] | None
+    older: tuple[bytes, ...]
+    shown: bool
+    known: tuple[bytes, int, float, bytes | None, int, bool] | None = None
+    reacquired_at: float = LONG_AGO
+
+
+class _Agent(msgspec.Struct):
+    key: str
+    role: Role
+    label: str
+    started: tuple[int, int]
+    name: str | None
+    command: str
+    forced: bool
+    reason: str | None
+    ancestors: list[str]
+    files_read: int
+    wrote_at: float
+    forgot_since: float | None = None
+    outer_names: frozenset[str] = frozenset()
+    spec: str | None = None
+
+
+class _Refusal(msgspec.Struct):
+    id: int | None
+    time: float
+    path: bytes
+    lineage: list[str]
+    label: str
+    command: str
+    act: Act
+    reason: Reason
+    version: tuple[int, bytes, int, int, float, Cause]
+    seen_number: int | None
+    seen_digest: bytes | None
+    other: str
+    draft: bytes | None
+    extent: Extent = Extent.FRAGMENT
+    bases: tuple[bytes, ...] = ()
+    obstacle: str = ""
+    merged: int | None = None
+    other_path: bytes | None = None  # That of the version.
+    detail: str = ""
+    source: bytes | None = None
+    mode: int | None = None
+    base_mode: int | None = None
+
+
+_decode_views = msgspec.json.Decoder(list[_View]).decode
+
+
+def _keys(agent: Agent | None) -> list[str]:
+    return [ancestor.key for ancestor in agent.lineage()] if agent else []
+
+
+def encode_authors(authors: Iterable[Agent]) -> bytes:
+    return _encode([[author.key, *_keys(author.parent)] for author in authors])
+
+
+def encode_views(file: File) -> bytes:
+    return _encode(
+        [
+            _View(
+                agent.key,
+                view.digest,
+                view.number,
+                view.at,
+                None if view.looked == NEVER else view.looked,
+                view.in_person,
+                view.buffer,
+                view.base,
+                view.older,
+                view.shown,
+                (one.digest, one.number, one.at, one.told, one.uses, one.expired) if (one := view.known) else None,
+                view.reacquired_at,
+            )
+            for agent, view in file.views.items()
+        ]
+    )
+
+
+def decode_views(record: bytes) -> dict[str, View]:
+    return {
+        view.holder: View(
+            view.digest,
+            view.number,
+            view.at,
+            NEVER if view.looked is None else view.looked,
+            view.in_person,
+            view.buffer,
+            view.base,
+            view.older,
+            view.shown,
+            known=Known(*view.known) if view.known else None,
+            reacquired_at=view.reacquired_at,
+        )
+        for view in _decode_views(record)
+    }
+
+
+def encode_agent(agent: Agent) -> bytes:
+    return _encode(
+        _Agent(
+            agent.key,
+            agent.role,
+            agent.label,
+            agent.started,
+            agent.name,
+            agent.command,
+            agent.forced,
+            agent.reason,
+            _keys(agent.parent),
+            agent.files_read,
+            agent.wrote_at,
+            agent.forgot_since,
+            outer_names=agent.outer_names,
+            spec=str(agent.spec) if agent.spec else None,
+        )
+    )
+
+
+def decode_agent(record: bytes) -> tuple[Agent, list[str]]:
+    """The agent without its parent, and the keys of its ancestors."""
+    found = msgspec.json.decode(record, type=_Agent)
+    agent = Agent(found.key, found.role, found.label, Moment(*found.started), found.name, found.command, found.forced)
+    agent.reason, agent.files_read, agent.wrote_at = found.reason, found.files_read, found.wrote_at
+    agent.forgot_since, agent.outer_names = found.forgot_since, found.outer_names
+    agent.spec = Spec.parse(found.spec)
+    return agent, found.ancestors
+
+
+def encode_refusal(refusal: Refusal) -> bytes:
+    agent, version = refusal.agent, refusal.version
+    return _encode(
+        _Refusal(
+            refusal.id,
+            refusal.time,
+            refusal.path,
+            _keys(agent),
+            agent.label,
+            agent.command,
+            refusal.act,
+            refusal.reason,
+            (version.number, version.digest, version.size, version.mode, version.time, version.cause),
+            refusal.seen_number,
+            refusal.seen_digest,
+            refusal.other,
+            refusal.draft,
+            refusal.extent,
+            refusal.bases,
+            refusal.obstacle,
+            refusal.merged,
+            version.other_path,
+            detail=refusal.detail,
+            source=refusal.source,
+            mode=refusal.mode,
+            base_mode=refusal.base_mode,
+        )
+    )
+
+
+def needs_of_refusal(record: bytes) -> tuple[bytes, list[bytes]]:
+    """Its path, and the digests of its draft, the draft's base and the version that stood in the way."""
+    found = msgspec.json.decode(record, type=_Refusal)
+    return found.path, [one for one in (found.draft, found.seen_digest, *found.bases, found.version[1]) if one]
+
+
+def move_of_refusal(record: bytes) -> tuple[bytes | None, bytes]:
+    """The name that its file had before a transaction moved it, and its path."""
+    found = msgspec.json.decode(record, type=_Refusal)
+    return found.source, found.path
+
+
+def key_of_refused(record: bytes) -> str:
+    return msgspec.json.decode(record, type=_Refusal).lineage[0]
+
+
+def decode_refusal(record: bytes, agents: Agents) -> Refusal:
+    found = msgspec.json.decode(record, type=_Refusal)
+    heir = agents.first_running(found.lineage)
+    agent = Agent("", Role.PROGRAM, found.label, command=found.command, parent=heir, ended=True)
+    version = Version(*found.version, label=found.other, other_path=found.other_path)
+    refusal = Refusal(found.time, found.path, agent, found.act, found.reason, version, found.seen_number)
+    refusal.seen_digest, refusal.other, refusal.draft, refusal.id = (
+        found.seen_digest,
+        found.other,
+        found.draft,
+        found.id,
+    )
+    refusal.extent, refusal.bases, refusal.detail = found.extent, found.bases, found.detail
+    refusal.obstacle, refusal.merged, refusal.source = found.obstacle, found.merged, found.source
+    refusal.mode, refusal.base_mode = found.mode, found.base_mode
+    return refusal

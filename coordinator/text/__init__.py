@@ -1,0 +1,1 @@
+"""Algorithms on text: decoding, diffs, merges and globs."""
