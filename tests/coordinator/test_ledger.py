@@ -99,7 +99,7 @@ def test_asks_are_granted_in_order_and_lapse_with_their_lease(ledgers, monkeypat
     monkeypatch.setattr(database, "LEASE_SECONDS", 3600.0)
     term, blocker = ask(a, "alice")
     assert (blocker, ask(b, "bob")[1], ask(c, "carol")[1]) == (None, "alice", "alice")
-    a.query("UPDATE ccsfs.cluster SET until = clock_timestamp() WHERE id = %s", a.host_id)
+    a.query("UPDATE ccsfs.hosts SET until = clock_timestamp() WHERE id = %s", a.host_id)
     assert ask(c, "carol")[1] == "bob"
     fenced = a.exchange(0, None, False, [offer(b"f", term=term)], [Blob(b"digest of f", None, b"x")])
     assert (fenced.accepted, fenced.term, a.contents([b"digest of f"])) == (0, term + 1, [])

@@ -32,7 +32,7 @@ CONNECTED: Final = """hashtext(id::text)::oid IN (
 )"""
 _HOSTS = f"""
     SELECT name, extract(epoch FROM clock_timestamp() - until)::float8, term, ticket, asks, {CONNECTED}
-    FROM ccsfs.cluster WHERE workspace = %s ORDER BY name
+    FROM ccsfs.hosts WHERE workspace = %s ORDER BY name
 """
 
 
@@ -87,8 +87,8 @@ class Ledger:
 
     def enrol(self, wanted: str) -> str:
         """Returns the name that this host has in the workspace."""
-        find = "SELECT name FROM ccsfs.cluster WHERE workspace = %s AND id = %s"
-        add = "INSERT INTO ccsfs.cluster (workspace, id, name) VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"
+        find = "SELECT name FROM ccsfs.hosts WHERE workspace = %s AND id = %s"
+        add = "INSERT INTO ccsfs.hosts (workspace, id, name) VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"
         names = itertools.chain([wanted], (f"{wanted}-{number}" for number in itertools.count(2)))
         while not (found := self.query(find, self.space, self.host_id)):
             self.query(add, self.space, self.host_id, next(names))

@@ -61,7 +61,7 @@ def prune(ledger: Ledger, limits: Limits) -> float:
         if horizon:
             _fold(ledger, horizon)
         gone = f"until < clock_timestamp() - make_interval(secs => %s) AND NOT {CONNECTED}"
-        ledger.query(f"DELETE FROM ccsfs.cluster WHERE workspace = %s AND {gone}", ledger.space, limits.keep_seconds)
+        ledger.query(f"DELETE FROM ccsfs.hosts WHERE workspace = %s AND {gone}", ledger.space, limits.keep_seconds)
     return min(
         (seconds for (seconds,) in ledger.query(_NEXT_EXPIRY, limits.keep_seconds, ledger.space)), default=math.inf
     )
