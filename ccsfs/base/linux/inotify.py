@@ -8,7 +8,6 @@ import termios
 from collections.abc import Iterator
 
 from ccsfs.base.linux.syscalls import checked, libc
-from ccsfs.workspace.backing import descriptor_path
 
 MODIFY = 0x2
 ATTRIB = 0x4
@@ -30,7 +29,7 @@ class Inotify:
         self.fd = checked(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
 
     def add(self, folder_fd: int, mask: int) -> int:
-        return checked(libc.inotify_add_watch(self.fd, descriptor_path(folder_fd).encode(), mask))
+        return checked(libc.inotify_add_watch(self.fd, b"/proc/self/fd/%d" % folder_fd, mask))
 
     def remove(self, watch: int) -> None:
         libc.inotify_rm_watch(self.fd, watch)  # It fails only if the folder has taken the watch with it.
