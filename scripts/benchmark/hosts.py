@@ -10,7 +10,7 @@ from benchmark.figures import percentile
 from benchmark.systems import cpu_seconds
 from benchmark.workloads import Job, expect, main
 
-sys.path.insert(0, str(SCRIPTS.parent / "tests"))
+sys.path.insert(0, str(SCRIPTS.parent / "tests/support"))
 
 from network import network
 

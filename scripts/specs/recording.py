@@ -16,7 +16,7 @@ from pathlib import Path
 from specs import agent
 from specs.tlc import ROOT
 
-sys.path.insert(0, str(ROOT / "tests"))
+sys.path.insert(0, str(ROOT / "tests/support"))
 from harness import NO_STREAMS, Workspace
 
 FILE = "shared"

@@ -6,9 +6,9 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
-from pathlib import Path
 
 import pytest
+from checkout import CHECKOUT
 from harness import wait_until
 from hosts import HASTY
 
@@ -99,7 +99,7 @@ def test_hosts_agree_after_random_changes_and_outages(cluster, seed):
 def test_three_hosts_in_network_namespaces_stay_exact(workspace):
     soak = [
         sys.executable,
-        Path(__file__).parents[1] / "scripts/soak-hosts",
+        CHECKOUT / "scripts/soak-hosts",
         "--seconds",
         "0",
         "--in",

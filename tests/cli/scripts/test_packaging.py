@@ -4,12 +4,10 @@ import subprocess
 import sys
 import tomllib
 import zipfile
-from pathlib import Path
 
+from checkout import CHECKOUT
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-
-CHECKOUT = Path(__file__).parent.parent
 
 
 def test_the_wheel_is_whole_and_runs_outside_the_checkout(tmp_path):

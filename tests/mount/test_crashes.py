@@ -6,9 +6,9 @@ import runpy
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from checkout import CHECKOUT
 from harness import NO_STREAMS, wait_until
 
 from ccsfs.engine.commit import is_torn
@@ -154,14 +154,14 @@ def test_a_writer_that_dies_of_its_own_signal_does_not_empty_the_file(workspace,
 
 @pytest.mark.time_limit(180)
 def test_a_short_soak_loses_nothing(workspace):
-    soak = [sys.executable, Path(__file__).parents[1] / "scripts/soak", "--kills", "24", "--in", workspace.outside]
+    soak = [sys.executable, CHECKOUT / "scripts/soak", "--kills", "24", "--in", workspace.outside]
     done = subprocess.run(soak, env=workspace.environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "0 lost, 0 torn" in done.stdout
 
 
 def soak_transfers(workspace, *arguments):
-    script = Path(__file__).parents[1] / "scripts/soak-transfers"
+    script = CHECKOUT / "scripts/soak-transfers"
     command = [sys.executable, script, *arguments, "--in", workspace.outside]
     return subprocess.run(command, env=workspace.environment, capture_output=True, text=True)
 
@@ -180,7 +180,7 @@ def test_the_soak_of_transfers_fails_if_commits_are_not_validated(workspace):
 
 
 def test_the_banks_check_finds_a_torn_a_lost_and_a_refused_transfer():
-    bank = runpy.run_path(Path(__file__).parents[1] / "scripts/soaking/bank.py")["Bank"](2, ["ann"])
+    bank = runpy.run_path(CHECKOUT / "scripts/soaking/bank.py")["Bank"](2, ["ann"])
     before, after = bank.opening_files(), {"accounts/0": "95\n", "accounts/1": "105\n"}
     after["books/ann"] = "7 accounts/0 accounts/1 5\n"
     for outcome, allowed in {"acknowledged": [after], "refused": [before], "unknown": [before, after]}.items():

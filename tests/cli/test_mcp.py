@@ -5,21 +5,19 @@ import os
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import pytest
+from checkout import CHECKOUT, SUPPORT
 from harness import CCSFS, wait_until
 from test_hook import PLAN, TOOLS, Conversation, done
 from test_lineage import inputs
 
 from coordinator.rules.old_buffer import carries_change
 
-TESTS = Path(__file__).parent
-
 
 def new_host(workspace, cwd=None):
     host = workspace.python(cwd=cwd)
-    host.run(f"sys.path.insert(0, {str(TESTS)!r}); import json, shlex, mcp_host; servers = {{}}")
+    host.run(f"sys.path.insert(0, {str(SUPPORT)!r}); import json, shlex, mcp_host; servers = {{}}")
     return host
 
 
@@ -249,7 +247,7 @@ def test_a_root_that_was_only_assumed_waits_for_its_mount(workspace):
 
 
 def test_it_takes_the_place_of_stale_write_guard_fs_on_a_plain_folder(workspace):
-    scripts = tomllib.loads((TESTS.parent / "pyproject.toml").read_text())["project"]["scripts"]
+    scripts = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["scripts"]
     module, function = scripts["stale-write-guard-fs"].split(":")
     command = workspace.outside / "stale-write-guard-fs"
     command.write_text(f"import sys, {module}; sys.exit({module}.{function}())")

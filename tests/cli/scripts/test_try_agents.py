@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from checkout import CHECKOUT
 from harness import CCSFS
 
 STAND_IN = """#!{python}
@@ -21,7 +22,7 @@ def test_an_agent_gets_only_loopback_and_nothing_of_the_callers_environment(tmp_
     agent.chmod(0o755)
     environment = {"PATH": f"{tmp_path}:{Path(CCSFS).parent}:/usr/sbin:{os.environ['PATH']}", "TMPDIR": str(tmp_path)}
     environment |= dict.fromkeys(["HOME", "GEMINI_API_KEY", "OTHER"], "/the-callers")
-    script = Path(__file__).parents[1] / "scripts/try-agents"
+    script = CHECKOUT / "scripts/try-agents"
     command = [sys.executable, script, "--agent", "gemini", "--trial", "stale-save", "--place", "disk"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 1 and "FAILED: alice has ended" in done.stdout, done.stderr

@@ -4,9 +4,9 @@ import json
 import random
 import re
 import shlex
-from pathlib import Path
 
 import pytest
+from checkout import CHECKOUT
 from harness import wait_until
 from hosts import DEAF, HASTY
 
@@ -244,7 +244,7 @@ def test_the_envelope_names_the_spec(workspace):
 
 
 def test_the_example_in_the_docs(workspace):
-    page = (Path(__file__).parents[1] / "docs/messages.md").read_text()
+    page = (CHECKOUT / "docs/messages.md").read_text()
     settings, console = (re.search(f"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("toml", "console"))
     schemas = {"task.schema.json": "{}", "result.schema.json": '{"properties": {"total": {"type": "integer"}}}'}
     shell = workspace.mount({"ccsfs.toml": settings} | schemas).shell()

@@ -6,9 +6,9 @@ import subprocess
 import sys
 from collections import Counter
 from itertools import accumulate
-from pathlib import Path
 
 import pytest
+from checkout import CHECKOUT
 
 from coordinator.rules import old_buffer
 from coordinator.rules.old_buffer import begun_from_older, made_from_older
@@ -181,7 +181,7 @@ def test_the_measurement_counts_a_small_history(tmp_path):
         (tmp_path / "plan.md").write_text(text)
         git("add", "plan.md")
         git("commit", "-m", "Edit the plan")
-    script = Path(__file__).parent.parent / "scripts" / "measure-old-buffers"
+    script = CHECKOUT / "scripts" / "measure-old-buffers"
     table = subprocess.run([sys.executable, script, tmp_path], check=True, capture_output=True, text=True).stdout
     assert "| all | 100.00% of 1 | none | 0.00% of 1 | none | 0.00% of 1 |" in table
     assert "| all | 100.00% of 1 | none | 0.00% of 1 | 0.00% of 1 |" in table

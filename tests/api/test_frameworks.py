@@ -5,7 +5,6 @@ import json
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import agents
 import pytest
@@ -15,6 +14,7 @@ from autogen_agentchat.agents import AssistantAgent
 from autogen_core import FunctionCall
 from autogen_core.models import CreateResult, FunctionExecutionResultMessage, RequestUsage
 from autogen_ext.models.replay import ReplayChatCompletionClient
+from checkout import CHECKOUT, SUPPORT
 from harness import CCSFS
 from scripted import BOTH_DONE, PLAN, QUIET, Editor
 
@@ -22,8 +22,6 @@ import ccsfs
 from ccsfs.agents.tools.table import tools_for
 from ccsfs.frameworks import autogen, openai_agents
 from ccsfs.frameworks.openai_agents import CoherentSession, NoticeHooks
-
-TESTS = Path(__file__).parent
 
 
 @pytest.fixture
@@ -50,12 +48,12 @@ def assert_recovered(workspace, heard):
 
 @pytest.mark.time_limit(300)
 def test_crewai(workspace, root):
-    python = TESTS.parent / "build/crewai/bin/python"
+    python = CHECKOUT / "build/crewai/bin/python"
     assert python.exists(), "CrewAI needs an environment of its own, which scripts/test makes"
-    places = {"HOME": str(workspace.outside), "XDG_DATA_HOME": str(workspace.outside), "PYTHONPATH": str(TESTS.parent)}
+    places = {"HOME": str(workspace.outside), "XDG_DATA_HOME": str(workspace.outside), "PYTHONPATH": str(CHECKOUT)}
     environment = workspace.environment | QUIET | places
     ended = subprocess.run(
-        [python, TESTS / "crew.py", root], env=environment, cwd=workspace.outside, input=b"", capture_output=True
+        [python, SUPPORT / "crew.py", root], env=environment, cwd=workspace.outside, input=b"", capture_output=True
     )
     assert ended.returncode == 0, ended.stderr.decode()
     report = json.loads(next(line for line in ended.stdout.splitlines() if line.startswith(b'{"heard"')))

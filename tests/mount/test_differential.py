@@ -1,12 +1,12 @@
 """Random operations give the same results, errnos and trees on a mount as in a plain folder."""
 
 import shlex
-from pathlib import Path
 
 import pytest
+from checkout import SUPPORT
 from harness import PYTHON
 
-PROGRAM = Path(__file__).with_name("differential.py")
+PROGRAM = SUPPORT / "differential.py"
 
 
 def compare(workspace, seed, operations, foreign_share):

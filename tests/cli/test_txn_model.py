@@ -5,6 +5,7 @@ import random
 import shutil
 
 import pytest
+from checkout import SUPPORT
 from sessions import Caller
 from trees import snapshot
 
@@ -14,7 +15,7 @@ FILES = {"a": "a", "b": "bb", "d/a": "da", "d/e/b": "deb", "e/a": "ea"}
 WORK = """
 import random
 from ccsfs.base.linux import syscalls
-sys.path.insert(0, TESTS)
+sys.path.insert(0, SUPPORT)
 from trees import snapshot
 
 def shown(root):
@@ -48,15 +49,15 @@ None
 """
 
 
-def worker(workspace, request):
+def worker(workspace):
     caller = Caller(workspace)
-    caller.python.run(WORK.replace("TESTS", repr(str(request.path.parent))))
+    caller.python.run(WORK.replace("SUPPORT", repr(str(SUPPORT))))
     return caller
 
 
 @pytest.mark.time_limit(180)
-def test_cuts_stand_still_under_any_work(workspace, request):
-    caller, cuts = worker(workspace.mount(FILES), request), []
+def test_cuts_stand_still_under_any_work(workspace):
+    caller, cuts = worker(workspace.mount(FILES)), []
     run, chance = caller.python.run, random.Random(1)
     for seed in range(SEEDS):
         cuts.append((caller.begin(read_only=True), run(f"shown({str(workspace.disk)!r})")))
@@ -73,8 +74,8 @@ def test_cuts_stand_still_under_any_work(workspace, request):
 
 
 @pytest.mark.time_limit(180)
-def test_a_view_and_its_commit_match_a_plain_folder(workspace, request):
-    caller, model = worker(workspace.mount(FILES), request), str(workspace.outside / "model")
+def test_a_view_and_its_commit_match_a_plain_folder(workspace):
+    caller, model = worker(workspace.mount(FILES)), str(workspace.outside / "model")
     shutil.copytree(workspace.disk, model)
     run = caller.python.run
     for seed in range(SEEDS):

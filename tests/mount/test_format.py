@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from checkout import SUPPORT
 
 from coordinator.rules.model import ABSENT, DAWN, Now, Reason
 from coordinator.state.contents import digest_of
@@ -28,7 +29,7 @@ def query(path, sql):
 
 @pytest.fixture(params=range(1, formats.FORMAT + 1))
 def path(request, tmp_path):
-    return str(shutil.copy(Path(__file__).with_name("formats") / f"{request.param}.db", tmp_path / "state.db"))
+    return str(shutil.copy(SUPPORT / "formats" / f"{request.param}.db", tmp_path / "state.db"))
 
 
 def test_it_opens_whole(path):
@@ -89,7 +90,7 @@ def test_a_newer_format_stops_the_mount_and_is_left_as_it_is(workspace):
 
 @pytest.mark.parametrize("expired", [None, "first", "middle", "last"])
 def test_no_step_from_before_what_format_1_let_expire_counts_as_retained(tmp_path, expired):
-    path = str(shutil.copy(Path(__file__).with_name("formats") / "1.db", tmp_path / "state.db"))
+    path = str(shutil.copy(SUPPORT / "formats" / "1.db", tmp_path / "state.db"))
     entries = query(path, "SELECT id, sequence FROM journal ORDER BY id")
     Path(f"{path}-applied").write_bytes(entries[-1][0].to_bytes(8, "little"))
     at = {"first": 0, "middle": len(entries) // 2, "last": -1}.get(expired)

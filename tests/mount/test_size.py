@@ -5,12 +5,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from checkout import CHECKOUT
 
 
 @pytest.mark.time_limit(300)
 def test_a_mount_bears_more_files_than_it_has_descriptors(workspace):
     sizes = "--files 2000 --entries 1500 --mebibytes 20 --agents 200 --processes 1200"
-    strain = [sys.executable, Path(__file__).parents[1] / "scripts/strain", *sizes.split(), "--in", workspace.outside]
+    strain = [sys.executable, CHECKOUT / "scripts/strain", *sizes.split(), "--in", workspace.outside]
     done = subprocess.run(strain, env=workspace.environment, capture_output=True, text=True)
     assert (done.returncode, "ERROR" in done.stderr) == (0, False), done.stdout + done.stderr
     assert "| 1,200 short processes, second half |" in done.stdout

@@ -9,8 +9,9 @@ from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
+from checkout import CHECKOUT
 
-SCRIPTS = Path(__file__).resolve().parent.parent / "scripts"
+SCRIPTS = CHECKOUT / "scripts"
 sys.path.insert(0, str(SCRIPTS))
 
 from benchmark import Failure, figures, plot, report, rows, runner, workloads  # noqa: E402

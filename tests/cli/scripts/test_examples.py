@@ -5,12 +5,12 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
+from checkout import CHECKOUT
 from harness import CCSFS
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = CHECKOUT / "examples"
 pytestmark = pytest.mark.time_limit(180)
 
 

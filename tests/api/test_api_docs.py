@@ -5,14 +5,14 @@ import json
 import re
 import socket
 from http.client import HTTPConnection
-from pathlib import Path
 
+from checkout import CHECKOUT
 from harness import PYTHON
 from test_control import ask, connect, request
 
 from ccsfs.features.files.writing import MOST_MEMBERS
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = CHECKOUT / "docs"
 
 
 def test_the_python_examples(workspace):
