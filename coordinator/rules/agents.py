@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Final
 
+from coordinator import tuning
 from coordinator.rules.model import DAWN, File, Known, Moment, Refusal, Spec, View
 
 if TYPE_CHECKING:
     from coordinator.state.trails import Trail
 
 FOREIGN: Final = "foreign"
-SCAN_FILES: Final = 20
-ENDED_ANCESTORS: Final = 32
 _NOT_YET: Final = Moment(1 << 62, 0)
 
 
@@ -101,7 +100,7 @@ class Agent:
         return start
 
     def is_scan(self) -> bool:
-        return self.role is Role.GIT or (self.files_read > SCAN_FILES and self.role is not Role.GIT_PATCH)
+        return self.role is Role.GIT or (self.files_read > tuning.SCAN_FILES and self.role is not Role.GIT_PATCH)
 
 
 class Agents:
@@ -144,8 +143,8 @@ class Agents:
         chain = [agent]
         while (parent := chain[-1].parent) and parent.ended:
             chain.append(parent)
-        if len(chain) > ENDED_ANCESTORS:
-            chain[ENDED_ANCESTORS - 2].parent = chain[-1]
+        if len(chain) > tuning.ENDED_ANCESTORS:
+            chain[tuning.ENDED_ANCESTORS - 2].parent = chain[-1]
 
     def forget_idle_names(self, since: float) -> None:
         """A name with no process, no view and no write since then is as good as a new one."""

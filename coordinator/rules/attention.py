@@ -6,11 +6,9 @@ Notices rest on this, and no verdict does.
 from collections.abc import Callable
 from typing import Final
 
-from coordinator.rules.agents import GITS, SCAN_FILES, Agent, Burst
+from coordinator import tuning
+from coordinator.rules.agents import GITS, Agent, Burst
 from coordinator.rules.model import File, View
-
-PAUSE_SECONDS: Final = 0.25
-"""More than `SCAN_FILES` reads with no such pause between them are a search."""
 
 _NEVER_WRITE: Final = frozenset({"grep", "egrep", "fgrep", "rg", "ag"})
 _SEARCH_PROGRAMS: Final = _NEVER_WRITE | {"ack", "ugrep", "ast-grep"}
@@ -21,7 +19,7 @@ def attends(agent: Agent, file: File, now: float, put: Callable[[Agent, File, Vi
     if agent.role in GITS:
         return False
     burst = agent.burst
-    if burst is None or abs(now - burst.at) > PAUSE_SECONDS:
+    if burst is None or abs(now - burst.at) > tuning.PAUSE_SECONDS:
         burst = agent.burst = Burst(now, file, {})
     elif burst.last is not file:  # To poll one file prolongs no search.
         burst.at, burst.last = now, file
@@ -31,7 +29,7 @@ def attends(agent: Agent, file: File, now: float, put: Callable[[Agent, File, Vi
     if file not in before:
         view = agent.views.get(file)
         before[file] = view.known if view else None
-        if len(before) > SCAN_FILES:
+        if len(before) > tuning.SCAN_FILES:
             burst.known_before = None
             for searched, known in before.items():
                 if (view := agent.views.get(searched)) and view.known is not known:

@@ -17,14 +17,10 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Final
 
+from coordinator import tuning
 from coordinator.rules.agents import SHELLS, Agent, Agents, Role
 from coordinator.rules.model import ABSENT, LONG_AGO, NEVER, File, FileClass, Known, Refusal, Version, View
 from coordinator.rules.views import Views
-
-MOST_CONVERSATIONS: Final = 200
-MOST_CALLS: Final = 100
-ABANDONED_SECONDS: Final = 10.0  # A call that a person turned down is never reported as ended.
-_COMMAND_WORDS: Final = 200
 
 
 class ToolAction(StrEnum):
@@ -106,7 +102,7 @@ class Conversations:
         key = f"{host.key}/{'sub' if subagent else 'main'}/{identity}"
         agent = known.pop(key, None)
         if agent is None:
-            if len(known) >= MOST_CONVERSATIONS:
+            if len(known) >= tuning.MOST_CONVERSATIONS:
                 self._end(known.pop(next(iter(known))))
             agent = self._agents.start(Agent(key, Role.CONVERSATION, "", host.started, command=host.command), host)
             agent.label = f"{host.label}/{subagent}" if subagent else host.label
@@ -120,10 +116,12 @@ class Conversations:
     def begin(self, identity: str, call: Call) -> None:
         calls = self._calls(call.conversation)
         for key, earlier in list(calls.items()):
-            is_abandoned = earlier.conversation is call.conversation and call.since - earlier.since > ABANDONED_SECONDS
-            if is_abandoned or len(calls) >= MOST_CALLS or key == (call.conversation, identity):
+            is_abandoned = (
+                earlier.conversation is call.conversation and call.since - earlier.since > tuning.ABANDONED_SECONDS
+            )
+            if is_abandoned or len(calls) >= tuning.MOST_CALLS or key == (call.conversation, identity):
                 del calls[key]
-        call.command = _words(call.command, _COMMAND_WORDS) if call.command else ""
+        call.command = _words(call.command, tuning.COMMAND_WORDS) if call.command else ""
         calls[call.conversation, identity] = call
 
     def finish(self, conversation: Agent, identity: str) -> Call | None:

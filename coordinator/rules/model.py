@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Final, NamedTuple
 
+from coordinator import tuning
+
 if TYPE_CHECKING:
     from coordinator.rules.agents import Agent
 
@@ -15,7 +17,6 @@ ABSENT: Final = b""
 FOLDER: Final = b"folder"
 """The digest of a folder, whose path in the journal ends with a slash."""
 
-_APPENDERS: Final = 512
 
 KEPT_BYTES: Final = 16 << 20
 """Larger content is known by its inode, size and times, and is not kept."""
@@ -115,7 +116,7 @@ class Growth:
     last_by: dict["Agent | None", int]
 
     def note(self, agent: "Agent", number: int) -> None:
-        if len(self.last_by) >= _APPENDERS:
+        if len(self.last_by) >= tuning.MOST_APPENDERS:
             in_order = sorted(self.last_by.items(), key=lambda entry: entry[1])
             self.last_by = {by and by.heir(): last for by, last in in_order}
         self.last_by[agent] = number

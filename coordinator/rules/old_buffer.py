@@ -10,17 +10,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from coordinator import tuning
 from coordinator.text import decoding
 
-_UNDONE_SHARE = 0.3  # Of their change: the share of removed runs put back, times the share of added runs taken out.
-_ONE_SIDED_SHARE = 0.85  # The same, for a change that only added runs or only removed them.
-_REWORDED_SHARE = 0.3  # With this many of their words, a line is an edit of theirs and not a rival to it.
-_RESEMBLING_SHARE = 0.4  # With less of the older version's bytes, a save is a rewrite.
-_STRAY_LINES = 2  # A save that removes more lines besides theirs may have meant to remove theirs too.
-_LONG_LINE_BYTES = 200  # A text whose mean line is longer is also broken at spaces, commas and semicolons.
-_RESUME_LINES = 32  # How far back to look for the place that an unfinished save has reached.
 _SPLIT_BYTES = 8192  # A longer stretch is halved in search of equal parts to skip.
-_SAMPLE_BYTES = 256 * 1024  # A longer stretch with no equal part is known by its beginning.
 
 # Two lines that no text holds stand before and after each text, so every line is in three runs.
 _EDGE = b"\n\0\n\0\n"
@@ -90,27 +83,27 @@ def _undoes(mine: _Change, theirs: _Change) -> bool:
     written = Counter({line: count for line, count in they_added.items() if _WORD.search(line)})
     if written and not written & i_removed:
         return False
-    if math.prod(shares) > (_UNDONE_SHARE if len(shares) == 2 else _ONE_SIDED_SHARE):
+    if math.prod(shares) > (tuning.UNDONE_SHARE if len(shares) == 2 else tuning.ONE_SIDED_SHARE):
         return True
     # Where they only added lines and I edited at that very place, no run comes back. Their lines just vanish.
-    if they_removed or written - i_removed or (i_removed - they_added).total() > _STRAY_LINES:
+    if they_removed or written - i_removed or (i_removed - they_added).total() > tuning.STRAY_LINES:
         return False
     their_words, my_words = (set(_WORD.findall(b" ".join(lines))) for lines in (written, i_added))
-    return len(their_words & my_words) < _REWORDED_SHARE * len(their_words)
+    return len(their_words & my_words) < tuning.REWORDED_SHARE * len(their_words)
 
 
 def _resembles(new: bytes, base: bytes) -> bool:
     """Whether enough of `base` is left: as whole lines or, in a tiny file, as its first and last bytes."""
-    if sum(_common_ends(new, base)) - 2 * len(_EDGE) > _RESEMBLING_SHARE * (len(base) - 2 * len(_EDGE)):
+    if sum(_common_ends(new, base)) - 2 * len(_EDGE) > tuning.RESEMBLING_SHARE * (len(base) - 2 * len(_EDGE)):
         return True
-    new, base = (text[len(_EDGE) : -len(_EDGE)][:_SAMPLE_BYTES] for text in (new, base))
+    new, base = (text[len(_EDGE) : -len(_EDGE)][: tuning.SAMPLE_BYTES] for text in (new, base))
     shared = Counter(new.split(b"\n")) & Counter(base.split(b"\n"))
-    return sum(map(len, shared.elements())) > _RESEMBLING_SHARE * (len(base) - base.count(b"\n"))
+    return sum(map(len, shared.elements())) > tuning.RESEMBLING_SHARE * (len(base) - base.count(b"\n"))
 
 
 def _remainder(start: bytes, present: bytes) -> bytes:
     """What follows in `present` the last line of `start` that marks one place there; failing that, all its lines."""
-    for line in reversed(start.rsplit(b"\n", _RESUME_LINES + 1)[1:-1]):
+    for line in reversed(start.rsplit(b"\n", tuning.RESUME_LINES + 1)[1:-1]):
         _, found, rest = present.partition(b"\n" + line + b"\n")
         if found and found not in b"\n" + rest:
             return rest
@@ -121,7 +114,7 @@ def _plain(new: bytes, present: bytes, older: Sequence[bytes]) -> list[bytes]:
     """The texts without what encodings and line ends add, and with long lines (minified code) broken up."""
     texts = [decoding.split_mark(text)[1].replace(b"\0", b"").replace(b"\r", b"") for text in (new, present, *older)]
     body = texts[1].removesuffix(b"\n")
-    if len(body) > _LONG_LINE_BYTES * (body.count(b"\n") + 1):
+    if len(body) > tuning.LONG_LINE_BYTES * (body.count(b"\n") + 1):
         breaks = bytes.maketrans(b" ,;", b"\n\n\n")
         return [text.translate(breaks) for text in texts]
     return texts
@@ -146,7 +139,7 @@ def _change(before: bytes, after: bytes) -> _Change:
             pending += halves
             continue
         for runs, text in (old, before), (new, after):
-            lines = text[:-1][1:_SAMPLE_BYTES].split(b"\n")
+            lines = text[:-1][1 : tuning.SAMPLE_BYTES].split(b"\n")
             runs.update(zip(lines, lines[1:], lines[2:], strict=False))
     return _Change(old - new, new - old)
 

@@ -19,11 +19,11 @@ The first line that fits decides (another's EXCLUSIVE grant comes before all, in
 import stat
 from typing import Final, NamedTuple, Protocol
 
+from coordinator import tuning
 from coordinator.rules import conversations, views
 from coordinator.rules.agents import FOREIGN, GITS, Agent, Role
 from coordinator.rules.model import ABSENT, HELD, Act, File, FileClass, Reason, Version
 
-CURRENT_WORK_SECONDS: Final = 30 * 60.0
 RETRY_SECONDS: Final = 1.0
 JUST_REMOVED_SECONDS: Final = 2.0
 
@@ -110,7 +110,7 @@ def is_anothers_work(agent: Agent, version: Version, now: float) -> bool:
         if heir is None or _is_own(agent, author, heir, version):
             continue
         active_at = version.time if heir.name == FOREIGN else max(version.time, heir.wrote_at)
-        if now - active_at < CURRENT_WORK_SECONDS:
+        if now - active_at < tuning.CURRENT_WORK_SECONDS:
             return True
     return False
 

@@ -14,19 +14,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Final
 
+from coordinator import tuning
 from coordinator.rules import attention
 from coordinator.rules.agents import Agent, Role
 from coordinator.rules.model import ABSENT, LONG_AGO, NEVER, File, FileClass, Known, Refusal, Version, View
-
-REAL_LOOK_SECONDS: Final = 2.0
-POLL_SECONDS: Final = 1.0
-PASSED_UP_SECONDS: Final = 24 * 3600.0
-TEMPORARY_SECONDS: Final = 600.0
-COPY_SECONDS: Final = 2.0
-OLDER_VERSIONS: Final = 4
-MOST_VIEWS: Final = 64_000
-BULK_FILES: Final = 1000
-STANDING_REFUSALS: Final = 10_000
 
 _FROM_NOTHING: Final = ABSENT, 0
 
@@ -50,8 +41,8 @@ def judged_by(agent: Agent, file: File, now: float) -> tuple[Agent, View] | None
 def has_expired(view: View, now: float) -> bool:
     if view.digest == ABSENT and view.base and view.base[0] == ABSENT:
         # It made the file and removed it again, and there is no end to the names of temporary files.
-        return now - view.at > TEMPORARY_SECONDS
-    return not view.in_person and not view.buffer and now - view.at > PASSED_UP_SECONDS
+        return now - view.at > tuning.TEMPORARY_SECONDS
+    return not view.in_person and not view.buffer and now - view.at > tuning.PASSED_UP_SECONDS
 
 
 def is_siblings_view(agent: Agent, file: File, holder: Agent, view: View) -> bool:
@@ -120,15 +111,15 @@ def older_in_mind(file: File, holder: Agent, view: View, now: float) -> tuple[by
 
 
 def _had_real_look(view: View, now: float) -> bool:
-    return now - view.looked >= REAL_LOOK_SECONDS
+    return now - view.looked >= tuning.REAL_LOOK_SECONDS
 
 
 def _is_polling(agent: Agent, file: File, view: View, now: float) -> bool:
     """Does this read go on from a save, or from a second of reads with no pause, as for a live diff?"""
     refusal = agent.refusals.get(file)
-    if not view.buffer or now - view.at >= POLL_SECONDS or (refusal and refusal.time >= view.at):
+    if not view.buffer or now - view.at >= tuning.POLL_SECONDS or (refusal and refusal.time >= view.at):
         return False
-    return view.looked == NEVER or (now - view.looked >= POLL_SECONDS and not _had_real_look(view, view.at))
+    return view.looked == NEVER or (now - view.looked >= tuning.POLL_SECONDS and not _had_real_look(view, view.at))
 
 
 def _builds_on(view: View, earlier: View) -> bool:
@@ -152,7 +143,7 @@ def _all_seen(view: View, now: float) -> tuple[bytes, ...]:
 def _trimmed(digests: tuple[bytes, ...]) -> tuple[bytes, ...]:
     """Keeps the first, which was the last real look, and the latest."""
     digests = tuple(dict.fromkeys(digests))
-    return digests if len(digests) <= OLDER_VERSIONS else digests[:1] + digests[1 - OLDER_VERSIONS :]
+    return digests if len(digests) <= tuning.OLDER_VERSIONS else digests[:1] + digests[1 - tuning.OLDER_VERSIONS :]
 
 
 def _follow(view: View, earlier: View) -> None:
@@ -182,7 +173,7 @@ class Views:
             return
         if agent.refusals and (refusal := agent.refusals.get(file)) and refusal.expects_copy:
             refusal.expects_copy = False
-            if refusal.agent is agent and now - refusal.time < COPY_SECONDS:
+            if refusal.agent is agent and now - refusal.time < tuning.COPY_SECONDS:
                 return
         self.on_read(agent, file, version, now)
         buffer = agent.role is Role.PROGRAM
@@ -282,7 +273,7 @@ class Views:
                 self._note_refusal(heir, file, refusal)
         views, agent.views, agent.refusals = agent.views, {}, {}
         scan = agent.is_scan()
-        in_bulk = scan or (agent.role is Role.PROGRAM and len(views) > BULK_FILES)
+        in_bulk = scan or (agent.role is Role.PROGRAM and len(views) > tuning.BULK_FILES)
         searched = attention.is_search_program(agent)
         for file, view in views.items():
             del file.views[agent]
@@ -309,11 +300,11 @@ class Views:
         view.saved = False
         if file.kind is FileClass.GUARDED:
             self.unsaved.add(file)
-        if len(agent.views) > MOST_VIEWS:
+        if len(agent.views) > tuning.MOST_VIEWS:
             self._forget_oldest(agent)
 
     def _forget_oldest(self, agent: Agent) -> None:
-        for file in list(itertools.islice(agent.views, 1 + MOST_VIEWS // 100)):
+        for file in list(itertools.islice(agent.views, 1 + tuning.MOST_VIEWS // 100)):
             view = self.drop(agent, file)
             if view.shown:
                 since = view.at if view.digest == file.version.digest else min(view.at, file.version.time)
@@ -322,7 +313,7 @@ class Views:
     def _note_refusal(self, agent: Agent, file: File, refusal: Refusal) -> None:
         earlier = agent.refusals.pop(file, refusal)
         agent.refusals[file] = refusal if refusal.time >= earlier.time else earlier
-        if len(agent.refusals) > STANDING_REFUSALS:
+        if len(agent.refusals) > tuning.STANDING_REFUSALS:
             del agent.refusals[next(iter(agent.refusals))]
 
     def offer(self, heir: Agent, file: File, view: View) -> None:

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Final
 
+from coordinator import tuning
 from coordinator.rules import staleness, views
 from coordinator.rules.agents import Agent, Agents
 from coordinator.rules.conversations import Conversations
@@ -34,8 +35,6 @@ from coordinator.store import records
 from coordinator.store.interface import Batch, Blob, Entry, Store, StoreError
 
 RECENT_EVENTS: Final = 1000
-FILES_IN_MEMORY: Final = 25_000
-"""Beyond that many, the views that come only of checkouts and the like are dropped."""
 
 
 class Coordinator:
@@ -206,11 +205,11 @@ class Coordinator:
     def sweep(self, files: list[File], now: float) -> None:
         """Drops expired views, and forgets idle names and the files that only the store needs to know."""
         for file in files:
-            crowded_out = self.files.count > FILES_IN_MEMORY and views.is_dispensable(file)
+            crowded_out = self.files.count > tuning.FILES_IN_MEMORY and views.is_dispensable(file)
             for holder, view in list(file.views.items()):
                 if crowded_out or views.has_expired(view, now):
                     self.views.drop(holder, file)
             idle = not file.views and file not in self.views.unsaved
             if idle and self.files.peek(file.path) is file:
                 self.files.forget(file)
-        self.agents.forget_idle_names(now - views.PASSED_UP_SECONDS)
+        self.agents.forget_idle_names(now - tuning.PASSED_UP_SECONDS)

@@ -1,15 +1,13 @@
 """What a draft was made from, and whether enough of it arrived to merge it."""
 
 from collections.abc import Sequence
-from typing import Final
 
+from coordinator import tuning
 from coordinator.rules import views
 from coordinator.rules.agents import GITS, Agent
 from coordinator.rules.model import ABSENT, File, Refusal, View
 from coordinator.state.coordinator import Coordinator
 from coordinator.text.lines import count_lines, gaps_between
-
-_SURE_ENDING_LINES: Final = 3
 
 
 def bases(coordinator: Coordinator, agent: Agent, file: File, now: float) -> tuple[bytes, ...]:
@@ -65,4 +63,4 @@ def reaches_end(start: bytes, base: bytes) -> bool:
     if not ending.strip() or base.find(ending) != last.old_end:
         return False
     is_shorter = count_lines(start, *last[2:]) < count_lines(base, *last[:2])
-    return not is_shorter or count_lines(ending, 0, len(ending)) >= _SURE_ENDING_LINES
+    return not is_shorter or count_lines(ending, 0, len(ending)) >= tuning.SURE_ENDING_LINES

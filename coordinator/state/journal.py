@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
+from coordinator import tuning
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import ABSENT, PUBLISHED, Cause, Content, File, FileClass, Growth, Now, Version
 from coordinator.state.contents import Contents
@@ -10,7 +11,6 @@ from coordinator.state.trails import Mark
 from coordinator.store import records
 from coordinator.store.interface import Batch, Blob, Entry
 
-MOST_AUTHORS: Final = 8
 OVERRULED: Final = 'on_stale = "allow"'
 
 
@@ -51,7 +51,7 @@ def _next_version(agent: Agent, change: Change, now: Now) -> Version:
     previous, content = change.file.version, change.content
     authors = change.carried
     if change.cause not in (Cause.MOVE, Cause.MODE, Cause.PUT_BACK):
-        authors = (*_without_repeats(authors, agent), agent)[-MOST_AUTHORS:] if authors else (agent,)
+        authors = (*_without_repeats(authors, agent), agent)[-tuning.MOST_AUTHORS :] if authors else (agent,)
     version = Version(
         previous.number if change.amends else max(previous.number, change.follows) + 1,
         content.digest,

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from operator import attrgetter, itemgetter
 
-from coordinator.rules.agents import SCAN_FILES, Role
+from coordinator import tuning
+from coordinator.rules.agents import Role
 from coordinator.rules.model import NEVER
 from coordinator.state.messages import is_message
 from coordinator.state.trails import WIDE, Gap, Read, Scope, Span, decode_reads
@@ -72,6 +73,6 @@ class Reach:
 
 def _is_scan(row: TrailRow, reads: list[Read]) -> bool:
     """A program that still runs may be its parent's tool for every read."""
-    if row.role != Role.PROGRAM or not row.ended or len(reads) <= SCAN_FILES:
+    if row.role != Role.PROGRAM or not row.ended or len(reads) <= tuning.SCAN_FILES:
         return False
-    return len({read.path for read in reads if not is_message(read.path)}) > SCAN_FILES
+    return len({read.path for read in reads if not is_message(read.path)}) > tuning.SCAN_FILES

@@ -19,8 +19,8 @@ from typing import Final, NamedTuple
 
 import msgspec
 
+from coordinator import tuning
 from coordinator.rules.agents import SHELLS, Agent, Role
-from coordinator.rules.attention import PAUSE_SECONDS
 from coordinator.rules.model import ABSENT, File, FileClass, Version
 from coordinator.store.history import TrailRow
 from coordinator.store.interface import Batch, Store
@@ -190,7 +190,7 @@ class Trails:
         self, agent: Agent, now: float, path: bytes, number: int, digest: bytes, journaled: bool, is_derived: bool
     ) -> Read | None:
         trail = agent.trail or self._of(agent, now)
-        trail.burst, trail.read_at = trail.burst + 1 if now - trail.read_at < PAUSE_SECONDS else 1, now
+        trail.burst, trail.read_at = trail.burst + 1 if now - trail.read_at < tuning.PAUSE_SECONDS else 1, now
         if trail.burst > BURST_READS:
             self.leave_unlisted(agent, now)
             return None

@@ -80,7 +80,7 @@ def test_a_file_that_is_being_written_is_busy(workspace):
 
 def test_an_old_buffer_is_refused_until_reacquired(workspace):
     alice, bob = agents(workspace.mount({"a": LINES}), "alice", "bob")
-    with workspace.patched_daemon("from coordinator.rules import views; views.REAL_LOOK_SECONDS = 3600.0"):
+    with workspace.patched_daemon("from coordinator import tuning; tuning.REAL_LOOK_SECONDS = 3600.0"):
         workspace.remount()
     old = alice.read("a").text
     bob.write_cas("a", lambda data: data.replace(b"line 3\n", b"bob's three\nand more\n"))

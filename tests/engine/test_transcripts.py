@@ -3,8 +3,9 @@
 import pytest
 
 from ccsfs.simulator.world import World
-from coordinator.rules import staleness, views
-from coordinator.rules.agents import ENDED_ANCESTORS, SCAN_FILES, Role
+from coordinator import tuning
+from coordinator.rules import staleness
+from coordinator.rules.agents import Role
 from coordinator.rules.model import Act, Cause, Reason
 
 PLAN = "plan.md"
@@ -23,7 +24,7 @@ def w(tmp_path):
 
 
 def test_an_agent_with_too_many_views_is_stale_on_whatever_has_changed_since(w, monkeypatch):
-    monkeypatch.setattr(views, "MOST_VIEWS", 2)
+    monkeypatch.setattr(tuning, "MOST_VIEWS", 2)
     w.disk |= dict.fromkeys("abcd", "text")
     w.read("editor", PLAN, "a", "b", "c", "d")
     assert len(w.agents["editor"].views) == 2
@@ -62,7 +63,7 @@ class TestWhoseView:
         assert w.file(PLAN).views == {}
         assert w.write("bob", PLAN, "third") is None
 
-    @pytest.mark.parametrize("files, outcome", [(SCAN_FILES, None), (SCAN_FILES + 1, Reason.UNREAD_WORK)])
+    @pytest.mark.parametrize("files, outcome", [(tuning.SCAN_FILES, None), (tuning.SCAN_FILES + 1, Reason.UNREAD_WORK)])
     def test_3_a_scan_passes_up_only_what_it_wrote(self, w, files, outcome):
         others = [f"{n}.py" for n in range(files - 1)]
         w.disk.update(dict.fromkeys(others, "pass"))
@@ -450,7 +451,7 @@ class TestGrowth:
         assert agent.runs_under(w.agents["alice"])
         while agent := agent.parent:
             depth += 1
-        assert depth == ENDED_ANCESTORS + 1
+        assert depth == tuning.ENDED_ANCESTORS + 1
 
 
 @pytest.mark.parametrize("is_swept", [False, True])

@@ -20,10 +20,10 @@ from ccsfs.features.claims.holders import holder_for
 from ccsfs.features.files import symlinks
 from ccsfs.features.requests import Problem, Request
 from ccsfs.protocol.encoding import Report, as_text
+from coordinator import tuning
 from coordinator.rules import grants
 from coordinator.rules.agents import Agent
 from coordinator.rules.claim import Claim, Holder, Kind, State, Who
-from coordinator.rules.claims import LEASE_SECONDS
 from coordinator.rules.grants import Use
 from coordinator.text.globs import Glob, Globs
 
@@ -40,7 +40,7 @@ _CLOSE_SECONDS: Final = 0.002
 
 async def claim(request: Request) -> Report:
     guard, caller = request.guard, request.caller
-    wish = wish_for(request, Kind.CLAIM, "globs", LEASE_SECONDS)
+    wish = wish_for(request, Kind.CLAIM, "globs", tuning.CLAIM_LEASE_SECONDS)
     wait = request.arguments.get("wait")
     patience = math.inf if wait is True or wait == "true" else request.seconds("wait") if wait else 0.0
     gives_up = trio.current_time() + patience

@@ -17,6 +17,7 @@ from ccsfs.engine.suspicion import Suspicion
 from ccsfs.features.inbox import inbox
 from ccsfs.features.requests import Problem, Request
 from ccsfs.protocol.encoding import Report
+from coordinator import tuning
 from coordinator.rules import conversations, staleness, views
 from coordinator.rules.agents import Agent
 from coordinator.rules.conversations import READS, Call, ToolAction
@@ -49,9 +50,7 @@ async def hear(request: Request) -> Report:
     elif conversation and event == "after":
         # Its start was not heard, or is forgotten.
         files = await _files(guard, [target for target in targets if target.deed in READS])
-        call = Call(
-            conversation, time.time() - conversations.ABANDONED_SECONDS, {one.path: one.deed for one in targets}
-        )
+        call = Call(conversation, time.time() - tuning.ABANDONED_SECONDS, {one.path: one.deed for one in targets})
         call.found = {file.path: file.version for file in files if _host_has_seen(conversation, file)}
         _after(guard, call, succeeded=True, ran_command="command" in request.arguments)
     if event == "before" and not refusals:
