@@ -15,12 +15,13 @@ from ccsfs.base import pacing
 from ccsfs.cluster.locks import CutOff
 from ccsfs.features.history.routes import purge
 from ccsfs.features.requests import Problem, within
-from coordinator.state import purging
+from coordinator.state import retention
 from coordinator.store.interface import Batch, StoreError
 from coordinator.store.postgres import upkeep
 from coordinator.store.postgres.database import Ledger
 from coordinator.store.postgres.footprints import Footprint, record_name
 from coordinator.store.postgres.replica import PURGE, PURGED
+from coordinator.store.sqlite import purging
 
 if TYPE_CHECKING:
     from ccsfs.cluster.core import Hosts
@@ -65,11 +66,11 @@ class Upkeep:
     async def purge_elsewhere(self, scope: bytes) -> None:
         """Before this host's own, whose journal knows the path's earlier names. Raises `CutOff`."""
         hosts, replica, name = self._hosts, self._hosts.replica, record_name(PURGE, scope)
-        needs = purging.needs_in_memory(hosts.guard.coordinator)
+        needs = retention.needs_in_memory(hosts.guard.coordinator)
 
         def survey() -> purging.Purge:
             with replica.reading() as db:
-                return purging.survey(db, scope, needs)
+                return purging.plan(db, scope, needs)
 
         async with hosts.holding(hosts.guard.coordinator.agents.foreign, [name]):
             await hosts.verdicts(hosts.outgoing.fates.values())

@@ -17,11 +17,11 @@ from ccsfs.engine.core import Guard
 from coordinator.rules.model import FileClass
 from coordinator.state import retention
 from coordinator.state.messages import is_message
-from coordinator.state.retention import Limits
-from coordinator.store.interface import StoreError
+from coordinator.store.interface import Limits, StoreError
 from coordinator.store.sqlite import packing, space
 from coordinator.store.sqlite.database import SqliteStore
 from coordinator.store.sqlite.jobs import Job, complete
+from coordinator.store.sqlite.retention import last_published
 
 log = logging.getLogger(__name__)
 
@@ -129,7 +129,7 @@ class Upkeep:
 
     async def _unguarded(self, urgent: bool) -> list[int]:
         found, pacer = [], Pacer()
-        for file_id, path in await self._drive(retention.last_published(self._store), urgent):
+        for file_id, path in await self._drive(last_published(self._store), urgent):
             if not is_message(path):
                 inner = path + b"file" if path.endswith(b"/") else path
                 with contextlib.suppress(OSError):

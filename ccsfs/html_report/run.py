@@ -10,11 +10,10 @@ from typing import Final, NamedTuple
 
 from ccsfs.features.history import events
 from ccsfs.features.history.events import Action, Event
-from coordinator.rules.agents import Agents
+from coordinator.rules.agents import Agents, Read
 from coordinator.rules.model import Refusal
 from coordinator.state.lineage import Lineage
 from coordinator.state.messages import is_message
-from coordinator.state.trails import Read
 from coordinator.store import records
 from coordinator.store.history import Filter
 from coordinator.store.sqlite.history import SqliteHistory

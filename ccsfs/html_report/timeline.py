@@ -13,7 +13,7 @@ from ccsfs.protocol.encoding import Report, as_text
 from coordinator.rules.model import ABSENT, Extent, Reason, Refusal
 from coordinator.state.lineage import Node
 from coordinator.state.messages import Address, is_message
-from coordinator.state.trails import TICKS_PER_SECOND
+from coordinator.store.history import TICKS_PER_SECOND
 
 _COMMAND_CHARACTERS: Final = 200
 

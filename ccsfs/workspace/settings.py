@@ -22,7 +22,7 @@ from ccsfs.workspace.schemas.syntaxes import by_suffix
 from coordinator.rules import strategies
 from coordinator.rules.model import FileClass, OnStale
 from coordinator.rules.strategies import Policy, Strategy
-from coordinator.state.retention import Limits
+from coordinator.store.interface import Limits
 from coordinator.text import decoding
 
 log = logging.getLogger(__name__)

@@ -3,13 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, Final
+from typing import Final, NamedTuple
 
 from coordinator import tuning
-from coordinator.rules.model import DAWN, File, Known, Moment, Refusal, Spec, View
-
-if TYPE_CHECKING:
-    from coordinator.state.trails import Trail
+from coordinator.rules.model import DAWN, File, Known, Moment, Refusal, Spec, Version, View
 
 FOREIGN: Final = "foreign"
 _NOT_YET: Final = Moment(1 << 62, 0)
@@ -39,6 +36,34 @@ class Burst:
     known_before: dict[File, Known | None] | None  # None once it has proved to be a search.
 
 
+class Read(NamedTuple):
+    tick: int  # The time in microseconds, raised where that is needed to make it later than every earlier one.
+    path: bytes
+    number: int
+    digest: bytes  # Empty where the number alone is known.
+    journaled: bool
+    is_derived: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Trail:
+    """An agent's reads in order, for provenance. `state.trails` keeps it, and no verdict rests on it."""
+
+    id: int  # The tick at which it began.
+    own: int = 0  # Its listed reads since the mount began.
+    total: int = 0  # With its descendants'.
+    wide: int = 0  # With those of the named agents that they launched, too.
+    ended: int | None = None
+    unlisted: tuple[int, int] | None = None  # The ticks of the first and the last read that were only counted.
+    lost: bool = False  # A crash may have taken some.
+    burst: int = 0
+    read_at: float = 0.0
+    latest: dict[File, tuple[Version, Read]] = field(default_factory=dict)
+    is_whole: bool = True  # `latest` has every file that it has read.
+    last: tuple[Read, int] | None = None  # Its last own read, and `wide` after that.
+    unsaved: list[Read] = field(default_factory=list)
+
+
 @dataclass(slots=True, eq=False)
 class Agent:
     key: str  # Never reused: "PID:TICK" for a process, "@NAME" for a name, "PID:TICK@NAME" for one inside a process.
@@ -60,7 +85,7 @@ class Agent:
     refusals: dict[File, Refusal] = field(default_factory=dict)
     burst: Burst | None = None
     spec: Spec | None = None
-    trail: "Trail | None" = None
+    trail: Trail | None = None
     host: "Agent | None" = None  # Of a tool server: the program that it works for.
 
     def heir(self) -> "Agent | None":

@@ -18,6 +18,9 @@ FOLDER: Final = b"folder"
 """The digest of a folder, whose path in the journal ends with a slash."""
 
 
+MESSAGE_FOLDER: Final = b".ccsfs/messages/"
+"""The journal has each message as a file below this, which no disk holds."""
+
 KEPT_BYTES: Final = 16 << 20
 """Larger content is known by its inode, size and times, and is not kept."""
 
@@ -187,6 +190,10 @@ class View:
     saved: bool = False
     known: Known | None = None
     reacquired_at: float = LONG_AGO  # When its holder last reacquired the file, whatever it has read since.
+
+    def digests(self) -> tuple[bytes, ...]:
+        """The contents that must stay in the store for as long as the view lasts."""
+        return self.digest, *self.older, *([self.known.digest] if self.known else [])
 
 
 @dataclass(slots=True, eq=False)

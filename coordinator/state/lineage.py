@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
+from coordinator.rules.agents import Read
 from coordinator.rules.model import ABSENT, PUBLISHED, Cause
 from coordinator.state.reach import Reach
-from coordinator.state.trails import TICKS_PER_SECOND, WIDE, Gap, Inputs, Read, Scope, Span, decode_inputs, decode_reads
-from coordinator.store.history import Filter, History, Row
+from coordinator.state.trails import WIDE, Gap, Inputs, Scope, Span, decode_inputs, decode_reads
+from coordinator.store.history import TICKS_PER_SECOND, Filter, History, Row
 
 _KEEPS_PREVIOUS: Final = frozenset({Cause.APPEND, Cause.MERGE, Cause.MODE, Cause.UNDO})
 _FROM_HISTORY: Final = frozenset({Cause.RESTORE, Cause.PUT_BACK, Cause.MODE, Cause.UNDO})

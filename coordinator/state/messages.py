@@ -10,18 +10,16 @@ from collections.abc import Iterable, Iterator
 from typing import Final, NamedTuple, Self
 from urllib.parse import unquote
 
+from coordinator.rules.model import MESSAGE_FOLDER
 from coordinator.store.history import History
 
-FOLDER: Final = b".ccsfs/messages/"
 MODE: Final = 0o100600
-CONVERSATION_SECONDS: Final = 30 * 24 * 3600.0
-"""For so long at least, the journal remembers a message that was taken, though not what it said."""
 
 _BEYOND_ALL: Final = 1 << 62
 
 
 def is_message(path: bytes) -> bool:
-    return path.startswith(FOLDER)
+    return path.startswith(MESSAGE_FOLDER)
 
 
 class Address(NamedTuple):
@@ -32,7 +30,7 @@ class Address(NamedTuple):
 
     @classmethod
     def of(cls, path: bytes) -> Self:
-        return cls(*map(unquote, path[len(FOLDER) :].decode().split("/")))
+        return cls(*map(unquote, path[len(MESSAGE_FOLDER) :].decode().split("/")))
 
     @property
     def path(self) -> bytes:
@@ -41,7 +39,7 @@ class Address(NamedTuple):
 
 def _path(parts: Iterable[str]) -> bytes:
     names = (part.replace("%", "%25").replace("/", "%2F") for part in parts)
-    return FOLDER + "/".join(f"%2E{name[1:]}" if name.startswith(".") else name for name in names).encode()
+    return MESSAGE_FOLDER + "/".join(f"%2E{name[1:]}" if name.startswith(".") else name for name in names).encode()
 
 
 def new_id(now: float, chance: bytes) -> str:
@@ -60,7 +58,7 @@ class Pending:
 
     def __init__(self, history: History) -> None:
         self._by_receiver: dict[str, dict[bytes, None]] = {}
-        rows = (history.before(history.file_at(path), _BEYOND_ALL) for path in history.paths_in(FOLDER))
+        rows = (history.before(history.file_at(path), _BEYOND_ALL) for path in history.paths_in(MESSAGE_FOLDER))
         for row in sorted(filter(None, rows)):
             self.note(row.path, True)
 

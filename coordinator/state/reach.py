@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterator
 from operator import attrgetter, itemgetter
 
 from coordinator import tuning
-from coordinator.rules.agents import Role
+from coordinator.rules.agents import Read, Role
 from coordinator.rules.model import NEVER
 from coordinator.state.messages import is_message
-from coordinator.state.trails import WIDE, Gap, Read, Scope, Span, decode_reads
+from coordinator.state.trails import WIDE, Gap, Scope, Span, decode_reads
 from coordinator.store.history import StoredTrails, TrailRow
 
 _tick = attrgetter("tick")

@@ -13,19 +13,17 @@ in a few trails, so its cost does not depend on their length. A trail counts wit
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Final, NamedTuple
 
 import msgspec
 
 from coordinator import tuning
-from coordinator.rules.agents import SHELLS, Agent, Role
+from coordinator.rules.agents import SHELLS, Agent, Read, Role, Trail
 from coordinator.rules.model import ABSENT, File, FileClass, Version
-from coordinator.store.history import TrailRow
+from coordinator.store.history import TICKS_PER_SECOND, TrailRow
 from coordinator.store.interface import Batch, Store
 
-TICKS_PER_SECOND: Final = 1_000_000
 BURST_READS: Final = 1000
 """Of reads with no pause and no commit between them, only so many are listed."""
 
@@ -63,15 +61,6 @@ class Scope(StrEnum):
     MOVE = "move"
 
 
-class Read(NamedTuple):
-    tick: int  # The time in microseconds, raised where that is needed to make it later than every earlier one.
-    path: bytes
-    number: int
-    digest: bytes  # Empty where the number alone is known.
-    journaled: bool
-    is_derived: bool = False
-
-
 class Span(NamedTuple):
     """The reads in a trail and below it that came after `since`. If the store has fewer than `reads`, some are gone."""
 
@@ -104,23 +93,6 @@ decode_reads: Final = msgspec.msgpack.Decoder(list[Read]).decode
 
 WIDE: Final = frozenset({Scope.REDIRECT, Scope.PIPELINE})
 """Output flows through these whatever names the commands take, and however much they read."""
-
-
-@dataclass(slots=True, eq=False)
-class Trail:
-    id: int  # The tick at which it began.
-    own: int = 0  # Its listed reads since the mount began.
-    total: int = 0  # With its descendants'.
-    wide: int = 0  # With those of the named agents that they launched, too.
-    ended: int | None = None
-    unlisted: tuple[int, int] | None = None  # The ticks of the first and the last read that were only counted.
-    lost: bool = False  # A crash may have taken some.
-    burst: int = 0
-    read_at: float = 0.0
-    latest: dict[File, tuple[Version, Read]] = field(default_factory=dict)
-    is_whole: bool = True  # `latest` has every file that it has read.
-    last: tuple[Read, int] | None = None  # Its last own read, and `wide` after that.
-    unsaved: list[Read] = field(default_factory=list)
 
 
 def moved_from(file: File, now: float) -> bytes:

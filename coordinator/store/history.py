@@ -9,6 +9,8 @@ from coordinator.rules.model import ABSENT, Content
 EXPIRED_NAME: Final = b""
 """The `other_path` of a rename whose first half has expired, so that it does not pass for the file's creation."""
 
+TICKS_PER_SECOND: Final = 1_000_000
+"""Of the clock that orders the reads in trails."""
 
 ON_ANY_HOST: Final = "@*"
 """After a name in a filter."""
@@ -63,7 +65,7 @@ class Filter(NamedTuple):
 
 
 class TrailRow(NamedTuple):
-    """See `trails.Trail`."""
+    """See `agents.Trail`."""
 
     id: int
     key: str

@@ -73,6 +73,13 @@ class Batch:
     reads: list[tuple[int, int, bytes]] = field(default_factory=list)  # the last one's tick, trail, list of `Read`
 
 
+class Limits(NamedTuple):
+    """How much of the past to keep."""
+
+    keep_seconds: float
+    size_bytes: int
+
+
 class Store(Protocol):
     def write(self, batch: Batch) -> int:
         """Returns the commit's place in the workspace's one sequence. It survives the process once this returns."""

@@ -6,10 +6,10 @@ import pytest
 
 from ccsfs.simulator.world import World
 from coordinator.rules.model import NOTHING, Act, Cause, Content, Reason
-from coordinator.state import purging, retention
+from coordinator.state import retention
 from coordinator.state.contents import digest_of
 from coordinator.state.journal import Change
-from coordinator.state.retention import Limits
+from coordinator.store.interface import Limits
 from coordinator.store.sqlite import packing
 from coordinator.store.sqlite.jobs import complete
 
@@ -245,7 +245,7 @@ def test_whatever_happens_content_reads_back_or_is_gone_and_what_is_needed_stays
             replaced_at[before] = w.now().time
 
     def purge(path):
-        found, scrubbed = purging.purge(w.coordinator, w.store, path.encode())
+        found, scrubbed = retention.purge(w.coordinator, w.store, path.encode())
         gone = {text for text in everything if digest_of(text.encode()) in found.digests}
         assert scrubbed and w.kept(*gone) == []
         assert found.shared_with or w.disk.get(path) in {None, *gone}

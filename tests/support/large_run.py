@@ -5,12 +5,12 @@ import time
 from collections import Counter
 from contextlib import closing
 
-from coordinator.rules.agents import Agent, Role
+from coordinator.rules.agents import Agent, Read, Role
 from coordinator.rules.model import Act, Reason, Refusal, Version
 from coordinator.state.contents import digest_of
-from coordinator.state.trails import TICKS_PER_SECOND, Inputs, Read, Scope, encode
+from coordinator.state.trails import Inputs, Scope, encode
 from coordinator.store import records
-from coordinator.store.history import TrailRow
+from coordinator.store.history import TICKS_PER_SECOND, TrailRow
 from coordinator.store.interface import Batch, Blob, Entry
 from coordinator.store.sqlite.database import SqliteStore
 

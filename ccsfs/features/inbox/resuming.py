@@ -10,8 +10,7 @@ from ccsfs.base.errors import UserError
 from ccsfs.engine import spill_files
 from ccsfs.engine.core import Guard
 from ccsfs.features.inbox.messages import sealed
-from coordinator.rules.model import NOTHING, Cause
-from coordinator.state import messages
+from coordinator.rules.model import MESSAGE_FOLDER, NOTHING, Cause
 from coordinator.state.journal import Change
 from coordinator.state.messages import Address
 from coordinator.text import decoding
@@ -57,7 +56,7 @@ def resume(guard: Guard) -> None:
     except (OSError, ValueError, RecursionError) as problem:
         raise UserError(f"{_PATH} is not as `ccsfs replay` left it ({problem}); mend or remove it.") from None
     with coordinator.store.history() as history:
-        outdated = history.paths_in(messages.FOLDER)  # Of an earlier folder of the same name.
+        outdated = history.paths_in(MESSAGE_FOLDER)  # Of an earlier folder of the same name.
     contents = {path: NOTHING for path in (*outdated, *taken) if path not in wanted} | wanted
     changes = [
         Change(coordinator.files.get(path), content, Cause.RESTORE, False, reason=_REASON)

@@ -4,8 +4,8 @@ import os
 from collections.abc import Collection
 
 from ccsfs.features.transactions.source import Lost, SnapshotEntry
-from coordinator.state.checkpoints import Member
 from coordinator.state.contents import Contents
+from coordinator.store.checkpoints import Member
 
 
 class Shelved:

@@ -14,7 +14,7 @@ from ccsfs.features.transactions.registry import Transaction
 from ccsfs.fuse.control import ControlTree
 from ccsfs.fuse.live.base import CONTROL_NAME
 from ccsfs.fuse.views.base import FOR_GOOD_SECONDS, TREE, Base, View
-from coordinator.state import checkpoints
+from coordinator.store import checkpoints
 
 _VIEWS_ID: Final = TREE | 1
 _CHECKPOINTS_ID: Final = TREE | 2

@@ -5,8 +5,7 @@ from typing import Final
 
 import msgspec
 
-from coordinator.rules.model import ABSENT, FOLDER, Cause, Spec
-from coordinator.state.messages import is_message
+from coordinator.rules.model import ABSENT, FOLDER, MESSAGE_FOLDER, Cause, Spec
 from coordinator.store.interface import Entry
 from coordinator.store.postgres.footprints import Footprint, record_name
 
@@ -103,6 +102,7 @@ class Tree:
                 self.records[kind, name] = record
 
     def as_base(self, commit_id: bytes) -> SharedCommit:
-        paths = sorted(self.entries, key=lambda path: b"" if is_message(path) else path)  # Messages keep their order.
+        # Messages keep their order.
+        paths = sorted(self.entries, key=lambda path: b"" if path.startswith(MESSAGE_FOLDER) else path)
         entries = [self.entries[path]._replace(other_path=None, basis=None) for path in paths]
         return SharedCommit(commit_id, "", entries, [(*key, one) for key, one in self.records.items()], is_base=True)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Collection, Iterator
 from typing import Final
 
-from coordinator.state.retention import Limits
+from coordinator.store.interface import Limits
 from coordinator.store.postgres import commits
 from coordinator.store.postgres.commits import Tree, has_content
 from coordinator.store.postgres.database import CONNECTED, Ledger, Logged

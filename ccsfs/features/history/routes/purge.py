@@ -11,18 +11,20 @@ from ccsfs.engine.admission import admit_purge
 from ccsfs.engine.core import Guard
 from ccsfs.features.requests import Problem, Request, within
 from ccsfs.protocol.encoding import Report, as_text
-from coordinator.state import checkpoints, purging
-from coordinator.state.purging import Purge
+from coordinator.state import retention
+from coordinator.store import checkpoints
+from coordinator.store.sqlite import purging
 from coordinator.store.sqlite.database import SqliteStore
+from coordinator.store.sqlite.purging import Purge
 
 
 async def preview(request: Request) -> Report:
     scope, store = _subject(request)
-    needs = purging.needs_in_memory(request.guard.coordinator)
+    needs = retention.needs_in_memory(request.guard.coordinator)
 
     def survey() -> Purge:
         with store.reading() as db:
-            found = purging.survey(db, scope, needs)
+            found = purging.plan(db, scope, needs)
         return found._replace(drafts=found.drafts + len(_set_aside(request.guard, scope, found)))
 
     return _report(request.guard, scope, await pacing.in_thread(survey), dry_run=True)
@@ -49,7 +51,7 @@ async def purge_here(guard: Guard, store: SqliteStore, scope: bytes) -> tuple[Pu
         guard.transactions.purge(scope)
         for name, _ in checkpoints.summaries(store):
             guard.transactions.on_drop(name)  # With its view go the pages that the kernel has of it.
-        found, scrubbed = purging.purge(guard.coordinator, store, scope)
+        found, scrubbed = retention.purge(guard.coordinator, store, scope)
         for place in (places := _set_aside(guard, scope, found)):
             os.unlink(place)
         return found._replace(drafts=found.drafts + len(places)), scrubbed

@@ -25,9 +25,9 @@ from ccsfs.features.transactions.source import SnapshotEntry, find
 from ccsfs.features.transactions.validation import is_hashed
 from ccsfs.protocol.encoding import Report, as_bytes, as_text
 from coordinator.rules.model import KEPT_BYTES, Cause, Content, Reason
-from coordinator.state import checkpoints
-from coordinator.state.checkpoints import Member, Summary
 from coordinator.state.contents import digest_of
+from coordinator.store import checkpoints
+from coordinator.store.checkpoints import Member, Summary
 from coordinator.store.interface import Batch, Blob
 
 _NAME_BYTES: Final = 200

@@ -4,16 +4,15 @@ import sqlite3
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import xxhash
+
 from coordinator.rules.model import LONG_AGO, Spec
-from coordinator.state import origins, pins
-from coordinator.state.contents import digest_of
-from coordinator.state.coordinator import Coordinator
 from coordinator.store import records
-from coordinator.store.sqlite import removal, space, trails
+from coordinator.store.sqlite import origins, pins, removal, space, trails
 from coordinator.store.sqlite.database import SqliteStore
 from coordinator.store.sqlite.jobs import complete
 
-_EMPTY = digest_of(b"")
+_EMPTY = xxhash.xxh3_128_digest(b"")
 _ENTRIES = "SELECT digest, coalesce(files.path, journal.path) FROM journal JOIN files ON files.id = file"
 
 
@@ -32,11 +31,7 @@ class Purge(NamedTuple):
     contents: removal.Removal
 
 
-def needs_in_memory(coordinator: Coordinator) -> list[tuple[bytes, bytes]]:
-    return [(file.path, digest) for file in coordinator.files for digest in pins.of_file(file)]
-
-
-def survey(db: sqlite3.Connection, scope: bytes, needs: list[tuple[bytes, bytes]]) -> Purge:
+def plan(db: sqlite3.Connection, scope: bytes, needs: list[tuple[bytes, bytes]]) -> Purge:
     """Only reads. The empty path is the whole workspace."""
     db.execute("CREATE TEMP TABLE chosen (id INTEGER PRIMARY KEY)")
     for table in "wanted", "others":
@@ -47,8 +42,8 @@ def survey(db: sqlite3.Connection, scope: bytes, needs: list[tuple[bytes, bytes]
         for refusal_id, draft, record in db.execute("SELECT id, draft, record FROM refusals")
     ]
     moves = (records.move_of_refusal(record) for (record,) in db.execute("SELECT record FROM refusals"))
-    unlanded_names = {path for source, path in moves if source and _within(source, scope)}
-    names = _names(db) | unlanded_names
+    draft_names = {path for source, path in moves if source and _within(source, scope)}
+    names = _names(db) | draft_names
     own_refusals = [refusal for refusal in refused if _within(refusal[2], scope) or refusal[2] in names]
     needs = [*needs, *pins.stored(db, LONG_AGO)]
     _add(db, "wanted", (need for need in needs if _within(need[0], scope)))
@@ -59,7 +54,7 @@ def survey(db: sqlite3.Connection, scope: bytes, needs: list[tuple[bytes, bytes]
     db.execute(chosen_content)
     origins.select_temporaries(db)
     db.execute(chosen_content)
-    names = _names(db) | unlanded_names
+    names = _names(db) | draft_names
     # An earlier name's views are of the purged content too, unless that name has it again, which its entries tell.
     db.execute("DELETE FROM wanted WHERE digest = ?", (_EMPTY,))
     wanted = {digest for (digest,) in db.execute("SELECT digest FROM wanted")}
@@ -96,20 +91,8 @@ def survey(db: sqlite3.Connection, scope: bytes, needs: list[tuple[bytes, bytes]
     )
 
 
-def purge(coordinator: Coordinator, store: SqliteStore, scope: bytes) -> tuple[Purge, bool]:
-    """Runs with no commit and no other job in between. Also returns whether the last traces are gone."""
-    with store.reading() as db:
-        found = survey(db, scope, needs_in_memory(coordinator))
-    present = set()
-    for file in coordinator.files:
-        if file.version.digest in found.digests:
-            file.version.kept = False
-            present.add(file.version.digest)
-    for digest in found.digests:
-        coordinator.contents.forget(digest)
-    for agent in coordinator.agents.running.values():
-        if agent.spec and (not scope or agent.spec.digest in found.digests):
-            agent.spec.data = None
+def carry_out(store: SqliteStore, scope: bytes, found: Purge, present: set[bytes]) -> bool:
+    """`present` are the purged digests that files still hold. Returns whether the last traces are gone."""
     with store.writing() as db:
         db.execute("BEGIN IMMEDIATE")
         db.executemany("INSERT OR IGNORE INTO purged VALUES (?)", zip(found.digests - found.superseded | present))
@@ -119,11 +102,8 @@ def purge(coordinator: Coordinator, store: SqliteStore, scope: bytes) -> tuple[P
         db.executemany("DELETE FROM refusals WHERE id = ?", zip(found.refusals))
         if not scope:
             trails.drop_all(db)
-    gone = set(found.refusals)
-    for refusal in [refusal for refusal in coordinator.refusals if refusal.id in gone]:
-        coordinator.refusals.remove(refusal)
     complete(removal.carry_out(store, found.contents))
-    return found, space.scrub(store)
+    return space.scrub(store)
 
 
 def _within(path: bytes, scope: bytes) -> bool:

@@ -1,7 +1,5 @@
 """Named checkpoints as the store has them: a summary under each name, and a list of members that pins its content."""
 
-import sqlite3
-from collections.abc import Iterator
 from typing import Final
 
 import msgspec
@@ -9,7 +7,7 @@ import msgspec
 from coordinator.store.interface import Batch, Store
 
 KIND: Final = "checkpoint"
-_MEMBERS: Final = "checkpoint of "  # A kind for each, so that one list can be read without the others.
+MEMBERS: Final = "checkpoint of "  # A kind for each, so that one list can be read without the others.
 
 
 class Summary(msgspec.Struct):
@@ -30,7 +28,7 @@ class Member(msgspec.Struct, array_like=True):
     version: int | None = None
 
 
-_decode_members = msgspec.msgpack.Decoder(list[Member]).decode
+decode_members = msgspec.msgpack.Decoder(list[Member]).decode
 
 
 def summaries(store: Store) -> list[tuple[bytes, Summary]]:
@@ -38,19 +36,14 @@ def summaries(store: Store) -> list[tuple[bytes, Summary]]:
 
 
 def load(store: Store, name: bytes) -> list[Member] | None:
-    found = store.records(_MEMBERS + name.hex())
-    return _decode_members(found[0][1]) if found else None
+    found = store.records(MEMBERS + name.hex())
+    return decode_members(found[0][1]) if found else None
 
 
 def save(store: Store, name: bytes, summary: Summary, members: list[Member]) -> None:
     encode = msgspec.msgpack.encode
-    store.write(Batch(records=[(KIND, name, encode(summary)), (_MEMBERS + name.hex(), b"", encode(members))]))
+    store.write(Batch(records=[(KIND, name, encode(summary)), (MEMBERS + name.hex(), b"", encode(members))]))
 
 
 def drop(store: Store, name: bytes) -> None:
-    store.write(Batch(records=[(KIND, name, None), (_MEMBERS + name.hex(), b"", None)]))
-
-
-def pinned(db: sqlite3.Connection) -> Iterator[tuple[bytes, bytes]]:
-    for (record,) in db.execute("SELECT record FROM records WHERE kind GLOB ?", (_MEMBERS + "*",)):
-        yield from ((member.path, member.digest) for member in _decode_members(record) if member.digest)
+    store.write(Batch(records=[(KIND, name, None), (MEMBERS + name.hex(), b"", None)]))
