@@ -93,7 +93,7 @@ def _dispatch(words: list[str]) -> int:
         return _without_command(words)
     import importlib
 
-    from ccsfs.cli.parser import Parser
+    from ccsfs.cli.support.parser import Parser
 
     module = importlib.import_module(f"{__name__}.{words[0]}")
     parser = Parser(prog=f"ccsfs {words[0]}", description=module.__doc__, allow_abbrev=False)

@@ -24,7 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise UserError("a lease of no length holds nothing; give --ttl one such as 30s or 10m.", EXIT_MISUSE)
     wait = arguments.wait if arguments.timeout is None else times.length(arguments.timeout)
     daemon, globs = locate_all(arguments.globs)
-    wish = {"globs": globs, "reason": arguments.reason, "ttl": ttl, "wait": wait, "holder": "parent"}
-    report = daemon.ask("POST", "/claim", wish, patience=None)
+    request = {"globs": globs, "reason": arguments.reason, "ttl": ttl, "wait": wait, "holder": "parent"}
+    report = daemon.ask("POST", "/claim", request, patience=None)
     print(json.dumps(report) if arguments.json else claims.granted(report["claim"]))
     return 0

@@ -6,8 +6,8 @@ import os
 
 from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError
 from ccsfs.base.text import printable, say
-from ccsfs.cli import past
-from ccsfs.cli.output import write_exactly
+from ccsfs.cli.support import history
+from ccsfs.cli.support.output import write_exactly
 from ccsfs.client import connection
 from ccsfs.protocol.encoding import Report
 
@@ -15,7 +15,7 @@ from ccsfs.protocol.encoding import Report
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("old", metavar="PATH[@A]", nargs="?", help="from this version; without one, the last change")
     parser.add_argument("new", metavar="PATH[@B]", nargs="?", help="to this version; without it, to the present")
-    past.add_whose(parser, required=False)
+    history.add_filter(parser, required=False)
     parser.add_argument("--json", action="store_true", help="print the patch of each file as JSON")
 
 
@@ -32,15 +32,17 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _ask(arguments: argparse.Namespace) -> Report:
-    whose = past.whose(arguments)
-    if whose.keys() - {"since"} and arguments.new is None:
-        daemon, path, version = past.locate_version(arguments.old) if arguments.old else (*connection.locate(None), "")
+    selected = history.filter_of(arguments)
+    if selected.keys() - {"since"} and arguments.new is None:
+        daemon, path, version = (
+            history.locate_version(arguments.old) if arguments.old else (*connection.locate(None), "")
+        )
         if not version:
-            return daemon.get("/changes", path=path, **whose)
-    if whose or arguments.old is None:
+            return daemon.get("/changes", path=path, **selected)
+    if selected or arguments.old is None:
         raise UserError("give either PATH@VERSION, or --agent NAME; see `ccsfs diff --help`.", EXIT_MISUSE)
-    daemon, path, version = past.locate_version(arguments.old)
-    other, to_path, to_version = (daemon, "", "") if arguments.new is None else past.locate_version(arguments.new)
+    daemon, path, version = history.locate_version(arguments.old)
+    other, to_path, to_version = (daemon, "", "") if arguments.new is None else history.locate_version(arguments.new)
     if not daemon.is_same_workspace(other):
         raise UserError("the two paths are in different workspaces; compare what `ccsfs show` prints.", EXIT_MISUSE)
     return daemon.get("/diff", path=path, version=version, to_path=to_path, to_version=to_version)

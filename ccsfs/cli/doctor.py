@@ -5,7 +5,7 @@ import json
 
 from ccsfs.base.errors import EXIT_FAILED
 from ccsfs.base.text import printable
-from ccsfs.daemon import machine
+from ccsfs.daemon import doctor
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    findings = machine.examine()
+    findings = doctor.examine()
     healthy = all(finding.status != "problem" for finding in findings)
     if arguments.json:
         print(json.dumps({"ok": healthy, "checks": [finding._asdict() for finding in findings]}, indent=2))

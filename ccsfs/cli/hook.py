@@ -9,10 +9,10 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from ccsfs.agents.hooks.dialects import BEFORE, DIALECTS, Dialect
+from ccsfs.agents.hooks import BEFORE, DIALECTS, Dialect
 from ccsfs.base.errors import UserError
 from ccsfs.base.text import say
-from ccsfs.cli.output import write_exactly
+from ccsfs.cli.support.output import write_exactly
 from ccsfs.client import connection
 from ccsfs.protocol.encoding import Report
 

@@ -8,7 +8,7 @@ import time
 
 from ccsfs.base import times
 from ccsfs.base.errors import EXIT_FAILED, UserError
-from ccsfs.cli.output import write_exactly
+from ccsfs.cli.support.output import write_exactly
 from ccsfs.client import connection
 from ccsfs.protocol.encoding import Report
 

@@ -6,8 +6,8 @@ import os
 
 from ccsfs.base.errors import EXIT_MISUSE, UserError
 from ccsfs.base.text import printable
-from ccsfs.cli import past
-from ccsfs.cli.output import write_exactly
+from ccsfs.cli.support import history
+from ccsfs.cli.support.output import write_exactly
 from ccsfs.protocol.encoding import as_text, unpack_content
 from ccsfs.protocol.text import graphs, lineage
 
@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.spec and arguments.forward:
         raise UserError("--spec is about one version; leave out --forward.", EXIT_MISUSE)
-    daemon, path, version = past.locate_version(arguments.path)
+    daemon, path, version = history.locate_version(arguments.path)
     query = {"forward": str(int(arguments.forward)), "depth": arguments.depth, "limit": arguments.limit}
     report = daemon.get("/lineage", path=path, version=version, **query)
     if not arguments.spec:

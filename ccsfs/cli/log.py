@@ -4,7 +4,7 @@ import argparse
 import json
 import os
 
-from ccsfs.cli import past
+from ccsfs.cli.support import history
 from ccsfs.protocol.text import log
 
 _USUAL_LIMIT = "100"
@@ -12,15 +12,18 @@ _USUAL_LIMIT = "100"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", nargs="?", help="a file or a folder; without it, the whole workspace")
-    past.add_whose(parser, required=False)
+    history.add_filter(parser, required=False)
     parser.add_argument("--until", metavar="TIME", help="only up to then")
     parser.add_argument("-n", "--limit", default=_USUAL_LIMIT, help="how many to list; 0 is all (default: %(default)s)")
     parser.add_argument("--json", action="store_true", help="print everything as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    query = past.whose(arguments) | {"until": past.seconds(arguments.until), "limit": arguments.limit}
-    daemon, path = past.locate(arguments.path)
+    query = history.filter_of(arguments) | {
+        "until": history.seconds(arguments.until),
+        "limit": arguments.limit,
+    }
+    daemon, path = history.locate(arguments.path)
     report = daemon.get("/log", path=path, **query)
     width = os.get_terminal_size(1).columns if os.isatty(1) else None
     print(json.dumps(report) if arguments.json else log.render(report, width))

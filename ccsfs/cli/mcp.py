@@ -22,17 +22,17 @@ def run(arguments: argparse.Namespace) -> int:
         from ccsfs.agents.tools import server
     except ImportError as problem:
         raise UserError(f"the MCP SDK 2 is missing ({problem.name}); run `pip install 'ccsfs[mcp]'`.") from None
-    from ccsfs.agents.tools.root import Place
+    from ccsfs.agents.tools.root import Root
     from ccsfs.agents.tools.toolbox import EVERYTHING, Toolbox
 
     if arguments.folder == "":
         raise UserError("the path is empty; write . for the current folder.", EXIT_MISUSE)
     is_other = os.path.basename(sys.argv[0]) == OTHER_NAME
     named = arguments.folder or os.environ.get("SWG_ROOT")
-    place = Place(named or ".", None, may_mount=bool(named) or is_other)
+    root = Root(named or ".", None, may_mount=bool(named) or is_other)
     managed = [glob.strip() for glob in os.environ.get("SWG_MANAGED", "").split(",") if glob.strip()]
     os.chdir("/")  # Or the server would keep the mount busy.
-    server.serve(OTHER_NAME if is_other else "ccsfs", Toolbox(place, for_host=True, managed=managed or EVERYTHING))
+    server.serve(OTHER_NAME if is_other else "ccsfs", Toolbox(root, for_host=True, managed=managed or EVERYTHING))
     return 0
 
 

@@ -5,7 +5,7 @@ import json
 import os
 
 from ccsfs.base.errors import EXIT_STALE
-from ccsfs.cli.output import write_exactly
+from ccsfs.cli.support.output import write_exactly
 from ccsfs.client import connection
 from ccsfs.protocol import advice
 from ccsfs.protocol.text import merge

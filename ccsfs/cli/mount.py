@@ -5,9 +5,10 @@ import os
 
 from ccsfs.base.errors import EXIT_MISUSE, UserError
 from ccsfs.base.linux import argv, mounts
+from ccsfs.base.mount_options import MountOptions, Shared
 from ccsfs.base.options import NAME_LENGTH_MAX
 from ccsfs.base.text import printable
-from ccsfs.daemon import start
+from ccsfs.daemon import mount
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     hosts.add_argument("--leave", action="store_true", help="stop being a host; the files and their history stay")
 
 
-def _shared(arguments: argparse.Namespace) -> start.Shared | None:
+def _shared(arguments: argparse.Namespace) -> Shared | None:
     url = arguments.store
     if url is None and not arguments.leave:
         url = os.environ.get("CCSFS_STORE") or None
@@ -41,7 +42,7 @@ def _shared(arguments: argparse.Namespace) -> start.Shared | None:
         raise UserError(
             f"a workspace's name is 1 to {NAME_LENGTH_MAX} printable characters; choose another.", EXIT_MISUSE
         )
-    return start.Shared(url, name, arguments.join)
+    return Shared(url, name, arguments.join)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -49,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     if "" in (arguments.folder, arguments.mountpoint):
         raise UserError("a path is empty; write . for the current folder.", EXIT_MISUSE)
     folder = mounts.real_path(arguments.folder)
-    request = start.Request(
+    request = MountOptions(
         folder,
         mounts.real_path(arguments.mountpoint or folder),
         arguments.allow_other,
@@ -57,4 +58,4 @@ def run(arguments: argparse.Namespace) -> int:
         _shared(arguments),
         arguments.leave,
     )
-    return start.in_foreground(request) if arguments.foreground else start.detached(request)
+    return mount.in_foreground(request) if arguments.foreground else mount.detached(request)

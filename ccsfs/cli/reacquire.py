@@ -6,7 +6,7 @@ import os
 
 from ccsfs.base.errors import EXIT_STALE, UserError
 from ccsfs.base.text import say
-from ccsfs.cli.output import write_exactly
+from ccsfs.cli.support.output import write_exactly
 from ccsfs.client import connection
 from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.text import reacquire

@@ -4,7 +4,7 @@ import argparse
 import json
 
 from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError
-from ccsfs.cli.writing_out import write_out
+from ccsfs.cli.support.export import export
 from ccsfs.client import connection
 from ccsfs.protocol.text import check, replay
 
@@ -24,16 +24,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.to is not None:
-        return _write_out(arguments)
+        return _export(arguments)
     daemon, _ = connection.locate(arguments.source if arguments.path is None else arguments.path)
     report = daemon.ask("GET", "/check", patience=None)
     print(json.dumps(report) if arguments.json else check.render(report))
     return EXIT_FAILED if report["violation"] else 0
 
 
-def _write_out(arguments: argparse.Namespace) -> int:
+def _export(arguments: argparse.Namespace) -> int:
     if not arguments.path:
         raise UserError("there is no folder to write to; name one, as in `ccsfs replay --to 12 ../then`.", EXIT_MISUSE)
-    report = write_out(connection.locate(arguments.source)[0], arguments.to, arguments.path)
+    report = export(connection.locate(arguments.source)[0], arguments.to, arguments.path)
     print(json.dumps(report) if arguments.json else replay.render(report))
     return EXIT_FAILED if report["unknown"] else 0

@@ -10,17 +10,17 @@ import os
 import tempfile
 
 from ccsfs.base.errors import EXIT_MISUSE, UserError
-from ccsfs.cli import past
-from ccsfs.cli.output import write_exactly
+from ccsfs.cli.support import history
+from ccsfs.cli.support.output import write_exactly
 from ccsfs.html_report import page
-from ccsfs.html_report.gathering import gather
+from ccsfs.html_report.facts import gather
 from ccsfs.html_report.run import Scope
 from ccsfs.protocol.encoding import as_bytes, as_text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", nargs="?", help="a file or a folder; without it, the whole workspace")
-    parser.add_argument("--since", metavar="TIME", help=f"only from then on: {past.TIMES}")
+    parser.add_argument("--since", metavar="TIME", help=f"only from then on: {history.TIMES}")
     parser.add_argument("--no-content", action="store_true", help="leave out diffs, messages' bodies and commands")
     output = parser.add_mutually_exclusive_group()
     output.add_argument("-o", "--output", metavar="FILE", help="- is stdout (default: a new temporary file)")
@@ -28,10 +28,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    since, output = max(0.0, float(past.seconds(arguments.since) or 0)), arguments.output
+    since, output = max(0.0, float(history.seconds(arguments.since) or 0)), arguments.output
     if output is not None and (not os.path.basename(output) or os.path.isdir(output)):
         raise UserError(f"'{output}' is not a file's name; give one such as report.html.", EXIT_MISUSE)
-    daemon, path = past.locate(arguments.path)
+    daemon, path = history.locate(arguments.path)
     store = daemon.get("/store", path=path)
     gc.disable()  # Hardly anything here is garbage, and looking for it is slow.
     scope = Scope(as_bytes(path), store["is_folder"], since, store["as_of"])

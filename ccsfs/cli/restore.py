@@ -5,20 +5,20 @@ import argparse
 import json
 
 from ccsfs.base.errors import EXIT_FAILED
-from ccsfs.cli import past
+from ccsfs.cli.support import history
 from ccsfs.protocol.text import reverting
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH[@VERSION]", help="a folder's version is the number of a commit")
-    parser.add_argument("--at", metavar="TIME", help=f"as it was then: {past.TIMES}")
+    parser.add_argument("--at", metavar="TIME", help=f"as it was then: {history.TIMES}")
     parser.add_argument("--dry-run", action="store_true", help="only list what would change")
     parser.add_argument("--json", action="store_true", help="print everything as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    at = past.seconds(arguments.at) or None
-    daemon, path, version = past.locate_version(arguments.path)
+    at = history.seconds(arguments.at) or None
+    daemon, path, version = history.locate_version(arguments.path)
     report = daemon.post("/restore", path=path, version=version or None, at=at, dry_run=arguments.dry_run)
     print(json.dumps(report) if arguments.json else reverting.render_restore(report))
     return EXIT_FAILED if report["lost"] else 0

@@ -7,8 +7,8 @@ import os
 
 from ccsfs.base.errors import UserError
 from ccsfs.base.text import printable
-from ccsfs.cli import past
-from ccsfs.cli.output import write_exactly
+from ccsfs.cli.support import history
+from ccsfs.cli.support.output import write_exactly
 from ccsfs.protocol.encoding import as_text
 
 
@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    daemon, path, version = past.locate_version(arguments.path)
+    daemon, path, version = history.locate_version(arguments.path)
     report = daemon.get("/show", path=path, version=version)
     if arguments.json:
         print(json.dumps(report))

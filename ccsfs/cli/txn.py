@@ -10,8 +10,8 @@ import time
 from ccsfs.base import times
 from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, EXIT_STALE, UserError
 from ccsfs.base.text import say
-from ccsfs.cli.enclosure import Enclosure
-from ccsfs.cli.rewinding import rewinder
+from ccsfs.cli.support.stdin_replay import repeatable_stdin
+from ccsfs.cli.support.view_runner import ViewRunner
 from ccsfs.client import connection
 from ccsfs.client.connection import Client, Declined, NoAnswer
 from ccsfs.protocol.encoding import Report
@@ -40,15 +40,15 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.retry < 0:
         raise UserError("--retry takes a number of further runs; give one such as 3.", EXIT_MISUSE)
     daemon, folder = connection.locate(".")
-    enclosure = Enclosure(daemon, folder, binds=not arguments.no_namespace)
-    rewound, pause = rewinder(arguments.retry > 0), _FIRST_PAUSE_SECONDS
+    runner = ViewRunner(daemon, folder, binds=not arguments.no_namespace)
+    stdin, pause = repeatable_stdin(arguments.retry > 0), _FIRST_PAUSE_SECONDS
     for runs in range(1, arguments.retry + 2):
         will_retry = runs <= arguments.retry
         begun = daemon.post("/session/begin", read_only=arguments.read_only, ttl=arguments.ttl, runs_command=True)
-        with rewound() as input_fd:
-            code = enclosure.run(command, begun, input_fd)
-        code, outcome = _conclude(daemon, begun["session"], code, will_retry and not enclosure.was_stopped)
-        if not (will_retry and outcome.get("retry")) or enclosure.was_stopped:
+        with stdin() as input_fd:
+            code = runner.run(command, begun, input_fd)
+        code, outcome = _finish(daemon, begun["session"], code, will_retry and not runner.was_stopped)
+        if not (will_retry and outcome.get("retry")) or runner.was_stopped:
             break
         say(f"{outcome['error'].removesuffix(' Run it again.')} Running it again ({runs} of {arguments.retry}).")
         time.sleep(random.uniform(0, pause))
@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
     return code
 
 
-def _conclude(daemon: Client, session: str, code: int, will_retry: bool) -> tuple[int, Report]:
+def _finish(daemon: Client, session: str, code: int, will_retry: bool) -> tuple[int, Report]:
     try:
         if code == 0:
             return 0, daemon.ask("POST", "/session/commit", {"session": session, "will_retry": will_retry}, None)

@@ -4,13 +4,13 @@ import argparse
 import json
 
 from ccsfs.base.errors import EXIT_STALE, UserError
-from ccsfs.cli import past
+from ccsfs.cli.support import history
 from ccsfs.client import connection
 from ccsfs.protocol.text import reverting
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    past.add_whose(parser, required=True)
+    history.add_filter(parser, required=True)
     parser.add_argument(
         "--except",
         dest="spared",
@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    query = past.whose(arguments) | {"except": [past.locate(path)[1] for path in arguments.spared]}
+    query = history.filter_of(arguments) | {"except": [history.locate(path)[1] for path in arguments.spared]}
     report = connection.locate(None)[0].post("/undo", dry_run=arguments.dry_run, **query)
     print(json.dumps(report) if arguments.json else reverting.render_undo(report), flush=True)
     if report["conflicts"]:

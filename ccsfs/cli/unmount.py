@@ -5,7 +5,7 @@ import os
 
 from ccsfs.base.errors import EXIT_MISUSE, UserError
 from ccsfs.base.text import printable
-from ccsfs.daemon import stop
+from ccsfs.daemon import unmount
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,8 +15,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if not arguments.path:
         raise UserError("the path is empty; write . for the current folder.", EXIT_MISUSE)
-    mount = stop.mount_named_by(arguments.path)
+    mount = unmount.mount_named_by(arguments.path)
     os.chdir("/")  # This process must not be what keeps the mount busy.
-    stop.stop(mount)
+    unmount.unmount(mount)
     print(printable(f"Unmounted {mount.mountpoint}; the plain files are in {mount.folder}."))
     return 0

@@ -6,7 +6,7 @@ import os
 
 from ccsfs.base.errors import UserError
 from ccsfs.base.text import printable
-from ccsfs.cli.output import write_exactly
+from ccsfs.cli.support.output import write_exactly
 from ccsfs.client import connection
 from ccsfs.protocol import advice
 from ccsfs.protocol.text import why

@@ -16,6 +16,7 @@ from pyfuse3 import EntryAttributes
 
 from ccsfs.base.errors import UserError
 from ccsfs.base.linux import proc, syscalls
+from ccsfs.base.mount_options import Shared
 from ccsfs.base.text import printable
 from ccsfs.cluster import claims, joining, publishing, routes
 from ccsfs.cluster.following import Follower
@@ -30,7 +31,6 @@ from ccsfs.cluster.sharing import Sharing
 from ccsfs.cluster.tree import SharedTree
 from ccsfs.cluster.upkeep import Upkeep
 from ccsfs.cluster.writers import Writers
-from ccsfs.daemon.start import Shared
 from ccsfs.engine.core import Guard
 from ccsfs.fuse.live import LiveTree
 from ccsfs.workspace.kernel.watcher import Watcher

@@ -3,9 +3,9 @@
 import functools
 
 from ccsfs.base.errors import EXIT_MISUSE, UserError
+from ccsfs.base.mount_options import Shared
 from ccsfs.cluster.core import Hosts
 from ccsfs.cluster.sharing import Sharing
-from ccsfs.daemon.start import Shared
 from ccsfs.engine.core import Guard
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.disk_space import DiskSpace

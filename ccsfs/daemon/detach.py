@@ -1,4 +1,4 @@
-"""Leaving the caller behind, but not before it knows whether the mount came up."""
+"""Forks the daemon into the background. The launcher waits until the mount is ready or has failed."""
 
 import os
 import signal
@@ -7,8 +7,8 @@ import socket
 from ccsfs.base.errors import UserError
 
 
-class Detachment:
-    """A fork. The daemon keeps the caller's stderr until it is ready, so it reports its own failures there."""
+class DaemonFork:
+    """The daemon keeps the caller's stderr until it is ready, so it reports its own failures there."""
 
     def __init__(self) -> None:
         _keep_standard_streams_only()

@@ -1,4 +1,4 @@
-"""Taking a mount away, which an ordinary user can only do through fusermount3."""
+"""Unmounting, which an ordinary user can only do through fusermount3."""
 
 import errno
 import os

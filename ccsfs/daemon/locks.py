@@ -1,4 +1,4 @@
-"""The two locks of a mount: its turn to start, and its daemon's hold on the state."""
+"""The two locks of a mount: one on its folders while it starts, and one on its state while its daemon runs."""
 
 import contextlib
 import fcntl
@@ -12,13 +12,13 @@ from ccsfs.base.errors import UserError
 from ccsfs.base.linux import holders
 from ccsfs.base.text import describe_error
 
-_TURN_WAIT_SECONDS = 15.0
+_START_WAIT_SECONDS = 15.0
 _STATE_WAIT_SECONDS = 5.0
 _RETRY_SECONDS = 0.01
 
 
 @contextlib.contextmanager
-def turn(*paths: str) -> Iterator[None]:
+def starting(*paths: str) -> Iterator[None]:
     """Keeps mounts of overlapping paths from starting at once, so that each finds the other in the table of mounts.
 
     The locks are on folders, which every user and every XDG_STATE_HOME share: exclusive on each path's parent (the path
@@ -26,7 +26,7 @@ def turn(*paths: str) -> Iterator[None]:
     """
     modes = {above: fcntl.LOCK_SH for path in paths for above in PurePath(path).parents}
     modes |= {PurePath(path).parent: fcntl.LOCK_EX for path in paths}
-    deadline = time.monotonic() + _TURN_WAIT_SECONDS
+    deadline = time.monotonic() + _START_WAIT_SECONDS
     with contextlib.ExitStack() as held:
         for folder, mode in sorted(modes.items()):
             with contextlib.suppress(OSError):  # Not every folder on the way can be read or locked.

@@ -7,7 +7,7 @@ from autogen_core import CancellationToken
 from autogen_core.tools import BaseTool
 from pydantic import BaseModel
 
-from ccsfs.agents.tools.table import Tool, tools_for
+from ccsfs.agents.tools.tool import Tool, tools_for
 from ccsfs.client.api.values import StrPath
 
 

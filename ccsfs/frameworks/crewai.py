@@ -5,7 +5,7 @@ from typing import Any
 from crewai.tools import BaseTool
 from pydantic import PrivateAttr
 
-from ccsfs.agents.tools.table import Tool, tools_for
+from ccsfs.agents.tools.tool import Tool, tools_for
 from ccsfs.client.api.values import StrPath
 from ccsfs.client.http import run_blocking
 

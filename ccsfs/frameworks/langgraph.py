@@ -16,9 +16,9 @@ from langgraph.store import base
 from langgraph.store.base import GetOp, Item, ListNamespacesOp, MatchCondition, Op, PutOp, Result, SearchItem, SearchOp
 
 from ccsfs.client.api import errors
-from ccsfs.client.api.core import AsyncWorkspace
 from ccsfs.client.api.sessions import AsyncSnapshot
 from ccsfs.client.api.values import File, StrPath
+from ccsfs.client.api.workspace import AsyncWorkspace
 from ccsfs.client.http import run_blocking
 from ccsfs.frameworks.keys import file_name, key_of
 
@@ -76,7 +76,7 @@ class CoherentStore(base.BaseStore):
         if agent_in_namespace and agent is not None:
             raise errors.BadRequest("`agent` and `agent_in_namespace` both name the agent; give only one.")
         self._agent_in_namespace = agent_in_namespace
-        self._path = AsyncWorkspace(path)._link.folder
+        self._path = AsyncWorkspace(path)._channel.folder
         self._agent = agent
         self._workspace = functools.lru_cache(_MOST_CONNECTED)(self._connect)  # Each holds a socket.
         self._seen = _Seen()
@@ -118,7 +118,7 @@ class CoherentStore(base.BaseStore):
 
     def _connect(self, agent: str | None, blocks: bool) -> AsyncWorkspace:
         workspace = AsyncWorkspace(self._path, agent)
-        workspace._link.blocks = blocks
+        workspace._channel.is_blocking = blocks
         return workspace
 
     def _folder(self, namespace: Namespace) -> str:
@@ -181,7 +181,7 @@ class CoherentStore(base.BaseStore):
     async def _walk(self, snapshot: AsyncSnapshot, namespace: Namespace) -> AsyncIterator[tuple[Namespace, str]]:
         """In the order of the names. Files that are no items are passed over."""
         try:
-            listing = await snapshot._ask("list", path=snapshot._link.inner(self._folder(namespace)), follow=True)
+            listing = await snapshot._ask("list", path=snapshot._channel.inner(self._folder(namespace)), follow=True)
         except errors.NotFound:
             return
         for name, kind in sorted((entry["name"], entry["type"]) for entry in listing["entries"]):

@@ -11,10 +11,10 @@ from agents import Agent, FunctionTool, RunContextWrapper, RunHooks, SessionABC,
 from agents import Tool as AnyTool
 from agents.items import ModelResponse
 
-from ccsfs.agents.tools.table import Tool, tools_for
+from ccsfs.agents.tools.tool import Tool, tools_for
 from ccsfs.client.api import errors
-from ccsfs.client.api.core import AsyncWorkspace
 from ccsfs.client.api.values import StrPath
+from ccsfs.client.api.workspace import AsyncWorkspace
 from ccsfs.frameworks.keys import file_name
 
 _MOST_KEPT = 100
@@ -131,7 +131,7 @@ class NoticeHooks(RunHooks[Any]):
     """
 
     def __init__(self, path: StrPath = ".", sessions: Iterable[CoherentSession] = ()) -> None:
-        folder = AsyncWorkspace(path)._link.folder
+        folder = AsyncWorkspace(path)._channel.folder
         self._workspace = functools.lru_cache(_MOST_CONNECTED)(functools.partial(AsyncWorkspace, folder))
         self._sessions = list(sessions)
         self._told: WeakKeyDictionary[RunContextWrapper[Any], dict[str, list[_Told]]] = WeakKeyDictionary()

@@ -5,12 +5,12 @@ from typing import Final
 
 from ccsfs.engine import explain
 from ccsfs.features.history.events import Action, Event
-from ccsfs.html_report.ancestry import Ancestry
+from ccsfs.html_report.excerpts import Excerpts
 from ccsfs.html_report.figures import is_stale
+from ccsfs.html_report.lineage import LineageGraph
 from ccsfs.html_report.run import Refused, Run
-from ccsfs.html_report.texts import Texts
 from ccsfs.protocol.encoding import Report, as_text
-from coordinator.rules.model import ABSENT, Extent, Reason, Refusal
+from coordinator.rules.model import ABSENT, Extent, Reason
 from coordinator.state.lineage import Node
 from coordinator.state.messages import Address, is_message
 from coordinator.store.history import TICKS_PER_SECOND
@@ -18,13 +18,13 @@ from coordinator.store.history import TICKS_PER_SECOND
 _COMMAND_CHARACTERS: Final = 200
 
 
-def timeline(run: Run, ancestry: Ancestry, texts: Texts | None) -> list[Report]:
-    found: list[tuple[Report, Event | Refused]] = [(_change(one, ancestry), one) for one in run.changes]
+def timeline(run: Run, lineage: LineageGraph, excerpts: Excerpts | None) -> list[Report]:
+    found: list[tuple[Report, Event | Refused]] = [(_change(one, lineage), one) for one in run.changes]
     found += ((_refusal(one), one) for one in run.refused)
     found.sort(key=lambda pair: pair[0]["time"])
-    if texts:
+    if excerpts:
         for event, source in reversed(found):
-            event |= _texts_of_change(source, texts) if isinstance(source, Event) else _texts_of(source.refusal, texts)
+            event |= _change_texts(source, excerpts) if isinstance(source, Event) else _refusal_texts(source, excerpts)
     events = [event for event, _ in found]
     for read, agent in run.reads:
         time, path = read.tick / TICKS_PER_SECOND, as_text(read.path)
@@ -32,7 +32,7 @@ def timeline(run: Run, ancestry: Ancestry, texts: Texts | None) -> list[Report]:
     return sorted(events, key=itemgetter("time"))
 
 
-def _change(event: Event, ancestry: Ancestry) -> Report:
+def _change(event: Event, lineage: LineageGraph) -> Report:
     row, action, previous = event
     facts = {
         "kind": "commit",
@@ -42,7 +42,7 @@ def _change(event: Event, ancestry: Ancestry) -> Report:
         "version": row.number or None,
         "commit": row.commit,
         "reason": row.reason,
-        "node": ancestry.numbers.get(Node.of(row)),
+        "node": lineage.numbers.get(Node.of(row)),
     }
     if is_message(row.path):
         return facts | {"kind": "sent" if row.exists else "taken", "message": Address.of(row.path)._asdict()}
@@ -72,27 +72,28 @@ def _refusal(refused: Refused) -> Report:
     return facts | {"message": Address.of(path)._asdict()} if is_message(path) else facts
 
 
-def _texts_of_change(event: Event, texts: Texts) -> Report:
+def _change_texts(event: Event, excerpts: Excerpts) -> Report:
     row, action, previous = event
     found: Report = {"command": row.command[:_COMMAND_CHARACTERS] or None}
     if is_message(row.path):
-        return found | {"body": texts.body(row.digest, True)} if row.exists else found
+        return found | {"body": excerpts.body(row.digest, True)} if row.exists else found
     if row.file is None or action is Action.MOVED_AWAY:
         return found
     old = previous.digest if previous else ABSENT if action is Action.CREATED else None
-    return found | {"diff": texts.diff(old, row.digest, max(row.size, previous.size if previous else 0))}
+    return found | {"diff": excerpts.diff(old, row.digest, max(row.size, previous.size if previous else 0))}
 
 
-def _texts_of(refusal: Refusal, texts: Texts) -> Report:
+def _refusal_texts(refused: Refused, excerpts: Excerpts) -> Report:
     """What its writer had missed, and what it meant to save."""
+    refusal = refused.refusal
     found: Report = {"command": refusal.agent.command[:_COMMAND_CHARACTERS] or None}
     seen, held = refusal.seen_digest, refusal.version
     if is_message(refusal.path):
-        return found | {"body": texts.body(refusal.draft, False)} if refusal.draft else found
+        return found | {"body": excerpts.body(refusal.draft, False)} if refusal.draft else found
     if is_stale(refusal) or refusal.reason is Reason.MERGED:
         missed = refusal.bases[0] if seen in (None, held.digest) and refusal.bases else seen
         if missed != held.digest:
-            found["diff"] = texts.diff(missed or ABSENT, held.digest, held.size)
+            found["diff"] = excerpts.diff(missed or ABSENT, held.digest, held.size)
     if refusal.draft and refusal.extent is Extent.WHOLE:
-        found["draft"] = texts.diff(held.digest, refusal.draft)
+        found["draft"] = excerpts.diff(held.digest, refusal.draft)
     return found

@@ -19,7 +19,7 @@ from harness import CCSFS
 from scripted import BOTH_DONE, PLAN, QUIET, Editor
 
 import ccsfs
-from ccsfs.agents.tools.table import tools_for
+from ccsfs.agents.tools.tool import tools_for
 from ccsfs.frameworks import autogen, openai_agents
 from ccsfs.frameworks.openai_agents import CoherentSession, NoticeHooks
 

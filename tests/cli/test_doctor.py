@@ -2,7 +2,7 @@ import json
 import threading
 
 from ccsfs.base.linux import holders
-from ccsfs.daemon import machine
+from ccsfs.daemon import doctor
 
 
 def findings(workspace, check, **variables):
@@ -13,7 +13,7 @@ def findings(workspace, check, **variables):
 
 
 def test_a_machine_that_runs_the_tests_has_what_a_mount_needs():
-    statuses = {finding.check: finding.status for finding in machine.examine()}
+    statuses = {finding.check: finding.status for finding in doctor.examine()}
     assert {statuses[check] for check in ("kernel", "/proc", "/dev/fuse", "fusermount3", "pyfuse3", "git")} == {"ok"}
 
 
@@ -40,8 +40,8 @@ def test_state_that_cannot_be_written(workspace):
 def test_low_inotify_limits_are_only_a_note(tmp_path, monkeypatch):
     (tmp_path / "max_user_watches").write_text("8192\n")
     (tmp_path / "max_user_instances").write_text("128\n")
-    monkeypatch.setattr(machine, "INOTIFY_SETTINGS", str(tmp_path))
-    assert [(finding.status, finding.fix) for finding in machine.examine() if finding.check == "inotify"] == [
+    monkeypatch.setattr(doctor, "INOTIFY_SETTINGS", str(tmp_path))
+    assert [(finding.status, finding.fix) for finding in doctor.examine() if finding.check == "inotify"] == [
         ("note", "sudo sysctl fs.inotify.max_user_watches=524288"),
         ("ok", None),
     ]

@@ -7,7 +7,7 @@ import sys
 import pytest
 from harness import CCSFS
 
-from ccsfs.agents.hooks.dialects import DIALECTS
+from ccsfs.agents.hooks import DIALECTS
 
 PLAN = "".join(f"step {number}: open\n" for number in range(1, 10))
 

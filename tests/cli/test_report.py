@@ -12,8 +12,8 @@ import pytest
 from test_api import agents
 
 import ccsfs
-from ccsfs.html_report import ancestry, run, texts
-from ccsfs.html_report.gathering import gather
+from ccsfs.html_report import excerpts, lineage, run
+from ccsfs.html_report.facts import gather
 from ccsfs.html_report.run import Scope
 from coordinator.store.sqlite.database import SqliteStore
 
@@ -212,8 +212,9 @@ def test_each_limit_holds_and_is_told(tmp_path, monkeypatch):
     large_run.record(database, agents=3, steps=200)
     whole = gather(str(database), Scope(), True)
     assert (whole["cut"], len(whole["events"]), whole["figures"]["unjudged_outputs"]) == (False, 820, 0)
-    limits = (run, "MOST_CHANGES", 100), (run, "MOST_READS", 30), (texts, "MOST_TEXTS", 5), (texts, "TEXT_BYTES", 20)
-    for limit in *limits, (ancestry, "MOST_STEPS", 50), (ancestry, "MOST_DRAWN", 60):
+    limits = (run, "MOST_CHANGES", 100), (run, "MOST_READS", 30)
+    limits += (excerpts, "MOST_TEXTS", 5), (excerpts, "TEXT_BYTES", 20)
+    for limit in *limits, (lineage, "MOST_STEPS", 50), (lineage, "MOST_DRAWN", 60):
         monkeypatch.setattr(*limit)
     report = gather(str(database), Scope(), True)
     figures = report["figures"]

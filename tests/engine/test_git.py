@@ -7,7 +7,7 @@ import trio
 
 from ccsfs.base import retry
 from ccsfs.workspace.backing import Backing
-from ccsfs.workspace.git import Git, child
+from ccsfs.workspace.git import Git, runner
 
 
 @pytest.fixture(autouse=True)
@@ -30,8 +30,8 @@ def repo(tmp_path):
 @pytest.fixture
 def children(monkeypatch):
     """The command of each git that is started to answer a question."""
-    commands, start = [], child.Runner._start
-    monkeypatch.setattr(child.Runner, "_start", lambda *args: commands.append(args[1]) or start(*args))
+    commands, start = [], runner.Runner._start
+    monkeypatch.setattr(runner.Runner, "_start", lambda *args: commands.append(args[1]) or start(*args))
     return commands
 
 
@@ -211,7 +211,7 @@ async def test_without_a_working_git_nothing_is_committed(repo, tmp_path, monkey
         (tmp_path / "git").write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / "git").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(child, "TIMEOUT_SECONDS", 0.3 if "answer" in complaint else 30)
+    monkeypatch.setattr(runner, "TIMEOUT_SECONDS", 0.3 if "answer" in complaint else 30)
     git, started = git_of(repo), time.monotonic()
     assert [await committed(git, b"one\n", b"f%d" % number) for number in range(20)] == [False] * 20
     assert time.monotonic() - started < 5

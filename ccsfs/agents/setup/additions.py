@@ -15,7 +15,7 @@ MARK = "ccsfs setup"
 OWN_FILE = f"Made by `{MARK}`, which overwrites this file."
 
 
-class Unfit(Exception):
+class BadFile(Exception):
     """The file cannot take the addition, or give it back. The message goes on from the file's name."""
 
 
@@ -62,7 +62,7 @@ def _parse_json(text: str) -> jsonc.Node | None:
     try:
         return jsonc.parse(text)
     except ValueError as problem:
-        raise Unfit(f"is not valid JSON ({problem}); correct it") from None
+        raise BadFile(f"is not valid JSON ({problem}); correct it") from None
 
 
 def _descend(text: str, entry: Entry) -> list[jsonc.Node]:
@@ -74,7 +74,7 @@ def _descend(text: str, entry: Entry) -> list[jsonc.Node]:
         is_array = depth == len(entry.path) and entry.key is None
         if not isinstance(node.value, list if is_array else dict):
             where = f"`{'.'.join(entry.path[:depth])}`" if depth else "a top level"
-            raise Unfit(f"has {where} that is not an {'array' if is_array else 'object'}; correct it")
+            raise BadFile(f"has {where} that is not an {'array' if is_array else 'object'}; correct it")
         node = node.member(entry.path[depth]) if depth < len(entry.path) else None
     return chain
 
@@ -184,7 +184,7 @@ class Paragraph:
         begin, end = re.escape(self._begin), re.escape(self._end)
         marks = re.findall(f"{begin}|{end}", text)
         if marks != [self._begin, self._end] * (len(marks) // 2):
-            raise Unfit(f"has one of the two `{MARK}` comments without the other; delete it and its paragraph")
+            raise BadFile(f"has one of the two `{MARK}` comments without the other; delete it and its paragraph")
         return f"{begin}(?s:.*?){end}"
 
 
@@ -202,10 +202,10 @@ class Lines:
         self.others(text or "")
         try:
             fits = self.others(new) == self.others(text or "")
-        except Unfit:
+        except BadFile:
             fits = False
         if not fits:
-            raise Unfit(f"is written in a style that lines cannot be added to; add `{'; '.join(self.lines)}` by hand")
+            raise BadFile(f"is written in a style that lines cannot be added to; add `{'; '.join(self.lines)}` by hand")
         return new
 
     def take(self, text: str) -> str | None:
@@ -216,16 +216,16 @@ class Lines:
         """The user's own settings, which mean the same with the marked lines as without."""
         whole, rest = self._load(text), self._load(re.sub(self._PATTERN, "", text))
         if not _contains(whole, rest):
-            raise Unfit(f"has settings that depend on the lines marked `{MARK}`; delete the marks, or the settings")
+            raise BadFile(f"has settings that depend on the lines marked `{MARK}`; delete the marks, or the settings")
         return rest
 
     def _load(self, text: str) -> dict[str, Any]:
         try:
             data = tomllib.loads(text) if self.format == "TOML" else yaml.safe_load(text)
         except (ValueError, yaml.YAMLError, RecursionError) as problem:
-            raise Unfit(f"is not valid {self.format} ({' '.join(str(problem).split())}); correct it") from None
+            raise BadFile(f"is not valid {self.format} ({' '.join(str(problem).split())}); correct it") from None
         if not isinstance(data, dict | None):
-            raise Unfit("does not hold settings by name; correct it")
+            raise BadFile("does not hold settings by name; correct it")
         return data or {}
 
 
@@ -243,7 +243,7 @@ class Whole:
 
     def put(self, text: str | None, newline: str) -> str:
         if text is not None and OWN_FILE not in text:
-            raise Unfit(f"is there already, and not from `{MARK}`; rename it")
+            raise BadFile(f"is there already, and not from `{MARK}`; rename it")
         return self.body.replace("\n", newline)
 
     def take(self, text: str) -> str | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ccsfs.agents.setup.additions import Addition, Unfit
+from ccsfs.agents.setup.additions import Addition, BadFile
 from ccsfs.base.errors import EXIT_STALE, UserError
 from ccsfs.protocol.encoding import as_bytes, as_text
 from coordinator.text import decoding
@@ -55,7 +55,7 @@ class Project:
     def about(self, name: str) -> Iterator[None]:
         try:
             yield
-        except Unfit as problem:
+        except BadFile as problem:
             raise UserError(f"{name} {problem}. Nothing was changed.") from None
 
     def apply(self) -> None:

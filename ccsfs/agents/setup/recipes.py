@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ccsfs.agents.hooks import dialects
+from ccsfs.agents.hooks import BEFORE, DIALECTS
 from ccsfs.agents.setup import jsonc
 from ccsfs.agents.setup.additions import OWN_FILE, Entry, Json, Lines, Paragraph, Whole
 from ccsfs.agents.setup.project import Project
@@ -42,9 +42,9 @@ def _hook(agent: str, timeout: int = _TIMEOUT_SECONDS) -> dict[str, Any]:
 
 
 def _hooks(agent: str, timeout: int = _TIMEOUT_SECONDS) -> list[Entry]:
-    dialect, entries = dialects.DIALECTS[agent], []
+    dialect, entries = DIALECTS[agent], []
     for event, phase in dialect.events.items():
-        matcher = {"matcher": dialect.matcher()} if phase == dialects.BEFORE else {}
+        matcher = {"matcher": dialect.matcher()} if phase == BEFORE else {}
         entries.append(Entry(("hooks", event), None, matcher | {"hooks": [_hook(agent, timeout)]}))
     return entries
 
@@ -96,7 +96,7 @@ def _gemini(project: Project) -> str:
 
 
 def _cursor(project: Project) -> str:
-    hooks = [Entry(("hooks", event), None, _hook("cursor")) for event in dialects.DIALECTS["cursor"].events]
+    hooks = [Entry(("hooks", event), None, _hook("cursor")) for event in DIALECTS["cursor"].events]
     project.change(".cursor/hooks.json", Json(hooks, Entry((), "version", 1)))
     if server := _server(project):
         project.change(".cursor/mcp.json", Json(server))

@@ -9,7 +9,7 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
 from ccsfs.agents.tools.results import Refusal
-from ccsfs.agents.tools.table import Tool, tools_of
+from ccsfs.agents.tools.tool import Tool, tools_of
 from ccsfs.agents.tools.toolbox import Toolbox
 
 _INSTRUCTIONS = "Other agents share these files. When a write is refused, read the file again and redo your edit."

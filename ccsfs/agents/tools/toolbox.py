@@ -11,7 +11,7 @@ from pydantic import BeforeValidator
 from typing_extensions import TypedDict
 
 from ccsfs.agents.tools.results import Refusal, Result, bad_path
-from ccsfs.agents.tools.root import Place
+from ccsfs.agents.tools.root import Root
 from ccsfs.base.text import printable
 from ccsfs.client.api import errors
 from ccsfs.client.api.values import File, Written, content_fields
@@ -39,26 +39,26 @@ class Toolbox:
     A file that matches `managed` is guarded even where the mount would not guard it.
     """
 
-    def __init__(self, place: Place, *, for_host: bool = False, managed: Sequence[str] = EVERYTHING) -> None:
-        self.place = place
+    def __init__(self, root: Root, *, for_host: bool = False, managed: Sequence[str] = EVERYTHING) -> None:
+        self.root = root
         self._for_host = for_host
         self._managed = managed
         self._conflicts: dict[str, int] = {}
 
     async def swg_read(self, path: str) -> Result:
         """Read a text file."""
-        file = await self.place.workspace().read(self._file_path(path))
+        file = await self.root.workspace().read(self._file_path(path))
         return await self._shown(file)
 
     async def swg_write(self, path: str, content: str) -> Result:
         """Write a whole text file. Refused if it changed since you read it: then swg_reacquire and redo your edit."""
-        workspace, path = self.place.workspace(), self._file_path(path)
+        workspace, path = self.root.workspace(), self._file_path(path)
         await self._borrow({path: content})
         return await self._wrote(await workspace._write(path, content, strict=self._is_managed(path)))
 
     async def swg_reacquire(self, path: str) -> Result:
         """After a refused write: get the present text, to redo your edit on."""
-        answer = await self.place.workspace().reacquire(self._file_path(path))
+        answer = await self.root.workspace().reacquire(self._file_path(path))
         if answer.file is None:
             await self._lend(answer.path)
             raise errors.NotFound(f"{answer.path} does not exist; a write would create it.")
@@ -70,7 +70,7 @@ class Toolbox:
         conflicts = self._conflicts.pop(path, 0) + 1
         await self._lend()
         try:
-            return await self._wrote(await self.place.workspace().write_cas_at(path, expected_version, new_content))
+            return await self._wrote(await self.root.workspace().write_cas_at(path, expected_version, new_content))
         except errors.Stale as stale:
             if conflicts > _MOST_CONFLICTS:
                 detail = f"{path} had changed at each of your last {conflicts} tries; stop, or claim it first."
@@ -84,10 +84,10 @@ class Toolbox:
         writes = {self._file_path(file["path"]): file["content"] for file in files}
         if len(writes) < len(files) or not files:
             raise bad_path("`files` is empty or names a file twice; name each once.")
-        premises = [self._file_path(path) for path in reads]
+        preconditions = [self._file_path(path) for path in reads]
         terms = {path: {"strict": self._is_managed(path)} for path in writes}
         await self._borrow(writes)
-        versions = (await self.place.workspace()._publish(writes, terms, premises, None)).versions
+        versions = (await self.root.workspace()._publish(writes, terms, preconditions, None)).versions
         await self._lend(*(self._followed(path) for path in writes))
         text = ", ".join(f"{path} v{version}" for path, version in versions.items())
         return Result(f"published {text}", {"ok": True, "versions": versions})
@@ -95,7 +95,7 @@ class Toolbox:
     async def swg_gate(self, path: str, expected_version: int, expected_generation: int | None = None) -> Result:
         """Before an action that cannot be undone: check that the file is still at that version."""
         path = self._file_path(path)
-        async with self.place.workspace().snapshot([path, self._followed(path)]) as snapshot:
+        async with self.root.workspace().snapshot([path, self._followed(path)]) as snapshot:
             version = (await snapshot.read(path)).version
         if version != expected_version:
             detail = f"{path} is at v{version}, not v{expected_version}. Read it again, and decide anew."
@@ -106,7 +106,7 @@ class Toolbox:
     async def swg_claim(self, globs: list[str], reason: str = "", wait: float = 0) -> Result:
         """Keep others from writing these paths until swg_release. wait: seconds to queue."""
         holder = "host" if self._for_host else "self"  # Or the host's own tools would be kept out.
-        answer = await self.place.workspace().request(
+        answer = await self.root.workspace().request(
             "POST", "/claim", globs=self._globs(globs), reason=reason or None, wait=wait or None, holder=holder
         )
         return Result(f"claimed {', '.join(globs)}", {"ok": True, "claim": answer["claim"]})
@@ -114,7 +114,7 @@ class Toolbox:
     async def swg_release(self, globs: Sequence[str] = (), to: str = "") -> Result:
         """End these claims (default: all), or hand them to the agent named in to."""
         await self._lend()
-        answer = await self.place.workspace().request("POST", "/release", globs=self._globs(globs), to=to or None)
+        answer = await self.root.workspace().request("POST", "/release", globs=self._globs(globs), to=to or None)
         if answer["lost"]:
             raise errors.of_lost(answer["lost"])
         released = [glob for claim in answer["released"] for glob in claim["globs"]]
@@ -122,7 +122,7 @@ class Toolbox:
 
     async def swg_inbox(self, wait: float = 0) -> Result:
         """Take your messages, and notices of files that changed since you read them. wait: seconds to wait for one."""
-        answer = await self.place.workspace().request("POST", "/inbox", wait=wait or None)
+        answer = await self.root.workspace().request("POST", "/inbox", wait=wait or None)
         facts = {key: answer[key] for key in ("notices", "messages", "more", "more_messages")}
         return Result(inbox.render(answer, again="call this again") or "nothing new", facts)
 
@@ -130,7 +130,7 @@ class Toolbox:
         """Send JSON content to a named agent. type: one from ccsfs.toml, such as task@1. conversation: to reply."""
         address = {"to": to, "type": type, "conversation": conversation or None}
         await self._lend()
-        message = (await self.place.workspace().request("POST", "/send", text=content, **address))["message"]
+        message = (await self.root.workspace().request("POST", "/send", text=content, **address))["message"]
         facts = {"ok": True, "id": message["id"], "conversation": message["conversation"]}
         return Result(f"sent, in conversation {message['conversation']}", facts)
 
@@ -139,14 +139,14 @@ class Toolbox:
         facts: Report = {"coordinator": "unknown", "is_attached": False, "is_degraded": False, "per_path": {}}
         facts |= {"managed": list(self._managed), "session_id": f"ccsfs-{os.getpid()}"}
         try:
-            link = self.place.workspace()._link
-            status = await link.ask("GET", "/status", {"path": link.scope, "limit": str(_STATUS_ROWS)})
+            channel = self.root.workspace()._channel
+            status = await channel.ask("GET", "/status", {"path": channel.scope, "limit": str(_STATUS_ROWS)})
         except errors.Unavailable as problem:
-            self.place.disconnect()
+            self.root.disconnect()
             return Result(f"coordinator=unknown: {problem}", facts)
         is_on = not (status["observed"] and status["observed"]["observing"])
         for grant in status["grants"]:
-            path, state = link.shown(grant["path"]), "enforced" if is_on else "not_registered"
+            path, state = channel.shown(grant["path"]), "enforced" if is_on else "not_registered"
             facts["per_path"][path] = {"version": grant.get("present_version", grant["version"]), "status": state}
         claims = [{"globs": claim["globs"], "agent": claim["agent"]} for claim in status["claims"]]
         facts |= {"coordinator": "on" if is_on else "off", "is_attached": True, "claims": claims}
@@ -156,16 +156,16 @@ class Toolbox:
         return Result("\n".join(map(printable, lines)), facts)
 
     def _file_path(self, path: str) -> str:
-        inside = self.place.inside(path)
-        if os.path.isdir(os.path.join(self.place.root, inside)):
+        inside = self.root.inside(path)
+        if os.path.isdir(os.path.join(self.root.path, inside)):
             raise bad_path(f"{path} is a folder; name a file.")
         return inside
 
     def _followed(self, path: str) -> str:
-        return os.path.relpath(os.path.realpath(os.path.join(self.place.root, path)), self.place.root)
+        return os.path.relpath(os.path.realpath(os.path.join(self.root.path, path)), self.root.path)
 
     def _globs(self, globs: Sequence[str]) -> list[str]:
-        return self.place.workspace()._link.covered([self.place.inside(glob) for glob in globs])
+        return self.root.workspace()._channel.covered([self.root.inside(glob) for glob in globs])
 
     def _is_managed(self, path: str) -> bool:
         """A `*` spans folders too, which errs on the side of guarding."""
@@ -190,9 +190,9 @@ class Toolbox:
         return Result(text, {"ok": True, "path": written.path, "version": written.version, "merged": written.merged})
 
     async def _borrow(self, writes: Mapping[str, str | None]) -> None:
-        workspace = self.place.workspace()
+        workspace = self.root.workspace()
         for path, content in writes.items() if self._for_host else ():
-            await workspace.request("POST", "/borrow", path=workspace._link.inner(path), **content_fields(content))
+            await workspace.request("POST", "/borrow", path=workspace._channel.inner(path), **content_fields(content))
 
     async def _lend(self, *paths: str) -> None:
         """Without paths, it only tells the daemon that this is its host's server.
@@ -201,5 +201,5 @@ class Toolbox:
         """
         if self._for_host:
             with contextlib.suppress(errors.Error):
-                workspace = self.place.workspace()
-                await workspace.request("POST", "/lend", paths=[workspace._link.inner(path) for path in paths])
+                workspace = self.root.workspace()
+                await workspace.request("POST", "/lend", paths=[workspace._channel.inner(path) for path in paths])

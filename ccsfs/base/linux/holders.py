@@ -1,4 +1,4 @@
-"""Which processes hold on to a tree, and how.
+"""Which processes use a folder tree, and how: by a lock, a mapping, an open file or their current folder.
 
 All of it comes from /proc and none from stat(), which would wait for whoever serves the file. Files are compared by
 their place in their filesystem, so a process that reaches the tree through a bind mount, as in a container, is found
@@ -29,7 +29,7 @@ class Use(enum.Enum):
     LOCKS = "has {} locked"
     MAPS_WRITABLE = "has {} mapped for writing"
     WRITES = "has {} open for writing"
-    STANDS = "stands in {}"
+    CURRENT_FOLDER = "stands in {}"
     READS = "has {} open"
     MAPS = "has {} mapped"
 
@@ -37,13 +37,13 @@ class Use(enum.Enum):
 CHANGING = (Use.LOCKS, Use.MAPS_WRITABLE, Use.WRITES)
 
 
-class Place(NamedTuple):
-    """Where something lies, whichever mount it is reached through."""
+class DevicePath(NamedTuple):
+    """A path within a filesystem, which is the same through every mount of it."""
 
     device: int
     path: str
 
-    def holds(self, other: "Place") -> bool:
+    def contains(self, other: "DevicePath") -> bool:
         return self.device == other.device and mounts.within(other.path, self.path)
 
 
@@ -61,9 +61,9 @@ class Hold(NamedTuple):
         return f"{self.holder} {self.use.value.format(self.path)}"
 
 
-def place_of(path: str, table: list[Mount]) -> Place | None:
+def device_path(path: str, table: list[Mount]) -> DevicePath | None:
     mount = mounts.mount_of(path, table)
-    return Place(mount.device, mount.inner_path(path)) if mount else None
+    return DevicePath(mount.device, mount.inner_path(path)) if mount else None
 
 
 def within_time(action: Callable[[], T]) -> T | None:
@@ -111,7 +111,7 @@ def open_files(pid: int) -> Iterator[tuple[str, bytes]]:
 
 
 def find(
-    trees: Collection[Place],
+    trees: Collection[DevicePath],
     uses: Collection[Use] = tuple(Use),
     *,
     cleared: Collection[int] = (),
@@ -124,7 +124,7 @@ def find(
 
 
 class _Search:
-    def __init__(self, trees: Collection[Place], uses: Collection[Use], cleared: Collection[int]) -> None:
+    def __init__(self, trees: Collection[DevicePath], uses: Collection[Use], cleared: Collection[int]) -> None:
         self._trees, self._uses, self._cleared = trees, uses, cleared
         self._mounts = {mount.id: mount for mount in mounts.read_table()}
         self._namespaces = {os.readlink("/proc/self/ns/mnt")}
@@ -145,9 +145,9 @@ class _Search:
             self._namespaces.add(namespace)
 
     def _holds(self, pid: int) -> Iterator[tuple[Use, str, int]]:
-        if Use.STANDS in self._uses:
+        if Use.CURRENT_FOLDER in self._uses:
             with contextlib.suppress(OSError):
-                yield Use.STANDS, *_current_folder(pid)
+                yield Use.CURRENT_FOLDER, *_current_folder(pid)
         for path, details in open_files(pid):
             writable = int(_field(details, b"flags"), 8) & os.O_ACCMODE != os.O_RDONLY
             use = Use.LOCKS if b"\nlock:" in details else Use.WRITES if writable else Use.READS
@@ -167,7 +167,7 @@ class _Search:
         # A deleted file keeps a mount busy, but nobody can come to share it.
         if path.endswith(" (deleted)") and not mount.is_ccsfs:
             return False
-        return any(tree.holds(Place(mount.device, mount.inner_path(path))) for tree in self._trees)
+        return any(tree.contains(DevicePath(mount.device, mount.inner_path(path))) for tree in self._trees)
 
 
 def _current_folder(pid: int) -> tuple[str, int]:

@@ -1,4 +1,4 @@
-"""The courier's program: makes the calls that wait for the mount, which the daemon must not wait in itself.
+"""The notifier process: makes the calls that wait for the mount, which the daemon must not wait in itself.
 
 It runs as a script on the standard library alone, and ends when the daemon's sockets close.
 """
@@ -17,8 +17,8 @@ import sys
 import threading
 from typing import NoReturn
 
-PROOF = b"user.ccsfs.courier"
-"""An attribute of the root that the daemon shows to its own courier alone."""
+PROOF = b"user.ccsfs.notifier"
+"""An attribute of the root that the daemon shows to its own notifier process alone."""
 
 _MESSAGE_BYTES = 1 << 18
 _REQUEST_BYTES = 1 << 21
@@ -66,7 +66,7 @@ def _fail_requests(devices: set[int]) -> None:
                     os.write(device, struct.pack("Ii", 16, -errno.ENOTCONN) + request[8:16])
 
 
-def _nudge(mountpoint: bytes, secret: bytes, path: bytes, file_format: int, steps: list[str]) -> None:
+def _raise_events(mountpoint: bytes, secret: bytes, path: bytes, file_format: int, steps: list[str]) -> None:
     """Anywhere but on the daemon's own mount these calls would be real, so each descriptor is checked first."""
     with contextlib.ExitStack() as opened:
 
@@ -120,13 +120,13 @@ def _touch(path: str, step: str) -> None:
 
 
 def _main() -> None:
-    """Nudges come from the main thread, whose id is the pid by which the daemon knows them."""
+    """The calls that raise inotify events run on the main thread, since the daemon knows them by its id."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     notices, inotify_events = (socket.socket(fileno=int(fd)) for fd in sys.argv[1:])
     threading.Thread(target=_serve_notices, args=(notices,)).start()
     while inotify_events.send(b".") and (message := inotify_events.recv(_MESSAGE_BYTES)):
-        with contextlib.suppress(OSError):  # A nudge is a courtesy.
-            _nudge(*marshal.loads(message))
+        with contextlib.suppress(OSError):  # Events are best effort.
+            _raise_events(*marshal.loads(message))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 from ccsfs.client.api.blocking import Changes, Snapshot, Transaction, Workspace
 from ccsfs.client.api.changes import AsyncChanges
-from ccsfs.client.api.core import AsyncWorkspace
 from ccsfs.client.api.errors import (
     BadRequest,
     Busy,
@@ -20,6 +19,7 @@ from ccsfs.client.api.errors import (
 )
 from ccsfs.client.api.sessions import AsyncSnapshot, AsyncTransaction
 from ccsfs.client.api.values import Change, Claim, File, Inbox, Message, Notice, Published, Reacquired, Written
+from ccsfs.client.api.workspace import AsyncWorkspace
 
 __all__ = [
     "AsyncChanges",

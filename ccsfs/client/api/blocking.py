@@ -1,4 +1,4 @@
-"""The API without an event loop. Each method is that of `ccsfs.client.api.core`, run to its end."""
+"""The API without an event loop. Each method is that of `ccsfs.client.api.workspace`, run to its end."""
 
 import contextlib
 import functools
@@ -7,9 +7,9 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ccsfs.client.api.changes import AsyncChanges
-from ccsfs.client.api.core import AsyncWorkspace
 from ccsfs.client.api.sessions import AsyncSnapshot, AsyncTransaction
 from ccsfs.client.api.values import Change, Published, StrPath
+from ccsfs.client.api.workspace import AsyncWorkspace
 from ccsfs.client.http import run_blocking
 
 A = ParamSpec("A")
@@ -19,7 +19,7 @@ T = TypeVar("T")
 def blocking(method: Callable[Concatenate[Any, A], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Any, A], T]:
     @functools.wraps(method)
     def run(self: Any, /, *arguments: A.args, **keywords: A.kwargs) -> T:
-        return run_blocking(method(self._core, *arguments, **keywords))
+        return run_blocking(method(self._async, *arguments, **keywords))
 
     return run
 
@@ -29,7 +29,7 @@ def blocking_context(
 ) -> Callable[Concatenate[Any, A], AbstractContextManager[T]]:
     @functools.wraps(method)
     def run(self: Any, /, *arguments: A.args, **keywords: A.kwargs) -> AbstractContextManager[T]:
-        return _entered(method(self._core, *arguments, **keywords))
+        return _entered(method(self._async, *arguments, **keywords))
 
     return run
 
@@ -43,9 +43,9 @@ def _entered(context: AbstractAsyncContextManager[T]) -> Iterator[T]:
 
 
 class Snapshot:
-    def __init__(self, core: AsyncSnapshot) -> None:
-        self._core = core
-        self.session = core.session
+    def __init__(self, inner: AsyncSnapshot) -> None:
+        self._async = inner
+        self.session = inner.session
 
     read = blocking(AsyncSnapshot.read)
     list = blocking(AsyncSnapshot.list)
@@ -53,7 +53,7 @@ class Snapshot:
 
 
 class Transaction(Snapshot):
-    _core: AsyncTransaction
+    _async: AsyncTransaction
 
     write = blocking(AsyncTransaction.write)
     delete = blocking(AsyncTransaction.delete)
@@ -63,26 +63,26 @@ class Transaction(Snapshot):
     @property
     def published(self) -> Published | None:
         """Set once the block has ended."""
-        return self._core.published
+        return self._async.published
 
 
 class Changes:
-    def __init__(self, core: AsyncChanges) -> None:
-        self._core = core
-        run_blocking(core.start())
+    def __init__(self, inner: AsyncChanges) -> None:
+        self._async = inner
+        run_blocking(inner.start())
 
     @property
     def cursor(self) -> int:
         """The place after the last change that was handed out. A new stream can resume from it."""
-        assert self._core.cursor is not None
-        return self._core.cursor
+        assert self._async.cursor is not None
+        return self._async.cursor
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Change:
         try:
-            return run_blocking(self._core.__anext__())
+            return run_blocking(self._async.__anext__())
         except StopAsyncIteration:
             raise StopIteration from None
 
@@ -95,12 +95,12 @@ class Workspace:
     """
 
     def __init__(self, path: StrPath = ".", agent: str | None = None, *, raise_if_changed: bool = False) -> None:
-        self._core = AsyncWorkspace(path, agent, raise_if_changed=raise_if_changed)
-        self._core._link.blocks = True
+        self._async = AsyncWorkspace(path, agent, raise_if_changed=raise_if_changed)
+        self._async._channel.is_blocking = True
 
     def close(self) -> None:
         """Closes the idle connections. Views stay."""
-        self._core.close()
+        self._async.close()
 
     def __enter__(self) -> Self:
         return self
@@ -125,18 +125,18 @@ class Workspace:
     @contextlib.contextmanager
     def snapshot(self, paths: Iterable[StrPath] | None = None) -> Iterator[Snapshot]:
         """The workspace as it is now, while others keep writing. With `paths`, only those may be read."""
-        with _entered(self._core.snapshot(paths)) as core:
-            yield Snapshot(core)
+        with _entered(self._async.snapshot(paths)) as inner:
+            yield Snapshot(inner)
 
     @contextlib.contextmanager
     def transaction(self, paths: Iterable[StrPath] | None = None, *, why: str | None = None) -> Iterator[Transaction]:
         """A snapshot that can be written. At the block's end all lands, unless something that it used has changed."""
-        with _entered(self._core.transaction(paths, why=why)) as core:
-            yield Transaction(core)
+        with _entered(self._async.transaction(paths, why=why)) as inner:
+            yield Transaction(inner)
 
     def changes(self, path: StrPath = "", *, after: int | None = None, wait: float | None = None) -> Changes:
         """Every change at or below `path`, in order, from the cursor `after` on, or else from this call on.
 
         It ends after `wait` seconds without a change, or never.
         """
-        return Changes(self._core.changes(path, after=after, wait=wait))
+        return Changes(self._async.changes(path, after=after, wait=wait))

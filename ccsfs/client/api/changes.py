@@ -5,16 +5,16 @@ import time
 from collections import deque
 from typing import Self
 
-from ccsfs.client.api.link import Link
+from ccsfs.client.api.channel import Channel
 from ccsfs.client.api.values import Change
 
 
 class AsyncChanges:
     """`cursor` is the place after the last change that was handed out. A new stream can resume from it."""
 
-    def __init__(self, link: Link, after: int | None, scope: str, wait: float | None) -> None:
+    def __init__(self, channel: Channel, after: int | None, scope: str, wait: float | None) -> None:
         self.cursor = after
-        self._link = link
+        self._channel = channel
         self._scope = scope
         self._patience = math.inf if wait is None else wait
         self._fetched: deque[Change] = deque()
@@ -23,7 +23,7 @@ class AsyncChanges:
     async def start(self) -> None:
         """Without a cursor, fixes it at the present."""
         if self._fetched_to is None:
-            self.cursor = self._fetched_to = (await self._link.ask("GET", "/watch", {}))["cursor"]
+            self.cursor = self._fetched_to = (await self._channel.ask("GET", "/watch", {}))["cursor"]
 
     def __aiter__(self) -> Self:
         return self
@@ -43,10 +43,10 @@ class AsyncChanges:
         return change
 
     async def _fetch(self, wait: float) -> bool:
-        link = self._link
-        answer = await link.ask("GET", "/watch", {"after": self._fetched_to, "path": self._scope, "wait": wait})
+        channel = self._channel
+        answer = await channel.ask("GET", "/watch", {"after": self._fetched_to, "path": self._scope, "wait": wait})
         for facts in answer["changes"]:
-            paths = {name: link.shown(facts[name]) for name in ("path", "other_path") if facts.get(name) is not None}
+            paths = {name: channel.shown(facts[name]) for name in ("path", "other_path") if facts.get(name) is not None}
             self._fetched.append(Change(**facts | paths))
         self._fetched_to = answer["cursor"]
         return bool(answer["more"])

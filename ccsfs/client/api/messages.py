@@ -2,22 +2,22 @@
 
 import json
 
-from ccsfs.client.api.link import Link
+from ccsfs.client.api.channel import Channel
 from ccsfs.client.api.values import Inbox, Message, Notice
 
 
-async def send(link: Link, content: object, **arguments: object) -> Message:
+async def send(channel: Channel, content: object, **arguments: object) -> Message:
     body = json.dumps(content, ensure_ascii=False).encode(errors="backslashreplace").decode()
-    return Message(**(await link.ask("POST", "/send", arguments | {"text": body}))["message"])
+    return Message(**(await channel.ask("POST", "/send", arguments | {"text": body}))["message"])
 
 
-async def inbox(link: Link, peek: bool, **arguments: object) -> Inbox:
-    answer = await link.ask("GET" if peek else "POST", "/inbox", arguments)
+async def inbox(channel: Channel, peek: bool, **arguments: object) -> Inbox:
+    answer = await channel.ask("GET" if peek else "POST", "/inbox", arguments)
     notices = tuple(
         Notice(
-            path=link.shown(one["path"]),
+            path=channel.shown(one["path"]),
             **{key: one[key] for key in ("version", "event", "agent", "time", "seen_version")},
-            other_path=one["other_path"] and link.shown(one["other_path"]),
+            other_path=one["other_path"] and channel.shown(one["other_path"]),
             diff=one["diff"],
         )
         for one in answer["notices"]

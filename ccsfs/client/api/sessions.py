@@ -7,35 +7,35 @@ from typing import TypeVar
 
 from ccsfs.client import http
 from ccsfs.client.api import errors, messages
-from ccsfs.client.api.link import Link
+from ccsfs.client.api.channel import Channel
 from ccsfs.client.api.values import Data, File, Inbox, Message, Published, StrPath, content_fields, required
 from ccsfs.protocol.encoding import Report, unpack_content
 
 
 class AsyncSnapshot:
-    def __init__(self, link: Link, session: str) -> None:
+    def __init__(self, channel: Channel, session: str) -> None:
         self.session = session
-        self._link = link
+        self._channel = channel
 
     async def _ask(self, step: str, wait: http.Wait | None = None, **arguments: object) -> Report:
-        return await self._link.ask("POST", f"/session/{step}", {"session": self.session, **arguments}, wait)
+        return await self._channel.ask("POST", f"/session/{step}", {"session": self.session, **arguments}, wait)
 
     async def read(self, path: StrPath) -> File:
-        answer = await self._ask("read", path=self._link.inner(path), follow=True)
-        shown = self._link.shown(answer["path"])
+        answer = await self._ask("read", path=self._channel.inner(path), follow=True)
+        shown = self._channel.shown(answer["path"])
         if not answer["exists"]:
             raise errors.NotFound(f"{shown} does not exist; check the path.", answer | {"path": shown})
         return File(shown, answer["version"] or 0, unpack_content(answer))
 
     async def list(self, path: StrPath = "") -> "list[str]":
         """The names in a folder."""
-        answer = await self._ask("list", path=self._link.inner(path), follow=True)
+        answer = await self._ask("list", path=self._channel.inner(path), follow=True)
         return [entry["name"] for entry in answer["entries"]]
 
     async def versions(self, path: StrPath = "") -> dict[str, int]:
         """The cut: the version of each guarded file in that folder or below it."""
-        files = (await self._ask("cut", path=self._link.inner(path)))["files"]
-        return {self._link.shown(file["path"]): file["version"] for file in files}
+        files = (await self._ask("cut", path=self._channel.inner(path)))["files"]
+        return {self._channel.shown(file["path"]): file["version"] for file in files}
 
 
 class AsyncTransaction(AsyncSnapshot):
@@ -43,19 +43,19 @@ class AsyncTransaction(AsyncSnapshot):
     """Set once the block has ended."""
 
     async def write(self, path: StrPath, data: Data) -> None:
-        await self._ask("write", path=self._link.inner(path), follow=True, **content_fields(required(data)))
+        await self._ask("write", path=self._channel.inner(path), follow=True, **content_fields(required(data)))
 
     async def delete(self, path: StrPath) -> None:
-        await self._ask("write", path=self._link.inner(path), follow=True, delete=True)
+        await self._ask("write", path=self._channel.inner(path), follow=True, delete=True)
 
     async def inbox(self, *, wait: float = 0, limit: int | None = None) -> Inbox:
         """Its messages are held for this transaction, and taken by the commit."""
-        return await messages.inbox(self._link, False, session=self.session, wait=wait or None, limit=limit)
+        return await messages.inbox(self._channel, False, session=self.session, wait=wait or None, limit=limit)
 
     async def send(self, to: str, type: str, content: object, *, conversation: str | None = None) -> Message:
         """The message is checked now, and leaves with the commit."""
         return await messages.send(
-            self._link, content, session=self.session, to=to, type=type, conversation=conversation
+            self._channel, content, session=self.session, to=to, type=type, conversation=conversation
         )
 
 
@@ -64,32 +64,32 @@ S = TypeVar("S", bound=AsyncSnapshot)
 
 @contextlib.asynccontextmanager
 async def opened(
-    link: Link, kind: type[S], paths: Iterable[StrPath] | None, why: str | None = None
+    channel: Channel, kind: type[S], paths: Iterable[StrPath] | None, why: str | None = None
 ) -> AsyncIterator[S]:
-    declared = None if paths is None else inner_paths(link, paths)
+    declared = None if paths is None else inner_paths(channel, paths)
     arguments = {"read_only": kind is AsyncSnapshot, "paths": declared}
-    async with link.holding(
+    async with channel.holding(
         "/session/begin", arguments, lambda begun: ("/session/abort", {"session": begun["session"]})
     ) as begun:
-        session, ended = kind(link, begun["session"]), threading.Event()
+        session, ended = kind(channel, begun["session"]), threading.Event()
         try:
-            threading.Thread(target=_beat, args=(session, begun["ttl"] / 3, ended), daemon=True).start()
+            threading.Thread(target=_heartbeat, args=(session, begun["ttl"] / 3, ended), daemon=True).start()
             yield session
         finally:
             ended.set()
         if isinstance(session, AsyncTransaction):
             answer = await session._ask("commit", why=why)
-            versions = {link.shown(path): number for path, number in answer["versions"].items()}
+            versions = {channel.shown(path): number for path, number in answer["versions"].items()}
             session.published = Published(answer["commit"], versions)
 
 
-def inner_paths(link: Link, paths: Iterable[StrPath]) -> list[str]:
+def inner_paths(channel: Channel, paths: Iterable[StrPath]) -> list[str]:
     if isinstance(paths, str):
         raise TypeError(f"a list of paths is needed; write [{paths!r}].")
-    return [link.inner(path) for path in paths]
+    return [channel.inner(path) for path in paths]
 
 
-def _beat(session: AsyncSnapshot, seconds: float, ended: threading.Event) -> None:
+def _heartbeat(session: AsyncSnapshot, seconds: float, ended: threading.Event) -> None:
     """Keeps the lease while the block runs. If that fails, the block's next call hears why."""
     while not ended.wait(seconds):
         with contextlib.suppress(errors.Error):

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import trio
 from xxhash import xxh3_64_intdigest
 
-from ccsfs.workspace.git import child
+from ccsfs.workspace.git.runner import RETRY_SECONDS, GitFailed
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ class Cached(Generic[T]):
             if not self.holds(stamp):
                 try:
                     self.value, seconds = await self._ask(), self._lifetime_seconds
-                except child.GitFailed:
-                    self.value, seconds = None, child.RETRY_SECONDS
+                except GitFailed:
+                    self.value, seconds = None, RETRY_SECONDS
                 self._stamp, self._expires = stamp, time.monotonic() + seconds
             return self.value

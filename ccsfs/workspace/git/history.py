@@ -12,8 +12,8 @@ from collections.abc import Hashable
 
 from ccsfs.base.retry import answer
 from ccsfs.workspace.git.cache import Cached, CompactSet
-from ccsfs.workspace.git.child import CommitPoint, GitFailed, Location, Runner, may_run_filters
 from ccsfs.workspace.git.disk import Disk
+from ccsfs.workspace.git.runner import Backoff, GitFailed, Location, Runner, may_run_filters
 
 _TIPS_SECONDS = 10.0
 """Not every way to lose a commit moves a stamp, so a list of blobs is trusted only this long."""
@@ -42,7 +42,7 @@ class History:
         self._tips = Cached(self._list_tips, _TIPS_SECONDS)
         self._neighbours = CompactSet()
         self._hash_name = "sha1"
-        self._pauses = {step: CommitPoint() for step in ("filter", "look", "walk")}
+        self._backoffs = {step: Backoff() for step in ("filter", "look", "walk")}
 
     def holds(self, path: bytes, data: bytes | None) -> bool:
         """`path` is relative to the workspace's root. Raises `Retry` unless the answer is at hand."""
@@ -108,11 +108,11 @@ class History:
             content = disk.open(path, os.O_RDONLY | os.O_NONBLOCK) if data is None else data
             if isinstance(content, int):
                 stack.callback(os.close, content)
-            with self._pauses["filter"]:
+            with self._backoffs["filter"]:
                 return (await self._runner.run(location, *command, stdin=content)).strip()
 
     async def _stored(self, blobs: set[bytes]) -> list[bytes]:
-        with self._pauses["look"]:
+        with self._backoffs["look"]:
             # Unlike cat-file, this neither fails nor fetches when a partial clone lacks the blob.
             return await self._list_objects(list(blobs))
 
@@ -124,7 +124,7 @@ class History:
             reflog = self._disk.read(git_dir + b"/logs/HEAD")
             starts += self._heads(git_dir) + [b"".join(line.split()[1:2]) for line in reflog.splitlines()]
         wanted = [b"--find-object=" + blob for blob in blobs]
-        with self._pauses["walk"]:
+        with self._backoffs["walk"]:
             found = _OBJECT_ID.search(
                 await self._runner.run(self._shared, *_FIND_COMMIT, *wanted, stdin=_lines(starts))
             )
@@ -135,7 +135,7 @@ class History:
     async def _list_neighbours(self, commit: bytes) -> None:
         """The files asked about next are likely to come from the same commit, or from some branch's tip."""
         tips = self._tips.value
-        with contextlib.suppress(GitFailed), self._pauses["walk"]:
+        with contextlib.suppress(GitFailed), self._backoffs["walk"]:
             objects = await self._list_objects([commit, commit + b"^@"], "--branches")
             if tips is self._tips.value:
                 self._neighbours = CompactSet(objects)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ccsfs.base.retry import answer
 from ccsfs.workspace.git.cache import Cached, CompactSet
-from ccsfs.workspace.git.child import Location, Runner
 from ccsfs.workspace.git.disk import Disk
 from ccsfs.workspace.git.history import History
+from ccsfs.workspace.git.runner import Location, Runner
 
 _NOTHING = CompactSet()
 

@@ -7,9 +7,9 @@ from contextlib import AbstractAsyncContextManager
 from typing import Final, Self, TypeVar
 
 from ccsfs.client.api import errors, messages, sessions
-from ccsfs.client.api.blocks import block
 from ccsfs.client.api.changes import AsyncChanges
-from ccsfs.client.api.link import Link
+from ccsfs.client.api.channel import Channel
+from ccsfs.client.api.must_enter import must_enter
 from ccsfs.client.api.sessions import AsyncSnapshot, AsyncTransaction, inner_paths
 from ccsfs.client.api.values import (
     Claim,
@@ -42,12 +42,12 @@ class AsyncWorkspace:
     """
 
     def __init__(self, path: StrPath = ".", agent: str | None = None, *, raise_if_changed: bool = False) -> None:
-        self._link = Link(path, agent)
+        self._channel = Channel(path, agent)
         self._raise_if_changed = raise_if_changed
 
     def close(self) -> None:
         """Closes the idle connections. Views stay."""
-        self._link.client.close()
+        self._channel.client.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -57,30 +57,30 @@ class AsyncWorkspace:
 
     async def request(self, method: str, resource: str, /, **arguments: object) -> Report:
         """Any route of the HTTP API, with this API's exceptions. Its paths start at the workspace's root."""
-        return await self._link.ask(method, resource, arguments)
+        return await self._channel.ask(method, resource, arguments)
 
     async def read(self, path: StrPath, *, raise_if_changed: bool | None = None) -> File:
         """The present version, which becomes the agent's view."""
         insists = self._raise_if_changed if raise_if_changed is None else raise_if_changed
-        return self._file(await self.request("GET", "/read", path=self._link.inner(path), raise_if_changed=insists))
+        return self._file(await self.request("GET", "/read", path=self._channel.inner(path), raise_if_changed=insists))
 
     async def reacquire(self, path: StrPath) -> Reacquired:
         """The present version and what changed. After it, the next write is taken to be made from that version."""
-        answer = await self.request("GET", "/read", path=self._link.inner(path), reacquire=True)
-        shown, file = self._link.shown(answer["path"]), self._file(answer) if answer["exists"] else None
+        answer = await self.request("GET", "/read", path=self._channel.inner(path), reacquire=True)
+        shown, file = self._channel.shown(answer["path"]), self._file(answer) if answer["exists"] else None
         return Reacquired(shown, answer["version"], answer["seen_version"], answer["diff"], file)
 
     async def inbox(
         self, *, wait: float = 0, peek: bool = False, refusals: bool = False, limit: int | None = None
     ) -> Inbox:
         """Takes the agent's notices, and up to `limit` messages. It waits up to `wait` seconds, or `math.inf`."""
-        return await messages.inbox(self._link, peek, wait=wait or None, refusals=refusals, limit=limit)
+        return await messages.inbox(self._channel, peek, wait=wait or None, refusals=refusals, limit=limit)
 
     async def send(
         self, to: str, type: str, content: object, *, conversation: str | None = None, why: str | None = None
     ) -> Message:
         """`content` is whatever `json.dumps` takes. Without a conversation, the message begins one."""
-        return await messages.send(self._link, content, to=to, type=type, conversation=conversation, why=why)
+        return await messages.send(self._channel, content, to=to, type=type, conversation=conversation, why=why)
 
     async def write(self, path: StrPath, data: Data, *, why: str | None = None) -> Written:
         """Saves the file by the rules of the mount. If that is refused, the bytes are kept as a draft."""
@@ -124,7 +124,7 @@ class AsyncWorkspace:
                 last = conflict
             if 1 < attempt < attempts:
                 longest = min(_FIRST_PAUSE_SECONDS * 2 ** min(attempt, 20), _LONGEST_PAUSE_SECONDS)
-                await self._link.sleep(_RANDOM.uniform(0, longest))
+                await self._channel.sleep(_RANDOM.uniform(0, longest))
         remedy = "Try again later, or claim the file first."
         message = f"{last.path} was taken by another writer in each of {attempts} attempts. {remedy}"
         raise errors.RetriesExhausted(message, last.facts | {"remedy": remedy}) from last
@@ -149,45 +149,45 @@ class AsyncWorkspace:
         self, writes: Mapping[P, Data | None], terms: Mapping[Q, Report], reads: Iterable[StrPath], why: str | None
     ) -> Published:
         """`terms` has further arguments for some of the files."""
-        link = self._link
-        stated = {link.inner(path): arguments for path, arguments in terms.items()}
-        members = [{"path": link.inner(path), **content_fields(data)} for path, data in writes.items()]
+        channel = self._channel
+        stated = {channel.inner(path): arguments for path, arguments in terms.items()}
+        members = [{"path": channel.inner(path), **content_fields(data)} for path, data in writes.items()]
         for member in members:
             member |= stated.pop(member["path"], {})
-        premises = [{"path": path, **stated.get(path, {})} for path in {*inner_paths(link, reads), *stated}]
-        answer = await self.request("POST", "/publish", writes=members, reads=premises, why=why)
-        return Published(answer["commit"], {link.shown(path): number for path, number in answer["versions"].items()})
+        preconditions = [{"path": path, **stated.get(path, {})} for path in {*inner_paths(channel, reads), *stated}]
+        answer = await self.request("POST", "/publish", writes=members, reads=preconditions, why=why)
+        return Published(answer["commit"], {channel.shown(path): number for path, number in answer["versions"].items()})
 
     def snapshot(self, paths: Iterable[StrPath] | None = None) -> AbstractAsyncContextManager[AsyncSnapshot]:
         """The workspace as it is now, while others keep writing. With `paths`, only those may be read."""
-        return sessions.opened(self._link, AsyncSnapshot, paths)
+        return sessions.opened(self._channel, AsyncSnapshot, paths)
 
     def transaction(
         self, paths: Iterable[StrPath] | None = None, *, why: str | None = None
     ) -> AbstractAsyncContextManager[AsyncTransaction]:
         """A snapshot that can be written. At the block's end all lands, unless something that it used has changed."""
-        return sessions.opened(self._link, AsyncTransaction, paths, why)
+        return sessions.opened(self._channel, AsyncTransaction, paths, why)
 
-    @block
+    @must_enter
     async def gate(self, *paths: StrPath, reason: str | None = None) -> AsyncIterator[Claim]:
         """Runs the block only if the agent's views of these files are current, and keeps them so until it ends."""
-        arguments = {"paths": self._link.covered(paths), "reason": reason}
-        async with self._link.holding("/gate", arguments, _gate_ending, strict=True) as answer:
+        arguments = {"paths": self._channel.covered(paths), "reason": reason}
+        async with self._channel.holding("/gate", arguments, _gate_ending, strict=True) as answer:
             yield _claim(answer["gate"])
 
-    @block
+    @must_enter
     async def claim(
         self, *globs: StrPath, reason: str | None = None, ttl: float | None = None, wait: float | bool = False
     ) -> AsyncIterator[Claim]:
         """Keeps others from writing these paths until the block ends. `wait` is in seconds, or True for no limit."""
-        inner = self._link.covered(globs)
+        inner = self._channel.covered(globs)
         arguments = {"globs": inner, "reason": reason, "ttl": ttl, "wait": wait or None}
-        async with self._link.holding("/claim", arguments, lambda _: ("/release", {"globs": inner})) as answer:
+        async with self._channel.holding("/claim", arguments, lambda _: ("/release", {"globs": inner})) as answer:
             yield _claim(answer["claim"])
 
     async def release(self, *globs: StrPath, to: str | None = None) -> list[Claim]:
         """Ends these claims of the agent, or all of them, or hands them to the agent named `to`."""
-        answer = await self.request("POST", "/release", globs=self._link.covered(globs), to=to)
+        answer = await self.request("POST", "/release", globs=self._channel.covered(globs), to=to)
         return [_claim(facts) for facts in answer["released"]]
 
     def changes(self, path: StrPath = "", *, after: int | None = None, wait: float | None = None) -> AsyncChanges:
@@ -195,17 +195,19 @@ class AsyncWorkspace:
 
         It ends after `wait` seconds without a change, or never.
         """
-        return AsyncChanges(self._link, after, self._link.inner(path), wait)
+        return AsyncChanges(self._channel, after, self._channel.inner(path), wait)
 
     def _file(self, answer: Report) -> File:
-        shown = self._link.shown(answer["path"])
+        shown = self._channel.shown(answer["path"])
         return File(
             shown, answer["version"], unpack_content(answer), answer["author"], answer["digest"], answer["time"]
         )
 
     async def _write(self, path: StrPath, data: Data | None, **arguments: object) -> Written:
-        answer = await self.request("POST", "/write", path=self._link.inner(path), **content_fields(data), **arguments)
-        return Written(self._link.shown(answer["path"]), answer["version"], answer["commit"], answer["merged"])
+        answer = await self.request(
+            "POST", "/write", path=self._channel.inner(path), **content_fields(data), **arguments
+        )
+        return Written(self._channel.shown(answer["path"]), answer["version"], answer["commit"], answer["merged"])
 
 
 def _expectation(version: int | File) -> Report:

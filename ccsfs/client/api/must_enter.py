@@ -1,4 +1,4 @@
-"""Calls that hold something only inside a `with` block."""
+"""Warns of a claim or a gate that was called without a `with` statement."""
 
 import contextlib
 import functools
@@ -11,18 +11,18 @@ A = ParamSpec("A")
 T = TypeVar("T")
 
 
-def block(method: Callable[A, AsyncIterator[T]]) -> Callable[A, AbstractAsyncContextManager[T]]:
+def must_enter(method: Callable[A, AsyncIterator[T]]) -> Callable[A, AbstractAsyncContextManager[T]]:
     """As `asynccontextmanager`, but a call that is never entered warns: its caller believes that it is protected."""
     context = contextlib.asynccontextmanager(method)
 
     @functools.wraps(method)
     def call(*arguments: A.args, **keywords: A.kwargs) -> AbstractAsyncContextManager[T]:
-        return _Block(context(*arguments, **keywords), method.__name__)
+        return _Watched(context(*arguments, **keywords), method.__name__)
 
     return call
 
 
-class _Block(AbstractAsyncContextManager[T]):
+class _Watched(AbstractAsyncContextManager[T]):
     def __init__(self, context: AbstractAsyncContextManager[T], name: str) -> None:
         self._context, self._name, self._was_entered = context, name, False
 

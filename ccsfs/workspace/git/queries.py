@@ -1,11 +1,11 @@
-"""What the guard asks git about a file."""
+"""Asks git whether content is committed or a file is unmerged, and finds the repository of a path."""
 
 import functools
 
 from ccsfs.workspace.backing import Backing
-from ccsfs.workspace.git.child import Runner
 from ccsfs.workspace.git.disk import Disk
 from ccsfs.workspace.git.repository import Repository, locate
+from ccsfs.workspace.git.runner import Runner
 
 _MOST_REPOSITORIES = 1024
 

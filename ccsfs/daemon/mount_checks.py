@@ -7,7 +7,7 @@ import stat
 from ccsfs.base import state_paths
 from ccsfs.base.errors import UserError
 from ccsfs.base.linux import mounts
-from ccsfs.base.linux.holders import place_of
+from ccsfs.base.linux.holders import device_path
 from ccsfs.base.linux.mounts import Mount, within
 from ccsfs.daemon import fusermount
 
@@ -40,8 +40,8 @@ def _check_apart(folder: str, mountpoint: str, other: Mount, plain: list[Mount])
     """Two daemons over the same files would each miss the other's views and locks."""
 
     def inside(inner: str, outer: str) -> bool:
-        inner_place, outer_place = place_of(inner, plain), place_of(outer, plain)
-        return within(inner, outer) or bool(inner_place and outer_place and outer_place.holds(inner_place))
+        inner_path, outer_path = device_path(inner, plain), device_path(outer, plain)
+        return within(inner, outer) or bool(inner_path and outer_path and outer_path.contains(inner_path))
 
     unmount = f"`ccsfs unmount {shlex.quote(other.mountpoint)}`"
     where = "in place" if other.mountpoint == other.folder else f"at {other.mountpoint}"

@@ -1,4 +1,4 @@
-"""From a request to mount to a serving daemon."""
+"""Mounting: checks the folder, takes its locks and starts the daemon."""
 
 import contextlib
 import gc
@@ -9,13 +9,14 @@ import shlex
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ccsfs.base.errors import UserError
 from ccsfs.base.linux import mounts
+from ccsfs.base.mount_options import MountOptions, Shared
 from ccsfs.base.text import printable, say
-from ccsfs.daemon import bystanders, checks, fusermount, locks, machine
-from ccsfs.daemon.detach import Detachment, notify_service_manager
+from ccsfs.daemon import doctor, folder_users, fusermount, locks, mount_checks
+from ccsfs.daemon.detach import DaemonFork, notify_service_manager
 from ccsfs.daemon.log import Log
 
 if TYPE_CHECKING:
@@ -24,55 +25,38 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-class Shared(NamedTuple):
-    """The workspace in PostgreSQL that a folder is to be a host of."""
-
-    url: str
-    workspace: str
-    join: bool  # Even if the folder has other content.
-
-
-class Request(NamedTuple):
-    folder: str
-    mountpoint: str
-    allow_other: bool
-    observe: bool = False
-    shared: Shared | None = None
-    leave: bool = False
-
-
-def in_foreground(request: Request) -> int:
+def in_foreground(request: MountOptions) -> int:
     earlier = mounts.read_table()
 
     def ready(_: Log) -> None:
         notify_service_manager()
         # In a thread, because requests are waiting to be served.
         arguments = (request.folder, request.mountpoint, earlier, ())
-        threading.Thread(target=bystanders.warn, args=arguments, daemon=True).start()
+        threading.Thread(target=folder_users.warn, args=arguments, daemon=True).start()
 
     _serve(request, ready, launcher_pid=None)
     return 0
 
 
-def detached(request: Request) -> int:
+def detached(request: MountOptions) -> int:
     """Returns twice: in the caller's process when the mount is ready, and in the daemon when it has ended."""
     earlier = mounts.read_table()
-    detachment = Detachment()
+    fork = DaemonFork()
 
     def ready(log: Log) -> None:
         log.take_stderr()
-        detachment.announce()
+        fork.announce()
 
-    if detachment.in_daemon:
-        _serve(request, ready, detachment.launcher_pid)
+    if fork.in_daemon:
+        _serve(request, ready, fork.launcher_pid)
         return 0
-    if exit_code := detachment.wait():
+    if exit_code := fork.wait():
         return exit_code
     where = "in place" if request.mountpoint == request.folder else f"at {request.mountpoint}"
     where += ", only to observe: nothing is refused" * request.observe
     undo = f"ccsfs unmount {shlex.quote(request.mountpoint)}"
     print(printable(f"Mounted {request.folder} {where}; `{undo}` ends it."), flush=True)
-    bystanders.warn(request.folder, request.mountpoint, earlier, ignore=[detachment.daemon_pid])
+    folder_users.warn(request.folder, request.mountpoint, earlier, ignore=[fork.daemon_pid])
     return 0
 
 
@@ -93,10 +77,10 @@ def _hosting(shared: Shared) -> "Hosting":
     return Hosting(shared)
 
 
-def _serve(request: Request, on_ready: Callable[[Log], None], launcher_pid: int | None) -> None:
+def _serve(request: MountOptions, on_ready: Callable[[Log], None], launcher_pid: int | None) -> None:
     folder, mountpoint, allow_other = request.folder, request.mountpoint, request.allow_other
-    checks.check(folder, mountpoint)
-    machine.require(allow_other)
+    mount_checks.check(folder, mountpoint)
+    doctor.require(allow_other)
     gc.disable()  # Importing makes no garbage to look for.
     # Everything slow, this import above all, comes before a dead mount is cleared: from then until the new mount is
     # up, the folder is unguarded.
@@ -106,10 +90,10 @@ def _serve(request: Request, on_ready: Callable[[Log], None], launcher_pid: int 
     gc.freeze()
     gc.enable()
     with contextlib.ExitStack() as starting:
-        starting.enter_context(locks.turn(folder, mountpoint))
-        dead = checks.check(folder, mountpoint)  # Again, now that no other mount can come up in between.
+        starting.enter_context(locks.starting(folder, mountpoint))
+        dead = mount_checks.check(folder, mountpoint)  # Again, now that no other mount can come up in between.
         log = Log(locks.lock_state(folder), foreground=launcher_pid is None)
-        bystanders.refuse_writers(folder, ignore=[launcher_pid or os.getpid()])
+        folder_users.refuse_writers(folder, ignore=[launcher_pid or os.getpid()])
 
         def ready() -> None:
             dead.clear()

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ccsfs.base.errors import UserError
 from ccsfs.html_report import figures
-from ccsfs.html_report.ancestry import Ancestry
+from ccsfs.html_report.excerpts import Excerpts
+from ccsfs.html_report.lineage import LineageGraph
 from ccsfs.html_report.run import Run, Scope
-from ccsfs.html_report.texts import Texts
 from ccsfs.html_report.timeline import timeline
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.store.formats import FORMAT
@@ -21,23 +21,23 @@ def gather(database: str, scope: Scope, with_content: bool) -> Report:
             db.execute("BEGIN")
             if db.execute("PRAGMA user_version").fetchone()[0] != FORMAT:
                 raise UserError("the workspace is mounted by another release of ccsfs; unmount it, and mount it again.")
-            return _facts(Run(db, scope), Texts(db) if with_content else None)
+            return _facts(Run(db, scope), Excerpts(db) if with_content else None)
     except sqlite3.Error as problem:
         raise UserError(f"{database} cannot be read ({problem}); run `ccsfs doctor`.") from None
 
 
-def _facts(run: Run, texts: Texts | None) -> Report:
-    ancestry = Ancestry(run)
+def _facts(run: Run, excerpts: Excerpts | None) -> Report:
+    lineage = LineageGraph(run)
     contended = figures.contended(run)
     return {
         "path": as_text(run.path),
         "since": run.since or None,
         "now": time.time(),
         "cut": run.is_cut,
-        "content": texts is not None,
-        "figures": figures.figures(run) | {"contended_files": len(contended)} | ancestry.figures(),
+        "content": excerpts is not None,
+        "figures": figures.figures(run) | {"contended_files": len(contended)} | lineage.figures(),
         "agents": figures.agents(run),
         "contended": contended[: figures.MOST_CONTENDED],
-        "events": timeline(run, ancestry, texts),
-        "lineage": ancestry.graph(),
+        "events": timeline(run, lineage, excerpts),
+        "lineage": lineage.graph(),
     }

@@ -19,7 +19,7 @@ MOST_INPUTS: Final = 24
 _BEYOND_ALL: Final = 1 << 62
 
 
-class Ancestry:
+class LineageGraph:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._origins: dict[Node, Origin] = {}

@@ -1,4 +1,4 @@
-"""What the commands about history share: PATH@VERSION, times, and whose changes."""
+"""The arguments that the history commands share: PATH@VERSION, times, --agent and --commit."""
 
 import argparse
 import os
@@ -43,14 +43,14 @@ def seconds(text: str | None) -> str:
     return "" if text is None else repr(times.parse(text, time.time()))
 
 
-def add_whose(parser: argparse.ArgumentParser, required: bool) -> None:
-    whose = parser.add_mutually_exclusive_group(required=required)
-    whose.add_argument("--agent", metavar="NAME", help="an agent's name, or a label such as vim:977")
-    whose.add_argument("--commit", metavar="NUMBER", help="one commit, as `ccsfs log` numbers it")
+def add_filter(parser: argparse.ArgumentParser, required: bool) -> None:
+    author = parser.add_mutually_exclusive_group(required=required)
+    author.add_argument("--agent", metavar="NAME", help="an agent's name, or a label such as vim:977")
+    author.add_argument("--commit", metavar="NUMBER", help="one commit, as `ccsfs log` numbers it")
     parser.add_argument("--since", metavar="TIME", help=f"only from then on: {TIMES}")
 
 
-def whose(arguments: argparse.Namespace) -> dict[str, str]:
+def filter_of(arguments: argparse.Namespace) -> dict[str, str]:
     if "" in (arguments.agent, arguments.commit):
         raise UserError("the agent or the commit is empty; take one from `ccsfs log`.", EXIT_MISUSE)
     given = {"agent": arguments.agent, "commit": arguments.commit, "since": seconds(arguments.since)}

@@ -19,7 +19,7 @@ ALL_CONTENT_BYTES: Final = 512 << 20
 _CACHED_CONTENTS: Final = 256
 
 
-class Texts:
+class Excerpts:
     """Each answer has `text` and `cut`, or `missing` with the cause. Ask for those that matter most first."""
 
     def __init__(self, db: sqlite3.Connection) -> None:

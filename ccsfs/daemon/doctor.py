@@ -1,4 +1,4 @@
-"""What a mount needs of the machine, each with the command that supplies it."""
+"""Checks what a mount needs of the machine. Each problem comes with the command that fixes it."""
 
 import contextlib
 import errno

@@ -13,13 +13,13 @@ from ccsfs.cli import run
 from ccsfs.client.connection import Client, NoAnswer
 from ccsfs.protocol.encoding import Report, as_bytes
 
-_LONGEST_BEAT_SECONDS = 5.0
+_LONGEST_HEARTBEAT_SECONDS = 5.0
 _SIGNALLED = 128
 _PASSED_ON = signal.SIGTERM, signal.SIGHUP
 _FROM_TERMINAL = signal.SIGINT, signal.SIGQUIT  # The command gets these by itself.
 
 
-class Enclosure:
+class ViewRunner:
     def __init__(self, daemon: Client, folder: str, binds: bool) -> None:
         if daemon.root is None:
             raise UserError("only a part of the workspace is mounted here; run this where all of it is.")
@@ -39,15 +39,15 @@ class Enclosure:
         with self._passing_signals(pidfd) as received:
             poll = select.poll()
             poll.register(pidfd, select.POLLIN)
-            while not poll.poll(1000 * min(begun["ttl"] / 3, _LONGEST_BEAT_SECONDS)):
-                if not received and not self._beat(begun["session"]):
+            while not poll.poll(1000 * min(begun["ttl"] / 3, _LONGEST_HEARTBEAT_SECONDS)):
+                if not received and not self._heartbeat(begun["session"]):
                     os.kill(os.getpid(), signal.SIGTERM)
             code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         os.close(pidfd)
         self.was_stopped = bool(received) or code < 0
         return _SIGNALLED + received[0] if received else code if code >= 0 else _SIGNALLED - code
 
-    def _beat(self, session: str) -> bool:
+    def _heartbeat(self, session: str) -> bool:
         try:
             self._daemon.post("/session/heartbeat", session=session)
         except NoAnswer:
@@ -93,7 +93,7 @@ class Enclosure:
             except OSError:
                 os.write(failure, b"!")
             else:
-                self._become(command, os.path.normpath(os.path.join(top, self._folder)), input_fd)
+                self._exec(command, os.path.normpath(os.path.join(top, self._folder)), input_fd)
         except UserError as problem:
             say(str(problem))
             code = problem.exit_code
@@ -118,7 +118,7 @@ class Enclosure:
         return self._root
 
     @staticmethod
-    def _become(command: list[str], folder: str, input_fd: int | None) -> None:
+    def _exec(command: list[str], folder: str, input_fd: int | None) -> None:
         namespaces.end_with_parent()
         if input_fd is not None:
             os.dup2(input_fd, 0)

@@ -8,7 +8,7 @@ import pydantic
 
 from ccsfs.agents.tools import results
 from ccsfs.agents.tools.results import Refusal, Result
-from ccsfs.agents.tools.root import Place
+from ccsfs.agents.tools.root import Root
 from ccsfs.agents.tools.toolbox import Toolbox
 from ccsfs.client.api import errors
 from ccsfs.client.api.values import StrPath
@@ -18,7 +18,7 @@ _NEEDLESS = frozenset({"$defs", "title", "default", "additionalProperties"})
 
 
 class Tool:
-    def __init__(self, method: Callable[..., Awaitable[Result]], place: Place) -> None:
+    def __init__(self, method: Callable[..., Awaitable[Result]], root: Root) -> None:
         self.name = method.__name__
         self.description = inspect.getdoc(method) or ""
         fields: dict[str, Any] = {
@@ -28,7 +28,7 @@ class Tool:
         # A misspelt `reads` must not pass for none.
         self.arguments = pydantic.create_model(self.name, __config__={"extra": "forbid"}, **fields)
         self._method = method
-        self._place = place
+        self._root = root
 
     def schema(self) -> Report:
         """Without references, which some clients cannot follow, and without what only costs tokens."""
@@ -53,7 +53,7 @@ class Tool:
             return results.of_error(errors.BadRequest("the text holds a lone surrogate; give valid Unicode.")).result
         except errors.Error as problem:
             if isinstance(problem, errors.Unavailable):
-                self._place.disconnect()
+                self._root.disconnect()
             return results.of_error(problem).result
 
     def _checked(self, given: Mapping[str, object] | str) -> Report:
@@ -67,11 +67,11 @@ class Tool:
 
 
 def tools_of(toolbox: Toolbox) -> list[Tool]:
-    return [Tool(getattr(toolbox, name), toolbox.place) for name in vars(Toolbox) if name.startswith("swg_")]
+    return [Tool(getattr(toolbox, name), toolbox.root) for name in vars(Toolbox) if name.startswith("swg_")]
 
 
 def tools_for(agent: str, path: StrPath, *, blocks: bool = False) -> list[Tool]:
     """For a named agent inside this process. It fails at once where there is no mount."""
-    place = Place(path, agent, blocks=blocks)
-    place.workspace()
-    return tools_of(Toolbox(place))
+    root = Root(path, agent, blocks=blocks)
+    root.workspace()
+    return tools_of(Toolbox(root))

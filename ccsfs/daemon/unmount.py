@@ -1,4 +1,4 @@
-"""Ending a mount from outside its daemon."""
+"""Unmounting from outside the daemon, and explaining what keeps a mount busy."""
 
 import contextlib
 import os
@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from ccsfs.base import state_paths
 from ccsfs.base.errors import UserError
 from ccsfs.base.linux import holders, mounts
-from ccsfs.base.linux.holders import Hold, Place, Use
+from ccsfs.base.linux.holders import DevicePath, Hold, Use
 from ccsfs.base.linux.mounts import Mount
-from ccsfs.daemon import bystanders, fusermount, locks
+from ccsfs.daemon import folder_users, fusermount, locks
 
 _BUSY_WAIT_SECONDS = 1.0
 _RETRY_SECONDS = 0.05
@@ -29,13 +29,13 @@ def mount_named_by(path: str) -> Mount:
     raise UserError(f"{real} is not in a ccsfs mount; `findmnt -t fuse.ccsfs` lists the ones there are.")
 
 
-def stop(mount: Mount) -> None:
+def unmount(mount: Mount) -> None:
     """Returns when the mount is gone and its daemon has saved and ended."""
     if os.getuid() not in (0, mount.owner):
         raise UserError(f"{mount.mountpoint} was mounted by user {mount.owner}; unmount it as that user or as root.")
     if fusermount.is_dead(mount):
         fusermount.unmount(mount, lazily=True)
-        bystanders.warn_stranded([mount])
+        folder_users.warn_of_dead([mount])
         return
     with contextlib.ExitStack() as opened:
         pidfd = None
@@ -62,13 +62,13 @@ def _unmount_when_idle(mount: Mount) -> None:
 
 def _why_busy(mount: Mount) -> str:
     again = f"ccsfs unmount {shlex.quote(mount.mountpoint)}"
-    match holders.find([Place(mount.device, "/")]):
-        case [Hold(use=Use.STANDS) as hold] if hold.pid == os.getppid():
+    match holders.find([DevicePath(mount.device, "/")]):
+        case [Hold(use=Use.CURRENT_FOLDER) as hold] if hold.pid == os.getppid():
             return f"{hold.holder}, which ran this command, stands in it; run `cd / && {again}`"
         case [_, *_] as holds:
-            return f"{bystanders.listed(holds)}; move shells out with `cd`, end other programs, then try again"
+            return f"{folder_users.listed(holds)}; move shells out with `cd`, end other programs, then try again"
     if inner := [other.mountpoint for other in mounts.read_table() if other.parent_id == mount.id]:
-        return f"something is mounted at {bystanders.listed(inner)}; unmount that first"
+        return f"something is mounted at {folder_users.listed(inner)}; unmount that first"
     return f"no other process that you can see uses it; `sudo fuser -vm {shlex.quote(mount.mountpoint)}` names the rest"
 
 
@@ -95,7 +95,8 @@ def _copies_of(mount: Mount) -> Iterator[str | None]:
 
     None stands for an idle copy that a `ccsfs txn` of another workspace got with its namespace, and never asked for.
     """
-    views, is_idle = f"/{state_paths.CONTROL_FOLDER}/{state_paths.VIEWS}/", not holders.find([Place(mount.device, "/")])
+    views = f"/{state_paths.CONTROL_FOLDER}/{state_paths.VIEWS}/"
+    is_idle = not holders.find([DevicePath(mount.device, "/")])
     for pid in (os.getpid(), *holders.pids()):
         with contextlib.suppress(OSError):
             table = mounts.read_table(pid)

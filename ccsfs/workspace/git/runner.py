@@ -132,7 +132,7 @@ class Runner:
             self.pids.discard(child.pid)
 
 
-class CommitPoint:
+class Backoff:
     """Keeps a command that has failed from being tried again for every file."""
 
     def __init__(self) -> None:

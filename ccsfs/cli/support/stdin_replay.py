@@ -19,7 +19,7 @@ _SHORTEST_PAUSE_SECONDS = 0.0001
 _LONGEST_PAUSE_SECONDS = 0.05
 
 
-def rewinder(is_needed: bool) -> Callable[[], AbstractContextManager[int | None]]:
+def repeatable_stdin(is_needed: bool) -> Callable[[], AbstractContextManager[int | None]]:
     """Each call surrounds a run, and gives the descriptor to use as its input, or None for the process's own."""
     with contextlib.suppress(OSError):
         mode = os.fstat(0).st_mode if is_needed else 0
@@ -45,26 +45,26 @@ class _Recording:
 
     @contextlib.contextmanager
     def played(self) -> Iterator[int]:
-        (theirs, ours), (ended, end) = os.pipe(), os.pipe()
-        os.set_blocking(ours, False)
-        feeder = threading.Thread(target=self._feed, args=(ours, theirs, ended))
+        (read_end, write_end), (ended, end) = os.pipe(), os.pipe()
+        os.set_blocking(write_end, False)
+        feeder = threading.Thread(target=self._feed, args=(write_end, read_end, ended))
         feeder.start()
         try:
-            yield theirs
+            yield read_end
         finally:
             os.close(end)
             feeder.join()
-            os.close(theirs)
+            os.close(read_end)
             os.close(ended)
 
-    def _feed(self, ours: int, theirs: int, ended: int) -> None:
+    def _feed(self, write_end: int, read_end: int, ended: int) -> None:
         try:
-            if all(_hand_over(chunk, ours, theirs, ended) == len(chunk) for chunk in self._chunks):
+            if all(_feed_chunk(chunk, write_end, read_end, ended) == len(chunk) for chunk in self._chunks):
                 while ended not in select.select([0, ended], [], [])[0] and (chunk := self._peek()):
-                    if taken := _hand_over(chunk, ours, theirs, ended):
+                    if taken := _feed_chunk(chunk, write_end, read_end, ended):
                         self._chunks.append(os.read(0, taken))
         finally:
-            os.close(ours)
+            os.close(write_end)
 
     def _peek(self) -> bytes:
         if self._is_socket:
@@ -79,14 +79,14 @@ class _Recording:
             os.close(into)
 
 
-def _hand_over(chunk: bytes, ours: int, theirs: int, ended: int) -> int:
+def _feed_chunk(chunk: bytes, write_end: int, read_end: int, ended: int) -> int:
     """Returns how much of it was read, once that is all or the run has ended."""
     written, has_ended, pause = 0, False, _SHORTEST_PAUSE_SECONDS
     while True:
-        waiting: int = struct.unpack("i", fcntl.ioctl(theirs, termios.FIONREAD, bytes(4)))[0]
+        waiting: int = struct.unpack("i", fcntl.ioctl(read_end, termios.FIONREAD, bytes(4)))[0]
         if has_ended or (written == len(chunk) and not waiting):
             return written - waiting
         if not waiting:
-            written += os.write(ours, chunk[written:])
+            written += os.write(write_end, chunk[written:])
         has_ended = bool(select.select([ended], [], [], pause)[0])
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)

@@ -1,4 +1,4 @@
-"""Processes that were in the folder before the mount, and so stay underneath it."""
+"""Finds processes that used the folder before the mount came up, since their writes bypass it."""
 
 import os
 import shlex
@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from ccsfs.base.errors import UserError
 from ccsfs.base.linux import holders, mounts
-from ccsfs.base.linux.holders import Hold, Place, Use
+from ccsfs.base.linux.holders import DevicePath, Hold, Use
 from ccsfs.base.linux.mounts import Mount
 from ccsfs.base.text import say
 
@@ -31,18 +31,18 @@ def refuse_writers(folder: str, ignore: Collection[int]) -> None:
 def warn(folder: str, mountpoint: str, earlier: list[Mount], ignore: Collection[int]) -> None:
     """Names whoever a new mount has left behind. `earlier` is the table of mounts from before it."""
     move = 'cd "$PWD"' if mountpoint == folder else f"cd {shlex.quote(mountpoint)}"
-    underneath = holders.find(_trees(folder), (*holders.CHANGING, Use.STANDS), ignore=ignore)
-    if writers := [hold for hold in underneath if hold.use is not Use.STANDS]:
+    underneath = holders.find(_trees(folder), (*holders.CHANGING, Use.CURRENT_FOLDER), ignore=ignore)
+    if writers := [hold for hold in underneath if hold.use is not Use.CURRENT_FOLDER]:
         say(f"{listed(writers)} underneath the mount, since just before it came up; restart them at once.")
-    if standing := [hold for hold in underneath if hold.use is Use.STANDS]:
-        _tell_to_move(standing, f"{folder} underneath the mount, where writes are not guarded", move)
-    warn_stranded([mount for mount in earlier if mount.is_ccsfs and mount.folder == folder], ignore)
+    if inside := [hold for hold in underneath if hold.use is Use.CURRENT_FOLDER]:
+        _tell_to_move(inside, f"{folder} underneath the mount, where writes are not guarded", move)
+    warn_of_dead([mount for mount in earlier if mount.is_ccsfs and mount.folder == folder], ignore)
 
 
-def warn_stranded(cleared: list[Mount], ignore: Collection[int] = ()) -> None:
+def warn_of_dead(cleared: list[Mount], ignore: Collection[int] = ()) -> None:
     """Names whoever is still in dead mounts that have been cleared."""
-    if cleared and (stranded := holders.find((), cleared={mount.id for mount in cleared}, ignore=ignore)):
-        _tell_to_move(stranded, "the dead mount, where every call fails", 'cd "$PWD"')
+    if cleared and (users := holders.find((), cleared={mount.id for mount in cleared}, ignore=ignore)):
+        _tell_to_move(users, "the dead mount, where every call fails", 'cd "$PWD"')
 
 
 def _tell_to_move(holds: list[Hold], where: str, move: str) -> None:
@@ -52,8 +52,8 @@ def _tell_to_move(holds: list[Hold], where: str, move: str) -> None:
     say(f"{listed(names)} {verb} still in {where}; run `{move}` in each shell, and restart other programs.")
 
 
-def _trees(folder: str) -> list[Place]:
+def _trees(folder: str) -> list[DevicePath]:
     """The folder's plain files, with the other filesystems that are mounted among them."""
     plain = [mount for mount in mounts.read_table() if not mount.is_ccsfs]
     tops = {folder} | {mount.mountpoint for mount in plain if mounts.within(mount.mountpoint, folder)}
-    return [place for top in tops if (place := holders.place_of(top, plain))]
+    return [tree for top in tops if (tree := holders.device_path(top, plain))]

@@ -1,4 +1,4 @@
-"""What all the API's objects share: the way to the daemon, how to wait for it, and what a path means."""
+"""One agent's channel to the daemon: sends requests, waits for answers, and translates paths and errors."""
 
 import contextlib
 import os
@@ -23,7 +23,7 @@ from ccsfs.protocol.encoding import Report, as_text
 _WITHDRAW_SECONDS = 5.0
 
 
-class Link:
+class Channel:
     def __init__(self, path: StrPath, agent: str | None) -> None:
         if agent is not None and (fault := options.name_fault(agent)):
             raise errors.BadRequest(f"the agent's name {fault}; choose another.")
@@ -37,7 +37,7 @@ class Link:
         if os.path.isfile(self.folder):
             raise errors.BadRequest(f"{self.folder} is a file; name the workspace, or a folder in it.")
         self.client.agent = agent
-        self.blocks = False
+        self.is_blocking = False
 
     def inner(self, path: StrPath) -> str:
         """From the workspace's root. The daemon follows the symlinks."""
@@ -74,7 +74,7 @@ class Link:
             raise errors.Unavailable(str(problem)) from None
 
     def _wait(self) -> http.Wait:
-        return http.block if self.blocks else _wait_in_loop
+        return http.block if self.is_blocking else _wait_in_loop
 
     @contextlib.asynccontextmanager
     async def holding(
@@ -87,7 +87,7 @@ class Link:
         interruption: BaseException | None = None
 
         async def wait(connection: socket.socket, to_write: bool, seconds: float | None) -> None:
-            """An interrupted request may have been granted already, so it is withdrawn and then heard out."""
+            """An interrupted request may have been granted already, so it is withdrawn and its answer is still read."""
             nonlocal interruption
             if interruption:
                 return await http.block(connection, to_write, _WITHDRAW_SECONDS)
@@ -133,7 +133,7 @@ class Link:
         return inner
 
     async def sleep(self, seconds: float) -> None:
-        if self.blocks:
+        if self.is_blocking:
             time.sleep(seconds)
         else:
             await _library().sleep(seconds)

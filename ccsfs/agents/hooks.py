@@ -1,4 +1,4 @@
-"""Each agent's names for its events and tools, and the form in which it takes an answer."""
+"""Translates each agent's hook input to `POST /hook`, and the answer back. It runs at every tool call."""
 
 import json
 import os
@@ -14,7 +14,7 @@ Tool = Callable[[Report], Report]
 """From a tool's arguments to the `files` and the `command` of `POST /hook`."""
 
 _PATCH_HEAD = r"(?m)^[ \t]*\*\*\* (Add File|Update File|Delete File|Move to): (.+?)\s*?$"
-_PATCH_DEEDS = {"Add File": "write", "Update File": "edit", "Delete File": "remove", "Move to": "write"}
+_PATCH_VERBS = {"Add File": "write", "Update File": "edit", "Delete File": "remove", "Move to": "write"}
 
 
 def _read(key: str, *ranges: str) -> Tool:
@@ -41,15 +41,15 @@ def _patch(key: str) -> Tool:
         parts, files = re.split(_PATCH_HEAD, given[key]), []
         for verb, path, body in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
             lines = (line[1:] + "\n" for line in body.split("\n") if line.startswith("+"))
-            files.append({"path": path, "deed": _PATCH_DEEDS[verb], "text": "".join(lines) if "Add" in verb else None})
+            files.append({"path": path, "deed": _PATCH_VERBS[verb], "text": "".join(lines) if "Add" in verb else None})
         return {"files": files}
 
     return tool
 
 
 def _publish(given: Report) -> Report:
-    deeds = ((file, "remove" if file["content"] is None else "write") for file in given["files"])
-    return {"files": [{"path": file["path"], "deed": deed, "text": file["content"]} for file, deed in deeds]}
+    actions = ((file, "remove" if file["content"] is None else "write") for file in given["files"])
+    return {"files": [{"path": file["path"], "deed": action, "text": file["content"]} for file, action in actions]}
 
 
 # The tools of the server that `setup` registers. Each agent puts the server's name before theirs in a way of its own.

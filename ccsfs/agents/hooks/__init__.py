@@ -1,1 +1,0 @@
-"""`ccsfs hook`: from what an agent tells its hooks to `POST /hook`, and back. It runs at every tool call."""

@@ -1,0 +1,1 @@
+"""Code that the commands use. The modules one folder up are the commands themselves."""
