@@ -23,6 +23,7 @@ from coordinator.store.interface import Batch, Blob, Entry
 from coordinator.store.postgres.commits import SharedCommit, has_content, specs_of
 from coordinator.store.postgres.footprints import Footprint
 from coordinator.store.postgres.replica import SHARED_KINDS, Replica, Undecided, with_dependents
+from coordinator.store.records import decode_authors
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +32,6 @@ TOO_BIG: Final = f"it is larger than the {KEPT_BYTES >> 20} MiB that can be shar
 _MOST_OFFERS: Final = 256
 _OFFER_BYTES: Final = 4 << 20
 _SPEC_SECONDS: Final = 60.0  # A spec goes again after this, since it expires with the commits that brought it.
-
-_decode_authors = msgspec.json.Decoder(list[list[str]]).decode
 
 
 class PendingCommit:
@@ -194,7 +193,7 @@ class Outgoing:
     def for_others(self, entry: Entry) -> Entry:
         """Process ids mean nothing on another host, so authors go by name or by label."""
         agents = self._guard.coordinator.agents
-        heirs = filter(None, map(agents.first_running, _decode_authors(entry.authors)))
+        heirs = filter(None, map(agents.first_running, decode_authors(entry.authors)))
         names = dict.fromkeys(heir.name or f"{heir.label}@{self.host}" for heir in heirs)
         return entry._replace(authors=msgspec.json.encode([[f"@{name}"] for name in names]), forced=bool(entry.forced))
 

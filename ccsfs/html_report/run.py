@@ -77,7 +77,7 @@ class Run:
             refusal = records.decode_refusal(record, nobody)
             path = self.lineage.present_path(refusal.path, refusal.time)
             if self._covers(path) or self._covers(refusal.path):
-                yield Refused(refusal, records.key_of_refused(record), path)
+                yield Refused(refusal, records.decode_stored_refusal(record).lineage[0], path)
 
     def _reads(self) -> Iterator[tuple[Read, str]]:
         """To read a message is to take it, which is a change."""

@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator
 
-import msgspec
-
 from coordinator.rules.agents import Agent, Agents
 from coordinator.rules.model import ABSENT, UNKNOWN, Cause, File, Now, Version, View
 from coordinator.rules.views import Views
 from coordinator.store.interface import Entry, Store
-
-_decode_authors = msgspec.json.Decoder(list[list[str]]).decode
+from coordinator.store.records import decode_authors
 
 
 class Files:
@@ -121,7 +118,7 @@ class Files:
             Cause(entry.cause),
             self._epoch.back_to(entry.time).moment,
             entry.agent,
-            tuple(map(self._agents.author, _decode_authors(entry.authors))),
+            tuple(map(self._agents.author, decode_authors(entry.authors))),
             entry.part,
             entry.other_path,
             journaled=True,

@@ -5,8 +5,9 @@ from typing import Final
 import msgspec
 
 from coordinator.rules.agents import Agent, Agents
-from coordinator.rules.model import Cause, Replacement, Version
+from coordinator.rules.model import Replacement, Version
 from coordinator.state.coordinator import Coordinator
+from coordinator.store import records
 from coordinator.store.interface import Batch
 
 _FACT: Final = "notices"
@@ -14,7 +15,7 @@ _FACT: Final = "notices"
 
 class _Version(msgspec.Struct, array_like=True):
     path: bytes
-    facts: tuple[int, bytes, int, int, float, Cause]
+    facts: records.VersionFacts
     label: str
     authors: list[tuple[str, list[str]]]  # Each one's label, and the keys of its lineage.
 
@@ -44,9 +45,8 @@ def restore(coordinator: Coordinator, since: float) -> None:
 
 
 def _stored(path: bytes, version: Version) -> _Version:
-    facts = version.number, version.digest, version.size, version.mode, version.time, version.cause
-    authors = [(author.label, [one.key for one in author.lineage()]) for author in version.authors]
-    return _Version(path, facts, version.label, authors)
+    authors = [(author.label, records.lineage_keys(author)) for author in version.authors]
+    return _Version(path, records.facts_of(version), version.label, authors)
 
 
 def _version(stored: _Version, agents: Agents) -> Version:

@@ -23,6 +23,9 @@ from coordinator.rules.model import (
 
 _encode = msgspec.json.Encoder().encode
 
+VersionFacts = tuple[int, bytes, int, int, float, Cause]
+"""The first fields of a `Version`."""
+
 
 class _View(msgspec.Struct, array_like=True):
     holder: str
@@ -56,7 +59,7 @@ class _Agent(msgspec.Struct):
     spec: str | None = None
 
 
-class _Refusal(msgspec.Struct):
+class StoredRefusal(msgspec.Struct):
     id: int | None
     time: float
     path: bytes
@@ -65,7 +68,7 @@ class _Refusal(msgspec.Struct):
     command: str
     act: Act
     reason: Reason
-    version: tuple[int, bytes, int, int, float, Cause]
+    version: VersionFacts
     seen_number: int | None
     seen_digest: bytes | None
     other: str
@@ -80,16 +83,26 @@ class _Refusal(msgspec.Struct):
     mode: int | None = None
     base_mode: int | None = None
 
+    def digests(self) -> list[bytes]:
+        """Those of its draft, the draft's bases and the version that stood in the way."""
+        return [one for one in (self.draft, self.seen_digest, *self.bases, self.version[1]) if one]
+
 
 _decode_views = msgspec.json.Decoder(list[_View]).decode
+decode_authors = msgspec.json.Decoder(list[list[str]]).decode
+decode_stored_refusal = msgspec.json.Decoder(StoredRefusal).decode
 
 
-def _keys(agent: Agent | None) -> list[str]:
+def lineage_keys(agent: Agent | None) -> list[str]:
     return [ancestor.key for ancestor in agent.lineage()] if agent else []
 
 
+def facts_of(version: Version) -> VersionFacts:
+    return version.number, version.digest, version.size, version.mode, version.time, version.cause
+
+
 def encode_authors(authors: Iterable[Agent]) -> bytes:
-    return _encode([[author.key, *_keys(author.parent)] for author in authors])
+    return _encode([[author.key, *lineage_keys(author.parent)] for author in authors])
 
 
 def encode_views(file: File) -> bytes:
@@ -144,7 +157,7 @@ def encode_agent(agent: Agent) -> bytes:
             agent.command,
             agent.forced,
             agent.reason,
-            _keys(agent.parent),
+            lineage_keys(agent.parent),
             agent.files_read,
             agent.wrote_at,
             agent.forgot_since,
@@ -167,16 +180,16 @@ def decode_agent(record: bytes) -> tuple[Agent, list[str]]:
 def encode_refusal(refusal: Refusal) -> bytes:
     agent, version = refusal.agent, refusal.version
     return _encode(
-        _Refusal(
+        StoredRefusal(
             refusal.id,
             refusal.time,
             refusal.path,
-            _keys(agent),
+            lineage_keys(agent),
             agent.label,
             agent.command,
             refusal.act,
             refusal.reason,
-            (version.number, version.digest, version.size, version.mode, version.time, version.cause),
+            facts_of(version),
             refusal.seen_number,
             refusal.seen_digest,
             refusal.other,
@@ -194,34 +207,14 @@ def encode_refusal(refusal: Refusal) -> bytes:
     )
 
 
-def needs_of_refusal(record: bytes) -> tuple[bytes, list[bytes]]:
-    """Its path, and the digests of its draft, the draft's base and the version that stood in the way."""
-    found = msgspec.json.decode(record, type=_Refusal)
-    return found.path, [one for one in (found.draft, found.seen_digest, *found.bases, found.version[1]) if one]
-
-
-def move_of_refusal(record: bytes) -> tuple[bytes | None, bytes]:
-    """The name that its file had before a transaction moved it, and its path."""
-    found = msgspec.json.decode(record, type=_Refusal)
-    return found.source, found.path
-
-
-def key_of_refused(record: bytes) -> str:
-    return msgspec.json.decode(record, type=_Refusal).lineage[0]
-
-
 def decode_refusal(record: bytes, agents: Agents) -> Refusal:
-    found = msgspec.json.decode(record, type=_Refusal)
+    found = decode_stored_refusal(record)
     heir = agents.first_running(found.lineage)
     agent = Agent("", Role.PROGRAM, found.label, command=found.command, parent=heir, ended=True)
     version = Version(*found.version, label=found.other, other_path=found.other_path)
     refusal = Refusal(found.time, found.path, agent, found.act, found.reason, version, found.seen_number)
-    refusal.seen_digest, refusal.other, refusal.draft, refusal.id = (
-        found.seen_digest,
-        found.other,
-        found.draft,
-        found.id,
-    )
+    refusal.seen_digest, refusal.other = found.seen_digest, found.other
+    refusal.draft, refusal.id = found.draft, found.id
     refusal.extent, refusal.bases, refusal.detail = found.extent, found.bases, found.detail
     refusal.obstacle, refusal.merged, refusal.source = found.obstacle, found.merged, found.source
     refusal.mode, refusal.base_mode = found.mode, found.base_mode

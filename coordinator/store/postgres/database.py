@@ -1,5 +1,6 @@
 """One host's dealings with its workspace in PostgreSQL. A call that is no `Query` waits, so it is for a thread."""
 
+import contextlib
 import errno
 import itertools
 import math
@@ -120,6 +121,12 @@ class Ledger:
 
     def last(self) -> int:
         return int(self.query("SELECT position FROM ccsfs.workspaces WHERE id = %s", self.space)[0][0])
+
+    @contextlib.contextmanager
+    def between_commits(self) -> Iterator[int]:
+        """One transaction, for which every host's commits wait. Gives the journal's end."""
+        with self.address.failures(), self.db.transaction():
+            yield self.query("SELECT position FROM ccsfs.workspaces WHERE id = %s FOR NO KEY UPDATE", self.space)[0][0]
 
     def holds(self, position: int, commit_id: bytes) -> bool:
         """Is this still the journal that had that commit? One that was restored from a backup may not be."""

@@ -64,8 +64,8 @@ def upload(
     """Returns False, having changed nothing, if another host came first."""
     digests = list(dict.fromkeys(digest for commit in journal for digest in commit.digests()))
     sizes: dict[bytes, int] = {}
-    with ledger.address.failures(), ledger.db.transaction(), ledger.db.cursor() as cursor:
-        if ledger.query("SELECT position FROM ccsfs.workspaces WHERE id = %s FOR NO KEY UPDATE", ledger.space)[0][0]:
+    with ledger.between_commits() as last, ledger.db.cursor() as cursor:
+        if last:
             return False
         with cursor.copy("COPY ccsfs.contents (workspace, digest, base, data) FROM STDIN (FORMAT binary)") as copy:
             copy.set_types(["integer", "bytea", "bytea", "bytea"])

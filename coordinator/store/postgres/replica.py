@@ -161,13 +161,8 @@ class Replica(SqliteStore):
 
     def before(self, path: bytes, sequence: int | None) -> Entry | None:
         """The path's last entry before that commit, or at all."""
-        rows = self._query(
-            f"SELECT {', '.join(Entry._fields)} FROM journal WHERE file = (SELECT id FROM files WHERE path = ?) "
-            "AND +id < ? ORDER BY number DESC, part DESC LIMIT 1",
-            path,
-            sequence or self._last_id + 1,
-        )
-        return Entry(*rows[0]) if rows else None
+        where = "file = (SELECT id FROM files WHERE path = ?) AND +id < ?"
+        return self._last_entry(where, path, sequence or self._last_id + 1)
 
     def drop(self, one: Undecided) -> None:
         """Puts its records back. Of two that depend on each other, the later goes first."""

@@ -38,13 +38,6 @@ def _alone(ledger: Ledger) -> Iterator[None]:
     ledger.query("SELECT pg_advisory_unlock(%s::bigint)", _UPKEEP_LOCK << 32 | ledger.space)
 
 
-@contextlib.contextmanager
-def _between_commits(ledger: Ledger) -> Iterator[int]:
-    """One transaction, for which every host's commits wait. Gives the journal's end."""
-    with ledger.address.failures(), ledger.db.transaction():
-        yield ledger.query("SELECT position FROM ccsfs.workspaces WHERE id = %s FOR NO KEY UPDATE", ledger.space)[0][0]
-
-
 def _remove(ledger: Ledger, doomed: Collection[bytes]) -> None:
     for statement in (_STAND_ALONE, _REMOVE) if doomed else ():
         ledger.db.execute(statement, {"space": ledger.space, "doomed": list(doomed)}, prepare=False)
@@ -75,7 +68,7 @@ def _fold(ledger: Ledger, horizon: int) -> None:
     base, seen = tree.as_base(commit_id), ledger.last()
     doomed = _named(ledger, 0, horizon).difference(base.digests(), _named(ledger, horizon, seen))
     body = commits.encode(base)
-    with _between_commits(ledger) as last:
+    with ledger.between_commits() as last:
         ledger.query("DELETE FROM ccsfs.commits WHERE workspace = %s AND position <= %s", ledger.space, horizon)
         ledger.query(
             "INSERT INTO ccsfs.commits (workspace, position, is_base, bytes, digests, body) "
@@ -107,7 +100,7 @@ def purge(ledger: Ledger, is_purged: Callable[[bytes], bool], digests: set[bytes
         seen = ledger.last()
         for one in ledger.journal(through=seen):
             note(one)
-        with _between_commits(ledger) as last:
+        with ledger.between_commits() as last:
             for one in ledger.journal(seen, last):
                 note(one)
             for position, commit, _ in scrubbed:

@@ -13,9 +13,9 @@ from coordinator.rules.model import Cause
 from coordinator.store import formats
 from coordinator.store.history import TrailRow
 from coordinator.store.interface import Batch, Conflict, Entry, Unreachable
-from coordinator.store.records import needs_of_refusal
+from coordinator.store.records import decode_stored_refusal
 from coordinator.store.sqlite import chains
-from coordinator.store.sqlite.history import SqliteHistory
+from coordinator.store.sqlite.history import LAST, SqliteHistory
 from coordinator.store.sqlite.readers import Readers
 from coordinator.store.sqlite.redo import RedoLog
 
@@ -29,7 +29,6 @@ _INSERT_RAW = (
 )  # Content that is packed already gets no digest, so that its row is ignored like any other repeat.
 _INSERT_TRAIL = f"REPLACE INTO trails VALUES ({', '.join('?' * len(TrailRow._fields))})"
 _WITHDRAW = "DELETE FROM journal WHERE id >= ?1 AND sequence = ?1"
-_NEWEST_FIRST = "ORDER BY number DESC, part DESC LIMIT 1"
 _MOVED_PATH = "CAST(:target || substr({}, length(:source) + 1) AS BLOB)"
 _IN_SOURCE = "{0} >= :source AND {0} < :end"
 _WAL_LIMIT_PAGES = 8192
@@ -55,7 +54,7 @@ class SqliteStore:
         self._withdrawn: list[int] = []  # Sequences whose removal SQLite has not committed yet.
         os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))  # SQLite gives its side files the same mode.
         with contextlib.ExitStack() as on_failure:
-            try:
+            with self._failures():
                 self._db = self._connect(on_failure)
                 formats.bring_up_to_date(self._db, found := formats.check(self._db, path))
                 self._side = self._connect(on_failure)  # For slow work in other threads.
@@ -64,8 +63,6 @@ class SqliteStore:
                 on_failure.callback(self._redo.close)
                 self._replay()
                 self._last_id: int = self._db.execute("SELECT coalesce(max(id), 0) FROM journal").fetchone()[0]
-            except sqlite3.Error as problem:
-                raise self._unreachable(problem) from problem
             # A file of its own, because one write to it costs a fiftieth of a transaction.
             self._applied_fd = os.open(f"{path}-applied", os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)
             self._last_id = max(self._last_id, self._applied())  # The journal's end may have expired.
@@ -89,6 +86,13 @@ class SqliteStore:
     def _unreachable(self, problem: sqlite3.Error) -> Unreachable:
         full = getattr(problem, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
         return Unreachable(f"{self.path}: {problem}", errno.ENOSPC if full else errno.EIO)
+
+    @contextlib.contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as problem:
+            raise self._unreachable(problem) from problem
 
     def _replay(self) -> None:
         try:
@@ -139,16 +143,17 @@ class SqliteStore:
     def _query(self, sql: str, *parameters: object) -> list[Any]:
         return self._use(lambda: self._db.execute(sql, parameters).fetchall())
 
+    def _last_entry(self, where: str, *parameters: object) -> Entry | None:
+        rows = self._query(f"SELECT {_COLUMNS} FROM journal WHERE {where} {LAST}", *parameters)
+        return Entry(*rows[0]) if rows else None
+
     @contextlib.contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
         """A snapshot, for any thread."""
         if self._redo or self._withdrawn:
             self._use(self._commit)
-        try:
-            with self.readers.snapshot() as db:
-                yield db
-        except sqlite3.Error as problem:
-            raise self._unreachable(problem) from problem
+        with self._failures(), self.readers.snapshot() as db:
+            yield db
 
     @contextlib.contextmanager
     def history(self) -> Iterator[SqliteHistory]:
@@ -161,10 +166,8 @@ class SqliteStore:
         with self._lock:
             self._use(self._commit)
             try:
-                with self._db:
+                with self._failures(), self._db:
                     yield self._db
-            except sqlite3.Error as problem:
-                raise self._unreachable(problem) from problem
             finally:
                 self._file_ids.clear()
 
@@ -173,7 +176,8 @@ class SqliteStore:
         self._use(self._add, batch, sequence)
         self._last_id += len(batch.entries)
         if self.mentioned is not None:
-            self.mentioned.update(digest for *_, record in batch.refusals for digest in needs_of_refusal(record)[1])
+            for *_, record in batch.refusals:
+                self.mentioned.update(decode_stored_refusal(record).digests())
             self.mentioned.update(entry.digest for entry in batch.entries)
             self.mentioned.update(digest for blob in batch.blobs for digest in (blob.digest, blob.base))
         return sequence
@@ -266,33 +270,25 @@ class SqliteStore:
         ]
 
     def _with_previous(self, file_id: int, entry: Entry) -> tuple[Entry | None, Entry]:
-        rows = self._query(
-            f"SELECT {_COLUMNS} FROM journal WHERE file = ? AND (number, part) < (?, ?) {_NEWEST_FIRST}",
-            file_id,
-            entry.number,
-            entry.part,
-        )
-        return Entry(*rows[0]) if rows else None, entry
+        return self._last_entry("file = ? AND (number, part) < (?, ?)", file_id, entry.number, entry.part), entry
 
     def begun(self) -> list[tuple[Entry | None, Entry, Entry | None]]:
         # A save is amended within seconds, so one that a daemon left behind is near the journal's end.
         rows = self._query(
             f"SELECT file, {_COLUMNS} FROM journal AS entry WHERE id > ? AND cause = ? "
-            f"AND id = (SELECT id FROM journal WHERE file = entry.file {_NEWEST_FIRST})",
+            f"AND id = (SELECT id FROM journal WHERE file = entry.file {LAST})",
             self._last_id - _JOURNAL_END_ENTRIES,
             Cause.BEGUN.value,
         )
-        last_whole = f"SELECT {_COLUMNS} FROM journal WHERE file = ? AND size > 0 {_NEWEST_FIRST}"
-        wholes = {row[0]: Entry(*whole) for row in rows for whole in self._query(last_whole, row[0])}
-        return [(*self._with_previous(row[0], Entry(*row[1:])), wholes.get(row[0])) for row in rows]
+        return [
+            (*self._with_previous(file, Entry(*fields)), self._last_entry("file = ? AND size > 0", file))
+            for file, *fields in rows
+        ]
 
     def sync(self) -> None:
         self._use(self._commit)
-        with self._side_lock:
-            try:
-                self._side.execute("PRAGMA wal_checkpoint(PASSIVE)")
-            except sqlite3.Error as problem:
-                raise self._unreachable(problem) from problem
+        with self._side_lock, self._failures():
+            self._side.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def empty_log(self, wait_seconds: float = 0) -> bool:
         """Cuts the write-ahead log to nothing, unless a reader needs it. Quick only straight after `sync`."""
@@ -301,17 +297,12 @@ class SqliteStore:
         with self._side_lock, self._lock:
             self._use(self._commit)
             self._redo.wipe()
-            try:
+            with self._failures():
                 self._side.execute(f"PRAGMA busy_timeout = {int(wait_seconds * 1000)}")
                 return not self._side.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-            except sqlite3.Error as problem:
-                raise self._unreachable(problem) from problem
 
     def latest(self, path: bytes) -> Entry | None:
-        rows = self._query(
-            f"SELECT {_COLUMNS} FROM journal WHERE file = (SELECT id FROM files WHERE path = ?) {_NEWEST_FIRST}", path
-        )
-        return Entry(*rows[0]) if rows else None
+        return self._last_entry("file = (SELECT id FROM files WHERE path = ?)", path)
 
     def content(self, digest: bytes) -> bytes | None:
         return self._use(chains.read, self._db, digest)

@@ -14,7 +14,7 @@ _ROW: Final = (
     "SELECT id, sequence, file, (SELECT path FROM files WHERE files.id = file), path, number, part, cause, digest, "
     "size, mode, time, agent, other_path, command, reason, forced, basis, spec, inputs FROM journal AS entry"
 )
-_LAST: Final = "ORDER BY number DESC, part DESC LIMIT 1"
+LAST: Final = "ORDER BY number DESC, part DESC LIMIT 1"
 _WANTED: Final = (
     f"(:agent IS NULL OR agent = :agent OR (substr(:agent, -2) = '{ON_ANY_HOST}' "
     "AND substr(agent || '@', 1, length(:agent) - 1) || '*' = :agent)) "
@@ -26,6 +26,7 @@ _IS_LAST_PART: Final = (
 )
 _MOVES_FOLDER: Final = "file IS NULL OR (other_path IS NOT NULL AND substr(path, -1) = x'2f')"
 _INSIDE: Final = "path >= :inside AND path < :beyond"
+IN_SCOPE: Final = f"(path = :scope OR {_INSIDE})"
 _AMONG_FILES: Final = "IN (SELECT value FROM json_each(:files))"
 _BEYOND_ALL: Final = 1 << 62
 _RECENT_ENTRIES: Final = 10_000
@@ -36,14 +37,22 @@ def _bounds(folder: bytes) -> dict[str, object]:
     return {"inside": folder, "beyond": folder[:-1] + b"0" if folder else b"\xff" * 256}
 
 
+def scope_parameters(scope: bytes) -> dict[str, object]:
+    """For `IN_SCOPE`: a file, a folder without its slash, or b"" for all."""
+    return _bounds(scope and scope + b"/") | {"scope": scope}
+
+
 class SqliteHistory:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         self.trails = SqliteTrails(db)
 
-    def _one(self, sql: str, parameters: tuple[object, ...] | dict[str, object]) -> Row | None:
-        found = self._db.execute(f"{_ROW} {sql}", parameters).fetchone()
-        return found and Row._make(found)
+    def select(self, clauses: str, parameters: tuple[object, ...] | dict[str, object] = ()) -> Iterator[Row]:
+        """`clauses` is what follows `FROM journal AS entry`."""
+        return map(Row._make, self._db.execute(f"{_ROW} {clauses}", parameters))
+
+    def _one(self, clauses: str, parameters: tuple[object, ...] | dict[str, object]) -> Row | None:
+        return next(self.select(clauses, parameters), None)
 
     def last_id(self) -> int:
         return int(self._db.execute("SELECT coalesce(max(id), 0) FROM journal").fetchone()[0])
@@ -70,7 +79,7 @@ class SqliteHistory:
         return [file for (file,) in self._db.execute(query, _bounds(folder) | {"most": most})]
 
     def paths_in(self, folder: bytes) -> list[bytes]:
-        digest = f"SELECT digest FROM journal WHERE file = files.id {_LAST}"
+        digest = f"SELECT digest FROM journal WHERE file = files.id {LAST}"
         query = f"SELECT path FROM files WHERE {_INSIDE} AND ({digest}) != x''"
         return [path for (path,) in self._db.execute(query, _bounds(folder))]
 
@@ -80,19 +89,22 @@ class SqliteHistory:
         return found and found + self.displaced_by(found)
 
     def before(self, file: int | None, number: int, part: int = 0) -> Row | None:
-        earlier_part = part and self._one(f"WHERE file = ? AND number = ? AND part < ? {_LAST}", (file, number, part))
-        return earlier_part or self._one(f"WHERE file = ? AND number < ? {_LAST}", (file, number))
+        earlier_part = part and self._one(f"WHERE file = ? AND number = ? AND part < ? {LAST}", (file, number, part))
+        return earlier_part or self._one(f"WHERE file = ? AND number < ? {LAST}", (file, number))
 
     def after(self, file: int | None, number: int) -> Row | None:
         return self._one("WHERE file = ? AND number > ? ORDER BY number, part LIMIT 1", (file, number))
 
     def counterpart(self, row: Row) -> Row | None:
+        return next(self.counterparts(row), None) if row.other_path else None
+
+    def counterparts(self, row: Row) -> Iterator[Row]:
         # The halves are neighbours in their commit, but for an entry of what was found there.
         query = "WHERE id BETWEEN ?1 - 2 AND ?1 + 2 AND sequence = ?2 AND path = ?3 AND other_path = ?4"
-        return self._one(query, (row.id, row.commit, row.other_path, row.path)) if row.other_path else None
+        return self.select(query, (row.id, row.commit, row.other_path, row.path))
 
     def of_file(self, file: int, wanted: Filter, below: int | None = None) -> Iterator[Row]:
-        query = f"WHERE file = :file AND number < :below AND (id < :start OR {_WANTED} OR {_IS_ARRIVAL}) {_LAST}"
+        query = f"WHERE file = :file AND number < :below AND (id < :start OR {_WANTED} OR {_IS_ARRIVAL}) {LAST}"
         start = self._start(wanted)
         names = wanted._asdict() | {"file": file, "below": below or _BEYOND_ALL, "start": start}
         while (row := self._one(query, names)) and row.id >= start:
@@ -101,29 +113,26 @@ class SqliteHistory:
 
     def of_folder(self, folder: bytes, wanted: Filter) -> Iterator[Row]:
         scope = f"(+file IN (SELECT id FROM files WHERE {_INSIDE}) OR {_INSIDE})" if folder else "1"
-        query = f"{_ROW} WHERE id >= :start AND +file IS NOT NULL AND {_WANTED} AND {scope} AND {_IS_LAST_PART}"
+        query = f"WHERE id >= :start AND +file IS NOT NULL AND {_WANTED} AND {scope} AND {_IS_LAST_PART}"
         names = wanted._asdict() | _bounds(folder) | {"start": self._start(wanted)}
-        return map(Row._make, self._db.execute(f"{query} ORDER BY id DESC", names))
+        return self.select(f"{query} ORDER BY id DESC", names)
 
     def _start(self, wanted: Filter) -> int:
         return wanted.commit or (self.first_id_after(wanted.since) if wanted.since > -math.inf else 0)
 
     def folder_moves(self, start: int = 0) -> list[Row]:
-        query = f"{_ROW} WHERE file IS NULL AND +id >= ? ORDER BY +id DESC"
-        return list(map(Row._make, self._db.execute(query, (start,))))
+        return list(self.select("WHERE file IS NULL AND +id >= ? ORDER BY +id DESC", (start,)))
 
     def first_ids(self, wanted: Filter) -> dict[int | None, int]:
         query = f"SELECT file, min(id) FROM journal NOT INDEXED WHERE id >= :start AND {_WANTED} GROUP BY file"
         return dict(self._db.execute(query, wanted._asdict() | {"start": self._start(wanted)}))
 
     def changed_in(self, scope: bytes, start: int) -> set[int]:
-        within = f"(path = :scope OR {_INSIDE})"
         query = (
             "SELECT DISTINCT file FROM journal NOT INDEXED WHERE id >= :start AND file IS NOT NULL "
-            f"AND ({within} OR file IN (SELECT id FROM files WHERE {within}))"
+            f"AND ({IN_SCOPE} OR file IN (SELECT id FROM files WHERE {IN_SCOPE}))"
         )
-        names = _bounds(scope and scope + b"/") | {"scope": scope, "start": start}
-        return {file for (file,) in self._db.execute(query, names)}
+        return {file for (file,) in self._db.execute(query, scope_parameters(scope) | {"start": start})}
 
     def file_moves(self, start: int) -> Iterable[tuple[int, int]]:
         query = "SELECT sequence, file FROM journal NOT INDEXED WHERE id >= ? AND other_path NOTNULL AND file NOTNULL"
@@ -131,8 +140,8 @@ class SqliteHistory:
 
     def rows(self, start: int, files: Collection[int] | None) -> Iterable[Row]:
         among = "" if files is None else f"AND ({_MOVES_FOLDER} OR file {_AMONG_FILES})"
-        query = f"{_ROW} NOT INDEXED WHERE id >= :start {among} ORDER BY id"
-        return map(Row._make, self._db.execute(query, {"start": start, "files": json.dumps(list(files or ()))}))
+        query = f"NOT INDEXED WHERE id >= :start {among} ORDER BY id"
+        return self.select(query, {"start": start, "files": json.dumps(list(files or ()))})
 
     def recent_agents(self, most: int) -> list[str]:
         query = "SELECT agent FROM journal WHERE id > ? AND agent != '' GROUP BY agent ORDER BY max(id) DESC LIMIT ?"

@@ -16,5 +16,5 @@ def stored(db: sqlite3.Connection, since: float) -> Iterator[tuple[bytes, bytes]
     for path, record in db.execute("SELECT path, record FROM views"):
         yield from ((path, digest) for view in records.decode_views(record).values() for digest in view.digests())
     for (record,) in db.execute("SELECT record FROM refusals WHERE time >= ? AND draft IS NOT NULL", (since,)):
-        path, digests = records.needs_of_refusal(record)
-        yield from ((path, digest) for digest in digests)
+        refusal = records.decode_stored_refusal(record)
+        yield from ((refusal.path, digest) for digest in refusal.digests())

@@ -1,19 +1,30 @@
 """Removes a path's content for good. Its entries stay, without their command lines, which may quote the content."""
 
+import itertools
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import xxhash
 
-from coordinator.rules.model import LONG_AGO, Spec
-from coordinator.store import records
-from coordinator.store.sqlite import origins, pins, removal, space, trails
+from coordinator.rules.model import LONG_AGO, Cause, Spec
+from coordinator.store.history import Row
+from coordinator.store.records import decode_stored_refusal
+from coordinator.store.sqlite import pins, removal, space, trails
 from coordinator.store.sqlite.database import SqliteStore
+from coordinator.store.sqlite.history import IN_SCOPE, SqliteHistory, scope_parameters
 from coordinator.store.sqlite.jobs import complete
 
+_TEMPORARY_SECONDS = 60.0  # A copy that was made and removed within this time was part of a save.
 _EMPTY = xxhash.xxh3_128_digest(b"")
 _ENTRIES = "SELECT digest, coalesce(files.path, journal.path) FROM journal JOIN files ON files.id = file"
+_OWN = f"""
+    WHERE file IN (
+        WITH RECURSIVE own(id) AS (
+            SELECT id FROM files WHERE {IN_SCOPE} UNION SELECT files.id FROM files JOIN own ON continued_by = own.id
+        ) SELECT id FROM own
+    ) OR (file IS NOT NULL AND {IN_SCOPE})
+"""
 
 
 class Purge(NamedTuple):
@@ -36,23 +47,19 @@ def plan(db: sqlite3.Connection, scope: bytes, needs: list[tuple[bytes, bytes]])
     db.execute("CREATE TEMP TABLE chosen (id INTEGER PRIMARY KEY)")
     for table in "wanted", "others":
         db.execute(f"CREATE TEMP TABLE {table} (digest BLOB, path BLOB, PRIMARY KEY (digest, path)) WITHOUT ROWID")
-    origins.select(db, scope)
-    refused = [
-        (refusal_id, draft, *records.needs_of_refusal(record))
-        for refusal_id, draft, record in db.execute("SELECT id, draft, record FROM refusals")
-    ]
-    moves = (records.move_of_refusal(record) for (record,) in db.execute("SELECT record FROM refusals"))
-    draft_names = {path for source, path in moves if source and _within(source, scope)}
+    _choose_own(db, scope)
+    refusals = {key: decode_stored_refusal(record) for key, record in db.execute("SELECT id, record FROM refusals")}
+    draft_names = {one.path for one in refusals.values() if one.source and _within(one.source, scope)}
     names = _names(db) | draft_names
-    own_refusals = [refusal for refusal in refused if _within(refusal[2], scope) or refusal[2] in names]
+    own_refusals = {key: one for key, one in refusals.items() if _within(one.path, scope) or one.path in names}
     needs = [*needs, *pins.stored(db, LONG_AGO)]
     _add(db, "wanted", (need for need in needs if _within(need[0], scope)))
-    _add(db, "wanted", ((path, digest) for _, _, path, digests in own_refusals for digest in digests))
+    _add(db, "wanted", ((one.path, digest) for one in own_refusals.values() for digest in one.digests()))
     # What an earlier purge had to leave, such as a draft that was also in its temporary file.
     _add(db, "wanted", (need for need in db.execute("SELECT path, digest FROM released") if _within(need[0], scope)))
     chosen_content = f"INSERT OR IGNORE INTO wanted {_ENTRIES} WHERE journal.id IN chosen AND size > 0"
     db.execute(chosen_content)
-    origins.select_temporaries(db)
+    _choose_temporaries(db)
     db.execute(chosen_content)
     names = _names(db) | draft_names
     # An earlier name's views are of the purged content too, unless that name has it again, which its entries tell.
@@ -76,14 +83,14 @@ def plan(db: sqlite3.Connection, scope: bytes, needs: list[tuple[bytes, bytes]])
         "SELECT digest FROM journal WHERE id IN chosen EXCEPT SELECT digest FROM journal AS entry WHERE id IN chosen "
         "AND id = (SELECT id FROM journal WHERE file = entry.file ORDER BY number DESC, part DESC LIMIT 1)"
     )
-    doomed, drafts = set(contents.doomed), {draft for _, draft, _, _ in own_refusals}
+    doomed, drafts = set(contents.doomed), {one.draft for one in own_refusals.values() if one.draft}
     return Purge(
         len(db.execute(versions).fetchall()),
         len(drafts & doomed),
         sorted(name for name in names if not _within(name, scope)),
         sorted(path for (path,) in db.execute(shared)),
         [entry_id for (entry_id,) in db.execute("SELECT id FROM chosen")],
-        [refusal[0] for refusal in own_refusals],
+        list(own_refusals),
         digests | doomed,
         {digest for (digest,) in db.execute(superseded)} | drafts,
         db.execute("SELECT digest, path FROM wanted WHERE digest IN (SELECT digest FROM others)").fetchall(),
@@ -104,6 +111,52 @@ def carry_out(store: SqliteStore, scope: bytes, found: Purge, present: set[bytes
             trails.drop_all(db)
     complete(removal.carry_out(store, found.contents))
     return space.scrub(store)
+
+
+def _choose_own(db: sqlite3.Connection, scope: bytes) -> None:
+    """Adds to the temporary table `chosen` the entries of a file or a folder, also under earlier names."""
+    history = SqliteHistory(db)
+    waiting = list(history.select(_OWN, scope_parameters(scope)))
+    chosen = {row.id for row in waiting}
+    while waiting:
+        row = waiting.pop()
+        if row.exists and row.other_path:
+            for earlier in _before_move(history, row):
+                if earlier.id not in chosen:
+                    chosen.add(earlier.id)
+                    waiting.append(earlier)
+    db.executemany("INSERT OR IGNORE INTO chosen VALUES (?)", zip(chosen))
+
+
+def _choose_temporaries(db: sqlite3.Connection) -> None:
+    """Adds the short-lived files that ended with content in the temporary table `wanted`: backups, refused saves."""
+    history = SqliteHistory(db)
+    for row in list(history.select("WHERE id NOT IN chosen AND digest IN (SELECT digest FROM wanted) AND size > 0")):
+        end = next(history.select("WHERE file = ? AND id > ? ORDER BY number, part LIMIT 1", (row.file, row.id)), None)
+        if end and end.cause == Cause.REMOVE:
+            life = [end, *itertools.takewhile(lambda one: one.exists, _earlier(history, end))]
+            if life[-1].cause != Cause.FOUND and end.time - life[-1].time < _TEMPORARY_SECONDS:
+                db.executemany("INSERT OR IGNORE INTO chosen VALUES (?)", [(entry.id,) for entry in life])
+
+
+def _before_move(history: SqliteHistory, arrival: Row) -> Iterator[Row]:
+    """The history of the name that the content came from, back to where another file left that name."""
+    for departure in history.counterparts(arrival):
+        yield departure
+        for row in _earlier(history, departure):
+            if not row.exists and row.other_path and not _is_backup(row.other_path, row.path):
+                break
+            yield row
+
+
+def _earlier(history: SqliteHistory, row: Row) -> Iterator[Row]:
+    clauses = "WHERE file = ? AND (number, part) < (?, ?) ORDER BY number DESC, part DESC"
+    return history.select(clauses, (row.file, row.number, row.part))
+
+
+def _is_backup(path: bytes, original: bytes) -> bool:
+    """Editors move `plan.md` to `plan.md~` or `.plan.md.bak`, and then write it anew."""
+    return original.rpartition(b"/")[2] in path.rpartition(b"/")[2]
 
 
 def _within(path: bytes, scope: bytes) -> bool:
