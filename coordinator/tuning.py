@@ -87,7 +87,7 @@ RECLAIM_REMEMBERED_SECONDS = 24 * 3600.0
 
 UNDONE_SHARE = 0.3
 """A save undoes their change above this: the share of removed runs put back, times the share of added runs taken out.
-An honest edit of their lines takes runs out, but seldom puts the old ones back."""
+An edit of their lines takes runs out, but seldom puts the old ones back."""
 
 ONE_SIDED_SHARE = 0.85
 """The same, for a change that only added runs or only removed them. It is higher, since there is half the evidence."""

@@ -41,7 +41,7 @@ from coordinator.state.journal import Commit
 from coordinator.store.interface import Batch, StoreError, Unreachable
 from coordinator.store.postgres.commits import SharedCommit
 from coordinator.store.postgres.connection import Address
-from coordinator.store.postgres.database import Ledger
+from coordinator.store.postgres.database import PostgresClient
 from coordinator.store.postgres.footprints import Footprint
 from coordinator.store.postgres.lock_requests import LockRequest
 from coordinator.store.postgres.replica import HOST, PURGE, Replica, Undecided
@@ -97,19 +97,19 @@ class Hosts:
         if membership and membership.is_complete:
             self.outgoing.begin()
 
-    def connect(self) -> Ledger:
+    def connect(self) -> PostgresClient:
         """For a thread."""
-        ledger, membership = Ledger(self.address, self.workspace, self._id), self.replica.membership()
+        postgres, membership = PostgresClient(self.address, self.workspace, self._id), self.replica.membership()
         try:
-            if membership and membership.id != ledger.identity:
+            if membership and membership.id != postgres.identity:
                 remedy = "check --store, or mount with --leave, and join again"
                 raise Unreachable(f"this folder belongs to a workspace in another database; {remedy}", errno.EPROTO)
             wanted = os.environ.get("CCSFS_HOST") or socket.gethostname().partition(".")[0]
-            ledger.name = ledger.enrol(self.name or re.sub(r"[^\w.-]", "-", wanted)[:32] or "host")
+            postgres.name = postgres.enrol(self.name or re.sub(r"[^\w.-]", "-", wanted)[:32] or "host")
         except BaseException:
-            ledger.close()
+            postgres.close()
             raise
-        return ledger
+        return postgres
 
     def tree(self, watcher: Watcher, control_entry: Callable[[], EntryAttributes]) -> LiveTree:
         return SharedTree(self, self.guard, watcher, control_entry)
@@ -121,10 +121,10 @@ class Hosts:
         replica, membership = self.replica, self.replica.membership()
         try:
             if not (membership and membership.is_complete):
-                ledger = await self.link.open()
-                replica.write_own(Batch(facts={_NAME: ledger.name}))
-                self.name = self.outgoing.host = self._claims.waiters.host = ledger.name
-                await joining.join(self, ledger, self._accepts_differences)
+                postgres = await self.link.open()
+                replica.write_own(Batch(facts={_NAME: postgres.name}))
+                self.name = self.outgoing.host = self._claims.waiters.host = postgres.name
+                await joining.join(self, postgres, self._accepts_differences)
                 self._claims.reload()
                 self.outgoing.begin()
             else:

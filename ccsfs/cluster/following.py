@@ -208,9 +208,9 @@ class Follower:
                 coordinator.files.reload(file)
         outdated = [file for file in files.values() if any(not view.saved for view in file.views.values())]
         for file in outdated:
-            coordinator.memory.add(batch, file)
+            coordinator.saved_views.add(batch, file)
         replica.advance(logged.position, commit.id, batch)
-        coordinator.memory.saved(batch, outdated)
+        coordinator.saved_views.saved(batch, outdated)
         with contextlib.suppress(OSError):  # Without the mark, the next mount compares the disk itself.
             replica.mark_applied()
         if batch.folder_moves:

@@ -18,7 +18,7 @@ from coordinator.rules.model import KEPT_BYTES
 from coordinator.store.interface import Batch
 from coordinator.store.postgres import importing
 from coordinator.store.postgres.commits import Tree
-from coordinator.store.postgres.database import Ledger
+from coordinator.store.postgres.database import PostgresClient
 from coordinator.store.postgres.replica import PATH, Membership
 
 if TYPE_CHECKING:
@@ -27,14 +27,14 @@ if TYPE_CHECKING:
 _LISTED: Final = 50
 
 
-async def join(hosts: "Hosts", ledger: Ledger, accepts_differences: bool) -> None:
+async def join(hosts: "Hosts", postgres: PostgresClient, accepts_differences: bool) -> None:
     replica = hosts.replica
-    membership = Membership(hosts.workspace, ledger.identity)
+    membership = Membership(hosts.workspace, postgres.identity)
     paths = await hosts.survey.candidates(is_thorough=True)
     _refuse_too_big(hosts, paths)
     unclaim = Batch(records=[(RECORD_KIND, key, None) for key, _ in replica.records(RECORD_KIND)])
-    if await trio.to_thread.run_sync(ledger.last) or not await _import(hosts, ledger, paths, unclaim):
-        _show_differences(hosts, await trio.to_thread.run_sync(_tree, ledger), paths, accepts_differences)
+    if await trio.to_thread.run_sync(postgres.last) or not await _import(hosts, postgres, paths, unclaim):
+        _show_differences(hosts, await trio.to_thread.run_sync(_tree, postgres), paths, accepts_differences)
         if replica.membership() is None:
             replica.set_membership(membership, unclaim)
         hosts.mirror.is_joining = True
@@ -43,7 +43,7 @@ async def join(hosts: "Hosts", ledger: Ledger, accepts_differences: bool) -> Non
         await restore(hosts)
         hosts.upkeep.skip_past_purges()
         hosts.mirror.is_joining = False
-        replica.set_membership(Membership(hosts.workspace, ledger.identity, is_complete=True), Batch())
+        replica.set_membership(Membership(hosts.workspace, postgres.identity, is_complete=True), Batch())
     await trio.to_thread.run_sync(replica.sync)
 
 
@@ -67,7 +67,7 @@ def _refuse_too_big(hosts: "Hosts", paths: list[bytes]) -> None:
         )
 
 
-async def _import(hosts: "Hosts", ledger: Ledger, paths: list[bytes], batch: Batch) -> bool:
+async def _import(hosts: "Hosts", postgres: PostgresClient, paths: list[bytes], batch: Batch) -> bool:
     replica, sharing = hosts.replica, hosts.sharing
     with replica.reading() as db:
         known = importing.paths_in_history(db)
@@ -94,21 +94,21 @@ async def _import(hosts: "Hosts", ledger: Ledger, paths: list[bytes], batch: Bat
     def upload() -> bool:
         with replica.reading() as db, Progress("Importing") as progress:
             keeps_databases = not sharing.may_share_anywhere()
-            return importing.upload(ledger, db, journal, lambda data: keeps_databases and is_database(data), progress)
+            return importing.upload(postgres, db, journal, lambda data: keeps_databases and is_database(data), progress)
 
     if not await trio.to_thread.run_sync(upload):
         return False
     place = len(journal), journal[-1].id if journal else b""
     batch.records += [(PATH, path, b"") for path in tree.entries]
-    replica.set_membership(Membership(hosts.workspace, ledger.identity, is_complete=True), batch, place)
+    replica.set_membership(Membership(hosts.workspace, postgres.identity, is_complete=True), batch, place)
     if files := sum(not path.endswith(b"/") for path in tree.entries):
         say(f"imported {files:,} file{'s' * (files != 1)} into the workspace {printable(hosts.workspace)}.")
     return True
 
 
-def _tree(ledger: Ledger) -> Tree:
+def _tree(postgres: PostgresClient) -> Tree:
     tree = Tree()
-    for one in ledger.journal():
+    for one in postgres.journal():
         tree.add(one.commit)
     return tree
 

@@ -21,7 +21,7 @@ from coordinator.rules.model import KEPT_BYTES, Reason
 from coordinator.store.interface import Blob, StoreError, Unreachable
 from coordinator.store.postgres import database, lock_requests, queries
 from coordinator.store.postgres.connection import hang_up
-from coordinator.store.postgres.database import END, Ledger
+from coordinator.store.postgres.database import END, PostgresClient
 from coordinator.store.postgres.queries import Query
 from coordinator.store.postgres.replica import Replica, Undecided
 
@@ -53,7 +53,7 @@ class Link:
         self,
         guard: Guard,
         replica: Replica,
-        connect: Callable[[], Ledger],
+        connect: Callable[[], PostgresClient],
         holds: Locks,
         outgoing: Outgoing,
         follower: Follower,
@@ -73,7 +73,7 @@ class Link:
         self._holding = trio.Event()
         self._exchanged_at = 0.0
         self._slack = 1  # Doubles while the journal's next page keeps taking too long.
-        self.ledger: Ledger | None = None
+        self.postgres: PostgresClient | None = None
         self.failed_at = -math.inf
         self.failure = ""
         self.outage_began = time.time()
@@ -129,34 +129,34 @@ class Link:
         self._holds.begin_outage(cause)
         self.tried.set()
 
-    async def open(self) -> Ledger:
-        if self.ledger is None:
-            self.ledger = await trio.to_thread.run_sync(self._connect, abandon_on_cancel=True, limiter=self._threads)
-        return self.ledger
+    async def open(self) -> PostgresClient:
+        if self.postgres is None:
+            self.postgres = await trio.to_thread.run_sync(self._connect, abandon_on_cancel=True, limiter=self._threads)
+        return self.postgres
 
     def close(self) -> None:
-        if ledger := self.ledger:
-            self.ledger = None
-            hang_up(ledger.db)
-            with ledger.db.lock:  # A thread that was left waiting has its error by now.
-                ledger.close()
+        if postgres := self.postgres:
+            self.postgres = None
+            hang_up(postgres.db)
+            with postgres.db.lock:  # A thread that was left waiting has its error by now.
+                postgres.close()
 
-    async def call(self, work: Callable[[Ledger], T]) -> T:
+    async def call(self, work: Callable[[PostgresClient], T]) -> T:
         """In a thread."""
         return await self._in_turn(
-            lambda ledger: trio.to_thread.run_sync(work, ledger, abandon_on_cancel=True, limiter=self._threads)
+            lambda postgres: trio.to_thread.run_sync(work, postgres, abandon_on_cancel=True, limiter=self._threads)
         )
 
-    async def _talk(self, begin: Callable[[Ledger], Query[T]], size_bytes: int = 0) -> T:
+    async def _talk(self, begin: Callable[[PostgresClient], Query[T]], size_bytes: int = 0) -> T:
         """Only for the task that also waits for notifications, since one task at a time may wait for the socket."""
 
-        async def converse(ledger: Ledger) -> T:
-            with contextlib.closing(begin(ledger)) as talk:
+        async def converse(postgres: PostgresClient) -> T:
+            with contextlib.closing(begin(postgres)) as talk:
                 try:
                     while True:
                         wait = trio.lowlevel.wait_writable if next(talk) else trio.lowlevel.wait_readable
-                        with ledger.address.failures():
-                            fd = ledger.db.fileno()
+                        with postgres.address.failures():
+                            fd = postgres.db.fileno()
                         await wait(fd)
                 except StopIteration as end:
                     result: T = end.value
@@ -164,29 +164,31 @@ class Link:
 
         return await self._in_turn(converse, size_bytes)
 
-    async def _in_turn(self, work: Callable[[Ledger], Awaitable[T]], size_bytes: int = 0) -> T:
+    async def _in_turn(self, work: Callable[[PostgresClient], Awaitable[T]], size_bytes: int = 0) -> T:
         try:
             self._lock.acquire_nowait()  # Saves a turn of the scheduler.
         except trio.WouldBlock:
             await self._lock.acquire()
-        ledger, is_answered = self.ledger, False
+        postgres, is_answered = self.postgres, False
         try:
-            if ledger is None:
+            if postgres is None:
                 raise Unreachable(self._holds.outage or "the connection was lost", errno.EIO)
             seconds = ANSWER_SECONDS * self._slack + size_bytes / _BYTES_PER_SECOND
             with trio.move_on_after(seconds):
-                result, is_answered = await work(ledger), True
-                self.on_clock(*ledger.clock_ahead)
+                result, is_answered = await work(postgres), True
+                self.on_clock(*postgres.clock_ahead)
                 return result
             raise Silent(f"the database has not answered for {seconds:.0f} s", errno.EIO)
         finally:
             self._lock.release()
-            if ledger and not is_answered:
-                hang_up(ledger.db)
+            if postgres and not is_answered:
+                hang_up(postgres.db)
 
     async def check_journal(self) -> None:
         replica = self._replica
-        if not await self.call(functools.partial(Ledger.holds, position=replica.position, commit_id=replica.commit_id)):
+        if not await self.call(
+            functools.partial(PostgresClient.holds, position=replica.position, commit_id=replica.commit_id)
+        ):
             remedy = "unmount, then mount with --leave, and join again"
             raise Unreachable(
                 f"the database lacks commits that this host has, as after a restore; {remedy}", errno.EPROTO
@@ -194,9 +196,9 @@ class Link:
 
     async def catch_up(self, progress: Callable[[int, int], None] = lambda *_: None) -> None:
         replica = self._replica
-        await self.call(Ledger.listen)
+        await self.call(PostgresClient.listen)
         await self.check_journal()
-        last = await self.call(Ledger.last)
+        last = await self.call(PostgresClient.last)
         try:
             while replica.position < last and await self._follow_page():
                 progress(replica.position, last)
@@ -206,33 +208,33 @@ class Link:
         self._slack = 1
 
     async def _follow_page(self) -> bool:
-        page = await self._talk(functools.partial(Ledger.page, seen=self._replica.position))
+        page = await self._talk(functools.partial(PostgresClient.page, seen=self._replica.position))
         await self._follower.follow(page, self._fetch)
         return bool(page)
 
     async def _fetch(self, digests: list[bytes]) -> list[Blob]:
-        return await self.call(lambda ledger: ledger.contents(digests))
+        return await self.call(lambda postgres: postgres.contents(digests))
 
     async def _serve(self) -> None:
-        ledger, holds = self.ledger, self._holds
-        assert ledger
+        postgres, holds = self.postgres, self._holds
+        assert postgres
         self._is_wanted = True
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._renew)
             while True:
-                if not (self._is_wanted or ledger.was_called):
-                    with ledger.address.failures():
-                        fd = ledger.db.fileno()
+                if not (self._is_wanted or postgres.was_called):
+                    with postgres.address.failures():
+                        fd = postgres.db.fileno()
                     with trio.CancelScope() as self._idle:
                         await trio.lowlevel.wait_readable(fd)
                         async with self._lock:
-                            ledger.take_notices()
+                            postgres.take_notices()
                     continue
-                must_ask = ledger.was_called and holds.is_waiting()
-                self._is_wanted = ledger.was_called = False
+                must_ask = postgres.was_called and holds.is_waiting()
+                self._is_wanted = postgres.was_called = False
                 await self._exchange(must_ask)
-                if ledger.heard > self._replica.position:
-                    self._is_wanted |= await self._follow_page() and ledger.heard > self._replica.position
+                if postgres.heard > self._replica.position:
+                    self._is_wanted |= await self._follow_page() and postgres.heard > self._replica.position
 
     async def _exchange(self, must_ask: bool) -> None:
         replica, holds, outgoing = self._replica, self._holds, self._outgoing
@@ -252,7 +254,7 @@ class Link:
         own = lock_requests.encode([hold.ask for hold in sent]) if sent else None
         holds.has_news = False
         answer = await self._talk(
-            lambda ledger: ledger.exchange(seen, own, has_released, offers, blobs),
+            lambda postgres: postgres.exchange(seen, own, has_released, offers, blobs),
             sum(len(blob.data) for blob in blobs),
         )
         holds.stamp(sent, answer.term, answer.ticket)
@@ -295,7 +297,9 @@ class Link:
     async def _renew_once(self) -> None:
         sent = [hold for hold in self._standing() if hold.ask.ticket is not None]
         own = lock_requests.encode([hold.ask for hold in sent])
-        answer = await self.call(lambda ledger: queries.sit_out(ledger.db, ledger.exchange(END, own, False, (), ())))
+        answer = await self.call(
+            lambda postgres: queries.run_blocking(postgres.db, postgres.exchange(END, own, False, (), ()))
+        )
         self._holds.stamp(sent, answer.term, answer.ticket)
         self._holds.has_news = True
         self.wake()

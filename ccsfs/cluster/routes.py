@@ -13,7 +13,7 @@ from ccsfs.cluster.locks import CutOff
 from ccsfs.features.requests import Problem, Request, within
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.store.interface import StoreError
-from coordinator.store.postgres.database import Host, Ledger
+from coordinator.store.postgres.database import Host, PostgresClient
 
 if TYPE_CHECKING:
     from ccsfs.cluster.core import Hosts
@@ -43,7 +43,7 @@ async def status(hosts: "Hosts", scope: bytes, from_owner: bool) -> Report:
 
     async def ask() -> None:
         with contextlib.suppress(StoreError):
-            found.extend(await hosts.link.call(Ledger.hosts))
+            found.extend(await hosts.link.call(PostgresClient.hosts))
         hosts.link.wake()
         answered.set()
 
@@ -52,7 +52,7 @@ async def status(hosts: "Hosts", scope: bytes, from_owner: bool) -> Report:
         with trio.move_on_after(_STATUS_SECONDS):
             await answered.wait()
     outage = hosts.holds.outage
-    asks = [(host, ask) for host in found if host.name != hosts.name for ask in host.asks]
+    asks = [(host, ask) for host in found if host.name != hosts.name for ask in host.requests]
     return {
         "workspace": hosts.workspace,
         "store": repr(hosts.address) if from_owner else None,

@@ -18,7 +18,7 @@ from ccsfs.features.requests import Problem, within
 from coordinator.state import retention
 from coordinator.store.interface import Batch, StoreError
 from coordinator.store.postgres import upkeep
-from coordinator.store.postgres.database import Ledger
+from coordinator.store.postgres.database import PostgresClient
 from coordinator.store.postgres.footprints import Footprint, record_name
 from coordinator.store.postgres.replica import PURGE, PURGED
 from coordinator.store.sqlite import purging
@@ -42,10 +42,10 @@ class Upkeep:
         self.grown = trio.Event()
         self.purges_arrived = trio.Event()
 
-    async def _aside(self, work: Callable[[Ledger], T]) -> T:
+    async def _aside(self, work: Callable[[PostgresClient], T]) -> T:
         def run() -> T:
-            with contextlib.closing(self._hosts.connect()) as ledger:
-                return work(ledger)
+            with contextlib.closing(self._hosts.connect()) as postgres:
+                return work(postgres)
 
         return await trio.to_thread.run_sync(run, abandon_on_cancel=True)
 
@@ -57,7 +57,7 @@ class Upkeep:
             self.grown, longest, next_seconds = trio.Event(), _GAP_SECONDS[1], math.inf
             try:
                 limits = self._hosts.guard.settings.current.history.limits
-                next_seconds = await self._aside(lambda ledger: upkeep.prune(ledger, limits))  # noqa: B023
+                next_seconds = await self._aside(lambda postgres: upkeep.prune(postgres, limits))  # noqa: B023
             except StoreError as problem:
                 log.info("the database's history is not pruned yet: %s", problem)
             with trio.move_on_after(max(0.0, next_seconds)):
@@ -78,8 +78,8 @@ class Upkeep:
             names = set(found.names)
             try:
                 await self._aside(
-                    lambda ledger: upkeep.purge(
-                        ledger, lambda path: within(path, scope) or path in names, found.digests
+                    lambda postgres: upkeep.purge(
+                        postgres, lambda path: within(path, scope) or path in names, found.digests
                     )
                 )
             except StoreError as problem:

@@ -99,7 +99,7 @@ class Maintenance:
         coordinator, budget = self._guard.coordinator, SCAN_BYTES_PER_PERIOD
         deadline = time.monotonic() + PERIOD_SECONDS
         while coordinator.views.unsaved:
-            budget = coordinator.memory.save_some(time.time(), budget)
+            budget = coordinator.saved_views.save_some(time.time(), budget)
             await trio.lowlevel.checkpoint()
             if time.monotonic() > deadline:
                 return self.notice_activity()
@@ -131,7 +131,7 @@ class Maintenance:
             settle()
         guard.processes.reap()
         while guard.coordinator.views.unsaved:
-            guard.coordinator.memory.save_some(time.time(), 0)
+            guard.coordinator.saved_views.save_some(time.time(), 0)
         guard.coordinator.trails.close()
         recents.save(guard.coordinator)
         self.upkeep.finish()

@@ -198,7 +198,7 @@ class World:
 
     def save_views(self) -> None:
         while self.coordinator.views.unsaved:
-            self.coordinator.memory.save_some(self.now().time, 1 << 20)
+            self.coordinator.saved_views.save_some(self.now().time, 1 << 20)
 
     def sweep(self) -> None:
         for _ in range(2):  # A file is forgotten only once the loss of its views is saved.

@@ -1,4 +1,4 @@
-"""What an agent has in mind, which is less than it has views of: a search opens many files and shows it none.
+"""Which reads an agent knows the result of. A search such as `grep -r` gives it many views, but shows it no file.
 
 Notices rest on this, and no verdict does.
 """

@@ -31,7 +31,7 @@ class Holder(msgspec.Struct, frozen=True):
     keys: tuple[str, ...]
     """The agent whose life the claim shares, then each that inherits it in turn."""
     program: str | None = None
-    """The program whose long-lived shell is the last of `keys`. That shell is its hand."""
+    """The program whose long-lived shell is the last of `keys`. That shell acts for it."""
     server: str | None = None
     """The tool server that asked for its host. While it runs, the host's other servers are kept out."""
 

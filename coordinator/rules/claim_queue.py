@@ -17,11 +17,11 @@ class Obstacles(NamedTuple):
     waiters: set[Claim]
 
 
-def held_against(wish: Claim, who: Who, held: Iterable[Claim]) -> list[Claim]:
-    return [claim for claim in held if not claim.holder.includes(who) and claim.excludes(wish)]
+def held_against(wanted: Claim, who: Who, held: Iterable[Claim]) -> list[Claim]:
+    return [claim for claim in held if not claim.holder.includes(who) and claim.excludes(wanted)]
 
 
-def survey(queue: Mapping[Claim, Who], held: Sequence[Claim]) -> tuple[dict[Claim, Obstacles], Claim | None]:
+def obstacles_of(queue: Mapping[Claim, Who], held: Sequence[Claim]) -> tuple[dict[Claim, Obstacles], Claim | None]:
     """What each waiter waits for, and the one to refuse if there is a cycle."""
     waits: dict[Claim, Obstacles] = {}
     owners = {claim: {waiter for waiter, who in queue.items() if claim.holder.includes(who)} for claim in held}

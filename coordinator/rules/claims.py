@@ -1,7 +1,7 @@
 """Claims and gates. Events and the time go in; `unsaved` says which records to store before anybody is told.
 
 1. A claim bars every writer but its holder from its paths. A gate bars every writer. Force changes neither.
-2. A claim is granted whole, when no other holder's overlaps it and no waiter is ahead of it (see `waiting`).
+2. A claim is granted whole, when no other holder's overlaps it and no waiter is ahead of it (see `claim_queue`).
 3. It is reclaimed when its holder ends, its lease lapses, or it is broken. Activity renews a lease that has not lapsed.
 4. Each grant and each reclaim takes the next epoch.
 5. A claim that lapsed or was broken leaves a fence, which bars its former holder whatever the files hold. That ends
@@ -71,13 +71,13 @@ class Claims:
             claim.holder = replace(claim.holder, keys=keys[: keys.index(key) + 1])
             self._put(claim)
 
-    def ask(self, wish: Claim, who: Who, now: float) -> None:
-        """Afterwards `wish.state` tells the outcome. One that is waiting changes by itself, unless it is withdrawn."""
-        wish.since, self.queue[wish] = now, who
+    def ask(self, wanted: Claim, who: Who, now: float) -> None:
+        """Afterwards `wanted.state` tells the outcome. A waiting claim changes by itself, unless it is withdrawn."""
+        wanted.since, self.queue[wanted] = now, who
         self.serve(now)
 
-    def withdraw(self, wish: Claim, now: float) -> None:
-        if self.queue.pop(wish, None):
+    def withdraw(self, wanted: Claim, now: float) -> None:
+        if self.queue.pop(wanted, None):
             self.serve(now)
 
     def release(self, who: Who, globs: Globs | None, now: float, heir: Holder | None = None) -> list[Claim]:
@@ -189,7 +189,7 @@ class Claims:
     def serve(self, now: float) -> None:
         self.obstacles, queue = {}, dict(self.queue)
         while queue:
-            waits, victim = claim_queue.survey(queue, list(self.held.values()))
+            waits, victim = claim_queue.obstacles_of(queue, list(self.held.values()))
             self.obstacles |= waits
             if victim:
                 del queue[victim]

@@ -40,13 +40,13 @@ READS: Final = frozenset({ToolAction.READ, ToolAction.SKIM})
 class Call:
     conversation: Agent
     since: float
-    deeds: dict[bytes, ToolAction]
+    actions: dict[bytes, ToolAction]
     found: dict[bytes, Version] = field(default_factory=dict)  # What its files held as it began.
     command: str = ""
     has_process: bool = False
 
     def changes(self, path: bytes) -> bool:
-        return path in self.found and self.deeds[path] not in READS
+        return path in self.found and self.actions[path] not in READS
 
 
 @dataclass(slots=True)
@@ -116,9 +116,8 @@ class Conversations:
     def begin(self, identity: str, call: Call) -> None:
         calls = self._calls(call.conversation)
         for key, earlier in list(calls.items()):
-            is_abandoned = (
-                earlier.conversation is call.conversation and call.since - earlier.since > tuning.ABANDONED_SECONDS
-            )
+            is_old = call.since - earlier.since > tuning.ABANDONED_SECONDS
+            is_abandoned = is_old and earlier.conversation is call.conversation
             if is_abandoned or len(calls) >= tuning.MOST_CALLS or key == (call.conversation, identity):
                 del calls[key]
         call.command = _words(call.command, tuning.COMMAND_WORDS) if call.command else ""
@@ -143,14 +142,14 @@ class Conversations:
         call.has_process = True
         return call.conversation
 
-    def shown(self, conversation: Agent, file: File, version: Version, deed: ToolAction, now: float) -> None:
+    def shown(self, conversation: Agent, file: File, version: Version, action: ToolAction, now: float) -> None:
         """Rule 2."""
         self._views.on_read(conversation, file, version, now)
-        is_whole = deed is ToolAction.READ
+        is_whole = action is ToolAction.READ
         view = View(version.digest, version.number, now, LONG_AGO if is_whole else NEVER, buffer=True)
         view.reacquired = is_whole
         self._views.show(conversation, file, view)
-        self._doubt_overtaken(conversation, file)
+        self._check_overtaken_writes(conversation, file)
 
     def catch_up(self, conversation: Agent, since: float) -> None:
         """For a call whose process is unknown: it may have shown what the host's other children have read."""
@@ -174,16 +173,16 @@ class Conversations:
         view = View(version.digest, version.number, now, NEVER, base=(previous.digest, previous.number))
         if call:
             version.authors = (*version.authors[:-1], call.conversation)
-        if call and call.deeds[file.path] is not ToolAction.EDIT:
+        if call and call.actions[file.path] is not ToolAction.EDIT:
             view.looked, view.reacquired, view.buffer = LONG_AGO, True, writer is host and version.digest != ABSENT
             self._views.show(call.conversation, file, view)
         else:
             view.known = Known(version.digest, version.number, now)
             for holder, held in list(file.views.items()):
-                is_in_on_it = holder is author or (author is None and holder.parent is host)
-                if is_in_on_it and holder.role is Role.CONVERSATION and held.digest == previous.digest:
+                shares_change = holder is author or (author is None and holder.parent is host)
+                if shares_change and holder.role is Role.CONVERSATION and held.digest == previous.digest:
                     self._views.offer(holder, file, view)
-        self._doubt_overtaken(author, file)
+        self._check_overtaken_writes(author, file)
 
     def acting_for(self, writer: Agent, file: File) -> Agent:
         """Whose work a change by `writer` will be (rule 3)."""
@@ -198,13 +197,15 @@ class Conversations:
             refusal.agent = calls[-1].conversation
             self._views.refused(refusal.agent, file, refusal)
 
-    def _doubt_overtaken(self, overtaker: Agent | None, file: File) -> None:
+    def _check_overtaken_writes(self, overtaker: Agent | None, file: File) -> None:
         """A write that was let through may still wait for a person's consent. Only the mount can stop it now."""
         if overtaker and overtaker.parent:
-            waiting = (call for call in self.rivals(overtaker, file.path) if call.deeds[file.path] is ToolAction.WRITE)
+            waiting = (
+                call for call in self.rivals(overtaker, file.path) if call.actions[file.path] is ToolAction.WRITE
+            )
             bases = {call.found[file.path].digest for call in waiting} - {file.version.digest, ABSENT}
             if bases:
-                self._views.doubt(overtaker.parent, file, tuple(bases))
+                self._views.add_older(overtaker.parent, file, tuple(bases))
 
     def _host_above(self, agent: Agent) -> Agent | None:
         return next((one for one in agent.lineage() if one in self.hosts), None)

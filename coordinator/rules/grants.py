@@ -62,14 +62,14 @@ def compatible(one: Use, other: Use) -> bool:
     return one not in _ALONE and other not in _ALONE
 
 
-def obstacle(grants: Iterable[Grant], wish: Grant, step: Step, now: float) -> Obstacle | None:
-    """The grant that `wish`, which arrived at `wish.since`, has to wait for or be refused by."""
-    limit = wish.since + (WAIT_SECONDS if step is Step.OPEN else RELEASE_SECONDS)
+def obstacle(grants: Iterable[Grant], wanted: Grant, step: Step, now: float) -> Obstacle | None:
+    """The grant that `wanted`, which arrived at `wanted.since`, has to wait for or be refused by."""
+    limit = wanted.since + (WAIT_SECONDS if step is Step.OPEN else RELEASE_SECONDS)
     found = None
     for grant in grants:
-        if compatible(grant.use, wish.use) or not grant.binds(wish.agent):
+        if compatible(grant.use, wanted.use) or not grant.binds(wanted.agent):
             continue
-        if wish.use is not Use.READ and grant.use in EXCLUSIVE:
+        if wanted.use is not Use.READ and grant.use in EXCLUSIVE:
             return Obstacle(grant, limit, True)
         young_until = grant.since + WAIT_SECONDS
         if step is Step.OPEN and now < min(limit, young_until):

@@ -96,7 +96,7 @@ PUBLISHED: Final = frozenset({Cause.RESTORE, Cause.UNDO, Cause.MERGE, Cause.API,
 
 
 class Content(NamedTuple):
-    """What a file holds. `data` is None where the bytes are not at hand; with `base`, it is what follows that."""
+    """What a file holds. `data` is None where the bytes are not in memory; with `base`, it is what follows that."""
 
     digest: bytes
     size: int
@@ -163,7 +163,7 @@ UNKNOWN: Final = Version(0, ABSENT, 0, 0, LONG_AGO, journaled=True, kept=True)
 
 @dataclass(slots=True, eq=False)
 class Known:
-    """The version of one file that one agent has in mind. A search moves its view, and leaves this where it was."""
+    """The version of one file that one agent knows. A search moves its view, and leaves this where it was."""
 
     digest: bytes
     number: int
@@ -180,7 +180,7 @@ class View:
     digest: bytes
     number: int
     at: float
-    looked: float  # Since when the agent has had this version before its eyes.
+    looked: float  # When the agent first read this version. NEVER if no read so far counts as a real look.
     in_person: bool = True
     buffer: bool = False  # A program has held this file in person, and may still have it in memory.
     base: tuple[bytes, int] | None = None  # For a write: the digest and number on which its run of writes began.

@@ -5,7 +5,7 @@ For one name with a scope, the first line that fits decides:
 
     the settings, or a schema that they name                    refused
     the scope covers the path                                   allowed
-    a tool's own file, that honest work cannot do without       allowed
+    a file that a tool makes in the course of allowed work      allowed
     anything else                                               refused
 """
 

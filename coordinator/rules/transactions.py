@@ -1,10 +1,10 @@
-"""When a transaction may commit. It works on a cut of the workspace, and each use of a path is a premise:
+"""When a transaction may commit. It works on a cut of the workspace, and each use of a path is a precondition:
 
     read, wrote      the path holds the same content, or is still missing
     listed           the folder holds the same names
     found, missing   the path is the same kind of thing, or still nothing
 
-It commits only if every premise holds at the moment of the commit. It could then have run whole at that moment, so
+It commits only if every precondition holds at the moment of the commit. It could then have run whole at that moment, so
 transactions are serializable: two cannot each change what the other has read. Content is compared, not version
 numbers, so a change that was taken back is no conflict.
 """
@@ -22,8 +22,8 @@ class Use(StrEnum):
     LISTED = "listed"
     FOUND = "found"
     MISSING = "missing"
-    UNSEEN = "unseen"  # No premise: it replaced a file unread, and the guard's rules object to that.
-    LOST = "lost"  # No premise: the cut could not show the path.
+    UNSEEN = "unseen"  # No precondition: it replaced a file unread, and the rules on stale writes refuse that.
+    LOST = "lost"  # No precondition: the cut could not show the path.
 
 
 class Precondition(NamedTuple):
@@ -48,15 +48,15 @@ def holds(use: Use, then: State, now: State) -> bool:
 
 
 def conflicts(
-    premises: Iterable[Precondition], states: Callable[[Precondition], tuple[State, State]]
+    preconditions: Iterable[Precondition], states: Callable[[Precondition], tuple[State, State]]
 ) -> list[Precondition]:
-    """The premises that fail, one for each path. `states` gives the path as it is in the cut, and as it is now."""
+    """The preconditions that fail, one for each path. `states` gives the path as it is in the cut, and as it is now."""
     failed: dict[bytes, Precondition] = {}
     order = list(Use)
-    for premise in premises:
-        if not holds(premise.use, *states(premise)):
-            other = failed.get(premise.path, premise)
-            failed[premise.path] = min(other, premise, key=lambda one: order.index(one.use))
+    for precondition in preconditions:
+        if not holds(precondition.use, *states(precondition)):
+            other = failed.get(precondition.path, precondition)
+            failed[precondition.path] = min(other, precondition, key=lambda one: order.index(one.use))
     return sorted(failed.values())
 
 

@@ -4,8 +4,9 @@
    written the file in person.
 2. When a process ends, its views pass to its parent, and last a day there. Init keeps none.
 3. A scan passes up only what it wrote.
-4. A child cannot refresh its parent's buffer, except by writing on top of that very version, or after a refusal.
-5. A version written after a command began is unseen to it, if all that an ancestor has is hearsay from another child.
+4. A child's view does not replace that of a parent that holds the file in a buffer, unless the child wrote on top of
+   that very version or the parent was refused. If an editor runs a formatter on a newer version, it has not seen that.
+5. A version written after a command began is unseen to it, if the ancestor's view of it comes only from a sibling.
 6. A name is the root of a tree of its own (see `Agents.start`).
 """
 
@@ -65,7 +66,7 @@ def lacks_only_own_appends(agent: Agent, file: File, holder: Agent, view: View) 
 
 
 def was_ever_shown(agent: Agent, file: File) -> bool:
-    """Could `agent` have any of the file's content in mind? A checkout or a formatter's run puts none there."""
+    """Could `agent` know any of the file's content? It has not read a file just because git or a formatter wrote it."""
     held = (file.views.get(holder) for holder in agent.lineage())
     return any(view and view.shown for view in held) or may_have_forgotten(agent, file)
 
@@ -147,7 +148,7 @@ def _trimmed(digests: tuple[bytes, ...]) -> tuple[bytes, ...]:
 
 
 def _follow(view: View, earlier: View) -> None:
-    """Lets `view` take the place of a view of another version, and remember what is still in the holder's mind."""
+    """Lets `view` take the place of a view of another version, and remember what the holder may still save from."""
     view.buffer = view.buffer or earlier.buffer
     if _builds_on(view, earlier):
         view.base = _joined_base(view, earlier)
@@ -248,7 +249,7 @@ class Views:
             conversation.refusals.pop(file, None)
         self._merge(conversation, file, view)
 
-    def doubt(self, agent: Agent, file: File, older: tuple[bytes, ...]) -> None:
+    def add_older(self, agent: Agent, file: File, older: tuple[bytes, ...]) -> None:
         """The agent's next save may have been made from one of `older`."""
         if view := file.views.get(agent):
             view.looked, view.older = NEVER, _trimmed(older + view.older)
@@ -355,7 +356,7 @@ class Views:
         elif agent.role is Role.CONVERSATION and agent.parent:
             self.offer(agent.parent, file, view)
         elif agent.role is Role.PROMPT and agent.parent:
-            # A program's long-lived shell is its hand, like a command that it ran and waited for.
+            # A program sees what its long-lived shell sees, as it does with a command that has ended.
             for ancestor in agent.parent.lineage():
                 if farther := file.views.get(ancestor):
                     if farther.buffer or ancestor.role is Role.CONVERSATION:

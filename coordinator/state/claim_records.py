@@ -23,7 +23,7 @@ def save(table: Claims, coordinator: Coordinator, write: Callable[[Batch], objec
         for agent in holder.lineage() if holder else ():
             batch.agents[agent.key] = records.encode_agent(agent)
     write(batch)
-    coordinator.memory.saved(batch, [])
+    coordinator.saved_views.saved(batch, [])
     table.unsaved.clear()
 
 

@@ -47,9 +47,9 @@ class Contents:
         """The very bytes, or None if they were not kept or are gone; an absent file has none."""
         return self._get(digest, self._store.content)
 
-    def get_aside(self, digest: bytes) -> bytes | None:
+    def get_threadsafe(self, digest: bytes) -> bytes | None:
         """Like `get`, for any thread."""
-        return self._get(digest, self._store.content_aside)
+        return self._get(digest, self._store.content_threadsafe)
 
     def _get(self, digest: bytes, read: Callable[[bytes], bytes | None]) -> bytes | None:
         data = self._cache.get(digest)

@@ -29,7 +29,7 @@ from coordinator.state.contents import Contents, digest_of
 from coordinator.state.files import Files
 from coordinator.state.journal import Commit
 from coordinator.state.messages import is_message
-from coordinator.state.saved_views import Memory
+from coordinator.state.saved_views import SavedViews
 from coordinator.state.trails import Trails
 from coordinator.store import records
 from coordinator.store.interface import Batch, Blob, Entry, Store, StoreError
@@ -44,9 +44,9 @@ class Coordinator:
         self.views = views.Views()
         self.contents = Contents(store)
         self.files = Files(store, self.agents, self.views, now)
-        self.memory = Memory(store, self.agents, self.views, self.contents)
+        self.saved_views = SavedViews(store, self.agents, self.views, self.contents)
         self.conversations = Conversations(self.agents, self.views)
-        self.restored = self.conversations.resume(self.memory.restore(self.files))
+        self.restored = self.conversations.resume(self.saved_views.restore(self.files))
         readers = [agent for agent in self.agents.running.values() if agent is not self.agents.foreign]
         self.trails = Trails(store, readers, now.time)
         self.views.on_read = self.trails.read
@@ -77,11 +77,11 @@ class Coordinator:
             file = change.file
             unsaved = (holder for holder, view in file.views.items() if not view.saved)
             if change.is_durable() and any(holder is not commit.agent for holder in unsaved):
-                self.memory.add(batch, file)
+                self.saved_views.add(batch, file)
                 outdated.append(file)
-        self.memory.add_author(batch, commit.agent)
+        self.saved_views.add_author(batch, commit.agent)
         sequence = self.store.write(batch)
-        self.memory.saved(batch, outdated)
+        self.saved_views.saved(batch, outdated)
         for version in kept:
             version.kept = True
         if commit.agent.spec:
@@ -166,7 +166,7 @@ class Coordinator:
         """The disk and the store have these moves."""
         files = {file for source, target in moves for file in self.files.move_folder(source, target)}
         with contextlib.suppress(StoreError):  # The move stands, and the next batch takes these views.
-            self.memory.save(list(files))
+            self.saved_views.save(list(files))
         for listener in tuple(self.on_change):
             listener(Commit(agent or self.agents.foreign, Now(now, DAWN), [], []))
         for source, target in moves:

@@ -1,4 +1,4 @@
-"""The files in play, by path. The store knows the rest."""
+"""The files in memory, by path. The store knows the rest."""
 
 from collections.abc import Iterator
 
@@ -45,7 +45,7 @@ class Files:
     def move_folder(self, source: bytes, target: bytes) -> list[File]:
         """Views and authorship follow the folder. Views of what used to be at the new paths are judged by it too.
 
-        Returns the files in play that are in the folder now.
+        Returns the files in memory that are in the folder now.
         """
         for file in self._inside(target):
             for agent in [agent for agent, view in file.views.items() if view.digest == ABSENT]:

@@ -1,7 +1,7 @@
 """Whose inbox a process reads.
 
-A name has one inbox for all of its processes. Otherwise whoever asks is mostly on an errand: `ccsfs inbox`, a hook, the
-`bash -c` around either. The inbox is that of the nearest ancestor that is not.
+A name has one inbox for all of its processes. Any other caller mostly acts for its parent: `ccsfs inbox`, a hook, the
+`bash -c` around either. The inbox is that of the nearest ancestor that acts for itself.
 """
 
 from typing import Final, NamedTuple, Self
@@ -18,7 +18,7 @@ _INTERPRETERS: Final = "python", "node", "perl", "ruby"
 
 class Inbox(NamedTuple):
     owner: Agent
-    lineage: list[Agent]  # From whoever asks up to the owner.
+    lineage: list[Agent]  # From the caller up to the owner.
     others: list[Agent]  # The name's other processes, or a program's long-lived shells.
 
     @classmethod
@@ -32,7 +32,7 @@ class Inbox(NamedTuple):
             others = [one for one in agents.running.values() if one.name == caller.name and one not in lineage]
             return cls(agents.named(caller.name), lineage, others)
         top = 0
-        while top + 1 < len(lineage) and _is_on_errand(lineage[top], lineage[top + 1], lineage[0], agents):
+        while top + 1 < len(lineage) and _acts_for_parent(lineage[top], lineage[top + 1], lineage[0], agents):
             top += 1
         owner, lineage = lineage[top], lineage[: top + 1]
         # Shells side by side may be workers side by side, so one does not take another's notices.
@@ -59,7 +59,7 @@ class Inbox(NamedTuple):
         return agent.heir() in self.lineage
 
 
-def _is_on_errand(agent: Agent, parent: Agent, caller: Agent, agents: Agents) -> bool:
+def _acts_for_parent(agent: Agent, parent: Agent, caller: Agent, agents: Agents) -> bool:
     is_same_work = agent.label == parent.label
     if agent.role is Role.PROMPT:
         return is_same_work

@@ -1,11 +1,11 @@
-"""The properties of formal/ that a journal can bear out, checked one entry at a time.
+"""The properties of formal/ that a journal can confirm, checked one entry at a time.
 
     MonotonicVersion    a file's version numbers only rise
     SingleWriter        nobody amends a version after another writer has made the next
     NoLostUpdate        a change replaces the very content that its writer had seen
     NoPartialPublish    no other commit comes between the entries of one
 
-Nothing here asks `rules`, so that a fault there cannot hide itself.
+Nothing here uses the verdict, so that a fault in it cannot hide itself.
 """
 
 import stat

@@ -44,12 +44,12 @@ class KnownVersions:
         self._recent: dict[File, dict[int, Version]] | None = None
         self.files: dict[File, tuple[Agent, Known]] = {}
         for holder in *inbox.lineage, *inbox.others:
-            is_aside = holder not in inbox.lineage
+            is_outside_lineage = holder not in inbox.lineage
             for file, view in holder.views.items():
                 if view.known and file.kind is FileClass.GUARDED:
                     nearer = self.files.get(file)
-                    # What an ancestor has from another child is no knowledge of this one's.
-                    is_shared = is_aside or not nearer or nearer[0].role is Role.PROMPT or view.in_person
+                    # What an ancestor has from another child is not known to this one.
+                    is_shared = is_outside_lineage or not nearer or nearer[0].role is Role.PROMPT or view.in_person
                     if not nearer or (is_shared and view.known.number > nearer[1].number):
                         self.files[file] = holder, view.known
 

@@ -8,7 +8,7 @@ from coordinator.state.coordinator import Coordinator
 from coordinator.store.interface import Limits
 from coordinator.store.sqlite import purging, removal, retention
 from coordinator.store.sqlite.database import SqliteStore
-from coordinator.store.sqlite.jobs import Job, aside, in_slices
+from coordinator.store.sqlite.jobs import Job, in_slices, in_thread
 
 _FILES_PER_STEP = 500
 
@@ -36,7 +36,7 @@ def prune(
         while some := list(itertools.islice(files, _FILES_PER_STEP)):
             pinned.update(digest for file in some for digest in _pinned_by(file))
             yield None
-        expired = yield from aside(store, lambda db: retention.plan(db, limits, now, pinned, unguarded))
+        expired = yield from in_thread(store, lambda db: retention.plan(db, limits, now, pinned, unguarded))
         yield from retention.drop_rows(store, expired, coordinator.files.peek)
         while coordinator.refusals and coordinator.refusals[0].time < now - limits.keep_seconds:
             coordinator.refusals.popleft()

@@ -15,7 +15,7 @@ FILES_PER_BATCH: Final = 200
 SAVED_AT: Final = "views saved at"
 
 
-class Memory:
+class SavedViews:
     def __init__(self, store: Store, agents: Agents, views: Views, contents: Contents) -> None:
         self._store = store
         self._agents = agents

@@ -230,7 +230,7 @@ class Trails:
         return encode(Inputs(scope, self._tick, tuple(span for _, span in found), (), gap))
 
     def _listed(self, writer: Agent, trail: Trail, span: Span) -> list[Read]:
-        """All of the span's reads, if they are few and at hand; else none."""
+        """All of the span's reads, if they are few and in memory; else none."""
         if _is_short(trail) and trail.own == trail.wide == span.reads:
             return [read for _, read in trail.latest.values()]
         if span.scope is not Scope.REDIRECT or span.reads > INLINE_READS:
@@ -248,7 +248,7 @@ class Trails:
                 yield trail, Span(trail.id, scope if is_own else Scope.REDIRECT, mark.tick, trail.wide - mark.reads)
             elif trail and (trail.total or trail.lost):
                 yield trail, Span(trail.id, scope, 0, trail.total)
-            elif not fed and not _is_seat(agent):
+            elif not fed and not _is_persons_shell(agent):
                 agent, mark, scope = agent.parent, None, Scope.INHERITED
                 continue
             yield from ((one, Span(one.id, Scope.PIPELINE, 0, one.wide)) for one in fed)
@@ -320,6 +320,6 @@ def _of_host(agent: Agent) -> Trail | None:
     return above if above and agent.trail and above.total > agent.trail.total else None
 
 
-def _is_seat(agent: Agent) -> bool:
-    """A person's shell, which takes no orders from the terminal above it."""
+def _is_persons_shell(agent: Agent) -> bool:
+    """What a person types in a shell is not made from what the terminal above it has read."""
     return agent.role is Role.PROMPT and agent.parent is not None and agent.parent.label != agent.label

@@ -1,4 +1,4 @@
-"""Questions about the journal. They may take long, so any thread may ask them, of the store as it was at one moment."""
+"""Queries of the journal. They may take long, so any thread may run them, on a snapshot of the store."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator

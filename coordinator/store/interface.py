@@ -1,4 +1,4 @@
-"""What the coordinator asks of its store. Everything here is plain data, and files are named by their present path."""
+"""The store's interface. Everything here is plain data, and files are named by their present path."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -104,7 +104,7 @@ class Store(Protocol):
 
     def content(self, digest: bytes) -> bytes | None: ...
 
-    def content_aside(self, digest: bytes) -> bytes | None:
+    def content_threadsafe(self, digest: bytes) -> bytes | None:
         """Like `content`, for any thread."""
 
     def has_content(self, digest: bytes) -> bool: ...

@@ -15,7 +15,7 @@ from coordinator.rules.model import Reason
 from coordinator.rules.strategies import Strategy
 from coordinator.state import claim_records
 from coordinator.state.notices import KnownVersions
-from coordinator.state.saved_views import Memory
+from coordinator.state.saved_views import SavedViews
 from coordinator.store.sqlite.database import SqliteStore
 from coordinator.store.sqlite.redo import RedoLog
 
@@ -44,7 +44,7 @@ PLANTED = {
     "no staleness check": (staleness, "_objection", answering(None), "NoLostUpdate"),
     "no fence": (Claims, "is_heeded", lambda self, agent, claim: claim.fences, "NoStaleApply"),
     "no read-set validation": (transactions, "conflicts", answering([]), "NoWriteSkew"),
-    "views not saved": (Memory, "add", answering(None), "NoLostUpdate"),
+    "views not saved": (SavedViews, "add", answering(None), "NoLostUpdate"),
     "views not passed up": (views.Views, "offer", answering(None), "NoFalseRefusal"),
     "all is stale": (staleness, "_objection", answering(Reason.STALE), "NoFalseRefusal"),
     "no grants": (grants, "obstacle", answering(None), "SingleWriter"),

@@ -4,7 +4,7 @@ import uuid
 from contextlib import closing
 
 import pytest
-from database import WaitingLedger
+from database import BlockingClient
 
 from coordinator.rules.model import Cause
 from coordinator.store.formats import FORMAT
@@ -29,8 +29,8 @@ class ThroughPostgres(Replica):
 
     def __init__(self, path, url):
         super().__init__(path)
-        self.ledger = WaitingLedger(Address(url), uuid.uuid4().hex, str(uuid.uuid4()))
-        self.ledger.enrol("host")
+        self.postgres = BlockingClient(Address(url), uuid.uuid4().hex, str(uuid.uuid4()))
+        self.postgres.enrol("host")
         self.describe, self._blobs = self._describe, {}
 
     def _describe(self, batch):
@@ -43,23 +43,23 @@ class ThroughPostgres(Replica):
 
     def _offer(self):
         for one in list(self.outbox.values()):
-            answer = self.ledger.exchange(self.position, None, False, [one], self._blobs[one.commit.id])
+            answer = self.postgres.exchange(self.position, None, False, [one], self._blobs[one.commit.id])
             assert answer.accepted == 1
             self.advance(answer.last, one.commit.id, Batch())
 
     def latest(self, path):
         self._offer()
         tree = Tree()
-        for one in self.ledger.journal():
+        for one in self.postgres.journal():
             tree.add(one.commit)
         return tree.entries.get(path)
 
     def content(self, digest):
         self._offer()
-        return next((blob.data for blob in self.ledger.contents([digest])), None)
+        return next((blob.data for blob in self.postgres.contents([digest])), None)
 
     def close(self):
-        self.ledger.close()
+        self.postgres.close()
         super().close()
 
 

@@ -14,8 +14,8 @@ from urllib.parse import quote
 
 import psycopg
 
-from coordinator.store.postgres.database import Ledger
-from coordinator.store.postgres.queries import sit_out
+from coordinator.store.postgres.database import PostgresClient
+from coordinator.store.postgres.queries import run_blocking
 
 SOCKET = ".s.PGSQL.5432"
 
@@ -78,12 +78,12 @@ class Database:
         shutil.rmtree(self.folder)
 
 
-class WaitingLedger(Ledger):
+class BlockingClient(PostgresClient):
     def exchange(self, *arguments):
-        return sit_out(self.db, super().exchange(*arguments))
+        return run_blocking(self.db, super().exchange(*arguments))
 
     def next_page(self, seen):
-        return sit_out(self.db, self.page(seen))
+        return run_blocking(self.db, self.page(seen))
 
 
 class Wire:

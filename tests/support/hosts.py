@@ -19,7 +19,7 @@ from coordinator.store.postgres import database
 core.VERDICT_SECONDS, database.LEASE_SECONDS = 0.5, 2.0
 """
 # The same: it gets no notifications.
-DEAF = "from coordinator.store.postgres.database import Ledger; Ledger._note = lambda *_: None"
+DEAF = "from coordinator.store.postgres.database import PostgresClient; PostgresClient._note = lambda *_: None"
 TIME_LIMIT_SECONDS = 120
 
 

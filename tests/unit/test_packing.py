@@ -133,7 +133,7 @@ def test_any_thread_can_read(store):
     versions = [save(store, b"a", data) for data in edits(5000, 40)]
     contents = Contents(store)
     with ThreadPoolExecutor(3) as threads:
-        found = threads.map(contents.get_aside, map(digest_of, versions * 5))
+        found = threads.map(contents.get_threadsafe, map(digest_of, versions * 5))
         pack(store)
         assert list(found) == versions * 5
     assert (contents.is_kept(digest_of(versions[0])), contents.is_kept(digest_of(b"other"))) == (True, False)

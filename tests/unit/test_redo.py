@@ -76,7 +76,7 @@ def test_a_record_that_was_cut_short_ends_the_log(store, tmp_path):
 
 def test_a_reader_in_another_connection_sees_the_latest_commit(store):
     commit(store, 1, b"text")
-    assert store.content_aside(digest_of(b"text")) == b"text"
+    assert store.content_threadsafe(digest_of(b"text")) == b"text"
 
 
 @pytest.mark.parametrize("in_database", [False, True])

@@ -95,7 +95,7 @@ class Workspace:
         """From the store, or from a file that was looked at and holds it."""
         if content.data is not None or content.digest == ABSENT:
             return content.data or b""
-        data, backing = self._guard.coordinator.contents.get_aside(content.digest), self._guard.backing
+        data, backing = self._guard.coordinator.contents.get_threadsafe(content.digest), self._guard.backing
         if data is not None or content.size > KEPT_BYTES or (path := self._on_disk.get(content.digest)) is None:
             return data
         try:

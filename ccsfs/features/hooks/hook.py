@@ -180,9 +180,9 @@ def _after(guard: Guard, call: Call, succeeded: bool, ran_command: bool) -> None
     coordinator = guard.coordinator
     guard.processes.reap()
     for path, version in call.found.items():
-        if succeeded and call.deeds[path] in READS and version.digest != ABSENT:
+        if succeeded and call.actions[path] in READS and version.digest != ABSENT:
             file = coordinator.files.get(path)
-            coordinator.conversations.shown(call.conversation, file, version, call.deeds[path], time.time())
+            coordinator.conversations.shown(call.conversation, file, version, call.actions[path], time.time())
     if ran_command and not call.has_process:
         coordinator.conversations.catch_up(call.conversation, call.since)
 

@@ -201,4 +201,4 @@ def _clear(guard: Guard, mail: _Mail, report: Report) -> None:
     mail.mind.use(mail.mind.files)
     with contextlib.suppress(StoreError):
         guard.desk.bookmarks.set(mail.inbox, Bookmark(mail.heard, mail.handed))
-        guard.coordinator.memory.save([notice.file for notice in (*mail.notices, *mail.covered)])
+        guard.coordinator.saved_views.save([notice.file for notice in (*mail.notices, *mail.covered)])

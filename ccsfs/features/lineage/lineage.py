@@ -49,7 +49,7 @@ async def spec(request: Request) -> Report:
     if found is None:
         raise Problem("the digest is not 32 hexadecimal digits; take it from `ccsfs lineage --json`.")
     digest, contents = found.digest, request.guard.coordinator.contents
-    data = await pacing.in_thread(lambda: contents.get_aside(digest))
+    data = await pacing.in_thread(lambda: contents.get_threadsafe(digest))
     if data is None:
         message = "that spec's content is not kept: it was purged, or has expired; look for your own copy."
         raise Problem(message, HTTPStatus.GONE)

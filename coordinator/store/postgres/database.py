@@ -1,4 +1,4 @@
-"""One host's dealings with its workspace in PostgreSQL. A call that is no `Query` waits, so it is for a thread."""
+"""One host's client of its workspace in PostgreSQL. A call that is no `Query` waits, so it is for a thread."""
 
 import contextlib
 import errno
@@ -55,10 +55,10 @@ class Answer(NamedTuple):
 class Host(NamedTuple):
     name: str
     is_connected: bool
-    asks: list[LockRequest]
+    requests: list[LockRequest]
 
 
-class Ledger:
+class PostgresClient:
     def __init__(self, address: Address, workspace: str, host_id: str) -> None:
         self.address = address
         self.db = address.connect()
@@ -141,7 +141,7 @@ class Ledger:
     def exchange(
         self, seen: int, own: bytes | None, has_released: bool, offers: Sequence[Undecided], blobs: Sequence[Blob]
     ) -> Query[Answer]:
-        """`own` is this host's asks, encoded."""
+        """`own` is this host's lock requests, encoded."""
         bodies, sizes = [commits.encode(one.commit) for one in offers], {one.digest: len(one.data) for one in blobs}
         facts = [
             one.footprint._asdict()
@@ -162,9 +162,9 @@ class Ledger:
         self.clock_ahead = seconds - time.time(), seconds - sent_at
         at, page = _TERM_AND_TICKET.size, _logged(news)
         standing = [
-            ask
+            request
             for one in queries.elements(rivals)
-            for ask in lock_requests.standing(one[at:], *_TERM_AND_TICKET.unpack_from(one))
+            for request in lock_requests.standing(one[at:], *_TERM_AND_TICKET.unpack_from(one))
         ]
         if (page[-1].position if page else seen) == last - accepted:
             page += (Logged(at, one.commit) for at, one in enumerate(offers[:accepted], last - accepted + 1))
@@ -182,7 +182,7 @@ class Ledger:
             return row
 
     def journal(self, seen: int = 0, through: float = math.inf) -> Iterator[Logged]:
-        while seen < through and (page := queries.sit_out(self.db, self.page(seen))):
+        while seen < through and (page := queries.run_blocking(self.db, self.page(seen))):
             yield from (one for one in page if one.position <= through)
             seen = page[-1].position
 

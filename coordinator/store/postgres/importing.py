@@ -10,7 +10,7 @@ from coordinator.rules.model import Cause
 from coordinator.store.interface import Blob, Entry
 from coordinator.store.postgres import commits
 from coordinator.store.postgres.commits import SharedCommit
-from coordinator.store.postgres.database import Ledger
+from coordinator.store.postgres.database import PostgresClient
 from coordinator.store.sqlite import chains
 
 _FOUND_PER_COMMIT: Final = 500
@@ -55,7 +55,7 @@ def _blobs(db: sqlite3.Connection, digests: list[bytes], stays: Callable[[bytes]
 
 
 def upload(
-    ledger: Ledger,
+    postgres: PostgresClient,
     db: sqlite3.Connection,
     journal: list[SharedCommit],
     stays: Callable[[bytes], bool],
@@ -64,14 +64,14 @@ def upload(
     """Returns False, having changed nothing, if another host came first."""
     digests = list(dict.fromkeys(digest for commit in journal for digest in commit.digests()))
     sizes: dict[bytes, int] = {}
-    with ledger.between_commits() as last, ledger.db.cursor() as cursor:
+    with postgres.between_commits() as last, postgres.db.cursor() as cursor:
         if last:
             return False
         with cursor.copy("COPY ccsfs.contents (workspace, digest, base, data) FROM STDIN (FORMAT binary)") as copy:
             copy.set_types(["integer", "bytea", "bytea", "bytea"])
             for done, blob in enumerate(_blobs(db, digests, stays), 1):
                 if blob:
-                    copy.write_row((ledger.space, *blob))
+                    copy.write_row((postgres.space, *blob))
                     sizes[blob.digest] = len(blob.data)
                 progress(done, len(digests))
         columns = "workspace, position, bytes, digests, body, writes, under"
@@ -80,7 +80,7 @@ def upload(
             for position, commit in enumerate(journal, 1):
                 body, own, (writes, under, _) = commits.encode(commit), commit.digests(), commit.footprint()
                 size = len(body) + sum(sizes.pop(digest, 0) for digest in own)
-                copy.write_row((ledger.space, position, size, own, body, list(writes), list(under)))
-        ledger.query("UPDATE ccsfs.workspaces SET position = %s WHERE id = %s", len(journal), ledger.space)
-        ledger.query("SELECT pg_notify(%s, %s)", f"ccsfs_{ledger.space}", f"{len(journal)} {ledger.host_id}")
+                copy.write_row((postgres.space, position, size, own, body, list(writes), list(under)))
+        postgres.query("UPDATE ccsfs.workspaces SET position = %s WHERE id = %s", len(journal), postgres.space)
+        postgres.query("SELECT pg_notify(%s, %s)", f"ccsfs_{postgres.space}", f"{len(journal)} {postgres.host_id}")
     return True

@@ -1,6 +1,6 @@
-"""EXCLUSIVE across hosts. The database hands out tickets in order, and keeps each host's asks while its lease lasts.
+"""EXCLUSIVE across hosts. The database numbers the requests in order, and keeps a host's while its lease lasts.
 
-An ask is granted once no other host has an earlier one that excludes it. Those of one host are left to its own rules.
+A request is granted once no other host has an earlier one that excludes it. Each host orders its own.
 """
 
 from collections.abc import Iterable
@@ -27,14 +27,16 @@ _decode = msgspec.msgpack.Decoder(list[LockRequest]).decode
 
 
 def standing(stored: bytes, term: int, ticket: int) -> list[LockRequest]:
-    """A host's asks, given its present term and the ticket of its last exchange. Those of earlier terms are over."""
-    asks = [ask for ask in _decode(stored) if ask.term in (None, term)]
-    for ask in asks:
-        ask.ticket = ask.ticket or ticket
-    return asks
+    """A host's requests, given its present term and the ticket of its last exchange. Earlier terms' are over."""
+    requests = [request for request in _decode(stored) if request.term in (None, term)]
+    for request in requests:
+        request.ticket = request.ticket or ticket
+    return requests
 
 
-def blocker(ask: LockRequest, rivals: Iterable[LockRequest]) -> LockRequest | None:
-    """The first that has to end before `ask` is granted."""
-    earlier = (one for one in rivals if (one.ticket or 0) < (ask.ticket or 0) and one.footprint.excludes(ask.footprint))
+def blocker(request: LockRequest, rivals: Iterable[LockRequest]) -> LockRequest | None:
+    """The first that has to end before `request` is granted."""
+    earlier = (
+        one for one in rivals if (one.ticket or 0) < (request.ticket or 0) and one.footprint.excludes(request.footprint)
+    )
     return min(earlier, key=lambda one: one.ticket or 0, default=None)

@@ -1,6 +1,6 @@
 """One statement on libpq's own non-blocking calls, for the two that every commit needs.
 
-A thread and psycopg's adapters would cost several times what these statements do. A talk waits for nothing itself: it
+A thread and psycopg's adapters would cost several times what these statements do. A query waits for nothing itself: it
 yields whether it wants to write, and goes on when the connection's socket is ready.
 """
 
@@ -40,12 +40,12 @@ def row(db: psycopg.Connection[Any], sql: bytes, parameters: Sequence[bytes | No
     return [results[0].get_value(0, column) or b"" for column in range(results[0].nfields)]
 
 
-def sit_out(db: psycopg.Connection[Any], talk: Query[T]) -> T:
+def run_blocking(db: psycopg.Connection[Any], query: Query[T]) -> T:
     """For a thread."""
     with db.lock:
         try:
             while True:
-                wants_to_write, poll = next(talk), select.poll()
+                wants_to_write, poll = next(query), select.poll()
                 poll.register(db.pgconn.socket, select.POLLIN | select.POLLOUT * wants_to_write)
                 poll.poll()
         except StopIteration as end:

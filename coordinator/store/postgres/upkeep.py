@@ -8,7 +8,7 @@ from typing import Final
 from coordinator.store.interface import Limits
 from coordinator.store.postgres import commits
 from coordinator.store.postgres.commits import Tree, has_content
-from coordinator.store.postgres.database import CONNECTED, Ledger, Logged
+from coordinator.store.postgres.database import CONNECTED, Logged, PostgresClient
 
 _UPKEEP_LOCK: Final = 0x75706B
 _HORIZON = """
@@ -31,54 +31,54 @@ _REMOVE = "DELETE FROM ccsfs.contents WHERE workspace = %(space)s AND digest IN 
 
 
 @contextlib.contextmanager
-def _alone(ledger: Ledger) -> Iterator[None]:
+def _alone(postgres: PostgresClient) -> Iterator[None]:
     """No other host's upkeep runs meanwhile."""
-    ledger.query("SELECT pg_advisory_lock(%s::bigint)", _UPKEEP_LOCK << 32 | ledger.space)
+    postgres.query("SELECT pg_advisory_lock(%s::bigint)", _UPKEEP_LOCK << 32 | postgres.space)
     yield
-    ledger.query("SELECT pg_advisory_unlock(%s::bigint)", _UPKEEP_LOCK << 32 | ledger.space)
+    postgres.query("SELECT pg_advisory_unlock(%s::bigint)", _UPKEEP_LOCK << 32 | postgres.space)
 
 
-def _remove(ledger: Ledger, doomed: Collection[bytes]) -> None:
+def _remove(postgres: PostgresClient, doomed: Collection[bytes]) -> None:
     for statement in (_STAND_ALONE, _REMOVE) if doomed else ():
-        ledger.db.execute(statement, {"space": ledger.space, "doomed": list(doomed)}, prepare=False)
+        postgres.db.execute(statement, {"space": postgres.space, "doomed": list(doomed)}, prepare=False)
 
 
-def _named(ledger: Ledger, after: int, through: int) -> set[bytes]:
-    return {digest for (digest,) in ledger.query(_NAMED, ledger.space, after, through)}
+def _named(postgres: PostgresClient, after: int, through: int) -> set[bytes]:
+    return {digest for (digest,) in postgres.query(_NAMED, postgres.space, after, through)}
 
 
-def prune(ledger: Ledger, limits: Limits) -> float:
+def prune(postgres: PostgresClient, limits: Limits) -> float:
     """Folds the commits that are past the limits into one base. Returns the seconds until the next one is."""
-    with _alone(ledger):
-        [(horizon,)] = ledger.query(_HORIZON, ledger.space, limits.keep_seconds, limits.size_bytes)
+    with _alone(postgres):
+        [(horizon,)] = postgres.query(_HORIZON, postgres.space, limits.keep_seconds, limits.size_bytes)
         if horizon:
-            _fold(ledger, horizon)
+            _fold(postgres, horizon)
         gone = f"until < clock_timestamp() - make_interval(secs => %s) AND NOT {CONNECTED}"
-        ledger.query(f"DELETE FROM ccsfs.hosts WHERE workspace = %s AND {gone}", ledger.space, limits.keep_seconds)
+        postgres.query(f"DELETE FROM ccsfs.hosts WHERE workspace = %s AND {gone}", postgres.space, limits.keep_seconds)
     return min(
-        (seconds for (seconds,) in ledger.query(_NEXT_EXPIRY, limits.keep_seconds, ledger.space)), default=math.inf
+        (seconds for (seconds,) in postgres.query(_NEXT_EXPIRY, limits.keep_seconds, postgres.space)), default=math.inf
     )
 
 
-def _fold(ledger: Ledger, horizon: int) -> None:
+def _fold(postgres: PostgresClient, horizon: int) -> None:
     tree, commit_id = Tree(), b""
-    for one in ledger.journal(through=horizon):
+    for one in postgres.journal(through=horizon):
         tree.add(one.commit)
         commit_id = one.commit.id
-    base, seen = tree.as_base(commit_id), ledger.last()
-    doomed = _named(ledger, 0, horizon).difference(base.digests(), _named(ledger, horizon, seen))
+    base, seen = tree.as_base(commit_id), postgres.last()
+    doomed = _named(postgres, 0, horizon).difference(base.digests(), _named(postgres, horizon, seen))
     body = commits.encode(base)
-    with ledger.between_commits() as last:
-        ledger.query("DELETE FROM ccsfs.commits WHERE workspace = %s AND position <= %s", ledger.space, horizon)
-        ledger.query(
+    with postgres.between_commits() as last:
+        postgres.query("DELETE FROM ccsfs.commits WHERE workspace = %s AND position <= %s", postgres.space, horizon)
+        postgres.query(
             "INSERT INTO ccsfs.commits (workspace, position, is_base, bytes, digests, body) "
             "VALUES (%s, %s, true, %s, %b::bytea[], %b)",
-            *(ledger.space, horizon, len(body), base.digests(), body),
+            *(postgres.space, horizon, len(body), base.digests(), body),
         )
-        _remove(ledger, doomed - _named(ledger, seen, last))
+        _remove(postgres, doomed - _named(postgres, seen, last))
 
 
-def purge(ledger: Ledger, is_purged: Callable[[bytes], bool], digests: set[bytes]) -> None:
+def purge(postgres: PostgresClient, is_purged: Callable[[bytes], bool], digests: set[bytes]) -> None:
     """Removes these contents and all that the purged paths have held, unless another path has it or a file holds it.
 
     Their entries lose their command lines, which may quote the content.
@@ -96,15 +96,15 @@ def purge(ledger: Ledger, is_purged: Callable[[bytes], bool], digests: set[bytes
                 entries[index], is_changed = entry._replace(command="", reason=None), True
         scrubbed.extend([one._replace(blob=None)] * is_changed)
 
-    with _alone(ledger):
-        seen = ledger.last()
-        for one in ledger.journal(through=seen):
+    with _alone(postgres):
+        seen = postgres.last()
+        for one in postgres.journal(through=seen):
             note(one)
-        with ledger.between_commits() as last:
-            for one in ledger.journal(seen, last):
+        with postgres.between_commits() as last:
+            for one in postgres.journal(seen, last):
                 note(one)
             for position, commit, _ in scrubbed:
                 update = "UPDATE ccsfs.commits SET body = %b WHERE workspace = %s AND position = %s"
-                ledger.query(update, commits.encode(commit), ledger.space, position)
-            _remove(ledger, doomed.difference(others, (entry.digest for entry in tree.entries.values())))
-    ledger.query("VACUUM ccsfs.contents, ccsfs.commits")
+                postgres.query(update, commits.encode(commit), postgres.space, position)
+            _remove(postgres, doomed.difference(others, (entry.digest for entry in tree.entries.values())))
+    postgres.query("VACUUM ccsfs.contents, ccsfs.commits")

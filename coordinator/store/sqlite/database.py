@@ -307,7 +307,7 @@ class SqliteStore:
     def content(self, digest: bytes) -> bytes | None:
         return self._use(chains.read, self._db, digest)
 
-    def content_aside(self, digest: bytes) -> bytes | None:
+    def content_threadsafe(self, digest: bytes) -> bytes | None:
         with self.reading() as db:
             chain = list(chains.links(db, digest))
         return chains.unpack(chain)

@@ -1,4 +1,4 @@
-"""The journal's questions in SQL. They need no index but the one by file and version, since each costs every save."""
+"""The journal's queries in SQL. They need no index but the one by file and version, since each costs every save."""
 
 import json
 import math

@@ -19,7 +19,7 @@ Job: TypeAlias = Generator[Callable[[], Any] | None, Any, T]
 SLICE_SECONDS: Final = 0.0005
 
 
-def aside(store: SqliteStore, read: Callable[[sqlite3.Connection], T]) -> Job[T]:
+def in_thread(store: SqliteStore, read: Callable[[sqlite3.Connection], T]) -> Job[T]:
     def work() -> T:
         with store.reading() as db:
             return read(db)

@@ -7,7 +7,7 @@ from typing import Final
 from coordinator.store.sqlite import chains
 from coordinator.store.sqlite.chains import Compressor, Form, Link
 from coordinator.store.sqlite.database import SqliteStore
-from coordinator.store.sqlite.jobs import Job, aside, in_slices
+from coordinator.store.sqlite.jobs import Job, in_slices, in_thread
 from coordinator.store.sqlite.space import ENTRY_BYTES
 
 MOST_LINKS: Final = 32
@@ -43,7 +43,7 @@ def is_due(store: SqliteStore) -> bool:
 
 def pack_some(store: SqliteStore) -> Job[tuple[int, int]]:
     """Packs the oldest raw content. Returns its bytes, and about how many it takes now with its entries."""
-    raw_bytes, packed = yield from aside(store, lambda db: _Packer(db).pack_batch())
+    raw_bytes, packed = yield from in_thread(store, lambda db: _Packer(db).pack_batch())
     yield from in_slices(store, packed.items(), lambda db, item: replace(db, *item))
     return raw_bytes, sum(len(link.data) + 2 * ENTRY_BYTES for link in packed.values() if link)
 

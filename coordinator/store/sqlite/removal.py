@@ -9,7 +9,7 @@ from typing import NamedTuple
 from coordinator.store.sqlite import chains, packing
 from coordinator.store.sqlite.chains import Compressor, Link
 from coordinator.store.sqlite.database import SqliteStore
-from coordinator.store.sqlite.jobs import Job, aside, in_slices
+from coordinator.store.sqlite.jobs import Job, in_slices, in_thread
 
 _BATCH_BYTES = 8 << 20
 _BATCH_ROWS = 256
@@ -41,7 +41,7 @@ def carry_out(store: SqliteStore, removal: Removal, spared: Container[bytes | No
     """Returns what is gone. `spared` may grow meanwhile."""
     orphans, new_roots, removed = deque(removal.orphans), dict[bytes, bytes](), []
     while orphans:
-        rebased = yield from aside(store, functools.partial(_rebase_some, orphans=orphans, new_roots=new_roots))
+        rebased = yield from in_thread(store, functools.partial(_rebase_some, orphans=orphans, new_roots=new_roots))
         yield from in_slices(store, rebased, lambda db, link: packing.replace(db, link.digest, link))
 
     def remove(db: sqlite3.Connection, digest: bytes) -> None:

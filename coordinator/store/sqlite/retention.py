@@ -21,7 +21,7 @@ from coordinator.store.history import EXPIRED_NAME, TICKS_PER_SECOND
 from coordinator.store.interface import Limits
 from coordinator.store.sqlite import pins, removal, space, trails
 from coordinator.store.sqlite.database import SqliteStore
-from coordinator.store.sqlite.jobs import Job, aside, in_slices
+from coordinator.store.sqlite.jobs import Job, in_slices, in_thread
 from coordinator.store.sqlite.space import ENTRY_BYTES
 
 DISCARDED_SECONDS: Final = 24 * 3600.0
@@ -114,7 +114,7 @@ class Expired(NamedTuple):
 
 def last_published(store: SqliteStore) -> Job[list[tuple[int, bytes]]]:
     """The id and path of each file whose present version came by a way that journals files of any class."""
-    return (yield from aside(store, lambda db: db.execute(_LAST_PUBLISHED).fetchall()))
+    return (yield from in_thread(store, lambda db: db.execute(_LAST_PUBLISHED).fetchall()))
 
 
 def plan(db: sqlite3.Connection, limits: Limits, now: float, pinned: set[bytes], unguarded: Collection[int]) -> Expired:

@@ -1,4 +1,4 @@
-"""Stored trails in SQL: the questions about them, and what expires."""
+"""Stored trails in SQL: their queries, and what expires."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -53,7 +53,7 @@ def expired(db: sqlite3.Connection, before_tick: int, most_bytes: int) -> tuple[
 
 
 def drop(db: sqlite3.Connection, row: tuple[str, int, int]) -> None:
-    """A trail that has grown since the survey stays."""
+    """A trail that has grown since `expired` stays."""
     table, key, tick = row
     db.execute(f"DELETE FROM {table} WHERE rowid = ? AND tick = ?", (key, tick))
     if table == "reads":

@@ -77,9 +77,9 @@ def _bring_store_up_to_date(guard: Guard, scope: bytes) -> None:
         settle()
     guard.processes.reap()
     guard.coordinator.trails.save()
-    guard.coordinator.memory.save_some(time.time(), 0)
+    guard.coordinator.saved_views.save_some(time.time(), 0)
     while guard.coordinator.views.unsaved:
-        guard.coordinator.memory.save_some(time.time(), 0)
+        guard.coordinator.saved_views.save_some(time.time(), 0)
 
 
 def _report(guard: Guard, scope: bytes, found: Purge, dry_run: bool) -> Report:

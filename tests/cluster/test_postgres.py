@@ -6,7 +6,7 @@ import uuid
 from contextlib import ExitStack, closing
 
 import pytest
-from database import WaitingLedger
+from database import BlockingClient
 
 from coordinator.store.interface import Blob, Entry, Unreachable
 from coordinator.store.postgres import database, lock_requests
@@ -18,14 +18,14 @@ from coordinator.store.postgres.replica import Undecided, with_dependents
 
 
 @pytest.fixture
-def ledgers(database):
+def clients(database):
     workspace = uuid.uuid4().hex
     with ExitStack() as stack:
         made = [
-            stack.enter_context(closing(WaitingLedger(Address(database.url), workspace, str(uuid.uuid4()))))
+            stack.enter_context(closing(BlockingClient(Address(database.url), workspace, str(uuid.uuid4()))))
             for _ in "abc"
         ]
-        assert [ledger.enrol("web") for ledger in made] == ["web", "web-2", "web-3"]
+        assert [postgres.enrol("web") for postgres in made] == ["web", "web-2", "web-3"]
         yield made
 
 
@@ -50,28 +50,28 @@ def offer(*written, read=(), renamed_in=(), term=None):
         (offer(b"d/a"), offer(b"y", read=[listing_name(b"d")]), False),
     ],
 )
-def test_a_commit_collides_with_what_its_host_has_not_seen(ledgers, earlier, later, collides):
-    a, b, _ = ledgers
+def test_a_commit_collides_with_what_its_host_has_not_seen(clients, earlier, later, collides):
+    a, b, _ = clients
     assert later.footprint.collides_after(earlier.footprint) == collides
     assert a.exchange(0, None, False, [earlier], []).accepted == 1
     assert b.exchange(0, None, False, [later], []).accepted == (not collides)
     assert b.exchange(b.last(), None, False, [later], []).accepted == 1
 
 
-def test_the_database_and_the_hosts_apply_one_rule(ledgers):
+def test_the_database_and_the_hosts_apply_one_rule(clients):
     choose, paths, log = random.Random(1), [b"a", b"d", b"d/", b"d/a", b"d/b", b"d/e/a", b"e/a", b"f"], []
     for _ in range(200):
         seen = max(0, len(log) - choose.randrange(3))
         offers = [offer(choose.choice(paths), read=choose.sample(paths, choose.randrange(2))) for _ in range(3)]
         passes = [not any(one.footprint.collides_after(other.footprint) for other in log[seen:]) for one in offers]
-        accepted = choose.choice(ledgers).exchange(seen, None, False, offers, []).accepted
+        accepted = choose.choice(clients).exchange(seen, None, False, offers, []).accepted
         assert accepted == [*passes, False].index(False)
         log += offers[:accepted]
-    assert [one.commit for one in ledgers[0].journal()] == [one.commit for one in log]
+    assert [one.commit for one in clients[0].journal()] == [one.commit for one in log]
 
 
-def test_a_follower_misses_nothing_while_others_commit(ledgers):
-    *writers, follower = ledgers
+def test_a_follower_misses_nothing_while_others_commit(clients):
+    *writers, follower = clients
     threads = [
         threading.Thread(
             target=lambda one=one: [
@@ -88,14 +88,14 @@ def test_a_follower_misses_nothing_while_others_commit(ledgers):
     assert positions + [one.position for one in follower.next_page(positions[-1])] == list(range(201))
 
 
-def test_asks_are_granted_in_order_and_lapse_with_their_lease(ledgers, monkeypatch):
-    def ask(ledger, name):
+def test_asks_are_granted_in_order_and_lapse_with_their_lease(clients, monkeypatch):
+    def ask(postgres, name):
         own = LockRequest(Footprint.of([b"f"]), b"f", name, 0.0)
-        answer = ledger.exchange(0, lock_requests.encode([own]), False, [], [])
+        answer = postgres.exchange(0, lock_requests.encode([own]), False, [], [])
         own.ticket = answer.ticket
         return answer.term, getattr(lock_requests.blocker(own, answer.rivals), "agent", None)
 
-    a, b, c = ledgers
+    a, b, c = clients
     monkeypatch.setattr(database, "LEASE_SECONDS", 3600.0)
     term, blocker = ask(a, "alice")
     assert (blocker, ask(b, "bob")[1], ask(c, "carol")[1]) == (None, "alice", "alice")
@@ -111,7 +111,7 @@ def test_what_was_made_on_a_lost_commit_is_lost_with_it():
 
 
 @pytest.mark.parametrize("path", [b"../x", b"/etc/x", b".git/hooks/post-commit", b"sub/.git/config", b"a//b"])
-def test_a_path_that_is_never_shared_is_not_followed(ledgers, path):
-    ledgers[0].exchange(0, None, False, [offer(path)], [])
+def test_a_path_that_is_never_shared_is_not_followed(clients, path):
+    clients[0].exchange(0, None, False, [offer(path)], [])
     with pytest.raises(Unreachable, match="never shared"):
-        ledgers[1].next_page(0)
+        clients[1].next_page(0)
