@@ -11,3 +11,9 @@ class UserError(Exception):
     def __init__(self, message: str, exit_code: int = EXIT_FAILED) -> None:
         super().__init__(message)
         self.exit_code = exit_code
+
+
+def refuse_empty_path(*paths: str | None) -> None:
+    """An unset shell variable must not stand for the current folder."""
+    if "" in paths:
+        raise UserError("a path is empty; write . for the current folder.", EXIT_MISUSE)

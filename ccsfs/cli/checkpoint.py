@@ -2,9 +2,9 @@
 the history's limits are, and can be browsed under .ccsfs/checkpoints/NAME."""
 
 import argparse
-import json
 
 from ccsfs.base.errors import EXIT_FAILED
+from ccsfs.cli.support.output import print_report
 from ccsfs.client import connection
 from ccsfs.protocol.text import reverting, transactions
 
@@ -27,18 +27,15 @@ def run(arguments: argparse.Namespace) -> int:
     daemon, path = connection.locate(getattr(arguments, "path", None))
     named = {"name": arguments.name}
     if arguments.verb == "keep":
-        report = daemon.ask("POST", "/checkpoint/keep", named, patience=None)
-        text = transactions.render_kept(report)
+        report, render = daemon.ask("POST", "/checkpoint/keep", named, patience=None), transactions.render_kept
     elif arguments.verb == "restore":
         report = daemon.ask("POST", "/checkpoint/restore", named | {"path": path, "dry_run": arguments.dry_run}, None)
-        text = reverting.render_checkpoint(report) + "\n"
+        render = reverting.render_checkpoint
     elif arguments.verb == "drop":
-        report, text = daemon.post("/checkpoint/drop", **named), ""
+        report, render = daemon.post("/checkpoint/drop", **named), lambda report: ""
     elif arguments.name is not None:
-        report = daemon.get("/checkpoint/files", **named)
-        text = transactions.render_files(report)
+        report, render = daemon.get("/checkpoint/files", **named), transactions.render_files
     else:
-        report = daemon.get("/checkpoints")
-        text = transactions.render_checkpoints(report)
-    print(json.dumps(report) + "\n" if arguments.json else text, end="")
+        report, render = daemon.get("/checkpoints"), transactions.render_checkpoints
+    print_report(report, arguments.json, render)
     return EXIT_FAILED if report.get("lost") else 0

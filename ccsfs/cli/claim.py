@@ -1,11 +1,11 @@
 """Holds paths for you alone, across many saves, whether they exist or not. Others can still read them."""
 
 import argparse
-import json
 
 from ccsfs.base import times
 from ccsfs.base.errors import EXIT_MISUSE, UserError
-from ccsfs.client.workspace_paths import locate_all
+from ccsfs.cli.support.output import print_report
+from ccsfs.client import connection
 from ccsfs.protocol.text import claims
 
 
@@ -23,8 +23,8 @@ def run(arguments: argparse.Namespace) -> int:
     if ttl == 0:
         raise UserError("a lease of no length holds nothing; give --ttl one such as 30s or 10m.", EXIT_MISUSE)
     wait = arguments.wait if arguments.timeout is None else times.length(arguments.timeout)
-    daemon, globs = locate_all(arguments.globs)
+    daemon, globs = connection.locate_all(arguments.globs)
     request = {"globs": globs, "reason": arguments.reason, "ttl": ttl, "wait": wait, "holder": "parent"}
     report = daemon.ask("POST", "/claim", request, patience=None)
-    print(json.dumps(report) if arguments.json else claims.granted(report["claim"]))
+    print_report(report, arguments.json, claims.granted)
     return 0

@@ -2,8 +2,8 @@
 moment at which the transaction began; elsewhere it is now."""
 
 import argparse
-import json
 
+from ccsfs.cli.support.output import print_report
 from ccsfs.client import connection
 from ccsfs.protocol.text import transactions
 
@@ -22,5 +22,5 @@ def run(arguments: argparse.Namespace) -> int:
     finally:
         if not own:
             daemon.post("/session/abort", session=session)
-    print(json.dumps(report) + "\n" if arguments.json else transactions.render_files(report), end="")
+    print_report(report, arguments.json, transactions.render_files)
     return 0

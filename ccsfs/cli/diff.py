@@ -2,12 +2,11 @@
 
 import argparse
 import json
-import os
 
 from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError
-from ccsfs.base.text import printable, say
+from ccsfs.base.text import say
 from ccsfs.cli.support import history
-from ccsfs.cli.support.output import write_exactly
+from ccsfs.cli.support.output import write_content
 from ccsfs.client import connection
 from ccsfs.protocol.encoding import Report
 
@@ -25,7 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps(report))
     else:
         for text in report["patches"]:
-            write_exactly(printable(text, keep="\n\t") if os.isatty(1) else text)
+            write_content(text)
         for remark in report["entangled"] + report["lost"]:
             say(f"{remark['path']} {remark['text']}.")
     return EXIT_FAILED if report["lost"] else 0

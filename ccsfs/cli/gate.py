@@ -5,14 +5,12 @@ import contextlib
 import os
 import shlex
 import signal
-from typing import NoReturn
 
 from ccsfs.base import options
-from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, EXIT_STALE, UserError
-from ccsfs.base.text import describe_error, say
-from ccsfs.cli import run as running
+from ccsfs.base.errors import EXIT_MISUSE, EXIT_STALE, UserError
+from ccsfs.base.text import say
+from ccsfs.cli.support import programs
 from ccsfs.client import connection
-from ccsfs.client.workspace_paths import locate_all
 
 _PASSED_ON = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
 
@@ -28,18 +26,18 @@ def run(arguments: argparse.Namespace) -> int:
     given, command = words[:cut], words[cut + 1 :]
     if not given or not command:
         raise UserError("name files and then a command, as in `ccsfs gate plan.md -- ./deploy`.", EXIT_MISUSE)
-    daemon, paths = locate_all(given)
+    daemon, paths = connection.locate_all(given)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, *_PASSED_ON})
-    heard, told = os.pipe()
+    epoch_reader, epoch_writer = os.pipe()
     if (child := os.fork()) == 0:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        _begin(daemon, paths, command, told)
-    os.close(told)
+        _begin(daemon, paths, command, epoch_writer)
+    os.close(epoch_writer)
     code = _wait(child)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    if epoch := os.read(heard, 32):
+    if epoch := os.read(epoch_reader, 32):
         with contextlib.suppress(OSError):
             os.chdir("/")
         try:
@@ -51,32 +49,24 @@ def run(arguments: argparse.Namespace) -> int:
     if code == -signal.SIGINT:  # A shell's loop stops only for a command that has died of it.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
-    return code if code >= 0 else 128 - code
+    return programs.shell_exit_code(code)
 
 
-def _begin(daemon: connection.Client, paths: list[str], command: list[str], told: int) -> NoReturn:
+def _begin(daemon: connection.Client, paths: list[str], command: list[str], epoch_writer: int) -> None:
     """The command's own process asks, so that the gate lasts while either it or this command's first process runs."""
-    code = EXIT_FAILED
-    try:
+    with programs.forked_child():
         reason = os.environ.get(options.REASON) or f"running {shlex.join(command[:1])}"
         report = daemon.post("/gate", paths=paths, reason=reason[: options.REASON_LENGTH_MAX], holder="both")
-        os.write(told, b"%d" % report["gate"]["epoch"])
+        os.write(epoch_writer, b"%d" % report["gate"]["epoch"])
         if unchecked := report["unchecked"]:
             say(f"held but not checked, since no views are kept of derived or untouched files: {', '.join(unchecked)}.")
-        running.become(command, running.inherited_environment())
-    except UserError as problem:
-        say(str(problem))
-        code = problem.exit_code
-    except OSError as problem:
-        say(f"{describe_error(problem)}; if the cause is not plain, run `ccsfs doctor`.")
-    finally:
-        os._exit(code)
+        programs.execute(command, programs.inherited_environment())
 
 
 def _wait(child: int) -> int:
     """Passes on the signals that a process sends. The terminal's reach the command by themselves."""
     while not (found := os.waitpid(child, os.WNOHANG))[0]:
-        heard = signal.sigwaitinfo({signal.SIGCHLD, *_PASSED_ON})
-        if heard.si_signo != signal.SIGCHLD and heard.si_pid:
-            os.kill(child, heard.si_signo)
+        received = signal.sigwaitinfo({signal.SIGCHLD, *_PASSED_ON})
+        if received.si_signo != signal.SIGCHLD and received.si_pid:
+            os.kill(child, received.si_signo)
     return os.waitstatus_to_exitcode(found[1])

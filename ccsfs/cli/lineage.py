@@ -1,13 +1,10 @@
 """Shows what a version was made from: who wrote it, from which versions and messages, under which spec, and why."""
 
 import argparse
-import json
-import os
 
 from ccsfs.base.errors import EXIT_MISUSE, UserError
-from ccsfs.base.text import printable
 from ccsfs.cli.support import history
-from ccsfs.cli.support.output import write_exactly
+from ccsfs.cli.support.output import print_report, write_content
 from ccsfs.protocol.encoding import as_text, unpack_content
 from ccsfs.protocol.text import graphs, lineage
 
@@ -32,11 +29,11 @@ def run(arguments: argparse.Namespace) -> int:
     query = {"forward": str(int(arguments.forward)), "depth": arguments.depth, "limit": arguments.limit}
     report = daemon.get("/lineage", path=path, version=version, **query)
     if not arguments.spec:
-        print(json.dumps(report) if arguments.json else _FORMATS[arguments.format](report))
+        print_report(report, arguments.json, _FORMATS[arguments.format])
         return 0
     root = report["versions"][0]
     if root["spec"] is None:
         raise UserError(f"{root['id']} was made under no spec; `ccsfs run --spec FILE` gives a command one.")
     text = as_text(unpack_content(daemon.get("/spec", digest=root["spec"]["digest"])))
-    write_exactly(printable(text.replace("\r\n", "\n"), keep="\n\t") if os.isatty(1) else text)
+    write_content(text, hide_cr=True)
     return 0

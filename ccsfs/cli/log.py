@@ -1,10 +1,10 @@
 """Lists the versions of a file, or of all files in a folder, newest first: who made each, when, and how."""
 
 import argparse
-import json
-import os
 
 from ccsfs.cli.support import history
+from ccsfs.cli.support.output import print_report, terminal_size
+from ccsfs.client import connection
 from ccsfs.protocol.text import log
 
 _USUAL_LIMIT = "100"
@@ -23,8 +23,7 @@ def run(arguments: argparse.Namespace) -> int:
         "until": history.seconds(arguments.until),
         "limit": arguments.limit,
     }
-    daemon, path = history.locate(arguments.path)
+    daemon, path = connection.locate_link(arguments.path)
     report = daemon.get("/log", path=path, **query)
-    width = os.get_terminal_size(1).columns if os.isatty(1) else None
-    print(json.dumps(report) if arguments.json else log.render(report, width))
+    print_report(report, arguments.json, lambda report: log.render(report, terminal_size()[0]))
     return 0

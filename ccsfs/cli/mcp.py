@@ -8,7 +8,7 @@ import os
 import sys
 
 from ccsfs import cli
-from ccsfs.base.errors import EXIT_MISUSE, UserError
+from ccsfs.base.errors import UserError, refuse_empty_path
 
 OTHER_NAME = "stale-write-guard-fs"
 
@@ -25,8 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
     from ccsfs.agents.tools.root import Root
     from ccsfs.agents.tools.toolbox import EVERYTHING, Toolbox
 
-    if arguments.folder == "":
-        raise UserError("the path is empty; write . for the current folder.", EXIT_MISUSE)
+    refuse_empty_path(arguments.folder)
     is_other = os.path.basename(sys.argv[0]) == OTHER_NAME
     named = arguments.folder or os.environ.get("SWG_ROOT")
     root = Root(named or ".", None, may_mount=bool(named) or is_other)

@@ -2,10 +2,9 @@
 
 import argparse
 import json
-import os
 
 from ccsfs.base.errors import EXIT_STALE
-from ccsfs.cli.support.output import write_exactly
+from ccsfs.cli.support.output import write_content
 from ccsfs.client import connection
 from ccsfs.protocol import advice
 from ccsfs.protocol.text import merge
@@ -19,6 +18,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     daemon, path = connection.locate(arguments.path)
     report = daemon.post("/merge", path=path or ".")
-    text = json.dumps(report) + "\n" if arguments.json else merge.render(report, os.isatty(1), advice.standing_in())
-    write_exactly(text)
+    write_content(json.dumps(report) + "\n" if arguments.json else merge.render(report, advice.standing_in()))
     return 0 if report["merged"] else EXIT_STALE

@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from ccsfs.base.errors import EXIT_MISUSE, UserError
+from ccsfs.base.errors import EXIT_MISUSE, UserError, refuse_empty_path
 from ccsfs.base.linux import argv, mounts
 from ccsfs.base.mount_options import MountOptions, Shared
 from ccsfs.base.options import NAME_LENGTH_MAX
@@ -46,9 +46,7 @@ def _shared(arguments: argparse.Namespace) -> Shared | None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    # An unset shell variable must not mount the current folder.
-    if "" in (arguments.folder, arguments.mountpoint):
-        raise UserError("a path is empty; write . for the current folder.", EXIT_MISUSE)
+    refuse_empty_path(arguments.folder, arguments.mountpoint)
     folder = mounts.real_path(arguments.folder)
     request = MountOptions(
         folder,

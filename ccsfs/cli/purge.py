@@ -1,8 +1,8 @@
 """Removes a path's content from the history for good: versions, drafts and copies. The file itself is untouched."""
 
 import argparse
-import json
 
+from ccsfs.cli.support.output import print_report
 from ccsfs.client import connection
 from ccsfs.protocol.text import purge
 
@@ -16,5 +16,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     daemon, path = connection.locate(arguments.path)
     report = (daemon.get if arguments.dry_run else daemon.post)("/purge", path=path or ".")
-    print(json.dumps(report) if arguments.json else purge.render(report))
+    print_report(report, arguments.json, purge.render)
     return 0

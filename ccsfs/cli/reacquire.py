@@ -2,11 +2,10 @@
 
 import argparse
 import json
-import os
 
 from ccsfs.base.errors import EXIT_STALE, UserError
 from ccsfs.base.text import say
-from ccsfs.cli.support.output import write_exactly
+from ccsfs.cli.support.output import write_content, write_exactly
 from ccsfs.client import connection
 from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.text import reacquire
@@ -31,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
         write_exactly(json.dumps({"files": [file for _, file in shown], "errors": errors}) + "\n")
     for daemon, file in shown:
         if not arguments.json:
-            write_exactly(reacquire.render(file, os.isatty(1)))
+            write_content(reacquire.render(file))
         try:
             if file["digest"] is not None:
                 daemon.post("/reacquire", path=file["path"], digest=file["digest"])

@@ -5,7 +5,7 @@ import json
 
 from ccsfs.base.errors import EXIT_STALE
 from ccsfs.base.text import say
-from ccsfs.client.workspace_paths import locate_all
+from ccsfs.client import connection
 from ccsfs.protocol.text import claims
 
 
@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    daemon, globs = locate_all(arguments.globs)
+    daemon, globs = connection.locate_all(arguments.globs)
     report = daemon.ask("POST", "/release", {"globs": globs, "to": arguments.to, "break": arguments.breaks})
     if arguments.json:
         print(json.dumps(report))

@@ -1,12 +1,12 @@
 """Goes through the workspace's journal, step by step. A step is a commit, as `ccsfs log` numbers it."""
 
 import argparse
-import json
 
 from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError
 from ccsfs.cli.support.export import export
+from ccsfs.cli.support.output import print_report
 from ccsfs.client import connection
-from ccsfs.protocol.text import check, replay
+from ccsfs.protocol.text import replay
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
         return _export(arguments)
     daemon, _ = connection.locate(arguments.source if arguments.path is None else arguments.path)
     report = daemon.ask("GET", "/check", patience=None)
-    print(json.dumps(report) if arguments.json else check.render(report))
+    print_report(report, arguments.json, replay.render_check)
     return EXIT_FAILED if report["violation"] else 0
 
 
@@ -35,5 +35,5 @@ def _export(arguments: argparse.Namespace) -> int:
     if not arguments.path:
         raise UserError("there is no folder to write to; name one, as in `ccsfs replay --to 12 ../then`.", EXIT_MISUSE)
     report = export(connection.locate(arguments.source)[0], arguments.to, arguments.path)
-    print(json.dumps(report) if arguments.json else replay.render(report))
+    print_report(report, arguments.json, replay.render_export)
     return EXIT_FAILED if report["unknown"] else 0

@@ -2,10 +2,10 @@
 one; for a folder, what the last `rm`, `git clean` or `git reset` wiped out there. What it replaces stays in history."""
 
 import argparse
-import json
 
 from ccsfs.base.errors import EXIT_FAILED
 from ccsfs.cli.support import history
+from ccsfs.cli.support.output import print_report
 from ccsfs.protocol.text import reverting
 
 
@@ -20,5 +20,5 @@ def run(arguments: argparse.Namespace) -> int:
     at = history.seconds(arguments.at) or None
     daemon, path, version = history.locate_version(arguments.path)
     report = daemon.post("/restore", path=path, version=version or None, at=at, dry_run=arguments.dry_run)
-    print(json.dumps(report) if arguments.json else reverting.render_restore(report))
+    print_report(report, arguments.json, reverting.render_restore)
     return EXIT_FAILED if report["lost"] else 0

@@ -2,19 +2,13 @@
 
 import argparse
 import contextlib
-import errno
 import fcntl
 import os
-import signal
-from typing import NoReturn
 
 from ccsfs.base import options
 from ccsfs.base.errors import EXIT_MISUSE, UserError
-
-_EXIT_CANNOT_RUN = 126
-_EXIT_NOT_FOUND = 127
-
-Environment = dict[bytes, bytes]
+from ccsfs.cli.support import programs
+from ccsfs.cli.support.programs import Environment
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,13 +21,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
-    if not command:
-        raise UserError("there is no command to run; give one, as in `ccsfs run --as alice -- make`.", EXIT_MISUSE)
-    layers = _inherited_marker(), inherited_environment(), _chosen(arguments)
+    command = programs.command_in(arguments.command, "ccsfs run --as alice -- make")
+    layers = _inherited_marker(), programs.inherited_environment(), _chosen(arguments)
     environment = layers[0] | layers[1] | layers[2] | _names_within(layers)
     _leave_marker(environment)
-    become(command, environment)
+    programs.execute(command, environment)
 
 
 def _chosen(arguments: argparse.Namespace) -> Environment:
@@ -74,24 +66,6 @@ def _names_within(layers: tuple[Environment, ...]) -> Environment:
     return {variables[0]: b"\n".join(dict.fromkeys(filter(None, names)))} if any(names) else {}
 
 
-def _read_variables(path: str) -> Environment:
-    variables: Environment = {}
-    with open(path, "rb") as file:
-        for entry in file.read().split(b"\0"):
-            variable, is_set, value = entry.partition(b"=")
-            if variable and is_set:
-                variables.setdefault(variable, value)
-    return variables
-
-
-def inherited_environment() -> Environment:
-    try:
-        # In the C locale, Python adds LC_CTYPE to its own environment. The kernel still has the original.
-        return _read_variables("/proc/self/environ")
-    except OSError:
-        return dict(os.environb)
-
-
 def _link(fd: int) -> str | None:
     try:
         return os.readlink(f"/proc/self/fd/{fd}")
@@ -101,7 +75,7 @@ def _link(fd: int) -> str | None:
 
 def _inherited_marker() -> Environment:
     is_marked = _link(options.MARKER_FD) == options.MARKER_LINK
-    return _read_variables(f"/proc/self/fd/{options.MARKER_FD}") if is_marked else {}
+    return programs.read_variables(f"/proc/self/fd/{options.MARKER_FD}") if is_marked else {}
 
 
 def _leave_marker(environment: Environment) -> None:
@@ -111,41 +85,10 @@ def _leave_marker(environment: Environment) -> None:
         _leave_memfd(options.MARKER_NAME, options.MARKER_FD, data)
 
 
-def _leave_memfd(name: str, place: int, data: bytes) -> None:
+def _leave_memfd(name: str, target_fd: int, data: bytes) -> None:
     # Under a lower descriptor limit, or in a sandbox without memfds, the environment alone carries the options.
     with contextlib.suppress(OSError):
         fd = os.memfd_create(name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
         os.pwrite(fd, data, 0)
         fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK)
-        os.dup2(fd, place)
-
-
-def become(command: list[str], environment: Environment) -> NoReturn:
-    # Python ignores these two as it starts, and an ignored signal stays ignored across exec.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-    program = command[0]
-    folders = [""] if "/" in program else os.get_exec_path()
-    failure = None
-    for path in (os.path.join(folder, program) for folder in folders if program):
-        try:
-            _execute(path, command, environment)
-        except OSError as problem:
-            if problem.errno not in (errno.ENOENT, errno.ENOTDIR) and ("/" in program or os.path.isfile(path)):
-                failure = failure or problem
-    if failure:
-        raise UserError(f"cannot run {program}: {failure.strerror}; check that it is a program.", _EXIT_CANNOT_RUN)
-    raise UserError(f"{program}: command not found; check its spelling and your PATH.", _EXIT_NOT_FOUND)
-
-
-def _execute(path: str, command: list[str], environment: Environment) -> NoReturn:
-    try:
-        os.execve(path, command, environment)
-    except OSError as problem:
-        if problem.errno != errno.ENOEXEC:
-            raise
-        with open(path, "rb") as file:
-            if b"\0" in file.readline(256):
-                raise
-    # Like a shell, take text without a #! line for a shell script.
-    os.execve("/bin/sh", ["sh", "--", path, *command[1:]], environment)
+        os.dup2(fd, target_fd)

@@ -2,11 +2,11 @@
 Inside `ccsfs txn`, the message leaves with the transaction's commit."""
 
 import argparse
-import json
 import os
 import sys
 
 from ccsfs.base.errors import EXIT_MISUSE, UserError
+from ccsfs.cli.support.output import print_report
 from ccsfs.client import connection
 from ccsfs.protocol.encoding import pack_content
 
@@ -34,5 +34,5 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.conversation:
         question["conversation"] = arguments.conversation
     report = daemon.ask("POST", "/send", question | pack_content(sys.stdin.buffer.read(_MOST_BYTES)), None)
-    print(json.dumps(report) if arguments.json else report["message"]["conversation"])
+    print_report(report, arguments.json, lambda report: report["message"]["conversation"])
     return 0

@@ -6,9 +6,8 @@ import json
 import os
 
 from ccsfs.base.errors import UserError
-from ccsfs.base.text import printable
 from ccsfs.cli.support import history
-from ccsfs.cli.support.output import write_exactly
+from ccsfs.cli.support.output import write_content
 from ccsfs.protocol.encoding import as_text
 
 
@@ -26,5 +25,5 @@ def run(arguments: argparse.Namespace) -> int:
     text = as_text(binascii.a2b_base64(report["base64"]))
     if os.isatty(1) and "\0" in text:
         raise UserError(f"{path}@{report['version']} is binary; redirect it to a file or a pipe.")
-    write_exactly(printable(text.replace("\r\n", "\n"), keep="\n\t") if os.isatty(1) else text)
+    write_content(text, hide_cr=True)
     return 0

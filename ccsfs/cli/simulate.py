@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError
+from ccsfs.cli.support.output import print_report
 from ccsfs.protocol.text.layout import counted, table
 from ccsfs.simulator import comparison, plot, runs, tokens
 from ccsfs.simulator.workload import FILE_TOKENS
@@ -79,7 +80,7 @@ def _compare(arguments: argparse.Namespace) -> int:
     if target and (target.is_dir() or not target.parent.is_dir()):
         raise UserError("the plot cannot be written there; name a file in a folder that exists.", EXIT_MISUSE)
     report = comparison.measure(arguments.seed, arguments.runs or _RUNS, diff_tokens)
-    print(json.dumps(report) if arguments.json else comparison.render(report))
+    print_report(report, arguments.json, comparison.render)
     if target:
         target.write_text(plot.svg(report), encoding="utf-8")
     return 0

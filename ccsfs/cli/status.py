@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
+from ccsfs.cli.support.output import terminal_size
 from ccsfs.client import connection
 from ccsfs.protocol import advice
 from ccsfs.protocol.encoding import Report
@@ -38,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     if not arguments.watch:
         report = fetch()
-        width, height = _screen()
+        width, height = terminal_size()
         text = _as_json(report) if arguments.json else status.render(report, width, None if report["file"] else height)
         print(text if arguments.json else advice.from_folder(text, advice.standing_in()), end="")
         return 0
@@ -54,12 +55,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _as_json(report: Report) -> str:
     return json.dumps(report) + "\n"
-
-
-def _screen() -> tuple[int | None, int | None]:
-    """The terminal's width, and its height less a line for the prompt."""
-    columns, lines = os.get_terminal_size(1) if os.isatty(1) else (0, 0)
-    return columns or None, lines - 1 if lines > 1 else None
 
 
 def _reports(fetch: Callable[[], Report]) -> Iterator[Report]:
@@ -94,7 +89,7 @@ def _redraw(fetch: Callable[[], Report]) -> None:
     try:
         print(_TAKE_SCREEN, end="")
         for report in _reports(fetch):
-            width, height = _screen()
+            width, height = terminal_size()
             lines = status.render(report, width, height).splitlines()[:height]
             print(_HOME, *(f"{_CLEAR_LINE}{line}\n" for line in lines), _CLEAR_BELOW, sep="", end="", flush=True)
     finally:

@@ -10,6 +10,7 @@ import time
 from ccsfs.base import times
 from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, EXIT_STALE, UserError
 from ccsfs.base.text import say
+from ccsfs.cli.support import programs
 from ccsfs.cli.support.stdin_replay import repeatable_stdin
 from ccsfs.cli.support.view_runner import ViewRunner
 from ccsfs.client import connection
@@ -34,9 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
-    if not command:
-        raise UserError("there is no command to run; give one, as in `ccsfs txn -- make`.", EXIT_MISUSE)
+    command = programs.command_in(arguments.command, "ccsfs txn -- make")
     if arguments.retry < 0:
         raise UserError("--retry takes a number of further runs; give one such as 3.", EXIT_MISUSE)
     daemon, folder = connection.locate(".")

@@ -1,10 +1,10 @@
 """Takes out one agent's changes and keeps everyone else's, also within one file. On a conflict it changes nothing."""
 
 import argparse
-import json
 
 from ccsfs.base.errors import EXIT_STALE, UserError
 from ccsfs.cli.support import history
+from ccsfs.cli.support.output import print_report
 from ccsfs.client import connection
 from ccsfs.protocol.text import reverting
 
@@ -24,9 +24,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    query = history.filter_of(arguments) | {"except": [history.locate(path)[1] for path in arguments.spared]}
+    query = history.filter_of(arguments) | {"except": [connection.locate_link(path)[1] for path in arguments.spared]}
     report = connection.locate(None)[0].post("/undo", dry_run=arguments.dry_run, **query)
-    print(json.dumps(report) if arguments.json else reverting.render_undo(report), flush=True)
+    print_report(report, arguments.json, reverting.render_undo)
     if report["conflicts"]:
         remedy = "undo the later changes first, or leave those files out with --except PATH"
         raise UserError(f"nothing was changed; {remedy}.", EXIT_STALE)

@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from ccsfs.base.errors import EXIT_MISUSE, UserError
+from ccsfs.base.errors import refuse_empty_path
 from ccsfs.base.text import printable
 from ccsfs.daemon import unmount
 
@@ -13,8 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if not arguments.path:
-        raise UserError("the path is empty; write . for the current folder.", EXIT_MISUSE)
+    refuse_empty_path(arguments.path)
     mount = unmount.mount_named_by(arguments.path)
     os.chdir("/")  # This process must not be what keeps the mount busy.
     unmount.unmount(mount)

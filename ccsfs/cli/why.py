@@ -1,12 +1,9 @@
 """Explains your last refusal: who changed what and when, the diff, and what to do next. It refreshes no view."""
 
 import argparse
-import json
-import os
 
 from ccsfs.base.errors import UserError
-from ccsfs.base.text import printable
-from ccsfs.cli.support.output import write_exactly
+from ccsfs.cli.support.output import print_report, write_content
 from ccsfs.client import connection
 from ccsfs.protocol import advice
 from ccsfs.protocol.text import why
@@ -23,9 +20,9 @@ def run(arguments: argparse.Namespace) -> int:
     daemon, path = connection.locate(arguments.path)
     report = daemon.report("why", path=path)
     if not arguments.draft:
-        print(json.dumps(report) if arguments.json else why.render(report, advice.standing_in()).removesuffix("\n"))
+        print_report(report, arguments.json, lambda report: why.render(report, advice.standing_in()))
     elif report["refusal"] and (draft := report["refusal"]["draft"]):
-        write_exactly(printable(draft["text"], keep="\n\t") if os.isatty(1) else draft["text"])
+        write_content(draft["text"])
     else:
         raise UserError("there is no draft to show; `ccsfs why` tells what was refused.")
     return 0

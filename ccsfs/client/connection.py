@@ -1,5 +1,6 @@
 """Finds a path's workspace and asks its daemon. Commands start on an agent's every step, so this imports little."""
 
+import contextlib
 import errno
 import json
 import os
@@ -8,7 +9,7 @@ import shlex
 import socket
 
 from ccsfs.base import state_paths
-from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, EXIT_STALE, UserError
+from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, EXIT_STALE, UserError, refuse_empty_path
 from ccsfs.base.linux import mounts
 from ccsfs.base.linux.mounts import Mount
 from ccsfs.client import http
@@ -19,7 +20,6 @@ PATIENCE_SECONDS = 60.0
 _OK = 200
 _EXIT_CODES = {400: EXIT_MISUSE, 409: EXIT_STALE}
 _LASTING_REASONS = ("invalid", "out of scope")  # Reading again would not help, so a loop must not retry.
-_DEAD = (errno.ENOTCONN, errno.ECONNABORTED)
 
 
 class OutOfReach(UserError):
@@ -148,7 +148,7 @@ class Client:
         """Raises if the fault lies with the mount itself."""
         mount = self._mount
         mountpoint = self.root or mount.mountpoint
-        if problem.errno in _DEAD:
+        if problem.errno in mounts.DEAD_ERRNOS:
             command = shlex.join(["ccsfs", "mount", *dict.fromkeys((mount.folder, mountpoint))])
             raise UserError(f'the daemon of {mountpoint} has died; run `{command}`, then `cd "$PWD"`.') from None
         if not any(one.device == mount.device and one.is_ccsfs for one in mounts.read_table()):
@@ -159,20 +159,38 @@ class Client:
 
 def locate(path: str | None) -> tuple[Client, str]:
     """The workspace of `path` and the path from its root. Without a path: the current folder's, and its root."""
-    if path == "":
-        raise UserError("the path is empty; write . for the current folder.", EXIT_MISUSE)
+    refuse_empty_path(path)
     table, given = mounts.read_table(), path or "."
     real = mounts.real_path(given)
-    found = _place(real, table)
+    found = _mount_and_path(real, table)
     if found is None and os.path.islink(given):  # It leads out of the workspace, but may itself lie in one.
         folder, name = os.path.split(given)
-        found = _place(os.path.join(mounts.real_path(folder or "."), name), table)
+        found = _mount_and_path(os.path.join(mounts.real_path(folder or "."), name), table)
     if found is None:
         raise UserError(f"{real} is not in a ccsfs mount; name a path in one, or run `ccsfs mount DIR` first.")
     return Client(found[0], table), as_text(os.fsencode(found[1].strip("/"))) if path else ""
 
 
-def _place(real: str, table: list[Mount]) -> tuple[Mount, str] | None:
+def locate_link(path: str | None) -> tuple[Client, str]:
+    """As `locate`, but a symlink at the path's end is not followed, unless it lies outside every workspace."""
+    if path and os.path.islink(path):
+        folder, name = os.path.split(path)
+        with contextlib.suppress(UserError):
+            daemon, above = locate(folder or ".")
+            return daemon, os.path.join(above, name)
+    return locate(path)
+
+
+def locate_all(paths: list[str]) -> tuple[Client, list[str]]:
+    """Paths or globs of one workspace. A symlink stands for itself and for its target, since a write goes there."""
+    found = [*map(locate, paths), *map(locate_link, filter(os.path.islink, paths))]
+    daemon = (found[0] if found else locate(None))[0]
+    if not all(daemon.is_same_workspace(other) for other, _ in found):
+        raise UserError("the paths lie in several workspaces; name those of one at a time.", EXIT_MISUSE)
+    return daemon, list(dict.fromkeys(path or "." for _, path in found))
+
+
+def _mount_and_path(real: str, table: list[Mount]) -> tuple[Mount, str] | None:
     mount = mounts.mount_of(real, table)
     if mount and mount.is_ccsfs:
         return mount, mount.live_path(real)

@@ -1,12 +1,11 @@
 """Unmounting, which an ordinary user can only do through fusermount3."""
 
-import errno
 import os
 import subprocess
 
 from ccsfs.base.errors import UserError
 from ccsfs.base.linux.holders import within_time
-from ccsfs.base.linux.mounts import Mount
+from ccsfs.base.linux.mounts import DEAD_ERRNOS, Mount
 
 PROGRAM = "fusermount3"
 
@@ -22,7 +21,7 @@ def is_dead(mount: Mount) -> bool:
         try:
             os.statvfs(mount.mountpoint)  # Unlike stat(), this is never answered from the kernel's cache.
         except OSError as problem:
-            return problem.errno in (errno.ENOTCONN, errno.ECONNABORTED)
+            return problem.errno in DEAD_ERRNOS
         return False
 
     return bool(within_time(ask))

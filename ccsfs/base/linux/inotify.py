@@ -1,13 +1,10 @@
 """inotify, for folders that are given by descriptor."""
 
-import fcntl
 import os
 import struct
-import sys
-import termios
 from collections.abc import Iterator
 
-from ccsfs.base.linux.syscalls import checked, libc
+from ccsfs.base.linux.syscalls import checked, libc, unread_bytes
 
 MODIFY = 0x2
 ATTRIB = 0x4
@@ -36,7 +33,7 @@ class Inotify:
 
     def events(self) -> Iterator[tuple[int, int, bytes]]:
         """All that is queued now, as (watch, mask, name)."""
-        waiting = int.from_bytes(fcntl.ioctl(self.fd, termios.FIONREAD, bytes(4)), sys.byteorder)
+        waiting = unread_bytes(self.fd)
         data = os.read(self.fd, waiting) if waiting else b""
         at = 0
         while at < len(data):

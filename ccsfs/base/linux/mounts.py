@@ -1,11 +1,13 @@
 """The kernel's table of mounts. Reading it asks nothing of any filesystem, so it cannot hang on one."""
 
+import errno
 import os
 import re
 from typing import NamedTuple
 
 from ccsfs.base.state_paths import CONTROL_FOLDER, FILESYSTEM_TYPE, VIEWS
 
+DEAD_ERRNOS = (errno.ENOTCONN, errno.ECONNABORTED)  # From a call on a mount whose daemon is gone.
 _VIEW = rf"^/{re.escape(CONTROL_FOLDER)}/{VIEWS}/[^/]+"
 
 

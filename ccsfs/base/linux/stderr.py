@@ -5,7 +5,6 @@ import fcntl
 import os
 import select
 import socket
-import struct
 import termios
 
 from ccsfs.base.linux import syscalls
@@ -51,5 +50,4 @@ def _takes_lines(terminal_fd: int) -> bool:
 
 def _has_room(pipe_fd: int) -> bool:
     """A pipe that nobody reads must not fill up with our lines, or its owner would block."""
-    (waiting,) = struct.unpack("i", fcntl.ioctl(pipe_fd, termios.FIONREAD, bytes(4)))
-    return bool(waiting < fcntl.fcntl(pipe_fd, fcntl.F_GETPIPE_SZ) // 4)
+    return syscalls.unread_bytes(pipe_fd) < fcntl.fcntl(pipe_fd, fcntl.F_GETPIPE_SZ) // 4

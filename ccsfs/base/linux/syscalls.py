@@ -6,6 +6,8 @@ import fcntl
 import functools
 import os
 import struct
+import sys
+import termios
 
 RENAME_NOREPLACE = 1
 RENAME_EXCHANGE = 2
@@ -78,3 +80,8 @@ def exit_status(pidfd: int) -> int | None:
 def borrow_descriptor(pidfd: int, fd: int) -> int:
     """Duplicates another process's descriptor, which takes the right to trace that process."""
     return checked(_syscall(_PIDFD_GETFD, pidfd, fd, 0))
+
+
+def unread_bytes(fd: int) -> int:
+    """How much waits in a pipe or an inotify queue."""
+    return int.from_bytes(fcntl.ioctl(fd, termios.FIONREAD, bytes(4)), sys.byteorder)

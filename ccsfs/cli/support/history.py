@@ -14,28 +14,16 @@ TIMES = "10m, 2h, 14:30, yesterday or an ISO date and time"
 _WITH_VERSION = re.compile(r"(.+)@(?:v?([0-9]+))?", re.DOTALL)
 
 
-def locate(given: str | None) -> tuple[connection.Client, str]:
-    """A symlink has a history of its own, so one at the path's end is not followed."""
-    if given and os.path.islink(given):
-        folder, name = os.path.split(given)
-        try:
-            daemon, path = connection.locate(folder or ".")
-            return daemon, f"{path}/{name}".removeprefix("/")
-        except UserError:
-            pass  # It may lead into a workspace from outside.
-    return connection.locate(given)
-
-
 def locate_version(given: str) -> tuple[connection.Client, str, str]:
     """A file that has, or had, the whole name comes first: `icon@2`."""
     found = _WITH_VERSION.fullmatch(given)
     if found is None or os.path.lexists(given):
-        return *locate(given), ""
+        return *connection.locate_link(given), ""
     try:
-        daemon, path = locate(given)
+        daemon, path = connection.locate_link(given)
         daemon.get("/log", path=path, limit="1")
     except UserError:
-        return *locate(found[1]), found[2] or ""
+        return *connection.locate_link(found[1]), found[2] or ""
     return daemon, path, ""
 
 

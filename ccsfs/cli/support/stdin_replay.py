@@ -1,18 +1,15 @@
 """Gives each run of a command the same standard input. A second run on an emptied pipe would commit emptiness."""
 
 import contextlib
-import fcntl
 import os
 import select
 import socket
 import stat
-import struct
-import termios
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
-from ccsfs.base.linux.syscalls import checked, libc
+from ccsfs.base.linux.syscalls import checked, libc, unread_bytes
 
 _CHUNK_BYTES = 64 << 10
 _SHORTEST_PAUSE_SECONDS = 0.0001
@@ -83,7 +80,7 @@ def _feed_chunk(chunk: bytes, write_end: int, read_end: int, ended: int) -> int:
     """Returns how much of it was read, once that is all or the run has ended."""
     written, has_ended, pause = 0, False, _SHORTEST_PAUSE_SECONDS
     while True:
-        waiting: int = struct.unpack("i", fcntl.ioctl(read_end, termios.FIONREAD, bytes(4)))[0]
+        waiting = unread_bytes(read_end)
         if has_ended or (written == len(chunk) and not waiting):
             return written - waiting
         if not waiting:

@@ -6,15 +6,14 @@ import select
 import signal
 from collections.abc import Iterator
 
-from ccsfs.base.errors import EXIT_FAILED, UserError
+from ccsfs.base.errors import UserError
 from ccsfs.base.linux import mounts, namespaces
-from ccsfs.base.text import describe_error, say
-from ccsfs.cli import run
+from ccsfs.base.text import say
+from ccsfs.cli.support import programs
 from ccsfs.client.connection import Client, NoAnswer
 from ccsfs.protocol.encoding import Report, as_bytes
 
 _LONGEST_HEARTBEAT_SECONDS = 5.0
-_SIGNALLED = 128
 _PASSED_ON = signal.SIGTERM, signal.SIGHUP
 _FROM_TERMINAL = signal.SIGINT, signal.SIGQUIT  # The command gets these by itself.
 
@@ -45,7 +44,7 @@ class ViewRunner:
             code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         os.close(pidfd)
         self.was_stopped = bool(received) or code < 0
-        return _SIGNALLED + received[0] if received else code if code >= 0 else _SIGNALLED - code
+        return programs.shell_exit_code(-received[0] if received else code)
 
     def _heartbeat(self, session: str) -> bool:
         try:
@@ -86,21 +85,14 @@ class ViewRunner:
                     return pid
             os.waitpid(pid, 0)
             return None
-        code = EXIT_FAILED
-        try:
+        with programs.forked_child():
             try:
                 top = self._bind(view) if self._binds else view
             except OSError:
                 os.write(failure, b"!")
             else:
                 self._exec(command, os.path.normpath(os.path.join(top, self._folder)), input_fd)
-        except UserError as problem:
-            say(str(problem))
-            code = problem.exit_code
-        except OSError as problem:
-            say(f"{describe_error(problem)}; the command was not run.")
-        finally:
-            os._exit(code)
+        return None
 
     def _bind(self, view: str) -> str:
         """Over each place where the workspace, or a folder of it, is mounted."""
@@ -123,4 +115,4 @@ class ViewRunner:
         if input_fd is not None:
             os.dup2(input_fd, 0)
         os.chdir(folder)
-        run.become(command, run.inherited_environment() | {b"PWD": os.fsencode(folder)})
+        programs.execute(command, programs.inherited_environment() | {b"PWD": os.fsencode(folder)})

@@ -16,8 +16,7 @@ from ccsfs.base.linux import mounts
 from ccsfs.base.state_paths import CONTROL_FOLDER
 from ccsfs.client import connection, http
 from ccsfs.client.api import errors
-from ccsfs.client.api.values import StrPath
-from ccsfs.client.workspace_paths import locate_all
+from ccsfs.client.api.values import Published, StrPath
 from ccsfs.protocol.encoding import Report, as_text
 
 _WITHDRAW_SECONDS = 5.0
@@ -125,12 +124,15 @@ class Channel:
             raise TypeError("each path is an argument of its own; put a * before the list.")
         given = [os.path.join(self.folder, path) for path in paths]
         try:
-            other, inner = locate_all(given) if given else (self.client, [])
+            other, inner = connection.locate_all(given) if given else (self.client, [])
         except UserError as problem:
             raise errors.Forbidden(str(problem)) from None
         if not other.is_same_workspace(self.client):
             raise errors.Forbidden(f"{given[0]} is outside the workspace; name a path inside it.")
         return inner
+
+    def published(self, answer: Report) -> Published:
+        return Published(answer["commit"], {self.shown(path): number for path, number in answer["versions"].items()})
 
     async def sleep(self, seconds: float) -> None:
         if self.is_blocking:

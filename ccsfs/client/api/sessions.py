@@ -78,9 +78,7 @@ async def opened(
         finally:
             ended.set()
         if isinstance(session, AsyncTransaction):
-            answer = await session._ask("commit", why=why)
-            versions = {channel.shown(path): number for path, number in answer["versions"].items()}
-            session.published = Published(answer["commit"], versions)
+            session.published = channel.published(await session._ask("commit", why=why))
 
 
 def inner_paths(channel: Channel, paths: Iterable[StrPath]) -> list[str]:

@@ -155,8 +155,7 @@ class AsyncWorkspace:
         for member in members:
             member |= stated.pop(member["path"], {})
         preconditions = [{"path": path, **stated.get(path, {})} for path in {*inner_paths(channel, reads), *stated}]
-        answer = await self.request("POST", "/publish", writes=members, reads=preconditions, why=why)
-        return Published(answer["commit"], {channel.shown(path): number for path, number in answer["versions"].items()})
+        return channel.published(await self.request("POST", "/publish", writes=members, reads=preconditions, why=why))
 
     def snapshot(self, paths: Iterable[StrPath] | None = None) -> AbstractAsyncContextManager[AsyncSnapshot]:
         """The workspace as it is now, while others keep writing. With `paths`, only those may be read."""

@@ -2,16 +2,17 @@
 
 from ccsfs.base.text import age, printable
 from ccsfs.protocol.encoding import Report
+from ccsfs.protocol.text.layout import listed
 
 _NAMED = 3
 
 
 def subject(claim: Report) -> str:
-    globs = claim["globs"]
-    return printable(", ".join(globs[:_NAMED])) + (f" and {len(globs) - _NAMED:,} more" if globs[_NAMED:] else "")
+    return listed(claim["globs"], _NAMED)
 
 
-def granted(claim: Report) -> str:
+def granted(report: Report) -> str:
+    claim = report["claim"]
     lease = f"until it is released, or after {age(claim['ttl'])} without activity"
     return f"Claimed {subject(claim)} for {printable(claim['agent'])}, {lease}."
 
@@ -27,7 +28,7 @@ def released(claim: Report) -> str:
 def row(claim: Report, now: float) -> list[str]:
     """Of a table in `status`."""
     lease = f", lapses in {age(claim['expires'] - now)}" if claim["expires"] else ""
-    story = claim["message"] or f"for {age(now - claim['since'])}{lease}"
+    state = claim["message"] or f"for {age(now - claim['since'])}{lease}"
     mode = "gate" if claim["kind"] == "gate" else "EXCLUSIVE" if claim["state"] == "held" else "claim"
     epoch = f"epoch {claim['epoch']}" if claim["epoch"] else ""
-    return [subject(claim), claim["agent"], mode, epoch, story, claim["reason"] or ""]
+    return [subject(claim), claim["agent"], mode, epoch, state, claim["reason"] or ""]

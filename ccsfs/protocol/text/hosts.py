@@ -11,9 +11,9 @@ def lines(shared: Report, now: float) -> Iterator[str]:
     others = [
         one["host"] + " (away)" * (not one["connected"]) for one in shared["hosts"] if one["host"] != shared["host"]
     ]
-    place = f" at {shared['store']}" if shared["store"] else ""
-    company = f", with {', '.join(others)}" if others else ""
-    yield f"Host {shared['host']} of the workspace {shared['workspace']}{place}{company}"
+    store = f" at {shared['store']}" if shared["store"] else ""
+    peers = f", with {', '.join(others)}" if others else ""
+    yield f"Host {shared['host']} of the workspace {shared['workspace']}{store}{peers}"
     if shared["connected"]:
         yield "Connected" + f", {counted(shared['undecided'], 'commit')} on the way" * bool(shared["undecided"])
     else:

@@ -41,9 +41,9 @@ def _notices(notices: list[Report]) -> Iterator[str]:
         if isinstance(key, int) or len(shared) == 1:
             yield from _notice(shared[0])
         else:
-            deed, folder = key
+            action, folder = key
             files = ", ".join(f"{one['path'].removeprefix(folder)} v{one['version']}" for one in shared)
-            yield f"{deed}{folder and ' in '}{folder}: {files}"
+            yield f"{action}{folder and ' in '}{folder}: {files}"
 
 
 def _head(notice: Report) -> tuple[str, str] | None:
@@ -67,8 +67,8 @@ def _notice(notice: Report) -> Iterator[str]:
 
 
 def _refusal(refusal: Report) -> Iterator[str]:
-    fate = "" if refusal["reason"] == "merged" else "Your change was refused: "
-    yield f"ccsfs: {fate}{refusal['message']} {refusal['next_step']}"
+    outcome = "" if refusal["reason"] == "merged" else "Your change was refused: "
+    yield f"ccsfs: {outcome}{refusal['message']} {refusal['next_step']}"
     if refusal["can_merge"]:
         yield f"Or run {merge.command(refusal['path'])}: your draft merges without a conflict."
     if (change := refusal["change"]) and change["kind"] == "diff":

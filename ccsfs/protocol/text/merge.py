@@ -17,12 +17,12 @@ def command(path: str) -> str:
     return f"`ccsfs merge {shlex.quote(printable(path))}`"
 
 
-def render(report: Report, for_terminal: bool, folder: str) -> str:
-    """The diff is exact, unless a terminal would obey it. `folder` is where its reader stands."""
+def render(report: Report, folder: str) -> str:
+    """The diff is exact. `folder` is the reader's current folder."""
     lines = _merged(report) if report["merged"] else _unmerged(report, folder)
     diff = (report["change"] and report["change"]["text"]) or ""
     head = "".join(printable(line, keep="\t") + "\n" for line in lines)
-    return head + (printable(diff, "\n\t") if for_terminal else diff)
+    return head + diff
 
 
 def _merged(report: Report) -> Iterator[str]:

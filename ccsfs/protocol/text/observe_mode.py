@@ -20,9 +20,9 @@ def lines(observed: Report | None, now: float) -> Iterator[str]:
         yield f"  {same} wrote the very bytes that were there. In a counter, each is a lost update too."
     losses = [event for event in observed["events"] if event["lost"]][:_MOST_LOSSES]
     for event in losses:
-        deed = "removed" if event["act"] == "remove" else "overwritten"
+        action = "removed" if event["act"] == "remove" else "overwritten"
         work = f"{event['path']} v{event['version']}{by(event['author'])}"
-        yield f"  {work}, {deed} by {event['agent']} {ago(event['time'], now)} ({event['reason']})"
+        yield f"  {work}, {action} by {event['agent']} {ago(event['time'], now)} ({event['reason']})"
         yield f"    {event['restore'] or 'Its content is not kept.'}"
     if (left := observed["lost_updates"] - len(losses)) > 0:
         yield f"  ... and {left:,} more; `ccsfs status PATH` narrows this, and --json has each with its command."

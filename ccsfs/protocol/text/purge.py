@@ -2,9 +2,7 @@
 
 from ccsfs.base.text import printable
 from ccsfs.protocol.encoding import Report
-from ccsfs.protocol.text.layout import counted
-
-_MOST_PATHS = 10
+from ccsfs.protocol.text.layout import counted, listed
 
 
 def render(report: Report) -> str:
@@ -18,10 +16,10 @@ def render(report: Report) -> str:
     else:
         lines = [f"No content of {path} is kept."]
     if report["other_names"] and report["contents"]:
-        lines.append(f"That includes its earlier names and temporary files: {_listed(report['other_names'])}.")
+        lines.append(f"That includes its earlier names and temporary files: {listed(report['other_names'])}.")
     if report["shared_with"]:
         lines.append(
-            f"Identical content stays, because it is also that of {_listed(report['shared_with'])}. "
+            f"Identical content stays, because it is also that of {listed(report['shared_with'])}. "
             "To remove it, purge that too."
         )
     if report["exists"]:
@@ -35,8 +33,3 @@ def render(report: Report) -> str:
             "PostgreSQL's own log, free pages and backups may hold traces."
         )
     return "\n".join(map(printable, lines))
-
-
-def _listed(paths: list[str]) -> str:
-    rest = len(paths) - _MOST_PATHS
-    return ", ".join(paths[:_MOST_PATHS]) + (f" and {rest:,} more" if rest > 0 else "")

@@ -5,12 +5,12 @@ from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.text.layout import ago, by
 
 
-def render(file: Report, for_terminal: bool) -> str:
-    """A line about the file, then the diff or the content: exact, unless a terminal would obey it."""
+def render(file: Report) -> str:
+    """A line about the file, then the exact diff or content."""
     text: str = file["text"] or ""
     if text and not text.endswith("\n"):
         text += "\n\\ No newline at end of file\n"
-    return printable(f"{file['path']}: {_summary(file)}") + "\n" + (printable(text, "\n\t") if for_terminal else text)
+    return printable(f"{file['path']}: {_summary(file)}") + "\n" + text
 
 
 def _summary(file: Report) -> str:
@@ -20,8 +20,8 @@ def _summary(file: Report) -> str:
     if file["kind"] == "unchanged":
         return f"unchanged since you read it ({present})."
     if file["kind"] == "deleted":
-        fate = f"moved to {file['other_path']}" if file["other_path"] else "deleted"
-        return f"{fate}{by(file['changed_by'])}, {when}."
+        outcome = f"moved to {file['other_path']}" if file["other_path"] else "deleted"
+        return f"{outcome}{by(file['changed_by'])}, {when}."
     facts = f"v{file['from_version']} to {present}" if file["from_version"] else present
     if file["changed_by"]:
         facts += f", by {file['changed_by']}, {when}"

@@ -90,10 +90,10 @@ def _change(version: Report) -> str:
         return "as first seen" if version["exists"] else "gone"
     # A save by way of a temporary file has another path too, but is no move.
     if version["other_path"] and (version["cause"] == "move" or not version["exists"]):
-        deed = f"moved {'from' if version['exists'] else 'to'} {version['other_path']}"
+        action = f"moved {'from' if version['exists'] else 'to'} {version['other_path']}"
     else:
-        deed = (_CAUSES.get(version["cause"]) or version["cause"]) if version["exists"] else "deleted"
-    return deed + by(version["agent"])
+        action = (_CAUSES.get(version["cause"]) or version["cause"]) if version["exists"] else "deleted"
+    return action + by(version["agent"])
 
 
 def _sections(report: Report) -> Iterator[_Section]:

@@ -5,23 +5,18 @@ from collections.abc import Iterator
 
 from ccsfs.base.text import printable
 from ccsfs.protocol.encoding import Report
-from ccsfs.protocol.text.layout import ago, counted
+from ccsfs.protocol.text.layout import ago, counted, listed
 
-_NAMED = 10
 _USES = {"read": "read", "wrote": "written", "listed": "listed", "found": "found", "missing": "found missing"}
-
-
-def _some(words: list[str]) -> str:
-    return ", ".join(words[:_NAMED]) + (f" and {len(words) - _NAMED} more" if len(words) > _NAMED else "")
 
 
 def conflict(conflicts: list[Report]) -> str:
     def named(one: Report) -> str:
-        change = f"now v{one['version']} by {printable(one['agent'])}" if one["agent"] else ""
+        change = f"now v{one['version']} by {one['agent']}" if one["agent"] else ""
         facts = "; ".join(filter(None, (_USES.get(one["use"]), change)))
-        return f"{printable(one['path']) or '.'}{facts and f' ({facts})'}"
+        return f"{one['path'] or '.'}{facts and f' ({facts})'}"
 
-    files = _some([named(one) for one in conflicts])
+    files = listed(map(named, conflicts))
     if conflicts[0]["use"] == "unseen":
         return f"nothing landed, because the transaction would replace work that you have not read: {files}. Read it."
     return f"nothing landed, because what the transaction rests on has changed: {files}. Run it again."
@@ -29,20 +24,20 @@ def conflict(conflicts: list[Report]) -> str:
 
 def kept_work(outcome: Report) -> Iterator[str]:
     if paths := outcome.get("drafts"):
-        files = _some([printable(path) for path in paths])
-        yield f"its work on {files} is kept as drafts: `ccsfs why PATH` shows one, and `ccsfs merge PATH` lands it."
+        remedy = "`ccsfs why PATH` shows one, and `ccsfs merge PATH` lands it"
+        yield f"its work on {listed(paths)} is kept as drafts: {remedy}."
     if aside := outcome.get("set_aside"):
-        files = _some([printable(path) for path in aside["paths"]])
+        files = listed(aside["paths"])
         yield f"its work on {files} is kept in {printable(aside['folder'])}; copy from there what you need."
     if dropped := outcome.get("dropped"):
-        changes = _some([printable(f"{one['path']} was {one['change']}") for one in dropped])
+        changes = listed(f"{one['path']} was {one['change']}" for one in dropped)
         yield f"these changes of it have not landed either: {changes}."
 
 
 def render_kept(report: Report) -> str:
     text = f"Kept {counted(report['files'], 'file')} as {report['name']}; browse them under {report['root']}.\n"
-    if names := [printable(path) for path in report["not_kept"]]:
-        text += f"Too big or unreadable, and so only listed: {_some(names)}.\n"
+    if names := report["not_kept"]:
+        text += f"Too big or unreadable, and so only listed: {listed(names)}.\n"
     return text
 
 

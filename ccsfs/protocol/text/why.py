@@ -30,7 +30,7 @@ _NO_TEXT = {
 
 
 def render(report: Report, folder: str = "") -> str:
-    """`folder` is where its reader stands."""
+    """`folder` is the reader's current folder."""
     refusal = report["refusal"]
     if refusal:
         outcome = (from_folder(line, folder) for line in _outcome(refusal))
@@ -43,15 +43,15 @@ def render(report: Report, folder: str = "") -> str:
 
 
 def _what(refusal: Report, now: float) -> Iterator[str]:
-    fate = "merged" if refusal["reason"] == "merged" else "refused"
+    result = "merged" if refusal["reason"] == "merged" else "refused"
     is_message = refusal["path"].startswith(f"{CONTROL_FOLDER}/")
     subject = "message" if is_message else f"{_ACTS[refusal['act']]} {refusal['path']}"
-    deed = f"{subject} was {fate} {ago(refusal['time'], now)}"
+    action = f"{subject} was {result} {ago(refusal['time'], now)}"
     if refusal["own"]:
-        yield f"Your {deed}:"
+        yield f"Your {action}:"
     else:
         yield f"You have no refusal here; the latest is {refusal['agent']}'s."
-        yield f"Its {deed}:"
+        yield f"Its {action}:"
     yield f"  {refusal['message']}"
     if refusal["command"]:
         yield f"  Command: {refusal['command']}"
