@@ -47,17 +47,17 @@ def answer(question: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
     raise Retry(wait)
 
 
-async def finish(later: Retry, operation: Callable[[], T]) -> T:
-    """Completes an operation whose first attempt raised `later`."""
+async def finish(retry: Retry, operation: Callable[[], T]) -> T:
+    """Completes an operation whose first attempt raised `retry`."""
     call = Call()
     try:
         while True:
-            await later.wait(call)
+            await retry.wait(call)
             Call.current = call
             try:
                 return operation()
             except Retry as again:
-                later = again
+                retry = again
             finally:
                 Call.current = None
     finally:
@@ -81,7 +81,7 @@ async def run(operation: Callable[[], T]) -> T:
     outer = follow_ups.get()
     try:
         return operation()
-    except Retry as later:
-        return await finish(later, operation)
+    except Retry as retry:
+        return await finish(retry, operation)
     finally:
         follow_ups.set(outer)

@@ -66,7 +66,7 @@ class Sharing(Classifier):
 
     def _ignoring(self, folder: Folder, path: bytes, is_folder: bool = False) -> Classification | None:
         ignores = folder.ignores or self._folders.ignores(folder)
-        return ignores.verdict(self._absolute(path), is_folder) if ignores else classification.UNKNOWN
+        return ignores.classify(self._absolute(path), is_folder) if ignores else classification.UNKNOWN
 
     def setting(self, path: bytes) -> bool | None:
         if (b"/" + path + b"/").find(b"/.git/") >= 0:

@@ -183,14 +183,14 @@ async def test_when_git_fails_files_are_guarded(ws, caplog):
 
 
 async def test_caches_are_bounded(ws, monkeypatch):
-    monkeypatch.setattr(classifier, "MOST_VERDICTS", 50)
+    monkeypatch.setattr(classifier, "MOST_CACHED", 50)
     monkeypatch.setattr(classifier, "MOST_FOLDERS", 10)
     known = ws.classifier._folders.known
     for number in range(1000):
         assert await ws.kinds(f"{number}.o", f"{number // 30}/a") == "derived guarded"
         ws.classifier.untouched_folder(b"%d" % number)
         assert len(known) <= 12
-        assert sum(len(folder.verdicts) for folder in known.values()) <= 50
+        assert sum(len(folder.classes) for folder in known.values()) <= 50
 
 
 NAMES = ["a", "b", "ab", "ba", "a.x", "b.x", "aab.x", "a b", "a ", "#a", "!a", "[a]", "-", "]", "A", "1", "é", "\udcff"]

@@ -15,17 +15,17 @@ from time import monotonic
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.classes import by_name, classification
 from ccsfs.workspace.classes.classification import Classification
-from ccsfs.workspace.classes.folders import TELLING_NAMES, Folder, Folders
+from ccsfs.workspace.classes.folders import SPECIAL_NAMES, Folder, Folders
 from ccsfs.workspace.git import Git
 from ccsfs.workspace.settings import SETTINGS_FILE, LiveSettings
 from coordinator.rules.model import FileClass
 
 RECHECK_SECONDS = 1.0
-MOST_VERDICTS = 120_000
+MOST_CACHED = 120_000
 MOST_FOLDERS = 20_000
 
 _IN_GIT_DIR = frozenset(b"index config config.worktree info exclude HEAD objects commondir".split())
-_NAMES_THAT_MATTER = _IN_GIT_DIR | {SETTINGS_FILE, *TELLING_NAMES}
+_NAMES_THAT_MATTER = _IN_GIT_DIR | {SETTINGS_FILE, *SPECIAL_NAMES}
 
 
 class Classifier:
@@ -35,7 +35,7 @@ class Classifier:
         self._folders = Folders(backing, git)
         self._fresh = self._folders.fresh
         self._absolute = git.disk.absolute
-        self._verdict_count = 0
+        self._cached_count = 0
         self._due = 0.0
 
     def of(self, path: bytes, product: bool = False) -> Classification:
@@ -48,10 +48,10 @@ class Classifier:
             if _is_gits_own(path):
                 return self._by_settings(path) or classification.GITS_OWN
             folder = self._folder(parent)
-        verdict = folder.verdicts.get(name) or self._judge(folder, path, name)
-        if product and verdict.kind is FileClass.GUARDED:
+        found = folder.classes.get(name) or self._classify(folder, path, name)
+        if product and found.kind is FileClass.GUARDED:
             return self._by_settings(path) or _unless_tracked(folder, path, classification.PRODUCT_BY_CONTENT)
-        return verdict
+        return found
 
     def untouched_folder(self, path: bytes) -> bool:
         """Whether this is, or lies in, a folder such as node_modules or .git. Never raises `Retry`."""
@@ -67,7 +67,7 @@ class Classifier:
             self._folders.moved(path)
         parent, _, name = path.rpartition(b"/")
         if name in _NAMES_THAT_MATTER or not path:
-            if name in TELLING_NAMES:
+            if name in SPECIAL_NAMES:
                 self._folders.expire(parent)
             elif path in (SETTINGS_FILE, b""):
                 self._recheck()
@@ -84,28 +84,28 @@ class Classifier:
 
     def _forget(self) -> None:
         self._folders.forget()
-        self._verdict_count = 0
+        self._cached_count = 0
 
     def _folder(self, path: bytes) -> Folder:
         if len(self._folders.known) > MOST_FOLDERS:
             self._forget()
         return self._folders.get(path)
 
-    def _judge(self, folder: Folder, path: bytes, name: bytes) -> Classification:
-        verdict = self._by_settings(path)
-        if verdict is None:
-            verdict = folder.facts.untouched or self._by_name(folder, name) or self._by_ignores(folder, path, name)
-            if verdict.kind is not FileClass.GUARDED and (repository := folder.facts.repository):
-                verdict = _unless_tracked(folder, path, verdict)
+    def _classify(self, folder: Folder, path: bytes, name: bytes) -> Classification:
+        found = self._by_settings(path)
+        if found is None:
+            found = folder.facts.untouched or self._by_name(folder, name) or self._by_ignores(folder, path, name)
+            if found.kind is not FileClass.GUARDED and (repository := folder.facts.repository):
+                found = _unless_tracked(folder, path, found)
                 if not repository.knows_index():
-                    return verdict
+                    return found
                 folder.index_stamp = folder.index_stamp or (repository.index_stamp,)
-        if verdict is not classification.UNKNOWN:
-            folder.verdicts[name] = verdict
-            self._verdict_count += 1
-            if self._verdict_count > MOST_VERDICTS:
+        if found is not classification.UNKNOWN:
+            folder.classes[name] = found
+            self._cached_count += 1
+            if self._cached_count > MOST_CACHED:
                 self._forget()
-        return verdict
+        return found
 
     def _by_settings(self, path: bytes) -> Classification | None:
         if self._rules and (schema := self._settings.current.schema_for(path)):
@@ -128,16 +128,16 @@ class Classifier:
             ignores = folder.ignores or self._folders.ignores(folder)
             if ignores is None:
                 return classification.UNKNOWN
-            if verdict := ignores.verdict(self._absolute(path)):
-                return verdict
+            if found := ignores.classify(self._absolute(path)):
+                return found
         return classification.PRODUCT_BY_NAME if by_name.is_product_name(name) else classification.ORDINARY
 
 
-def _unless_tracked(folder: Folder, path: bytes, verdict: Classification) -> Classification:
+def _unless_tracked(folder: Folder, path: bytes, found: Classification) -> Classification:
     tracked = folder.facts.repository.tracks(path) if folder.facts.repository else False
     if tracked is None:
         return classification.UNKNOWN
-    return classification.TRACKED if tracked else verdict
+    return classification.TRACKED if tracked else found
 
 
 def _is_gits_own(path: bytes) -> bool:

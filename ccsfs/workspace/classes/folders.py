@@ -1,7 +1,7 @@
 """What is known about each folder in use: its repository, its ignore rules, whether it is untouched.
 
 A folder is looked at when first used, and again on its first use after `expire`. If nothing has changed there or
-above, it stays the same object and keeps its files' verdicts.
+above, it stays the same object and keeps its files' classes.
 """
 
 import os
@@ -16,7 +16,7 @@ from ccsfs.workspace.git import Git, Repository
 from coordinator.rules.model import FileClass
 
 MARKERS = {b"pyvenv.cfg": "a virtual environment", b"conda-meta": "a conda environment", b"CACHEDIR.TAG": "a cache"}
-TELLING_NAMES = (b".git", b".gitignore", *MARKERS)
+SPECIAL_NAMES = (b".git", b".gitignore", *MARKERS)
 
 MARKER_GRACE_SECONDS = 60.0
 """How long a folder stays untouched once its marker is gone, since `rm -rf` may remove that first."""
@@ -39,16 +39,16 @@ class Facts(NamedTuple):
 
 
 class Folder:
-    __slots__ = ("facts", "fresh_children", "ignores", "index_stamp", "path", "verdicts")
+    __slots__ = ("classes", "facts", "fresh_children", "ignores", "index_stamp", "path")
 
     def __init__(self, path: bytes, facts: Facts) -> None:
         self.path = path
         self.facts = facts
         self.ignores: Ignores | None = None
         self.fresh_children: set[bytes] | None = None
-        self.verdicts: dict[bytes, Classification] = {}
+        self.classes: dict[bytes, Classification] = {}
         self.index_stamp: tuple[int | None] | None = None
-        """Set once a verdict rests on git's index."""
+        """Set once a class rests on git's index."""
 
 
 class Folders:
@@ -93,16 +93,16 @@ class Folders:
     def ignores(self, folder: Folder) -> Ignores | None:
         """The rules for a folder in a repository, or None if git cannot tell. May raise `Retry`."""
         repository, chain, above = folder.facts.repository, [], None
-        link: Folder | None = folder
-        while link and link.facts.repository is repository and (above := link.ignores) is None:
-            chain.append(link)
-            link = link.facts.parent
-        for link in reversed(chain):
-            path = self._disk.absolute(link.path)
+        step: Folder | None = folder
+        while step and step.facts.repository is repository and (above := step.ignores) is None:
+            chain.append(step)
+            step = step.facts.parent
+        for step in reversed(chain):
+            path = self._disk.absolute(step.path)
             above = above.entering(path) if above else self._first_ignores(repository)
             if above is None:
                 return None
-            above = link.ignores = above.adding(self._disk, path + b"/.gitignore", link.facts.gitignore, path)
+            above = step.ignores = above.adding(self._disk, path + b"/.gitignore", step.facts.gitignore, path)
         return above
 
     def _first_ignores(self, repository: Repository | None) -> Ignores | None:
@@ -134,7 +134,7 @@ class Folders:
         if folder is None or folder.facts != facts:
             folder = self.known[path] = Folder(path, facts)
         elif facts.repository and folder.index_stamp not in (None, (facts.repository.index_stamp,)):
-            folder.verdicts, folder.index_stamp = {}, None
+            folder.classes, folder.index_stamp = {}, None
         folder.fresh_children = None
         if parent:
             parent.fresh_children = parent.fresh_children or set()
@@ -145,7 +145,7 @@ class Folders:
     def _look(self, path: bytes, parent: Folder | None) -> Facts:
         disk, name = self._disk, path.rpartition(b"/")[2]
         try:
-            inode, present = self._backing.using(path, _telling_names)
+            inode, present = self._backing.using(path, _special_names)
         except OSError:
             inode, present = 0, []
         repository = self._git.repository_at(disk.absolute(path)) if b".git" in present else None
@@ -176,7 +176,7 @@ class Folders:
         return None
 
 
-def _telling_names(fd: int) -> tuple[int, list[bytes]]:
+def _special_names(fd: int) -> tuple[int, list[bytes]]:
     """A folder's inode, and which of the names that matter it holds."""
-    present = [name for name in TELLING_NAMES if os.access(name, os.F_OK, dir_fd=fd, follow_symlinks=False)]
+    present = [name for name in SPECIAL_NAMES if os.access(name, os.F_OK, dir_fd=fd, follow_symlinks=False)]
     return os.fstat(fd).st_ino, present

@@ -34,10 +34,10 @@ class Ignores(NamedTuple):
         return self._replace(sources=(source, *self.sources))
 
     def entering(self, folder: bytes) -> "Ignores":
-        verdict = self.verdict(folder, is_folder=True)
-        return self if verdict is self.everything else Ignores(self.ignore_case, (), verdict)
+        found = self.classify(folder, is_folder=True)
+        return self if found is self.everything else Ignores(self.ignore_case, (), found)
 
-    def verdict(self, path: bytes, is_folder: bool = False) -> Classification | None:
+    def classify(self, path: bytes, is_folder: bool = False) -> Classification | None:
         """None if git does not ignore it."""
         if self.ignore_case:
             path = path.lower()
