@@ -1,22 +1,26 @@
 """The graph of versions and their inputs, from the journal and the trails as they are at one moment."""
 
+import bisect
 import math
-from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter, itemgetter
 from typing import Final, NamedTuple
 
-from coordinator.rules.agents import Read
-from coordinator.rules.model import ABSENT, PUBLISHED, Cause
-from coordinator.state.reach import Reach
+from coordinator import tuning
+from coordinator.rules.agents import Read, Role
+from coordinator.rules.model import ABSENT, NEVER, PUBLISHED, Cause
+from coordinator.state.messages import is_message
 from coordinator.state.trails import WIDE, Gap, Inputs, Scope, Span, decode_inputs, decode_reads
-from coordinator.store.history import TICKS_PER_SECOND, Filter, History, Row
+from coordinator.store.history import TICKS_PER_SECOND, Filter, History, Row, StoredTrails, TrailRow
 
 _KEEPS_PREVIOUS: Final = frozenset({Cause.APPEND, Cause.MERGE, Cause.MODE, Cause.UNDO})
 _FROM_HISTORY: Final = frozenset({Cause.RESTORE, Cause.PUT_BACK, Cause.MODE, Cause.UNDO})
 """Their content comes of earlier versions alone, whatever their author has read."""
 
-_CACHED_REACHES: Final = 4096
+_CACHED_SPANS: Final = 4096
+_tick = attrgetter("tick")
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +52,69 @@ class Graph(NamedTuple):
     cut: set[Node]  # Those beyond which a limit has left something out.
 
 
+class _SpanReads:
+    """The stored reads of one trail and those below it, loaded once for all the commits that point at it.
+
+    Two kinds of descendant show an agent nothing, unless their output is what it writes: a scan, and to a writer that
+    only inherits, another piece of work that is still running.
+    """
+
+    def __init__(self, stored: StoredTrails, trail: int, scope: Scope, place: Callable[[Read], Read]) -> None:
+        self._is_old = trail < stored.expired_before()
+        self._ticks: list[int] = []  # Of all, to tell whether any is missing.
+        self._in_order: list[Read] = []
+        self._by_path: dict[bytes, list[tuple[float, Read]]] = defaultdict(list)  # Each with when it began to count.
+        self._gaps: list[tuple[Gap, float, float]] = []  # From when, and its last read.
+        above: dict[int | None, tuple[TrailRow, float]] = {}
+        for row in stored.below(trail, scope in WIDE):
+            parent, counts_from = above.get(row.parent, (row, 0.0))
+            if scope is Scope.INHERITED and row.label != parent.label and row.role != Role.CONVERSATION:
+                counts_from = max(counts_from, row.ended or NEVER)
+            above[row.id] = row, counts_from
+            reads = [read for run in stored.runs_of(row.id) for read in decode_reads(run)]
+            self._ticks += map(_tick, reads)
+            if row.lost and row.id != trail:
+                self._gaps.append((Gap.LOST, counts_from, row.id))
+            if row.unlisted_to:
+                self._gaps.append((Gap.SCAN, max(counts_from, row.unlisted_from), row.unlisted_to))
+            if row.id != trail and scope not in WIDE and _is_scan(row, reads):
+                self._gaps.append((Gap.SCAN, max(counts_from, reads[0].tick), reads[-1].tick))
+                continue
+            for read in map(place, reads):
+                self._in_order.append(read)
+                self._by_path[read.path].append((max(counts_from, read.tick), read))
+        self._ticks.sort()
+        self._in_order.sort(key=_tick)
+        for timed in self._by_path.values():
+            timed.sort()
+        self._paths = sorted((timed[0][0], path) for path, timed in self._by_path.items())
+
+    def reads(self, span: Span, until: int, paths: Collection[bytes] | None = None) -> Iterator[Read]:
+        """Of each file, at least the last. With `paths`, of those only."""
+        if span.since:
+            start, end = (bisect.bisect(self._in_order, tick, key=_tick) for tick in (span.since, until))
+            yield from (read for read in self._in_order[start:end] if paths is None or read.path in paths)
+            return
+        known = bisect.bisect(self._paths, until, key=itemgetter(0))
+        for path in paths if paths is not None and len(paths) < known else map(itemgetter(1), self._paths[:known]):
+            timed = self._by_path.get(path, []) if paths is None or path in paths else []
+            if at := bisect.bisect(timed, until, key=itemgetter(0)):
+                yield timed[at - 1][1]
+
+    def gaps(self, span: Span, until: int) -> set[Gap]:
+        gaps = {gap for gap, start, last in self._gaps if start <= until and last > span.since}
+        if bisect.bisect(self._ticks, until) - bisect.bisect(self._ticks, span.since) < span.reads:
+            gaps.add(Gap.EXPIRED if self._is_old else Gap.LOST)
+        return gaps
+
+
+def _is_scan(row: TrailRow, reads: list[Read]) -> bool:
+    """A program that still runs may be its parent's tool for every read."""
+    if row.role != Role.PROGRAM or not row.ended or len(reads) <= tuning.SCAN_FILES:
+        return False
+    return len({read.path for read in reads if not is_message(read.path)}) > tuning.SCAN_FILES
+
+
 class Lineage:
     """It remembers what it has read from the store, so ask one of these about many versions."""
 
@@ -56,7 +123,7 @@ class Lineage:
         self._history = history
         self._as_of = as_of
         self._moves = history.folder_moves()[::-1]
-        self._reaches: dict[tuple[int, Scope], Reach] = {}
+        self._spans: dict[tuple[int, Scope], _SpanReads] = {}
         self._nodes: dict[tuple[bytes, int, bytes], Node] = {}
 
     def reads(self, since: float = 0, until: float = math.inf, agent: str | None = None) -> Iterator[tuple[str, Read]]:
@@ -85,7 +152,7 @@ class Lineage:
         else:
             inputs = decode_inputs(row.inputs)
             found, scope = self._read_for(inputs, paths), inputs.scope
-            gaps = {gap for span in inputs.spans for gap in self._reach(span).gaps(span, inputs.until)}
+            gaps = {gap for span in inputs.spans for gap in self._reads_of(span).gaps(span, inputs.until)}
             gaps.update([inputs.gap] if inputs.gap else [])
         found += [one for one in earlier if paths is None or one.path in paths]
         return Origin([one for one in dict.fromkeys(found) if one != node], scope, gaps)
@@ -163,7 +230,7 @@ class Lineage:
         """Of a file that was read again and again, the last version counts."""
         reads = [read for read in map(self._placed, inputs.reads) if paths is None or read.path in paths]
         for span in inputs.spans:
-            reads += self._reach(span).reads(span, inputs.until, paths)
+            reads += self._reads_of(span).reads(span, inputs.until, paths)
         return [self.node(read) for _, read in sorted({read.path: read for read in sorted(reads)}.items())]
 
     def _earlier(self, row: Row) -> list[Node]:
@@ -198,13 +265,13 @@ class Lineage:
                 read = read._replace(path=move.path + read.path[len(source) :])
         return read
 
-    def _reach(self, span: Span) -> Reach:
+    def _reads_of(self, span: Span) -> _SpanReads:
         key = span.trail, Scope.PIPELINE if span.scope in WIDE else span.scope
-        reach = self._reaches.pop(key, None) or Reach(self._history.trails, *key, self._placed)
-        if len(self._reaches) >= _CACHED_REACHES:
-            del self._reaches[next(iter(self._reaches))]
-        self._reaches[key] = reach
-        return reach
+        reads = self._spans.pop(key, None) or _SpanReads(self._history.trails, *key, self._placed)
+        if len(self._spans) >= _CACHED_SPANS:
+            del self._spans[next(iter(self._spans))]
+        self._spans[key] = reads
+        return reads
 
 
 def _with_digest(rows: Iterable[Row], digest: bytes) -> Row | None:

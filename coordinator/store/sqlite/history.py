@@ -10,10 +10,8 @@ from coordinator.rules.model import Cause
 from coordinator.store.history import ON_ANY_HOST, Filter, Row
 from coordinator.store.sqlite.trails import SqliteTrails
 
-_ROW: Final = (
-    "SELECT id, sequence, file, (SELECT path FROM files WHERE files.id = file), path, number, part, cause, digest, "
-    "size, mode, time, agent, other_path, command, reason, forced, basis, spec, inputs FROM journal AS entry"
-)
+_NOT_COLUMNS: Final = {"commit": "sequence", "present_path": "(SELECT path FROM files WHERE files.id = file)"}
+_ROW: Final = f"SELECT {', '.join(_NOT_COLUMNS.get(field, field) for field in Row._fields)} FROM journal AS entry"
 LAST: Final = "ORDER BY number DESC, part DESC LIMIT 1"
 _WANTED: Final = (
     f"(:agent IS NULL OR agent = :agent OR (substr(:agent, -2) = '{ON_ANY_HOST}' "
