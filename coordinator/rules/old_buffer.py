@@ -7,11 +7,12 @@ multisets of runs (three consecutive lines), which see order without the cost of
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from coordinator import tuning
 from coordinator.text import decoding
+from coordinator.text.lines import common_ends
 
 _SPLIT_BYTES = 8192  # A longer stretch is halved in search of equal parts to skip.
 
@@ -68,7 +69,7 @@ def carries_change(new: bytes, present: bytes, base: bytes) -> bool:
     """
     new, present, base = map(_framed, _plain(new, present, [base]))
     (they_removed, they_added), (i_removed, i_added) = _change(base, present).lines(), _change(base, new).lines()
-    written = Counter({line: count for line, count in they_added.items() if _WORD.search(line)})
+    written = _with_words(they_added)
     theirs, mine = (written, i_added) if written else (they_removed, i_removed)
     return new != present and 2 * (theirs & mine).total() > theirs.total()
 
@@ -80,7 +81,7 @@ def _undoes(mine: _Change, theirs: _Change) -> bool:
         return False
     they_removed, they_added = theirs.lines()
     i_removed, i_added = mine.lines()
-    written = Counter({line: count for line, count in they_added.items() if _WORD.search(line)})
+    written = _with_words(they_added)
     if written and not written & i_removed:
         return False
     if math.prod(shares) > (tuning.UNDONE_SHARE if len(shares) == 2 else tuning.ONE_SIDED_SHARE):
@@ -92,9 +93,13 @@ def _undoes(mine: _Change, theirs: _Change) -> bool:
     return len(their_words & my_words) < tuning.REWORDED_SHARE * len(their_words)
 
 
+def _with_words(lines: Counter[bytes]) -> Counter[bytes]:
+    return Counter({line: count for line, count in lines.items() if _WORD.search(line)})
+
+
 def _resembles(new: bytes, base: bytes) -> bool:
     """Whether enough of `base` is left: as whole lines or, in a tiny file, as its first and last bytes."""
-    if sum(_common_ends(new, base)) - 2 * len(_EDGE) > tuning.RESEMBLING_SHARE * (len(base) - 2 * len(_EDGE)):
+    if sum(common_ends(new, base)) - 2 * len(_EDGE) > tuning.RESEMBLING_SHARE * (len(base) - 2 * len(_EDGE)):
         return True
     new, base = (text[len(_EDGE) : -len(_EDGE)][: tuning.SAMPLE_BYTES] for text in (new, base))
     shared = Counter(new.split(b"\n")) & Counter(base.split(b"\n"))
@@ -131,7 +136,7 @@ def _change(before: bytes, after: bytes) -> _Change:
     pending = [(before, after)]
     while pending:
         before, after = pending.pop()
-        head, tail = _common_ends(before, after)
+        head, tail = common_ends(before, after)
         head = len(before[:head].rsplit(b"\n", 3)[0])
         tail = len(before[len(before) - tail :].split(b"\n", 3)[-1])
         before, after = before[head : len(before) - tail], after[head : len(after) - tail]
@@ -153,20 +158,3 @@ def _halves(before: bytes, after: bytes) -> list[tuple[bytes, bytes]]:
             if (match := max(after.find(seam[0], near), after.find(seam[0]))) >= 0:
                 return [(before[: seam.end()], after[: match + len(seam[0])]), (before[seam.start() :], after[match:])]
     return []
-
-
-def _common_ends(one: bytes, other: bytes) -> tuple[int, int]:
-    """The lengths of the common prefix and of the common suffix of what it leaves."""
-    size = min(len(one), len(other))
-    head = _extent(size, lambda low, high: one.startswith(other[low:high], low))
-    tail = _extent(size - head, lambda low, high: one.endswith(other[-high : len(other) - low], 0, len(one) - low))
-    return head, tail
-
-
-def _extent(limit: int, agree: Callable[[int, int], bool]) -> int:
-    """How far from 0 two texts `agree`, by a bisection that does not look again at what agreed."""
-    low, high = 0, limit
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if agree(low, middle) else (low, middle - 1)
-    return low

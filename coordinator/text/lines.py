@@ -50,6 +50,18 @@ def leeway(text: bytes, start: int, end: int, above: int, below: int) -> tuple[i
     return up, max(0, text.rfind(b"\n", end, end + down) + 1 - end)
 
 
+def common_ends(one: bytes, other: bytes) -> tuple[int, int]:
+    """The lengths in bytes of the common prefix, and of the common suffix of what it leaves."""
+    size, view = min(len(one), len(other)), memoryview(other)
+    head = _longest(lambda done, more: one.startswith(view[done:more], done), size)
+    return head, _common_suffix(one, other, size - head)
+
+
+def _common_suffix(one: bytes, other: bytes, most: int) -> int:
+    end, view = len(other), memoryview(other)
+    return _longest(lambda done, more: one.startswith(view[end - more : end - done], len(one) - more), most)
+
+
 def lines_on(text: bytes, offset: int, lines: int) -> int:
     for _ in range(lines):
         offset = text.find(b"\n", offset) + 1 or len(text)
@@ -80,12 +92,9 @@ class _Matcher:
                 yield rest
 
     def _without_equal_ends(self) -> Gap:
-        old, new, view = self._old, self._new, self._new_view
+        old, new = self._old, self._new
         head = self._equal_lines(0, len(old), 0, len(new))
-        tail = _longest(
-            lambda done, more: old.startswith(view[len(new) - more : len(new) - done], len(old) - more),
-            min(len(old), len(new)) - head,
-        )
+        tail = _common_suffix(old, new, min(len(old), len(new)) - head)
         if not all(len(text) - tail == head or text[-tail - 1] == ord("\n") for text in (old, new)):
             tail = len(old) - lines_on(old, len(old) - tail, 1)
         return Gap(head, len(old) - tail, head, len(new) - tail)
