@@ -1,10 +1,12 @@
 import signal
 import threading
+from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "hosts")
+pytest.register_assert_rewrite("harness", "hosts", "store_contract")
 
+import quick_tier  # noqa: E402
 from harness import Workspace  # noqa: E402
 from hosts import cluster, database  # noqa: E402, F401
 
@@ -15,6 +17,15 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it, and so would its children.
     config.addinivalue_line("markers", "time_limit(seconds): how long a test with a workspace may take")
     config.addinivalue_line("markers", "breaks_invariant: the test means to leave a journal that fails the check")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A hook and not a fixture, so that it also covers fixtures of a wider scope."""
+    if item.path.relative_to(Path(__file__).parent).parts[0] not in quick_tier.FOLDERS:
+        return (yield)
+    with quick_tier.restricted():
+        return (yield)
 
 
 @pytest.fixture

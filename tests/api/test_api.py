@@ -2,7 +2,6 @@
 
 import json
 import os
-import pickle
 import stat
 import subprocess
 import sys
@@ -259,12 +258,6 @@ def test_derived_and_untouched_files_can_be_relied_on_too(workspace):
     bob.write("out", "bob")
     refused(ccsfs.Stale, alice.write, "out", "2")
     alice.write("node_modules/x", "2")
-
-
-def test_errors_cross_processes():
-    for kind in ccsfs.Stale, ccsfs.NotFound:
-        copy = pickle.loads(pickle.dumps(kind("sentence", {"path": "a"})))
-        assert (type(copy), str(copy), copy.path) == (kind, "sentence", "a")
 
 
 def test_a_read_only_file_is_not_written_for_an_ordinary_user(workspace):

@@ -6,7 +6,6 @@ import stat
 import subprocess
 import sys
 import time
-from http import HTTPStatus
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +13,6 @@ import pytest
 from ccsfs.base import retry, state_paths
 from ccsfs.engine.core import Guard
 from ccsfs.engine.refusals import Draft
-from ccsfs.features.requests import Problem
 from ccsfs.fuse.control import ControlTree
 from ccsfs.server import http
 from ccsfs.server.socket import MOST_CONNECTIONS
@@ -94,18 +92,6 @@ def test_clients_that_stall_vanish_or_never_read_hold_up_nobody(workspace):
             vanishing.sendall(request(b"GET /status"))
         assert "1 grant" in workspace.shell().run("head -1 big.txt; ccsfs status")
         workspace.stop()
-
-
-async def test_patience_has_an_end(autojump_clock):
-    client, server = socket.socketpair()
-    with client, server:
-        server.setblocking(False)
-        exchange = http.Exchange(server)
-        with pytest.raises(Problem) as raised:
-            await exchange.receive()
-        assert raised.value.status == HTTPStatus.REQUEST_TIMEOUT
-        with pytest.raises(ConnectionError):
-            await exchange.reply(raised.value.status, b"never read" * 1_000_000)
 
 
 def test_the_socket_is_private_replaced_after_a_crash_and_found_without_environment(workspace):

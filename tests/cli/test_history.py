@@ -5,15 +5,12 @@ import pty
 import shutil
 import sqlite3
 import subprocess
-import time
-from datetime import datetime
 
 import pytest
 from harness import CCSFS
 from trees import ask, numbered, snapshot, story
 
-from ccsfs.base import state_paths, times
-from ccsfs.base.errors import UserError
+from ccsfs.base import state_paths
 
 
 def test_log_tells_who_made_each_version_and_how(workspace):
@@ -158,33 +155,6 @@ def test_git_applies_all_that_one_agent_changed(workspace):
     assert snapshot(copy) == snapshot(expected)
     outside.run("git apply -R --exclude='becomes link' ../patch")
     assert snapshot(copy) | {"becomes link": None} == before | {"becomes link": None}
-
-
-@pytest.mark.parametrize(
-    ("text", "seconds_ago"),
-    [
-        ("now", 0),
-        ("10m", 600),
-        ("1h30m", 5400),
-        ("2 days ago", 172800),
-        ("1.5h", 5400),
-        ("9:00", 10800),
-        ("13:00", 82800),
-        ("today", 43200),
-        ("yesterday", 129600),
-        ("2026-07-15T11:59:30", 30),
-        ("2026-07-15", 43200),
-    ],
-)
-def test_times_as_people_type_them(text, seconds_ago):
-    noon = datetime(2026, 7, 15, 12).timestamp()
-    assert times.parse(text, noon) == noon - seconds_ago
-
-
-@pytest.mark.parametrize("text", ["", "10", "3 months", "25:00", "nan", "2026-13-01"])
-def test_what_is_no_time_is_misuse(text):
-    with pytest.raises(UserError, match="is not a time"):
-        times.parse(text, time.time())
 
 
 def test_an_agents_patch_for_one_folder_from_outside_the_mount(workspace):

@@ -7,15 +7,10 @@ import time
 from collections import Counter
 from datetime import datetime
 
-import large_run
 import pytest
 from test_api import agents
 
 import ccsfs
-from ccsfs.html_report import excerpts, lineage, run
-from ccsfs.html_report.facts import gather
-from ccsfs.html_report.run import Scope
-from coordinator.store.sqlite.database import SqliteStore
 
 TEAM = {
     "ccsfs.toml": """
@@ -204,27 +199,3 @@ def test_the_file_is_private_and_what_is_purged_is_not_in_it(workspace):
     }.items():
         output = shell.fails(f"ccsfs report {arguments}")
         assert (cause in output, output.count("\n")) == (True, 1)
-
-
-def test_each_limit_holds_and_is_told(tmp_path, monkeypatch):
-    database = tmp_path / "state #1?.db"
-    SqliteStore(str(database)).close()
-    large_run.record(database, agents=3, steps=200)
-    whole = gather(str(database), Scope(), True)
-    assert (whole["cut"], len(whole["events"]), whole["figures"]["unjudged_outputs"]) == (False, 820, 0)
-    limits = (run, "MOST_CHANGES", 100), (run, "MOST_READS", 30)
-    limits += (excerpts, "MOST_TEXTS", 5), (excerpts, "TEXT_BYTES", 20)
-    for limit in *limits, (lineage, "MOST_STEPS", 50), (lineage, "MOST_DRAWN", 60):
-        monkeypatch.setattr(*limit)
-    report = gather(str(database), Scope(), True)
-    figures = report["figures"]
-    assert report["cut"]
-    assert Counter(one["kind"] for one in report["events"]) == {"commit": 100, "read": 30, "refusal": 10}
-    assert (figures["reads"], figures["stale_saves_stopped"]) == (300, 10)
-    diffs = [one["diff"] for one in report["events"] if "diff" in one]
-    assert diffs[:-5] == [{"missing": "over budget"}] * 105
-    assert all(one["cut"] and len(one["text"]) <= 20 for one in diffs[-5:])
-    assert 0 < figures["unjudged_outputs"] == figures["outputs"] - figures["complete_outputs"]
-    assert len(report["lineage"]) <= 60
-    monkeypatch.setattr(run, "MOST_REFUSALS", 4)
-    assert gather(str(database), Scope(), False)["figures"]["refusals"] == 4

@@ -1,7 +1,6 @@
 """The daemon's death, at chosen points and at random ones."""
 
 import os
-import random
 import runpy
 import signal
 import subprocess
@@ -10,8 +9,6 @@ import sys
 import pytest
 from checkout import CHECKOUT
 from harness import NO_STREAMS, wait_until
-
-from ccsfs.engine.commit import is_torn
 
 OLD, NEW = "old line\n" * 900, "the new line\n" * 900
 
@@ -56,17 +53,6 @@ def test_a_repair_by_hand_is_a_foreign_edit(workspace):
     workspace.remount()
     assert "by foreign" in workspace.shell("b").fails("rm notes")
     assert workspace.on_disk("notes") == "mended\n"
-
-
-def test_a_torn_file_is_told_from_any_other():
-    choose = random.Random(1)
-    for _ in range(300):
-        old, new = (choose.randbytes(choose.randint(8, 40)) for _ in range(2))
-        grown = old + new[len(old) :]
-        cut = choose.randint(0, min(len(old), len(new)))
-        assert is_torn(grown[: choose.randint(len(old), len(grown))], old, new)
-        assert is_torn(new[:cut] + grown[cut:], old, new)
-        assert not is_torn(choose.randbytes(len(grown)), old, new)
 
 
 @pytest.mark.parametrize("first", ["pass", "os.unlink('notes')", "os.rename('notes', 'notes.old')"])

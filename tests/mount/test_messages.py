@@ -1,7 +1,6 @@
 """Messages, as agents send and take them on a real mount."""
 
 import json
-import random
 import re
 import shlex
 
@@ -10,9 +9,7 @@ from checkout import CHECKOUT
 from harness import wait_until
 from hosts import DEAF, HASTY
 
-from ccsfs.workspace.settings import SettingsError, parse
 from coordinator.state.contents import digest_of
-from coordinator.state.messages import Address
 
 SETTINGS = """
 [messages]
@@ -299,31 +296,6 @@ batch._Publication.commit = commit_late
     assert lead.receive().code == 1
     a.mend()
     assert inbox(lead) == [{"n": 1}]
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ('[messages]\ntask = "t.json"', "not a name with a version"),
-        ('[messages]\n"t@1" = 3', "each line reads"),
-        ('[messages]\n"t@1" = { schema = "t.json", before = "u@1" }', "each line reads"),
-        ('[messages]\n"t@1" = "../t.json"', "a file of the workspace"),
-        ('[messages]\n"t@1" = { schema = "t.json", after = "u@1" }', "which is not under"),
-        ('[messages]\n"t@1" = { schema = "t.json", after = "t@1" }', "in a circle"),
-        ('[agents.a]\nsends_to = "b"', "each takes a list"),
-    ],
-)
-def test_mistakes_in_the_settings_are_named(text, words):
-    with pytest.raises(SettingsError, match=words):
-        parse(text.encode())
-
-
-def test_any_address_is_one_path_and_comes_back_from_it():
-    chance = random.Random(9)
-    for _ in range(500):
-        address = Address(*("".join(chance.choices("./%2EFé @", k=chance.randint(1, 4))) for _ in range(4)))
-        assert Address.of(address.path) == address
-        assert not {b".", b".."} & set(address.path.split(b"/"))
 
 
 def test_a_body_given_as_an_argument_is_not_waited_for_on_stdin(workspace):

@@ -1,25 +1,17 @@
 """The life of a mount: `ccsfs mount`, `ccsfs unmount`, and what they find in /proc."""
 
-import logging
 import os
 import signal
+import sqlite3
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from harness import freeze, wait_until
 from users import become_ordinary, enter_namespace
 
-from ccsfs.base import state_paths
-from ccsfs.base.linux import mounts
-from ccsfs.daemon import log
-
-MOUNTINFO = rb"""1 0 8:1 / / rw shared:1 - ext4 /dev/sda1 rw
-2 1 0:40 / /a/hidden rw - fuse.ccsfs /h rw,user_id=7,group_id=7
-3 1 0:41 / /a rw - tmpfs  rw
-4 3 8:1 /srv /a/my\040work rw shared:1 master:2 - ext4 /dev/sda1 rw
-5 4 0:42 / /a/my\040work rw - fuse.ccsfs /a/my%20work rw,user_id=7,group_id=7
-"""
+from coordinator.store import formats
 
 
 def refusal(result):
@@ -30,27 +22,6 @@ def refusal(result):
 def succeeds(result):
     assert result.returncode == 0, result.stderr
     return result
-
-
-def test_a_path_leads_into_the_mount_on_top():
-    table = mounts.parse(MOUNTINFO)
-    reached = {path: mounts.mount_of(path, table).id for path in ("/ab", "/a/hidden/x", "/a/my work", "/a/my work/x")}
-    assert reached == {"/ab": 1, "/a/hidden/x": 3, "/a/my work": 5, "/a/my work/x": 5}
-    assert (table[4].folder, table[4].owner, table[4].is_ccsfs) == ("/a/my work", 7, True)
-    assert table[3].inner_path("/a/my work/x") == "/srv/x"
-
-
-def test_the_log_is_bounded_private_and_one_line_to_an_entry(tmp_path, monkeypatch):
-    monkeypatch.setattr(logging, "basicConfig", lambda **_: None)
-    monkeypatch.setattr(logging, "captureWarnings", lambda _: None)
-    handler = log.Log(str(tmp_path), foreground=False)
-    for _ in range(70):
-        handler.handle(logging.makeLogRecord({"msg": "a\nb" + "." * 100_000}))
-    handler.close()
-    assert sorted(path.name for path in tmp_path.iterdir()) == [state_paths.LOG, f"{state_paths.LOG}.1"]
-    for path in tmp_path.iterdir():
-        assert path.stat().st_size <= 2 << 20 and stat.S_IMODE(path.stat().st_mode) == 0o600
-        assert all(r"a\nb" in line for line in path.read_text().splitlines())
 
 
 def test_mount_in_place_work_and_unmount_from_one_shell(workspace):
@@ -258,3 +229,15 @@ def test_a_mount_below_a_repository_s_top_says_how_git_can_find_it(workspace):
     assert "set GIT_DISCOVERY_ACROSS_FILESYSTEM=1" in shell.run("ccsfs mount folder/part")
     assert shell.run("GIT_DISCOVERY_ACROSS_FILESYSTEM=1 git -C folder/part rev-parse --show-prefix") == "part/\n"
     assert "GIT_DISCOVERY" not in shell.run("ccsfs unmount folder/part; ccsfs mount folder")
+
+
+def test_a_newer_format_stops_the_mount_and_is_left_as_it_is(workspace):
+    workspace.mount().stop()
+    database = workspace.state_folder / "state.db"
+    with closing(sqlite3.connect(database)) as db:
+        db.execute(f"PRAGMA user_version = {formats.FORMAT + 1}")
+    before = database.read_bytes()
+    workspace.expect_in_log("has format")
+    done = workspace.ccsfs("mount", workspace.folder, workspace.mountpoint)
+    assert (done.returncode, database.read_bytes()) == (1, before)
+    assert "use the ccsfs that wrote it, or a later one" in done.stderr

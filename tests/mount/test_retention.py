@@ -6,10 +6,8 @@ import random
 import sqlite3
 import time
 
-import pytest
 from harness import wait_until
 
-from ccsfs.workspace.settings import SettingsError, parse
 from coordinator.state.contents import digest_of
 from coordinator.store.sqlite import chains
 
@@ -130,27 +128,6 @@ def test_the_state_levels_off_at_its_size(workspace):
     writer.run("for n in range(80): Path('data').write_text(random.Random(n).randbytes(100_000).hex())")
     wait_until(lambda: state_bytes(workspace) < 4.5 * 2**20 and kept(workspace, *versions[:65]) == [], 20)
     assert kept(workspace, *versions[-8:]) == versions[-8:]
-
-
-def test_the_limits_in_the_settings():
-    assert parse(b"").history.limits == (7 * 24 * 3600, 2 << 30)
-    assert parse(b'[history]\nkeep = "1.5h"\nsize = "500 MB"').history.limits == (5400, 500_000_000)
-
-
-@pytest.mark.parametrize(
-    "line, complaint",
-    [
-        ('keep = "7"', "`keep` takes a number above 0 and one of the units s, m, h, d, w, and not '7'"),
-        ('keep = "0d"', "above 0"),
-        ('size = "-1GiB"', "`size` takes a number"),
-        ("keep = 7", 'takes two strings, such as keep = "7d"'),
-        ('age = "7d"', "takes two strings"),
-    ],
-)
-def test_a_mistake_in_the_limits(line, complaint):
-    with pytest.raises(SettingsError, match=r"ccsfs.toml: \[history\]: ") as raised:
-        parse(f"[history]\n{line}".encode())
-    assert complaint in str(raised.value)
 
 
 def test_the_log_is_emptied_after_a_reader_that_was_in_the_way(workspace):

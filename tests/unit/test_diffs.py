@@ -98,8 +98,8 @@ def test_a_small_diff_applies_and_is_a_shortest_one(old, new):
 @given(texts, texts, st.integers(1, 3), st.integers(0, 100))
 def test_a_diff_applies_wherever_the_work_runs_out(old, new, edits_per_search, steps):
     with pytest.MonkeyPatch.context() as patched:
-        patched.setattr(coordinator.lines, "_EDITS_PER_SEARCH", edits_per_search)
-        patched.setattr(coordinator.lines, "_MOST_STEPS", steps)
+        patched.setattr(coordinator.text.lines, "_EDITS_PER_SEARCH", edits_per_search)
+        patched.setattr(coordinator.text.lines, "_MOST_STEPS", steps)
         assert applied(old, diff(old, new)) == new
 
 

@@ -129,3 +129,41 @@ def test_a_mistake_at_the_start_is_raised(tmp_path, make, message):
     make(tmp_path / "ccsfs.toml")
     with pytest.raises(SettingsError, match=message):
         LiveSettings(Backing(str(tmp_path)))
+
+
+def test_the_limits_in_the_settings():
+    assert parse(b"").history.limits == (7 * 24 * 3600, 2 << 30)
+    assert parse(b'[history]\nkeep = "1.5h"\nsize = "500 MB"').history.limits == (5400, 500_000_000)
+
+
+@pytest.mark.parametrize(
+    "line, complaint",
+    [
+        ('keep = "7"', "`keep` takes a number above 0 and one of the units s, m, h, d, w, and not '7'"),
+        ('keep = "0d"', "above 0"),
+        ('size = "-1GiB"', "`size` takes a number"),
+        ("keep = 7", 'takes two strings, such as keep = "7d"'),
+        ('age = "7d"', "takes two strings"),
+    ],
+)
+def test_a_mistake_in_the_limits(line, complaint):
+    with pytest.raises(SettingsError, match=r"ccsfs.toml: \[history\]: ") as raised:
+        parse(f"[history]\n{line}".encode())
+    assert complaint in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('[messages]\ntask = "t.json"', "not a name with a version"),
+        ('[messages]\n"t@1" = 3', "each line reads"),
+        ('[messages]\n"t@1" = { schema = "t.json", before = "u@1" }', "each line reads"),
+        ('[messages]\n"t@1" = "../t.json"', "a file of the workspace"),
+        ('[messages]\n"t@1" = { schema = "t.json", after = "u@1" }', "which is not under"),
+        ('[messages]\n"t@1" = { schema = "t.json", after = "t@1" }', "in a circle"),
+        ('[agents.a]\nsends_to = "b"', "each takes a list"),
+    ],
+)
+def test_mistakes_in_the_settings_are_named(text, words):
+    with pytest.raises(SettingsError, match=words):
+        parse(text.encode())

@@ -1,6 +1,8 @@
 """Commands, requests and settings read a length of time alike."""
 
 import math
+import time
+from datetime import datetime
 
 import pytest
 
@@ -36,3 +38,30 @@ def test_what_is_no_length(text):
 
 def test_a_request_may_wait_for_ever():
     assert times.duration("inf") == math.inf
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds_ago"),
+    [
+        ("now", 0),
+        ("10m", 600),
+        ("1h30m", 5400),
+        ("2 days ago", 172800),
+        ("1.5h", 5400),
+        ("9:00", 10800),
+        ("13:00", 82800),
+        ("today", 43200),
+        ("yesterday", 129600),
+        ("2026-07-15T11:59:30", 30),
+        ("2026-07-15", 43200),
+    ],
+)
+def test_times_as_people_type_them(text, seconds_ago):
+    noon = datetime(2026, 7, 15, 12).timestamp()
+    assert times.parse(text, noon) == noon - seconds_ago
+
+
+@pytest.mark.parametrize("text", ["", "10", "3 months", "25:00", "nan", "2026-13-01"])
+def test_what_is_no_time_is_misuse(text):
+    with pytest.raises(UserError, match="is not a time"):
+        times.parse(text, time.time())

@@ -77,17 +77,6 @@ def test_migrations_run_in_order_and_as_one(path, monkeypatch):
     assert query(path, "PRAGMA user_version") + query(path, "SELECT * FROM added") == [(present + 2,), (1,)]
 
 
-def test_a_newer_format_stops_the_mount_and_is_left_as_it_is(workspace):
-    workspace.mount().stop()
-    database = workspace.state_folder / "state.db"
-    query(database, f"PRAGMA user_version = {formats.FORMAT + 1}")
-    before = database.read_bytes()
-    workspace.expect_in_log("has format")
-    done = workspace.ccsfs("mount", workspace.folder, workspace.mountpoint)
-    assert (done.returncode, database.read_bytes()) == (1, before)
-    assert "use the ccsfs that wrote it, or a later one" in done.stderr
-
-
 @pytest.mark.parametrize("expired", [None, "first", "middle", "last"])
 def test_no_step_from_before_what_format_1_let_expire_counts_as_retained(tmp_path, expired):
     path = str(shutil.copy(SUPPORT / "formats" / "1.db", tmp_path / "state.db"))
