@@ -53,20 +53,22 @@ def _publish(given: Report) -> Report:
 
 
 # The tools of the server that `setup` registers. Each agent puts the server's name before theirs in a way of its own.
-_SERVED: dict[str, Tool] = {
+_MCP_TOOLS: dict[str, Tool] = {
     "read": _read("path"),
     "reacquire": _read("path"),
     "write": _write("path"),
     "write_cas": lambda given: _write("path")(given | {"content": given["new_content"]}),
     "publish": _publish,
 }
-_SERVED_NAME = f"(?:mcp_+)?ccsfs_+swg_({'|'.join(_SERVED)})"
+_MCP_NAME = f"(?:mcp_+)?ccsfs_+swg_({'|'.join(_MCP_TOOLS)})"
 
 
-def _served(name: str, given: Report) -> Report:
+def _mcp_call(name: str, given: Report) -> Report:
     """Their paths start at the project, wherever the agent's shell has gone since."""
     project = os.environ.get("CLAUDE_PROJECT_DIR", "")
-    return {"files": [file | {"path": os.path.join(project, file["path"])} for file in _SERVED[name](given)["files"]]}
+    return {
+        "files": [file | {"path": os.path.join(project, file["path"])} for file in _MCP_TOOLS[name](given)["files"]]
+    }
 
 
 class Dialect:
@@ -80,8 +82,8 @@ class Dialect:
         self.tools = tools
 
     def matcher(self) -> str:
-        """The tools of which ccsfs must hear before they run."""
-        return f"^({'|'.join([*self.tools, _SERVED_NAME])})$"
+        """A pattern for the tools before which the hook must run."""
+        return f"^({'|'.join([*self.tools, _MCP_NAME])})$"
 
     def phase(self, given: Report) -> str | None:
         if "cursor_version" in given:
@@ -102,8 +104,8 @@ class Dialect:
             "call": given.get("tool_use_id") or f"{name} {zlib.crc32(json.dumps(arguments, sort_keys=True).encode())}",
         }
         try:
-            if served := re.fullmatch(_SERVED_NAME, name):
-                return call | _served(served[1], arguments)
+            if mcp := re.fullmatch(_MCP_NAME, name):
+                return call | _mcp_call(mcp[1], arguments)
             if "swg_" in name:
                 return call | {"command": ""}
             return call | self.tools[name](arguments)
@@ -111,9 +113,9 @@ class Dialect:
             return call
 
     def answer(self, given: Report, text: str, refused: bool) -> str:
-        told = {"permissionDecision": "deny", "permissionDecisionReason": text} if refused else {}
+        denial = {"permissionDecision": "deny", "permissionDecisionReason": text} if refused else {}
         event = {"hookEventName": given["hook_event_name"]}
-        return json.dumps({"hookSpecificOutput": event | (told or {"additionalContext": text})})
+        return json.dumps({"hookSpecificOutput": event | (denial or {"additionalContext": text})})
 
 
 class _Gemini(Dialect):

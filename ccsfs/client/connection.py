@@ -99,16 +99,16 @@ class Client:
             kept = self._pool.take()
             connection = kept or self._connect()
             try:
-                status, report, goes_on = await http.exchange(connection, request, patience, wait)
+                status, report, is_reusable = await http.exchange(connection, request, patience, wait)
             except BaseException as problem:
                 connection.close()
-                if kept and isinstance(problem, http.Unheard):
+                if kept and isinstance(problem, http.NotReceived):
                     continue
                 if isinstance(problem, OSError | ValueError):
                     message = f"the daemon of {self._mount.mountpoint} gave no answer; run `ccsfs doctor`."
                     raise NoAnswer(message) from None
                 raise
-            if goes_on:
+            if is_reusable:
                 self._pool.keep(connection)
             else:
                 connection.close()

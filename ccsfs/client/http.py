@@ -20,10 +20,10 @@ Wait = Callable[[socket.socket, bool, float | None], Awaitable[None]]
 _CHUNK_BYTES = 64 << 10
 _IDLE_CONNECTIONS = 8
 _LONGEST_POLL_SECONDS = 2_000_000
-_MADE_WAY = 408
+_CLOSED_IDLE = 408
 
 
-class Unheard(ConnectionError):
+class NotReceived(ConnectionError):
     """The daemon had closed the connection, and did not act on the request."""
 
 
@@ -101,12 +101,12 @@ async def exchange(
         except ConnectionResetError:  # It was closed with some of the request unread.
             data, cut_off = b"", True
         if not data:
-            raise Unheard if cut_off and not answer else ConnectionError
+            raise NotReceived if cut_off and not answer else ConnectionError
         answer += data
         if end is None and (start := answer.find(b"\r\n\r\n") + 4) >= 4:
             head = answer[:start].lower()
             end = start + int(head.partition(b"\r\ncontent-length:")[2].partition(b"\r")[0])
     status = int(head[9:12])
-    if status == _MADE_WAY:
-        raise Unheard
+    if status == _CLOSED_IDLE:
+        raise NotReceived
     return status, json.loads(answer[start:]), b"\r\nconnection: close" not in head

@@ -12,11 +12,11 @@ class DaemonFork:
 
     def __init__(self) -> None:
         _keep_standard_streams_only()
-        listening, telling = os.pipe()
+        reader, writer = os.pipe()
         self.launcher_pid = os.getpid()
         self.daemon_pid = os.fork()
         self.in_daemon = self.daemon_pid == 0
-        self._pipe, unused = (telling, listening) if self.in_daemon else (listening, telling)
+        self._pipe, unused = (writer, reader) if self.in_daemon else (reader, writer)
         os.close(unused)
         if self.in_daemon:
             os.setsid()

@@ -29,7 +29,7 @@ def refuse_writers(folder: str, ignore: Collection[int]) -> None:
 
 
 def warn(folder: str, mountpoint: str, earlier: list[Mount], ignore: Collection[int]) -> None:
-    """Names whoever a new mount has left behind. `earlier` is the table of mounts from before it."""
+    """Names the processes underneath a new mount. `earlier` is the table of mounts from before it."""
     move = 'cd "$PWD"' if mountpoint == folder else f"cd {shlex.quote(mountpoint)}"
     underneath = holders.find(_trees(folder), (*holders.CHANGING, Use.CURRENT_FOLDER), ignore=ignore)
     if writers := [hold for hold in underneath if hold.use is not Use.CURRENT_FOLDER]:

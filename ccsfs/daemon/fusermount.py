@@ -28,7 +28,7 @@ def is_dead(mount: Mount) -> bool:
 
 
 def unmount(mount: Mount, *, lazily: bool = False) -> None:
-    """Lazily, it goes even while it is in use, and whoever uses it is left behind in it."""
+    """A lazy unmount succeeds even while the mount is in use. Its users keep the detached mount."""
     command = [PROGRAM, "-uz" if lazily else "-u", "--", mount.mountpoint]
     try:
         result = subprocess.run(command, capture_output=True, cwd="/", env={**os.environ, "LC_ALL": "C"}, check=False)

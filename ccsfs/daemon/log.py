@@ -32,7 +32,7 @@ class Log(logging.handlers.RotatingFileHandler):
         self._copy = logging.StreamHandler()
         self._copy.setFormatter(self.formatter if foreground else _Formatter("ccsfs: %(message)s"))
         if not foreground:
-            # Whoever waits for the mount hears its warnings, and is spared tracebacks.
+            # The launcher shows warnings, but no tracebacks.
             self._copy.addFilter(lambda record: record.levelno >= logging.WARNING and not record.exc_info)
         logging.basicConfig(level=logging.INFO, handlers=[self, self._copy], force=True)
         logging.captureWarnings(True)

@@ -12,7 +12,7 @@ from ccsfs.client.http import run_blocking
 
 def file_tools(agent: str, path: StrPath = ".") -> list[BaseTool]:
     """The tools of one agent, which cannot leave the folder `path`. A refusal is the tool's answer."""
-    return [_adapted(tool) for tool in tools_for(agent, path, blocks=True)]
+    return [_adapted(tool) for tool in tools_for(agent, path, blocking=True)]
 
 
 def _never(*_: object) -> bool:

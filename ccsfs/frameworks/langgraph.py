@@ -82,16 +82,16 @@ class CoherentStore(base.BaseStore):
         self._seen = _Seen()
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        return run_blocking(self._batch(ops, blocks=True))
+        return run_blocking(self._batch(ops, blocking=True))
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await self._batch(ops, blocks=False)
+        return await self._batch(ops, blocking=False)
 
-    async def _batch(self, ops: Iterable[Op], blocks: bool) -> list[Result]:
+    async def _batch(self, ops: Iterable[Op], blocking: bool) -> list[Result]:
         """In order. One agent's puts in a row are one commit."""
         results: list[Result] = []
         for (agent, are_puts), run in itertools.groupby(ops, lambda op: (self._agent_of(op), isinstance(op, PutOp))):
-            workspace, some = self._workspace(agent, blocks), list(run)
+            workspace, some = self._workspace(agent, blocking), list(run)
             if are_puts:
                 await self._put(workspace, agent, [op for op in some if isinstance(op, PutOp)])
             for op in some:
@@ -116,9 +116,9 @@ class CoherentStore(base.BaseStore):
             )
         return labels[0]
 
-    def _connect(self, agent: str | None, blocks: bool) -> AsyncWorkspace:
+    def _connect(self, agent: str | None, blocking: bool) -> AsyncWorkspace:
         workspace = AsyncWorkspace(self._path, agent)
-        workspace._channel.is_blocking = blocks
+        workspace._channel.is_blocking = blocking
         return workspace
 
     def _folder(self, namespace: Namespace) -> str:
@@ -157,7 +157,7 @@ class CoherentStore(base.BaseStore):
         found: list[tuple[Namespace, str]] = []
         async with workspace.snapshot() as snapshot:
             async for namespace, key in self._walk(snapshot, op.namespace_prefix):
-                if not op.filter or _fits(_value(await snapshot.read(self._file(namespace, key))), op.filter):
+                if not op.filter or _matches(_value(await snapshot.read(self._file(namespace, key))), op.filter):
                     found.append((namespace, key))
                 if len(found) >= op.offset + op.limit:
                     break
@@ -165,7 +165,7 @@ class CoherentStore(base.BaseStore):
         for namespace, key in found[op.offset : op.offset + op.limit]:
             path = self._file(namespace, key)
             before, item = self._seen.get(agent, path), await self._get(workspace, agent, namespace, key, SearchItem)
-            if item and _fits(item.value, op.filter or {}):
+            if item and _matches(item.value, op.filter or {}):
                 items.append(item)
             else:  # It has changed since the snapshot.
                 self._seen.put(agent, path, before or 0)
@@ -175,7 +175,9 @@ class CoherentStore(base.BaseStore):
         async with workspace.snapshot() as snapshot:
             top = (agent,) if agent and self._agent_in_namespace else ()
             every = {namespace async for namespace, _ in self._walk(snapshot, top)}
-        fitting = (one for one in every if all(_meets(one, condition) for condition in op.match_conditions or ()))
+        fitting = (
+            one for one in every if all(_matches_namespace(one, condition) for condition in op.match_conditions or ())
+        )
         return sorted({one[: op.max_depth] for one in fitting})[op.offset : op.offset + op.limit]
 
     async def _walk(self, snapshot: AsyncSnapshot, namespace: Namespace) -> AsyncIterator[tuple[Namespace, str]]:
@@ -202,13 +204,13 @@ def _value(file: File) -> dict[str, Any]:
     return value
 
 
-def _fits(value: object, wanted: object) -> bool:
+def _matches(value: object, wanted: object) -> bool:
     if isinstance(wanted, dict) and any(name.startswith("$") for name in wanted):
         return all(_compares(value, name, other) for name, other in wanted.items())
     if isinstance(wanted, dict):
-        return isinstance(value, dict) and all(_fits(value.get(name), part) for name, part in wanted.items())
+        return isinstance(value, dict) and all(_matches(value.get(name), part) for name, part in wanted.items())
     if isinstance(wanted, list | tuple):
-        return isinstance(value, list) and len(value) == len(wanted) and all(map(_fits, value, wanted))
+        return isinstance(value, list) and len(value) == len(wanted) and all(map(_matches, value, wanted))
     return value == wanted
 
 
@@ -223,7 +225,7 @@ def _compares(value: Any, name: str, other: Any) -> bool:
         return False
 
 
-def _meets(namespace: Namespace, condition: MatchCondition) -> bool:
+def _matches_namespace(namespace: Namespace, condition: MatchCondition) -> bool:
     wanted = condition.path
     part = namespace[: len(wanted)] if condition.match_type == "prefix" else namespace[len(namespace) - len(wanted) :]
     return len(namespace) >= len(wanted) and all(one in ("*", label) for one, label in zip(wanted, part, strict=True))

@@ -118,7 +118,7 @@ def _lines(data: bytes) -> list[bytes]:
     return [line for line in data.splitlines(keepends=True) if line.strip()]
 
 
-class _Told(NamedTuple):
+class _Insertion(NamedTuple):
     position: int
     after: list[TResponseInputItem]  # The item before that position.
     text: str
@@ -134,8 +134,8 @@ class NoticeHooks(RunHooks[Any]):
         folder = AsyncWorkspace(path)._channel.folder
         self._workspace = functools.lru_cache(_MOST_CONNECTED)(functools.partial(AsyncWorkspace, folder))
         self._sessions = list(sessions)
-        self._told: WeakKeyDictionary[RunContextWrapper[Any], dict[str, list[_Told]]] = WeakKeyDictionary()
-        self._unheard: dict[str, list[str]] = {}  # Taken from the inbox for calls that have not been answered.
+        self._inserted: WeakKeyDictionary[RunContextWrapper[Any], dict[str, list[_Insertion]]] = WeakKeyDictionary()
+        self._pending: dict[str, list[str]] = {}  # Taken from the inbox for calls that have not been answered.
 
     async def on_llm_start(
         self,
@@ -144,23 +144,23 @@ class NoticeHooks(RunHooks[Any]):
         system_prompt: str | None,
         input_items: list[TResponseInputItem],
     ) -> None:
-        """The SDK builds each call's input anew, so what was told before is put back in its place."""
-        name, of_run = agent.name, self._told.setdefault(context, {})
-        told = [one for one in of_run.get(name, []) if input_items[: one.position][-1:] == one.after]
+        """The SDK builds each call's input anew, so earlier insertions are put back in their places."""
+        name, of_run = agent.name, self._inserted.setdefault(context, {})
+        inserted = [one for one in of_run.get(name, []) if input_items[: one.position][-1:] == one.after]
         stale = [one.session_id for one in self._sessions if one.agent == name and await one.is_stale()]
-        if news := (await self._workspace(name).inbox()).text:
-            self._unheard.setdefault(name, []).append(news)
+        if notice := (await self._workspace(name).inbox()).text:
+            self._pending.setdefault(name, []).append(notice)
         parts = [f"Others have changed the conversation {one} since you read it.\n" for one in stale]
-        parts = [part for part in parts if not any(part in one.text for one in told)]
-        if text := "".join(parts + self._unheard.get(name, [])):
-            told.append(_Told(len(input_items), input_items[-1:], text))
-        of_run[name] = told[-_MOST_KEPT:]
-        for one in reversed(told):
+        parts = [part for part in parts if not any(part in one.text for one in inserted)]
+        if text := "".join(parts + self._pending.get(name, [])):
+            inserted.append(_Insertion(len(input_items), input_items[-1:], text))
+        of_run[name] = inserted[-_MOST_KEPT:]
+        for one in reversed(inserted):
             input_items.insert(one.position, {"role": "user", "content": f"[ccsfs]\n{one.text}"})
 
     async def on_llm_end(self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse) -> None:
         """What a failed call had taken goes to the agent's next one, in whichever run."""
-        told = self._told.get(context, {}).get(agent.name, [])
-        unheard = self._unheard.pop(agent.name, [])
-        if rest := [news for news in unheard if not (told and news in told[-1].text)]:
-            self._unheard[agent.name] = rest
+        inserted = self._inserted.get(context, {}).get(agent.name, [])
+        pending = self._pending.pop(agent.name, [])
+        if rest := [notice for notice in pending if not (inserted and notice in inserted[-1].text)]:
+            self._pending[agent.name] = rest

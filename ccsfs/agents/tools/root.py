@@ -20,11 +20,11 @@ class Root:
     With `may_mount`, a folder that is not mounted gets mounted out of sight. The folder itself stays as it is.
     """
 
-    def __init__(self, path: StrPath, agent: str | None, *, may_mount: bool = False, blocks: bool = False) -> None:
+    def __init__(self, path: StrPath, agent: str | None, *, may_mount: bool = False, blocking: bool = False) -> None:
         self.path = mounts.real_path(os.fspath(path))
         self._agent = agent
         self._may_mount = may_mount
-        self._blocks = blocks
+        self._blocking = blocking
         self._workspace: AsyncWorkspace | None = None
 
     def workspace(self) -> AsyncWorkspace:
@@ -34,7 +34,7 @@ class Root:
                 self._workspace = AsyncWorkspace(self.path, self._agent)
             except errors.Unavailable as problem:
                 raise errors.Unavailable(complaint or str(problem)) from None
-            self._workspace._channel.is_blocking = self._blocks
+            self._workspace._channel.is_blocking = self._blocking
         return self._workspace
 
     def disconnect(self) -> None:

@@ -70,8 +70,8 @@ def tools_of(toolbox: Toolbox) -> list[Tool]:
     return [Tool(getattr(toolbox, name), toolbox.root) for name in vars(Toolbox) if name.startswith("swg_")]
 
 
-def tools_for(agent: str, path: StrPath, *, blocks: bool = False) -> list[Tool]:
+def tools_for(agent: str, path: StrPath, *, blocking: bool = False) -> list[Tool]:
     """For a named agent inside this process. It fails at once where there is no mount."""
-    root = Root(path, agent, blocks=blocks)
+    root = Root(path, agent, blocking=blocking)
     root.workspace()
     return tools_of(Toolbox(root))

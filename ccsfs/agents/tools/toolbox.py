@@ -190,12 +190,13 @@ class Toolbox:
         return Result(text, {"ok": True, "path": written.path, "version": written.version, "merged": written.merged})
 
     async def _borrow(self, writes: Mapping[str, str | None]) -> None:
+        """Before a write: takes over what the host has seen of these files through its own tools."""
         workspace = self.root.workspace()
         for path, content in writes.items() if self._for_host else ():
             await workspace.request("POST", "/borrow", path=workspace._channel.inner(path), **content_fields(content))
 
     async def _lend(self, *paths: str) -> None:
-        """Without paths, it only tells the daemon that this is its host's server.
+        """Passes this server's views on to its host. Without paths, it only registers as the host's server.
 
         Its failure must not be taken for that of a write that has landed.
         """

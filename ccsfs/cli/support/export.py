@@ -29,7 +29,7 @@ def export(daemon: Client, step: str, folder: str) -> Report:
         missed = [
             file["path"] for file, data in _contents(daemon, plan["files"]) if not _write(daemon, root, file, data)
         ]
-        _leave_messages(folder, plan)
+        _write_messages(folder, plan)
         for path, mode in *reversed(folders), *[(root, plan["mode"])] * is_new:
             os.chmod(path, mode & 0o7777)
     except (OSError, UserError) as problem:
@@ -83,8 +83,8 @@ def _private(path: str | bytes, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def _leave_messages(folder: str, plan: Report) -> None:
-    """Where an earlier folder of that name has left state, the next mount must hear even that there are none."""
+def _write_messages(folder: str, plan: Report) -> None:
+    """Where an earlier folder of that name has left state, the file is written even without messages."""
     if plan["messages"] or plan["taken"] or os.path.exists(state_paths.state_folder(os.path.realpath(folder))):
         os.mkdir(os.path.join(folder, state_paths.CONTROL_FOLDER), 0o700)
         with open(os.path.join(folder, state_paths.CONTROL_FOLDER, state_paths.RESUME), "x", opener=_private) as file:

@@ -88,7 +88,7 @@ def inner_paths(channel: Channel, paths: Iterable[StrPath]) -> list[str]:
 
 
 def _heartbeat(session: AsyncSnapshot, seconds: float, ended: threading.Event) -> None:
-    """Keeps the lease while the block runs. If that fails, the block's next call hears why."""
+    """Keeps the lease while the block runs. If that fails, the block's next call raises the error."""
     while not ended.wait(seconds):
         with contextlib.suppress(errors.Error):
             http.run_blocking(session._ask("heartbeat", http.block))

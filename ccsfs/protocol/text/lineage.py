@@ -77,7 +77,7 @@ def _line(version: Report, now: float) -> str:
 
 
 def _summary(report: Report, below: dict[str, list[str]]) -> str:
-    """Counts what still stands, and rests on something that does not."""
+    """Counts the present versions that were built on one that has since changed."""
     reached = [one["id"] for one in report["versions"] if one["changed"] and one["id"] in report["roots"]]
     affected = set[str]()
     for key in reached:

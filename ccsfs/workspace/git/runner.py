@@ -33,8 +33,8 @@ _QUIET_VARIABLES = {
     "GIT_ALLOW_PROTOCOL": "",  # Stops lazy fetches in a git too old for the variable above.
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_TERMINAL_PROMPT": "0",
-    # Git resolves its work tree by absolute path. Given one that it does not stand in, it stays where it is, and reads
-    # attributes from there.
+    # Git resolves its work tree by absolute path. Given one that does not hold its current folder, it stays in that
+    # folder and reads attributes from there.
     "GIT_WORK_TREE": "/proc",
     "LC_ALL": "C",
 }
