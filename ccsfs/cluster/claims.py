@@ -8,7 +8,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from http import HTTPStatus
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Any, Final
 
 import msgspec
 import trio
@@ -16,12 +16,12 @@ import trio
 from ccsfs.cluster.locks import Busy, Locks
 from ccsfs.cluster.waiters import Place, Waiters
 from ccsfs.engine.claims import LiveClaims
-from ccsfs.engine.core import Guard
 from ccsfs.features.claims import claims as requests
 from ccsfs.features.requests import Problem, Request
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.rules.claim import RECORD_KIND, Claim, Kind, Who
 from coordinator.rules.claims import Claims
+from coordinator.state.coordinator import Coordinator
 from coordinator.store.interface import Batch
 from coordinator.store.postgres.footprints import Footprint, record_name
 from coordinator.store.postgres.replica import EPOCH, WAITER
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 KINDS: Final = frozenset({RECORD_KIND, EPOCH, WAITER})
 ROUTES: Final = frozenset({"/claim", "/release", "/gate", "/gate/end"})
 
+HOST_NAME: Final = "shared host name"
 _TABLE: Final = record_name(EPOCH, b"")
 _AHEAD: Final = "shared clock"
 _ATTEMPTS = 50
@@ -41,18 +42,18 @@ _CLOCK_STEPS_PER_SECOND = 1024  # A power of two, so that a time comes back from
 
 
 class SharedClaims(LiveClaims):
-    def __init__(self, guard: Guard, host: str, holds: Locks) -> None:
+    def __init__(self, coordinator: Coordinator, parts: tuple[Any, ...], holds: Locks) -> None:
         self._holds = holds
-        self._ahead_seconds = float(guard.coordinator.store.fact(_AHEAD) or 0)
-        self.waiters = Waiters(host)
-        super().__init__(guard)
+        self._ahead_seconds = float(coordinator.store.fact(_AHEAD) or 0)
+        self.waiters = Waiters(coordinator.store.fact(HOST_NAME) or "")
+        super().__init__(coordinator, *parts)
 
     def set_clock(self, least_seconds: float, most_seconds: float) -> None:
         """The database's clock is that far ahead of this host's."""
         ahead_seconds = min(max(self._ahead_seconds, least_seconds), most_seconds)
         if abs(ahead_seconds - self._ahead_seconds) > _CLOCK_SLACK_SECONDS:
             self._ahead_seconds = round(ahead_seconds * _CLOCK_STEPS_PER_SECOND) / _CLOCK_STEPS_PER_SECOND
-            self._guard.coordinator.store.write(Batch(facts={_AHEAD: repr(self._ahead_seconds)}))
+            self._coordinator.store.write(Batch(facts={_AHEAD: repr(self._ahead_seconds)}))
             self.table.held.clear()  # Their renewals went by the wrong difference.
             self.reload()
 
@@ -75,7 +76,7 @@ class SharedClaims(LiveClaims):
         self.waiters.saved(news)
 
     def _load(self) -> Claims:
-        store, inward = self._guard.coordinator.store, Inward(self.waiters.host, self._ahead_seconds)
+        store, inward = self._coordinator.store, Inward(self.waiters.host, self._ahead_seconds)
         stored = [inward.claim(msgspec.json.decode(record, type=Claim)) for _, record in store.records(RECORD_KIND)]
         table = Claims(stored, max((int(record) for _, record in store.records(EPOCH)), default=0))
         places = ((key, msgspec.json.decode(record, type=Place)) for key, record in store.records(WAITER))

@@ -8,11 +8,10 @@ import re
 import socket
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from typing import Final
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from typing import Any, Final
 
 import trio
-from pyfuse3 import EntryAttributes
 
 from ccsfs.base.errors import UserError
 from ccsfs.base.linux import proc, syscalls
@@ -31,12 +30,12 @@ from ccsfs.cluster.sharing import Sharing
 from ccsfs.cluster.tree import SharedTree
 from ccsfs.cluster.upkeep import Upkeep
 from ccsfs.cluster.writers import Writers
-from ccsfs.engine.core import Guard
+from ccsfs.engine.replication import Replication
+from ccsfs.features.guard import Guard
 from ccsfs.fuse.live import LiveTree
-from ccsfs.workspace.kernel.watcher import Watcher
 from ccsfs.workspace.settings import SETTINGS_FILE
 from coordinator.rules.agents import Agent
-from coordinator.rules.model import File, Reason
+from coordinator.rules.model import Content, File, Reason
 from coordinator.state.journal import Commit
 from coordinator.store.interface import Batch, StoreError, Unreachable
 from coordinator.store.postgres.commits import SharedCommit
@@ -51,7 +50,7 @@ log = logging.getLogger(__name__)
 VERDICT_SECONDS: Final = 5.0
 """How long a commit waits for a database that is out of reach, before it is taken back."""
 
-_NAME: Final = "shared host name"
+_NAME: Final = claims.HOST_NAME
 _RUNNING_IN: Final = "shared boot"
 _START_SECONDS = 2.0
 _STOP_SECONDS = 5.0
@@ -63,8 +62,8 @@ _REMEDIES: dict[int | None, str] = {
 }
 
 
-class Hosts:
-    def __init__(self, guard: Guard, shared: Shared, address: Address, state_folder: str) -> None:
+class Hosts(Replication):
+    def __init__(self, guard: Guard, shared: Shared, address: Address, state_folder: str, locks: Locks) -> None:
         replica, sharing = guard.coordinator.store, guard.classes
         assert isinstance(replica, Replica) and isinstance(sharing, Sharing)
         self.guard, self.replica, self.sharing = guard, replica, sharing
@@ -75,7 +74,7 @@ class Hosts:
         if (host_id := replica.fact(HOST)) is None:
             replica.write_own(Batch(facts={HOST: (host_id := str(uuid.uuid4()))}))
         self._id = host_id
-        self.holds = Locks(self._wake)
+        self.holds = locks
         self.writers = Writers(guard, self.holds)
         self.outgoing = Outgoing(guard, replica, sharing, self.holds, self._wake)
         self.mirror = Mirror(guard, replica, state_folder)
@@ -90,7 +89,8 @@ class Hosts:
         self._ticking = trio.Event()
         self.name = self.outgoing.host = replica.fact(_NAME) or ""
         self.outgoing.on_commit, self.outgoing.on_doubt = self.writers.note, self.survey.notice
-        self._claims = guard.claims = claims.SharedClaims(guard, self.name, self.holds)
+        assert isinstance(guard.claims, claims.SharedClaims)
+        self._claims = guard.claims
         self._taking.on_records, self._follower.on_arrival = self._records_changed, self._arrived
         self.link.on_connected, self.link.on_clock = self._connected, self._claims.set_clock
         guard.coordinator.on_change.append(self._changed)
@@ -111,8 +111,8 @@ class Hosts:
             raise
         return postgres
 
-    def tree(self, watcher: Watcher, control_entry: Callable[[], EntryAttributes]) -> LiveTree:
-        return SharedTree(self, self.guard, watcher, control_entry)
+    def tree(self, *parts: Any) -> LiveTree:
+        return SharedTree(self, *parts)
 
     # From the mount to the unmount
 
@@ -265,7 +265,11 @@ class Hosts:
 
     # For the ways in that are no file operations
 
-    publishing = publishing.publishing
+    def publishing(
+        self, agent: Agent, contents: Mapping[bytes, Content], read: Iterable[bytes], listed: Iterable[bytes]
+    ) -> contextlib.AbstractAsyncContextManager[None]:
+        return publishing.publishing(self, agent, contents, read, listed)
+
     answer = routes.answer
     status = routes.status
 

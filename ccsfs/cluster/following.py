@@ -13,8 +13,9 @@ from ccsfs.base.pacing import Pacer
 from ccsfs.cluster.mirror import Mirror, collision, content_in
 from ccsfs.cluster.outgoing import Outgoing
 from ccsfs.cluster.rollback import Rollback, settle
-from ccsfs.engine.core import Guard
+from ccsfs.features.guard import Guard
 from ccsfs.workspace.classes import is_product
+from ccsfs.workspace.foreign_edits import restamp
 from coordinator.rules.agents import FOREIGN, Agent, Role
 from coordinator.rules.model import ABSENT, PUBLISHED, Cause, Content, File, FileClass, Reason
 from coordinator.state.journal import Change, Commit
@@ -237,7 +238,7 @@ class Follower:
             version.binary, version.product = is_binary(data), is_product(data)
         status = guard.backing.probe(file.path) if data or version.cause is Cause.APPEND else None
         if status and status.st_size == version.size and version.kept:
-            guard.observer.holds(file, status)
+            restamp(file, status)
 
     def _stand_in(self, commit: SharedCommit, entry: Entry) -> Agent:
         """A name is the same agent on every host."""

@@ -12,7 +12,7 @@ from ccsfs.base.text import printable, say
 from ccsfs.cluster.mirror import content_in
 from ccsfs.cluster.progress import Progress
 from ccsfs.cluster.sharing import VIRTUAL, is_database
-from ccsfs.workspace.foreign_edits import content_of
+from ccsfs.workspace.content import content_of
 from coordinator.rules.claim import RECORD_KIND
 from coordinator.rules.model import KEPT_BYTES
 from coordinator.store.interface import Batch

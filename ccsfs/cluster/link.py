@@ -16,7 +16,7 @@ from ccsfs.cluster.following import Follower
 from ccsfs.cluster.locks import Lock, Locks
 from ccsfs.cluster.outgoing import TOO_BIG, Outgoing
 from ccsfs.cluster.rollback import Rollback
-from ccsfs.engine.core import Guard
+from ccsfs.features.guard import Guard
 from coordinator.rules.model import KEPT_BYTES, Reason
 from coordinator.store.interface import Blob, StoreError, Unreachable
 from coordinator.store.postgres import database, lock_requests, queries
@@ -234,7 +234,8 @@ class Link:
                 self._is_wanted = postgres.was_called = False
                 await self._exchange(must_ask)
                 if postgres.heard > self._replica.position:
-                    self._is_wanted |= await self._follow_page() and postgres.heard > self._replica.position
+                    has_followed = await self._follow_page()  # A wake may come meanwhile, and must not be lost.
+                    self._is_wanted |= has_followed and postgres.heard > self._replica.position
 
     async def _exchange(self, must_ask: bool) -> None:
         replica, holds, outgoing = self._replica, self._holds, self._outgoing

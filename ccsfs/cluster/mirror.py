@@ -19,11 +19,10 @@ from ccsfs.base.pacing import Pacer
 from ccsfs.cluster.sharing import VIRTUAL
 from ccsfs.engine import atomic_visibility
 from ccsfs.engine.apply import Applier, DiskChange, Overtaken, renames
-from ccsfs.engine.core import Guard
-from ccsfs.engine.folders import folder_content, folders_above
 from ccsfs.engine.refusals import Draft
+from ccsfs.features.guard import Guard
 from ccsfs.workspace.backing import descriptor_path, stamp, write_all
-from ccsfs.workspace.foreign_edits import content_of
+from ccsfs.workspace.content import content_of, folder_content, folders_above
 from ccsfs.workspace.nodes import Folder, Node
 from coordinator.rules.model import ABSENT, FOLDER, KEPT_BYTES, NOTHING, Act, Content, Extent, File, Reason
 from coordinator.store.interface import Entry
@@ -65,11 +64,13 @@ class Mirror:
             files = self._guard.coordinator.files
             edits = [(path, files.get(path).version.digest, new) for path, new in goal.items()]
             with trio.move_on_after(_NAMES_SECONDS):
-                await atomic_visibility.drop_names(self._guard, edits, Pacer())
+                await atomic_visibility.drop_names(
+                    self._guard.nodes, self._guard.kernel, self._guard.barrier, edits, Pacer()
+                )
 
     async def hide(self, paths: list[bytes]) -> None:
         if self.is_mounted:
-            await atomic_visibility.draw(self._guard, paths, Pacer())
+            await atomic_visibility.hide(self._guard.nodes, self._guard.kernel, self._guard.barrier, paths, Pacer())
 
     async def let_readers_finish(self, paths: Iterable[bytes]) -> None:
         """The caller holds the paths at the barrier. Readers that take longer keep the inode that they have."""
@@ -217,7 +218,7 @@ class Mirror:
     def _keep_as_draft(self, file: File, data: bytes, by: str) -> None:
         guard, bases = self._guard, (file.version.digest,) if file.version.size else ()
         foreign, draft = guard.coordinator.agents.foreign, Draft(data, Extent.WHOLE, bases)
-        guard.refusals.refuse(foreign, file, Act.OVERWRITE, Reason.COLLIDED, 0, draft=draft, detail=collision(by))
+        guard.refusals.refuse(foreign, file, Act.OVERWRITE, Reason.COLLIDED, draft=draft, detail=collision(by))
 
     def _folder_at(self, path: bytes, goal: Mapping[bytes, Content], new: Content) -> Content:
         status = self._backing.probe(path[:-1])

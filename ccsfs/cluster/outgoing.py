@@ -14,7 +14,7 @@ import trio
 from ccsfs.base.retry import Retry
 from ccsfs.cluster.locks import Locks
 from ccsfs.cluster.sharing import VIRTUAL, Sharing
-from ccsfs.engine.core import Guard
+from ccsfs.features.guard import Guard
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import ABSENT, KEPT_BYTES, Cause, Reason
 from coordinator.state.contents import digest_of

@@ -2,16 +2,16 @@
 
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import trio
 
 from ccsfs.base import retry
 from ccsfs.cluster.locks import Busy, CutOff
-from ccsfs.engine.batch import Edit, Hindered, Hindrance
+from ccsfs.engine.refusals import Refused
 from coordinator.rules.agents import Agent
-from coordinator.rules.model import KEPT_BYTES, Reason
+from coordinator.rules.model import KEPT_BYTES, Content, Reason
 from coordinator.store.postgres.footprints import Footprint, listing_name
 
 if TYPE_CHECKING:
@@ -20,17 +20,16 @@ if TYPE_CHECKING:
 
 @contextlib.asynccontextmanager
 async def publishing(
-    hosts: "Hosts", agent: Agent, edits: list[Edit], read: Iterable[bytes], listed: Iterable[bytes]
+    hosts: "Hosts", agent: Agent, contents: Mapping[bytes, Content], read: Iterable[bytes], listed: Iterable[bytes]
 ) -> AsyncIterator[None]:
     """Surrounds a publication. The database also checks what it has read, and the folders that it has listed."""
-    written = [edit for edit in edits if await retry.run(functools.partial(hosts.sharing.shares, edit.path))]
-    if not written:
+    paths = [path for path in contents if await retry.run(functools.partial(hosts.sharing.shares, path))]
+    if not paths:
         yield
         return
-    if big := next((edit for edit in written if edit.content.size > KEPT_BYTES and not edit.content.product), None):
-        raise Hindered(big.path, Hindrance.TOO_BIG)
-    paths = [edit.path for edit in written]
-    paths += [edit.path[:-1] for edit in written if edit.path.endswith(b"/") and not edit.content.digest]
+    if big := next((path for path in paths if contents[path].size > KEPT_BYTES and not contents[path].product), None):
+        raise Refused.of(big, Reason.TOO_BIG)
+    paths += [path[:-1] for path in paths if path.endswith(b"/") and not contents[path].digest]
     read = [path + b"/" if path + b"/" in hosts.replica.paths else path for path in set(read).difference(paths)]
     task = trio.lowlevel.current_task()
     try:
@@ -43,9 +42,9 @@ async def publishing(
                 hosts.link.wake()
             fates = hosts.outgoing.touching(Footprint.of(paths))
     except Busy as busy:
-        raise Hindered(busy.blocker.path if busy.blocker.path in paths else paths[0], Hindrance.BUSY) from None
+        raise Refused.of(busy.blocker.path if busy.blocker.path in paths else paths[0], Reason.BUSY) from None
     if (lost := await hosts.verdicts(fates)) and lost.loss:
         reason, cause = lost.loss
         if reason is Reason.CUT_OFF:
             raise CutOff(cause)
-        raise Hindered(paths[0], Hindrance.TOO_BIG if reason is Reason.TOO_BIG else Hindrance.CHANGED)
+        raise Refused.of(paths[0], Reason.TOO_BIG if reason is Reason.TOO_BIG else Reason.CHANGED)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 
 from ccsfs.cluster.mirror import Mirror, content_in
 from ccsfs.cluster.outgoing import Outgoing
-from ccsfs.engine.core import Guard
 from ccsfs.engine.refusals import Draft
+from ccsfs.features.guard import Guard
 from coordinator.rules.agents import Agent, Role
 from coordinator.rules.model import ABSENT, Act, Content, Extent, Reason
 from coordinator.state.messages import is_message
@@ -20,15 +20,15 @@ log = logging.getLogger(__name__)
 
 def settle(guard: Guard, paths: Iterable[bytes], folders: Iterable[bytes] = ()) -> None:
     """Makes commits of the saves that are under way there, so that they can be judged and kept."""
-    if guard.staged or guard.observer.unsettled:
+    if guard.saves.staged or guard.inspector.unsettled:
         paths, folders = set(paths), list(folders)
 
         def is_concerned(path: bytes) -> bool:
             return path in paths or any(is_inside(path, folder) for folder in folders)
 
-        for save in [save for save in guard.staged if any(is_concerned(file.path) for file in save.files)]:
+        for save in [save for save in guard.saves.staged if any(is_concerned(file.path) for file in save.files)]:
             save.give_way()
-        for commit in {commit for file, commit in guard.observer.unsettled.items() if is_concerned(file.path)}:
+        for commit in {commit for file, commit in guard.inspector.unsettled.items() if is_concerned(file.path)}:
             commit()
 
 
@@ -78,7 +78,7 @@ class Rollback:
                     draft = Draft(data, Extent.WHOLE, (base.digest,) if base and base.size else (), mode=entry.mode)
                     act = Act.MOVE if one.moves else Act.REMOVE if entry.digest == ABSENT else Act.OVERWRITE
                     file = coordinator.files.get(entry.path)
-                    refused = guard.refusals.refuse(agent, file, act, reason, 0, draft=draft, detail=cause)
+                    refused = guard.refusals.refuse(agent, file, act, reason, draft=draft, detail=cause)
                     told[entry.path, agent] = refused.line
                 fate.line = fate.line or told[entry.path, agent]
             goal |= before | {entry.path: content_in(entry) for entry in one.replaced}
@@ -96,7 +96,7 @@ class Rollback:
         for path in goal:
             coordinator.files.reload(coordinator.files.get(path))
         if any(map(is_message, goal)):
-            guard.post.forget()
+            guard.messages.forget()
         for versions in coordinator.commits, coordinator.foreign_edits:
             for file, version in [one for one in versions if one[0].path in goal]:
                 if (version.number, version.part) > (file.version.number, file.version.part):

@@ -15,8 +15,7 @@ from ccsfs.cluster import sharing
 from ccsfs.cluster.mirror import NOT_FROM_ELSEWHERE
 from ccsfs.cluster.outgoing import Outgoing
 from ccsfs.cluster.sharing import VIRTUAL, Sharing
-from ccsfs.engine.core import Guard
-from ccsfs.engine.folders import look_at_folder
+from ccsfs.features.guard import Guard
 from ccsfs.workspace import walk
 from ccsfs.workspace.foreign_edits import Care
 from coordinator.rules.agents import Agent
@@ -139,11 +138,11 @@ class Scan:
         if path.endswith(b"/"):
             if is_member and path not in replica.paths and (last := replica.latest(path)) and not last.digest:
                 return  # Another host has removed it, and it holds only files that stay here.
-            file = look_at_folder(guard, path)
+            file = guard.inspector.look_at_folder(path)
         else:
-            if (found := guard.file(path, reading=True)) is None or found in guard.observer.unsettled:
+            if (found := guard.inspector.file(path, reading=True)) is None or found in guard.inspector.unsettled:
                 return
-            file, (status, data) = found, guard.observer.look_at_path(found, Care.ALWAYS)
+            file, (status, data) = found, guard.inspector.look_at_path(found, Care.ALWAYS)
             if status and file.version.digest:
                 file.version.mode = status.st_mode
         version = file.version
@@ -160,7 +159,9 @@ class Scan:
             guard.coordinator.found(file, version.content(), version.time)
             version = file.version
         if not version.journaled:
-            entry = Entry(path, version.number, 0, Cause.FOUND.value, *version.content()[:3], version.time)
+            entry = Entry(
+                path, version.number, 0, Cause.FOUND.value, version.digest, version.size, version.mode, version.time
+            )
             batch.entries.append(entry)
         replica.write(batch)
         version.journaled, version.kept = True, data is not None

@@ -9,9 +9,9 @@ from typing import Final
 
 from ccsfs.cluster.locks import Lock, Locks
 from ccsfs.cluster.outgoing import PendingCommit
-from ccsfs.engine.core import Guard
-from ccsfs.engine.open_files import Handle
 from ccsfs.engine.refusals import Refused
+from ccsfs.features.guard import Guard
+from ccsfs.workspace.handles import Handle
 from coordinator.rules import grants
 from coordinator.rules.agents import Agent
 from coordinator.rules.grants import Use
@@ -83,7 +83,7 @@ class Writers:
         for change in commit.changes:
             node = self._guard.nodes.find(change.file.path)
             for handle in node.handles if node else ():
-                if handle.save and handle.save.writer() is commit.agent:
+                if handle.save and handle.save.agent is commit.agent:
                     self._of(handle).fates.append(fate)
 
     def check(self, handle: Handle) -> None:
@@ -94,8 +94,8 @@ class Writers:
             writer.fates = [fate for fate in writer.fates if not fate.known.is_set()]
             if lost and handle.save:
                 if not handle.appends:
-                    handle.save.shut(errno.EIO)
-                raise error_for(lost, handle.save.writer().started.pid, errno.ESTALE)
+                    handle.save.abandon(errno.EIO)
+                raise error_for(lost, handle.save.agent.started.pid, errno.ESTALE)
 
     def tick_seconds(self) -> float:
         return APPEND_SECONDS if any(writer.handle.appends for writer in self.holding) else SETTLE_SECONDS / 5
@@ -121,7 +121,7 @@ class Writers:
 
     def is_unsettled(self, handle: Handle) -> bool:
         save = handle.save
-        return bool(save and save.files and self._guard.observer.unsettled.get(save.files[0]) == save.settle)
+        return bool(save and save.files and self._guard.inspector.unsettled.get(save.files[0]) == save.settle)
 
     def _settle(self, writer: Writer) -> None:
         if writer.handle.save and self.is_unsettled(writer.handle):

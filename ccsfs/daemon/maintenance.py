@@ -9,8 +9,8 @@ import trio
 
 from ccsfs.base import pacing, retry
 from ccsfs.daemon.upkeep import Upkeep
-from ccsfs.engine.core import Guard
 from ccsfs.engine.refusals import Refused
+from ccsfs.features.guard import Guard
 from coordinator.rules.grants import WAIT_SECONDS
 from coordinator.state import recents
 from coordinator.store.interface import StoreError
@@ -58,7 +58,7 @@ class Maintenance:
                     if not self._postpones_views():
                         await self._save_views()
                     await self._sweep(_SWEEP_SECONDS)
-                    self._guard.room.restore_ballast()
+                    self._guard.space.restore_ballast()
                     await trio.to_thread.run_sync(self._guard.coordinator.store.sync)
                 except StoreError as problem:
                     log.error("views are not saved yet: %s", problem)
@@ -66,7 +66,7 @@ class Maintenance:
                 if not self._wanted.is_set() and time.monotonic() - self._collected_at > _SWEEP_SECONDS:
                     self._collected_at = time.monotonic()
                     gc.collect()
-                if any(self._guard.staged.values()):
+                if any(self._guard.saves.staged.values()):
                     self.notice_activity()
 
     async def _follow_exits(self) -> None:
@@ -80,7 +80,7 @@ class Maintenance:
             await trio.sleep(PERIOD_SECONDS / 2)
 
     async def _stream_slow_saves(self) -> None:
-        staged = self._guard.staged
+        staged = self._guard.saves.staged
         for save in [save for save, since in staged.items() if since and time.monotonic() - since > WAIT_SECONDS]:
             try:
                 await retry.run(save.overdue)
@@ -112,12 +112,12 @@ class Maintenance:
                 await self._save_views()
 
     async def _sweep(self, period_seconds: float) -> None:
-        coordinator, unsettled = self._guard.coordinator, self._guard.observer.unsettled
+        coordinator, unsettled = self._guard.coordinator, self._guard.inspector.unsettled
         if coordinator.files.count < self._sweep_above and time.monotonic() - self._swept_at < period_seconds:
             return
         files, held, staying = list(coordinator.files), self._guard.barrier.paths, 0
         async for some in pacing.slices(files, _SWEEP_FILES_PER_TURN):
-            in_use = {file for save in self._guard.staged for file in save.files} | unsettled.keys()
+            in_use = {file for save in self._guard.saves.staged for file in save.files} | unsettled.keys()
             coordinator.sweep([file for file in some if file not in in_use and file.path not in held], time.time())
             staying += sum(1 for file in some if file.views)
         # The others go at the next sweep, once the loss of their views is saved.
@@ -127,7 +127,7 @@ class Maintenance:
     def finish(self) -> None:
         """At unmount. A staged save was never acknowledged, so its file stays at the last whole version."""
         guard = self._guard
-        for settle in set(guard.observer.unsettled.values()):
+        for settle in set(guard.inspector.unsettled.values()):
             settle()
         guard.processes.reap()
         while guard.coordinator.views.unsaved:

@@ -16,21 +16,19 @@ import trio
 from ccsfs.base import state_paths
 from ccsfs.base.errors import UserError
 from ccsfs.base.linux import mounts
+from ccsfs.daemon.assembly import MakeTree, assemble
 from ccsfs.daemon.maintenance import Maintenance
-from ccsfs.engine.core import Guard
-from ccsfs.engine.recovery import put_back_begun, recover
+from ccsfs.engine.recovery import recover
+from ccsfs.features.guard import Guard
 from ccsfs.features.inbox.resuming import resume
 from ccsfs.features.transactions.lifecycle import end_abandoned
 from ccsfs.fuse.control import ControlTree
 from ccsfs.fuse.fence import Fence
-from ccsfs.fuse.live import LiveTree
 from ccsfs.fuse.loop import RequestLoop
 from ccsfs.fuse.operations import Operations
 from ccsfs.fuse.views import ViewTree
 from ccsfs.server.socket import Server, listening
 from ccsfs.workspace.backing import Backing
-from ccsfs.workspace.disk_space import DiskSpace
-from ccsfs.workspace.kernel.watcher import Watcher
 from ccsfs.workspace.own_code import keep_out_of_mount
 from ccsfs.workspace.settings import LiveSettings
 from coordinator.store.interface import MEMBERSHIP, StoreError
@@ -81,15 +79,11 @@ def serve(
             if not hosting and store.fact(MEMBERSHIP):
                 raise UserError(_BELONGS_ELSEWHERE)
             with listening(state_folder) as listener:
-                if hosting and isinstance(store, Replica):
-                    guard = hosting.guard(backing, settings, store, mountpoint, state_folder)
-                else:
-                    guard = Guard(backing, settings, store, mountpoint, DiskSpace(backing.fd, state_folder))
-                put_back_begun(guard)
+                guard, make_tree = assemble(backing, settings, store, mountpoint, state_folder, hosting)
                 resume(guard)
                 if observe:
-                    guard.trial.begin()
-                trio.run(_run, guard, state_folder, listener, allow_other, ready)
+                    guard.observe_mode.begin()
+                trio.run(_run, guard, make_tree, state_folder, listener, allow_other, ready)
         finally:
             store.close()
     except StoreError as problem:
@@ -98,15 +92,20 @@ def serve(
 
 
 async def _run(
-    guard: Guard, state_folder: str, listener: socket.socket, allow_other: bool, ready: Callable[[], None]
+    guard: Guard,
+    make_tree: MakeTree,
+    state_folder: str,
+    listener: socket.socket,
+    allow_other: bool,
+    ready: Callable[[], None],
 ) -> None:
     if hosts := guard.hosts:
         await hosts.prepare()
-    chores, watcher = Maintenance(guard), Watcher(guard)
+    chores = Maintenance(guard)
     loop = RequestLoop(chores.notice_activity)
     control, server = ControlTree(guard, state_folder), Server(guard, listener, chores.notice_activity)
     loop.wake_for(server.arrivals.fileno())
-    live = hosts.tree(watcher, control.folder_entry) if hosts else LiveTree(guard, watcher, control.folder_entry)
+    live, watcher = make_tree(control.folder_entry)
     operations = Operations([live, control, ViewTree(guard, control)], loop, live.statfs)
     guard.transactions.on_commands = lambda any_runs: operations.set_fence(Fence(guard) if any_runs else None)
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:

@@ -12,8 +12,7 @@ import trio
 
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
-from ccsfs.engine import drafts
-from ccsfs.engine.core import Guard
+from ccsfs.features.guard import Guard
 from coordinator.rules.model import FileClass
 from coordinator.state import retention
 from coordinator.state.messages import is_message
@@ -122,7 +121,7 @@ class Upkeep:
         self._limits, self._grown_bytes, self._prune_at = self._present_limits(), 0, math.inf
         await self._sweep(self._gap_seconds())
         unguarded, now = await self._unguarded(urgent), time.time()
-        await trio.to_thread.run_sync(drafts.expire, self._guard, now - self._limits.keep_seconds)
+        await trio.to_thread.run_sync(self._guard.drafts.expire, now - self._limits.keep_seconds)
         job = retention.prune(self._guard.coordinator, self._store, self._limits, now, unguarded)
         next_expiry = await self._drive(job, urgent)
         self._prune_at = min(self._prune_at, max(next_expiry, time.time() + self._gap_seconds()))
@@ -154,7 +153,7 @@ class Upkeep:
         return time.monotonic() - self.active_at > LULL_SECONDS
 
     async def _drive(self, job: Job[T], urgent: bool = False) -> T:
-        async with self._guard.room.upkeep:
+        async with self._guard.space.upkeep:
             with contextlib.closing(job):
                 result = None
                 while True:
@@ -174,6 +173,6 @@ class Upkeep:
         await trio.lowlevel.checkpoint()
         ends = time.monotonic() + min(_LONGEST_PAUSE_SECONDS, worked_seconds / BUSY_SHARE)
         while (left := ends - time.monotonic()) > 0 and not self._is_lull():
-            if self._guard.room.upkeep.statistics().tasks_waiting:
+            if self._guard.space.upkeep.statistics().tasks_waiting:
                 break
             await trio.sleep(min(left, LULL_SECONDS / 2))

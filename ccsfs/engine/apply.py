@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ccsfs.engine import spill_files
-from ccsfs.engine.commit import overwrite
 from ccsfs.workspace.backing import Backing, descriptor_path, stamp, write_all
+from ccsfs.workspace.overwrite import overwrite
 from coordinator.rules.model import ABSENT, FOLDER, KEPT_BYTES, Content
 from coordinator.state.contents import Contents, digest_of
 from coordinator.store.interface import StoreError

@@ -5,10 +5,14 @@ the mount is served. Contents go to the store first and come back one at a time,
 """
 
 import contextlib
+import dataclasses
+import errno
 import functools
+import os
 import stat
-from collections.abc import Callable, Iterable, Mapping
-from enum import StrEnum
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 import trio
@@ -16,18 +20,37 @@ import trio
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
 from ccsfs.engine import atomic_visibility, spill_files
-from ccsfs.engine.admission import Admission
 from ccsfs.engine.apply import Applier, DiskChange, Overtaken, renames
-from ccsfs.engine.claims import Bar
-from ccsfs.engine.core import Guard
-from ccsfs.engine.folders import folder_content, folders_above, look_at_folder
-from ccsfs.protocol.encoding import as_text
+from ccsfs.engine.check import Judge
+from ccsfs.engine.commit import Committer
+from ccsfs.engine.refusals import Refused
+from ccsfs.engine.replication import Replication
 from ccsfs.workspace import grant_queue
-from ccsfs.workspace.foreign_edits import Care
-from ccsfs.workspace.nodes import Node
+from ccsfs.workspace.backing import Backing, descriptor_path
+from ccsfs.workspace.barrier import Barrier
+from ccsfs.workspace.content import content_of, folder_content, folders_above
+from ccsfs.workspace.foreign_edits import Inspector, restamp
+from ccsfs.workspace.kernel.cache import KernelCache
+from ccsfs.workspace.nodes import Node, Nodes
+from ccsfs.workspace.schemas.checks import SchemaChecks
+from ccsfs.workspace.settings import SETTINGS_FILE
 from coordinator.rules.agents import Agent
 from coordinator.rules.grants import Step, Use
-from coordinator.rules.model import ABSENT, FOLDER, KEPT_BYTES, PUBLISHED, Cause, Content, File, FileClass, Version
+from coordinator.rules.model import (
+    ABSENT,
+    FOLDER,
+    KEPT_BYTES,
+    PUBLISHED,
+    Act,
+    Cause,
+    Content,
+    File,
+    FileClass,
+    Reason,
+    Version,
+)
+from coordinator.rules.proposal import Basis, Outcome, Proposal, Verdict
+from coordinator.state.coordinator import Coordinator
 from coordinator.state.journal import Change
 from coordinator.state.messages import is_message
 from coordinator.store.interface import Batch, Blob
@@ -38,107 +61,81 @@ _SQLITE: Final = b"SQLite format 3\0"
 
 
 class Edit(NamedTuple):
-    """`content` is `observer.content_of(data, mode)`, or `NOTHING` to remove. Without its data, the store has that.
+    """`content` is `content_of(data, mode)`, or `NOTHING` to remove. Without its data, the store has that.
 
     A symlink's data is its target. A path that ends with a slash is a folder's, and takes `folder_content(mode)`.
     """
 
     path: bytes
-    expected: bytes  # The digest that the file must have.
+    expected: bytes | None  # The digest that the edit was planned on, or that its writer states.
     content: Content
     other_path: bytes | None = None  # On both edits of a rename: the other's path.
     seen: bool = True  # Whether the agent's own view moves to the new version.
     reason: str | None = None  # In place of the agent's own.
     inputs: bytes | None = None  # See `Change`.
+    basis: Basis = Basis.NOT_NEEDED
+    expected_number: int | None = None
+    is_save: bool = False  # As on the mount, a file that is there keeps its mode, and that must let it be written.
+    may_merge: bool = False
 
 
 class Published(NamedTuple):
     commit: int | None  # Its place in the journal, if anything had to change.
-    versions: dict[bytes, Version]
+    versions: dict[bytes, Version]  # Of each file that has changed, and of each save.
+    is_merged: bool = False
 
 
-class Hindrance(StrEnum):
-    """Each completes a sentence about a path."""
+@dataclass(eq=False)
+class Publisher:
+    coordinator: Coordinator
+    backing: Backing
+    nodes: Nodes
+    kernel: KernelCache
+    barrier: Barrier
+    inspector: Inspector
+    schemas: SchemaChecks
+    judge: Judge
+    committer: Committer
+    replication: Replication
 
-    CHANGED = "changed in the meantime; try again"
-    BUSY = "is being written; try again when it is closed"
-    DATABASE = "is a database that is open; close it first"
-    IRREPLACEABLE = "cannot be kept in history, so it would be lost; move it aside first"
-    GONE = "needs content that is not kept; choose another version"
-    IN_THE_WAY = "is in the way; move it aside first"
-    TOO_BIG = "is too big to share with other hosts; have git ignore it, or give it `share = false` in ccsfs.toml"
-    CLAIMED = "is claimed; try again when it is released"
-    GATED = "is gated; try again when that command has ended"
-    FENCED = "is no longer yours; claim it again or read it again"
+    async def publish(
+        self,
+        agent: Agent,
+        edits: Iterable[Edit],
+        cause: Cause,
+        *,
+        rehearsal: bool = False,
+        keeps_drafts: bool = False,
+        validate: Callable[[], None] = lambda: None,
+        read: Iterable[bytes] = (),
+        listed: Iterable[bytes] = (),
+    ) -> Published:
+        """Returns once the mount shows the new versions. A rehearsal only checks.
 
+        `validate` raises if a precondition fails. Nothing comes between it and the journal, so what a commit was made
+        from cannot change under it. `read` and `listed` name the files and the folders that it rests on.
 
-class Hindered(Exception):
-    """Nothing has changed."""
-
-    def __init__(self, path: bytes, hindrance: Hindrance) -> None:
-        super().__init__(f"{as_text(path)} {hindrance.value}.")
-        self.path = path
-        self.hindrance = hindrance
-
-
-class Barred(Hindered):
-    """By a claim or a gate. `note` says whose, and why."""
-
-    def __init__(self, bar: Bar, note: str) -> None:
-        super().__init__(bar.path, Hindrance[bar.reason.name])
-        self.args = (f"{as_text(bar.path)} {note}; {self.hindrance.value.partition('; ')[2]}.",)
-        self.claim = bar.claim
-
-
-async def publish(
-    guard: Guard,
-    agent: Agent,
-    edits: Iterable[Edit],
-    cause: Cause,
-    *,
-    rehearsal: bool = False,
-    current: Mapping[bytes, bytes] | None = None,
-    validate: Callable[[], None] | None = None,
-    read: Iterable[bytes] = (),
-    listed: Iterable[bytes] = (),
-) -> Published:
-    """Returns once the mount shows the new versions. A rehearsal only checks.
-
-    The files in `current` must still have those digests, and `validate` must not raise. Nothing comes between these two
-    checks and the journal, so what a commit was made from cannot change under it. `read` and `listed` name the files
-    and the folders that `validate` rests on, which other hosts must not have changed either.
-
-    Raises `Hindered`, `OSError` or `StoreError`, and then nothing has changed.
-    """
-    assert cause in PUBLISHED
-    edits, hosts = list(edits), None if rehearsal else guard.hosts
-    shared = hosts.publishing(agent, edits, [*(current or ()), *read], listed) if hosts else contextlib.nullcontext()
-    admission = Admission(guard, agent, cause, rehearsal, {edit.path: edit.content for edit in edits})
-    publication = _Publication(guard, agent, cause, rehearsal, admission)
-    try:
-        async with shared, guard.barrier.closed():
-            await publication.check(edits)
-            await retry.run(lambda: _check_premises(guard, current or {}, validate))
-            if rehearsal:
-                return Published(None, {})
-            with trio.CancelScope(shield=True):
-                published = await publication.commit()
-    finally:
-        for node in publication.open_nodes:
-            with trio.CancelScope(shield=True):
-                await guard.kernel.refresh_pages(node)
-    await guard.kernel.fresh()
-    return published
-
-
-def _check_premises(guard: Guard, current: Mapping[bytes, bytes], validate: Callable[[], None] | None) -> None:
-    for path, digest in current.items():
-        # One that is held has been looked at as an edit, and to ask for it again would be to wait for this commit.
-        file = guard.coordinator.files.get(path) if path in guard.barrier.paths else look(guard, path)[0]
-        if file.version.digest != digest:
-            raise Hindered(path, Hindrance.CHANGED)
-    if validate:
-        validate()
+        Raises `Refused`, `OSError` or `StoreError`, and then nothing has changed.
+        """
+        assert cause in PUBLISHED
+        batch = _Batch(self, agent, list(edits), cause, rehearsal, keeps_drafts)
+        shared = (
+            contextlib.nullcontext() if rehearsal else self.replication.publishing(agent, batch.contents, read, listed)
+        )
+        try:
+            async with shared, self.barrier.closed():
+                await batch.check()
+                await retry.run(lambda: batch.check_last(validate))
+                if rehearsal:
+                    return Published(None, {})
+                with trio.CancelScope(shield=True):
+                    published = await batch.commit()
+        finally:
+            for node in batch.open_nodes:
+                with trio.CancelScope(shield=True):
+                    await self.kernel.refresh_pages(node)
+        await self.kernel.fresh()
+        return published
 
 
 def _paired(changes: list[Change]) -> list[Change]:
@@ -150,46 +147,45 @@ def _paired(changes: list[Change]) -> list[Change]:
     return sorted(changes, key=lambda change: places[change.file.path])
 
 
-def look(guard: Guard, path: bytes) -> tuple[File, bytes | None]:
-    """The file or folder as it is on the disk now, whatever its class, and its bytes. May raise `Retry`."""
-    if is_message(path):
-        return guard.coordinator.files.get(path), None
-    if path.endswith(b"/"):
-        guard.barrier.wait_for_file(path)
-        return look_at_folder(guard, path), None
-    file = guard.file(path, reading=True)
-    if file is None:
-        file = guard.coordinator.files.get(path)
-        file.kind = guard.classes.of(path).kind
-    return file, guard.observer.look_at_path(file, Care.ALWAYS)[1]
-
-
-class _Publication:
-    def __init__(self, guard: Guard, agent: Agent, cause: Cause, rehearsal: bool, admission: Admission) -> None:
-        self._guard = guard
+class _Batch:
+    def __init__(
+        self, parts: Publisher, agent: Agent, edits: list[Edit], cause: Cause, rehearsal: bool, keeps_drafts: bool
+    ) -> None:
+        self._parts = parts
         self._agent = agent
         self._cause = cause
         self._rehearsal = rehearsal
-        self._admission = admission
+        self._keeps_drafts = keeps_drafts
+        self._edits = {edit.path: edit for edit in edits}
+        assert len(self._edits) == len(edits)
+        self.contents = {edit.path: edit.content for edit in edits}
+        self._facts = (
+            parts.judge.facts.after(self.contents)
+            if parts.schemas.cover_any() or SETTINGS_FILE in self.contents
+            else parts.judge.facts
+        )
+        self._unchanged: dict[bytes, File] = {}  # Saves of the bytes that are there.
+        self._unseen: list[tuple[Proposal, Verdict]] = []
+        self._merged: tuple[Proposal, Verdict] | None = None
         self._parks = cause is Cause.TRANSACTION  # As on the mount, a command may replace a file that has no history.
         self._pacer = Pacer()
-        self._edits: dict[bytes, Edit] = {}
         self._changes: list[Change] = []
         self._messages: list[Change] = []
-        self._placements: list[DiskChange] = []
+        self._disk_changes: list[DiskChange] = []
         self._irreplaceable: set[bytes] = set()
         self._kept: dict[bytes, bytes] = {}  # A path for each digest.
         self._blobs: list[Blob] = []
         self._blob_bytes = 0
         self.open_nodes: list[Node] = []  # Changed, while somebody has them open.
 
-    async def check(self, edits: list[Edit]) -> None:
-        self._edits = {edit.path: edit for edit in edits}
-        assert len(self._edits) == len(edits)
-        messages = [edit for edit in edits if is_message(edit.path)]
-        edits = [edit for edit in edits if not is_message(edit.path)]
+    async def check(self) -> None:
+        parts = self._parts
+        messages = [edit for edit in self._edits.values() if is_message(edit.path)]
+        edits = [edit for edit in self._edits.values() if not is_message(edit.path)]
         if len(edits) > 1 and not self._rehearsal:
-            await atomic_visibility.drop_names(self._guard, (edit[:3] for edit in edits), self._pacer)
+            await atomic_visibility.drop_names(
+                parts.nodes, parts.kernel, parts.barrier, (edit[:3] for edit in edits), self._pacer
+            )
         present_folders: set[bytes] = set()
         for edit in edits:  # Folders and hard links join the list on the way.
             edits += await retry.run(functools.partial(self._check, edit))
@@ -200,34 +196,110 @@ class _Publication:
             self._check_message(edit)
             await self._pacer.yield_if_due()
         self._store_blobs()
-        moves = renames(self._placements)
+        moves = renames(self._disk_changes)
         if lost := self._irreplaceable.difference(moves.values()):
-            raise Hindered(min(lost), Hindrance.IRREPLACEABLE)
-        for path, old, new, *_ in self._placements:
+            raise Refused.of(min(lost), Reason.IRREPLACEABLE)
+        for path, old, new, *_ in self._disk_changes:
             is_needed = new.digest not in (ABSENT, FOLDER, old.digest) and path not in moves and new.data is None
-            if is_needed and new.digest not in self._kept and not spill_files.is_parked(self._guard.backing, new):
-                if not self._guard.coordinator.store.has_content(new.digest):
-                    raise Hindered(path, Hindrance.GONE)
+            if is_needed and new.digest not in self._kept and not spill_files.is_parked(self._parts.backing, new):
+                if not self._parts.coordinator.store.has_content(new.digest):
+                    raise Refused.of(path, Reason.GONE)
                 self._kept[new.digest] = path
             await self._pacer.yield_if_due()
 
+    def check_last(self, validate: Callable[[], None]) -> None:
+        """A transaction's failed precondition goes before its views: it may only have to run again."""
+        validate()
+        if self._unseen:
+            refused = self._refuse(*self._unseen[0])
+            refused.unseen = {proposal.path: verdict.reason or Reason.STALE for proposal, verdict in self._unseen}
+            raise refused
+        if self._facts.restricts():  # A claim may have been reclaimed since.
+            for change in self._changes:
+                proposal = Proposal(self._agent, change.file.path, Act.OVERWRITE, basis=Basis.OPEN)
+                if (verdict := self._parts.judge.verdict(proposal)).outcome is Outcome.REFUSE:
+                    raise self._refuse(proposal, verdict)
+
+    def _refuse(self, proposal: Proposal, verdict: Verdict) -> Refused:
+        return self._parts.judge.refuse(proposal, verdict, self._keeps_drafts, self._rehearsal)
+
+    def _propose(self, edit: Edit, new: Content) -> Proposal:
+        parts, path, basis = self._parts, edit.path, edit.basis
+        act = (
+            Act.REMOVE
+            if new.digest == ABSENT
+            else Act.CREATE
+            if path.endswith(b"/") and not edit.expected
+            else Act.OVERWRITE
+        )
+        proposal = Proposal(self._agent, path, act, None, basis, edit.expected if basis is Basis.STATED else None)
+        proposal.expected_number, proposal.may_merge = edit.expected_number, edit.may_merge
+        proposal.is_transaction = self._cause is Cause.TRANSACTION
+        if new.digest not in (ABSENT, FOLDER) and (edit.is_save or new.digest != edit.expected):
+            proposal.data, proposal.mode = new.data, new.mode
+            if new.data is None and (basis is not Basis.NOT_NEEDED or self._facts is not parts.judge.facts):
+                proposal.data = parts.schemas.data_of(new)
+        return proposal
+
+    def _take_turn(self, proposal: Proposal, node: Node) -> None:
+        """The scope and the claims go first, since they need no wait."""
+        by_path = dataclasses.replace(proposal, data=None, mode=None)
+        if (verdict := self._parts.judge.verdict(by_path)).outcome is Outcome.REFUSE:
+            raise self._refuse(proposal, verdict)
+        for step in Step.OPEN, Step.UNLINK:
+            if grant := grant_queue.take_turn(node, self._agent, Use.REWRITE, step):
+                by_path.file, by_path.holder = self._parts.coordinator.files.get(proposal.path), grant.agent
+                if (verdict := self._parts.judge.verdict(by_path)).outcome is Outcome.REFUSE:
+                    proposal.holder = grant.agent
+                    raise self._refuse(proposal, verdict)
+        if node.staged:
+            node.staged.give_way()
+
+    def _judge(self, edit: Edit, proposal: Proposal, file: File, new: Content) -> Content | None:
+        """Returns what is to be written."""
+        proposal.file = file
+        verdict = self._parts.judge.verdict(proposal, self._facts)
+        if verdict.outcome is Outcome.REFUSE:
+            if not proposal.is_transaction or verdict.detail or verdict.bar:
+                raise self._refuse(proposal, verdict)
+            self._unseen.append((proposal, verdict))
+            return None
+        if edit.is_save and stat.S_ISREG(new.mode) and file.version.digest != ABSENT:
+            self._check_permission(edit.path, new.mode)
+        if not self._rehearsal:
+            self._parts.judge.let_in(proposal, verdict)
+        if verdict.merge and verdict.merge.data is not None:
+            self._merged, self._cause = (proposal, verdict), Cause.MERGE
+            return content_of(verdict.merge.data, new.mode)
+        return new
+
+    def _check_permission(self, path: bytes, mode: int) -> None:
+        """Other edits open a read-only file to writing, as a restore must."""
+        using = self._parts.backing.using
+        if not mode & stat.S_IWUSR and not using(path, lambda fd: os.access(descriptor_path(fd), os.W_OK)):
+            raise PermissionError(errno.EACCES, "it is read-only", path)
+
     def _check(self, edit: Edit) -> list[Edit]:
         """Returns the edits of the file's other hard links."""
-        guard, path, new = self._guard, edit.path, edit.content
-        node = guard.nodes.find(path)
+        parts, path, wanted = self._parts, edit.path, edit.content
+        node, proposal = parts.nodes.find(path), self._propose(edit, wanted)
         if node and (node.handles or node.queue):
-            if any(grant_queue.take_turn(node, self._agent, Use.REWRITE, step) for step in (Step.OPEN, Step.UNLINK)):
-                raise Hindered(path, Hindrance.BUSY)
-            if node.staged:
-                node.staged.give_way()
-        file, data = look(guard, path)
+            self._take_turn(proposal, node)
+        file, data = parts.inspector.read(path)
         old = file.version.content()
-        if old.digest != edit.expected:
-            raise Hindered(path, Hindrance.CHANGED)
-        if (old.digest, old.mode) == (new.digest, new.mode):
+        if edit.basis is not Basis.STATED and edit.expected not in (None, old.digest):
+            raise Refused.of(path, Reason.CHANGED)
+        if edit.is_save and stat.S_ISREG(old.mode) and stat.S_ISREG(wanted.mode):
+            wanted, proposal.mode = wanted._replace(mode=old.mode), None
+        if not edit.is_save and (old.digest, old.mode) == (wanted.digest, wanted.mode):
             return []
-        self._admission.admit(file, new)
-        self._check_claims(path)
+        if (new := self._judge(edit, proposal, file, wanted)) is None:
+            return []
+        parts.barrier.paths.add(path)
+        if (old.digest, old.mode) == (new.digest, new.mode):
+            self._unchanged[path] = file
+            return []
+        edit = edit._replace(expected=old.digest, content=new, seen=edit.seen and not self._merged)
         self._check_place(edit, old, data)
         if file.kind is FileClass.UNTOUCHED and edit.other_path and new.digest == ABSENT:
             data = None  # It only goes along with its folder.
@@ -246,40 +318,35 @@ class _Publication:
         change = Change(file, content, self._cause, edit.seen and is_file, carried, edit.other_path, reason=edit.reason)
         change.basis, change.inputs = edit.expected, edit.inputs
         if edit.other_path and old.digest == ABSENT:
-            change.follows = guard.coordinator.files.get(edit.other_path).version.number
+            change.follows = parts.coordinator.files.get(edit.other_path).version.number
         self._changes.append(change)
-        self._placements.append(DiskChange(path, old, new, edit.other_path, file.stamp if old.digest else None))
-        guard.barrier.paths.add(path)
+        self._disk_changes.append(DiskChange(path, old, new, edit.other_path, file.stamp if old.digest else None))
         if node is None or not (stat.S_ISREG(old.mode) and stat.S_ISREG(new.mode)):
             return []
-        links = [edit._replace(path=link, other_path=None) for link in node.paths() if link not in self._edits]
+        same = edit._replace(other_path=None, basis=Basis.NOT_NEEDED, is_save=False)
+        links = [same._replace(path=link) for link in node.paths() if link not in self._edits]
         self._edits.update((link.path, link) for link in links)
         return links
 
     def _check_message(self, edit: Edit) -> None:
         """It has no place on the disk, so no rule about files concerns it."""
-        file = self._guard.coordinator.files.get(edit.path)
+        file = self._parts.coordinator.files.get(edit.path)
         if file.version.digest != edit.expected:
-            raise Hindered(edit.path, Hindrance.CHANGED)
+            raise Refused.of(edit.path, Reason.CHANGED)
         self._messages.append(Change(file, edit.content, self._cause, False, reason=edit.reason, basis=edit.expected))
-        self._guard.barrier.paths.add(edit.path)
-
-    def _check_claims(self, *paths: bytes) -> None:
-        claims = self._guard.claims
-        if claims.active and (bar := claims.bar(self._agent, *paths)):
-            raise Barred(bar, claims.tell(self._agent, bar))
+        self._parts.barrier.paths.add(edit.path)
 
     def _check_place(self, edit: Edit, old: Content, data: bytes | None) -> None:
-        guard, path = self._guard, edit.path
-        if old.digest == ABSENT and guard.backing.probe(path.removesuffix(b"/")):
+        parts, path = self._parts, edit.path
+        if old.digest == ABSENT and parts.backing.probe(path.removesuffix(b"/")):
             other = self._edits.get(path[:-1] if path.endswith(b"/") else path + b"/")
             if other is None or other.content.digest != ABSENT or other.expected == ABSENT:
-                raise Hindered(path.removesuffix(b"/"), Hindrance.IN_THE_WAY)
-        node = guard.nodes.find(path)
+                raise Refused.of(path.removesuffix(b"/"), Reason.IN_THE_WAY)
+        node = parts.nodes.find(path)
         if node and node.handles:
             is_binary_file = old.binary or edit.content.binary or is_binary(edit.content.data or b"")
             if (data or b"").startswith(_SQLITE) or (is_binary_file and any(one.writes for one in node.handles)):
-                raise Hindered(path, Hindrance.DATABASE)
+                raise Refused.of(path, Reason.DATABASE)
 
     def _missing_folders(self, path: bytes, present: set[bytes]) -> list[Edit]:
         """They get the mode of the folder that they are made in."""
@@ -291,7 +358,7 @@ class _Publication:
                 break
             if folder in present and not missing:
                 break
-            status = self._guard.backing.probe(folder[:-1])
+            status = self._parts.backing.probe(folder[:-1])
             if status and stat.S_ISDIR(status.st_mode):
                 present.add(folder)
                 mode = status.st_mode
@@ -305,7 +372,7 @@ class _Publication:
         if data is None or digest in self._kept:
             return
         self._kept[digest] = path
-        if not self._rehearsal and not self._guard.coordinator.store.has_content(digest):
+        if not self._rehearsal and not self._parts.coordinator.store.has_content(digest):
             self._blobs.append(Blob(digest, None, data))
             self._blob_bytes += len(data)
             if self._blob_bytes > _BATCH_BYTES:
@@ -313,45 +380,52 @@ class _Publication:
 
     def _store_blobs(self) -> None:
         if self._blobs:
-            self._guard.coordinator.store.write(Batch(blobs=self._blobs))
+            self._parts.coordinator.store.write(Batch(blobs=self._blobs))
             self._blobs, self._blob_bytes = [], 0
 
     async def commit(self) -> Published:
-        guard = self._guard
-        self._check_claims(*(change.file.path for change in self._changes))  # One may have been reclaimed since.
+        parts = self._parts
         for digest, path in self._kept.items():  # Until the commit names it, retention may take it.
-            if not guard.coordinator.store.has_content(digest):
-                raise Hindered(path, Hindrance.CHANGED)
+            if not parts.coordinator.store.has_content(digest):
+                raise Refused.of(path, Reason.CHANGED)
         try:
             changes = _paired(self._changes) + self._messages
-            sequence = await guard.committer.commit_slowly(self._agent, changes, self._place)
+            sequence = await parts.committer.commit_in_slices(self._agent, changes, self._apply)
             for change in self._changes:  # A file that is known by its stamp must not pass for a foreign edit.
-                if change.content.size > KEPT_BYTES and (status := guard.backing.probe(change.file.path)):
-                    guard.observer.holds(change.file, status)
+                if change.content.size > KEPT_BYTES and (status := parts.backing.probe(change.file.path)):
+                    restamp(change.file, status)
         finally:
             for change in self._changes:
                 path = change.file.path.removesuffix(b"/")
-                guard.classes.changed(path)
-                if (node := guard.nodes.find(path)) and node.handles:
+                if (node := parts.nodes.find(path)) and node.handles:
                     self.open_nodes.append(node)
-                guard.kernel.changed(path, keeps_pages=True)
+                parts.kernel.changed(path, keeps_pages=True)
                 await self._pacer.yield_if_due()
-        return Published(sequence, {change.file.path: change.file.version for change in self._changes})
+        if self._merged and (bases := self._merged[1].bases) and (file := self._merged[0].file):
+            parts.judge.note_merge(self._merged[0], bases, [file], tells=False)  # The answer tells the writer.
+        elif self._unchanged:
+            for file in self._unchanged.values():
+                if file.kind is not FileClass.UNTOUCHED:
+                    parts.coordinator.views.read(self._agent, file, file.version, time.time())
+        files = *self._unchanged.values(), *(change.file for change in self._changes)
+        return Published(sequence, {file.path: file.version for file in files}, self._merged is not None)
 
-    async def _place(self) -> None:
-        guard = self._guard
-        placer, path = Applier(guard.backing, guard.coordinator.contents, self._parks), b""
-        if len(self._placements) > 1:
-            await atomic_visibility.draw(guard, [one.path for one in self._placements], self._pacer)
+    async def _apply(self) -> None:
+        parts = self._parts
+        applier, path = Applier(parts.backing, parts.coordinator.contents, self._parks), b""
+        if len(self._disk_changes) > 1:
+            await atomic_visibility.hide(
+                parts.nodes, parts.kernel, parts.barrier, [one.path for one in self._disk_changes], self._pacer
+            )
         try:
-            for path, step in placer.steps(self._placements):  # noqa: B007
+            for path, step in applier.steps(self._disk_changes):  # noqa: B007
                 step()
                 await self._pacer.yield_if_due()
         except Exception as problem:
-            for _ in placer.take_back():
+            for _ in applier.take_back():
                 await self._pacer.yield_if_due()
             if isinstance(problem, Overtaken):
-                raise Hindered(problem.path, Hindrance.CHANGED) from None
+                raise Refused.of(problem.path, Reason.CHANGED) from None
             if isinstance(problem, OSError):
                 problem.filename = path
             raise

@@ -5,12 +5,16 @@ import os
 import stat
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Final
 
-from ccsfs.engine.core import Guard
-from ccsfs.workspace.classes import is_remade
-from ccsfs.workspace.foreign_edits import Care
+from ccsfs.engine.commit import Committer
+from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.classes import Classifier, is_remade
+from ccsfs.workspace.foreign_edits import Care, Inspector
+from ccsfs.workspace.processes import Processes
 from coordinator.rules.model import ABSENT, KEPT_BYTES, NOTHING, Cause, FileClass
+from coordinator.state.files import Files
 from coordinator.state.journal import Change
 from coordinator.store.interface import StoreError
 
@@ -22,30 +26,34 @@ DAILY_BYTES: Final = 512 << 20
 _DAY_SECONDS: Final = 24 * 3600.0
 
 
+@dataclass(eq=False)
 class Discards:
-    def __init__(self, guard: Guard) -> None:
-        self._guard = guard
-        self._allowance_bytes = float(DAILY_BYTES)
-        self._reckoned_at = time.monotonic()
+    _files: Files
+    _backing: Backing
+    _classes: Classifier
+    _processes: Processes
+    _inspector: Inspector
+    _committer: Committer
+    _allowance_bytes: float = DAILY_BYTES
+    _reckoned_at: float = field(default_factory=time.monotonic)
 
     def remove(self, path: bytes, thread: int, apply: Callable[[], None]) -> bool:
         """Returns whether it has called `apply`. The removal never fails for the sake of the history."""
-        guard = self._guard
-        if guard.classes.of(path).kind is not FileClass.DERIVED or is_remade(path):
+        if self._classes.of(path).kind is not FileClass.DERIVED or is_remade(path):
             return False
-        agent, status = guard.processes.agent(thread), guard.backing.probe(path)
+        agent, status = self._processes.agent(thread), self._backing.probe(path)
         if agent is None or status is None or not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
             return False
         try:
-            file = guard.coordinator.files.get(path)
+            file = self._files.get(path)
             file.kind, data = FileClass.DERIVED, None
             if self._affords(status):
-                _, data = guard.observer.look_at_path(file, Care.ALWAYS)
+                _, data = self._inspector.look_at_path(file, Care.ALWAYS)
             else:
-                guard.observer.look(file, None, status, Care.NEVER)
+                self._inspector.look(file, None, status, Care.NEVER)
             if file.version.product or file.version.digest == ABSENT:
                 return False
-            guard.committer.commit(agent, [Change(file, NOTHING, Cause.DISCARD, before=data)], apply)
+            self._committer.commit(agent, [Change(file, NOTHING, Cause.DISCARD, before=data)], apply)
         except StoreError as problem:
             log.error("a derived file is removed without history: %s", problem)
             return False

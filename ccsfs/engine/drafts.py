@@ -9,17 +9,19 @@ import shutil
 import stat
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Final, NamedTuple
 
-from ccsfs.base import retry, state_paths
+from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
 from ccsfs.base.text import printable
-from ccsfs.engine.core import Guard
 from ccsfs.protocol.encoding import Report, as_text
+from ccsfs.workspace.foreign_edits import Inspector
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import ABSENT, KEPT_BYTES, Act, Extent, Reason, Refusal
 from coordinator.state import drafts
 from coordinator.state.contents import digest_of
+from coordinator.state.coordinator import Coordinator
 from coordinator.store.interface import Batch, Blob, StoreError
 
 log = logging.getLogger(__name__)
@@ -42,12 +44,45 @@ class Base(NamedTuple):
     mode: int | None = None  # Without it, the draft's mode counts only for a new file.
 
 
+@dataclass(eq=False)
+class DraftKeeper:
+    _coordinator: Coordinator
+    _inspector: Inspector
+    _folder: str  # In the state.
+
+    def begin(self, agent: Agent, circumstance: str = "a transaction that did not commit") -> "Drafts":
+        return Drafts(self._coordinator, self._inspector, self._folder, agent, circumstance)
+
+    def expire(self, before: float) -> None:
+        for folder in self._folders():
+            with contextlib.suppress(OSError):
+                if folder.stat().st_mtime < before:
+                    shutil.rmtree(folder)
+
+    def within(self, scope: bytes) -> list[bytes]:
+        """Where the files are that were set aside for that path, or for any below it."""
+        found = []
+        for top in (os.path.join(os.fsencode(folder), scope) for folder in self._folders()):
+            found += [top] * os.path.isfile(top)
+            found += [os.path.join(folder, name) for folder, _, names in os.walk(top) for name in names]
+        return found
+
+    def _folders(self) -> Iterator[os.DirEntry[str]]:
+        with contextlib.suppress(FileNotFoundError), os.scandir(self._folder) as entries:
+            yield from entries
+
+
 class Drafts:
-    def __init__(self, guard: Guard, agent: Agent, circumstance: str = "a transaction that did not commit") -> None:
-        self._guard = guard
+    """Those of one commit."""
+
+    def __init__(
+        self, coordinator: Coordinator, inspector: Inspector, top: str, agent: Agent, circumstance: str
+    ) -> None:
+        self._coordinator = coordinator
+        self._inspector = inspector
         self._agent = agent
         self._circumstance = circumstance
-        self._folder = os.path.join(_top(guard), f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}")
+        self._folder = os.path.join(top, f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}")
         self._pacer = Pacer()
         self._sources: dict[bytes, bytes] = {}
         self._notes = 0
@@ -103,17 +138,17 @@ class Drafts:
             with contextlib.suppress(OSError, StoreError):
                 refusal = await retry.run(lambda: self._refusal(path, act, clause))
                 refusal.seen_digest = refusal.version.digest  # So that `why` shows no diff.
-                self._guard.coordinator.store_refusal(refusal, None)
+                self._coordinator.store_refusal(refusal, None)
 
     def _refusal(self, path: bytes, act: Act, clause: str) -> Refusal:
-        coordinator = self._guard.coordinator
-        file = self._guard.inspect(path) or coordinator.files.get(path)
+        coordinator = self._coordinator
+        file = self._inspector.inspect(path) or coordinator.files.get(path)
         refusal = coordinator.refuse(self._agent, file, act, Reason.TRANSACTION, time.time())
         refusal.detail, refusal.source = clause, self._sources.get(path)
         return refusal
 
     def _keep_draft(self, path: bytes, content: bytes | str, mode: int, base: Base | None) -> None:
-        coordinator = self._guard.coordinator
+        coordinator = self._coordinator
         if isinstance(content, str):
             with open(content, "rb") as scratch:
                 content = scratch.read()
@@ -134,7 +169,7 @@ class Drafts:
 
     def _set_aside(self, path: bytes, content: bytes | str, mode: int) -> bytes:
         place = os.path.join(os.fsencode(self._folder), path)
-        os.makedirs(_top(self._guard), 0o700, exist_ok=True)
+        os.makedirs(os.path.dirname(self._folder), 0o700, exist_ok=True)
         os.makedirs(os.path.dirname(place), 0o700, exist_ok=True)
         if isinstance(content, str):
             os.link(content, place)
@@ -144,28 +179,3 @@ class Drafts:
         os.chmod(place, mode & 0o777 | stat.S_IRUSR)
         self._files.append(path)
         return place
-
-
-def _top(guard: Guard) -> str:
-    return os.path.join(state_paths.state_folder(guard.backing.folder), state_paths.UNLANDED)
-
-
-def _folders(guard: Guard) -> Iterator[os.DirEntry[str]]:
-    with contextlib.suppress(FileNotFoundError), os.scandir(_top(guard)) as entries:
-        yield from entries
-
-
-def expire(guard: Guard, before: float) -> None:
-    for folder in _folders(guard):
-        with contextlib.suppress(OSError):
-            if folder.stat().st_mtime < before:
-                shutil.rmtree(folder)
-
-
-def within(guard: Guard, scope: bytes) -> list[bytes]:
-    """Where the files are that were set aside for that path, or for any below it."""
-    found = []
-    for top in (os.path.join(os.fsencode(folder), scope) for folder in _folders(guard)):
-        found += [top] * os.path.isfile(top)
-        found += [os.path.join(folder, name) for folder, _, names in os.walk(top) for name in names]
-    return found

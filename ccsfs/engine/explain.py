@@ -23,6 +23,19 @@ _MESSAGE_REMEDIES = {
 }
 
 
+OBSTACLES = {
+    Reason.CHANGED: "changed in the meantime; try again",
+    Reason.BUSY: "is being written; try again when it is closed",
+    Reason.DATABASE: "is a database that is open; close it first",
+    Reason.IRREPLACEABLE: "cannot be kept in history, so it would be lost; move it aside first",
+    Reason.GONE: "needs content that is not kept; choose another version",
+    Reason.IN_THE_WAY: "is in the way; move it aside first",
+    Reason.TOO_BIG: "is too big to share with other hosts; have git ignore it, "
+    "or give it `share = false` in ccsfs.toml",
+}
+"""Each completes a sentence about a path, for a refusal that is not recorded."""
+
+
 def objection(path: str, reason: Reason, clause: str) -> str:
     """What the settings have against a change."""
     subject = f"{path} was not saved: the new content" if reason is Reason.INVALID else path
@@ -72,6 +85,7 @@ def _cause(refusal: Refusal, now: float) -> str:
         case Reason.MERGED:
             fate = f"so your save was merged into v{refusal.merged}"
             return f"{path} had changed since you read it (v{version.number}, {change}), {fate}."
+    raise AssertionError(refusal.reason)
 
 
 def next_step(refusal: Refusal) -> str:
@@ -105,8 +119,7 @@ def next_step(refusal: Refusal) -> str:
             return "Save it again."
         case Reason.MERGED:
             return "Read it again: your copy may lack that change."
-        case Reason.STALE | Reason.PARALLEL:
-            return "Read it again, then redo your edit."
+    return "Read it again, then redo your edit."
 
 
 def line(refusal: Refusal, now: float) -> str:

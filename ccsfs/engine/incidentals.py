@@ -1,16 +1,17 @@
 """What an agent may write outside its scope, because its ordinary tools need that. None of it is anybody's work."""
 
 import re
-from typing import TYPE_CHECKING, Final
+from dataclasses import dataclass, field
+from typing import Final
 
-from ccsfs.workspace.classes import by_name
-from ccsfs.workspace.settings import AgentRule
+from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.classes import Classifier, by_name
+from ccsfs.workspace.settings import AgentRule, LiveSettings
 from coordinator.rules.agents import GITS, Agent
 from coordinator.rules.model import Act, FileClass
+from coordinator.rules.proposal import Basis, Proposal
 from coordinator.rules.scopes import names_of
-
-if TYPE_CHECKING:
-    from ccsfs.engine.core import Guard
+from coordinator.state.files import Files
 
 _TEMPORARIES_KEPT: Final = 10_000
 
@@ -30,15 +31,18 @@ _TEMPORARY = re.compile(
 _TEMPORARY_ENDING = re.compile(rb"[._-](?:bak|new|old|orig|rej|lock|part|__jb_\w+|\w{6,}|\d[\w.-]*)\Z")
 
 
+@dataclass(eq=False)
 class Incidentals:
-    def __init__(self, guard: "Guard") -> None:
-        self._guard = guard
-        self._temporaries: dict[bytes, set[str]] = {}
+    _settings: LiveSettings
+    _backing: Backing
+    _classes: Classifier
+    _files: Files
+    _temporaries: dict[bytes, set[str]] = field(default_factory=dict)
 
-    def allows(self, agent: Agent, name: str, path: bytes, act: Act) -> bool:
+    def allows(self, proposal: Proposal, name: str, path: bytes) -> bool:
         """For a path that the scope of `name` does not cover."""
-        scope = self._guard.settings.current.scopes[name]
-        if agent.role in GITS and GITS_INDEX.fullmatch(path):
+        scope, agent, act = self._settings.current.scopes[name], proposal.agent, proposal.act
+        if (agent.role in GITS or proposal.basis is Basis.GIT) and GITS_INDEX.fullmatch(path):
             return True
         if any(map(by_name.is_cache_folder, path.split(b"/")[:-1])):
             return self._is_nobodys(path)
@@ -51,22 +55,22 @@ class Incidentals:
         return _is_temporary(scope, folder + slash, file_name) and self._is_own(agent, name, path)
 
     def _is_nobodys(self, path: bytes) -> bool:
-        return path.endswith(b"/") or self._guard.classes.of(path).kind is not FileClass.GUARDED
+        return path.endswith(b"/") or self._classes.of(path).kind is not FileClass.GUARDED
 
     def _has_made(self, name: str, folder: bytes) -> bool:
         """What the folder holds is judged apart. One that is not on the disk is new, or a transaction's own."""
-        file = self._guard.coordinator.files.peek(folder)
+        file = self._files.peek(folder)
         authors = file.version.authors[-1:] if file else ()
-        return any(name in names_of(author) for author in authors) or self._guard.backing.probe(folder[:-1]) is None
+        return any(name in names_of(author) for author in authors) or self._backing.probe(folder[:-1]) is None
 
     def _is_own(self, agent: Agent, name: str, path: bytes) -> bool:
         """Only the one who makes a temporary file may change it."""
-        if self._guard.backing.probe(path) is None:
+        if self._backing.probe(path) is None:
             if len(self._temporaries) >= _TEMPORARIES_KEPT:
                 del self._temporaries[next(iter(self._temporaries))]
             self._temporaries[path] = set(names_of(agent))
             return True
-        file = self._guard.coordinator.files.peek(path)
+        file = self._files.peek(path)
         authors = file.version.authors if file else ()
         return name in self._temporaries.get(path, ()) and all(name in names_of(author) for author in authors[-1:])
 

@@ -1,15 +1,26 @@
-"""Changes to a file's mode, owner, times and extended attributes. None of them makes anybody stale."""
+"""Changes that destroy no content and make nobody stale: modes, owners, times, extended attributes, and folders.
 
+A folder's history is that of a file whose path ends with a slash. Nobody has views of it.
+"""
+
+import logging
 import stat
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from ccsfs.engine.core import Guard
-from ccsfs.engine.folders import change_folder
+from ccsfs.engine.commit import Committer
+from ccsfs.engine.path_checks import PathChecks
 from ccsfs.workspace.backing import descriptor_path
-from ccsfs.workspace.foreign_edits import Care
-from ccsfs.workspace.nodes import Folder, Node
-from coordinator.rules.model import ABSENT, Act, Cause, File, FileClass
+from ccsfs.workspace.barrier import Barrier
+from ccsfs.workspace.classes import Classifier, is_remade
+from ccsfs.workspace.foreign_edits import Care, Inspector, restamp
+from ccsfs.workspace.nodes import Folder, Node, Nodes
+from ccsfs.workspace.processes import Processes
+from coordinator.rules.model import ABSENT, FOLDER, NOTHING, Act, Cause, File, FileClass
 from coordinator.state.journal import Change
+from coordinator.store.interface import StoreError
+
+log = logging.getLogger(__name__)
 
 Target = int | str
 """A descriptor, or a path that reaches the inode itself."""
@@ -24,32 +35,61 @@ def mode_changes(file: File, mode: int, data: bytes | None) -> list[Change]:
     return [Change(file, version.content()._replace(mode=mode), Cause.MODE, False, version.authors, before=data)]
 
 
-def change_metadata(
-    guard: Guard, node: Node, thread: int, change: Callable[[Target], None], mode: int | None = None
-) -> None:
-    """A new `mode` is journaled, unless a save that is under way takes it into its own commit."""
-    if guard.claims.active:
-        guard.claims.check_node(thread, node, Act.OVERWRITE)
-    if node.handles and (save := node.handles[0].save) and save.is_under_way():
-        return change(node.handles[0].fd)
-    files = [] if isinstance(node, Folder) else guard.files(node)
-    files = [file for file in files if file not in guard.observer.unsettled]
-    agent = guard.processes.agent(thread) if files and mode is not None else None
-    changes = []
-    for file in files:
-        _, data = guard.observer.look_at_path(file, Care.NEVER)
-        if mode is not None and not (node.staged and node.staged.will_amend(file.version)):
-            changes += mode_changes(file, mode, data)
+@dataclass(eq=False)
+class Metadata:
+    _nodes: Nodes
+    _barrier: Barrier
+    _classes: Classifier
+    _processes: Processes
+    _inspector: Inspector
+    _path_checks: PathChecks
+    _committer: Committer
 
-    def apply() -> None:
-        guard.nodes.using(node, change if node.handles else lambda fd: change(descriptor_path(fd)))
+    def change(self, node: Node, thread: int, change: Callable[[Target], None], mode: int | None = None) -> None:
+        """A new `mode` is journaled, unless a save that is under way takes it into its own commit."""
+        inspector = self._inspector
+        self._path_checks.of_node(thread, node, Act.OVERWRITE)
+        if node.handles and (save := node.handles[0].save) and save.is_under_way():
+            return change(node.handles[0].fd)
+        files = [] if isinstance(node, Folder) else inspector.files(node)
+        files = [file for file in files if file not in inspector.unsettled]
+        agent = self._processes.agent(thread) if files and mode is not None else None
+        changes = []
+        for file in files:
+            _, data = inspector.look_at_path(file, Care.NEVER)
+            if mode is not None and not (node.staged and node.staged.will_amend(file)):
+                changes += mode_changes(file, mode, data)
 
-    if agent and changes:
-        guard.committer.commit(agent, changes, apply)
-    elif isinstance(node, Folder) and node.prefix and mode is not None:
-        change_folder(guard, node.prefix[:-1], thread, apply)
-    else:
+        def apply() -> None:
+            self._nodes.using(node, change if node.handles else lambda fd: change(descriptor_path(fd)))
+
+        if agent and changes:
+            self._committer.commit(agent, changes, apply)
+        elif isinstance(node, Folder) and node.prefix and mode is not None:
+            self.change_folder(node.prefix[:-1], thread, apply)
+        else:
+            apply()
+        inspector.note_own_change(node.id)
+        for file in files:
+            restamp(file, self._nodes.status(node))
+        return None
+
+    def change_folder(self, path: bytes, thread: int, apply: Callable[[], None]) -> None:
+        """Makes or removes a folder, or sets its mode. That destroys nothing, so the disk goes first."""
+        self._barrier.wait_for_file(path + b"/")
+        agent = self._processes.agent(thread) if self._has_history(path) else None
+        try:
+            file = self._inspector.look_at_folder(path + b"/") if agent else None
+        except StoreError as problem:
+            log.error("a change to a folder is not journaled: %s", problem)
+            file = None
         apply()
-    guard.observer.note_own_change(node.id)
-    for file in files:
-        guard.observer.holds(file, guard.nodes.status(node))
+        if agent and file and (content := self._inspector.folder_on_disk(file.path)[0]) != file.version.content():
+            cause = Cause.REMOVE if content == NOTHING else Cause.MODE if file.version.digest == FOLDER else Cause.WRITE
+            self._committer.record(agent, [Change(file, content, cause, seen=False)])
+
+    def _has_history(self, path: bytes) -> bool:
+        if not path or self._classes.untouched_folder(path):
+            return False
+        any_file = path + b"/file"
+        return not is_remade(any_file) or self._classes.of(any_file).kind is FileClass.GUARDED

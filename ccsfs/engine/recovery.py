@@ -5,19 +5,20 @@ import functools
 import logging
 import os
 import stat
-from collections.abc import Callable
 
 from ccsfs.base.linux import proc
 from ccsfs.engine import spill_files
 from ccsfs.engine.apply import Applier, DiskChange, Overtaken
-from ccsfs.engine.commit import is_torn, overwrite, write_whole
-from ccsfs.engine.core import Guard
+from ccsfs.engine.commit import Apply, Committer
 from ccsfs.workspace.backing import Backing
-from ccsfs.workspace.foreign_edits import content_of, read_content
+from ccsfs.workspace.content import content_of, read_content
+from ccsfs.workspace.overwrite import is_torn, overwrite, write_whole
 from ccsfs.workspace.processes import BOOT
+from ccsfs.workspace.schemas.checks import SchemaChecks
 from coordinator.rules.model import ABSENT, FOLDER, KEPT_BYTES, NOTHING, PUBLISHED, Cause, Content
 from coordinator.rules.staleness import JUST_REMOVED_SECONDS
 from coordinator.state.contents import Contents, digest_of
+from coordinator.state.coordinator import Coordinator
 from coordinator.state.journal import Change
 from coordinator.state.messages import is_message
 from coordinator.store.interface import Batch, Entry, Store
@@ -120,20 +121,19 @@ def _left_by_daemon(backing: Backing, contents: Contents, placement: DiskChange)
     return found if before is not None and after is not None and is_torn(data, before, after) else None
 
 
-def put_back_begun(guard: Guard) -> None:
+def put_back_begun(coordinator: Coordinator, backing: Backing, schemas: SchemaChecks, committer: Committer) -> None:
     """Undoes the creation of a file for a save that never came.
 
     One that had been removed for that save gets its last whole version back. A new checked one goes again.
     """
-    coordinator, backing = guard.coordinator, guard.backing
     for before, begun, whole in coordinator.store.begun():
         status, file = backing.probe(begun.path), coordinator.files.get(begun.path)
         if status is None or not stat.S_ISREG(status.st_mode) or status.st_size:
             continue
         is_save = before and before.agent == begun.agent and begun.time - before.time < JUST_REMOVED_SECONDS
         data = coordinator.contents.get(whole.digest) if whole and stat.S_ISREG(whole.mode) else None
-        apply: Callable[[], object]
-        if guard.checks.covers(begun.path) and not (is_save and data):
+        apply: Apply
+        if schemas.covers(begun.path) and not (is_save and data):
             content, apply = NOTHING, functools.partial(backing.unlink, begun.path)
         elif whole and data:
             write = functools.partial(write_whole, data=data, mode=whole.mode)
@@ -142,7 +142,7 @@ def put_back_begun(guard: Guard) -> None:
         else:
             continue
         with contextlib.suppress(OSError):  # The version stays in the journal.
-            guard.committer.commit(coordinator.agents.foreign, [Change(file, content, Cause.PUT_BACK, False)], apply)
+            committer.commit(coordinator.agents.foreign, [Change(file, content, Cause.PUT_BACK, False)], apply)
 
 
 def _read(backing: Backing, path: bytes) -> bytes | None:

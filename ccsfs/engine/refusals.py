@@ -13,10 +13,12 @@ from ccsfs.base.linux import stderr
 from ccsfs.base.text import printable
 from ccsfs.engine import explain
 from ccsfs.protocol import advice
+from ccsfs.protocol.encoding import as_text
 from ccsfs.workspace.settings import LiveSettings
 from coordinator.rules.agents import SHELLS, Agent, Role
 from coordinator.rules.claim import Holder
 from coordinator.rules.model import Act, Cause, Extent, File, Reason, Refusal, Version
+from coordinator.rules.proposal import Bar
 from coordinator.state import drafts
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.observe_mode import ObserveMode
@@ -26,6 +28,12 @@ log = logging.getLogger(__name__)
 
 _REPEAT_SECONDS = 1.0
 _TELL_SECONDS = 0.25
+_ERRNOS = {
+    Reason.OUT_OF_SCOPE: errno.EACCES,
+    Reason.INVALID: errno.EINVAL,
+    Reason.CUT_OFF: errno.EROFS,
+    Reason.TOO_BIG: errno.EFBIG,
+}
 
 
 class Draft(NamedTuple):
@@ -39,10 +47,29 @@ class Draft(NamedTuple):
 
 
 class Refused(OSError):
+    """Nothing has changed. With no reason, it repeats an earlier error, or tells of a failure."""
+
     def __init__(self, code: int, pid: int = 0, line: str | None = None) -> None:
         super().__init__(code, line or os.strerror(code))
         self.pid = pid
-        self.line = line
+        self.line = line  # For that process's stderr.
+        self.reason: Reason | None = None
+        self.path = b""
+        self.refusal: Refusal | None = None
+        self.bar: Bar | None = None
+        self.unseen: dict[bytes, Reason] = {}  # Of a transaction: all that it would replace unseen.
+
+    @classmethod
+    def of(cls, path: bytes, reason: Reason, refusal: Refusal | None = None) -> "Refused":
+        refused = cls(_ERRNOS.get(reason, errno.EAGAIN))
+        refused.path, refused.reason, refused.refusal = path, reason, refusal
+        return refused
+
+    def sentence(self) -> str:
+        """What happened, and what to do next."""
+        if self.refusal:
+            return f"{explain.what_happened(self.refusal, time.time())} {explain.next_step(self.refusal)}"
+        return f"{as_text(self.path)} {explain.OBSTACLES[self.reason]}." if self.reason else f"{self.strerror}."
 
     async def tell(self) -> None:
         """Call this before the process gets its error, so that the line comes before its own complaint."""
@@ -64,10 +91,10 @@ def _write(pid: int, line: str) -> None:
 
 
 class Refusals:
-    def __init__(self, coordinator: Coordinator, settings: LiveSettings, trial: ObserveMode) -> None:
+    def __init__(self, coordinator: Coordinator, settings: LiveSettings, observe_mode: ObserveMode) -> None:
         self._coordinator = coordinator
         self._settings = settings
-        self._trial = trial
+        self._observe_mode = observe_mode
         self._told: set[tuple[Agent, bytes, str]] = set()
         self._told_since = 0.0
 
@@ -77,24 +104,32 @@ class Refusals:
         file: File,
         act: Act,
         reason: Reason,
-        code: int,
         *,
         holder: Agent | Holder | None = None,
         draft: Draft | None = None,
         against: Version | None = None,
         detail: str = "",
+        is_rehearsal: bool = False,
     ) -> Refused:
         """Returns the error to raise. `against` is the version to name, where that is not the present one."""
         now = time.time()
         other = holder.label if holder else _changed_by(against or file.version, agent)
+        if is_rehearsal:
+            return Refused.of(
+                file.path, reason, Refusal(now, file.path, agent, act, reason, file.version, other=other, detail=detail)
+            )
         refusal = self._coordinator.refuse(agent, file, act, reason, now, other)
         refusal.version, refusal.detail = against or refusal.version, detail
         self._store(refusal, file, draft)
-        if reason is Reason.INVALID:
-            agent = _listener(agent)
-        if not self._may_tell(agent, bool(detail)) or self._is_repeat(agent, file, refusal.obstacle or detail, now):
-            return Refused(code)
-        return Refused(code, agent.started.pid, explain.line(refusal, now))
+        refused, listener = (
+            Refused.of(file.path, reason, refusal),
+            _listener(agent) if reason is Reason.INVALID else agent,
+        )
+        if self._may_tell(listener, bool(detail)) and not self._is_repeat(
+            listener, file, refusal.obstacle or detail, now
+        ):
+            refused.pid, refused.line = listener.started.pid, explain.line(refusal, now)
+        return refused
 
     def note_merge(self, agent: Agent, file: File, draft: Draft, theirs: Version, tells: bool) -> None:
         """Keeps the draft that has just landed merged with `theirs`, and tells its writer before the call returns."""
@@ -133,9 +168,11 @@ class Refusals:
         line = f"ccsfs: {printable(file.path)} was not saved: {printable(cause)}."
         return Refused(code, agent.started.pid, line)
 
-    def _may_tell(self, agent: Agent, despite_trial: bool = False) -> bool:
+    def _may_tell(self, agent: Agent, also_when_observing: bool = False) -> bool:
         """Claims and the settings refuse under `--observe` too, so they say why."""
-        return self._settings.current.stderr and not agent.ended and (despite_trial or not self._trial.is_on)
+        return (
+            self._settings.current.stderr and not agent.ended and (also_when_observing or not self._observe_mode.is_on)
+        )
 
     def _is_repeat(self, agent: Agent, file: File, obstacle: str, now: float) -> bool:
         """A tool that tries three ways to save, or a retry loop, hears of it once. A shell's commands each do."""

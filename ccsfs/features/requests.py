@@ -8,7 +8,7 @@ from ccsfs.base import times
 from ccsfs.base.options import REASON_LENGTH_MAX
 from ccsfs.base.state_paths import CONTROL_FOLDER
 from ccsfs.base.text import printable
-from ccsfs.engine.core import Guard
+from ccsfs.features.guard import Guard
 from ccsfs.protocol.encoding import as_bytes, unpack_content
 from coordinator.rules.agents import Agent
 from coordinator.state.messages import is_message

@@ -18,8 +18,8 @@ from pyfuse3 import EntryAttributes, FileInfo, ReaddirToken, RequestContext
 
 from ccsfs.base import pacing, retry, state_paths
 from ccsfs.base.text import printable
-from ccsfs.engine.core import Guard
 from ccsfs.features import report_json
+from ccsfs.features.guard import Guard
 from ccsfs.features.requests import Problem, Request, parse_query
 from ccsfs.fuse.operations import Tree
 from ccsfs.protocol.encoding import Report, as_bytes

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from ccsfs.base.text import printable
-from ccsfs.engine.core import Guard
 from ccsfs.engine.refusals import Refused
+from ccsfs.features.guard import Guard
 from ccsfs.features.transactions.registry import Transaction
 from ccsfs.workspace.nodes import Folder, Node
 

@@ -21,6 +21,7 @@ REQUESTS = (
     *("open", "create", "read", "write", "flush", "fsync", "release", "opendir", "readdir", "fsyncdir", "releasedir"),
     *("setxattr", "getxattr", "listxattr", "removexattr"),
 )
+_THROUGH_HANDLE = "write", "flush", "fsync"
 
 
 class Tree:
@@ -78,7 +79,8 @@ class Operations(pyfuse3.Operations):
                 if refused.line:
                     with self._loop.handing_over():
                         await refused.tell()
-                code = refused.errno
+                # git would spin on EAGAIN from a write.
+                code = errno.ESTALE if refused.errno == errno.EAGAIN and name in _THROUGH_HANDLE else refused.errno
             except OSError as problem:
                 code = problem.errno
             except StoreError as problem:

@@ -2,26 +2,27 @@
 
 import errno
 import os
+from dataclasses import dataclass
 from typing import Final
 
 from pyfuse3 import EntryAttributes
 
-from ccsfs.engine.core import Guard
-from ccsfs.engine.names import Place
-from ccsfs.fuse.entries import Entries
-from ccsfs.workspace.kernel.inotify_events import InotifyEvent, News
-from ccsfs.workspace.nodes import Folder, Node
+from ccsfs.engine.entries import Entry
+from ccsfs.fuse.attributes import Attributes
+from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.kernel.inotify_events import InotifyEvent, InotifyEvents, News
+from ccsfs.workspace.nodes import Folder, Node, Nodes
 
 NO_HANDLE: Final = 0
 """The number that the courier's opens get."""
 
 
+@dataclass(eq=False)
 class SyntheticReplies:
-    def __init__(self, guard: Guard, entries: Entries) -> None:
-        self._nodes = guard.nodes
-        self._backing = guard.backing
-        self._nudges = guard.kernel.inotify_events
-        self._entries = entries
+    _backing: Backing
+    _nodes: Nodes
+    _nudges: InotifyEvents
+    _attributes: Attributes
 
     def before(self, folder: Folder, name: bytes) -> EntryAttributes | None:
         """The name as it was before the change, or None to tell the truth. The kernel keeps it for this call only."""
@@ -42,15 +43,15 @@ class SyntheticReplies:
         nudge.staged = True
         return entry
 
-    def make(self, place: Place) -> EntryAttributes:
+    def make(self, place: Entry) -> EntryAttributes:
         status = self._backing.probe(place.path)
         if status is None:
             raise OSError(errno.ENOENT, "it has gone again")
         if nudge := self.nudge_of(place.folder, place.name):
             nudge.news = News.NONE
-        return self._entries.found(place.folder, place.name, status)
+        return self._attributes.found(place.folder, place.name, status)
 
-    def remove(self, place: Place) -> None:
+    def remove(self, place: Entry) -> None:
         nudge = self.nudge_of(place.folder, place.name)
         if nudge is None or not nudge.staged or self._backing.probe(place.path):
             raise OSError(errno.EEXIST, "it has come back")

@@ -5,10 +5,9 @@ from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import NamedTuple
 
-from ccsfs.engine.admission import Inadmissible
-from ccsfs.engine.batch import Barred, Hindered, Hindrance
+from ccsfs.engine.refusals import Refused
 from ccsfs.features.claims import claims, gates
-from ccsfs.features.files import merge, reacquire, reading, writing
+from ccsfs.features.files import conflicts, merge, reacquire, reading, writing
 from ccsfs.features.history.routes import check, log, purge, replay, reverting, store, versions, watch
 from ccsfs.features.hooks import delegates, hook
 from ccsfs.features.inbox import inbox, sending
@@ -16,7 +15,7 @@ from ccsfs.features.lineage import lineage
 from ccsfs.features.requests import Problem, Request
 from ccsfs.features.status import status, why
 from ccsfs.features.transactions.routes import checkpoints, session_files, sessions
-from ccsfs.protocol.encoding import Report, as_text
+from ccsfs.protocol.encoding import Report
 from coordinator.store.interface import StoreError
 
 
@@ -110,15 +109,8 @@ async def answer(method: str, resource: str, request: Request) -> Report:
         if hosts := request.guard.hosts:
             return await hosts.answer(method, resource, request, route.handler)
         return await route.handler(request)
-    except Inadmissible as problem:
-        facts = {"reason": problem.reason.value, "path": as_text(problem.path)}
-        raise Problem(str(problem), HTTPStatus.CONFLICT, **facts) from None
-    except Barred as problem:
-        raise claims.barred(problem) from None
-    except Hindered as problem:
-        lasts = problem.hindrance in (Hindrance.GONE, Hindrance.IRREPLACEABLE, Hindrance.TOO_BIG)
-        facts = {"reason": problem.hindrance.name.lower().replace("_", " "), "path": as_text(problem.path)}
-        raise Problem(str(problem), HTTPStatus.GONE if lasts else HTTPStatus.CONFLICT, **facts) from None
+    except Refused as refused:
+        raise conflicts.of_refused(refused) from None
     except StoreError as problem:
         message = f"the workspace's state cannot be used ({problem}); run `ccsfs doctor`."
         raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE) from problem

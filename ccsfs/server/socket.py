@@ -17,8 +17,8 @@ import trio
 
 from ccsfs.base import options, retry, state_paths
 from ccsfs.base.errors import UserError
-from ccsfs.engine.core import Guard
 from ccsfs.features import report_json
+from ccsfs.features.guard import Guard
 from ccsfs.features.requests import Problem, Request
 from ccsfs.protocol.encoding import Report, as_text
 from ccsfs.server import routes

@@ -110,8 +110,8 @@ class World:
 
     def doubt(self, who: str, path: str, *texts: str) -> list[str]:
         """Which of these older texts a save would be compared with."""
-        doubt = staleness.doubt(self._judged(who), self.file(path), self.now().time)
-        return [text for text in texts if doubt and content_of(text).digest in doubt.older]
+        doubt = staleness.older_versions(self._judged(who), self.file(path), self.now().time)
+        return [text for text in texts if doubt and content_of(text).digest in doubt.digests]
 
     def refuse(self, who: str, path: str, reason: Reason | None, act: Act = Act.OVERWRITE) -> Reason | None:
         if reason:

@@ -1,4 +1,4 @@
-"""Brings a file's version up to date with the disk, which is how foreign edits are caught."""
+"""Finds a path's file and brings its version up to date with the disk, which is how foreign edits are caught."""
 
 import os
 import stat
@@ -10,20 +10,20 @@ from typing import Final
 import xxhash
 
 from ccsfs.base.linux.syscalls import birth_time_ns
-from ccsfs.engine.commit import Committer
-from ccsfs.workspace.backing import MISSING, Backing, read_range, shared, stamp
-from ccsfs.workspace.classes import is_product
+from ccsfs.workspace.backing import MISSING, Backing, read_range, stamp
+from ccsfs.workspace.barrier import Barrier
+from ccsfs.workspace.classes import Classifier, is_side_file
 from ccsfs.workspace.clock import Clock
-from coordinator.rules.model import ABSENT, KEPT_BYTES, NOTHING, Cause, Content, File, FileClass, Version
-from coordinator.state.contents import digest_of
+from ccsfs.workspace.content import HEAD_BYTES, content_of, folder_content, is_old_enough, read_content
+from ccsfs.workspace.nodes import Node
+from coordinator.rules import views
+from coordinator.rules.agents import Agent
+from coordinator.rules.model import ABSENT, KEPT_BYTES, NOTHING, Cause, Content, File, FileClass, Now, Version
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.journal import Change
 from coordinator.state.messages import is_message
 from coordinator.text.decoding import is_binary
 
-_HEAD_BYTES: Final = 8000
-_FINE_CLOCK_NS: Final = 20_000_000
-_COARSE_CLOCK_NS: Final = 2_000_000_000
 _OWN_CHANGES: Final = 75_000
 _HASHERS: Final = 512
 
@@ -36,39 +36,110 @@ class Care(IntEnum):
     ALWAYS = 2  # Before anything is destroyed.
 
 
-def is_old_enough(status: os.stat_result) -> bool:
-    """Would any change from now on get a later time? Whole seconds betray a filesystem with a coarse clock."""
-    changed_ns = status.st_ctime_ns
-    return time.time_ns() - changed_ns > (_FINE_CLOCK_NS if changed_ns % 10**9 else _COARSE_CLOCK_NS)
+def restamp(file: File, status: os.stat_result) -> None:
+    """The daemon has just left the file's present version on the disk."""
+    file.stamp, file.trusted = stamp(status), False
 
 
-def content_of(data: bytes, mode: int) -> Content:
-    return Content(digest_of(data), len(data), shared(mode), data, None, is_binary(data), is_product(data))
-
-
-def read_content(fd: int | None, status: os.stat_result) -> Content:
-    """What an open file holds. One that is too big, or that may not be read, is known by its stamp."""
-    head = b""
-    if fd is not None:
-        if status.st_size <= KEPT_BYTES:
-            return content_of(read_range(fd, 0, status.st_size), status.st_mode)
-        head = os.pread(fd, _HEAD_BYTES, 0)
-    identity = f"\0{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
-    return Content(digest_of(identity), status.st_size, status.st_mode, None, None, is_binary(head), is_product(head))
+def subject_of(agent: Agent, files: list[File]) -> File:
+    """Of the names of one inode, the one under which `agent` saw it last."""
+    if len(files) == 1:
+        return files[0]
+    now = time.time()
+    return max(files, key=lambda file: found[1].at if (found := views.judged_by(agent, file, now)) else 0)
 
 
 class Inspector:
-    def __init__(self, backing: Backing, coordinator: Coordinator, committer: Committer, clock: Clock) -> None:
-        self._backing = backing
+    """Finding a file may raise `Retry`. Looking at one that was found does not."""
+
+    def __init__(
+        self,
+        coordinator: Coordinator,
+        clock: Clock,
+        backing: Backing,
+        barrier: Barrier,
+        classes: Classifier,
+        commit_foreign: Callable[[Change, Now], None],
+    ) -> None:
         self._coordinator = coordinator
-        self._committer = committer
         self._clock = clock
+        self._backing = backing
+        self._barrier = barrier
+        self._classes = classes
+        self._commit_foreign = commit_foreign
         self._mounted_ns = time.time_ns()
         self._own_changes: dict[int, int] = {}
         self._earlier_own_changes: dict[int, int] = {}
         self._hashers: dict[bytes, xxhash.xxh3_128] = {}
         self.unsettled: dict[File, Callable[[], None]] = {}
         """Files that a handle has written through to, with the call that commits that."""
+
+    def file(self, path: bytes, reading: bool = False) -> File | None:
+        """The file at `path` with its class, or None where the guard has nothing to do."""
+        if self._barrier.paths:
+            self._barrier.wait_for_file(path)
+        kind = self._classes.of(path).kind
+        if kind is FileClass.UNTOUCHED:
+            return None
+        files = self._coordinator.files
+        if kind is FileClass.DERIVED:
+            # A database reads its side files and then replaces them, under its own locks.
+            file = files.get(path) if reading and not is_side_file(path) else files.peek(path)
+            if file is None or not (reading or file.views):
+                return None
+        else:
+            file = files.get(path)
+            if file.version.product:
+                kind = self._classes.of(path, product=True).kind
+        file.kind = kind
+        return file
+
+    def files(self, node: Node, reading: bool = False) -> list[File]:
+        """One for each hard link, the guarded ones first."""
+        files = []
+        for path in node.paths():
+            if file := self.file(path, reading):
+                files.append(file)
+        if len(files) > 1:
+            files.sort(key=lambda file: file.kind is not FileClass.GUARDED)
+        return files
+
+    def inspect(self, path: bytes, care: Care = Care.IF_RECENT) -> File | None:
+        """The file at `path`, as it is on the disk now."""
+        file = self.file(path, reading=True)
+        if file:
+            self.look_at_path(file, care)
+        return file
+
+    def read(self, path: bytes) -> tuple[File, bytes | None]:
+        """The file or folder as it is on the disk now, whatever its class, and its bytes."""
+        if is_message(path):
+            return self._coordinator.files.get(path), None
+        if path.endswith(b"/"):
+            self._barrier.wait_for_file(path)
+            return self.look_at_folder(path), None
+        file = self.file(path, reading=True)
+        if file is None:
+            file = self._coordinator.files.get(path)
+            file.kind = self._classes.of(path).kind
+        return file, self.look_at_path(file, Care.ALWAYS)[1]
+
+    def present(self, path: bytes) -> File:
+        """For a commit that holds the barrier: it has read its own files, and to ask again would wait for itself."""
+        return self._coordinator.files.get(path) if path in self._barrier.paths else self.read(path)[0]
+
+    def look_at_folder(self, path: bytes) -> File:
+        """`path` ends with its slash."""
+        file, (content, since) = self._coordinator.files.get(path), self.folder_on_disk(path)
+        if content != file.version.content():
+            self._coordinator.found(file, content, since)
+        return file
+
+    def folder_on_disk(self, path: bytes) -> tuple[Content, float]:
+        status = self._backing.probe(path[:-1])
+        if status and stat.S_ISDIR(status.st_mode):
+            return folder_content(status.st_mode), status.st_mtime
+        return NOTHING, time.time()
 
     def look(self, file: File, fd: int | None, status: os.stat_result, care: Care) -> bytes | None:
         """Looks at a regular file that is open. Returns its bytes if that took reading them."""
@@ -124,10 +195,6 @@ class Inspector:
         finally:
             os.close(fd)
 
-    def holds(self, file: File, status: os.stat_result) -> None:
-        """The daemon has just left the file's present version on the disk."""
-        file.stamp, file.trusted = stamp(status), False
-
     def note_own_change(self, inode: int) -> None:
         """An unguarded file was changed through the mount: if it becomes guarded, that was no foreign edit."""
         if len(self._own_changes) >= _OWN_CHANGES:
@@ -148,7 +215,7 @@ class Inspector:
             del self._hashers[next(iter(self._hashers))]
         digest = hasher.digest()
         self._hashers[digest] = hasher
-        binary = base.binary or (base.size < _HEAD_BYTES and is_binary(os.pread(fd, _HEAD_BYTES, 0)))
+        binary = base.binary or (base.size < HEAD_BYTES and is_binary(os.pread(fd, HEAD_BYTES, 0)))
         return Content(digest, base.size + len(tail), status.st_mode, tail, base.digest, binary, base.product), before
 
     def _found(self, file: File, content: Content, status: os.stat_result | None, care: Care) -> None:
@@ -168,8 +235,7 @@ class Inspector:
         if guarded and (status is None or version.digest != ABSENT or self._is_new(file, status)):
             now = self._clock.now()
             now = now.back_to(min(now.time, status.st_ctime)) if status else now
-            change = Change(file, content, Cause.FOREIGN, seen=False)
-            self._committer.record(self._coordinator.agents.foreign, [change], now)
+            self._commit_foreign(Change(file, content, Cause.FOREIGN, seen=False), now)
         else:
             self._coordinator.found(file, content, status.st_mtime if status else time.time())
 

@@ -1,6 +1,5 @@
 """Waiting for a grant, first come first served."""
 
-import contextlib
 import time
 from dataclasses import dataclass
 from typing import Final
@@ -60,8 +59,7 @@ def before_reading(node: Node | None, agent: Agent) -> None:
     if node:
         take_turn(node, agent, Use.READ, Step.OPEN)
         if node.staged:
-            with contextlib.suppress(OSError):  # That is for the writer to hear, at its next call.
-                node.staged.stream()
+            node.staged.stream()
 
 
 def wake(node: Node) -> None:

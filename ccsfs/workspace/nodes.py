@@ -12,9 +12,8 @@ from ccsfs.workspace.backing import MISSING, Backing, descriptor_path, shared
 from ccsfs.workspace.closer import Closer
 
 if TYPE_CHECKING:
-    from ccsfs.engine.open_files import Handle
-    from ccsfs.engine.staging import Staging
     from ccsfs.workspace.grant_queue import Waiter
+    from ccsfs.workspace.handles import Handle, OpenSave
     from coordinator.rules.model import File, Version
 
 T = TypeVar("T")
@@ -64,12 +63,18 @@ class Node:
         self.has_false_pages = False  # They may still hold the bytes of a write that failed.
         self.handles: tuple[Handle, ...] = ()
         self.queue: tuple[Waiter, ...] = ()
-        self.staged: Staging | None = None
+        self.staged: OpenSave | None = None
         self.edits = 0  # Counts changes through the mount.
         self.fills = 0  # Counts reads, each of which fills the kernel's cache.
 
     def links(self) -> tuple[tuple["Folder", bytes], ...]:
         return ((self.parent, self.name), *self.aliases) if self.parent else ()
+
+    def end_stages(self) -> None:
+        """A call needs the file as it is. A checked file's stage that does not conform stays out of sight."""
+        for handle in self.handles:
+            if handle.save and handle.save.stage:
+                handle.save.give_way()
 
     def outdate_listing(self) -> None:
         """Its attributes have changed, and its folder's listing has them."""

@@ -256,6 +256,12 @@ class Reason(StrEnum):
     CUT_OFF = "cut off"  # Its host cannot reach the database, or could not for too long.
     COLLIDED = "collided"  # It was made here while another host's commit was on its way.
     TOO_BIG = "too big"  # To be shared with other hosts.
+    # What else keeps a commit of several files from the disk. These are never stored.
+    CHANGED = "changed"  # Since the commit was planned.
+    DATABASE = "database"
+    IRREPLACEABLE = "irreplaceable"
+    GONE = "gone"
+    IN_THE_WAY = "in the way"
 
 
 BY_HOSTS: Final = frozenset({Reason.CUT_OFF, Reason.COLLIDED, Reason.TOO_BIG})

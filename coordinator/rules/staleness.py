@@ -13,7 +13,7 @@ The first line that fits decides (another's EXCLUSIVE grant comes before all, in
     is git or removes, and its own sub-agent made the version   allowed
     has a view of other content                                 refused until it reads again
     has no view of someone else's current work                  refused until it reads
-    saves an old buffer                                         refused (`doubt` says when to compare the bytes)
+    saves an old buffer                                         refused (`older_versions` says when to compare)
 """
 
 import stat
@@ -36,16 +36,18 @@ class Repository(Protocol):
     def unmerged(self, file: File) -> bool: ...
 
 
-class Doubt(NamedTuple):
-    """A save is an old buffer if its bytes were made from one of `older` and not from `present`."""
+class Older(NamedTuple):
+    """A save is an old buffer if its bytes were made from one of `digests` and not from `present`."""
 
     present: Version
-    older: tuple[bytes, ...]
+    digests: tuple[bytes, ...]
 
 
 def judge(agent: Agent, file: File, act: Act, now: float, repository: Repository) -> Reason | None:
     """Why `agent` may not do this, or None."""
-    if agent.forced or act is Act.CREATE:
+    if agent.forced or act is Act.CREATE or file.kind is FileClass.UNTOUCHED:
+        return None
+    if act in (Act.REMOVE, Act.MOVE) and file.version.digest == ABSENT:
         return None
     if file.kind is FileClass.DERIVED:
         return _judge_derived(agent, file, act)
@@ -54,6 +56,8 @@ def judge(agent: Agent, file: File, act: Act, now: float, repository: Repository
             return None
         act = Act.OVERWRITE
     reason = _objection(agent, file, act, now)
+    if reason is None and agent.role is Role.CONVERSATION and agent not in file.views and file.version.size:
+        return Reason.UNREAD_WORK if conversations.is_siblings_work(agent, file.version) else None
     if reason is None or (reason is Reason.STALE and _discards_delegated_work(agent, file, act)):
         return None
     if agent.role in GITS:
@@ -62,6 +66,17 @@ def judge(agent: Agent, file: File, act: Act, now: float, repository: Repository
         is_blind = reason is Reason.UNREAD_WORK or (reason is Reason.STALE and not views.was_ever_shown(agent, file))
         excused = is_blind and repository.committed(file)
     return None if excused else reason
+
+
+def judge_strictly(agent: Agent, file: File, act: Act, now: float) -> Reason | None:
+    """`judge` refuses these saves once or never, and a model may just try again."""
+    is_gone = file.version.digest == ABSENT
+    if agent.forced or (act is Act.REMOVE if is_gone else file.kind is FileClass.GUARDED):
+        return None
+    found = views.judged_by(agent, file, now)
+    if found and found[1].buffer and found[1].digest != file.version.digest:
+        return Reason.DELETED if is_gone else Reason.STALE
+    return None
 
 
 def buries_work(agent: Agent, file: File, now: float, repository: Repository) -> bool:
@@ -74,7 +89,7 @@ def buries_work(agent: Agent, file: File, now: float, repository: Repository) ->
     )
 
 
-def doubt(agent: Agent, file: File, now: float) -> Doubt | None:
+def older_versions(agent: Agent, file: File, now: float) -> Older | None:
     """What the bytes of an allowed save must still be compared with."""
     if agent.forced or agent.role in GITS or file.kind is not FileClass.GUARDED:
         return None
@@ -82,6 +97,8 @@ def doubt(agent: Agent, file: File, now: float) -> Doubt | None:
     if found is None or found[1].digest != file.version.digest:
         return None
     holder, view = found
+    if agent.role is Role.CONVERSATION and holder is not agent:  # What its process has read, its model has not.
+        return None
     present = file.version
     if present.digest == ABSENT:
         if file.removed is None or view.base is None or now - view.at > JUST_REMOVED_SECONDS:
@@ -90,10 +107,28 @@ def doubt(agent: Agent, file: File, now: float) -> Doubt | None:
     older = tuple(digest for digest in views.older_in_mind(file, holder, view, now) if digest != present.digest)
     if not older or present.size == 0:
         return None
-    refusal = views.last_refusal(agent, file)
-    if refusal and now - refusal.time < RETRY_SECONDS and view.at > refusal.time:
+    return None if _is_retrying(agent, file, view.at, now) else Older(present, older)
+
+
+def older_despite_read(agent: Agent, file: File, is_own_read: bool, now: float) -> Older | None:
+    """Like `older_versions`, after a read in a transaction, which has not moved the agent's view."""
+    found = views.judged_by(agent, file, now)
+    if agent.forced or found is None or (is_own_read and found[0] is not agent) or not file.version.size:
         return None
-    return Doubt(present, older)
+    seen = *views.older_in_mind(file, *found, now), found[1].digest
+    older = tuple(digest for digest in seen if digest not in (ABSENT, file.version.digest))
+    return Older(file.version, older) if older and not (is_own_read and _is_retrying(agent, file, now, now)) else None
+
+
+def was_just_removed(file: File, now: float) -> bool:
+    """So recently that its removal, or its move away, may be the first step of a save."""
+    return file.removed is not None and file.removed.size > 0 and now - file.version.time < JUST_REMOVED_SECONDS
+
+
+def removed_for_save(agent: Agent, file: File, now: float) -> Version | None:
+    """What `agent` took away as the first step of the save that it is making."""
+    removed = file.removed if was_just_removed(file, now) and file.version.label == agent.label else None
+    return removed if removed and stat.S_ISREG(removed.mode) else None
 
 
 def has_seen(agent: Agent, file: File, now: float) -> bool:
@@ -159,6 +194,12 @@ def _judge_derived(agent: Agent, file: File, act: Act) -> Reason | None:
     if any(author.runs_under(agent) for author in version.authors) or _was_refused_once(agent, file):
         return None
     return Reason.STALE
+
+
+def _is_retrying(agent: Agent, file: File, read_at: float, now: float) -> bool:
+    """A loop that is refused, reads and saves again at once has no old buffer."""
+    refusal = views.last_refusal(agent, file)
+    return refusal is not None and now - refusal.time < RETRY_SECONDS and read_at > refusal.time
 
 
 def _was_refused_once(agent: Agent, file: File) -> bool:

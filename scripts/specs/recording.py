@@ -29,8 +29,8 @@ _ATTEMPTS_PER_LIFE = 15
 # A kill from outside seldom meets a commit, so in most of its lives the daemon ends itself within one.
 _DIES_IN_A_COMMIT = """
 import os
-from ccsfs.engine import staging
-overwrite, left = staging.overwrite, {commits}
+from ccsfs.engine import save
+overwrite, left = save.overwrite, {commits}
 def dying(fd, data, old, size):
     global left
     left -= 1
@@ -38,7 +38,7 @@ def dying(fd, data, old, size):
         os.pwrite(fd, data[:{count}], 0)
         os.kill(os.getpid(), 9)
     overwrite(fd, data, old, size)
-staging.overwrite = dying
+save.overwrite = dying
 """
 _BYTES_BEFORE_DEATH = 0, 200, 10**6, None  # None: it is killed from outside.
 

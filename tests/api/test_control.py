@@ -11,13 +11,12 @@ from types import SimpleNamespace
 import pytest
 
 from ccsfs.base import retry, state_paths
-from ccsfs.engine.core import Guard
+from ccsfs.daemon.assembly import assemble
 from ccsfs.engine.refusals import Draft
 from ccsfs.fuse.control import ControlTree
 from ccsfs.server import http
 from ccsfs.server.socket import MOST_CONNECTIONS
 from ccsfs.workspace.backing import Backing
-from ccsfs.workspace.disk_space import DiskSpace
 from ccsfs.workspace.settings import LiveSettings
 from coordinator.rules.model import Act, Reason
 from coordinator.store.sqlite.database import SqliteStore
@@ -144,18 +143,16 @@ async def test_other_users_get_no_content(tmp_path):
     (folder / "plan.md").write_text("secret one\n")
     store = SqliteStore(str(tmp_path / "state.db"))
     backing = Backing(str(folder))
-    guard = Guard(
-        backing, LiveSettings(backing), store, str(tmp_path / "mountpoint"), DiskSpace(backing.fd, str(tmp_path))
-    )
+    guard, _ = assemble(backing, LiveSettings(backing), store, str(tmp_path / "mountpoint"), str(tmp_path))
     writer = guard.coordinator.agents.named("alice")
     guard.processes.agent = lambda _: writer
     writer.command = "echo secret"
-    file = await retry.run(lambda: guard.inspect(b"plan.md"))
+    file = await retry.run(lambda: guard.inspector.inspect(b"plan.md"))
     guard.coordinator.views.read(writer, file, file.version, time.time())
     (folder / "plan.md").write_text("secret number two\n")
     (folder / "ccsfs.toml").write_text("secret = 1\n")
-    await retry.run(lambda: guard.inspect(b"plan.md"))
-    guard.refusals.refuse(writer, file, Act.OVERWRITE, Reason.STALE, 0, draft=Draft(b"secret draft"))
+    await retry.run(lambda: guard.inspector.inspect(b"plan.md"))
+    guard.refusals.refuse(writer, file, Act.OVERWRITE, Reason.STALE, draft=Draft(b"secret draft"))
     tree = ControlTree(guard, str(tmp_path))
 
     async def read(name, user):

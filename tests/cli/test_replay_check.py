@@ -8,8 +8,8 @@ from harness import NO_STREAMS
 
 NO_RULES = "from coordinator.rules import staleness; staleness.judge = lambda *_: None"
 NO_LAST_LOOK = f"""{NO_STREAMS}
-from ccsfs.engine.core import Guard
-Guard.overrules = lambda *_: True
+from ccsfs.engine.check import Judge, LiveFacts
+LiveFacts.observes, Judge.let_in = lambda _: True, lambda *_: None
 """
 
 

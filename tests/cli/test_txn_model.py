@@ -155,12 +155,12 @@ def dying(original):
             os._exit(9)
         return result
     return call
-place = batch._Publication._place
+place = batch._Batch._apply
 async def counted(self):
     left[0] = int(Path(FUSE_FILE).read_text())
     await place(self)
     left[0] = 0
-batch._Publication._place = counted
+batch._Batch._apply = counted
 Backing.rename = dying(Backing.rename)
 apply.Applier._place = dying(apply.Applier._place)
 """

@@ -16,14 +16,14 @@ OLD, NEW = "old line\n" * 900, "the new line\n" * 900
 DIES_WHILE_WRITING = """
 import os
 from ccsfs.workspace import sparse
-from ccsfs.engine import commit
+from ccsfs.workspace import overwrite
 left = {count}
 def write_all(fd, data, offset):
     global left
     left -= os.pwrite(fd, data[:left], offset)
     if not left:
         os.kill(os.getpid(), 9)
-commit.write_all = sparse.write_all = write_all
+overwrite.write_all = sparse.write_all = write_all
 """
 
 

@@ -88,9 +88,9 @@ def test_a_damaged_database_stops_the_mount_and_names_the_remedy(workspace):
 
 def test_an_exception_in_a_handler(workspace):
     fault = """
-from ccsfs.engine import staging
-real = staging.overwrite
-staging.overwrite = lambda fd, data, *rest: 1 / 0 if data == b"fault" else real(fd, data, *rest)
+from ccsfs.engine import save
+real = save.overwrite
+save.overwrite = lambda fd, data, *rest: 1 / 0 if data == b"fault" else real(fd, data, *rest)
 from ccsfs.workspace.backing import Backing
 real_probe = Backing.probe
 Backing.probe = lambda self, path: {}["no such key"] if path == b"cursed" else real_probe(self, path)

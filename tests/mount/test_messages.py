@@ -276,14 +276,14 @@ def test_a_taking_that_the_database_never_heard_of_leaves_the_message_pending(cl
     patch = """
 from ccsfs.engine import batch
 import os, trio
-commit = batch._Publication.commit
+commit = batch._Batch.commit
 async def commit_late(self):
     if os.path.exists(hold := os.environ["PYTHONPATH"] + "/hold"):
         open(hold + "ing", "w").close()
         while os.path.exists(hold):
             await trio.sleep(0.02)
     return await commit(self)
-batch._Publication.commit = commit_late
+batch._Batch.commit = commit_late
 """
     a = cluster.host().join(FILES, patch=HASTY + patch)
     a.expect_in_log("cut off from the workspace")

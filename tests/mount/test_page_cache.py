@@ -10,8 +10,8 @@ NO_READS = "from ccsfs.engine.open_files import OpenFiles; del OpenFiles.read"
 # Of two requests for attributes that were under way together, the kernel heeds only the answer that it gets first.
 EDITS_BETWEEN_TWO_ANSWERS = """
 import os, pathlib, time
-from ccsfs.fuse.live.inodes import InodeRequests
-getattr, left = InodeRequests.getattr, 2
+from ccsfs.fuse.live import LiveTree
+getattr, left = LiveTree.getattr, 2
 def editing(self, node_id, context):
     global left
     if os.path.exists({mark!r}) and node_id != 1:
@@ -20,7 +20,7 @@ def editing(self, node_id, context):
         if left == 0:
             pathlib.Path({link!r}).write_text({text!r})
     return getattr(self, node_id, context)
-InodeRequests.getattr = editing
+LiveTree.getattr = editing
 """
 
 

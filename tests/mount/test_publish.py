@@ -100,10 +100,10 @@ def test_an_open_database_is_not_touched(workspace):
 
 
 def test_other_files_are_served_meanwhile_and_its_own_wait(workspace):
-    slow = "import os, time\nfrom ccsfs.engine import batch\nimport trio\nplace = batch._Publication._place\n"
+    slow = "import os, time\nfrom ccsfs.engine import batch\nimport trio\nplace = batch._Batch._apply\n"
     slow += f"async def held(self):\n    os.mkdir('{workspace.outside}/begun')\n"
     slow += f"    while os.path.exists('{workspace.outside}/begun'):\n        await trio.sleep(0.01)\n"
-    with workspace.patched_daemon(slow + "    await place(self)\npublish._Publication._place = held\n"):
+    with workspace.patched_daemon(slow + "    await place(self)\nbatch._Batch._apply = held\n"):
         workspace.mount({"a": "one\n", "other": "one\n"})
     ann, reader, writer = workspace.shell("ann"), workspace.python("bob"), workspace.python("cy")
     ann.send("echo two > a; ccsfs restore a")
@@ -118,7 +118,7 @@ def test_a_save_during_a_commit_that_fails_is_not_taken_back_after_a_crash(works
     begun = workspace.outside / "begun"
     failing = f"import os, trio\nfrom ccsfs.engine import batch\nasync def held(self):\n    os.mkdir('{begun}')\n"
     failing += f"    while os.path.exists('{begun}'):\n        await trio.sleep(0.01)\n    raise OSError(5, 'Broken')\n"
-    with workspace.patched_daemon(failing + "publish._Publication._place = held\n"):
+    with workspace.patched_daemon(failing + "batch._Batch._apply = held\n"):
         workspace.mount({"a": "one\n", "other": "one\n"})
     ann = workspace.shell("ann")
     ann.send("echo two > a; ccsfs restore a")
@@ -161,10 +161,10 @@ def test_recovery_spares_an_edit_that_is_made_while_it_works(workspace):
 
 
 def test_a_claim_that_is_broken_after_the_check_stops_it(workspace):
-    slow = "import os, trio\nfrom ccsfs.engine import batch\ncheck = batch._Publication.check\n"
-    slow += f"async def held(self, edits):\n    await check(self, edits)\n    os.mkdir('{workspace.outside}/checked')\n"
+    slow = "import os, trio\nfrom ccsfs.engine import batch\ncheck = batch._Batch.check\n"
+    slow += f"async def held(self):\n    await check(self)\n    os.mkdir('{workspace.outside}/checked')\n"
     slow += f"    while os.path.exists('{workspace.outside}/checked'):\n        await trio.sleep(0.01)\n"
-    with workspace.patched_daemon(slow + "publish._Publication.check = held\n"):
+    with workspace.patched_daemon(slow + "batch._Batch.check = held\n"):
         workspace.mount({"a": "one\n"})
     ann = workspace.shell("ann")
     ann.send("ccsfs claim a; echo two > a; ccsfs restore a@1")

@@ -22,14 +22,14 @@ CHECKED = {
 SLOW_PUBLISH = """
 import os, trio
 from ccsfs.engine import batch
-check = batch._Publication.check
-async def held(self, edits):
-    await check(self, edits)
-    self._guard.barrier.paths.add(b"conf/a.json")
+check = batch._Batch.check
+async def held(self):
+    await check(self)
+    self._parts.barrier.paths.add(b"conf/a.json")
     os.mkdir("{folder}")
     while os.path.exists("{folder}"):
         await trio.sleep(0.01)
-batch._Publication.check = held
+batch._Batch.check = held
 """
 
 # Attempt n of a request has to wait at the nth place where one can.
@@ -38,7 +38,7 @@ import trio
 from ccsfs.base import retry
 from ccsfs.fuse.live import LiveTree
 from ccsfs.fuse.operations import REQUESTS
-from ccsfs.engine.core import Guard
+from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.processes import Processes
 passes = None
 def attempt(method):
@@ -65,7 +65,7 @@ def waiting(method):
 for name in REQUESTS:
     if hasattr(LiveTree, name):
         setattr(LiveTree, name, attempt(getattr(LiveTree, name)))
-Guard.file, Processes.agent = waiting(Guard.file), waiting(Processes.agent)
+Inspector.file, Processes.agent = waiting(Inspector.file), waiting(Processes.agent)
 """
 
 

@@ -2,7 +2,7 @@
 
 import random
 
-from ccsfs.engine.commit import is_torn
+from ccsfs.workspace.overwrite import is_torn
 
 
 def test_a_torn_file_is_told_from_any_other():

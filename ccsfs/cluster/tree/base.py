@@ -4,18 +4,16 @@ import errno
 import functools
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from pyfuse3 import EntryAttributes, RequestContext
+from pyfuse3 import RequestContext
 
 from ccsfs.base import retry
 from ccsfs.cluster.locks import Busy, CutOff, Lock, cut_off
 from ccsfs.cluster.outgoing import TOO_BIG, PendingCommit
 from ccsfs.cluster.writers import error_for
-from ccsfs.engine.core import Guard
 from ccsfs.engine.refusals import Draft, Refused
 from ccsfs.fuse.live import LiveTree
-from ccsfs.workspace.kernel.watcher import Watcher
 from ccsfs.workspace.nodes import Folder, Node
 from coordinator.rules.agents import Agent, Role
 from coordinator.rules.model import KEPT_BYTES, Act, Reason
@@ -32,16 +30,14 @@ class Wish(NamedTuple):
     paths: list[bytes]
     agent: Agent
     act: Act
-    code: int = errno.EAGAIN  # For a refusal because another host holds one of the paths.
     draft: Callable[[], Draft | None] = lambda: None
     locks_file: bool = True  # The kernel lets nobody write to it meanwhile.
 
 
 class Base(LiveTree):
-    def __init__(
-        self, hosts: "Hosts", guard: Guard, watcher: Watcher, control_entry: Callable[[], EntryAttributes]
-    ) -> None:
-        super().__init__(guard, watcher, control_entry)
+    def __init__(self, hosts: "Hosts", *parts: Any) -> None:
+        super().__init__(*parts)
+        self._guard = hosts.guard
         self._hosts = hosts
         self._sharing = hosts.sharing
         self._writers = hosts.writers
@@ -62,7 +58,6 @@ class Base(LiveTree):
             raise self._refuse(
                 wish,
                 Reason.BUSY,
-                wish.code,
                 holder=Agent("", Role.PROGRAM, found.blocker.agent.removesuffix(f"@{self._hosts.name}")),
             )
         if isinstance(found, Lock) and found in holds.all:
@@ -70,7 +65,7 @@ class Base(LiveTree):
         if hold := self._writers.covering(footprint, opens):
             return hold
         if isinstance(found, CutOff) or holds.outage:
-            raise self._refuse(wish, Reason.CUT_OFF, errno.EROFS, cut_off(holds.outage) if holds.outage else str(found))
+            raise self._refuse(wish, Reason.CUT_OFF, cut_off(holds.outage) if holds.outage else str(found))
         appends, label = wish.act is Act.APPEND, f"{wish.agent.label}@{self._hosts.name}"
         ask = LockRequest(footprint, wish.paths[0], label, time.time(), brief=appends or not opens)
 
@@ -87,15 +82,13 @@ class Base(LiveTree):
 
         raise retry.Retry(wait)
 
-    def _refuse(self, wish: Wish, reason: Reason, code: int, why: str = "", holder: Agent | None = None) -> Refused:
+    def _refuse(self, wish: Wish, reason: Reason, why: str = "", holder: Agent | None = None) -> Refused:
         file, draft = self._guard.coordinator.files.get(wish.paths[0]), wish.draft()
-        return self._guard.refusals.refuse(
-            wish.agent, file, wish.act, reason, code, holder=holder, draft=draft, detail=why
-        )
+        return self._guard.refusals.refuse(wish.agent, file, wish.act, reason, holder=holder, draft=draft, detail=why)
 
     def _check_size(self, wish: Wish, size: int) -> None:
         if wish.paths and size > KEPT_BYTES:
-            raise self._refuse(wish, Reason.TOO_BIG, errno.EFBIG, TOO_BIG)
+            raise self._refuse(wish, Reason.TOO_BIG, TOO_BIG)
 
     def _changing(self, paths: list[bytes], act: Act, context: RequestContext, change: Callable[[], T]) -> T:
         if not paths or context.pid == self._notifier:

@@ -4,6 +4,7 @@ import errno
 import functools
 import os
 from collections.abc import Callable
+from typing import cast
 
 import trio
 from pyfuse3 import EntryAttributes, FileInfo, RequestContext, SetattrFields
@@ -12,11 +13,11 @@ from ccsfs.base import retry
 from ccsfs.cluster.locks import Lock
 from ccsfs.cluster.tree.base import Base, Wish
 from ccsfs.engine.commit_points import is_held_elsewhere, is_last_flush
-from ccsfs.engine.open_files import Handle
 from ccsfs.engine.refusals import Draft, Refused
 from ccsfs.engine.save import Save
 from ccsfs.fuse.synthetic_replies import NO_HANDLE
 from ccsfs.workspace import grant_queue
+from ccsfs.workspace.handles import Handle, OpenSave
 from ccsfs.workspace.nodes import Folder, gone
 from coordinator.rules import grants
 from coordinator.rules.grants import Use
@@ -56,7 +57,7 @@ class FileRequests(Base):
     def create(
         self, parent_id: int, name: bytes, mode: int, flags: int, context: RequestContext
     ) -> tuple[FileInfo, EntryAttributes]:
-        path = self._place(parent_id, name).path
+        path = self._entry(parent_id, name).path
         is_temporary = self._sharing.is_temporary(path, mode, flags)
         # Another host's file may have arrived while this call waited for it.
         is_new = not is_temporary and self._sharing.shares(path) and self._backing.probe(path) is None
@@ -70,7 +71,7 @@ class FileRequests(Base):
     def _before_change(self, handle: Handle, end: int, data: bytes | None) -> None:
         """Before a write, a truncation (no data), or the commit of a stage."""
         save = handle.save
-        if save is None or save.is_shut():
+        if save is None or save.is_refused():
             return
         self._writers.check(handle)
         is_held = self._writers.holds_for(handle)
@@ -80,8 +81,8 @@ class FileRequests(Base):
         def draft() -> Draft:
             return Draft(bytes(save.stage.data), save.stage.extent()) if save.stage else Draft(data)
 
-        act, code = Act.APPEND if handle.appends else Act.OVERWRITE, errno.EAGAIN if data is None else errno.ESTALE
-        wish, sharing = Wish(paths, save.writer(), act, code, draft), self._sharing
+        act = Act.APPEND if handle.appends else Act.OVERWRITE
+        wish, sharing = Wish(paths, save.agent, act, draft), self._sharing
         try:
             # A linker's output or a database may have been shared while it was empty.
             if end > KEPT_BYTES and not sharing.stays_for_content(paths[0], sharing.head(paths[0]), False):
@@ -91,7 +92,7 @@ class FileRequests(Base):
                 self._hosts.start_ticking()
         except Refused as refused:
             if not handle.appends or save.stage:
-                save.shut(errno.ESTALE if refused.errno == errno.EAGAIN else refused.errno or errno.EIO)
+                save.abandon(refused.errno or errno.EIO)
             raise
 
     def write(self, number: int, offset: int, data: bytes) -> int:
@@ -127,11 +128,11 @@ class FileRequests(Base):
             retry.after_success(functools.partial(self._await_own, handle))
         return None
 
-    def _ends_without_a_write(self, handle: Handle, save: Save) -> bool:
+    def _ends_without_a_write(self, handle: Handle, save: OpenSave) -> bool:
         """On one host, a file that was only created or emptied is committed once its caller has long gone on."""
-        if save.stage and self._guard.staged[save]:
-            return is_last_flush(save.writer(), handle.node) and not is_held_elsewhere(handle.node)
-        return self._writers.is_unsettled(handle) and is_last_flush(save.writer(), handle.node)
+        if save.stage and self._guard.saves.staged[cast(Save, save)]:
+            return is_last_flush(save.agent, handle.node) and not is_held_elsewhere(handle.node)
+        return self._writers.is_unsettled(handle) and is_last_flush(save.agent, handle.node)
 
     async def _await_own(self, handle: Handle) -> None:
         """A save of the bytes that the file holds makes no commit, but those bytes may be undecided."""

@@ -17,7 +17,7 @@ class NameRequests(Base):
     def _at(self, parent_id: int, name: bytes, context: RequestContext, suffix: bytes = b"") -> list[bytes]:
         if context.pid == self._notifier:
             return []
-        path = self._place(parent_id, name).path
+        path = self._entry(parent_id, name).path
         is_shared = self._sharing.shares(path + suffix) if suffix else self._sharing.shares_file(path)
         return [path + suffix] if is_shared else []
 
@@ -46,7 +46,7 @@ class NameRequests(Base):
         return paths
 
     def link(self, node_id: int, parent_id: int, name: bytes, context: RequestContext) -> EntryAttributes:
-        target = self._place(parent_id, name).path
+        target = self._entry(parent_id, name).path
         paths = [
             path
             for source in self._nodes.by_id[node_id].paths()[:1]
@@ -59,7 +59,7 @@ class NameRequests(Base):
     def rename(
         self, parent_id: int, name: bytes, new_parent_id: int, new_name: bytes, flags: int, context: RequestContext
     ) -> None:
-        source, target = self._place(parent_id, name).path, self._place(new_parent_id, new_name).path
+        source, target = self._entry(parent_id, name).path, self._entry(new_parent_id, new_name).path
         change = functools.partial(super().rename, parent_id, name, new_parent_id, new_name, flags, context)
         exchanges = flags & RENAME_EXCHANGE
         if not (self._backing.is_folder(source) or (exchanges and self._backing.is_folder(target))):

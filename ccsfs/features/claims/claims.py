@@ -14,10 +14,9 @@ import trio
 from ccsfs.base import options
 from ccsfs.base.text import printable
 from ccsfs.engine import explain_claims
-from ccsfs.engine.batch import Barred
-from ccsfs.engine.core import Guard
 from ccsfs.features.claims.holders import holder_for
 from ccsfs.features.files import symlinks
+from ccsfs.features.guard import Guard
 from ccsfs.features.requests import Problem, Request
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator import tuning
@@ -139,7 +138,7 @@ async def wait_for_saves(guard: Guard, wish: Claim, caller: Agent, patience: flo
             saves = [
                 (path, grant.agent)
                 for handle in guard.claims.handles
-                if (grant := handle.grant) and grant.use is Use.REWRITE and not handle.barred
+                if (grant := handle.grant) and grant.use is Use.REWRITE and not handle.fence
                 if wish.kind is Kind.GATE or not wish.holder.includes(Who.of(grant.agent))
                 for path in handle.node.paths()
                 if wish.paths.covers(path) and not any(table.bars(who, path))  # Else it waits in the queue.
@@ -171,11 +170,6 @@ def refusal(guard: Guard, wish: Claim) -> Problem:
         remedy = "; try again later" + (", or queue for it with --wait." if wish.kind is Kind.CLAIM else ".")
     facts = {"reason": reason, "path": as_text(path), "holder": other.holder.label, "claim": as_data(other)}
     return Problem(message + remedy, HTTPStatus.CONFLICT, **facts)
-
-
-def barred(problem: Barred) -> Problem:
-    facts = {"path": as_text(problem.path), "holder": problem.claim.holder.label, "claim": as_data(problem.claim)}
-    return Problem(str(problem), HTTPStatus.CONFLICT, reason=problem.hindrance.name.lower(), **facts)
 
 
 def _globs(request: Request, argument: str) -> tuple[Glob, ...]:

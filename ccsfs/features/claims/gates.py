@@ -15,11 +15,12 @@ from ccsfs.base.pacing import Pacer
 from ccsfs.base.text import age
 from ccsfs.engine import explain_claims
 from ccsfs.engine.claims import Start
-from ccsfs.engine.core import Guard
 from ccsfs.features.claims import claims
+from ccsfs.features.guard import Guard
 from ccsfs.features.requests import Problem, Request
 from ccsfs.protocol.encoding import Report, as_text
-from ccsfs.workspace.foreign_edits import Care, is_old_enough
+from ccsfs.workspace.content import is_old_enough
+from ccsfs.workspace.foreign_edits import Care
 from coordinator.rules import staleness, views
 from coordinator.rules.agents import Agent
 from coordinator.rules.claim import Claim, Kind, State, Who
@@ -86,7 +87,7 @@ async def _look_at(guard: Guard, paths: Iterable[bytes]) -> None:
     """Hashes them in slices, so that the check itself need only compare stamps."""
     pacer = Pacer()
     for path in paths:
-        await retry.run(functools.partial(guard.inspect, path, Care.ALWAYS))
+        await retry.run(functools.partial(guard.inspector.inspect, path, Care.ALWAYS))
         await pacer.yield_if_due()
 
 
@@ -98,7 +99,7 @@ def _begin(guard: Guard, caller: Agent, gate: Claim) -> tuple[dict[bytes, bytes]
     modes = {path: _mode_of(guard, path) for path in viewed | {glob.text for glob in gate.globs}}
     links = {path for path, mode in modes.items() if stat.S_ISLNK(mode)}  # Nobody reads those.
     for path in (viewed | {path for path, mode in modes.items() if mode and not stat.S_ISDIR(mode)}) - links:
-        file = guard.inspect(path)
+        file = guard.inspector.inspect(path)
         if file and (file.kind is FileClass.GUARDED or path in viewed):
             files[path] = file
         else:
@@ -182,7 +183,9 @@ async def _changed(guard: Guard, gate: Claim, start: Start) -> list[str]:
     stamps, pacer = await _stamps(guard, gate), Pacer()
     paths = {path for path in start.stamps | stamps if _differ(start.stamps.get(path), stamps.get(path))}
     for path, digest in start.digests.items():
-        if (file := await retry.run(functools.partial(guard.inspect, path))) and file.version.digest != digest:
+        if (
+            file := await retry.run(functools.partial(guard.inspector.inspect, path))
+        ) and file.version.digest != digest:
             paths.add(path)
         await pacer.yield_if_due()
     return sorted(map(as_text, paths))

@@ -4,9 +4,23 @@ import time
 from http import HTTPStatus
 
 from ccsfs.engine import explain
+from ccsfs.engine.refusals import Refused
+from ccsfs.features.claims import claims
 from ccsfs.features.requests import Problem
 from ccsfs.protocol.encoding import as_text
 from coordinator.rules.model import Reason, Refusal
+
+_LASTING = Reason.GONE, Reason.IRREPLACEABLE, Reason.TOO_BIG
+
+
+def of_refused(refused: Refused) -> Problem:
+    refusal, reason = refused.refusal, refused.reason
+    status = HTTPStatus.GONE if reason in _LASTING else HTTPStatus.CONFLICT
+    problem = of_refusal(refusal) if refusal else Problem(refused.sentence(), status)
+    problem.facts |= {"reason": reason and reason.value, "path": as_text(refused.path)}
+    if refused.bar:
+        problem.facts |= {"holder": refused.bar.claim.holder.label, "claim": claims.as_data(refused.bar.claim)}
+    return problem
 
 
 def of_refusal(refusal: Refusal) -> Problem:

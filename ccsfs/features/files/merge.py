@@ -1,5 +1,6 @@
 """`ccsfs merge`: the caller's last draft, merged with the present version, lands as the caller's commit."""
 
+import functools
 import itertools
 import stat
 import time
@@ -7,16 +8,18 @@ from http import HTTPStatus
 
 from ccsfs.base import pacing, retry
 from ccsfs.engine import batch, explain
-from ccsfs.engine.core import Guard
 from ccsfs.engine.drafts import NEW_MODE
-from ccsfs.engine.merger import Outcome, attempt
+from ccsfs.engine.merge import attempt
+from ccsfs.engine.refusals import Refused
 from ccsfs.features.files import events
 from ccsfs.features.files.changes import Base, describe
+from ccsfs.features.guard import Guard
 from ccsfs.features.requests import Problem, Request
 from ccsfs.protocol.encoding import Report, as_text
-from ccsfs.workspace.foreign_edits import content_of
+from ccsfs.workspace.content import content_of
 from coordinator.rules import views
 from coordinator.rules.model import ABSENT, Cause, Extent, File, Reason, Refusal, Version
+from coordinator.rules.proposal import Merge
 from coordinator.store.history import Filter
 from coordinator.text.merging import Conflict
 
@@ -42,11 +45,14 @@ async def merge(request: Request) -> Report:
         content = content_of(outcome.data, _merged_mode(guard, refusal, version))
         edit = batch.Edit(path, version.digest, content, seen=False)
         try:
-            version = (await batch.publish(guard, request.caller, [edit], Cause.MERGE)).versions.get(path, version)
-        except batch.Hindered as hindered:
-            if hindered.hindrance is batch.Hindrance.CHANGED and attempts_left:
+            published = await guard.publisher.publish(
+                request.caller, [edit], Cause.MERGE, validate=functools.partial(_check_mode, file, version.mode)
+            )
+        except Refused as refused:
+            if refused.reason is Reason.CHANGED and attempts_left:
                 continue
-            raise Problem(str(hindered), HTTPStatus.CONFLICT) from None
+            raise
+        version = published.versions.get(path, version)
         _note_merged(request, refusal, file, version)
         break
     draft = Base(refusal.draft or ABSENT, None, "draft")
@@ -66,29 +72,29 @@ async def merge(request: Request) -> Report:
     }
 
 
-async def try_draft(guard: Guard, refusal: Refusal, version: Version, present: bytes | None) -> Outcome:
+async def try_draft(guard: Guard, refusal: Refusal, version: Version, present: bytes | None) -> Merge:
     """What merging the refusal's draft with `version` would give. `present` is that version's content."""
     contents = guard.coordinator.contents
     draft, bases = contents.get(refusal.draft or ABSENT), [contents.get(digest) for digest in refusal.bases]
     kept = [base for base in bases if base is not None]
     if version.digest == ABSENT:
         is_creation = draft and refusal.reason is Reason.TRANSACTION and refusal.seen_digest == ABSENT
-        return Outcome(draft) if is_creation else Outcome(None, "the file is gone")
+        return Merge(draft) if is_creation else Merge(None, "the file is gone")
     if present is None or not stat.S_ISREG(version.mode):
-        return Outcome(None, "the file is too big, unreadable or not a regular file")
+        return Merge(None, "the file is too big, unreadable or not a regular file")
     if draft is None:
-        return Outcome(None, "its bytes are no longer kept")
+        return Merge(None, "its bytes are no longer kept")
     if refusal.extent is Extent.FRAGMENT:
-        return Outcome(None, "it is only a part of the save")
+        return Merge(None, "it is only a part of the save")
     if not bases or len(kept) < len(bases):
-        return Outcome(None, f"the version that it was made from is not {'kept' if bases else 'known'}")
+        return Merge(None, f"the version that it was made from is not {'kept' if bases else 'known'}")
     if kept == [draft] and _merged_mode(guard, refusal, version) != version.mode:
-        return Outcome(present)
+        return Merge(present)
     outcome = await pacing.in_thread(lambda: attempt(refusal.path, draft, refusal.extent, kept, present))
     if outcome.data is not None and (
-        objection := await retry.run(lambda: guard.checks.objection(refusal.path, outcome.data))
+        objection := await retry.run(lambda: guard.schemas.objection(refusal.path, None, outcome.data))
     ):
-        return Outcome(None, f"the result {objection}")
+        return Merge(None, f"the result {objection}")
     return outcome
 
 
@@ -112,11 +118,17 @@ def _base_mode(guard: Guard, refusal: Refusal, mode: int) -> int:
     return mode if mode in modes else next(iter(modes), refusal.version.mode or mode)
 
 
+def _check_mode(file: File, mode: int) -> None:
+    """A chmod leaves the digest as it is, and must not be undone."""
+    if file.version.mode != mode:
+        raise Refused.of(file.path, Reason.CHANGED)
+
+
 def _look(guard: Guard, path: bytes) -> tuple[File, bytes | None]:
     status = guard.backing.probe(path)
     if status and stat.S_ISDIR(status.st_mode):
         raise Problem(f"{as_text(path) or '.'} is a folder; name the file whose save was refused.")
-    return batch.look(guard, path)
+    return guard.inspector.read(path)
 
 
 def _last_draft(request: Request, file: File) -> tuple[Refusal, Refusal]:

@@ -8,9 +8,9 @@ import time
 from http import HTTPStatus
 
 from ccsfs.base import retry
-from ccsfs.engine.core import Guard
 from ccsfs.features.files import changes
 from ccsfs.features.files.changes import Base
+from ccsfs.features.guard import Guard
 from ccsfs.features.requests import Problem, Request
 from ccsfs.protocol.encoding import Report, as_text
 from ccsfs.workspace import grant_queue
@@ -44,7 +44,7 @@ async def confirm(request: Request) -> Report:
     guard, caller, path, digest = request.guard, request.caller, request.path(), request.text("digest")
     if not path:
         raise _not_a_file(path)
-    file = await retry.run(lambda: guard.inspect(path))
+    file = await retry.run(lambda: guard.inspector.inspect(path))
     if file is None:
         raise Problem(f"{as_text(path)} is not guarded, so it has no views; just write it.")
     if file.version.digest.hex() != digest:
@@ -63,10 +63,10 @@ def _read(guard: Guard, caller: Agent, path: bytes) -> tuple[File | None, bytes 
     status = guard.backing.probe(path)
     if status and not stat.S_ISREG(status.st_mode):
         raise _not_a_file(path)
-    file, data = guard.file(path, reading=True), None
+    file, data = guard.inspector.file(path, reading=True), None
     if file:
         grant_queue.before_reading(guard.nodes.find(path), caller)
-        status, data = guard.observer.look_at_path(file, Care.ALWAYS)
+        status, data = guard.inspector.look_at_path(file, Care.ALWAYS)
         if data is None and file.version.digest != ABSENT and file.version.size <= KEPT_BYTES:
             raise Problem(f"{as_text(path)} may not be read; change its permissions.", HTTPStatus.FORBIDDEN)
     if status is None and not (file and file.version.number):

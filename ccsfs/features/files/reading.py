@@ -4,9 +4,8 @@ import time
 from http import HTTPStatus
 
 from ccsfs.base import retry
-from ccsfs.engine import batch
-from ccsfs.engine.core import Guard
 from ccsfs.features.files import changes, conflicts, reacquire, symlinks
+from ccsfs.features.guard import Guard
 from ccsfs.features.requests import Problem, Request
 from ccsfs.protocol.encoding import Report, as_text, pack_content
 from ccsfs.workspace import grant_queue
@@ -48,10 +47,10 @@ async def read(request: Request) -> Report:
 
 def _look(guard: Guard, caller: Agent, asked: bytes) -> tuple[File, bytes | None]:
     path = symlinks.resolve(guard, asked)
-    if guard.lanes.open and (known := guard.coordinator.files.peek(path)):
-        guard.lanes.before_read(caller, known)
+    if guard.retry_queue.open and (known := guard.coordinator.files.peek(path)):
+        guard.retry_queue.before_read(caller, known)
     grant_queue.before_reading(guard.nodes.find(path), caller)
-    file, data = batch.look(guard, path)
+    file, data = guard.inspector.read(path)
     if file.version.size > KEPT_BYTES:
         raise too_large(asked)
     if data is None and file.version.digest != ABSENT:

@@ -8,7 +8,7 @@ from http import HTTPStatus
 from typing import Final
 
 from ccsfs.base.state_paths import CONTROL_FOLDER
-from ccsfs.engine.core import Guard
+from ccsfs.features.guard import Guard
 from ccsfs.features.requests import Problem, within
 from ccsfs.protocol.encoding import as_text
 

@@ -5,12 +5,15 @@ from http import HTTPStatus
 from typing import Final
 
 from ccsfs.base.pacing import Pacer
-from ccsfs.engine.folders import folders_above
-from ccsfs.engine.submission import Member, Submission, TurnedDown
+from ccsfs.engine.batch import Published
+from ccsfs.engine.refusals import Refused
+from ccsfs.engine.submission import Member
 from ccsfs.features.files import conflicts, reading, symlinks
 from ccsfs.features.requests import Problem, Request
 from ccsfs.protocol.encoding import Report, as_text
-from coordinator.rules.model import KEPT_BYTES
+from ccsfs.workspace.content import folders_above
+from coordinator.rules.model import ABSENT, KEPT_BYTES, Reason
+from coordinator.rules.proposal import Basis
 
 MOST_MEMBERS: Final = 10_000
 READ: Final = ("path", "expected_version", "expected_digest")
@@ -19,14 +22,14 @@ WRITE: Final = (*READ, "text", "base64", "delete", "strict")
 
 async def write(request: Request) -> Report:
     member = _written(request)
-    submission = await _submit(request, [member], [], may_merge=True)
-    version = submission.versions[member.path]
+    published = await _submit(request, [member], [], may_merge=True)
+    version = published.versions[member.path]
     return {
         "path": as_text(member.path),
         "version": version.number,
         "digest": version.digest.hex(),
-        "commit": submission.commit,
-        "merged": submission.merged,
+        "commit": published.commit,
+        "merged": published.is_merged,
     }
 
 
@@ -46,26 +49,34 @@ async def publish(request: Request) -> Report:
     for item in _items(request, "reads", READ):
         reads.append(_expected(item, symlinks.resolve(request.guard, item.path())))
         await pacer.yield_if_due()
-    submission = await _submit(request, list(writes.values()), reads, may_merge=False)
-    versions = {name: submission.versions[member.path].number for name, member in writes.items()}
-    return {"commit": submission.commit, "versions": versions}
+    published = await _submit(request, list(writes.values()), reads, may_merge=False)
+    versions = {name: published.versions[member.path].number for name, member in writes.items()}
+    return {"commit": published.commit, "versions": versions}
 
 
-async def _submit(request: Request, writes: list[Member], reads: list[Member], may_merge: bool) -> Submission:
-    submission = Submission(request.guard, request.caller, request.why(), may_merge, not request.flag("no_draft"))
+async def _submit(request: Request, writes: list[Member], reads: list[Member], may_merge: bool) -> Published:
+    submissions, caller, keeps_drafts = request.guard.submissions, request.caller, not request.flag("no_draft")
     try:
-        await submission.land(writes, reads)
-    except TurnedDown as problem:
-        refusal, expected = problem.refusal, problem.expected
-        answer = conflicts.of_expectation(refusal, expected) if expected else conflicts.of_refusal(refusal)
-        answer.facts |= submission.kept
+        return await submissions.land(caller, writes, reads, request.why(), may_merge, keeps_drafts)
+    except Refused as refused:
+        answer, refusal = conflicts.of_refused(refused), refused.refusal
+        member = next((one for one in (*writes, *reads) if one.path == refused.path), None)
+        if refusal and member and refusal.reason in (Reason.STALE, Reason.DELETED):
+            digest = submissions.stated_digest(caller, member)
+            if member.basis is Basis.STATED:
+                refusal.seen_number = refusal.seen_number if member.number is None else member.number
+                wanted = f"what it was at v{member.number}" if member.number else "the content that you expected"
+                answer = conflicts.of_expectation(refusal, "free to be created" if digest == ABSENT else wanted)
+            elif digest is None and member not in writes:
+                answer = conflicts.of_expectation(refusal, "a file that you have read")
+        if keeps_drafts:
+            answer.facts |= await submissions.keep_the_others(caller, writes, refused.path)
         raise answer from None
     except OSError as problem:
         subject = as_text(problem.filename) if isinstance(problem.filename, bytes) else "the file"
         status = HTTPStatus.FORBIDDEN if isinstance(problem, PermissionError) else HTTPStatus.SERVICE_UNAVAILABLE
         message = f"{subject} was not saved ({problem.strerror}), and nothing has changed; mend that and try again."
         raise Problem(message, status) from problem
-    return submission
 
 
 def _items(request: Request, name: str, fields: tuple[str, ...]) -> list[Request]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ccsfs.features.history.plan import why_not_kept
 from ccsfs.features.history.replay import State
-from ccsfs.workspace.foreign_edits import content_of
+from ccsfs.workspace.content import content_of
 from coordinator.rules.model import ABSENT, NOTHING, Content
 from coordinator.text import decoding
 from coordinator.text.merging import merge

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ccsfs.engine.batch import Edit
-from ccsfs.engine.folders import folder_content, folders_above
 from ccsfs.features.history.worker_access import Workspace
+from ccsfs.workspace.content import folder_content, folders_above
 from coordinator.rules.model import ABSENT, FOLDER, KEPT_BYTES, NOTHING, Content
 
 _USUAL_FOLDER_MODE = 0o755

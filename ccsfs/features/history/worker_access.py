@@ -11,11 +11,11 @@ import trio
 
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
-from ccsfs.engine import batch
-from ccsfs.engine.core import Guard
+from ccsfs.engine.refusals import Refused
+from ccsfs.features.guard import Guard
 from ccsfs.features.history.replay import Item, Layout, Tree
 from ccsfs.workspace.backing import MISSING
-from coordinator.rules.model import ABSENT, KEPT_BYTES, Cause, Content, FileClass, Version
+from coordinator.rules.model import ABSENT, KEPT_BYTES, Cause, Content, FileClass, Reason, Version
 from coordinator.state.contents import digest_of
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ class Workspace:
         """Brings what open handles have written through into the journal."""
 
         def settle_all() -> None:
-            for settle in set(self._guard.observer.unsettled.values()):
+            for settle in set(self._guard.inspector.unsettled.values()):
                 settle()
 
         trio.from_thread.run_sync(settle_all)
@@ -58,7 +58,7 @@ class Workspace:
     async def _look(self, paths: list[bytes]) -> None:
         pacer = Pacer()
         for path in paths:
-            file, _ = await retry.run(functools.partial(batch.look, self._guard, path))
+            file, _ = await retry.run(functools.partial(self._guard.inspector.read, path))
             self.found[path] = Found(file.version, file.kind)
             self._on_disk[file.version.digest] = path
             await pacer.yield_if_due()
@@ -76,7 +76,7 @@ class Workspace:
             has_gone = version.digest == ABSENT != item.last.content.digest and not item.is_folder
             is_news = version.number == 0 or (version.time > self._began and version.cause is not Cause.FOREIGN)
             if has_gone and is_news and kind is FileClass.GUARDED:  # It may have been renamed since the replay.
-                raise batch.Hindered(path, batch.Hindrance.CHANGED)
+                raise Refused.of(path, Reason.CHANGED)
             item.learn(version.content())
 
     def lacking(self, digests: Iterable[bytes]) -> set[bytes]:

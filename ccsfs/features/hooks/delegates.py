@@ -15,7 +15,7 @@ async def borrow(request: Request) -> Report:
     guard, save = request.guard, None if request.flag("delete") else request.content()
     if host := holders.host_of(request):
         path = symlinks.resolve(guard, request.path(), follow_last=save is not None)
-        if file := await retry.run(lambda: guard.inspect(path)):
+        if file := await retry.run(lambda: guard.inspector.inspect(path)):
             delegates.borrow(guard.coordinator, request.caller, host, file, save, time.time())
     return {}
 

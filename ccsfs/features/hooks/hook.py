@@ -1,7 +1,6 @@
 """What `ccsfs hook` tells of a tool call. Before it, a stale write is refused; after it, the inbox is handed over."""
 
 import contextlib
-import errno
 import time
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,9 +10,7 @@ import trio
 from ccsfs.base import retry
 from ccsfs.base.text import printable
 from ccsfs.engine import explain
-from ccsfs.engine.core import Guard
-from ccsfs.engine.refusals import Draft
-from ccsfs.engine.suspicion import Suspicion
+from ccsfs.features.guard import Guard
 from ccsfs.features.inbox import inbox
 from ccsfs.features.requests import Problem, Request
 from ccsfs.protocol.encoding import Report
@@ -21,7 +18,8 @@ from coordinator import tuning
 from coordinator.rules import conversations, staleness, views
 from coordinator.rules.agents import Agent
 from coordinator.rules.conversations import READS, Call, ToolAction
-from coordinator.rules.model import ABSENT, Act, Extent, File, FileClass, OnStale, Reason, Refusal
+from coordinator.rules.model import ABSENT, Act, File, FileClass, Refusal
+from coordinator.rules.proposal import Basis, Outcome, Proposal
 
 _EVENTS = "before", "after", "failed", "prompt"
 _TURN_SECONDS = 2.0
@@ -33,9 +31,6 @@ class _Target(NamedTuple):
     path: bytes
     deed: ToolAction
     data: bytes | None
-
-    def draft(self) -> Draft | None:
-        return Draft(self.data, Extent.WHOLE) if self.data else None
 
 
 async def hear(request: Request) -> Report:
@@ -91,7 +86,7 @@ def _targets(request: Request) -> list[_Target]:
 
 async def _files(guard: Guard, targets: list[_Target]) -> list[File]:
     def look(path: bytes) -> File | None:
-        return guard.inspect(path) if path and guard.classes.of(path).kind is FileClass.GUARDED else None
+        return guard.inspector.inspect(path) if path and guard.classes.of(path).kind is FileClass.GUARDED else None
 
     files = []
     for target in targets:
@@ -112,11 +107,14 @@ async def _before(request: Request, conversation: Agent, targets: list[_Target])
     def decide() -> list[Refusal] | None:
         if must_wait():
             return None
-        if refusals := _claimed(guard, conversation, targets):
-            return refusals
-        reasons = {file: _objection(guard, conversation, file, by_path[file.path]) for file in files}
-        if any(reasons.values()):
-            return [_refuse(guard, conversation, file, by_path[file.path], why) for file, why in reasons.items() if why]
+        known_files = {file.path: file for file in files}
+        proposals = [
+            _proposal(conversation, one, known_files.get(one.path)) for one in targets if one.deed not in READS
+        ]
+        verdicts = [(proposal, guard.judge.verdict(proposal)) for proposal in proposals]
+        refused = [guard.judge.refuse(*pair).refusal for pair in verdicts if pair[1].outcome is Outcome.REFUSE]
+        if refused:
+            return list(filter(None, refused))
         for file in files:
             _vouch(guard, conversation, file, by_path[file.path])
         deeds, found = {one.path: one.deed for one in targets}, {file.path: file.version for file in files}
@@ -130,40 +128,16 @@ async def _before(request: Request, conversation: Agent, targets: list[_Target])
     return refusals
 
 
-def _claimed(guard: Guard, conversation: Agent, targets: list[_Target]) -> list[Refusal]:
-    """The mount would refuse these too, but not every agent calls a hook after a tool that has failed."""
-    for target in targets if guard.claims.active else ():
-        if target.deed not in READS and (bar := guard.claims.bar(conversation, target.path)):
-            guard.claims.refuse(conversation, bar, _act(target), errno.EAGAIN, target.draft())
-            return [guard.coordinator.refusals[-1]]
-    return []
+def _proposal(conversation: Agent, target: _Target, file: File | None) -> Proposal:
+    """The mount judges the call too, but knows only its process, and not every agent calls a hook after a failure.
 
-
-def _objection(guard: Guard, conversation: Agent, file: File, target: _Target) -> Reason | None:
-    """An edit destroys only the text that it quotes, so it may go on top of what the model has not seen."""
-    if target.deed not in (ToolAction.WRITE, ToolAction.REMOVE) or conversation.forced:
-        return None
-    on_stale = guard.on_stale(file)
-    is_left_to_merge = (
-        on_stale is OnStale.MERGE and target.deed is ToolAction.WRITE and _host_is_behind(conversation, file)
-    )
-    if on_stale is OnStale.ALLOW or is_left_to_merge:
-        return None
-    if reason := guard.objection(conversation, file, _act(target)):
-        return reason
-    if conversation not in file.views:
-        return (
-            Reason.UNREAD_WORK
-            if file.version.size and conversations.is_siblings_work(conversation, file.version)
-            else None
-        )
-    suspicion = Suspicion.of(conversation, file, guard.coordinator)
-    return Reason.OLD_BUFFER if suspicion and target.data and suspicion.is_confirmed_by(target.data) else None
-
-
-def _refuse(guard: Guard, conversation: Agent, file: File, target: _Target, reason: Reason) -> Refusal:
-    guard.refusals.refuse(conversation, file, _act(target), reason, errno.EAGAIN, draft=target.draft())
-    return guard.coordinator.refusals[-1]
+    An edit destroys only the text that it quotes, so it may go on top of what the model has not seen.
+    """
+    act = Act.REMOVE if target.deed is ToolAction.REMOVE else Act.OVERWRITE
+    basis = Basis.NOT_NEEDED if target.deed is ToolAction.EDIT else Basis.VIEW
+    proposal = Proposal(conversation, target.path, act, file, basis, data=target.data or None)
+    proposal.may_merge = file is not None and _host_is_behind(conversation, file)
+    return proposal
 
 
 def _vouch(guard: Guard, conversation: Agent, file: File, target: _Target) -> None:
@@ -195,7 +169,3 @@ def _host_is_behind(conversation: Agent, file: File) -> bool:
     """Then the mount will see for itself that the save is stale."""
     found = views.judged_by(conversation.parent, file, time.time()) if conversation.parent else None
     return found is not None and found[1].digest != file.version.digest
-
-
-def _act(target: _Target) -> Act:
-    return Act.REMOVE if target.deed is ToolAction.REMOVE else Act.OVERWRITE

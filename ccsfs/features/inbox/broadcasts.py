@@ -4,7 +4,7 @@ import time
 from typing import NamedTuple
 
 from ccsfs.base import pacing
-from ccsfs.engine.core import Guard
+from ccsfs.features.guard import Guard
 from coordinator.rules.agents import Role
 from coordinator.rules.model import TICKS_PER_SECOND, Cause
 from coordinator.rules.strategies import Strategy
@@ -58,6 +58,6 @@ async def since(
 def _began_at(guard: Guard, inbox: Inbox) -> float:
     """An inbox hears of nothing from before its process started, and a new one of nothing from before the mount."""
     if inbox.owner.role is Role.NAME:
-        return guard.desk.opened_at
+        return guard.cursors.opened_at
     age_seconds = (guard.clock.now().moment.tick - inbox.owner.started.tick) / TICKS_PER_SECOND
-    return max(guard.desk.opened_at, time.time() - age_seconds)
+    return max(guard.cursors.opened_at, time.time() - age_seconds)

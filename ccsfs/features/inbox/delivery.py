@@ -6,7 +6,8 @@ What an open transaction has taken is held for it, so that a second consumer goe
 import time
 from typing import Final, NamedTuple
 
-from ccsfs.engine.batch import Edit, Hindered, publish
+from ccsfs.engine.batch import Edit
+from ccsfs.engine.refusals import Refused
 from ccsfs.features.inbox.sending import transaction_of
 from ccsfs.features.requests import Request
 from ccsfs.features.transactions.registry import Transaction
@@ -30,7 +31,7 @@ class Delivery(NamedTuple):
 async def collect(request: Request, receiver: str) -> Delivery:
     """The oldest first."""
     guard, limit = request.guard, request.number("limit")
-    pending = await guard.post.pending()
+    pending = await guard.messages.pending()
     transaction = transaction_of(request) if "session" in request.arguments or pending.count(receiver) else None
     if not (request.from_owner and pending.count(receiver)):
         return Delivery([], [], 0, 0, transaction)
@@ -47,7 +48,7 @@ async def collect(request: Request, receiver: str) -> Delivery:
             files.append(file)
     more = pending.count(receiver) - len(held) - len(files)
     versions = [(file, file.version) for file in files]
-    return Delivery(versions, list(map(guard.post.open, files)), more, len(held), transaction)
+    return Delivery(versions, list(map(guard.messages.open, files)), more, len(held), transaction)
 
 
 async def hand_over(request: Request, delivery: Delivery, takes: bool) -> bool:
@@ -56,8 +57,8 @@ async def hand_over(request: Request, delivery: Delivery, takes: bool) -> bool:
     edits = [Edit(file.path, version.digest, NOTHING, seen=False) for file, version in delivery.versions]
     if edits and takes and transaction is None:
         try:
-            await publish(guard, request.caller, edits, Cause.API)
-        except Hindered:
+            await guard.publisher.publish(request.caller, edits, Cause.API)
+        except Refused:
             return False
     elif edits and takes and transaction and not transaction.read_only:
         if not transaction.renew():

@@ -9,8 +9,8 @@ from typing import Final
 import trio
 
 from ccsfs.base import pacing, retry
-from ccsfs.engine.core import Guard
 from ccsfs.features.files import changes, events
+from ccsfs.features.guard import Guard
 from ccsfs.features.inbox import broadcasts, delivery
 from ccsfs.features.requests import Request
 from ccsfs.features.status import why
@@ -56,7 +56,7 @@ async def take(request: Request) -> Report:
 
 
 async def _answer(request: Request, clears: bool) -> Report:
-    desk, ends_at = request.guard.desk, time.monotonic() + request.seconds("wait")
+    desk, ends_at = request.guard.cursors, time.monotonic() + request.seconds("wait")
     while True:
         request.guard.processes.reap()
         box = Inbox.of(request.caller, request.guard.coordinator.agents)
@@ -82,7 +82,10 @@ async def _answer(request: Request, clears: bool) -> Report:
 async def _collect(request: Request, box: Inbox) -> _Mail:
     guard, coordinator = request.guard, request.guard.coordinator
     guard.classes.changed(SETTINGS_FILE)
-    bookmark, mind = guard.desk.bookmarks.get(box), KnownVersions(coordinator, box, guard.settings.current.policy_for)
+    bookmark, mind = (
+        guard.cursors.bookmarks.get(box),
+        KnownVersions(coordinator, box, guard.settings.current.policy_for),
+    )
     await catch_foreign_edits(guard, mind)
     notices = mind.notices(time.time())
     news, heard, unheard = await broadcasts.since(guard, box, mind, bookmark.heard, MOST_NOTICES - len(notices))
@@ -110,11 +113,11 @@ async def look_behind(guard: Guard, files: list[File]) -> None:
     def look(file: File) -> None:
         status = guard.backing.probe(file.path)
         if (stamp(status) if status else None) != file.stamp or (status is None and file.version.digest):
-            guard.inspect(file.path)
+            guard.inspector.inspect(file.path)
 
     async for some in pacing.slices(files, _CHECKED_FILES):
         for file in some:
-            if file not in guard.observer.unsettled and file.path not in guard.barrier.paths:
+            if file not in guard.inspector.unsettled and file.path not in guard.barrier.paths:
                 with contextlib.suppress(OSError):
                     await retry.run(functools.partial(look, file))
 
@@ -200,5 +203,5 @@ def _clear(guard: Guard, mail: _Mail, report: Report) -> None:
         mail.mind.hand_over(notice, now)
     mail.mind.use(mail.mind.files)
     with contextlib.suppress(StoreError):
-        guard.desk.bookmarks.set(mail.inbox, Bookmark(mail.heard, mail.handed))
+        guard.cursors.bookmarks.set(mail.inbox, Bookmark(mail.heard, mail.handed))
         guard.coordinator.saved_views.save([notice.file for notice in (*mail.notices, *mail.covered)])

@@ -8,7 +8,7 @@ import msgspec
 from ccsfs.base import state_paths
 from ccsfs.base.errors import UserError
 from ccsfs.engine import spill_files
-from ccsfs.engine.core import Guard
+from ccsfs.features.guard import Guard
 from ccsfs.features.inbox.messages import sealed
 from coordinator.rules.model import MESSAGE_FOLDER, NOTHING, Cause
 from coordinator.state.journal import Change

@@ -11,8 +11,8 @@ from ccsfs.base import pacing
 from ccsfs.base.options import name_fault
 from ccsfs.base.text import printable
 from ccsfs.engine import explain
-from ccsfs.engine.batch import Edit, publish
-from ccsfs.engine.core import Guard
+from ccsfs.engine.batch import Edit
+from ccsfs.features.guard import Guard
 from ccsfs.features.inbox.messages import envelope, sealed
 from ccsfs.features.requests import Problem, Request
 from ccsfs.features.transactions.registry import Transaction
@@ -62,7 +62,7 @@ async def send(request: Request) -> Report:
     except ValueError:
         raise _rejection(request, address, body, Reason.INVALID, "its body holds a number that is too large") from None
     if transaction is None:
-        return {"message": letter, "commit": (await publish(guard, caller, [edit], Cause.API)).commit}
+        return {"message": letter, "commit": (await guard.publisher.publish(caller, [edit], Cause.API)).commit}
     if not transaction.renew():
         raise session_files.expired()
     transaction.extra[edit.path] = edit
@@ -102,7 +102,7 @@ async def _objection(guard: Guard, address: Address, body: bytes, transaction: T
         return f"that type is not under [messages] in ccsfs.toml, which has {_listed([*types]) or 'none'}"
     if len(body) > MOST_BYTES:
         return f"its body is larger than the limit of {MOST_BYTES >> 20} MiB, so it belongs in a file"
-    if objection := await guard.schemas.judge(schema_path(rule.schema), body):
+    if objection := await guard.schemas.validator.judge(schema_path(rule.schema), body):
         return f"its body {objection}"
     if not rule.earlier or await _has_had(guard, address.conversation, rule.earlier, transaction):
         return None

@@ -8,7 +8,7 @@ from typing import Final
 import trio
 
 from ccsfs.base import pacing
-from ccsfs.engine.core import Guard
+from ccsfs.features.guard import Guard
 from ccsfs.features.history import versions
 from ccsfs.features.history.routes import past
 from ccsfs.features.history.worker_access import Workspace

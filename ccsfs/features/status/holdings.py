@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Final, NamedTuple
 
 from ccsfs.base.pacing import slices
-from ccsfs.engine.core import Guard
+from ccsfs.features.guard import Guard
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.rules import views
 from coordinator.rules.grants import Grant, Use

@@ -11,7 +11,9 @@ from coordinator.rules.model import Cause
 
 async def schema_problems(request: Request) -> list[str]:
     guard = request.guard
-    objections = [await guard.schemas.judge(schema, None) for schema in sorted(guard.settings.current.schemas())]
+    objections = [
+        await guard.schemas.validator.judge(schema, None) for schema in sorted(guard.settings.current.schemas())
+    ]
     problems = [objection.removeprefix("cannot be checked, because ") for objection in objections if objection]
     return problems if request.from_owner else ["a schema has a mistake"] * bool(problems)
 
@@ -22,14 +24,14 @@ async def invalid_files(request: Request, scope: bytes) -> list[Report]:
     settings, rows = guard.settings.current, []
     if not settings.checked:
         return []
-    broken = {schema for schema in settings.schemas() if await guard.schemas.judge(schema, None)}
-    for _, path in guard.checks.files_in(scope) if guard.backing.is_folder(scope) else [(scope, scope)]:
+    broken = {schema for schema in settings.schemas() if await guard.schemas.validator.judge(schema, None)}
+    for _, path in guard.schemas.files_in(scope) if guard.backing.is_folder(scope) else [(scope, scope)]:
         await pacer.yield_if_due()
         if path is None or settings.schema_for(path) in broken:
             continue
         file = guard.coordinator.files.peek(path)
-        if file not in guard.checks.begun and (objection := await guard.checks.objection_to_file(path, path)):
-            file = await retry.run(functools.partial(guard.inspect, path))
+        if file not in guard.saves.begun and (objection := await guard.schemas.objection_to_file(path, path)):
+            file = await retry.run(functools.partial(guard.inspector.inspect, path))
             rows.append(
                 {
                     "path": as_text(path),

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 
 from ccsfs.base.pacing import slices
-from ccsfs.engine.core import Guard
+from ccsfs.features.guard import Guard
 from ccsfs.features.requests import within
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.state.observe_mode import Observation
@@ -14,7 +14,7 @@ from coordinator.state.observe_mode import Observation
 
 async def summary(guard: Guard, scope: bytes, limit: int | None) -> Report | None:
     """A guarding mount shows the last trial for as long as its versions can be restored. Lost updates come first."""
-    trial, kept_since = guard.trial, time.time() - guard.settings.current.history.limits.keep_seconds
+    trial, kept_since = guard.observe_mode, time.time() - guard.settings.current.history.limits.keep_seconds
     if not (trial.is_on or (trial.observations and trial.observations[-1].time >= kept_since)):
         return None
     found = [one for one in reversed(trial.observations) if within(one.path, scope)]

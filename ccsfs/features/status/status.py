@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from ccsfs.base import retry
 from ccsfs.base.pacing import slices
-from ccsfs.engine.core import Guard
 from ccsfs.features.claims import claims
 from ccsfs.features.files import events
+from ccsfs.features.guard import Guard
 from ccsfs.features.requests import Request, within
 from ccsfs.features.status import invalid, observe_mode
 from ccsfs.features.status.holdings import Holdings, Mode
@@ -81,7 +81,7 @@ def _file(guard: Guard, path: bytes) -> Report | None:
     status = guard.backing.probe(path)
     if status and stat.S_ISDIR(status.st_mode):
         return None
-    file = guard.inspect(path)
+    file = guard.inspector.inspect(path)
     version = file.version if file else UNKNOWN
     kind, reason = guard.classes.of(path, product=version.product)
     gone = "moved" if version.other_path else "deleted" if version.number else "missing"

@@ -48,7 +48,7 @@ def most_telling(last: Refusal, refusals: list[Refusal]) -> Refusal:
 async def explained(refusal: Refusal, request: Request) -> Report:
     guard, coordinator = request.guard, request.guard.coordinator
     with contextlib.suppress(OSError):  # What was refused can be told even if the file is out of reach now.
-        await retry.run(lambda: guard.inspect(refusal.path))
+        await retry.run(lambda: guard.inspector.inspect(refusal.path))
     file, heir, now = coordinator.files.get(refusal.path), refusal.agent.heir(), time.time()
     writer = request.caller if heir and request.caller.descends_from(heir) else heir
     resolution = _resolution(coordinator, refusal, writer, file, now) if writer else None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
-from ccsfs.engine.core import Guard
+from ccsfs.features.guard import Guard
 from ccsfs.features.transactions.overlay import Item, Overlay
 from ccsfs.features.transactions.path_classes import PathClass, weight
 from ccsfs.features.transactions.source import Lost, SnapshotEntry

@@ -9,8 +9,8 @@ import stat
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
 from ccsfs.base.text import printable
-from ccsfs.engine.core import Guard
-from ccsfs.engine.drafts import NEW_MODE, Base, Drafts
+from ccsfs.engine.drafts import NEW_MODE, Base
+from ccsfs.features.guard import Guard
 from ccsfs.features.transactions import trail
 from ccsfs.features.transactions.differences import Difference, differences
 from ccsfs.features.transactions.path_classes import PathClass, weight
@@ -32,7 +32,7 @@ def _least_weight(read_only: bool) -> PathClass:
 
 async def keep_work(guard: Guard, transaction: Transaction) -> Report:
     """Returns the facts that tell where it is."""
-    unlanded, least = Drafts(guard, transaction.agent), _least_weight(transaction.read_only)
+    unlanded, least = guard.drafts.begin(transaction.agent), _least_weight(transaction.read_only)
     try:
         found = await differences(guard, transaction.overlay, despite_losses=True)
         work = [one for one in found if one.weight >= least and not one.is_folder]
@@ -79,7 +79,7 @@ async def keep_leftovers(guard: Guard) -> None:
     leftovers, pacer = guard.transactions.leftovers, Pacer()
     if not leftovers:
         return
-    async with guard.room.upkeep:
+    async with guard.space.upkeep:
         leftovers.sort(key=lambda path: path.endswith(trail.SUFFIX))
         while leftovers:
             path = leftovers.pop()
@@ -93,7 +93,7 @@ async def keep_leftovers(guard: Guard) -> None:
 async def _keep_files(guard: Guard, head: trail.Head, files: list[trail.Written]) -> None:
     heir, pacer = guard.coordinator.agents.first_running(head.lineage), Pacer()
     agent = Agent("", Role.PROGRAM, head.label, command=head.command, parent=heir, ended=True)
-    unlanded = Drafts(guard, agent, "a transaction that was open when the daemon ended")
+    unlanded = guard.drafts.begin(agent, "a transaction that was open when the daemon ended")
     for written in sorted(files, key=lambda one: one.scratch is None):
         path, scratch, mode = written
         is_work = await retry.run(functools.partial(weight, guard, path)) >= _least_weight(head.read_only)

@@ -11,16 +11,19 @@ from typing import Final
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
 from ccsfs.engine import spill_files
-from ccsfs.engine.batch import Edit, Published, look
-from ccsfs.engine.core import Guard
-from ccsfs.engine.folders import folder_content
+from ccsfs.engine.batch import Edit, Published
+from ccsfs.engine.incidentals import GITS_INDEX
+from ccsfs.features.guard import Guard
 from ccsfs.features.transactions.differences import Difference
-from ccsfs.features.transactions.overlay import CHUNK_BYTES, Item, Overlay
+from ccsfs.features.transactions.overlay import CHUNK_BYTES, Item
 from ccsfs.features.transactions.path_classes import PathClass
+from ccsfs.features.transactions.registry import Transaction
 from ccsfs.workspace.backing import descriptor_path, write_all
-from ccsfs.workspace.foreign_edits import content_of, read_content
+from ccsfs.workspace.content import content_of, folder_content, read_content
+from ccsfs.workspace.foreign_edits import restamp
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import ABSENT, KEPT_BYTES, NOTHING, Content, FileClass
+from coordinator.rules.proposal import Basis
 from coordinator.rules.transactions import Precondition, Use
 from coordinator.state import trails
 from coordinator.state.journal import Change
@@ -32,9 +35,11 @@ _IN_MEMORY_BYTES: Final = 32 << 20
 class Edits:
     """Each edit expects what is on the disk now. That this is what the cut held is for the validation to say."""
 
-    def __init__(self, guard: Guard, overlay: Overlay, writes: list[Difference]) -> None:
+    def __init__(self, guard: Guard, transaction: Transaction, writes: list[Difference]) -> None:
         self._guard = guard
-        self._overlay = overlay
+        self._transaction = transaction
+        self._overlay = transaction.overlay
+        self._survivors = {one.new.then for one in writes if one.new and one.new.only_grew}
         self._writes = writes
         self._pacer = Pacer()
         self._held_bytes = 0
@@ -44,7 +49,7 @@ class Edits:
     async def make(self, agent: Agent, inputs: bytes | None) -> list[Edit]:
         present: dict[bytes, Content] = {}
         for one in self._writes:
-            file, _ = await retry.run(functools.partial(look, self._guard, _journal_path(one)))
+            file, _ = await retry.run(functools.partial(self._guard.inspector.read, _journal_path(one)))
             present[file.path] = file.version.content()
             await self._pacer.yield_if_due()
         self._large += (content.digest for content in present.values() if spill_files.is_large(content))
@@ -56,11 +61,21 @@ class Edits:
             content = present[sources[path]] if path in sources else await self._content(one, present[path])
             other_path = sources.get(path) or targets.get(path)
             seen = one.weight is PathClass.GUARDED and self._is_seen(one)
-            edits.append(
-                Edit(path, present[path].digest, content, other_path, seen, inputs=self._inputs(one, agent, inputs))
-            )
+            made_of = self._inputs(one, agent, inputs)
+            edits.append(Edit(path, present[path].digest, content, other_path, seen, None, made_of, self._basis(one)))
             await self._pacer.yield_if_due()
         return edits
+
+    def _basis(self, one: Difference) -> Basis:
+        """A transaction is no way round the verdict: what it replaces is judged as a save on the mount is."""
+        transaction, path = self._transaction, one.path
+        if one.new and GITS_INDEX.fullmatch(path):
+            return Basis.GIT
+        if one.weight is not PathClass.GUARDED or one.is_folder or (one.old and one.old in self._survivors):
+            return Basis.NOT_NEEDED
+        if Precondition(path, Use.READ) in self._overlay.premises or (one.old is None and path in transaction.informed):
+            return Basis.OWN_READ if path in transaction.informed else Basis.OTHERS_READ
+        return Basis.GIT if path in transaction.removed_by_git else Basis.VIEW
 
     def _inputs(self, one: Difference, agent: Agent, inputs: bytes | None) -> bytes | None:
         """What a file keeps of an earlier one, by an append or a rename, is an input though nobody has read it."""
@@ -149,8 +164,7 @@ class Edits:
             file = guard.coordinator.files.get(path)
             if version.digest in self._parked and file.version is version and (status := guard.backing.probe(path)):
                 content = version.content()._replace(digest=read_content(None, status).digest)
-                guard.committer.record(agent, [Change(file, content, version.cause, amends=True)])
-                guard.observer.holds(file, status)
+                guard.committer.record(agent, [Change(file, content, version.cause, amends=True)], status)
 
     def _set_time(self, path: bytes, item: Item, fd: int) -> None:
         guard = self._guard
@@ -158,7 +172,7 @@ class Edits:
             guard.backing.will_change(fd)
             os.utime(descriptor_path(fd), ns=(item.mtime_ns, item.mtime_ns))
             if item.size > KEPT_BYTES:
-                guard.observer.holds(guard.coordinator.files.get(path), os.fstat(fd))
+                restamp(guard.coordinator.files.get(path), os.fstat(fd))
             if node := guard.nodes.find(path):
                 guard.kernel.drop_attributes(node)
 

@@ -1,13 +1,15 @@
 """A transaction's beginning, and its ends: a commit, a conflict that leaves drafts, a lease that lapses."""
 
 import time
+from collections.abc import Mapping
 from typing import Final
 
 import trio
 
 from ccsfs.base import retry
-from ccsfs.engine.batch import Hindered, Hindrance, Published, publish
-from ccsfs.engine.core import Guard
+from ccsfs.engine.batch import Published
+from ccsfs.engine.refusals import Refused
+from ccsfs.features.guard import Guard
 from ccsfs.features.transactions import drafts, reads
 from ccsfs.features.transactions.differences import Difference, differences
 from ccsfs.features.transactions.edits import Edits
@@ -17,7 +19,7 @@ from ccsfs.features.transactions.validation import Validation
 from ccsfs.protocol.encoding import Report
 from coordinator.rules.agents import Agent
 from coordinator.rules.grants import Use as GrantUse
-from coordinator.rules.model import Cause
+from coordinator.rules.model import Cause, Reason
 from coordinator.rules.transactions import Precondition, Use
 
 _ATTEMPTS: Final = 5
@@ -29,8 +31,9 @@ _CHECK_SECONDS: Final = 1.0
 class Conflicted(Exception):
     """Nothing has changed."""
 
-    def __init__(self, premises: list[Precondition]) -> None:
+    def __init__(self, premises: list[Precondition], reasons: Mapping[bytes, Reason] | None = None) -> None:
         self.premises = premises
+        self.reasons = reasons or {}  # The verdict's, for what it would have replaced unseen.
 
 
 async def begin(
@@ -54,9 +57,9 @@ async def begin(
 
 def _is_saving(guard: Guard, agent: Agent) -> bool:
     """Has another agent just begun to write a file that it has created, so that the disk holds only a part of it?"""
-    begun = [save.files[0] for save in guard.staged if save.files[0].version.cause is Cause.BEGUN]
+    begun = [save.files[0] for save in guard.saves.staged if save.files[0].version.cause is Cause.BEGUN]
     since = time.monotonic() - _SAVE_SECONDS
-    nodes = (guard.nodes.find(file.path) for file in (*guard.observer.unsettled, *begun))
+    nodes = (guard.nodes.find(file.path) for file in (*guard.inspector.unsettled, *begun))
     grants = (handle.grant for node in nodes if node for handle in node.handles if handle.grant)
     rewrites = GrantUse.REWRITE, GrantUse.WILL_REWRITE
     return any(grant.use in rewrites and grant.since > since and grant.binds(agent) for grant in grants)
@@ -88,23 +91,26 @@ async def _publish(guard: Guard, transaction: Transaction, writes: list[Differen
     read = [path for path, _ in premises if path]
     listed = [path for path, use in premises if use is Use.LISTED]
     while True:
-        edits, attempts_left = Edits(guard, transaction.overlay, writes), attempts_left - 1
+        edits, attempts_left = Edits(guard, transaction, writes), attempts_left - 1
         try:
             made = await edits.make(transaction.agent, inputs)
             made += (edit._replace(inputs=inputs) for edit in transaction.extra.values())
             every = [edit._replace(reason=edit.reason or transaction.why) for edit in made]
-            published = await publish(
-                guard, transaction.agent, every, Cause.TRANSACTION, validate=validate, read=read, listed=listed
+            published = await guard.publisher.publish(
+                transaction.agent, every, Cause.TRANSACTION, validate=validate, read=read, listed=listed
             )
             await edits.set_times(published)
             edits.name_large(transaction.agent, published)
             return published
-        except Hindered as hindered:
-            await retry.run(validate)
-            if hindered.hindrance is not Hindrance.CHANGED:
+        except Refused as refused:
+            if refused.reason is not Reason.OUT_OF_SCOPE:
+                await retry.run(validate)
+            if refused.unseen:
+                raise Conflicted([Precondition(path, Use.UNSEEN) for path in refused.unseen], refused.unseen) from None
+            if refused.reason is not Reason.CHANGED:
                 raise
-            if not attempts_left or hindered.path in transaction.extra:
-                raise Conflicted([Precondition(hindered.path, Use.WROTE)]) from None
+            if not attempts_left or refused.path in transaction.extra:
+                raise Conflicted([Precondition(refused.path, Use.WROTE)]) from None
         finally:
             edits.clear()
 

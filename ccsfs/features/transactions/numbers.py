@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from ccsfs.base import pacing, retry
 from ccsfs.base.pacing import Pacer
-from ccsfs.engine.core import Guard
+from ccsfs.features.guard import Guard
 from ccsfs.features.transactions.cut import Cut
 from ccsfs.features.transactions.source import SnapshotEntry
 from ccsfs.features.transactions.validation import digest_then, is_hashed
@@ -19,7 +19,7 @@ async def number_of(guard: Guard, cut: Cut, then: SnapshotEntry) -> int | None:
     """None for a file that has no history."""
 
     def if_unchanged() -> int | None:
-        file = guard.inspect(then.path)
+        file = guard.inspector.inspect(then.path)
         if file is None or file.kind is not FileClass.GUARDED:
             return 0
         return file.version.number if file.stamp == stamp(then.status) else None

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from ccsfs.engine.core import Guard
+from ccsfs.features.guard import Guard
 from ccsfs.workspace.classes import by_name, is_remade
 from ccsfs.workspace.classes.classification import AGENTS_LOG
 from coordinator.rules.model import FileClass

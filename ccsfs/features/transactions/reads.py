@@ -4,7 +4,7 @@ import time
 
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
-from ccsfs.engine.core import Guard
+from ccsfs.features.guard import Guard
 from ccsfs.features.transactions.cut import Cut
 from ccsfs.features.transactions.numbers import number_of
 from ccsfs.features.transactions.registry import Transaction

@@ -4,21 +4,19 @@ import os
 import secrets
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 import trio
 
 from ccsfs.base import state_paths
+from ccsfs.engine.batch import Edit
 from ccsfs.features.transactions.cut import Cut, Cuts
 from ccsfs.features.transactions.overlay import Overlay
 from ccsfs.features.transactions.source import Lost
 from ccsfs.features.transactions.trail import Head, Trail
 from ccsfs.workspace.backing import Backing
-from coordinator.rules.agents import Agent
+from coordinator.rules.agents import GITS, Agent, Role
 from coordinator.rules.transactions import Lease
-
-if TYPE_CHECKING:
-    from ccsfs.engine.batch import Edit
 
 MOST_OPEN: Final = 1000
 
@@ -41,6 +39,18 @@ class Transaction:
         self.removed_by_git: set[bytes] = set()
         self.why: str | None = None  # In place of the agent's reason.
         self.extra: dict[bytes, Edit] = {}  # Further edits for its commit.
+        self.informed: set[bytes] = set()  # The paths whose last writer is git, or has read them here itself.
+        self._readers: dict[bytes, set[Agent]] = {}
+
+    def note_read(self, agent: Agent, path: bytes) -> None:
+        if agent.role is Role.PROGRAM and not self.read_only:
+            self._readers.setdefault(path, set()).add(agent)
+
+    def note_write(self, agent: Agent, path: bytes) -> None:
+        if agent.role in GITS or agent in self._readers.get(path, ()):
+            self.informed.add(path)
+        else:
+            self.informed.discard(path)
 
     def renew(self) -> bool:
         """Whether it can still be used."""

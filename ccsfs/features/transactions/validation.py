@@ -3,7 +3,7 @@
 import os
 import stat
 
-from ccsfs.engine.core import Guard
+from ccsfs.features.guard import Guard
 from ccsfs.features.transactions.differences import Difference
 from ccsfs.features.transactions.keeping import list_folder
 from ccsfs.features.transactions.path_classes import PathClass, is_gits_record, weight
@@ -11,7 +11,7 @@ from ccsfs.features.transactions.registry import Transaction
 from ccsfs.features.transactions.source import Lost, SnapshotEntry, Source
 from ccsfs.workspace.backing import stamp
 from coordinator.rules import transactions
-from coordinator.rules.model import KEPT_BYTES, Act, OnStale, Reason
+from coordinator.rules.model import KEPT_BYTES
 from coordinator.rules.transactions import Precondition, State, Use
 from coordinator.state.contents import digest_of
 
@@ -50,7 +50,7 @@ class Validation:
 
     def conflicts(self) -> list[Precondition]:
         lost = [Precondition(path, Use.LOST) for path in sorted(self._transaction.lost)]
-        return lost or transactions.conflicts(self._premises, self._states) or self._unseen()
+        return lost or transactions.conflicts(self._premises, self._states)
 
     def _states(self, premise: Precondition) -> tuple[State, State]:
         (path, use), then = premise, self._premises[premise]
@@ -100,23 +100,3 @@ class Validation:
             if path == b".ccsfs" or not (blocks_removal or weight(self._guard, path, is_folder) >= PathClass.DERIVED):
                 slight.add(name)
         return State(stat.S_IFDIR, names=then - slight), State(stat.S_IFDIR, names=now - slight)
-
-    def _unseen(self) -> list[Precondition]:
-        """A transaction is no way round the guard: what it replaces without reading is judged by its agent's view."""
-        guard, transaction, found = self._guard, self._transaction, []
-        survivors = {one.new.then for one in self._writes if one.new and one.new.only_grew}
-        for one in self._writes:
-            is_read = Precondition(one.path, Use.READ) in self._premises
-            if one.weight is not PathClass.GUARDED or not one.old or one.is_folder or is_read or one.old in survivors:
-                continue
-            file = guard.coordinator.files.get(one.path)
-            if one.path not in guard.barrier.paths:
-                guard.inspect(one.path)
-            if not guard.objection(transaction.agent, file, Act.OVERWRITE if one.new else Act.REMOVE):
-                continue
-            data = guard.coordinator.contents.in_memory(file.version.digest)
-            is_excused = one.path in transaction.removed_by_git and guard.git.committed(one.path, data)
-            may_win = not is_excused and guard.set_on_stale(file) is OnStale.ALLOW  # Never for `--observe` alone.
-            if not (is_excused or (may_win and guard.overrules(transaction.agent, file, file.version, Reason.STALE))):
-                found.append(Precondition(one.path, Use.UNSEEN))
-        return found

@@ -12,8 +12,8 @@ from typing import Final
 from pyfuse3 import EntryAttributes, RequestContext
 
 from ccsfs.base.text import printable
-from ccsfs.engine.core import Guard
 from ccsfs.engine.refusals import Refused
+from ccsfs.features.guard import Guard
 from ccsfs.features.transactions.overlay import Item, Overlay
 from ccsfs.features.transactions.path_classes import PathClass, weight
 from ccsfs.features.transactions.registry import Transaction
@@ -22,6 +22,7 @@ from ccsfs.fuse.control import ControlTree
 from ccsfs.fuse.operations import Tree
 from ccsfs.workspace.nodes import TREE_SHIFT
 from coordinator.rules.model import Act
+from coordinator.rules.proposal import Proposal
 
 TREE: Final = 2 << TREE_SHIFT
 FOR_GOOD_SECONDS: Final = 365 * 86400.0
@@ -86,13 +87,15 @@ class Base(Tree):
             raise self._refusal(
                 errno.EROFS, context, "a checkpoint cannot be changed; `ccsfs checkpoint` restores one."
             )
-        if not (transaction.read_only or guard.settings.current.scopes):
-            return
         subject, folder = (item, item.parent) if name is None else (view.overlay.child(item, name), item)
         path = (item.path() + (b"" if name is None else b"/" + name)).lstrip(b"/")
         is_folder = subject.is_folder if subject else path.endswith(b"/")
         if not transaction.read_only:
-            return guard.scopes.check(context.pid, [path.rstrip(b"/") + b"/" * is_folder], act)
+            if agent := guard.processes.agent(context.pid):
+                if guard.settings.current.scopes:
+                    guard.path_checks.of_scope(Proposal(agent, path.rstrip(b"/") + b"/" * is_folder, act))
+                transaction.note_write(agent, path)
+            return
         # Tools fill a folder of their own under a passing name, so that is allowed. What stays there becomes a draft.
         is_own = subject.then is None if subject else is_folder or (folder is not None and folder.then is None)
         if not is_own and weight(guard, path, is_folder) is PathClass.GUARDED:

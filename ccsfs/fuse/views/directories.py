@@ -7,12 +7,12 @@ import pyfuse3
 from pyfuse3 import EntryAttributes, ReaddirToken, RequestContext
 
 from ccsfs.base import state_paths
-from ccsfs.engine.core import Guard
+from ccsfs.features.guard import Guard
 from ccsfs.features.transactions.checkpoints import Shelved
 from ccsfs.features.transactions.overlay import Overlay, error
 from ccsfs.features.transactions.registry import Transaction
 from ccsfs.fuse.control import ControlTree
-from ccsfs.fuse.live.base import CONTROL_NAME
+from ccsfs.fuse.listing import CONTROL_NAME
 from ccsfs.fuse.views.base import FOR_GOOD_SECONDS, TREE, Base, View
 from coordinator.store import checkpoints
 

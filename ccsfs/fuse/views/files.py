@@ -35,6 +35,10 @@ class FileRequests(Base):
                 view.overlay.rely_on_content(item)
                 if view.transaction and view.transaction.read_only and item.then and not item.scratch:
                     reads.in_snapshot(self._guard, view.transaction.cut, item.then, context.pid)
+                elif view.transaction and item.then and (agent := self._guard.processes.agent(context.pid)):
+                    view.transaction.note_read(agent, item.then.path)
+                    if flags & os.O_ACCMODE:
+                        view.transaction.note_write(agent, item.then.path)
             return self._numbered(view, item, flags)
 
     def create(

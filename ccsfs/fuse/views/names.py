@@ -7,7 +7,7 @@ from pyfuse3 import EntryAttributes, RequestContext
 
 from ccsfs.base.linux.syscalls import RENAME_EXCHANGE, RENAME_NOREPLACE
 from ccsfs.features.transactions.overlay import Item, error
-from ccsfs.fuse.live.base import CONTROL_NAME
+from ccsfs.fuse.listing import CONTROL_NAME
 from ccsfs.fuse.views.base import Base, View
 from coordinator.rules.agents import GITS
 from coordinator.rules.model import Act

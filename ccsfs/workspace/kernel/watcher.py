@@ -8,16 +8,21 @@ import errno
 import logging
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Final
 
 import trio
 
 from ccsfs.base import pacing, retry
 from ccsfs.base.linux import inotify
-from ccsfs.engine.core import Guard
-from ccsfs.workspace.backing import stamp
+from ccsfs.workspace.backing import Backing, stamp
+from ccsfs.workspace.barrier import Barrier
+from ccsfs.workspace.classes import Classifier
+from ccsfs.workspace.foreign_edits import Inspector
+from ccsfs.workspace.kernel.cache import KernelCache
 from ccsfs.workspace.kernel.inotify_events import News
-from ccsfs.workspace.nodes import Folder, Node
+from ccsfs.workspace.nodes import Folder, Node, Nodes
+from coordinator.state.files import Files
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +41,26 @@ _NO_WATCH = -1
 class Watcher:
     """The daemon's own changes raise events too, so each event is only a reason to compare the disk with the caches."""
 
-    def __init__(self, guard: Guard) -> None:
-        self._guard = guard
-        self._uncached = guard.barrier.uncached
+    def __init__(
+        self,
+        files: Files,
+        backing: Backing,
+        nodes: Nodes,
+        kernel: KernelCache,
+        barrier: Barrier,
+        classes: Classifier,
+        inspector: Inspector,
+        on_news: Callable[[bytes], None],
+    ) -> None:
+        self._files = files
+        self._backing = backing
+        self._nodes = nodes
+        self._kernel = kernel
+        self._barrier = barrier
+        self._classes = classes
+        self._inspector = inspector
+        self._on_news = on_news
+        self._uncached = barrier.uncached
         self._folders: dict[int, Folder] = {}
         self._has_complained = False
         self._inotify: inotify.Inotify | None = None
@@ -46,7 +68,7 @@ class Watcher:
             self._inotify = inotify.Inotify()
         except OSError as problem:
             self._complain(problem)
-        guard.nodes.on_drop, guard.nodes.has_moved_to = self._unwatch, self._has_moved_to
+        self._nodes.on_drop, self._nodes.has_moved_to = self._unwatch, self._has_moved_to
 
     def cover(self, folder: Folder) -> float:
         """Watches a folder before the kernel learns of its content. Returns how long that may be cached."""
@@ -55,7 +77,7 @@ class Watcher:
             if self._inotify:
                 add = self._inotify.add
                 try:
-                    folder.watch = self._guard.nodes.using(folder, lambda fd: add(fd, _MASK))
+                    folder.watch = self._nodes.using(folder, lambda fd: add(fd, _MASK))
                     self._folders[folder.watch] = folder
                 except OSError as problem:
                     self._complain(problem)
@@ -69,7 +91,7 @@ class Watcher:
             return True
         add = self._inotify.add
         try:
-            return self._guard.backing.using(path, lambda fd: add(fd, _MASK)) == folder.watch
+            return self._backing.using(path, lambda fd: add(fd, _MASK)) == folder.watch
         except OSError as problem:
             return problem.errno != errno.ENOSPC  # Only another inode needs another watch.
 
@@ -96,13 +118,13 @@ class Watcher:
 
     def _collect(self, source: inotify.Inotify) -> dict[tuple[Folder, bytes], int]:
         """What has happened to each name. The empty name stands for the folder itself."""
-        guard, announced = self._guard, self._guard.kernel.announced
-        hidden = guard.barrier.hidden  # The commit that is placing these will announce them.
+        announced = self._kernel.announced
+        hidden = self._barrier.hidden  # The commit that is placing these will announce them.
         touched: defaultdict[tuple[Folder, bytes], int] = defaultdict(int)
         for watch, mask, name in source.events():
             if mask & inotify.OVERFLOW:
-                guard.classes.changed(b"")
-                for known in guard.nodes.folders():
+                self._classes.changed(b"")
+                for known in self._nodes.folders():
                     for child in b"", *known.children, *known.missing:
                         touched[known, child] |= inotify.OVERFLOW
             elif folder := self._folders.get(watch):
@@ -119,7 +141,7 @@ class Watcher:
 
     def _lose(self, folder: Folder) -> None:
         """Its watch has ended with it. Another folder may have taken its number already, and be cached unwatched."""
-        nodes, kernel, folder.watch = self._guard.nodes, self._guard.kernel, None
+        nodes, kernel, folder.watch = self._nodes, self._kernel, None
         for name in *folder.children, *folder.missing:
             nodes.lose(folder, name)
         kernel.drop_attributes(folder)
@@ -127,45 +149,45 @@ class Watcher:
             nodes.retire(folder)
 
     async def _compare_folder(self, folder: Folder) -> None:
-        if folder.prefix is not None and (status := self._guard.backing.probe(folder.prefix[:-1])):
-            self._guard.kernel.compare_attributes(folder, status)
+        if folder.prefix is not None and (status := self._backing.probe(folder.prefix[:-1])):
+            self._kernel.compare_attributes(folder, status)
 
     async def _compare(self, folder: Folder, name: bytes, mask: int) -> None:
-        guard, kernel, node = self._guard, self._guard.kernel, folder.children.get(name)
+        kernel, node = self._kernel, folder.children.get(name)
         if folder.prefix is None:  # It has moved out of sight, and may be found again with all that is cached in it.
             if node or name in folder.missing:
-                guard.nodes.lose(folder, name)
+                self._nodes.lose(folder, name)
             if node:
                 kernel.drop_content(node)
             return
         path = folder.prefix + name
-        status, told = guard.backing.probe(path), node.told if node else None
+        status, told = self._backing.probe(path), node.told if node else None
         news = kernel.compare(folder, name, status)
         if mask & _FOREIGN:
             news |= _news_in(mask, status is not None)
         elif mask & inotify.OVERFLOW and node and status and told not in (None, stamp(status)):
             news |= News.WRITTEN
-        if news and status and (found := guard.nodes.known(status)):
+        if news and status and (found := self._nodes.known(status)):
             kernel.drop_content(found)
             if found is not node and self._follow(found, folder, name, status):
                 news |= News.MOVED_HERE
         kernel.inotify_events.add(folder, name, news, node)
-        guard.classes.changed(path)
-        if guard.hosts and news:
-            guard.hosts.survey.notice(path)
+        self._classes.changed(path)
+        if news:
+            self._on_news(path)
         if mask & (_COMPLETE | inotify.OVERFLOW) and self._is_news(path, status):
-            await retry.run(lambda: guard.inspect(path))
+            await retry.run(lambda: self._inspector.inspect(path))
 
     def _follow(self, node: Node, folder: Folder, name: bytes, status: os.stat_result) -> bool:
         """Whoever has a moved file open, or stands in a moved folder, goes on without looking its name up."""
         if folder.children.get(name) is node or not (node.handles or isinstance(node, Folder)):
             return False
-        return self._guard.nodes.attach(folder, name, status) is node
+        return self._nodes.attach(folder, name, status) is node
 
     def _is_news(self, path: bytes, status: os.stat_result | None) -> bool:
         """Has a file that somebody has seen been edited behind the mount? Then `status` should show it at once."""
-        file = self._guard.coordinator.files.peek(path)
-        if file is None or not file.views or file in self._guard.observer.unsettled:
+        file = self._files.peek(path)
+        if file is None or not file.views or file in self._inspector.unsettled:
             return False
         return file.stamp != stamp(status) if status else bool(file.version.digest)
 

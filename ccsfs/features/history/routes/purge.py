@@ -6,11 +6,10 @@ import time
 from http import HTTPStatus
 
 from ccsfs.base import pacing, retry
-from ccsfs.engine import drafts
-from ccsfs.engine.admission import admit_purge
-from ccsfs.engine.core import Guard
+from ccsfs.features.guard import Guard
 from ccsfs.features.requests import Problem, Request, within
 from ccsfs.protocol.encoding import Report, as_text
+from coordinator.rules.model import Act, File, Reason
 from coordinator.state import retention
 from coordinator.store import checkpoints
 from coordinator.store.sqlite import purging
@@ -33,7 +32,11 @@ async def preview(request: Request) -> Report:
 async def carry_out(request: Request) -> Report:
     scope, store = _subject(request)
     guard = request.guard
-    await retry.run(lambda: admit_purge(guard, request.caller, scope))
+    if breach := await retry.run(lambda: guard.scopes.objection_to_tree(request.caller, scope)):
+        file = File(scope or b".")
+        raise guard.refusals.refuse(
+            request.caller, file, Act.REMOVE, Reason.OUT_OF_SCOPE, detail=breach[1], is_rehearsal=True
+        )
     if guard.hosts:
         await guard.hosts.upkeep.purge_elsewhere(scope)
     found, scrubbed = await purge_here(guard, store, scope)
@@ -44,9 +47,9 @@ async def carry_out(request: Request) -> Report:
 
 
 async def purge_here(guard: Guard, store: SqliteStore, scope: bytes) -> tuple[Purge, bool]:
-    async with guard.room.upkeep:
+    async with guard.space.upkeep:
         with contextlib.suppress(OSError):  # A file's history can go even if the file is out of reach now.
-            await retry.run(lambda: guard.inspect(scope) if scope else None)
+            await retry.run(lambda: guard.inspector.inspect(scope) if scope else None)
         _bring_store_up_to_date(guard, scope)
         guard.transactions.purge(scope)
         for name, _ in checkpoints.summaries(store):
@@ -58,7 +61,7 @@ async def purge_here(guard: Guard, store: SqliteStore, scope: bytes) -> tuple[Pu
 
 
 def _set_aside(guard: Guard, scope: bytes, found: Purge) -> set[bytes]:
-    return {place for path in (scope, *found.names) for place in drafts.within(guard, path)}
+    return {place for path in (scope, *found.names) for place in guard.drafts.within(path)}
 
 
 def _subject(request: Request) -> tuple[bytes, SqliteStore]:
@@ -73,7 +76,7 @@ def _subject(request: Request) -> tuple[bytes, SqliteStore]:
 
 def _bring_store_up_to_date(guard: Guard, scope: bytes) -> None:
     """What is still on its way would arrive after the purge. This also drops the commands that have ended."""
-    for settle in {settle for file, settle in guard.observer.unsettled.items() if within(file.path, scope)}:
+    for settle in {settle for file, settle in guard.inspector.unsettled.items() if within(file.path, scope)}:
         settle()
     guard.processes.reap()
     guard.coordinator.trails.save()

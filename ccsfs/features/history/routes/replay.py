@@ -11,9 +11,7 @@ from typing import Final
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
 from ccsfs.base.state_paths import CONTROL_FOLDER
-from ccsfs.engine import batch
-from ccsfs.engine.core import Guard
-from ccsfs.engine.folders import folder_content, folders_above
+from ccsfs.features.guard import Guard
 from ccsfs.features.history.plan import Remark, why_not_kept
 from ccsfs.features.history.replay import EXPIRED, UNSEEN_FOLDER
 from ccsfs.features.history.rewinding import CLOCK_SECONDS, UNSEEN, Past, Picture, Rewind
@@ -23,6 +21,7 @@ from ccsfs.features.requests import Problem, Request
 from ccsfs.protocol.encoding import Report, as_text, pack_content
 from ccsfs.workspace import walk
 from ccsfs.workspace.backing import read_range
+from ccsfs.workspace.content import folder_content, folders_above
 from coordinator.rules.model import ABSENT, KEPT_BYTES, Cause, Content, FileClass
 from coordinator.state.contents import digest_of
 from coordinator.state.messages import is_message
@@ -133,13 +132,13 @@ async def _present(guard: Guard) -> Picture:
         known = history.paths_in(b"")
     for path in known:  # Those that were removed behind the mount.
         if not (path.endswith(b"/") or is_message(path) or picture.get(path)):
-            await retry.run(functools.partial(guard.inspect, path))
+            await retry.run(functools.partial(guard.inspector.inspect, path))
         await pacer.yield_if_due()
     return picture
 
 
 def _look(guard: Guard, path: bytes) -> Past:
-    version = batch.look(guard, path)[0].version
+    version = guard.inspector.read(path)[0].version
     found = Past(version.content(), path)
     return found._replace(found_at=version.time) if version.cause is Cause.FOUND else found
 
@@ -181,7 +180,7 @@ async def _guarded(guard: Guard, picture: Picture, rewind: Rewind) -> tuple[dict
 
 def _lack(guard: Guard, content: Content, source: bytes | None) -> str | None:
     coordinator, digest = guard.coordinator, content.digest
-    present = source and (coordinator.files.peek(source) or batch.look(guard, source)[0]).version.digest
+    present = source and (coordinator.files.peek(source) or guard.inspector.read(source)[0]).version.digest
     is_at_hand = digest in (present, _EMPTY) or coordinator.contents.is_kept(digest)
     return None if is_at_hand else f"is left out: {why_not_kept(content)}"
 
@@ -208,7 +207,7 @@ async def content(request: Request) -> Report:
 def _bytes(guard: Guard, digest: bytes, source: bytes, offset: int) -> bytes | None:
     if (data := b"" if digest == _EMPTY else guard.coordinator.contents.get(digest)) is not None:
         return data[offset:]
-    file, data = batch.look(guard, source)
+    file, data = guard.inspector.read(source)
     if file.version.digest != digest:
         return None
     if file.version.size <= KEPT_BYTES:
@@ -217,4 +216,4 @@ def _bytes(guard: Guard, digest: bytes, source: bytes, offset: int) -> bytes | N
         data = guard.backing.using(source, lambda fd: read_range(fd, offset, offset + _CHUNK_BYTES), os.O_RDONLY)
     except PermissionError:
         return None
-    return data if batch.look(guard, source)[0].version.digest == digest else None
+    return data if guard.inspector.read(source)[0].version.digest == digest else None

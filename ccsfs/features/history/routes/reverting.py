@@ -5,7 +5,8 @@ from http import HTTPStatus
 import msgspec
 import trio
 
-from ccsfs.engine.batch import Edit, publish
+from ccsfs.engine.batch import Edit
+from ccsfs.engine.refusals import Refused
 from ccsfs.features.history import restoring, selection, wipes
 from ccsfs.features.history.plan import Plan
 from ccsfs.features.history.routes import past
@@ -100,7 +101,9 @@ async def carry_out(request: Request, plan: Plan, edits: list[Edit], cause: Caus
     guard, dry_run, commit = request.guard, past.flag_in(request, "dry_run"), None
     if edits and not plan.conflicts:
         try:
-            commit = (await publish(guard, request.caller, edits, cause, rehearsal=dry_run)).commit
+            commit = (await guard.publisher.publish(request.caller, edits, cause, rehearsal=dry_run)).commit
+        except Refused:
+            raise
         except OSError as problem:
             name = as_text(problem.filename) if isinstance(problem.filename, bytes) else "a file"
             message = (

@@ -8,7 +8,7 @@ import trio
 
 from ccsfs.base import pacing
 from ccsfs.base.state_paths import CONTROL_FOLDER
-from ccsfs.engine.core import Guard
+from ccsfs.features.guard import Guard
 from ccsfs.features.inbox import inbox
 from ccsfs.features.requests import Request, within
 from ccsfs.protocol.encoding import Report, as_text
@@ -32,7 +32,7 @@ async def watch(request: Request) -> Report:
         if cursor is not None and trio.current_time() >= looks_at:
             await _look_behind(request, next(turns) if looks_at else None)
             looks_at = trio.current_time() + _LOOK_SECONDS
-        committed, end = guard.desk.next_commit(), await _end(guard)
+        committed, end = guard.cursors.next_commit(), await _end(guard)
         cursor = end if cursor is None else cursor
         changes: list[Report] = []
         if cursor != end:

@@ -11,7 +11,6 @@ import msgspec
 from ccsfs.base import state_paths
 from ccsfs.base.text import printable
 from ccsfs.engine.batch import Edit
-from ccsfs.engine.folders import folder_content
 from ccsfs.features.history.plan import Plan, Remark
 from ccsfs.features.history.routes import reverting
 from ccsfs.features.history.worker_access import Workspace
@@ -24,6 +23,7 @@ from ccsfs.features.transactions.routes.sessions import MOST_LEASE_SECONDS
 from ccsfs.features.transactions.source import SnapshotEntry, find
 from ccsfs.features.transactions.validation import is_hashed
 from ccsfs.protocol.encoding import Report, as_bytes, as_text
+from ccsfs.workspace.content import folder_content
 from coordinator.rules.model import KEPT_BYTES, Cause, Content, Reason
 from coordinator.state.contents import digest_of
 from coordinator.store import checkpoints
@@ -69,7 +69,7 @@ async def _cut(request: Request) -> AsyncIterator[Cut]:
 
 async def keep(request: Request) -> Report:
     guard, store, name = request.guard, request.guard.coordinator.store, _name(request)
-    async with guard.room.upkeep:  # Until the checkpoint pins its contents, retention would take them.
+    async with guard.space.upkeep:  # Until the checkpoint pins its contents, retention would take them.
         if any(other == name for other, _ in checkpoints.summaries(store)):
             message = f"there is a checkpoint {as_text(name)} already; drop it first, or choose another name."
             raise Problem(message, reason="exists")

@@ -11,7 +11,7 @@ from typing import Final, NamedTuple
 
 from ccsfs.base import retry
 from ccsfs.base.linux import proc
-from ccsfs.engine.admission import admit_to_session
+from ccsfs.engine.incidentals import GITS_INDEX
 from ccsfs.features.files import symlinks
 from ccsfs.features.requests import Problem, Request
 from ccsfs.features.transactions.numbers import guarded_in, number_of
@@ -21,6 +21,8 @@ from ccsfs.features.transactions.registry import Transaction
 from ccsfs.features.transactions.source import Lost, find
 from ccsfs.protocol.encoding import Report, as_text, pack_content
 from coordinator.rules.model import KEPT_BYTES, Act
+from coordinator.rules.proposal import Proposal
+from coordinator.rules.scopes import names_of
 from coordinator.rules.transactions import Precondition, Use
 
 _TYPES: Final = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "symlink"}
@@ -92,6 +94,7 @@ async def read(request: Request) -> Report:
     transaction = session_of(request)
     path, overlay = _declared(transaction, _followed(request, transaction, request.path())), transaction.overlay
     report: Report = {"path": as_text(path), "exists": False} | dict.fromkeys(("version", "type", "mode", "size"))
+    transaction.note_read(request.caller, path)
     with answering(transaction):
         if item := _look_up(transaction, path):
             kind = _TYPES.get(stat.S_IFMT(item.mode))
@@ -156,9 +159,12 @@ class Write(NamedTuple):
 
     async def apply(self, request: Request, transaction: Transaction) -> None:
         guard, name, overlay = request.guard, as_text(self.path) or ".", transaction.overlay
-        if not transaction.read_only:
-            act = Act.REMOVE if self.data is None else Act.OVERWRITE
-            await retry.run(lambda: admit_to_session(guard, request.caller, transaction.agent, self.path, act))
+        # The commit knows only the transaction's owner, and spares git's index.
+        is_missed = names_of(request.caller) != names_of(transaction.agent) or GITS_INDEX.fullmatch(self.path)
+        if is_missed and not transaction.read_only:
+            proposal = Proposal(request.caller, self.path, Act.REMOVE if self.data is None else Act.OVERWRITE)
+            await retry.run(lambda: guard.path_checks.of_scope(proposal))
+        transaction.note_write(request.caller, self.path)
         if transaction.read_only and await retry.run(lambda: weight(guard, self.path)) is PathClass.GUARDED:
             message = f"{name} cannot be changed in a snapshot; begin a session that is not read-only."
             raise Problem(message, HTTPStatus.FORBIDDEN, reason="read only", path=name)

@@ -7,9 +7,8 @@ from typing import Final
 import trio
 
 from ccsfs.base import retry
-from ccsfs.engine.admission import Inadmissible
-from ccsfs.engine.batch import Barred, Hindered
-from ccsfs.features.claims import claims
+from ccsfs.engine.refusals import Refused
+from ccsfs.features.files.conflicts import of_refused
 from ccsfs.features.requests import Problem, Request
 from ccsfs.features.transactions import drafts, lifecycle
 from ccsfs.features.transactions.numbers import number_of
@@ -19,6 +18,7 @@ from ccsfs.features.transactions.routes.session_files import session_of
 from ccsfs.features.transactions.source import Lost, find
 from ccsfs.protocol.encoding import Report, as_text
 from ccsfs.protocol.text import transactions as words
+from coordinator.rules.model import Reason
 from coordinator.rules.transactions import Precondition, Use
 from coordinator.store.interface import StoreError
 
@@ -102,7 +102,7 @@ async def commit(request: Request) -> Report:
         try:
             kept = await lifecycle.abandon(guard, transaction, True) if transaction.read_only else {}
             published = await lifecycle.commit(guard, transaction)
-        except (lifecycle.Conflicted, Hindered, Inadmissible, OSError, StoreError) as cause:
+        except (lifecycle.Conflicted, OSError, StoreError) as cause:
             problem = await _problem(request, transaction, cause)
             wants_drafts = is_last_try or not problem.facts["retry"]
             problem.facts |= await drafts.keep_work(guard, transaction) if wants_drafts else {"drafts": []}
@@ -120,15 +120,17 @@ async def _problem(request: Request, transaction: Transaction, cause: Exception)
             await _conflict(request, transaction, premise, index < _DESCRIBED_CONFLICTS)
             for index, premise in enumerate(cause.premises)
         ]
+        for conflict, (path, _) in zip(conflicts, cause.premises, strict=True):
+            conflict |= {"reason": cause.reasons[path].value} if path in cause.reasons else {}
         path, use = cause.premises[0]
+        # A program that is refused, reads and saves again at once has no old buffer, as on the mount.
+        may_retry = use != Use.UNSEEN or (path in transaction.informed and not transaction.runs_command)
         lost = transaction.lost.get(path)
         message = f"{lost.strerror} Nothing landed. Run it again." if lost else words.conflict(conflicts)
-        return Problem(message, HTTPStatus.CONFLICT, reason="conflict", conflicts=conflicts, retry=use != Use.UNSEEN)
-    if isinstance(cause, Hindered | Inadmissible):
-        reason = cause.reason.value if isinstance(cause, Inadmissible) else cause.hindrance.name.lower()
-        facts = claims.barred(cause).facts if isinstance(cause, Barred) else {"reason": reason.replace("_", " ")}
-        facts |= {"path": as_text(cause.path), "retry": reason in ("busy", "claimed", "gated")}
-        return Problem(f"nothing landed, because {cause}", HTTPStatus.CONFLICT, **facts)
+        return Problem(message, HTTPStatus.CONFLICT, reason="conflict", conflicts=conflicts, retry=may_retry)
+    if isinstance(cause, Refused):
+        problem, may_retry = of_refused(cause), cause.reason in (Reason.BUSY, Reason.CLAIMED, Reason.GATED)
+        return Problem(f"nothing landed, because {problem}", HTTPStatus.CONFLICT, **problem.facts, retry=may_retry)
     name = getattr(cause, "filename", None)
     subject, detail = as_text(name) if isinstance(name, bytes) else "the commit", getattr(cause, "strerror", cause)
     message = f"nothing landed, because {subject} cannot be written ({detail}); mend that, and run it again."
@@ -140,7 +142,7 @@ async def _conflict(request: Request, transaction: Transaction, premise: Precond
     report: Report = {"path": as_text(path), "use": use.value, "seen_version": None, "version": None, "agent": None}
     if in_full and path and use is not Use.LISTED:
         try:
-            file = await retry.run(lambda: guard.inspect(path))
+            file = await retry.run(lambda: guard.inspector.inspect(path))
             if file and file.version.number:
                 report.update(version=file.version.number, agent=file.version.changed_by or None)
             if (then := find(transaction.cut, path)) and not then.is_folder:

@@ -13,12 +13,12 @@ _SHARED_INODE_SECONDS = 1.0
 _BLOCK_BYTES = 512
 
 
-class Entries:
+class Attributes:
     def __init__(self, nodes: Nodes, watcher: Watcher) -> None:
         self._nodes = nodes
         self._watcher = watcher
 
-    def attributes(self, node: Node, status: os.stat_result, seconds: float | None = None) -> pyfuse3.EntryAttributes:
+    def of(self, node: Node, status: os.stat_result, seconds: float | None = None) -> pyfuse3.EntryAttributes:
         if seconds is None:
             folder = node.parent or (node if node is self._nodes.root else None)
             seconds = self._watcher.cover(folder) if isinstance(folder, Folder) else UNWATCHED_SECONDS
@@ -71,7 +71,7 @@ class Entries:
         """An answer that the kernel counts as a lookup."""
         node = self._nodes.attach(folder, name, status)
         node.lookups += 1
-        return self.attributes(node, status, self._watcher.cover(folder))
+        return self.of(node, status, self._watcher.cover(folder))
 
     def missing(self, folder: Folder, name: bytes) -> pyfuse3.EntryAttributes:
         self._nodes.unlink(folder, name)

@@ -1,0 +1,206 @@
+"""Puts the daemon together. Each part gets the others that it needs here, and nowhere else."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from pyfuse3 import EntryAttributes
+
+from ccsfs.base import state_paths
+from ccsfs.engine.batch import Publisher
+from ccsfs.engine.check import Judge, LiveFacts
+from ccsfs.engine.claims import LiveClaims
+from ccsfs.engine.commit import Committer
+from ccsfs.engine.discards import Discards
+from ccsfs.engine.drafts import DraftKeeper
+from ccsfs.engine.entries import Entries
+from ccsfs.engine.incidentals import Incidentals
+from ccsfs.engine.metadata import Metadata
+from ccsfs.engine.names import Names
+from ccsfs.engine.open_files import OpenFiles
+from ccsfs.engine.path_checks import PathChecks
+from ccsfs.engine.recovery import put_back_begun
+from ccsfs.engine.refusals import Refusals
+from ccsfs.engine.rename import Renames
+from ccsfs.engine.replication import Replication
+from ccsfs.engine.retry_queue import RetryQueue
+from ccsfs.engine.save import Saves
+from ccsfs.engine.scopes import Scopes
+from ccsfs.engine.submission import Submissions
+from ccsfs.features.guard import Guard
+from ccsfs.features.inbox.cursors import InboxCursors
+from ccsfs.features.inbox.messages import Messages
+from ccsfs.features.transactions.registry import Transactions
+from ccsfs.fuse.live import LiveTree
+from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.barrier import Barrier
+from ccsfs.workspace.classes import Classifier
+from ccsfs.workspace.clock import Clock
+from ccsfs.workspace.disk_space import DiskSpace
+from ccsfs.workspace.foreign_edits import Inspector
+from ccsfs.workspace.git import Git
+from ccsfs.workspace.handles import Handle
+from ccsfs.workspace.hard_links import HardLinks
+from ccsfs.workspace.kernel.cache import KernelCache
+from ccsfs.workspace.kernel.watcher import Watcher
+from ccsfs.workspace.nodes import Nodes
+from ccsfs.workspace.processes import Processes
+from ccsfs.workspace.schemas.checks import SchemaChecks
+from ccsfs.workspace.schemas.validator import Validator
+from ccsfs.workspace.settings import LiveSettings
+from coordinator.state.coordinator import Coordinator
+from coordinator.state.observe_mode import ObserveMode
+from coordinator.store.interface import Store
+
+if TYPE_CHECKING:
+    from ccsfs.cluster.hosting import Hosting
+
+MakeTree = Callable[[Callable[[], EntryAttributes]], tuple[LiveTree, Watcher]]
+
+
+def assemble(
+    backing: Backing,
+    settings: LiveSettings,
+    store: Store,
+    mountpoint: str,
+    state_folder: str,
+    hosting: "Hosting | None" = None,
+) -> tuple[Guard, MakeTree]:
+    # The workspace
+    clock, barrier, nodes, handles = Clock(), Barrier(), Nodes(backing), dict[int, Handle]()
+    coordinator = Coordinator(store, clock.now())
+    files, git, space = coordinator.files, Git(backing, mountpoint), DiskSpace(backing.fd, state_folder)
+    classes = hosting.classifier(backing, settings, git, store) if hosting else Classifier(backing, settings, git)
+    processes = Processes(coordinator, settings, mountpoint)
+    kernel = KernelCache(backing, nodes, mountpoint)
+    schemas = SchemaChecks(settings, backing, coordinator.contents, Validator(backing, mountpoint))
+    committer = Committer(coordinator, clock, space, backing, classes, kernel)
+    inspector = Inspector(coordinator, clock, backing, barrier, classes, committer.record_foreign)
+
+    # The verdict
+    observe_mode, retry_queue = ObserveMode(coordinator), RetryQueue()
+    scopes = Scopes(settings, backing, schemas.validator, Incidentals(settings, backing, classes, files))
+    claims = (hosting.claims if hosting else LiveClaims)(
+        coordinator, backing, nodes, classes, processes, handles.values()
+    )
+    processes.on_end = claims.note_end
+    refusals = Refusals(coordinator, settings, observe_mode)
+    facts = LiveFacts(settings, coordinator, processes, git, observe_mode, scopes, claims, schemas)
+    judge = Judge(facts, coordinator, classes, claims, observe_mode, refusals, retry_queue)
+    path_checks = PathChecks(settings, backing, nodes, processes, schemas, scopes, claims, judge)
+
+    # The entrances
+    saves = Saves(coordinator, backing, nodes, kernel, barrier, processes, space, inspector, judge, refusals, committer)
+    open_files = OpenFiles(
+        coordinator,
+        backing,
+        nodes,
+        kernel,
+        classes,
+        processes,
+        inspector,
+        barrier,
+        schemas,
+        claims,
+        judge,
+        path_checks,
+        retry_queue,
+        saves,
+        handles,
+    )
+    entries = Entries(files, backing, nodes, classes, inspector, judge, committer)
+    metadata = Metadata(nodes, barrier, classes, processes, inspector, path_checks, committer)
+    discards = Discards(files, backing, classes, processes, inspector, committer)
+    names = Names(
+        backing,
+        nodes,
+        classes,
+        processes,
+        inspector,
+        claims,
+        judge,
+        path_checks,
+        committer,
+        entries,
+        open_files,
+        metadata,
+        discards,
+    )
+    renames = Renames(
+        coordinator,
+        backing,
+        nodes,
+        kernel,
+        barrier,
+        classes,
+        processes,
+        inspector,
+        judge,
+        path_checks,
+        committer,
+        entries,
+        open_files,
+        retry_queue,
+    )
+    publisher = Publisher(
+        coordinator, backing, nodes, kernel, barrier, inspector, schemas, judge, committer, Replication()
+    )
+    drafts = DraftKeeper(coordinator, inspector, os.path.join(state_folder, state_paths.UNLANDED))
+    submissions = Submissions(coordinator, inspector, refusals, publisher, drafts, retry_queue)
+
+    guard = Guard(
+        mountpoint,
+        settings,
+        coordinator,
+        clock,
+        backing,
+        space,
+        nodes,
+        kernel,
+        barrier,
+        classes,
+        processes,
+        inspector,
+        schemas,
+        observe_mode,
+        scopes,
+        claims,
+        refusals,
+        retry_queue,
+        judge,
+        path_checks,
+        committer,
+        saves,
+        publisher,
+        drafts,
+        submissions,
+        Transactions(backing),
+        InboxCursors(coordinator),
+        Messages(coordinator, barrier),
+    )
+    if hosting:
+        publisher.replication = guard.hosts = hosting.hosts(guard, state_folder)
+    put_back_begun(coordinator, backing, schemas, committer)
+
+    def tree(control_entry: Callable[[], EntryAttributes]) -> tuple[LiveTree, Watcher]:
+        on_news = guard.hosts.survey.notice if guard.hosts else lambda _: None
+        watcher = Watcher(files, backing, nodes, kernel, barrier, classes, inspector, on_news)
+        hard_links = HardLinks(files, backing, nodes, inspector, watcher.cover)
+        kind = guard.hosts.tree if guard.hosts else LiveTree
+        return kind(
+            backing,
+            nodes,
+            kernel,
+            barrier,
+            watcher,
+            inspector,
+            schemas,
+            hard_links,
+            open_files,
+            names,
+            renames,
+            metadata,
+            control_entry,
+        ), watcher
+
+    return guard, tree

@@ -1,0 +1,216 @@
+"""Puts proposals before the one verdict, gives it the facts that it asks for, and records its answer."""
+
+import dataclasses
+import errno
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from ccsfs.base import pacing, retry
+from ccsfs.engine import merge
+from ccsfs.engine.claims import LiveClaims
+from ccsfs.engine.refusals import Draft, Refusals, Refused
+from ccsfs.engine.retry_queue import RetryQueue
+from ccsfs.engine.scopes import Scopes
+from ccsfs.workspace import grant_queue
+from ccsfs.workspace.classes import Classifier
+from ccsfs.workspace.git import Git
+from ccsfs.workspace.nodes import Node
+from ccsfs.workspace.processes import Processes
+from ccsfs.workspace.schemas.checks import SchemaChecks
+from ccsfs.workspace.settings import LiveSettings
+from coordinator.rules import staleness, verdict
+from coordinator.rules.agents import GITS, Agent, Role
+from coordinator.rules.bases import Bases
+from coordinator.rules.grants import Step, Use
+from coordinator.rules.model import Act, Content, Extent, File, FileClass, OnStale, Reason, Replacement, Version
+from coordinator.rules.proposal import Bar, Basis, Merge, Outcome, Proposal, Verdict
+from coordinator.state import drafts
+from coordinator.state.contents import digest_of
+from coordinator.state.coordinator import Coordinator
+from coordinator.state.observe_mode import ObserveMode
+
+_DESTROYING = Act.OVERWRITE, Act.REMOVE
+
+
+@dataclass(eq=False)
+class LiveFacts:
+    """The daemon's `verdict.Facts`. One that takes time raises `Retry`."""
+
+    _settings: LiveSettings
+    _coordinator: Coordinator
+    _processes: Processes
+    _git: Git
+    _observe_mode: ObserveMode
+    _scopes: Scopes
+    _claims: LiveClaims
+    _schemas: SchemaChecks
+
+    def after(self, contents: Mapping[bytes, Content]) -> Self:
+        """For one commit, whose files are held to the schemas that it leaves behind."""
+        return dataclasses.replace(self, _schemas=self._schemas.after(contents))
+
+    def restricts(self) -> bool:
+        """Can a change be refused for its path alone?"""
+        return self._claims.active or bool(self._settings.current.scopes)
+
+    def observes(self) -> bool:
+        return self._observe_mode.is_on
+
+    def on_stale(self, path: bytes) -> OnStale:
+        rule = self._settings.current.rule_for(path, "on_stale")
+        return rule.on_stale if rule and rule.on_stale else OnStale.REFUSE
+
+    def scope_objection(self, proposal: Proposal) -> tuple[bytes, str] | None:
+        return self._scopes.objection(proposal) if self._settings.current.scopes else None
+
+    def bar(self, proposal: Proposal) -> Bar | None:
+        return self._claims.bar(proposal) if self._claims.active else None
+
+    def committed(self, file: File) -> bool:
+        return self._git.committed(file.path, self._coordinator.contents.in_memory(file.version.digest))
+
+    def unmerged(self, file: File) -> bool:
+        return self._git.unmerged(file.path)
+
+    def drain_pipeline(self, agent: Agent, file: File) -> bool:
+        return self._processes.drain_pipeline(agent, file)
+
+    def content(self, digest: bytes) -> bytes | None:
+        return self._coordinator.contents.get(digest)
+
+    def draft_bases(self, agent: Agent, file: File, digests: Sequence[bytes] | None) -> tuple[bytes, ...]:
+        if digests is None:
+            return drafts.bases(self._coordinator, agent, file, time.time())
+        return drafts.since_last_merge(self._coordinator, file, digests)
+
+    def was_merged(self, file: File, digest: bytes) -> bool:
+        return drafts.merge_of(self._coordinator, file, digest) is not None
+
+    def merge(self, proposal: Proposal, bases: Bases) -> Merge:
+        draft = proposal.data or b""
+
+        def work() -> Merge:
+            return merge.attempt(proposal.path, draft, Extent.WHOLE, list(bases.older.values()), bases.present)
+
+        question = "merge", digest_of(draft), bases.version.digest, bases.digests
+        return retry.answer(question, lambda: pacing.in_thread(work)) if proposal.may_wait else work()
+
+    def schema_objection(self, path: bytes, mode: int | None, data: bytes | None) -> str | None:
+        return self._schemas.objection(path, mode, data)
+
+
+@dataclass(eq=False)
+class Judge:
+    """Its methods may raise `Retry`, before they have recorded anything."""
+
+    facts: LiveFacts
+    _coordinator: Coordinator
+    _classes: Classifier
+    _claims: LiveClaims
+    _observe_mode: ObserveMode
+    _refusals: Refusals
+    _retry_queue: RetryQueue
+
+    def check(self, proposal: Proposal) -> Verdict:
+        """Raises `Refused`, or records that the change goes ahead."""
+        answer = self.verdict(proposal)
+        if answer.outcome is Outcome.REFUSE:
+            raise self.refuse(proposal, answer)
+        self.let_in(proposal, answer)
+        return answer
+
+    def verdict(self, proposal: Proposal, facts: LiveFacts | None = None) -> Verdict:
+        """Records nothing. Follow with `refuse` or `let_in`, unless the change is only rehearsed."""
+        file = proposal.file
+        if file and file.version.product and file.kind is FileClass.GUARDED:
+            file.kind = self._classes.of(file.path, product=True).kind
+        return verdict.judge(proposal, facts or self.facts, time.time())
+
+    def take_turn(self, agent: Agent, node: Node, file: File, use: Use, step: Step, act: Act) -> None:
+        """Waits for other handles. An EXCLUSIVE grant that outlasts the wait goes before the verdict."""
+        is_contested = (node.handles or node.queue) and file.kind is FileClass.GUARDED
+        if is_contested and (grant := grant_queue.take_turn(node, agent, use, step)):
+            self.check(Proposal(agent, file.path, act, file, holder=grant.agent))
+
+    def refuse(
+        self, proposal: Proposal, answer: Verdict, keeps_draft: bool = True, is_rehearsal: bool = False
+    ) -> Refused:
+        """Records the refusal, with the bytes as a draft. Returns the error to raise."""
+        agent, reason, bases, file = proposal.agent, answer.reason, answer.bases, proposal.file
+        assert reason
+        if file is None or answer.path not in (None, file.path):
+            file = self._coordinator.files.get((answer.path or proposal.path).removesuffix(b"/") or b".")
+        if reason is Reason.STALE and agent.role is Role.PROGRAM:
+            self._retry_queue.refused(agent, file)
+        refused = self._refusals.refuse(
+            agent,
+            file,
+            proposal.act,
+            reason,
+            holder=answer.bar.claim.holder if answer.bar else proposal.holder if reason is Reason.BUSY else None,
+            draft=_draft(proposal, answer) if keeps_draft else None,
+            against=bases.version if bases else None,
+            detail=self._claims.tell(agent, answer.bar) if answer.bar else answer.detail,
+            is_rehearsal=is_rehearsal,
+        )
+        if answer.merge and answer.merge.is_invalid:
+            refused.errno = errno.EINVAL
+        refused.bar = answer.bar
+        return refused
+
+    def let_in(self, proposal: Proposal, answer: Verdict) -> None:
+        """Records what the change replaces unseen: by `--observe`, by `on_stale`, by force or by git."""
+        agent, file, act = proposal.agent, proposal.file, proposal.act
+        if file is None or answer.outcome is Outcome.MERGE:
+            return
+        if answer.reason is Reason.BUSY or proposal.basis is Basis.OPEN_UNLINKED:
+            self._observe_mode.note(agent, file, act, answer.reason or Reason.STALE, None, time.time())
+        elif answer.reason:
+            replaced = answer.bases.version if answer.bases else file.version if act in _DESTROYING else None
+            self._note_overruled(agent, file, act, answer.reason, replaced)
+        elif proposal.basis not in (Basis.OPEN, Basis.NOT_NEEDED):
+            was_overruled, file.overruled_for = file.overruled_for, None
+            if was_overruled and staleness.was_just_removed(file, time.time()):  # As the first step of this save.
+                self._note_overruled(agent, file, Act.OVERWRITE, Reason.STALE, file.removed)
+            elif act in _DESTROYING and (agent.forced or agent.role in GITS):
+                self._note_buried(agent, file)
+
+    def note_merge(self, proposal: Proposal, bases: Bases, files: Sequence[File], tells: bool = True) -> None:
+        """The save has landed merged. Its writer's view becomes its own bytes: the base of its next save."""
+        agent, file, data = proposal.agent, proposal.file, proposal.data or b""
+        assert file
+        self._refusals.note_merge(agent, file, Draft(data, Extent.WHOLE, bases.digests), bases.version, tells)
+        # Bytes that added nothing may be a backup's, and say nothing of the buffer.
+        added_nothing = bases.reason is Reason.STALE and file.version.digest == bases.version.digest
+        digest = bases.digests[-1] if added_nothing else digest_of(data)
+        for one in files:
+            self._coordinator.views.merged(agent, one, digest, time.time())
+
+    def _note_buried(self, agent: Agent, file: File) -> None:
+        if staleness.buries_work(agent.heir() or agent, file, now := time.time(), self.facts):
+            self._coordinator.replacements.append(Replacement(now, file.path, file.version, agent.label))
+
+    def _note_overruled(self, agent: Agent, file: File, act: Act, reason: Reason, replaced: Version | None) -> None:
+        file.overruled_for, replacements = agent, self._coordinator.replacements
+        if self.facts.on_stale(file.path) is not OnStale.ALLOW:
+            self._observe_mode.note(agent, file, act, reason, replaced, time.time())
+        elif replaced and replaced.size and not (replacements and replacements[-1].version is replaced):
+            replacements.append(Replacement(time.time(), file.path, replaced, agent.label))
+
+
+def _draft(proposal: Proposal, answer: Verdict) -> Draft | None:
+    """An editor that puts its backup back after a failed save must not displace the draft of that save."""
+    bases, made_from = answer.bases, None
+    if proposal.data is None or (bases and proposal.data == bases.present):
+        return None
+    if bases:
+        made_from = bases.digests
+    elif proposal.basis is Basis.STATED and proposal.file:
+        digest = verdict.stated_digest(proposal, proposal.file, time.time())
+        made_from = (digest,) if digest else ()
+    elif answer.reason in (Reason.INVALID, Reason.BUSY):
+        made_from = ()
+    obstacle = answer.merge.obstacle if answer.merge else ""
+    return Draft(proposal.data, proposal.extent, made_from, obstacle, proposal.mode)

@@ -1,0 +1,23 @@
+"""The versions that a save may have been made from. The old-buffer check and a merge compare its bytes with them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from coordinator.rules.model import Reason, Version
+
+
+@dataclass(slots=True)
+class Bases:
+    version: Version  # The one that the save replaces.
+    present: bytes  # Its content.
+    digests: tuple[bytes, ...]  # Of the older versions, oldest first.
+    older: dict[bytes, bytes]  # The content of those that are kept.
+    reason: Reason | None = None  # Once it is known that the save was made from an older version.
+
+    @classmethod
+    def load(cls, version: Version, digests: Sequence[bytes], content: Callable[[bytes], bytes | None]) -> Self | None:
+        """None if there is nothing to compare: no older version is kept, or the replaced one is not."""
+        older = {digest: data for digest in digests if (data := content(digest))}
+        present = content(version.digest) if older else None
+        return cls(version, present, tuple(digests), older) if present else None
