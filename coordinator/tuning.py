@@ -10,6 +10,24 @@ CURRENT_WORK_SECONDS = 30 * 60.0
 """A version is protected from writers that never read it until its author has written nothing for this long. An agent
 may think or run tests for many minutes between writes, but yesterday's files must be free to replace."""
 
+RETRY_SECONDS = 1.0
+"""A read and a new save this soon after a refusal come from a retry loop. A model or a person takes longer."""
+
+JUST_REMOVED_SECONDS = 2.0
+"""A file that is made again this soon after its removal is being saved: many editors remove or rename the old one."""
+
+# Open handles (rules/grants.py)
+
+WAIT_SECONDS = 1.0
+"""The longest wait of an open, and the age at which a handle counts as a stream that nobody waits for. Saves are
+shorter, and a log that stays open must not block its readers."""
+
+RELEASE_SECONDS = 0.05
+"""The longest wait of a call that holds kernel locks. The grant's holder may need those locks to finish."""
+
+STAGED_SECONDS = WAIT_SECONDS
+"""A save that is still open after this is a stream, and its staged bytes land, since readers no longer wait for it."""
+
 # Views (rules/views.py)
 
 REAL_LOOK_SECONDS = 2.0

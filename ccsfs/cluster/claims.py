@@ -93,7 +93,7 @@ class SharedClaims(LiveClaims):
     def ask(self, wish: Claim, who: Who) -> None:
         with self.changing() as table:
             self.waiters.enter(table, wish, who)
-            table.ask(wish, who, time.time())
+            table.request(wish, who, time.time())
 
     def reload(self) -> None:
         """The records have changed under the table. Its own waiters stay, and may have their turn now."""

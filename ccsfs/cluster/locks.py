@@ -6,7 +6,7 @@ from typing import Final
 
 import trio
 
-from coordinator.rules import grants
+from coordinator import tuning
 from coordinator.store.postgres import lock_requests
 from coordinator.store.postgres.footprints import Footprint
 from coordinator.store.postgres.lock_requests import LockRequest
@@ -68,8 +68,8 @@ class Locks:
                     if own := holds_up():
                         raise Busy(own)
                     now = time.monotonic()
-                    is_stuck = now - hold.blocked_since > grants.WAIT_SECONDS and not (is_patient and blocker.brief)
-                    if is_stuck or now - began > max(PATIENT_SECONDS, grants.WAIT_SECONDS):
+                    is_stuck = now - hold.blocked_since > tuning.WAIT_SECONDS and not (is_patient and blocker.brief)
+                    if is_stuck or now - began > max(PATIENT_SECONDS, tuning.WAIT_SECONDS):
                         raise Busy(blocker)
                 hold.changed = trio.Event()
                 with trio.move_on_after(_POLL_SECONDS) as poll:

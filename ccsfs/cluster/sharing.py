@@ -22,8 +22,8 @@ from ccsfs.workspace.classes import Classification, Classifier, classification, 
 from ccsfs.workspace.classes.folders import Folder
 from ccsfs.workspace.git import Git
 from ccsfs.workspace.settings import LiveSettings
+from coordinator import tuning
 from coordinator.rules.model import FileClass
-from coordinator.rules.staleness import JUST_REMOVED_SECONDS
 
 VIRTUAL: Final = CONTROL_FOLDER.encode() + b"/"
 """Paths that are in the journal alone."""
@@ -148,4 +148,4 @@ class Sharing(Classifier):
             now = time.monotonic()
             while self._just_removed and self._just_removed[oldest := next(iter(self._just_removed))] < now:
                 del self._just_removed[oldest]
-            self._just_removed[path] = now + JUST_REMOVED_SECONDS
+            self._just_removed[path] = now + tuning.JUST_REMOVED_SECONDS

@@ -12,7 +12,7 @@ from ccsfs.cluster.outgoing import PendingCommit
 from ccsfs.engine.refusals import Refused
 from ccsfs.features.guard import Guard
 from ccsfs.workspace.handles import Handle
-from coordinator.rules import grants
+from coordinator import tuning
 from coordinator.rules.agents import Agent
 from coordinator.rules.grants import Use
 from coordinator.rules.model import Reason
@@ -73,7 +73,7 @@ class Writers:
 
     def covering(self, footprint: Footprint, only_streams: bool) -> Lock | None:
         """An open handle's, where to queue behind another host's ask would be to wait for oneself."""
-        young = time.monotonic() - grants.WAIT_SECONDS
+        young = time.monotonic() - tuning.WAIT_SECONDS
         for hold in (writer.hold for writer in self.holding):
             if hold and footprint.writes <= hold.ask.footprint.writes:
                 return hold if not only_streams or (hold.granted_at or 0) < young else None

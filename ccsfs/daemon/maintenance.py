@@ -11,7 +11,7 @@ from ccsfs.base import pacing, retry
 from ccsfs.daemon.upkeep import Upkeep
 from ccsfs.engine.refusals import Refused
 from ccsfs.features.guard import Guard
-from coordinator.rules.grants import WAIT_SECONDS
+from coordinator import tuning
 from coordinator.state import recents
 from coordinator.store.interface import StoreError
 from coordinator.store.sqlite.database import SqliteStore
@@ -81,7 +81,9 @@ class Maintenance:
 
     async def _stream_slow_saves(self) -> None:
         staged = self._guard.saves.staged
-        for save in [save for save, since in staged.items() if since and time.monotonic() - since > WAIT_SECONDS]:
+        for save in [
+            save for save, since in staged.items() if since and time.monotonic() - since > tuning.STAGED_SECONDS
+        ]:
             try:
                 await retry.run(save.overdue)
             except Refused as refused:

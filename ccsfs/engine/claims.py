@@ -75,7 +75,7 @@ class LiveClaims:
 
     def ask(self, wish: Claim, who: Who) -> None:
         with self.changing() as table:
-            table.ask(wish, who, time.time())
+            table.request(wish, who, time.time())
 
     def touch(self, agent: Agent) -> None:
         """The agent is at work, which renews its leases."""

@@ -15,8 +15,8 @@ from ccsfs.workspace.content import content_of, read_content
 from ccsfs.workspace.overwrite import is_torn, overwrite, write_whole
 from ccsfs.workspace.processes import BOOT
 from ccsfs.workspace.schemas.checks import SchemaChecks
+from coordinator import tuning
 from coordinator.rules.model import ABSENT, FOLDER, KEPT_BYTES, NOTHING, PUBLISHED, Cause, Content
-from coordinator.rules.staleness import JUST_REMOVED_SECONDS
 from coordinator.state.contents import Contents, digest_of
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.journal import Change
@@ -130,7 +130,7 @@ def put_back_begun(coordinator: Coordinator, backing: Backing, schemas: SchemaCh
         status, file = backing.probe(begun.path), coordinator.files.get(begun.path)
         if status is None or not stat.S_ISREG(status.st_mode) or status.st_size:
             continue
-        is_save = before and before.agent == begun.agent and begun.time - before.time < JUST_REMOVED_SECONDS
+        is_save = before and before.agent == begun.agent and begun.time - before.time < tuning.JUST_REMOVED_SECONDS
         data = coordinator.contents.get(whole.digest) if whole and stat.S_ISREG(whole.mode) else None
         apply: Apply
         if schemas.covers(begun.path) and not (is_save and data):

@@ -13,9 +13,8 @@ from typing import Final
 import trio
 
 from ccsfs.base.retry import Call, Retry
-from coordinator.rules import staleness
+from coordinator import tuning
 from coordinator.rules.agents import Agent
-from coordinator.rules.grants import WAIT_SECONDS
 from coordinator.rules.model import File
 
 TURN_SECONDS: Final = 0.01
@@ -70,14 +69,14 @@ class RetryQueue:
         if lane.holder is None:
             lane.give_to(agent)
         elif Call.current is None:
-            raise Retry(lambda call: _wait(lane, agent, call.arrived + WAIT_SECONDS))
+            raise Retry(lambda call: _wait(lane, agent, call.arrived + tuning.WAIT_SECONDS))
 
 
 def _is_looping(agent: Agent, file: File) -> bool:
     """Has this very process just saved the file, or tried to?"""
     refusal, view = agent.refusals.get(file), file.views.get(agent)
     tried_at = refusal.time if refusal else view.at if view and view.base else 0.0
-    return view is not None and view.buffer and time.time() - tried_at < staleness.RETRY_SECONDS
+    return view is not None and view.buffer and time.time() - tried_at < tuning.RETRY_SECONDS
 
 
 async def _wait(lane: _Lane, agent: Agent, limit: float) -> None:

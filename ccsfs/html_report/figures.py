@@ -10,8 +10,8 @@ from typing import Final
 from ccsfs.features.history.events import Action
 from ccsfs.html_report.run import Refused, Run
 from ccsfs.protocol.encoding import Report, as_text
+from coordinator import tuning
 from coordinator.rules.model import HELD, Cause, Reason, Refusal
-from coordinator.rules.staleness import RETRY_SECONDS
 from coordinator.state.messages import is_message
 from coordinator.store.history import Row
 
@@ -62,7 +62,7 @@ def _attempts(run: Run) -> Iterator[Refused]:
     for one in run.refused:
         refusal = one.refusal
         key = one.process, refusal.path, refusal.version.number, refusal.reason
-        is_repeat = refusal.time - last.get(key, 0.0) < RETRY_SECONDS
+        is_repeat = refusal.time - last.get(key, 0.0) < tuning.RETRY_SECONDS
         last[key] = refusal.time
         if not is_repeat or refusal.reason is Reason.INVALID:
             yield one

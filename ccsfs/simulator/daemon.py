@@ -125,7 +125,7 @@ class Daemon(World):
         self.touch(who)
         wish = Claim(kind, (glob_of(text),), holder, ttl=ttl)
         with self.changing() as table:
-            table.ask(wish, Who.of(self.agents[who]), self.now().time)
+            table.request(wish, Who.of(self.agents[who]), self.now().time)
         return wish
 
     def withdraw(self, wish: Claim) -> None:

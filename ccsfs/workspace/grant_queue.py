@@ -9,6 +9,7 @@ import trio
 from ccsfs.base.linux import proc
 from ccsfs.base.retry import Call, Retry
 from ccsfs.workspace.nodes import Node
+from coordinator import tuning
 from coordinator.rules import grants
 from coordinator.rules.agents import Agent
 from coordinator.rules.grants import Grant, Step, Use
@@ -42,13 +43,13 @@ def take_turn(node: Node, agent: Agent, use: Use, step: Step) -> Grant | None:
                 return None
             raise Retry(lambda call: _wait_or_count_lockers(node, call, use, step, until))
     else:
-        until = wish.since + grants.WAIT_SECONDS
+        until = wish.since + tuning.WAIT_SECONDS
         # Whoever has the file open already goes first, since those in the queue may be waiting for it.
         if step is not Step.OPEN or now >= until or not _is_behind(node, call, use):
             return None
         if own := [grant.since for grant in held if not grant.binds(agent)]:
             # Threads whose short reads overlap always have it open, so a reader's handle has to have lasted.
-            until = min(until, min(own) + grants.RELEASE_SECONDS)
+            until = min(until, min(own) + tuning.RELEASE_SECONDS)
             if use is not Use.READ or now >= until:
                 return None
     raise Retry(lambda call: _wait(node, call, use, step, until))

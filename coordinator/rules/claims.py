@@ -71,7 +71,7 @@ class Claims:
             claim.holder = replace(claim.holder, keys=keys[: keys.index(key) + 1])
             self._put(claim)
 
-    def ask(self, wanted: Claim, who: Who, now: float) -> None:
+    def request(self, wanted: Claim, who: Who, now: float) -> None:
         """Afterwards `wanted.state` tells the outcome. A waiting claim changes by itself, unless it is withdrawn."""
         wanted.since, self.queue[wanted] = now, who
         self.serve(now)

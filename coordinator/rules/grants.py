@@ -8,13 +8,8 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import Final, NamedTuple
 
+from coordinator import tuning
 from coordinator.rules.agents import Agent
-
-WAIT_SECONDS: Final = 1.0
-"""The longest wait of an open, and the age at which a handle becomes a stream."""
-
-RELEASE_SECONDS: Final = 0.05
-"""The longest wait of a call that holds kernel locks which the grant's holder may need."""
 
 
 class Use(StrEnum):
@@ -64,14 +59,14 @@ def compatible(one: Use, other: Use) -> bool:
 
 def obstacle(grants: Iterable[Grant], wanted: Grant, step: Step, now: float) -> Obstacle | None:
     """The grant that `wanted`, which arrived at `wanted.since`, has to wait for or be refused by."""
-    limit = wanted.since + (WAIT_SECONDS if step is Step.OPEN else RELEASE_SECONDS)
+    limit = wanted.since + (tuning.WAIT_SECONDS if step is Step.OPEN else tuning.RELEASE_SECONDS)
     found = None
     for grant in grants:
         if compatible(grant.use, wanted.use) or not grant.binds(wanted.agent):
             continue
         if wanted.use is not Use.READ and grant.use in EXCLUSIVE:
             return Obstacle(grant, limit, True)
-        young_until = grant.since + WAIT_SECONDS
+        young_until = grant.since + tuning.WAIT_SECONDS
         if step is Step.OPEN and now < min(limit, young_until):
             found = Obstacle(grant, min(limit, young_until), False)
         elif step is Step.UNLINK and grant.use is not Use.READ and now < young_until:

@@ -17,15 +17,12 @@ The first line that fits decides (another's EXCLUSIVE grant comes before all, in
 """
 
 import stat
-from typing import Final, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from coordinator import tuning
 from coordinator.rules import conversations, views
 from coordinator.rules.agents import FOREIGN, GITS, Agent, Role
 from coordinator.rules.model import ABSENT, HELD, Act, File, FileClass, Reason, Version
-
-RETRY_SECONDS: Final = 1.0
-JUST_REMOVED_SECONDS: Final = 2.0
 
 
 class Repository(Protocol):
@@ -101,10 +98,10 @@ def older_versions(agent: Agent, file: File, now: float) -> Older | None:
         return None
     present = file.version
     if present.digest == ABSENT:
-        if file.removed is None or view.base is None or now - view.at > JUST_REMOVED_SECONDS:
+        if file.removed is None or view.base is None or now - view.at > tuning.JUST_REMOVED_SECONDS:
             return None
         present = file.removed
-    older = tuple(digest for digest in views.older_in_mind(file, holder, view, now) if digest != present.digest)
+    older = tuple(digest for digest in views.possible_bases(file, holder, view, now) if digest != present.digest)
     if not older or present.size == 0:
         return None
     return None if _is_retrying(agent, file, view.at, now) else Older(present, older)
@@ -115,14 +112,14 @@ def older_despite_read(agent: Agent, file: File, is_own_read: bool, now: float) 
     found = views.judged_by(agent, file, now)
     if agent.forced or found is None or (is_own_read and found[0] is not agent) or not file.version.size:
         return None
-    seen = *views.older_in_mind(file, *found, now), found[1].digest
+    seen = *views.possible_bases(file, *found, now), found[1].digest
     older = tuple(digest for digest in seen if digest not in (ABSENT, file.version.digest))
     return Older(file.version, older) if older and not (is_own_read and _is_retrying(agent, file, now, now)) else None
 
 
 def was_just_removed(file: File, now: float) -> bool:
     """So recently that its removal, or its move away, may be the first step of a save."""
-    return file.removed is not None and file.removed.size > 0 and now - file.version.time < JUST_REMOVED_SECONDS
+    return file.removed is not None and file.removed.size > 0 and now - file.version.time < tuning.JUST_REMOVED_SECONDS
 
 
 def removed_for_save(agent: Agent, file: File, now: float) -> Version | None:
@@ -199,7 +196,7 @@ def _judge_derived(agent: Agent, file: File, act: Act) -> Reason | None:
 def _is_retrying(agent: Agent, file: File, read_at: float, now: float) -> bool:
     """A loop that is refused, reads and saves again at once has no old buffer."""
     refusal = views.last_refusal(agent, file)
-    return refusal is not None and now - refusal.time < RETRY_SECONDS and read_at > refusal.time
+    return refusal is not None and now - refusal.time < tuning.RETRY_SECONDS and read_at > refusal.time
 
 
 def _was_refused_once(agent: Agent, file: File) -> bool:

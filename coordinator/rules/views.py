@@ -93,7 +93,7 @@ def last_refusal(agent: Agent, file: File) -> Refusal | None:
     return None
 
 
-def older_in_mind(file: File, holder: Agent, view: View, now: float) -> tuple[bytes, ...]:
+def possible_bases(file: File, holder: Agent, view: View, now: float) -> tuple[bytes, ...]:
     """The earlier versions that a save may have been made from; none after a real look at the present one."""
     if _had_real_look(view, now):
         return ()

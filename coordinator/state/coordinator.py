@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Final
 
 from coordinator import tuning
-from coordinator.rules import staleness, views
+from coordinator.rules import views
 from coordinator.rules.agents import Agent, Agents
 from coordinator.rules.conversations import Conversations
 from coordinator.rules.model import (
@@ -181,7 +181,7 @@ class Coordinator:
         if act is Act.MOVE:
             # Editors fall back on copying the file. A program that only tries the move again is in a retry loop.
             last = agent.refusals.get(file)
-            refusal.expects_copy = not (last and last.act is Act.MOVE and now - last.time < staleness.RETRY_SECONDS)
+            refusal.expects_copy = not (last and last.act is Act.MOVE and now - last.time < tuning.RETRY_SECONDS)
         refusal.id = (self.refusals[-1].id or 0) + 1 if self.refusals else 1
         if reason in BY_SETTINGS or reason in BY_HOSTS:
             refusal.other = ""

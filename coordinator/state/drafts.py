@@ -15,7 +15,7 @@ def bases(coordinator: Coordinator, agent: Agent, file: File, now: float) -> tup
     found = views.judged_by(agent, file, now)
     if found is None or agent.role in GITS or _is_a_parallel_workers(coordinator, agent, file, *found):
         return ()
-    digests = *views.older_in_mind(file, *found, now), found[1].digest
+    digests = *views.possible_bases(file, *found, now), found[1].digest
     return since_last_merge(coordinator, file, [one for one in digests if one not in (ABSENT, file.version.digest)])
 
 

@@ -6,7 +6,7 @@ from typing import Final
 
 import msgspec
 
-from coordinator.rules import staleness
+from coordinator import tuning
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import ABSENT, Act, File, FileClass, Reason, Version
 from coordinator.state.coordinator import Coordinator
@@ -106,7 +106,7 @@ class ObserveMode:
 
 def _goes_on(save: _Save, agent: Agent, file: File, version: Version, now: float) -> bool:
     """Is this one more call of that save, against the same version or against what its own first steps have left?"""
-    observation, is_recent = save.observation, now - save.at < staleness.JUST_REMOVED_SECONDS
+    observation, is_recent = save.observation, now - save.at < tuning.JUST_REMOVED_SECONDS
     if version.number == observation.version:
         return agent is save.agent or (is_recent and version is not file.version)  # `rm`, then `cp`.
     is_own = version.digest == ABSENT or agent in version.authors[-1:]

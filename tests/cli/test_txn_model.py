@@ -128,7 +128,7 @@ None
 def test_no_reader_sees_a_new_member_and_then_an_old_one(workspace):
     rounds = 5
     files = {"a": "", "held": "", "z": "", "made/0": ""} | {f"gone/{number}": "" for number in range(1, rounds + 1)}
-    with workspace.patched_daemon(SLOW + "from coordinator.rules import grants; grants.WAIT_SECONDS = 0.05"):
+    with workspace.patched_daemon(SLOW + "from coordinator import tuning; tuning.WAIT_SECONDS = 0.05"):
         writer = Caller(workspace.mount(files))
     readers = []
     for way in "stat", "read", "handle", "names", "listing":

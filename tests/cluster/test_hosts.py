@@ -227,7 +227,7 @@ def test_an_open_file_follows_a_rename_on_another_host_and_takes_no_more_once_re
 
 def test_a_file_is_empty_in_the_database_when_the_close_that_empties_it_returns(cluster):
     no_release = "from ccsfs.cluster.tree import SharedTree; SharedTree.release = lambda *_: None\n"
-    no_stream = "from ccsfs.daemon import maintenance; maintenance.WAIT_SECONDS = 3600"
+    no_stream = "from coordinator import tuning; tuning.STAGED_SECONDS = 3600"
     a = cluster.host().join(dict.fromkeys("fgh", "1\n"), patch=no_release + no_stream)
     alice = a.python("alice")
     alice.run("open('f', 'w').close(); subprocess.run(': > g', shell=True)")

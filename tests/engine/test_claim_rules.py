@@ -25,7 +25,7 @@ def who(name):
 
 def ask(table, name, *texts, now=0.0, kind=Kind.CLAIM, ttl=10.0):
     wish = Claim(kind, tuple(map(Glob, texts)), Holder(name, name, (name,)), ttl=ttl)
-    table.ask(wish, who(name), now)
+    table.request(wish, who(name), now)
     return wish
 
 
@@ -89,7 +89,7 @@ def test_the_newest_waiter_on_a_cycle_is_refused_also_when_a_hand_over_closes_it
 def test_a_script_releases_its_own_claim_and_not_its_callers():
     table, shell, script = Claims(), Who(None, ("shell",)), Who(None, ("script", "shell"))
     for asker in shell, script:
-        table.ask(Claim(Kind.CLAIM, (Glob(b"a"),), Holder("", None, asker.keys[:1])), asker, 0)
+        table.request(Claim(Kind.CLAIM, (Glob(b"a"),), Holder("", None, asker.keys[:1])), asker, 0)
     assert list(table.bars(shell, b"a"))
     table.release(script, None, 1)
     assert [claim.holder.keys for claim in table.held.values()] == [("shell",)]

@@ -188,7 +188,7 @@ def test_a_holder_that_wakes_is_refused_though_nothing_changed(workspace, fate):
 
 
 def test_a_save_under_way_holds_off_a_claim_and_a_break_keeps_it_off_the_disk(workspace):
-    with workspace.patched_daemon("from ccsfs.daemon import maintenance; maintenance.WAIT_SECONDS = 3600"):
+    with workspace.patched_daemon("from coordinator import tuning; tuning.STAGED_SECONDS = 3600"):
         workspace.mount(FILES)
     alice, person = workspace.python("alice"), workspace.shell()
     alice.run("fd = os.open('plan.md', os.O_WRONLY | os.O_TRUNC); os.write(fd, b'half')")

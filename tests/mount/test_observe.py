@@ -106,9 +106,7 @@ def test_two_writers_at_once_and_a_file_replaced_under_its_writer_meet_no_error(
 
 
 def test_a_file_removed_behind_the_mount_during_a_save_meets_no_error(workspace):
-    with workspace.patched_daemon(
-        NO_STREAMS + "; import ccsfs.daemon.maintenance as chores; chores.WAIT_SECONDS = 3600"
-    ):
+    with workspace.patched_daemon(NO_STREAMS + "; tuning.STAGED_SECONDS = 3600"):
         alice = workspace.mount({"a.md": TEXT}, flags=["--observe"]).python()
     alice.run("a = open('a.md', 'w'); a.write('alice\\n'); a.flush()")
     (workspace.disk / "a.md").unlink()

@@ -171,7 +171,7 @@ def test_an_open_succeeds_however_often_its_file_is_replaced_while_it_waits(work
 
 def test_threads_whose_reads_overlap_let_a_rewrite_in(workspace):
     workspace.put({"f": "0\n"})
-    with workspace.patched_daemon(NO_STREAMS + "; grants.RELEASE_SECONDS = 3600.0"):
+    with workspace.patched_daemon(NO_STREAMS + "; tuning.RELEASE_SECONDS = 3600.0"):
         workspace.mount()
     readers, writer = workspace.python(), workspace.python()
     readers.run(

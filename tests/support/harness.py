@@ -32,7 +32,7 @@ CCSFS = str(Path(sys.executable).with_name("ccsfs"))
 PYTHON = shlex.quote(sys.executable)
 
 # For `patched_daemon`: no handle becomes a stream and no wait runs out, however slow the machine.
-NO_STREAMS = "from coordinator.rules import grants; grants.WAIT_SECONDS = 3600.0"
+NO_STREAMS = "from coordinator import tuning; tuning.WAIT_SECONDS = 3600.0"
 
 # Runs each line of its input in one lasting scope, and answers on the descriptor that its argument names.
 INTERPRETER = """

@@ -19,7 +19,7 @@ from ccsfs.fuse.synthetic_replies import NO_HANDLE
 from ccsfs.workspace import grant_queue
 from ccsfs.workspace.handles import Handle, OpenSave
 from ccsfs.workspace.nodes import Folder, gone
-from coordinator.rules import grants
+from coordinator import tuning
 from coordinator.rules.grants import Use
 from coordinator.rules.model import KEPT_BYTES, Act
 from coordinator.store.postgres.footprints import Footprint
@@ -151,7 +151,7 @@ class FileRequests(Base):
         """A save that is over, but for its verdict, must keep neither readers nor the next writer waiting."""
         grant, node = handle.grant, handle.node
         if grant and handle.save and not handle.save.is_under_way() and is_last_flush(grant.agent, node):
-            grant.use, grant.since = Use.READ, grant.since - grants.WAIT_SECONDS
+            grant.use, grant.since = Use.READ, grant.since - tuning.WAIT_SECONDS
             grant_queue.wake(node)
 
     def flush(self, number: int) -> None:

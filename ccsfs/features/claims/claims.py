@@ -20,7 +20,6 @@ from ccsfs.features.guard import Guard
 from ccsfs.features.requests import Problem, Request
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator import tuning
-from coordinator.rules import grants
 from coordinator.rules.agents import Agent
 from coordinator.rules.claim import Claim, Holder, Kind, State, Who
 from coordinator.rules.grants import Use
@@ -131,7 +130,7 @@ def wish_for(request: Request, kind: Kind, argument: str, ttl: float | None) -> 
 
 async def wait_for_saves(guard: Guard, wish: Claim, caller: Agent, patience: float = 0.0) -> None:
     """A claim would cut off another's save that is under way, and a gate anybody's."""
-    who, gives_up = Who.of(caller), trio.current_time() + max(patience, grants.WAIT_SECONDS)
+    who, gives_up = Who.of(caller), trio.current_time() + max(patience, tuning.WAIT_SECONDS)
     pause = _CLOSE_SECONDS
     while True:
         with guard.claims.changing() as table:

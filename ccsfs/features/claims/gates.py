@@ -106,7 +106,7 @@ def _begin(guard: Guard, caller: Agent, gate: Claim) -> tuple[dict[bytes, bytes]
             unchecked.append(path)
     now, who, known = time.time(), Who.of(caller), {*files, *unchecked}
     with guard.claims.changing() as table:
-        table.ask(gate, who, now)
+        table.request(gate, who, now)
         try:
             if gate.state is not State.HELD:
                 raise claims.refusal(guard, gate)

@@ -87,7 +87,7 @@ def base_of(coordinator: Coordinator, caller: Agent, file: File) -> Base | None:
     holder, view = found
     refusal = views.last_refusal(caller, file)
     in_doubt = view.digest == file.version.digest or (refusal is not None and refusal.time >= view.at)
-    if in_doubt and (older := views.older_in_mind(file, holder, view, now)):
+    if in_doubt and (older := views.possible_bases(file, holder, view, now)):
         return Base.known_by(older[0], coordinator, file)
     # The program above a long-lived shell has its buffer refreshed along with that shell's view.
     above = (file.views.get(ancestor) for ancestor in holder.lineage() if ancestor is not holder)

@@ -6,8 +6,8 @@ Tools save by renaming a temporary file onto the path, or by creating it anew af
 import re
 from typing import Final
 
+from coordinator import tuning
 from coordinator.rules.model import Cause
-from coordinator.rules.staleness import JUST_REMOVED_SECONDS
 from coordinator.store.history import History, Row
 
 _TEMPORARY_SECONDS: Final = 60.0
@@ -19,7 +19,7 @@ _FINISHING: Final = (Cause.MODE, Cause.APPEND)
 
 def follows_at_once(earlier: Row, later: Row) -> bool:
     is_asked_for = earlier.cause in _ASKED_FOR or later.cause in _ASKED_FOR
-    return earlier.agent == later.agent and later.time - earlier.time < JUST_REMOVED_SECONDS and not is_asked_for
+    return earlier.agent == later.agent and later.time - earlier.time < tuning.JUST_REMOVED_SECONDS and not is_asked_for
 
 
 def birth_of(history: History, end: Row) -> Row | None:

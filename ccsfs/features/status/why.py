@@ -8,6 +8,7 @@ from ccsfs.features.files import changes, events, merge
 from ccsfs.features.files.changes import Base
 from ccsfs.features.requests import Request, within
 from ccsfs.protocol.encoding import Report, as_text
+from coordinator import tuning
 from coordinator.rules import staleness, views
 from coordinator.rules.agents import Agent, Role
 from coordinator.rules.model import BY_SETTINGS, HELD, File, Reason, Refusal
@@ -41,7 +42,7 @@ def most_telling(last: Refusal, refusals: list[Refusal]) -> Refusal:
     """An editor goes on trying after its save was refused. Of such a run, the attempt that left the draft."""
     if last.draft or last.agent.role is not Role.PROGRAM:
         return last
-    run = (one for one in refusals if one.agent is last.agent and 0 <= last.time - one.time < staleness.RETRY_SECONDS)
+    run = (one for one in refusals if one.agent is last.agent and 0 <= last.time - one.time < tuning.RETRY_SECONDS)
     return next((one for one in run if one.path == last.path and one.draft and not one.merged), last)
 
 
@@ -82,7 +83,7 @@ def _resolution(coordinator: Coordinator, refusal: Refusal, writer: Agent, file:
         or not staleness.has_seen(writer, file, now)
     ):
         return None
-    return None if refusal.reason is Reason.OLD_BUFFER and views.older_in_mind(file, *found, now) else "read"
+    return None if refusal.reason is Reason.OLD_BUFFER and views.possible_bases(file, *found, now) else "read"
 
 
 def _draft(coordinator: Coordinator, refusal: Refusal) -> Report | None:
