@@ -3,7 +3,7 @@
 import dataclasses
 import errno
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -46,6 +46,7 @@ class LiveFacts:
     _scopes: Scopes
     _claims: LiveClaims
     _schemas: SchemaChecks
+    _time: Callable[[], float] = time.time
 
     def after(self, contents: Mapping[bytes, Content]) -> Self:
         """For one commit, whose files are held to the schemas that it leaves behind."""
@@ -82,7 +83,7 @@ class LiveFacts:
 
     def draft_bases(self, agent: Agent, file: File, digests: Sequence[bytes] | None) -> tuple[bytes, ...]:
         if digests is None:
-            return drafts.bases(self._coordinator, agent, file, time.time())
+            return drafts.bases(self._coordinator, agent, file, self._time())
         return drafts.since_last_merge(self._coordinator, file, digests)
 
     def was_merged(self, file: File, digest: bytes) -> bool:
@@ -112,6 +113,7 @@ class Judge:
     _observe_mode: ObserveMode
     _refusals: Refusals
     _retry_queue: RetryQueue
+    _time: Callable[[], float] = time.time
 
     def check(self, proposal: Proposal) -> Verdict:
         """Raises `Refused`, or records that the change goes ahead."""
@@ -126,7 +128,7 @@ class Judge:
         file = proposal.file
         if file and file.version.product and file.kind is FileClass.GUARDED:
             file.kind = self._classes.of(file.path, product=True).kind
-        return verdict.judge(proposal, facts or self.facts, time.time())
+        return verdict.judge(proposal, facts or self.facts, self._time())
 
     def take_turn(self, agent: Agent, node: Node, file: File, use: Use, step: Step, act: Act) -> None:
         """Waits for other handles. An EXCLUSIVE grant that outlasts the wait goes before the verdict."""
@@ -150,7 +152,7 @@ class Judge:
             proposal.act,
             reason,
             holder=answer.bar.claim.holder if answer.bar else proposal.holder if reason is Reason.BUSY else None,
-            draft=_draft(proposal, answer) if keeps_draft else None,
+            draft=_draft(proposal, answer, self._time()) if keeps_draft else None,
             against=bases.version if bases else None,
             detail=self._claims.tell(agent, answer.bar) if answer.bar else answer.detail,
             is_rehearsal=is_rehearsal,
@@ -166,13 +168,13 @@ class Judge:
         if file is None or answer.outcome is Outcome.MERGE:
             return
         if answer.reason is Reason.BUSY or proposal.basis is Basis.OPEN_UNLINKED:
-            self._observe_mode.note(agent, file, act, answer.reason or Reason.STALE, None, time.time())
+            self._observe_mode.note(agent, file, act, answer.reason or Reason.STALE, None, self._time())
         elif answer.reason:
             replaced = answer.bases.version if answer.bases else file.version if act in _DESTROYING else None
             self._note_overruled(agent, file, act, answer.reason, replaced)
         elif proposal.basis not in (Basis.OPEN, Basis.NOT_NEEDED):
             was_overruled, file.overruled_for = file.overruled_for, None
-            if was_overruled and staleness.was_just_removed(file, time.time()):  # As the first step of this save.
+            if was_overruled and staleness.was_just_removed(file, self._time()):  # As the first step of this save.
                 self._note_overruled(agent, file, Act.OVERWRITE, Reason.STALE, file.removed)
             elif act in _DESTROYING and (agent.forced or agent.role in GITS):
                 self._note_buried(agent, file)
@@ -186,21 +188,21 @@ class Judge:
         added_nothing = bases.reason is Reason.STALE and file.version.digest == bases.version.digest
         digest = bases.digests[-1] if added_nothing else digest_of(data)
         for one in files:
-            self._coordinator.views.merged(agent, one, digest, time.time())
+            self._coordinator.views.merged(agent, one, digest, self._time())
 
     def _note_buried(self, agent: Agent, file: File) -> None:
-        if staleness.buries_work(agent.heir() or agent, file, now := time.time(), self.facts):
+        if staleness.buries_work(agent.heir() or agent, file, now := self._time(), self.facts):
             self._coordinator.replacements.append(Replacement(now, file.path, file.version, agent.label))
 
     def _note_overruled(self, agent: Agent, file: File, act: Act, reason: Reason, replaced: Version | None) -> None:
         file.overruled_for, replacements = agent, self._coordinator.replacements
         if self.facts.on_stale(file.path) is not OnStale.ALLOW:
-            self._observe_mode.note(agent, file, act, reason, replaced, time.time())
+            self._observe_mode.note(agent, file, act, reason, replaced, self._time())
         elif replaced and replaced.size and not (replacements and replacements[-1].version is replaced):
-            replacements.append(Replacement(time.time(), file.path, replaced, agent.label))
+            replacements.append(Replacement(self._time(), file.path, replaced, agent.label))
 
 
-def _draft(proposal: Proposal, answer: Verdict) -> Draft | None:
+def _draft(proposal: Proposal, answer: Verdict, now: float) -> Draft | None:
     """An editor that puts its backup back after a failed save must not displace the draft of that save."""
     bases, made_from = answer.bases, None
     if proposal.data is None or (bases and proposal.data == bases.present):
@@ -208,7 +210,7 @@ def _draft(proposal: Proposal, answer: Verdict) -> Draft | None:
     if bases:
         made_from = bases.digests
     elif proposal.basis is Basis.STATED and proposal.file:
-        digest = verdict.stated_digest(proposal, proposal.file, time.time())
+        digest = verdict.stated_digest(proposal, proposal.file, now)
         made_from = (digest,) if digest else ()
     elif answer.reason in (Reason.INVALID, Reason.BUSY):
         made_from = ()

@@ -50,7 +50,9 @@ class LiveClaims:
         classes: Classifier,
         processes: Processes,
         handles: Collection[Handle],
+        clock: Callable[[], float] = time.time,
     ) -> None:
+        self._time = clock
         self._coordinator = coordinator
         self._backing = backing
         self._nodes = nodes
@@ -75,13 +77,13 @@ class LiveClaims:
 
     def ask(self, wish: Claim, who: Who) -> None:
         with self.changing() as table:
-            table.request(wish, who, time.time())
+            table.request(wish, who, self._time())
 
     def touch(self, agent: Agent) -> None:
         """The agent is at work, which renews its leases."""
         self._advance()
         if self.table.held:
-            self.table.touch(Who.of(agent), time.time())
+            self.table.touch(Who.of(agent), self._time())
             self._settle()
 
     def bar(self, proposal: Proposal) -> Bar | None:
@@ -116,7 +118,7 @@ class LiveClaims:
 
     def tell(self, agent: Agent, bar: Bar) -> str:
         """What stands in the way, as the rest of a sentence about the path. The agent counts as told."""
-        now = time.time()
+        now = self._time()
         with self.changing() as table:
             lost = table.refused(Who.of(agent), bar.path, now)
         return explain_claims.obstacle(bar.claim, lost, now)
@@ -172,7 +174,7 @@ class LiveClaims:
 
     def _advance(self) -> None:
         self._processes.reap()
-        if (now := time.time()) >= self._due:
+        if (now := self._time()) >= self._due:
             self.table.advance(now, self._is_running)
             self._settle()
             self._due = min([now + _RECHECK_SECONDS, *(claim.expires for claim in self.table.held.values())])

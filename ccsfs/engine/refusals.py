@@ -4,6 +4,7 @@ import errno
 import logging
 import os
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import trio
@@ -91,7 +92,14 @@ def _write(pid: int, line: str) -> None:
 
 
 class Refusals:
-    def __init__(self, coordinator: Coordinator, settings: LiveSettings, observe_mode: ObserveMode) -> None:
+    def __init__(
+        self,
+        coordinator: Coordinator,
+        settings: LiveSettings,
+        observe_mode: ObserveMode,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._time = clock
         self._coordinator = coordinator
         self._settings = settings
         self._observe_mode = observe_mode
@@ -112,7 +120,7 @@ class Refusals:
         is_rehearsal: bool = False,
     ) -> Refused:
         """Returns the error to raise. `against` is the version to name, where that is not the present one."""
-        now = time.time()
+        now = self._time()
         other = holder.label if holder else _changed_by(against or file.version, agent)
         if is_rehearsal:
             return Refused.of(
@@ -133,7 +141,7 @@ class Refusals:
 
     def note_merge(self, agent: Agent, file: File, draft: Draft, theirs: Version, tells: bool) -> None:
         """Keeps the draft that has just landed merged with `theirs`, and tells its writer before the call returns."""
-        now = time.time()
+        now = self._time()
         record = self._coordinator.refuse(agent, file, Act.OVERWRITE, Reason.MERGED, now, _changed_by(theirs, agent))
         record.version, record.merged = theirs, file.version.number
         self._store(record, file, draft)
