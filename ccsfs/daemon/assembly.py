@@ -28,8 +28,13 @@ from ccsfs.engine.save import Saves
 from ccsfs.engine.scopes import Scopes
 from ccsfs.engine.submission import Submissions
 from ccsfs.features.guard import Guard
+from ccsfs.features.history.worker import Workers
 from ccsfs.features.inbox.cursors import InboxCursors
 from ccsfs.features.inbox.messages import Messages
+from ccsfs.features.transactions.commit import TransactionCommitter
+from ccsfs.features.transactions.cut_versions import CutVersions
+from ccsfs.features.transactions.drafts import TransactionDrafts
+from ccsfs.features.transactions.lifecycle import Lifecycle
 from ccsfs.features.transactions.registry import Transactions
 from ccsfs.fuse.live import LiveTree
 from ccsfs.workspace.backing import Backing
@@ -148,6 +153,15 @@ def assemble(
     drafts = DraftKeeper(coordinator, inspector, os.path.join(state_folder, state_paths.UNLANDED))
     submissions = Submissions(coordinator, inspector, refusals, publisher, drafts, retry_queue)
 
+    # History and transactions
+    workers, transactions = Workers(coordinator, backing, inspector), Transactions(backing)
+    cut_versions = CutVersions(coordinator, classes, inspector)
+    transaction_drafts = TransactionDrafts(coordinator, backing, space, classes, drafts, transactions)
+    transaction_committer = TransactionCommitter(
+        coordinator, backing, nodes, kernel, classes, inspector, committer, publisher, cut_versions
+    )
+    lifecycle = Lifecycle(nodes, barrier, inspector, saves, transactions, transaction_drafts)
+
     guard = Guard(
         mountpoint,
         settings,
@@ -174,9 +188,14 @@ def assemble(
         publisher,
         drafts,
         submissions,
-        Transactions(backing),
+        transactions,
         InboxCursors(coordinator),
         Messages(coordinator, barrier),
+        workers,
+        cut_versions,
+        transaction_drafts,
+        transaction_committer,
+        lifecycle,
     )
     if hosting:
         publisher.replication = guard.hosts = hosting.hosts(guard, state_folder)

@@ -21,12 +21,12 @@ from ccsfs.daemon.maintenance import Maintenance
 from ccsfs.engine.recovery import recover
 from ccsfs.features.guard import Guard
 from ccsfs.features.inbox.resuming import resume
-from ccsfs.features.transactions.lifecycle import end_abandoned
 from ccsfs.fuse.control import ControlTree
 from ccsfs.fuse.fence import Fence
 from ccsfs.fuse.loop import RequestLoop
 from ccsfs.fuse.operations import Operations
-from ccsfs.fuse.views import ViewTree
+from ccsfs.fuse.overlay_access import OverlayAccess
+from ccsfs.fuse.overlay_tree import OverlayTree
 from ccsfs.server.socket import Server, listening
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.own_code import keep_out_of_mount
@@ -106,8 +106,13 @@ async def _run(
     control, server = ControlTree(guard, state_folder), Server(guard, listener, chores.notice_activity)
     loop.wake_for(server.arrivals.fileno())
     live, watcher = make_tree(control.folder_entry)
-    operations = Operations([live, control, ViewTree(guard, control)], loop, live.statfs)
-    guard.transactions.on_commands = lambda any_runs: operations.set_fence(Fence(guard) if any_runs else None)
+    access = OverlayAccess(
+        guard.settings, guard.classes, guard.processes, guard.scopes, guard.path_checks, guard.cut_versions
+    )
+    overlays = OverlayTree(guard.coordinator, guard.kernel, guard.transactions, access, control)
+    fence = Fence(guard.mountpoint, guard.settings, guard.nodes, guard.classes, guard.processes, guard.transactions)
+    operations = Operations([live, control, overlays], loop, live.statfs)
+    guard.transactions.on_commands = lambda any_runs: operations.set_fence(fence if any_runs else None)
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
 
         async def stop_at_signal() -> None:
@@ -119,7 +124,7 @@ async def _run(
             async with trio.open_nursery() as nursery:
                 for task in chores.run, chores.upkeep.run, watcher.run, guard.kernel.run, server.run:
                     nursery.start_soon(_keep_running, task)
-                nursery.start_soon(_keep_running, lambda: end_abandoned(guard))
+                nursery.start_soon(_keep_running, guard.lifecycle.end_abandoned)
                 nursery.start_soon(stop_at_signal)
                 if hosts:
                     for part in hosts.tasks():

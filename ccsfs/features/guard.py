@@ -14,8 +14,13 @@ from ccsfs.engine.retry_queue import RetryQueue
 from ccsfs.engine.save import Saves
 from ccsfs.engine.scopes import Scopes
 from ccsfs.engine.submission import Submissions
+from ccsfs.features.history.worker import Workers
 from ccsfs.features.inbox.cursors import InboxCursors
 from ccsfs.features.inbox.messages import Messages
+from ccsfs.features.transactions.commit import TransactionCommitter
+from ccsfs.features.transactions.cut_versions import CutVersions
+from ccsfs.features.transactions.drafts import TransactionDrafts
+from ccsfs.features.transactions.lifecycle import Lifecycle
 from ccsfs.features.transactions.registry import Transactions
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.barrier import Barrier
@@ -65,4 +70,9 @@ class Guard:
     transactions: Transactions
     cursors: InboxCursors
     messages: Messages
+    workers: Workers
+    cut_versions: CutVersions
+    transaction_drafts: TransactionDrafts
+    transaction_committer: TransactionCommitter
+    lifecycle: Lifecycle
     hosts: "Hosts | None" = None

@@ -73,7 +73,7 @@ def of_folder(history: History, folder: bytes, wanted: Filter) -> Iterator[Event
             continue
         if row.file is None:
             yield Event(row, Action.MOVED_HERE)
-        elif not saves.is_passing(history, row) and (event := _event(history, row)):
+        elif not saves.is_temporary(history, row) and (event := _event(history, row)):
             arrival = history.counterpart(row) if event.action is Action.MOVED_AWAY else None
             is_told_there = arrival and (arrival.present_path or b"").startswith(folder)
             if not (arrival and is_told_there and saves.origin_of(history, arrival)):

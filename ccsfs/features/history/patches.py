@@ -6,7 +6,7 @@ import stat
 import zlib
 from typing import Final, NamedTuple
 
-from ccsfs.features.history.carrying import Read
+from ccsfs.features.history.cherry_pick import Read
 from ccsfs.features.history.plan import why_not_kept
 from coordinator.rules.model import ABSENT, NOTHING, Content
 from coordinator.text import decoding, diffs

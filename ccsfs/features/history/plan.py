@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ccsfs.engine.batch import Edit
-from ccsfs.features.history.worker_access import Workspace
+from ccsfs.features.history.worker import Worker
 from ccsfs.workspace.content import folder_content, folders_above
 from coordinator.rules.model import ABSENT, FOLDER, KEPT_BYTES, NOTHING, Content
 
@@ -31,50 +31,50 @@ class Plan:
     left: list[Remark] = field(default_factory=list)  # Left as it is, with good reason.
     lost: list[Remark] = field(default_factory=list)  # Left as it is, for want of content.
 
-    def drop_what_is_lost(self, workspace: Workspace) -> None:
+    def drop_what_is_lost(self, worker: Worker) -> None:
         """Content that only another file on the disk has is taken from there."""
-        workspace.look([*self.wanted, *self.sources.values()])
+        worker.look([*self.wanted, *self.sources.values()])
         needed = {
             path: content
             for path, content in self.wanted.items()
-            if content.data is None and not self._is_at_hand(workspace, path)
+            if content.data is None and not self._is_at_hand(worker, path)
         }
-        lacking = workspace.lacking(content.digest for content in needed.values())
+        lacking = worker.lacking(content.digest for content in needed.values())
         for path, content in needed.items():
             if content.digest in lacking:
-                if (data := workspace.data(content)) is not None:
+                if (data := worker.data(content)) is not None:
                     self.wanted[path] = content._replace(data=data)
                 else:
                     self.lost.append(Remark(path, f"cannot be brought back: {why_not_kept(content)}"))
                     del self.wanted[path]
                     self.vacated -= {path, self.sources.pop(path, path)}
 
-    def _is_at_hand(self, workspace: Workspace, path: bytes) -> bool:
+    def _is_at_hand(self, worker: Worker, path: bytes) -> bool:
         digest, source = self.wanted[path].digest, self.sources.get(path)
-        moves_here = source is not None and source in self.vacated and workspace.present(source).digest == digest
-        return moves_here or digest in (FOLDER, workspace.present(path).digest)
+        moves_here = source is not None and source in self.vacated and worker.present(source).digest == digest
+        return moves_here or digest in (FOLDER, worker.present(path).digest)
 
-    def edits(self, workspace: Workspace) -> list[Edit]:
+    def edits(self, worker: Worker) -> list[Edit]:
         """The halves of a rename are neighbours, which is how the journal finds one from the other."""
-        workspace.look([*self.wanted, *self.vacated])
-        removed, edits = self._removed(workspace), []
+        worker.look([*self.wanted, *self.vacated])
+        removed, edits = self._removed(worker), []
         for path, content in sorted(self.wanted.items()):
-            present, source = workspace.present(path), self.sources.get(path)
+            present, source = worker.present(path), self.sources.get(path)
             if content.digest == FOLDER and not content.mode:
                 content = present if present.digest == FOLDER else folder_content(_USUAL_FOLDER_MODE)
             if (content.digest, content.mode) != (present.digest, present.mode):
                 edits.append(Edit(path, present.digest, content, source))
                 if source in removed and source is not None:
                     removed.remove(source)
-                    edits.append(Edit(source, workspace.present(source).digest, NOTHING, path))
-        return edits + [Edit(path, workspace.present(path).digest, NOTHING) for path in sorted(removed)]
+                    edits.append(Edit(source, worker.present(source).digest, NOTHING, path))
+        return edits + [Edit(path, worker.present(path).digest, NOTHING) for path in sorted(removed)]
 
-    def _removed(self, workspace: Workspace) -> set[bytes]:
+    def _removed(self, worker: Worker) -> set[bytes]:
         """A folder goes only if nothing will be in it."""
         in_use = {folder for path in self.wanted for folder in folders_above(path)}
         removed: set[bytes] = set()
         for path in sorted(self.vacated - self.wanted.keys() - in_use, reverse=True):
-            is_there = workspace.present(path).digest != ABSENT
-            if is_there and (not path.endswith(b"/") or removed.issuperset(workspace.listing(path))):
+            is_there = worker.present(path).digest != ABSENT
+            if is_there and (not path.endswith(b"/") or removed.issuperset(worker.listing(path))):
                 removed.add(path)
         return removed

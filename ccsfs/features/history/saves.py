@@ -22,7 +22,7 @@ def follows_at_once(earlier: Row, later: Row) -> bool:
     return earlier.agent == later.agent and later.time - earlier.time < tuning.JUST_REMOVED_SECONDS and not is_asked_for
 
 
-def birth_of(history: History, end: Row) -> Row | None:
+def creation_of(history: History, end: Row) -> Row | None:
     """The only content that a file had before this removal or move, if the same agent made it."""
     row = history.before(end.file, end.number)
     for _ in range(_TEMPORARY_VERSIONS):
@@ -39,16 +39,16 @@ def ends_temporary(history: History, departure: Row) -> bool:
     """Is this the rename of a file that was only made to be renamed?"""
     if departure.exists or departure.cause != Cause.MOVE or departure.other_path is None:
         return False
-    birth = birth_of(history, departure)
-    if birth is None or birth.cause not in (Cause.WRITE, Cause.APPEND):
+    creation = creation_of(history, departure)
+    if creation is None or creation.cause not in (Cause.WRITE, Cause.APPEND):
         return False
     replaces = _replaces(history, departure)
-    earlier = None if replaces else history.before(birth.file, birth.number)
-    if earlier and follows_at_once(earlier, birth) and not _replaces(history, earlier):
-        return False  # That was no birth but a save, of a file with a past.
+    earlier = None if replaces else history.before(creation.file, creation.number)
+    if earlier and follows_at_once(earlier, creation) and not _replaces(history, earlier):
+        return False  # That was no creation but a save, of a file with a past.
     if has_temporary_name(departure.path):
-        return departure.time - birth.time < _TEMPORARY_SECONDS
-    return follows_at_once(birth, departure) and (replaces or birth.command == departure.command)
+        return departure.time - creation.time < _TEMPORARY_SECONDS
+    return follows_at_once(creation, departure) and (replaces or creation.command == departure.command)
 
 
 def _replaces(history: History, departure: Row) -> bool:
@@ -84,7 +84,7 @@ def origin_of(history: History, arrival: Row) -> Row | None:
     return departure
 
 
-def is_passing(history: History, row: Row) -> bool:
+def is_temporary(history: History, row: Row) -> bool:
     """Is this an entry of a temporary file, or of a backup that its save removed again?"""
     end: Row | None = row
     for _ in range(_TEMPORARY_VERSIONS):
@@ -94,6 +94,6 @@ def is_passing(history: History, row: Row) -> bool:
         return False
     if end.cause == Cause.MOVE:
         return ends_temporary(history, end)
-    birth = birth_of(history, end) if end.cause == Cause.REMOVE else None
-    departure = history.counterpart(birth) if birth and follows_at_once(birth, end) else None
+    creation = creation_of(history, end) if end.cause == Cause.REMOVE else None
+    departure = history.counterpart(creation) if creation and follows_at_once(creation, end) else None
     return departure is not None and begins_save(history, departure)

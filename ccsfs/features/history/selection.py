@@ -58,7 +58,7 @@ class Selection:
         self.start = min([first_id, *(undo.first_id for undo in self._later)])
         self.files = None if None in first_ids else {file for file in first_ids if file}
         """Those to replay, or None for all: a folder's move concerns files that the agent never touched."""
-        self._taken_back: set[int] = set()
+        self._reverted: set[int] = set()
 
     def _takes_out(self, undo: Undo, row: Row) -> bool:
         if not undo.first_id <= row.id <= undo.last_id or row.cause == Cause.FOUND:
@@ -77,13 +77,13 @@ class Selection:
     def chooses(self, row: Row) -> bool:
         chosen = self._takes_out(self.undo, row) and self._undone_by(row) is None
         if chosen and row.commit in self._commits:
-            self._taken_back.add(row.commit)
+            self._reverted.add(row.commit)
         return chosen
 
     def chooses_or_was_undone(self, row: Row) -> bool:
         """With the undos since, and what they took out: a change that was hidden then must not come to light now."""
         undo = self._undone_by(row) or self._commits.get(row.commit)
-        return self.chooses(row) or (undo in self._later and undo is not None and undo.commit not in self._taken_back)
+        return self.chooses(row) or (undo in self._later and undo is not None and undo.commit not in self._reverted)
 
 
 def _first_change(history: History, start: int) -> Row | None:

@@ -11,7 +11,7 @@ from ccsfs.base import pacing
 from ccsfs.features.guard import Guard
 from ccsfs.features.history import versions
 from ccsfs.features.history.routes import past
-from ccsfs.features.history.worker_access import Workspace
+from ccsfs.features.history.worker import Worker
 from ccsfs.features.requests import Problem, Request
 from ccsfs.protocol.encoding import Report, as_text, pack_content
 from coordinator.rules.model import ABSENT, Spec
@@ -29,19 +29,19 @@ async def report(request: Request) -> Report:
     path, number, forward = request.path(of_messages=True), past.number_in(request, "version"), request.flag("forward")
     depth, most = _bounded(request, "depth", *DEPTH), _bounded(request, "limit", *VERSIONS)
 
-    def work(workspace: Workspace) -> Report:
-        workspace.settle()
-        chosen = past.version(workspace, path, number)
+    def work(worker: Worker) -> Report:
+        worker.settle()
+        chosen = past.version(worker, path, number)
         as_of = trio.from_thread.run(store_reads, request.guard)
-        with workspace.history() as history:
+        with worker.history() as history:
             lineage, root = Lineage(history, as_of), _node_of(history, chosen, number is None)
             if forward:
                 graph = lineage.forwards(root, number is None, depth, most)
             else:
                 graph = lineage.backwards(root, depth, most)
-        return {"path": as_text(path), "direction": "forward" if forward else "backward"} | describe(workspace, graph)
+        return {"path": as_text(path), "direction": "forward" if forward else "backward"} | describe(worker, graph)
 
-    return await Workspace(request.guard).work(work)
+    return await request.guard.workers.run(work)
 
 
 async def spec(request: Request) -> Report:
@@ -80,21 +80,21 @@ def _node_of(history: History, chosen: past.Chosen, is_latest: bool) -> Node:
     return Node.of(row) if row else Node(chosen.path, chosen.number, chosen.content.digest)
 
 
-def describe(workspace: Workspace, graph: Graph) -> Report:
+def describe(worker: Worker, graph: Graph) -> Report:
     """It looks at the disk for each path, so call it outside `history()`."""
     for path in {node.path for node in graph.nodes if not messages.is_message(node.path)}:
         with contextlib.suppress(OSError):  # Then nothing is said about changes to it.
-            workspace.look([path])
+            worker.look([path])
     ids, taken = dict[Node, str](), set[str]()
     for node in graph.nodes:
         name = f"{as_text(node.path)}@{node.number}"
         ids[node] = f"{name}#{len(ids)}" if name in taken else name  # A path may have had several histories.
         taken.add(name)
     specs = {node: Spec.parse(node.row.spec) for node in graph.nodes if node.row}
-    lacking = workspace.lacking(one.digest for one in specs.values() if one)
+    lacking = worker.lacking(one.digest for one in specs.values() if one)
     described = []
     for node, origin in graph.nodes.items():
-        row, found, governing = node.row, workspace.found.get(node.path), specs.get(node)
+        row, found, governing = node.row, worker.found.get(node.path), specs.get(node)
         present = found.version if found else None
         is_same = present is None or (present.digest == node.digest if node.digest else present.number == node.number)
         described.append(

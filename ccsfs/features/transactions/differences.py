@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
-from ccsfs.features.guard import Guard
 from ccsfs.features.transactions.overlay import Item, Overlay
-from ccsfs.features.transactions.path_classes import PathClass, weight
+from ccsfs.features.transactions.path_classes import PathClass, classify
 from ccsfs.features.transactions.source import Lost, SnapshotEntry
+from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.git.index import has_same_entries
 from coordinator.rules.model import KEPT_BYTES
 from coordinator.rules.transactions import Use
@@ -21,7 +21,7 @@ class Difference(NamedTuple):
     path: bytes
     old: SnapshotEntry | None
     new: Item | None
-    weight: PathClass
+    path_class: PathClass
 
     @property
     def is_folder(self) -> bool:
@@ -30,20 +30,20 @@ class Difference(NamedTuple):
 
     @property
     def keeps_content(self) -> bool:
-        return self.new is not None and self.old is not None and self.new.then is self.old and not self.new.scratch
+        return self.new is not None and self.old is not None and self.new.original is self.old and not self.new.scratch
 
 
-async def differences(guard: Guard, overlay: Overlay, despite_losses: bool = False) -> list[Difference]:
+async def differences(classes: Classifier, overlay: Overlay, despite_losses: bool = False) -> list[Difference]:
     """A renamed folder comes out as the rename of all that it holds."""
     found, pacer = [], Pacer()
     pending: list[tuple[bytes, SnapshotEntry | None, Item | None]] = [(b"", overlay.source.root, overlay.root)]
     while pending:
         path, old, new = pending.pop()
         if new and not (new.is_folder or stat.S_ISREG(new.mode) or stat.S_ISLNK(new.mode)):
-            old, new = None if new.then is old else old, None  # A socket or a FIFO has nothing to publish.
+            old, new = None if new.original is old else old, None  # A socket or a FIFO has nothing to publish.
         if old and new and old.is_folder != new.is_folder:
             pending += (path, old, None), (path, None, new)
-        elif (side := old or new) and not (old and new and new.then is old and not new.changed):
+        elif (side := old or new) and not (old and new and new.original is old and not new.changed):
             if side.is_folder:
                 try:
                     pending += _children(overlay, path, old, new)
@@ -51,8 +51,8 @@ async def differences(guard: Guard, overlay: Overlay, despite_losses: bool = Fal
                     if not despite_losses:
                         raise
                     pending += [(path + b"/" + name, None, one) for name, one in (new.children if new else {}).items()]
-            heft = await retry.run(functools.partial(weight, guard, path, side.is_folder))
-            difference = Difference(path, old, new, heft)
+            path_class = await retry.run(functools.partial(classify, classes, path, side.is_folder))
+            difference = Difference(path, old, new, path_class)
             if path and (despite_losses or _is_wanted(overlay, difference)):
                 found.append(difference)
             await pacer.yield_if_due()
@@ -62,7 +62,7 @@ async def differences(guard: Guard, overlay: Overlay, despite_losses: bool = Fal
 def _children(
     overlay: Overlay, path: bytes, old: SnapshotEntry | None, new: Item | None
 ) -> list[tuple[bytes, SnapshotEntry | None, Item | None]]:
-    if new and new.then is old:
+    if new and new.original is old:
         names = set(new.children)
     else:
         overlay.rely_on(old, Use.LISTED)
@@ -75,10 +75,10 @@ def _children(
 
 
 def _is_wanted(overlay: Overlay, difference: Difference) -> bool:
-    path, old, new, heft = difference
+    path, old, new, path_class = difference
     if new is None:
         return True
-    if heft is PathClass.CACHE or (new.implied and old is None):
+    if path_class is PathClass.CACHE or (new.implied and old is None):
         return False
     if old is None or old.status.st_mode != new.mode:
         return True
@@ -87,4 +87,4 @@ def _is_wanted(overlay: Overlay, difference: Difference) -> bool:
     if (b"/" + path).endswith(b"/index") and b"/.git/" in b"/" + path and new.size <= KEPT_BYTES:
         # `git status` rewrites the index, and must not conflict with a peer's.
         return not has_same_entries(overlay.source.read(old, 0, old.status.st_size), overlay.read(new, 0, new.size))
-    return not difference.keeps_content or (new.touched and heft is not PathClass.TOOLS)
+    return not difference.keeps_content or (new.touched and path_class is not PathClass.TOOLS)

@@ -1,4 +1,4 @@
-"""A private tree on top of a source, and the premises that its use rests on. Errors are those of a filesystem."""
+"""A private tree on top of a source, and the preconditions that its use adds. Errors are those of a filesystem."""
 
 import contextlib
 import errno
@@ -9,8 +9,8 @@ import time
 from collections.abc import Iterator
 from typing import Final
 
+from ccsfs.features.transactions.scratch_log import ScratchLog
 from ccsfs.features.transactions.source import SnapshotEntry, Source
-from ccsfs.features.transactions.trail import Trail
 from ccsfs.workspace.backing import read_range, write_all
 from coordinator.rules.transactions import Precondition, Use
 
@@ -27,15 +27,15 @@ class Item:
 
     __slots__ = (
         *("changed", "children", "emptied", "implied", "links", "mode", "mtime_ns", "name", "node_id", "only_grew"),
-        *("owner", "parent", "scratch", "size", "then", "touched"),
+        *("owner", "parent", "scratch", "size", "original", "touched"),
     )
 
-    def __init__(self, mode: int, owner: tuple[int, int], then: SnapshotEntry | None = None) -> None:
-        self.then = then
+    def __init__(self, mode: int, owner: tuple[int, int], original: SnapshotEntry | None = None) -> None:
+        self.original = original
         self.mode = mode
         self.owner = owner
-        self.size = then.status.st_size if then else 0
-        self.mtime_ns = then.status.st_mtime_ns if then else time.time_ns()
+        self.size = original.status.st_size if original else 0
+        self.mtime_ns = original.status.st_mtime_ns if original else time.time_ns()
         self.parent: Item | None = None
         self.name = b""
         self.links = 1
@@ -49,55 +49,55 @@ class Item:
         self.node_id = 0
 
     @classmethod
-    def of(cls, then: SnapshotEntry) -> "Item":
-        return cls(then.status.st_mode, (then.status.st_uid, then.status.st_gid), then)
+    def of(cls, entry: SnapshotEntry) -> "Item":
+        return cls(entry.status.st_mode, (entry.status.st_uid, entry.status.st_gid), entry)
 
     @property
     def is_folder(self) -> bool:
         return stat.S_ISDIR(self.mode)
 
-    def lineage(self) -> Iterator["Item"]:
+    def ancestors(self) -> Iterator["Item"]:
         item: Item | None = self
         while item:
             yield item
             item = item.parent
 
     def path(self) -> bytes:
-        return b"/".join(reversed([item.name for item in self.lineage() if item.parent]))
+        return b"/".join(reversed([item.name for item in self.ancestors() if item.parent]))
 
     def path_of(self, name: bytes) -> bytes:
         return (self.path() + b"/" + name).lstrip(b"/")
 
     def note_change(self) -> None:
-        for item in self.lineage():
+        for item in self.ancestors():
             item.changed = True
 
 
 class Overlay:
-    def __init__(self, source: Source, scratch_prefix: str, trail: Trail | None = None) -> None:
+    def __init__(self, source: Source, scratch_prefix: str, log: ScratchLog | None = None) -> None:
         self.source = source
-        self._trail = trail
+        self._log = log
         self.root = Item.of(source.root)
-        self.premises: dict[Precondition, SnapshotEntry | None] = {}
+        self.preconditions: dict[Precondition, SnapshotEntry | None] = {}
         self._scratch_names = (f"{scratch_prefix}-{number}" for number in itertools.count())
         self._scratch: set[str] = set()
 
-    def rely_on(self, then: SnapshotEntry | None, use: Use) -> None:
-        if then:
-            self.premises[Precondition(then.path, use)] = then
+    def rely_on(self, entry: SnapshotEntry | None, use: Use) -> None:
+        if entry:
+            self.preconditions[Precondition(entry.path, use)] = entry
 
     def rely_on_content(self, item: Item) -> None:
         """Not on what it has emptied and written anew."""
         if not item.emptied:
-            self.rely_on(item.then, Use.READ)
+            self.rely_on(item.original, Use.READ)
 
     def child(self, folder: Item, name: bytes) -> Item | None:
         """Relies on nothing."""
         if name not in folder.children:
             if len(name) > _NAME_BYTES:
                 raise error(errno.ENAMETOOLONG)
-            then = self.source.child(folder.then, name) if folder.then else None
-            folder.children[name] = item = Item.of(then) if then else None
+            entry = self.source.child(folder.original, name) if folder.original else None
+            folder.children[name] = item = Item.of(entry) if entry else None
             if item:
                 item.parent, item.name = folder, name
         return folder.children[name]
@@ -105,9 +105,9 @@ class Overlay:
     def look_up(self, folder: Item, name: bytes) -> Item | None:
         item = self.child(folder, name)
         if item:
-            self.rely_on(item.then, Use.FOUND)
-        elif folder.then and self.source.child(folder.then, name) is None:
-            self.premises[Precondition(folder.then.path_of(name), Use.MISSING)] = None
+            self.rely_on(item.original, Use.FOUND)
+        elif folder.original and self.source.child(folder.original, name) is None:
+            self.preconditions[Precondition(folder.original.path_of(name), Use.MISSING)] = None
         return item
 
     def find(self, path: bytes) -> Item | None:
@@ -117,15 +117,15 @@ class Overlay:
         return item
 
     def names(self, folder: Item) -> list[bytes]:
-        self.rely_on(folder.then, Use.LISTED)
-        names = {*(self.source.names(folder.then) if folder.then else ()), *folder.children}
+        self.rely_on(folder.original, Use.LISTED)
+        names = {*(self.source.names(folder.original) if folder.original else ()), *folder.children}
         return sorted(name for name in names if folder.children.get(name, True))
 
     def read(self, item: Item, offset: int, size: int) -> bytes:
         if item.scratch:
             with _opened(item.scratch) as fd:
                 return read_range(fd, offset, offset + min(size, max(0, item.size - offset)))
-        return self.source.read(item.then, offset, size) if item.then else b""
+        return self.source.read(item.original, offset, size) if item.original else b""
 
     def make(self, folder: Item, name: bytes, mode: int, owner: tuple[int, int]) -> Item:
         item = Item(mode, owner)
@@ -146,8 +146,8 @@ class Overlay:
             raise error(errno.ENOENT)
         if item.is_folder and self.names(item):
             raise error(errno.ENOTEMPTY)
-        if self._trail:
-            self._trail.remove(folder.path_of(name))
+        if self._log:
+            self._log.remove(folder.path_of(name))
         item.links -= 1
         self._set(folder, name, None)
         return item
@@ -155,8 +155,8 @@ class Overlay:
     def swap(self, folder: Item, name: bytes, other_folder: Item, other_name: bytes) -> None:
         """With nothing at the other name, this is a rename."""
         item, other = self.child(folder, name), self.child(other_folder, other_name)
-        if self._trail:
-            self._trail.swap(folder.path_of(name), other_folder.path_of(other_name))
+        if self._log:
+            self._log.swap(folder.path_of(name), other_folder.path_of(other_name))
         self._set(folder, name, other)
         self._set(other_folder, other_name, item)
 
@@ -206,10 +206,10 @@ class Overlay:
 
     def _note_file(self, item: Item) -> None:
         is_named = item.parent is not None and item.parent.children.get(item.name) is item
-        if not (self._trail and is_named and stat.S_ISREG(item.mode)):
+        if not (self._log and is_named and stat.S_ISREG(item.mode)):
             return
-        if item.scratch or (item.then and item.then.path == item.path()):
-            self._trail.put(item.path(), item.scratch, item.mode)
+        if item.scratch or (item.original and item.original.path == item.path()):
+            self._log.put(item.path(), item.scratch, item.mode)
 
     def discard(self, item: Item) -> None:
         """It has neither a name nor a handle any more."""
@@ -218,8 +218,8 @@ class Overlay:
             os.unlink(item.scratch)
 
     def close(self) -> None:
-        if self._trail:
-            self._trail.erase()
+        if self._log:
+            self._log.erase()
         while self._scratch:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self._scratch.pop())

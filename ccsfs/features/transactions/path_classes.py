@@ -2,8 +2,7 @@
 
 from enum import IntEnum
 
-from ccsfs.features.guard import Guard
-from ccsfs.workspace.classes import by_name, is_remade
+from ccsfs.workspace.classes import Classifier, by_name, is_remade
 from ccsfs.workspace.classes.classification import AGENTS_LOG
 from coordinator.rules.model import FileClass
 
@@ -16,16 +15,16 @@ class PathClass(IntEnum):
     GUARDED = 4  # A snapshot may not write it.
 
 
-def weight(guard: Guard, path: bytes, is_folder: bool = False) -> PathClass:
-    """A folder weighs what an ordinary file in it would."""
+def classify(classes: Classifier, path: bytes, is_folder: bool = False) -> PathClass:
+    """A folder has the class of an ordinary file in it."""
     if is_folder:
         path = path + b"/file" if path else b"file"
-    verdict = guard.classes.of(path)
-    if verdict.kind is FileClass.GUARDED:
+    found = classes.of(path)
+    if found.kind is FileClass.GUARDED:
         return PathClass.GUARDED
     if any(map(by_name.is_cache_folder, path.split(b"/"))):
         return PathClass.CACHE
-    if verdict.kind is FileClass.UNTOUCHED or verdict is AGENTS_LOG:
+    if found.kind is FileClass.UNTOUCHED or found is AGENTS_LOG:
         return PathClass.TOOLS
     # A database's side file belongs to one state of that database.
     return PathClass.PRODUCT if is_remade(path) and not by_name.is_side_file(path) else PathClass.DERIVED

@@ -12,8 +12,8 @@ from ccsfs.base import state_paths
 from ccsfs.engine.batch import Edit
 from ccsfs.features.transactions.cut import Cut, Cuts
 from ccsfs.features.transactions.overlay import Overlay
+from ccsfs.features.transactions.scratch_log import Head, ScratchLog
 from ccsfs.features.transactions.source import Lost
-from ccsfs.features.transactions.trail import Head, Trail
 from ccsfs.workspace.backing import Backing
 from coordinator.rules.agents import GITS, Agent, Role
 from coordinator.rules.transactions import Lease
@@ -24,12 +24,12 @@ MOST_OPEN: Final = 1000
 class Transaction:
     def __init__(self, agent: Agent, cut: Cut, folder: str, read_only: bool, lease_seconds: float) -> None:
         self.id = secrets.token_hex(8)
-        self.root = f"{state_paths.CONTROL_FOLDER}/{state_paths.VIEWS}/{self.id}"  # Of its view, from the workspace's.
+        self.root = f"{state_paths.CONTROL_FOLDER}/{state_paths.VIEWS}/{self.id}"  # Where the mount shows it.
         self.agent = agent
         self.cut = cut
         head = Head([one.key for one in agent.lineage()], agent.label, agent.command, read_only, cut.time_ns)
         prefix = os.path.join(folder, self.id)
-        self.overlay = Overlay(cut, prefix, Trail(prefix, head))
+        self.overlay = Overlay(cut, prefix, ScratchLog(prefix, head))
         self.read_only = read_only
         self.lease = Lease(lease_seconds, time.monotonic())
         self.declared: list[bytes] | None = None  # The files and folders that it may read.
@@ -38,7 +38,7 @@ class Transaction:
         self.lost: dict[bytes, Lost] = {}  # A command may overlook an error; the commit does not.
         self.removed_by_git: set[bytes] = set()
         self.why: str | None = None  # In place of the agent's reason.
-        self.extra: dict[bytes, Edit] = {}  # Further edits for its commit.
+        self.extra: dict[bytes, Edit] = {}  # The messages that its commit sends or takes.
         self.informed: set[bytes] = set()  # The paths whose last writer is git, or has read them here itself.
         self._readers: dict[bytes, set[Agent]] = {}
 

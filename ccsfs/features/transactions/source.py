@@ -1,4 +1,4 @@
-"""What a private view stands on: the workspace as it was, in a cut or in a checkpoint."""
+"""What lies under an overlay: the workspace as it was, in a cut or in a checkpoint."""
 
 import errno
 import os
@@ -7,6 +7,9 @@ from collections.abc import Collection
 from typing import Protocol
 
 from ccsfs.base.text import printable
+from coordinator.rules.model import KEPT_BYTES
+from coordinator.state.contents import Contents, digest_of
+from coordinator.store.checkpoints import Member
 
 
 class SnapshotEntry:
@@ -47,12 +50,59 @@ class Source(Protocol):
 
     def names(self, folder: SnapshotEntry) -> Collection[bytes]: ...
 
-    def read(self, then: SnapshotEntry, offset: int, size: int) -> bytes:
+    def read(self, entry: SnapshotEntry, offset: int, size: int) -> bytes:
         """Of a file, or of a symlink's target."""
 
 
 def find(source: Source, path: bytes) -> SnapshotEntry | None:
-    then: SnapshotEntry | None = source.root
+    entry: SnapshotEntry | None = source.root
     for name in path.split(b"/") if path else ():
-        then = source.child(then, name) if then and then.is_folder else None
-    return then
+        entry = source.child(entry, name) if entry and entry.is_folder else None
+    return entry
+
+
+def digest_in(source: Source, entry: SnapshotEntry) -> bytes:
+    """Of a file that is small enough to be known by its content."""
+    if entry.digest is None:
+        entry.digest = digest_of(source.read(entry, 0, entry.status.st_size))
+    return entry.digest
+
+
+def is_hashed(status: os.stat_result) -> bool:
+    return (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)) and status.st_size <= KEPT_BYTES
+
+
+class CheckpointSource:
+    def __init__(self, members: list[Member], contents: Contents) -> None:
+        self._contents = contents
+        self._folders: dict[bytes, dict[bytes, Member]] = {}
+        for member in members[1:]:
+            folder, _, name = member.path.rpartition(b"/")
+            self._folders.setdefault(folder, {})[name] = member
+        self.root = _entry_of(None, b"", members[0])
+
+    def child(self, folder: SnapshotEntry, name: bytes) -> SnapshotEntry | None:
+        if name not in folder.children:
+            member = self._folders.get(folder.path, {}).get(name)
+            folder.children[name] = _entry_of(folder, name, member) if member else None
+        return folder.children[name]
+
+    def names(self, folder: SnapshotEntry) -> Collection[bytes]:
+        return self._folders.get(folder.path, {}).keys()
+
+    def read(self, entry: SnapshotEntry, offset: int, size: int) -> bytes:
+        data = self._contents.get(entry.digest) if entry.digest else None
+        if data is None or not entry.digest:
+            raise Lost(
+                entry.path, "its content was purged" if entry.digest else "it was too big to keep, or unreadable"
+            )
+        self._contents.remember(entry.digest, data)
+        return data[offset : offset + size]
+
+
+def _entry_of(folder: SnapshotEntry | None, name: bytes, member: Member) -> SnapshotEntry:
+    fields = member.mode, 0, 0, 1, os.geteuid(), os.getegid(), member.size, 0, 0, 0
+    more = {"st_mtime_ns": member.mtime_ns, "st_ctime_ns": member.mtime_ns, "st_rdev": 0}
+    entry = SnapshotEntry(folder, name, os.stat_result(fields, more))
+    entry.digest = member.digest
+    return entry

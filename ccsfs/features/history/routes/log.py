@@ -7,7 +7,7 @@ import time
 from ccsfs.features.history import events
 from ccsfs.features.history.events import Action, Event
 from ccsfs.features.history.routes import past
-from ccsfs.features.history.worker_access import Workspace
+from ccsfs.features.history.worker import Worker
 from ccsfs.features.requests import Request
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.rules.model import ABSENT, KEPT_BYTES, Version
@@ -17,13 +17,13 @@ from coordinator.store.history import Filter, Row
 
 async def report(request: Request) -> Report:
     path, wanted, limit = request.path("", of_messages=True), past.filter_in(request), request.limit()
-    return await Workspace(request.guard).work(lambda workspace: _report(workspace, path, wanted, limit))
+    return await request.guard.workers.run(lambda worker: _report(worker, path, wanted, limit))
 
 
-def _report(workspace: Workspace, path: bytes, wanted: Filter, limit: int | None) -> Report:
-    is_folder = past.is_folder(workspace, path)
-    present = None if is_folder else workspace.found[path].version
-    with workspace.history() as history:
+def _report(worker: Worker, path: bytes, wanted: Filter, limit: int | None) -> Report:
+    is_folder = past.is_folder(worker, path)
+    present = None if is_folder else worker.found[path].version
+    with worker.history() as history:
         file = None if is_folder else history.file_at(path)
         found = events.of_file(history, file, wanted) if file else iter(())
         if is_folder:
@@ -34,8 +34,8 @@ def _report(workspace: Workspace, path: bytes, wanted: Filter, limit: int | None
             found = itertools.chain([Event(row, Action.FOUND)] if wanted.admits(row) else [], found)
         some = list(itertools.islice(found, limit + 1 if limit else None))
     if present and present.number == 0:
-        raise past.no_history(workspace, path)
-    lacking = workspace.lacking(event.row.digest for event in some)
+        raise past.no_history(worker, path)
+    lacking = worker.lacking(event.row.digest for event in some)
     if present and present.size <= KEPT_BYTES:
         lacking.discard(present.digest)  # The file itself has it.
     return {

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ccsfs.features.history import selection, versions
 from ccsfs.features.history.plan import Remark, why_not_kept
-from ccsfs.features.history.worker_access import Workspace
+from ccsfs.features.history.worker import Worker
 from ccsfs.features.requests import Problem, Request
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.rules.model import ABSENT, KEPT_BYTES, Content, FileClass
@@ -72,10 +72,10 @@ def no_such_changes(wanted: Filter, problem: selection.NoSuchChanges) -> Problem
     return Problem(f"the history has no changes by {agent}{when}; {others}.", HTTPStatus.NOT_FOUND)
 
 
-def no_history(workspace: Workspace, path: bytes) -> Problem:
-    with workspace.history() as history:
+def no_history(worker: Worker, path: bytes) -> Problem:
+    with worker.history() as history:
         moved = versions.moved_with_folder(history, path)
-    name, kind = as_text(path) or ".", workspace.found[path].kind if path in workspace.found else FileClass.GUARDED
+    name, kind = as_text(path) or ".", worker.found[path].kind if path in worker.found else FileClass.GUARDED
     if moved:
         message = f"{name} has moved to {as_text(moved)} with its history; ask about that path."
     elif kind is not FileClass.GUARDED:
@@ -85,30 +85,30 @@ def no_history(workspace: Workspace, path: bytes) -> Problem:
     return Problem(message, HTTPStatus.NOT_FOUND)
 
 
-def is_folder(workspace: Workspace, path: bytes) -> bool:
+def is_folder(worker: Worker, path: bytes) -> bool:
     """What is there now decides, and else what was there last."""
-    if not path or workspace.is_folder(path):
+    if not path or worker.is_folder(path):
         return True
-    if workspace.present(path).digest != ABSENT:
+    if worker.present(path).digest != ABSENT:
         return False
-    with workspace.history() as history:
+    with worker.history() as history:
         file, folder = (history.before(history.file_at(one), _LARGEST_NUMBER) for one in (path, path + b"/"))
         if file is None:
             return bool(history.files_in(path + b"/", 1))
     return folder is not None and folder.id > file.id
 
 
-def version(workspace: Workspace, path: bytes, number: int | None) -> Chosen:
+def version(worker: Worker, path: bytes, number: int | None) -> Chosen:
     """The present one if there is no number. It may be the file's absence."""
-    if is_folder(workspace, path):
+    if is_folder(worker, path):
         raise Problem(f"{as_text(path) or '.'} is a folder; name a file in it.")
-    present = workspace.found[path].version
+    present = worker.found[path].version
     if present.number == 0:
-        raise no_history(workspace, path)
+        raise no_history(worker, path)
     if number in (None, present.number):
         return Chosen(path, present.number, present.content())
     assert number
-    with workspace.history() as history:
+    with worker.history() as history:
         row = versions.numbered(history, path, number)
     if row is None:
         what = f"its latest is {present.number}" if number > present.number else "it has expired, or was never kept"
@@ -117,15 +117,15 @@ def version(workspace: Workspace, path: bytes, number: int | None) -> Chosen:
     return Chosen(path, number, row.content())
 
 
-def previous(workspace: Workspace, present: Chosen) -> Chosen | None:
+def previous(worker: Worker, present: Chosen) -> Chosen | None:
     """The last version with other content."""
-    with workspace.history() as history:
+    with worker.history() as history:
         row = versions.previous(history, present.path, present.content.digest)
     return Chosen(row.present_path or row.path, row.number, row.content()) if row else None
 
 
-def data_of(workspace: Workspace, chosen: Chosen) -> bytes:
-    data = workspace.data(chosen.content)
+def data_of(worker: Worker, chosen: Chosen) -> bytes:
+    data = worker.data(chosen.content)
     if data is None:
         fate = "is too big for the history" if chosen.content.size > KEPT_BYTES else "is gone"
         message = f"{chosen} {fate}: {why_not_kept(chosen.content)}; `ccsfs log` shows which versions are kept."

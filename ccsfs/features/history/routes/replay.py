@@ -12,11 +12,11 @@ from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
 from ccsfs.base.state_paths import CONTROL_FOLDER
 from ccsfs.features.guard import Guard
+from ccsfs.features.history.items import EXPIRED, UNSEEN_FOLDER
 from ccsfs.features.history.plan import Remark, why_not_kept
-from ccsfs.features.history.replay import EXPIRED, UNSEEN_FOLDER
-from ccsfs.features.history.rewinding import CLOCK_SECONDS, UNSEEN, Past, Picture, Rewind
 from ccsfs.features.history.routes import past
-from ccsfs.features.history.worker_access import Workspace
+from ccsfs.features.history.state_at import CLOCK_SECONDS, UNSEEN, PastEntry, PathTree, StateAt
+from ccsfs.features.history.worker import Worker
 from ccsfs.features.requests import Problem, Request
 from ccsfs.protocol.encoding import Report, as_text, pack_content
 from ccsfs.workspace import walk
@@ -41,16 +41,16 @@ async def report(request: Request) -> Report:
     guard, step = request.guard, request.number("step")
     if step is None:
         raise Problem("the step is missing; give a commit as `ccsfs log` numbers it.")
-    picture, rewind = await _rewound(guard, step)
-    found, unknown = await _guarded(guard, picture, rewind)
-    letters, (pending, taken) = [], rewind.messages()
-    unknown += (Remark(path, _UNKNOWN[EXPIRED]) for path in rewind.expired_messages())
+    tree, state = await _state_at(guard, step)
+    found, unknown = await _guarded(guard, tree, state)
+    messages, (pending, taken) = [], state.messages()
+    unknown += (Remark(path, _UNKNOWN[EXPIRED]) for path in state.expired_messages())
     pacer = Pacer()
     for row in pending:
         if (data := guard.coordinator.contents.get(row.digest)) is None:
             unknown.append(Remark(row.path, f"is left out: {why_not_kept(row.content())}"))
         else:
-            letters.append(json.loads(data))
+            messages.append(json.loads(data))
         await pacer.yield_if_due()
     files, folders = [], {}
     for path, one in sorted(found.items()):
@@ -65,7 +65,7 @@ async def report(request: Request) -> Report:
         "mode": stat.S_IMODE(os.fstat(guard.backing.fd).st_mode),
         "folders": [{"path": as_text(path), "mode": mode or None} for path, mode in folders.items()],
         "files": files,
-        "messages": letters,
+        "messages": messages,
         "taken": [address._asdict() for address in taken],
         "unknown": past.remarks(unknown),
     }
@@ -82,24 +82,24 @@ def _described(path: bytes, content: Content, source: bytes | None) -> Report:
     }
 
 
-async def _rewound(guard: Guard, step: int) -> tuple[Picture, Rewind]:
+async def _state_at(guard: Guard, step: int) -> tuple[PathTree, StateAt]:
     """A folder that moves while the disk is walked may be missed, or met twice."""
     store = guard.coordinator.store
 
-    def read(workspace: Workspace, start: int, picture: Picture) -> Rewind | None:
-        workspace.settle()
-        with workspace.history() as history:
+    def read(worker: Worker, start: int, tree: PathTree) -> StateAt | None:
+        worker.settle()
+        with worker.history() as history:
             if history.folder_moves(start + 1):
                 return None
-            rewind = Rewind(history, step)
-        rewind.apply(picture)
-        return rewind
+            state = StateAt(history, step)
+        state.apply(tree)
+        return state
 
     for _ in range(_ATTEMPTS):
         with store.history() as history:
             start = history.last_id()
-        picture = await _present(guard)
-        if rewind := await Workspace(guard).work(functools.partial(read, start=start, picture=picture)):
+        tree = await _present(guard)
+        if state := await guard.workers.run(functools.partial(read, start=start, tree=tree)):
             break
     else:
         message = "folders keep moving in the workspace; try again when it is quieter."
@@ -107,54 +107,54 @@ async def _rewound(guard: Guard, step: int) -> tuple[Picture, Rewind]:
     if step < (horizon := int(store.fact(HORIZON) or 0)):
         message = f"step {step} is no longer retained, since later changes have expired; choose one from {horizon} on."
         raise Problem(message, HTTPStatus.GONE)
-    if not rewind.exists:
+    if not state.exists:
         raise Problem(f"the history has no step {step}; `ccsfs log` lists the commits.", HTTPStatus.NOT_FOUND)
-    return picture, rewind
+    return tree, state
 
 
-async def _present(guard: Guard) -> Picture:
+async def _present(guard: Guard) -> PathTree:
     """To look at the guarded files brings edits behind the mount into the journal. The rest is only listed."""
 
-    def look(path: bytes) -> Past:
-        return _look(guard, path) if guard.classes.of(path).kind is FileClass.GUARDED else Past(None, path)
+    def look(path: bytes) -> PastEntry:
+        return _look(guard, path) if guard.classes.of(path).kind is FileClass.GUARDED else PastEntry(None, path)
 
     def enters(folder: bytes) -> bool:
         return folder != CONTROL_FOLDER.encode() and folder.rpartition(b"/")[2] != b".git"
 
-    picture, pacer = Picture(), Pacer()
+    tree, pacer = PathTree(), Pacer()
     for path, is_folder in walk.below(guard.backing, b"", enters):
         if not is_folder:
-            picture.put(path, await retry.run(functools.partial(look, path)))
+            tree.put(path, await retry.run(functools.partial(look, path)))
         elif enters(path) and (status := guard.backing.probe(path)):
-            picture.put(path + b"/", Past(folder_content(status.st_mode)))
+            tree.put(path + b"/", PastEntry(folder_content(status.st_mode)))
         await pacer.yield_if_due()
     with guard.coordinator.store.history() as history:
         known = history.paths_in(b"")
     for path in known:  # Those that were removed behind the mount.
-        if not (path.endswith(b"/") or is_message(path) or picture.get(path)):
+        if not (path.endswith(b"/") or is_message(path) or tree.get(path)):
             await retry.run(functools.partial(guard.inspector.inspect, path))
         await pacer.yield_if_due()
-    return picture
+    return tree
 
 
-def _look(guard: Guard, path: bytes) -> Past:
+def _look(guard: Guard, path: bytes) -> PastEntry:
     version = guard.inspector.read(path)[0].version
-    found = Past(version.content(), path)
+    found = PastEntry(version.content(), path)
     return found._replace(found_at=version.time) if version.cause is Cause.FOUND else found
 
 
-async def _guarded(guard: Guard, picture: Picture, rewind: Rewind) -> tuple[dict[bytes, Past], list[Remark]]:
+async def _guarded(guard: Guard, tree: PathTree, state: StateAt) -> tuple[dict[bytes, PastEntry], list[Remark]]:
     """The files that can be had, with their folders, and a remark on each that cannot be vouched for."""
 
-    def settled(path: bytes, one: Past) -> Past | None:
+    def settled(path: bytes, one: PastEntry) -> PastEntry | None:
         is_folder, is_product = path.endswith(b"/"), bool(one.content and one.content.product)
         kind = guard.classes.of(path + b"file" * is_folder, is_product).kind
         if kind is not FileClass.GUARDED and (is_folder or not one.is_guarded):
             return None
         return one if one.content else _look(guard, one.source or path)
 
-    found, unknown, pacer = dict[bytes, Past](), list[Remark](), Pacer()
-    for path, listed in picture:
+    found, unknown, pacer = dict[bytes, PastEntry](), list[Remark](), Pacer()
+    for path, listed in tree:
         await pacer.yield_if_due()
         one = await retry.run(functools.partial(settled, path, listed))
         if one is None or one.content is None or one.content.digest == ABSENT:
@@ -167,14 +167,14 @@ async def _guarded(guard: Guard, picture: Picture, rewind: Rewind) -> tuple[dict
             unknown.append(Remark(path, text))
         else:
             found[path] = one
-            if one.found_at > rewind.time + CLOCK_SECONDS:
+            if one.found_at > state.time + CLOCK_SECONDS:
                 unknown.append(Remark(path, "may differ or be newer: it was touched later, before ccsfs first saw it"))
     for path in list(found):
         for folder in folders_above(path):
             if folder in found:
                 break
-            one = picture.get(folder)
-            found[folder] = one if one and one.content and stat.S_ISDIR(one.content.mode) else Past(UNSEEN_FOLDER)
+            one = tree.get(folder)
+            found[folder] = one if one and one.content and stat.S_ISDIR(one.content.mode) else PastEntry(UNSEEN_FOLDER)
     return found, unknown
 
 

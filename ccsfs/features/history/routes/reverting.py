@@ -7,11 +7,12 @@ import trio
 
 from ccsfs.engine.batch import Edit
 from ccsfs.engine.refusals import Refused
-from ccsfs.features.history import restoring, selection, wipes
+from ccsfs.features.history import deletions, selection
 from ccsfs.features.history.plan import Plan
+from ccsfs.features.history.restore import after_commit, at_time
 from ccsfs.features.history.routes import past
-from ccsfs.features.history.undoing import Undoing
-from ccsfs.features.history.worker_access import Workspace
+from ccsfs.features.history.undo import UndoPlanner
+from ccsfs.features.history.worker import Worker
 from ccsfs.features.requests import Problem, Request
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.rules.model import ABSENT, Cause
@@ -25,11 +26,11 @@ async def restore(request: Request) -> Report:
     if number is not None and time is not None:
         raise Problem("a version and a time were both given; choose one.")
 
-    def work(workspace: Workspace) -> tuple[Plan, list[Edit], Report]:
-        plan, facts = _plan_restore(workspace, path, number, time)
-        return plan, plan.edits(workspace), facts
+    def work(worker: Worker) -> tuple[Plan, list[Edit], Report]:
+        plan, facts = _plan_restore(worker, path, number, time)
+        return plan, plan.edits(worker), facts
 
-    plan, edits, facts = await Workspace(request.guard).work(work)
+    plan, edits, facts = await request.guard.workers.run(work)
     return (
         {"path": as_text(path), "version": None, "wipe": None}
         | facts
@@ -37,21 +38,21 @@ async def restore(request: Request) -> Report:
     )
 
 
-def _plan_restore(workspace: Workspace, path: bytes, number: int | None, time: float | None) -> tuple[Plan, Report]:
+def _plan_restore(worker: Worker, path: bytes, number: int | None, time: float | None) -> tuple[Plan, Report]:
     name, folder = as_text(path) or ".", path and path + b"/"
-    if is_folder := past.is_folder(workspace, path):
-        with workspace.history() as history:
+    if is_folder := past.is_folder(worker, path):
+        with worker.history() as history:
             paths, last_id = history.paths_in(folder), history.last_id()
-        workspace.look(paths)
+        worker.look(paths)
     if time is not None:
-        plan = restoring.at_time(workspace, path, time)
+        plan = at_time(worker, path, time)
     elif not is_folder:
-        return _plan_file(workspace, path, number)
+        return _plan_file(worker, path, number)
     elif number:
         if number > last_id:
             raise Problem(f"the history has no commit {number}; `ccsfs log` lists them.", HTTPStatus.NOT_FOUND)
-        plan = restoring.after_commit(workspace, path, number)
-    elif found := wipes.last_wipe(workspace, folder):
+        plan = after_commit(worker, path, number)
+    elif found := deletions.last_deletion(worker, folder):
         plan, row = found
         return plan, {"wipe": {"agent": row.agent, "command": row.command or None, "time": row.time}}
     else:
@@ -62,15 +63,15 @@ def _plan_restore(workspace: Workspace, path: bytes, number: int | None, time: f
     return plan, {}
 
 
-def _plan_file(workspace: Workspace, path: bytes, number: int | None) -> tuple[Plan, Report]:
-    given = past.version(workspace, path, number)
-    chosen = given if number else past.previous(workspace, given)
+def _plan_file(worker: Worker, path: bytes, number: int | None) -> tuple[Plan, Report]:
+    given = past.version(worker, path, number)
+    chosen = given if number else past.previous(worker, given)
     if chosen is None:
         raise Problem(f"{as_text(path)} has no earlier version; see `ccsfs log`.", HTTPStatus.NOT_FOUND)
     if chosen.content.digest == ABSENT:
         raise Problem(f"{chosen} is the file's deletion or move away; choose a version with content.")
-    is_there = chosen.content.digest == workspace.present(path).digest
-    content = chosen.content if is_there else chosen.content._replace(data=past.data_of(workspace, chosen))
+    is_there = chosen.content.digest == worker.present(path).digest
+    content = chosen.content if is_there else chosen.content._replace(data=past.data_of(worker, chosen))
     return Plan(wanted={path: content}), {"version": chosen.number}
 
 
@@ -81,14 +82,14 @@ async def undo(request: Request) -> Report:
     async with _ONE_UNDO_AT_A_TIME:
         undos = past.undos(request)
 
-        def work(workspace: Workspace) -> tuple[Plan, list[Edit], selection.Undo | None]:
+        def work(worker: Worker) -> tuple[Plan, list[Edit], selection.Undo | None]:
             try:
-                plan, record = Undoing(workspace, wanted, undos, spared).plan()
+                plan, record = UndoPlanner(worker, wanted, undos, spared).plan()
             except selection.NoSuchChanges as problem:
                 raise past.no_such_changes(wanted, problem) from None
-            return plan, plan.edits(workspace), record
+            return plan, plan.edits(worker), record
 
-        plan, edits, record = await Workspace(request.guard).work(work)
+        plan, edits, record = await request.guard.workers.run(work)
         with trio.CancelScope(shield=True):
             report = await carry_out(request, plan, edits, Cause.UNDO)
             if record and not plan.conflicts and not report["dry_run"]:

@@ -4,7 +4,7 @@ import trio
 
 from ccsfs.base.state_paths import DATABASE, state_folder
 from ccsfs.features.history.routes import past
-from ccsfs.features.history.worker_access import Workspace
+from ccsfs.features.history.worker import Worker
 from ccsfs.features.lineage import lineage
 from ccsfs.features.requests import Request
 from ccsfs.protocol.encoding import Report
@@ -13,15 +13,15 @@ from ccsfs.protocol.encoding import Report
 async def locate(request: Request) -> Report:
     guard, path = request.guard, request.path("", of_messages=True)
 
-    def work(workspace: Workspace) -> Report:
-        workspace.settle()
-        is_folder = past.is_folder(workspace, path)
+    def work(worker: Worker) -> Report:
+        worker.settle()
+        is_folder = past.is_folder(worker, path)
         was_refused = any(one.path == path for one in list(guard.coordinator.refusals))
-        if not is_folder and workspace.found[path].version.number == 0 and not was_refused:
-            raise past.no_history(workspace, path)
+        if not is_folder and worker.found[path].version.number == 0 and not was_refused:
+            raise past.no_history(worker, path)
         as_of = trio.from_thread.run(lineage.store_reads, guard)
-        with workspace.history():  # Which first moves the redo log's commits into the database.
+        with worker.history():  # Which first moves the redo log's commits into the database.
             database = f"{state_folder(guard.backing.folder)}/{DATABASE}"
             return {"database": database, "workspace": guard.mountpoint, "is_folder": is_folder, "as_of": as_of}
 
-    return await Workspace(guard).work(work)
+    return await guard.workers.run(work)

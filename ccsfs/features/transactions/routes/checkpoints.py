@@ -13,15 +13,12 @@ from ccsfs.base.text import printable
 from ccsfs.engine.batch import Edit
 from ccsfs.features.history.plan import Plan, Remark
 from ccsfs.features.history.routes import reverting
-from ccsfs.features.history.worker_access import Workspace
+from ccsfs.features.history.worker import Worker
 from ccsfs.features.requests import Problem, Request, within
-from ccsfs.features.transactions import lifecycle
 from ccsfs.features.transactions.cut import Cut
-from ccsfs.features.transactions.numbers import guarded_in, number_of
 from ccsfs.features.transactions.routes.session_files import answering
 from ccsfs.features.transactions.routes.sessions import MOST_LEASE_SECONDS
-from ccsfs.features.transactions.source import SnapshotEntry, find
-from ccsfs.features.transactions.validation import is_hashed
+from ccsfs.features.transactions.source import SnapshotEntry, find, is_hashed
 from ccsfs.protocol.encoding import Report, as_bytes, as_text
 from ccsfs.workspace.content import folder_content
 from coordinator.rules.model import KEPT_BYTES, Cause, Content, Reason
@@ -58,7 +55,7 @@ async def _cut(request: Request) -> AsyncIterator[Cut]:
     """Inside `ccsfs txn`, that transaction's."""
     guard = request.guard
     outer = guard.transactions.of(request.caller)
-    transaction = outer or await lifecycle.begin(guard, request.caller, True, MOST_LEASE_SECONDS)
+    transaction = outer or await guard.lifecycle.begin(request.caller, True, MOST_LEASE_SECONDS)
     try:
         with answering(transaction):
             yield transaction.cut
@@ -74,24 +71,26 @@ async def keep(request: Request) -> Report:
             message = f"there is a checkpoint {as_text(name)} already; drop it first, or choose another name."
             raise Problem(message, reason="exists")
         async with _cut(request) as cut:
-            members = [await _member(request, cut, then) async for then in guarded_in(guard, cut, cut.root)]
+            members = [
+                await _member(request, cut, entry) async for entry in guard.cut_versions.guarded_in(cut, cut.root)
+            ]
         files = [member for member in members if not stat.S_ISDIR(member.mode)]
         summary = Summary(cut.time_ns / 1e9, request.caller.label, len(files), sum(one.size for one in files))
         checkpoints.save(store, name, summary, members)
     return _described(name, summary) | {"not_kept": [as_text(one.path) for one in files if not one.digest]}
 
 
-async def _member(request: Request, cut: Cut, then: SnapshotEntry) -> Member:
-    store, status = request.guard.coordinator.store, then.status
-    member = Member(then.path, status.st_mode, 0 if then.is_folder else status.st_size, status.st_mtime_ns)
-    if not then.is_folder:
+async def _member(request: Request, cut: Cut, entry: SnapshotEntry) -> Member:
+    store, status = request.guard.coordinator.store, entry.status
+    member = Member(entry.path, status.st_mode, 0 if entry.is_folder else status.st_size, status.st_mtime_ns)
+    if not entry.is_folder:
         with contextlib.suppress(PermissionError):
             if is_hashed(status):
-                data = cut.read(then, 0, status.st_size)
-                member.digest = then.digest = digest_of(data)
+                data = cut.read(entry, 0, status.st_size)
+                member.digest = entry.digest = digest_of(data)
                 if not store.has_content(member.digest):
                     store.write(Batch(blobs=[Blob(member.digest, None, data)]))
-            member.version = await number_of(request.guard, cut, then)
+            member.version = await request.guard.cut_versions.number_of(cut, entry)
     return member
 
 
@@ -127,7 +126,7 @@ async def restore(request: Request) -> Report:
         raise Problem(message, HTTPStatus.NOT_FOUND)
     async with _cut(request) as cut:
         top = find(cut, scope)
-        present = {then.path: then.status async for then in guarded_in(guard, cut, top)} if top else {}
+        present = {entry.path: entry.status async for entry in guard.cut_versions.guarded_in(cut, top)} if top else {}
     for member in members:
         status = present.get(member.path)
         if stat.S_ISDIR(member.mode):
@@ -145,10 +144,10 @@ async def restore(request: Request) -> Report:
         elif path:
             plan.vacated.add(path + b"/" * stat.S_ISDIR(status.st_mode))
 
-    def work(workspace: Workspace) -> list[Edit]:
-        plan.drop_what_is_lost(workspace)
-        return plan.edits(workspace)
+    def work(worker: Worker) -> list[Edit]:
+        plan.drop_what_is_lost(worker)
+        return plan.edits(worker)
 
-    edits = await Workspace(guard).work(work)
+    edits = await guard.workers.run(work)
     report = await reverting.carry_out(request, plan, edits, Cause.RESTORE)
     return {"name": request.text("name"), "path": as_text(scope)} | report

@@ -14,9 +14,8 @@ from ccsfs.base.linux import proc
 from ccsfs.engine.incidentals import GITS_INDEX
 from ccsfs.features.files import symlinks
 from ccsfs.features.requests import Problem, Request
-from ccsfs.features.transactions.numbers import guarded_in, number_of
 from ccsfs.features.transactions.overlay import Item
-from ccsfs.features.transactions.path_classes import PathClass, weight
+from ccsfs.features.transactions.path_classes import PathClass, classify
 from ccsfs.features.transactions.registry import Transaction
 from ccsfs.features.transactions.source import Lost, find
 from ccsfs.protocol.encoding import Report, as_text, pack_content
@@ -66,7 +65,7 @@ def _look_up(transaction: Transaction, path: bytes) -> Item | None:
     overlay = transaction.overlay
     item = overlay.find(path)
     if item is None and find(transaction.cut, path) is None:
-        overlay.premises[Precondition(path, Use.MISSING)] = None
+        overlay.preconditions[Precondition(path, Use.MISSING)] = None
     return item
 
 
@@ -77,7 +76,7 @@ def _followed(request: Request, transaction: Transaction, path: bytes, follow_la
     def target_of(link: bytes) -> bytes:
         item = overlay.find(link)
         assert item
-        overlay.rely_on(item.then, Use.READ)
+        overlay.rely_on(item.original, Use.READ)
         return overlay.read(item, 0, item.size)
 
     def mode_of(step: bytes) -> int:
@@ -106,8 +105,8 @@ async def read(request: Request) -> Report:
             overlay.rely_on_content(item)
             report |= pack_content(overlay.read(item, 0, item.size))
             report.update(exists=True, type=kind, mode=f"{stat.S_IMODE(item.mode):04o}", size=item.size)
-            if item.then and not item.scratch:
-                report["version"] = await number_of(request.guard, transaction.cut, item.then)
+            if item.original and not item.scratch:
+                report["version"] = await request.guard.cut_versions.number_of(transaction.cut, item.original)
                 if transaction.read_only and report["version"]:
                     request.guard.coordinator.trails.read_past(request.caller, path, report["version"], time.time())
     return report
@@ -119,7 +118,7 @@ async def list_folder(request: Request) -> Report:
     with answering(transaction):
         folder = _look_up(transaction, path)
         if folder is None or not folder.is_folder:
-            overlay.rely_on(folder.then if folder else None, Use.FOUND)
+            overlay.rely_on(folder.original if folder else None, Use.FOUND)
             raise Problem(f"{as_text(path)} is no folder in this session; name one that is.", HTTPStatus.NOT_FOUND)
         items = [(name, overlay.child(folder, name)) for name in overlay.names(folder)]
     entries = [
@@ -135,12 +134,12 @@ async def list_cut(request: Request) -> Report:
         top = find(cut, scope)
         if top is None:
             raise Problem(f"{as_text(scope)} is not in the cut; name a path that is.", HTTPStatus.NOT_FOUND)
-        async for then in guarded_in(guard, cut, top):
+        async for entry in guard.cut_versions.guarded_in(cut, top):
             if not transaction.renew():
                 raise expired()
-            if not then.is_folder and transaction.may_read(then.path):
-                version = await number_of(guard, cut, then)
-                files.append({"path": as_text(then.path), "version": version, "size": then.status.st_size})
+            if not entry.is_folder and transaction.may_read(entry.path):
+                version = await guard.cut_versions.number_of(cut, entry)
+                files.append({"path": as_text(entry.path), "version": version, "size": entry.status.st_size})
     return {"session": transaction.id, "time": cut.time_ns / 1e9, "files": files}
 
 
@@ -165,7 +164,7 @@ class Write(NamedTuple):
             proposal = Proposal(request.caller, self.path, Act.REMOVE if self.data is None else Act.OVERWRITE)
             await retry.run(lambda: guard.path_checks.of_scope(proposal))
         transaction.note_write(request.caller, self.path)
-        if transaction.read_only and await retry.run(lambda: weight(guard, self.path)) is PathClass.GUARDED:
+        if transaction.read_only and await retry.run(lambda: classify(guard.classes, self.path)) is PathClass.GUARDED:
             message = f"{name} cannot be changed in a snapshot; begin a session that is not read-only."
             raise Problem(message, HTTPStatus.FORBIDDEN, reason="read only", path=name)
         with answering(transaction):

@@ -10,8 +10,7 @@ from ccsfs.base import retry
 from ccsfs.engine.refusals import Refused
 from ccsfs.features.files.conflicts import of_refused
 from ccsfs.features.requests import Problem, Request
-from ccsfs.features.transactions import drafts, lifecycle
-from ccsfs.features.transactions.numbers import number_of
+from ccsfs.features.transactions.commit import Conflicted
 from ccsfs.features.transactions.registry import MOST_OPEN, Transaction
 from ccsfs.features.transactions.routes import session_files
 from ccsfs.features.transactions.routes.session_files import session_of
@@ -44,14 +43,14 @@ async def begin(request: Request) -> Report:
         raise Problem("this process runs in a transaction already, and they do not nest; work on the files directly.")
     if len(guard.transactions.open) >= MOST_OPEN:
         raise Problem(f"{MOST_OPEN} transactions are open; end some first.", HTTPStatus.TOO_MANY_REQUESTS)
-    transaction = await lifecycle.begin(guard, request.caller, read_only, seconds, runs_command)
+    transaction = await guard.lifecycle.begin(request.caller, read_only, seconds, runs_command)
     transaction.declared, versions = declared, {}
     try:
         with session_files.answering(transaction):
             for path in declared or ():
-                then = find(transaction.cut, path)
-                if then is None or not then.is_folder:
-                    versions[as_text(path)] = then and await number_of(guard, transaction.cut, then)
+                entry = find(transaction.cut, path)
+                if entry is None or not entry.is_folder:
+                    versions[as_text(path)] = entry and await guard.cut_versions.number_of(transaction.cut, entry)
     except BaseException:
         guard.transactions.end(transaction)
         raise
@@ -86,7 +85,7 @@ async def abort(request: Request) -> Report:
     report: Report = {"session": request.text("session"), "lost": lost, "drafts": []}
     if transaction and transaction.is_open:
         with trio.CancelScope(shield=True):
-            report |= await lifecycle.abandon(guard, transaction, keeps_drafts)
+            report |= await guard.lifecycle.abandon(transaction, keeps_drafts)
     return report
 
 
@@ -100,12 +99,12 @@ async def commit(request: Request) -> Report:
     session_of(request)  # Another request may have ended it meanwhile.
     with trio.CancelScope(shield=True):
         try:
-            kept = await lifecycle.abandon(guard, transaction, True) if transaction.read_only else {}
-            published = await lifecycle.commit(guard, transaction)
-        except (lifecycle.Conflicted, OSError, StoreError) as cause:
+            kept = await guard.lifecycle.abandon(transaction, True) if transaction.read_only else {}
+            published = await guard.transaction_committer.commit(transaction)
+        except (Conflicted, OSError, StoreError) as cause:
             problem = await _problem(request, transaction, cause)
             wants_drafts = is_last_try or not problem.facts["retry"]
-            problem.facts |= await drafts.keep_work(guard, transaction) if wants_drafts else {"drafts": []}
+            problem.facts |= await guard.transaction_drafts.keep_work(transaction) if wants_drafts else {"drafts": []}
             raise problem from None
         finally:
             guard.transactions.end(transaction)
@@ -115,14 +114,14 @@ async def commit(request: Request) -> Report:
 
 
 async def _problem(request: Request, transaction: Transaction, cause: Exception) -> Problem:
-    if isinstance(cause, lifecycle.Conflicted):
+    if isinstance(cause, Conflicted):
         conflicts = [
-            await _conflict(request, transaction, premise, index < _DESCRIBED_CONFLICTS)
-            for index, premise in enumerate(cause.premises)
+            await _conflict(request, transaction, precondition, index < _DESCRIBED_CONFLICTS)
+            for index, precondition in enumerate(cause.preconditions)
         ]
-        for conflict, (path, _) in zip(conflicts, cause.premises, strict=True):
+        for conflict, (path, _) in zip(conflicts, cause.preconditions, strict=True):
             conflict |= {"reason": cause.reasons[path].value} if path in cause.reasons else {}
-        path, use = cause.premises[0]
+        path, use = cause.preconditions[0]
         # A program that is refused, reads and saves again at once has no old buffer, as on the mount.
         may_retry = use != Use.UNSEEN or (path in transaction.informed and not transaction.runs_command)
         lost = transaction.lost.get(path)
@@ -137,16 +136,16 @@ async def _problem(request: Request, transaction: Transaction, cause: Exception)
     return Problem(message, HTTPStatus.SERVICE_UNAVAILABLE, retry=False)
 
 
-async def _conflict(request: Request, transaction: Transaction, premise: Precondition, in_full: bool) -> Report:
-    guard, (path, use) = request.guard, premise
+async def _conflict(request: Request, transaction: Transaction, precondition: Precondition, in_full: bool) -> Report:
+    guard, (path, use) = request.guard, precondition
     report: Report = {"path": as_text(path), "use": use.value, "seen_version": None, "version": None, "agent": None}
     if in_full and path and use is not Use.LISTED:
         try:
             file = await retry.run(lambda: guard.inspector.inspect(path))
             if file and file.version.number:
                 report.update(version=file.version.number, agent=file.version.changed_by or None)
-            if (then := find(transaction.cut, path)) and not then.is_folder:
-                report["seen_version"] = await number_of(guard, transaction.cut, then)
+            if (entry := find(transaction.cut, path)) and not entry.is_folder:
+                report["seen_version"] = await guard.cut_versions.number_of(transaction.cut, entry)
         except (Lost, PermissionError):
             pass
     return report

@@ -1,4 +1,4 @@
-"""Which scratch file has which path and mode, noted as a transaction goes, so that its work outlives the daemon."""
+"""Which scratch file has which path and mode, noted as a transaction goes, so that its work survives a crash."""
 
 import contextlib
 import os
@@ -26,7 +26,7 @@ class Written(NamedTuple):
     mode: int | None  # 0.2.0 noted none.
 
 
-class Trail:
+class ScratchLog:
     """A line of JSON for the head, then one for each step. Nothing is written before the first file."""
 
     def __init__(self, scratch_prefix: str, head: Head) -> None:
@@ -62,20 +62,20 @@ def _text(words: str) -> str:
     return words.encode(errors="replace").decode()
 
 
-def follow(trail_path: str) -> tuple[Head, list[Written]] | None:
+def load(log_path: str) -> tuple[Head, list[Written]] | None:
     """The head, and the files in the order of their paths. A line that was cut short is left out."""
     records, root = [], _Folder()
-    with open(trail_path, "rb") as file:
+    with open(log_path, "rb") as file:
         for line in file:
             with contextlib.suppress(msgspec.DecodeError):
                 records.append(msgspec.json.decode(line))
     if not records or len(records[0]) != len(Head._fields):
         return None
-    scratch_folder = os.path.dirname(trail_path)
+    scratch_folder = os.path.dirname(log_path)
     for step, path, other, *rest in records[1:]:
-        folder, name = _place(root, path)
+        folder, name = _parent_and_name(root, path)
         if step == "swap":
-            other_folder, other_name = _place(root, other)
+            other_folder, other_name = _parent_and_name(root, other)
             folder[name], other_folder[other_name] = other_folder.get(other_name), folder.get(name)
         else:
             scratch, mode = other and os.path.join(scratch_folder, other), rest[0] if rest else None
@@ -83,7 +83,7 @@ def follow(trail_path: str) -> tuple[Head, list[Written]] | None:
     return Head(*records[0]), sorted(_files(root))
 
 
-def _place(folder: _Folder, path: str) -> tuple[_Folder, str]:
+def _parent_and_name(folder: _Folder, path: str) -> tuple[_Folder, str]:
     *above, name = os.fsdecode(bytes.fromhex(path)).split("/")
     for part in above:
         if not isinstance(folder.get(part), dict):

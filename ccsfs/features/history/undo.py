@@ -6,20 +6,20 @@ from collections.abc import Callable, Collection
 import msgspec
 
 from ccsfs.features.history import saves
-from ccsfs.features.history.carrying import Collision, carry
+from ccsfs.features.history.cherry_pick import Collision, cherry_pick
+from ccsfs.features.history.items import EXPIRED, Circular, Item, Layout, State, Tree, runs
 from ccsfs.features.history.plan import Plan, Remark
-from ccsfs.features.history.replay import EXPIRED, Circular, Item, Layout, State, Tree, runs
 from ccsfs.features.history.selection import Selection, Undo
-from ccsfs.features.history.worker_access import Workspace
+from ccsfs.features.history.worker import Worker
 from ccsfs.protocol.encoding import as_text
 from coordinator.rules.model import ABSENT, FOLDER, Cause
 from coordinator.store.history import Filter, Row
 
 
-def replayed(workspace: Workspace, wanted: Filter, undos: list[Undo]) -> tuple[Selection, Tree, list[Item]]:
+def replayed(worker: Worker, wanted: Filter, undos: list[Undo]) -> tuple[Selection, Tree, list[Item]]:
     """With the items that the chosen changes touch."""
-    workspace.settle()
-    with workspace.history() as history:
+    worker.settle()
+    with worker.history() as history:
         selection, tree = Selection(history, wanted, undos), Tree()
         tree.replay(history, selection.start, selection.files)
     # Every step is asked, since the selection learns from them which undos it takes back.
@@ -27,12 +27,12 @@ def replayed(workspace: Workspace, wanted: Filter, undos: list[Undo]) -> tuple[S
     return selection, tree, touched
 
 
-class Undoing:
-    def __init__(self, workspace: Workspace, wanted: Filter, undos: list[Undo], spared: Collection[bytes]) -> None:
-        self._workspace = workspace
+class UndoPlanner:
+    def __init__(self, worker: Worker, wanted: Filter, undos: list[Undo], spared: Collection[bytes]) -> None:
+        self._worker = worker
         self._spared = spared
-        self._selection, self._tree, self._touched = replayed(workspace, wanted, undos)
-        self._present = Layout(lambda item: item.last.place)
+        self._selection, self._tree, self._touched = replayed(worker, wanted, undos)
+        self._present = Layout(lambda item: item.last.location)
         self._goals: dict[Item, State] = {}
         self._spared_rows: list[Row] = []
         self._discards: set[bytes] = set()
@@ -40,17 +40,17 @@ class Undoing:
 
     def plan(self) -> tuple[Plan, Undo | None]:
         """With the record for later undos, if it takes anything out."""
-        workspace, plan = self._workspace, self._plan
-        workspace.look_at_items(self._touched, self._present)
+        worker, plan = self._worker, self._plan
+        worker.look_at_items(self._touched, self._present)
         for item in self._touched:
             self._set_goal(item)
         for item, goal in list(self._goals.items()):
-            if item.is_folder and goal.place != item.last.place and item.holds_place():
-                inside = list(workspace.items_in(self._tree, self._present.path(item)))
-                workspace.look_at_items(inside, self._present)
+            if item.is_folder and goal.location != item.last.location and item.holds_location():
+                inside = list(worker.items_in(self._tree, self._present.path(item)))
+                worker.look_at_items(inside, self._present)
                 self._goals.update({one: one.last for one in inside if one not in self._goals})
         self._lay_out()
-        plan.drop_what_is_lost(workspace)
+        plan.drop_what_is_lost(worker)
         while plan.lost:
             remark = plan.lost.pop()
             (plan.left if remark.path in self._discards else plan.conflicts).append(remark)
@@ -85,7 +85,7 @@ class Undoing:
     def _without(self, item: Item, is_chosen: Callable[[Row], bool]) -> State:
         state = item.last
         for before, after in reversed(list(runs(item, is_chosen))):
-            state = carry(after, before, state, self._workspace.data)
+            state = cherry_pick(after, before, state, self._worker.data)
         return state
 
     def _origin_without_history(self, item: Item) -> State | None:
@@ -97,16 +97,16 @@ class Undoing:
             before = state
         if not (arrival and arrival.cause == Cause.WRITE and arrival.other_path and self._selection.chooses(arrival)):
             return None
-        if saves.has_temporary_name(arrival.other_path) or self._workspace.present(arrival.other_path).digest != ABSENT:
+        if saves.has_temporary_name(arrival.other_path) or self._worker.present(arrival.other_path).digest != ABSENT:
             return None
-        return State(self._tree.at(arrival.other_path).last.place, arrival.content())
+        return State(self._tree.at(arrival.other_path).last.location, arrival.content())
 
     def _without_what_was_hidden(self, item: Item, goal: State) -> State:
         """An earlier undo left a later name, mode or deletion standing. What lay under that stays undone."""
         last, is_chosen = item.last, self._selection.chooses_or_was_undone
-        place, mode = last.place, last.content.mode
+        location, mode = last.location, last.content.mode
         for before, after in reversed(list(runs(item, is_chosen))):
-            place = before.place if place == after.place else place
+            location = before.location if location == after.location else location
             mode = before.content.mode if mode == after.content.mode and before.content.mode else mode
         content = goal.content
         if last.content.digest == ABSENT != content.digest:
@@ -116,7 +116,7 @@ class Undoing:
                 return goal
         if content.digest != ABSENT and content.mode != last.content.mode and stat.S_IFMT(content.mode ^ mode) == 0:
             content = content._replace(mode=mode)
-        return State(goal.place if goal.place == last.place else place, content)
+        return State(goal.location if goal.location == last.location else location, content)
 
     def _is_discard(self, item: Item) -> bool:
         """A derived file is brought back where that is possible, and never stands in the way of the rest."""
@@ -129,32 +129,32 @@ class Undoing:
         return f" by {', '.join(others)} since" if others else " since"
 
     def _lay_out(self) -> None:
-        workspace, plan, goals = self._workspace, self._plan, self._goals
-        layout = Layout(lambda item: goals.get(item, item.last).place)
+        worker, plan, goals = self._worker, self._plan, self._goals
+        layout = Layout(lambda item: goals.get(item, item.last).location)
         paths: dict[Item, bytes] = {}
         for item, goal in goals.items():
-            if item.last.content.digest != ABSENT and item.holds_place():
+            if item.last.content.digest != ABSENT and item.holds_location():
                 plan.vacated.add(self._present.path(item))
             try:
                 if goal.content.digest != ABSENT:
                     paths[item] = layout.path(item)
             except Circular:
-                if item.is_folder and goal.place != item.last.place:
+                if item.is_folder and goal.location != item.last.location:
                     plan.conflicts.append(Remark(self._present.path(item), "would have to move into itself"))
-        workspace.look(paths.values())
+        worker.look(paths.values())
         for item, path in paths.items():
             self._want(item, path, layout)
 
     def _want(self, item: Item, path: bytes, layout: Layout) -> None:
-        workspace, plan, content = self._workspace, self._plan, self._goals[item].content
+        worker, plan, content = self._worker, self._plan, self._goals[item].content
         origin = self._present.path(item)
-        is_taken = path in plan.wanted or (path not in plan.vacated and workspace.present(path).digest != ABSENT)
+        is_taken = path in plan.wanted or (path not in plan.vacated and worker.present(path).digest != ABSENT)
         if is_taken and not item.is_folder:
             text = "cannot come back" if origin == path else f"cannot go back to {as_text(path)}"
             plan.conflicts.append(Remark(origin, f"{text}: another file has taken its place"))
         elif not is_taken:
             plan.wanted[path] = content
-            if origin != path and item.holds_place():
+            if origin != path and item.holds_location():
                 plan.sources[path] = origin
         if self._is_discard(item):
             self._discards.add(path)
@@ -162,10 +162,10 @@ class Undoing:
 
     def _want_folders_of(self, item: Item, layout: Layout) -> None:
         """Those that were deleted come back with the mode that they had."""
-        workspace, plan, folder = self._workspace, self._plan, self._goals[item].place.folder
+        worker, plan, folder = self._worker, self._plan, self._goals[item].location.folder
         while folder and self._goals.get(folder, folder.last).content.digest == ABSENT:
             states = reversed([folder.first, *(step.state for step in folder.steps)])
             last_seen = next((state.content for state in states if state.content.digest == FOLDER), None)
-            if last_seen and workspace.present(layout.path(folder)).digest == ABSENT:
+            if last_seen and worker.present(layout.path(folder)).digest == ABSENT:
                 plan.wanted.setdefault(layout.path(folder), last_seen)
-            folder = self._goals.get(folder, folder.last).place.folder
+            folder = self._goals.get(folder, folder.last).location.folder

@@ -2,71 +2,71 @@
 
 from collections.abc import Callable
 
+from ccsfs.features.history.items import EXPIRED, Item, Layout, State, Tree
 from ccsfs.features.history.plan import Plan, Remark
-from ccsfs.features.history.replay import EXPIRED, Item, Layout, State, Tree
-from ccsfs.features.history.worker_access import Workspace
+from ccsfs.features.history.worker import Worker
 from coordinator.rules.model import ABSENT
 from coordinator.store.history import Row
 
 
-def at_time(workspace: Workspace, path: bytes, time: float) -> Plan | None:
+def at_time(worker: Worker, path: bytes, time: float) -> Plan | None:
     """None if nothing was at the path then, and what is there now was nowhere else."""
-    with workspace.history() as history:
+    with worker.history() as history:
         start = history.first_id_after(time)
-    return _plan(workspace, path, start, lambda row: row.time <= time)
+    return _plan(worker, path, start, lambda row: row.time <= time)
 
 
-def after_commit(workspace: Workspace, path: bytes, commit: int) -> Plan | None:
-    return _plan(workspace, path, commit, lambda row: row.commit <= commit)
+def after_commit(worker: Worker, path: bytes, commit: int) -> Plan | None:
+    return _plan(worker, path, commit, lambda row: row.commit <= commit)
 
 
-def _plan(workspace: Workspace, path: bytes, start: int, is_past: Callable[[Row], bool]) -> Plan | None:
+def _plan(worker: Worker, path: bytes, start: int, is_past: Callable[[Row], bool]) -> Plan | None:
     tree = Tree()
-    with workspace.history() as history:
+    with worker.history() as history:
         # A folder may have taken files out of the scope, or into it, without an entry of theirs.
         tree.replay(history, start, None if history.folder_moves(start) else history.changed_in(path, start))
 
-    def then(item: Item) -> State:
+    def past_state(item: Item) -> State:
         return next((step.state for step in reversed(item.steps) if step.row and is_past(step.row)), item.first)
 
-    past, present = Layout(lambda item: then(item).place), Layout(lambda item: item.last.place)
+    past, present = Layout(lambda item: past_state(item).location), Layout(lambda item: item.last.location)
     scope = origin = b""
     if path:
-        here = path + b"/" if workspace.is_folder(path) else path
+        here = path + b"/" if worker.is_folder(path) else path
         top = tree.at(here)
         if not top.is_known:
-            workspace.look_at_items([top], present)
-        existed = [item for item in tree.items if then(item).content.digest != ABSENT]
+            worker.look_at_items([top], present)
+        existed = [item for item in tree.items if past_state(item).content.digest != ABSENT]
         found = next((item for item in existed if past.path(item).removesuffix(b"/") == path), top)
-        if then(found).content.digest == ABSENT:
+        if past_state(found).content.digest == ABSENT:
             return None
         origin, scope = past.path(found), path + b"/" * found.is_folder
 
     def goal(item: Item) -> bytes | None:
         old = past.path(item)
         is_inside = old == origin or (origin[-1:] in (b"", b"/") and old.startswith(origin))
-        return scope + old[len(origin) :] if is_inside and then(item).content.digest != ABSENT else None
+        return scope + old[len(origin) :] if is_inside and past_state(item).content.digest != ABSENT else None
 
     def is_in_scope(item: Item) -> bool:
-        return item.holds_place() and (not path or (present.path(item) + b"/").startswith(path + b"/"))
+        return item.holds_location() and (not path or (present.path(item) + b"/").startswith(path + b"/"))
 
-    for item in [item for item in tree.items if item.is_folder and item.holds_place()]:
+    for item in [item for item in tree.items if item.is_folder and item.holds_location()]:
         has_moved = past.path(item) != present.path(item) and goal(item) != present.path(item)
         if has_moved and (goal(item) or is_in_scope(item)):
-            workspace.look_at_items(list(workspace.items_in(tree, present.path(item))), present)
+            worker.look_at_items(list(worker.items_in(tree, present.path(item))), present)
     concerned = [item for item in tree.items if (item.is_known or item.steps) and (goal(item) or is_in_scope(item))]
-    workspace.look_at_items(concerned, present)
+    worker.look_at_items(concerned, present)
     plan = Plan()
     for item in concerned:
         target, now = goal(item), present.path(item)
-        if target and then(item).content == EXPIRED:
+        if target and past_state(item).content == EXPIRED:
             plan.lost.append(Remark(now, "cannot be brought back: its history from then has expired"))
             continue
         if is_in_scope(item):
             plan.vacated.add(now)
         if target:
-            plan.wanted[target] = then(item).content
+            plan.wanted[target] = past_state(item).content
             if target != now and is_in_scope(item):
                 plan.sources[target] = now
-    plan.drop_what_is_lost(workspace)
+    plan.drop_what_is_lost(worker)
     return plan

@@ -1,4 +1,4 @@
-"""Keeps an inode as it is, for the cuts that are open when it first changes."""
+"""Preserves an inode before its first change, for the cuts that are open at that moment."""
 
 import contextlib
 import errno
@@ -14,7 +14,7 @@ HELD_BYTES: Final = 1 << 20
 """A larger file that only loses or gains a name is held open instead of copied."""
 
 COPIED_BYTES: Final = 128 << 20
-"""The mount waits for a copy, so a larger file is kept only where the disk can share its blocks."""
+"""The mount waits for a copy, so a larger file is preserved only where the disk can share its blocks."""
 
 _SPOOL_BYTES: Final = 16 << 20
 _SPARED_BYTES: Final = 16 << 20
@@ -52,7 +52,7 @@ class Descriptor:
         return cls.count > resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
 
 
-class Kept:
+class Preserved:
     __slots__ = ("copy", "held", "left", "names", "offset", "status")
 
     def __init__(self, status: os.stat_result) -> None:
@@ -64,7 +64,7 @@ class Kept:
         self.left: dict[bytes, Key] = {}  # Where those of the names led that may lead elsewhere now.
 
 
-class Keeper:
+class Preserver:
     """Copies go to files without a name, which nothing outlives. A failure costs the cut that file, and no more."""
 
     def __init__(self, folder: str) -> None:
@@ -72,32 +72,32 @@ class Keeper:
         self._spool: Descriptor | None = None
         self._spooled_bytes = 0
 
-    def keep(self, fd: int, status: os.stat_result, only_names: bool) -> Kept:
-        kept = Kept(status)
+    def preserve(self, fd: int, status: os.stat_result, only_names: bool) -> Preserved:
+        preserved = Preserved(status)
         with contextlib.suppress(OSError):
             if stat.S_ISDIR(status.st_mode):
-                kept.names = list_folder(fd)
+                preserved.names = list_folder(fd)
             elif stat.S_ISLNK(status.st_mode):
-                self._store(kept, os.readlink(b"", dir_fd=fd))
+                self._store(preserved, os.readlink(b"", dir_fd=fd))
             elif stat.S_ISREG(status.st_mode):
-                kept.held = Descriptor(os.open(descriptor_path(fd), os.O_RDONLY | os.O_NONBLOCK))
+                preserved.held = Descriptor(os.open(descriptor_path(fd), os.O_RDONLY | os.O_NONBLOCK))
                 if not only_names or status.st_size <= HELD_BYTES or Descriptor.are_scarce():
-                    self.copy_held(kept)
-        return kept
+                    self.copy_held(preserved)
+        return preserved
 
-    def copy_held(self, kept: Kept) -> None:
+    def copy_held(self, preserved: Preserved) -> None:
         """The file is about to be written."""
-        held, kept.held, size = kept.held, None, kept.status.st_size
+        held, preserved.held, size = preserved.held, None, preserved.status.st_size
         assert held
         with contextlib.suppress(OSError):
             if size <= HELD_BYTES:
-                self._store(kept, read_range(held.fd, 0, size))
+                self._store(preserved, read_range(held.fd, 0, size))
             else:
-                kept.copy = self._copy_large(held.fd, size)
-        if not is_unwritten(held.fd, kept.status):
-            kept.copy = None
+                preserved.copy = self._copy_large(held.fd, size)
+        if not is_unwritten(held.fd, preserved.status):
+            preserved.copy = None
 
-    def rest(self) -> None:
+    def close_spool(self) -> None:
         self._spool = None
 
     def _copy_large(self, fd: int, size: int) -> Descriptor:
@@ -111,11 +111,11 @@ class Keeper:
                 write_all(copy.fd, os.pread(fd, HELD_BYTES, start), start)
         return copy
 
-    def _store(self, kept: Kept, data: bytes) -> None:
+    def _store(self, preserved: Preserved, data: bytes) -> None:
         if self._spool is None or self._spooled_bytes > _SPOOL_BYTES:
             self._spool, self._spooled_bytes = self._new_file(_SPOOL_BYTES), 0
         write_all(self._spool.fd, data, self._spooled_bytes)
-        kept.copy, kept.offset = self._spool, self._spooled_bytes
+        preserved.copy, preserved.offset = self._spool, self._spooled_bytes
         self._spooled_bytes += len(data)
 
     def _new_file(self, size: int) -> Descriptor:
@@ -127,6 +127,6 @@ class Keeper:
         return made
 
 
-def is_unwritten(fd: int, then: os.stat_result) -> bool:
+def is_unwritten(fd: int, before: os.stat_result) -> bool:
     now = os.fstat(fd)
-    return (now.st_size, now.st_mtime_ns) == (then.st_size, then.st_mtime_ns)
+    return (now.st_size, now.st_mtime_ns) == (before.st_size, before.st_mtime_ns)

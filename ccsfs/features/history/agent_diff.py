@@ -4,45 +4,47 @@ import contextlib
 from typing import NamedTuple
 
 from ccsfs.features.history import patches
-from ccsfs.features.history.carrying import Collision, Read, carry
+from ccsfs.features.history.cherry_pick import Collision, Read, cherry_pick
+from ccsfs.features.history.items import EXPIRED, Circular, Item, Layout, Location, State, runs
 from ccsfs.features.history.patches import NotKept, Side
 from ccsfs.features.history.plan import Remark
-from ccsfs.features.history.replay import EXPIRED, Circular, Item, Layout, Place, State, runs
 from ccsfs.features.history.selection import Undo
-from ccsfs.features.history.undoing import replayed
-from ccsfs.features.history.worker_access import Workspace
+from ccsfs.features.history.undo import replayed
+from ccsfs.features.history.worker import Worker
 from ccsfs.features.requests import within
 from coordinator.rules.model import ABSENT, Cause, Content, FileClass
 from coordinator.store.history import Filter
 
 
-class Contribution(NamedTuple):
+class AgentDiff(NamedTuple):
     patches: list[bytes]
     entangled: list[Remark]  # In the patch, but it will not apply there without others' changes.
     lost: list[Remark]
 
 
-def contribution(workspace: Workspace, wanted: Filter, undos: list[Undo], scope: bytes) -> Contribution:
+def agent_diff(worker: Worker, wanted: Filter, undos: list[Undo], scope: bytes) -> AgentDiff:
     """`scope` is a file or a folder, before or after a rename. The empty path is the whole workspace."""
-    selection, tree, touched = replayed(workspace, wanted, undos)
+    selection, tree, touched = replayed(worker, wanted, undos)
     series = {
         item: list(runs(item, lambda row: selection.chooses(row) and row.cause != Cause.DISCARD)) for item in touched
     }
-    present = Layout(lambda item: item.last.place)
+    present = Layout(lambda item: item.last.location)
 
-    def old_place(item: Item) -> Place:
-        return series[item][0][0].place if series.get(item) else item.first.place
+    def old_location(item: Item) -> Location:
+        return series[item][0][0].location if series.get(item) else item.first.location
 
-    def new_place(item: Item) -> Place:
-        moves = (after.place for before, after in reversed(series.get(item, ())) if before.place != after.place)
-        return next(moves, old_place(item))
+    def new_location(item: Item) -> Location:
+        moves = (
+            after.location for before, after in reversed(series.get(item, ())) if before.location != after.location
+        )
+        return next(moves, old_location(item))
 
     for item in touched:
-        if item.is_folder and old_place(item) != new_place(item) and item.holds_place():
-            inside = [one for one in workspace.items_in(tree, present.path(item)) if not one.is_known]
-            workspace.look_at_items(inside, present)
-    old, new = Layout(old_place), Layout(new_place)
-    result = Contribution([], [], [])
+        if item.is_folder and old_location(item) != new_location(item) and item.holds_location():
+            inside = [one for one in worker.items_in(tree, present.path(item)) if not one.is_known]
+            worker.look_at_items(inside, present)
+    old, new = Layout(old_location), Layout(new_location)
+    result = AgentDiff([], [], [])
     pairs: list[tuple[Side, Side]] = []
     for item in (item for item in tree.items if not item.is_folder):
         try:
@@ -54,14 +56,14 @@ def contribution(workspace: Workspace, wanted: Filter, undos: list[Undo], scope:
         if item.first.content == EXPIRED and any(row and selection.chooses(row) for _, row in item.steps[:1]):
             result.lost.append(Remark(new_path, "lacks its oldest change, since what came before has expired"))
         if series.get(item):
-            contents = _contents(series[item], workspace.data)
+            contents = _contents(series[item], worker.data)
             if len(contents) > 1:
                 result.entangled.append(Remark(new_path, "has edits on top of others', so each is shown by itself"))
             for old_content, new_content in contents:
                 pairs.append((Side(old_path, old_content), Side(new_path, new_content)))
                 old_path = new_path
         elif old_path != new_path and item.first.content.digest != ABSENT:
-            found = workspace.found.get(present.path(item))
+            found = worker.found.get(present.path(item))
             if found is None or found.kind is FileClass.GUARDED:
                 pairs.append((Side(old_path, item.first.content), Side(new_path, item.first.content)))
     # git makes room before it needs it, as long as deletions come first.
@@ -70,7 +72,7 @@ def contribution(workspace: Workspace, wanted: Filter, undos: list[Undo], scope:
         pairs, key=lambda pair: (pair[1].exists or pair[1].path not in once_deleted, pair[1].path)
     ):
         try:
-            if text := patches.patch(before, after, workspace.data):
+            if text := patches.patch(before, after, worker.data):
                 result.patches.append(text)
         except NotKept as problem:
             result.lost.append(Remark(after.path, f"is left out: {problem}"))
@@ -82,11 +84,11 @@ def _contents(series: list[tuple[State, State]], read: Read) -> list[tuple[Conte
     with contextlib.suppress(Collision):
         state = series[0][0]
         for before, after in series:
-            state = carry(before, after, state, read)
+            state = cherry_pick(before, after, state, read)
         return [(series[0][0].content, state.content)]
     with contextlib.suppress(Collision):
         state = series[-1][1]
         for before, after in reversed(series):
-            state = carry(after, before, state, read)
+            state = cherry_pick(after, before, state, read)
         return [(state.content, series[-1][1].content)]
     return [(before.content, after.content) for before, after in series]

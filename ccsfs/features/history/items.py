@@ -1,7 +1,7 @@
 """Replays the journal into a tree of items. An item is one file or folder, under whatever names it has had.
 
-An item's place is its folder's item and a name there, so all that is in a folder goes wherever the folder goes. A
-deleted item keeps its place, and whatever is created there next continues it.
+An item's location is its folder's item and a name there, so all that is in a folder goes wherever the folder goes. A
+deleted item keeps its location, and whatever is created there next continues it.
 """
 
 import itertools
@@ -21,13 +21,13 @@ EXPIRED: Final = Content(b"expired", 0, 0)
 UNSEEN_FOLDER: Final = Content(FOLDER, 0, 0)
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     folder: "Item | None"  # None for the root alone.
     name: bytes  # A folder's ends with a slash.
 
 
 class State(NamedTuple):
-    place: Place
+    location: Location
     content: Content
 
 
@@ -39,7 +39,7 @@ class Step(NamedTuple):
 @dataclass(slots=True, eq=False)
 class Item:
     first: State
-    is_known: bool = False  # Until an entry or the disk has told, `first` has only its place right.
+    is_known: bool = False  # Until an entry or the disk has told, `first` has only its location right.
     steps: list[Step] = field(default_factory=list)
     children: dict[bytes, "Item"] = field(default_factory=dict)
 
@@ -49,12 +49,12 @@ class Item:
 
     @property
     def is_folder(self) -> bool:
-        return self.first.place.name.endswith(b"/")
+        return self.first.location.name.endswith(b"/")
 
-    def holds_place(self) -> bool:
+    def holds_location(self) -> bool:
         """False once something else has been moved to where it, or its folder, was deleted."""
         item = self
-        while (folder := item.last.place.folder) and folder.children.get(item.last.place.name) is item:
+        while (folder := item.last.location.folder) and folder.children.get(item.last.location.name) is item:
             item = folder
         return folder is None
 
@@ -73,10 +73,10 @@ class Circular(Exception):
 
 
 class Layout:
-    """The paths that items have if each is in the given place."""
+    """The paths that items have if each is in the given location."""
 
-    def __init__(self, place_of: Callable[[Item], Place]) -> None:
-        self._place_of = place_of
+    def __init__(self, location_of: Callable[[Item], Location]) -> None:
+        self._location_of = location_of
         self._paths: dict[Item | None, bytes] = {None: b""}
 
     def path(self, item: Item) -> bytes:
@@ -85,7 +85,7 @@ class Layout:
         while above is not None and above not in self._paths:
             if above in pending:
                 raise Circular
-            pending[above], above = self._place_of(above).name, self._place_of(above).folder
+            pending[above], above = self._location_of(above).name, self._location_of(above).folder
         path = self._paths[above]
         for one, name in reversed(pending.items()):
             path = self._paths[one] = path + name
@@ -94,24 +94,26 @@ class Layout:
 
 class Tree:
     def __init__(self) -> None:
-        self._root = Item(State(Place(None, b""), UNSEEN_FOLDER))
+        self._root = Item(State(Location(None, b""), UNSEEN_FOLDER))
         self.items: list[Item] = []
 
     def at(self, path: bytes) -> Item:
-        place = self._place(path)
-        assert place.folder
-        return self._child(place.folder, place.name) if path else self._root
+        location = self._locate(path)
+        assert location.folder
+        return self._child(location.folder, location.name) if path else self._root
 
-    def _place(self, path: bytes) -> Place:
+    def _locate(self, path: bytes) -> Location:
         *above, name = path.removesuffix(b"/").split(b"/")
         folder = self._root
         for part in above:
             folder = self._child(folder, part + b"/")
-        return Place(folder, name + b"/" * path.endswith(b"/"))
+        return Location(folder, name + b"/" * path.endswith(b"/"))
 
     def _child(self, folder: Item, name: bytes) -> Item:
         if name not in folder.children:
-            folder.children[name] = Item(State(Place(folder, name), UNSEEN_FOLDER if name.endswith(b"/") else NOTHING))
+            folder.children[name] = Item(
+                State(Location(folder, name), UNSEEN_FOLDER if name.endswith(b"/") else NOTHING)
+            )
             self.items.append(folder.children[name])
         return folder.children[name]
 
@@ -125,13 +127,13 @@ class Tree:
             if rows[0].file is None:
                 for row in rows:
                     item = self.at((row.other_path or b"") + b"/")
-                    self._lift(item)
+                    self._detach(item)
                     self._put(item, row.path + b"/", item.last.content, row)
             else:
                 self._commit(history, rows)
 
     def _commit(self, history: History, rows: list[Row]) -> None:
-        """All paths mean what they did before the commit, so whatever moves is lifted before anything is put down."""
+        """All paths mean what they did before the commit, so whatever moves is detached before anything is put."""
         changes = {row.path: row for row in rows if row.cause != Cause.FOUND}
         for row in rows:
             item = self.at(row.path)
@@ -144,9 +146,9 @@ class Tree:
         for row in changes.values():
             item = self.at(row.path)
             if item not in leaving and (row.path in movers or not row.exists) and item.last.content.digest != ABSENT:
-                item.steps.append(Step(State(item.last.place, NOTHING), row))
+                item.steps.append(Step(State(item.last.location, NOTHING), row))
         for item in leaving:
-            self._lift(item)
+            self._detach(item)
         for path, row in sorted(changes.items()):
             if path in movers:
                 self._put(movers[path], path, row.content(), row)
@@ -154,7 +156,7 @@ class Tree:
                 item = self.at(path)
                 if not item.is_known:
                     item.learn(NOTHING)
-                item.steps.append(Step(State(item.last.place, row.content()), row))
+                item.steps.append(Step(State(item.last.location, row.content()), row))
 
     def _source(self, history: History, row: Row) -> bytes | None:
         if not (row.other_path and saves.is_arrival(row)):
@@ -165,19 +167,19 @@ class Tree:
         return row.other_path if source.is_known or source.is_folder else None
 
     @staticmethod
-    def _lift(item: Item) -> None:
-        folder, name = item.last.place
+    def _detach(item: Item) -> None:
+        folder, name = item.last.location
         assert folder
         folder.children.pop(name, None)
 
     def _put(self, item: Item, path: bytes, content: Content, row: Row) -> None:
-        place = self._place(path)
-        assert place.folder
-        replaced = place.folder.children.get(place.name)
+        location = self._locate(path)
+        assert location.folder
+        replaced = location.folder.children.get(location.name)
         if replaced and replaced.is_known and replaced.last.content.digest != ABSENT:
-            replaced.steps.append(Step(State(place, NOTHING), row))
-        place.folder.children[place.name] = item
-        item.steps.append(Step(State(place, content), row))
+            replaced.steps.append(Step(State(location, NOTHING), row))
+        location.folder.children[location.name] = item
+        item.steps.append(Step(State(location, content), row))
 
 
 def content_before(history: History, row: Row) -> Content:

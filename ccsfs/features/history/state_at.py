@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
-from ccsfs.features.history.replay import EXPIRED, UNSEEN_FOLDER, content_before
+from ccsfs.features.history.items import EXPIRED, UNSEEN_FOLDER, content_before
 from coordinator.rules.model import ABSENT, PUBLISHED, Cause, Content
 from coordinator.state.messages import Address, is_message
 from coordinator.store.history import History, Row
@@ -24,7 +24,7 @@ _RULE_FILES: Final = b".gitignore", b"ccsfs.toml"
 _SAY_NO_CLASS: Final = PUBLISHED | {Cause.FOUND, Cause.DISCARD}
 
 
-class Past(NamedTuple):
+class PastEntry(NamedTuple):
     """What was at one path."""
 
     content: Content | None  # None where the disk has not been asked yet.
@@ -35,38 +35,38 @@ class Past(NamedTuple):
 
 @dataclass(slots=True)
 class _Node:
-    past: Past
+    past: PastEntry
     children: dict[bytes, "_Node"] = field(default_factory=dict)  # A folder's name ends with a slash.
 
 
-class Picture:
+class PathTree:
     """A tree, so that a folder moves in one step. A folder's path ends with a slash."""
 
     def __init__(self) -> None:
-        self._root = _Node(Past(UNSEEN_FOLDER))
+        self._root = _Node(PastEntry(UNSEEN_FOLDER))
 
-    def _place(self, path: bytes) -> tuple[dict[bytes, _Node], bytes]:
+    def _locate(self, path: bytes) -> tuple[dict[bytes, _Node], bytes]:
         *above, name = path.removesuffix(b"/").split(b"/")
         folder = self._root
         for part in above:
             folder = folder.children.get(part + b"/") or folder.children.setdefault(part + b"/", _Node(self._root.past))
         return folder.children, name + b"/" * path.endswith(b"/")
 
-    def get(self, path: bytes) -> Past | None:
-        names, name = self._place(path)
+    def get(self, path: bytes) -> PastEntry | None:
+        names, name = self._locate(path)
         return names[name].past if name in names else None
 
-    def put(self, path: bytes, past: Past) -> None:
-        names, name = self._place(path)
+    def put(self, path: bytes, past: PastEntry) -> None:
+        names, name = self._locate(path)
         names.setdefault(name, _Node(past)).past = past
 
     def move(self, source: bytes, target: bytes) -> None:
-        names, name = self._place(source)
+        names, name = self._locate(source)
         node = names.pop(name, None) or _Node(self._root.past)
-        names, name = self._place(target)
+        names, name = self._locate(target)
         names[name] = node
 
-    def __iter__(self) -> Iterator[tuple[bytes, Past]]:
+    def __iter__(self) -> Iterator[tuple[bytes, PastEntry]]:
         """What existed, in no order."""
         waiting = [(b"", self._root)]
         while waiting:
@@ -77,7 +77,7 @@ class Picture:
             waiting += ((path + name, child) for name, child in node.children.items())
 
 
-class Rewind:
+class StateAt:
     """Reads the journal once. `step` is a commit, or 0 for the time before the first."""
 
     def __init__(self, history: History, step: int) -> None:
@@ -103,37 +103,37 @@ class Rewind:
         if step == 0:
             self.time = next((row.time for row, _ in self._later if row.cause != Cause.FOUND), math.inf)
 
-    def apply(self, picture: Picture) -> None:
-        """Turns a picture of the present into one of the step."""
+    def apply(self, tree: PathTree) -> None:
+        """Turns the tree of the present into that of the step."""
         if any(row.path.endswith(_RULE_FILES) for row, _ in self._later):
-            self._add_formerly_guarded(picture)
+            self._add_formerly_guarded(tree)
         discarded = {(row.commit, row.file) for row, _ in self._later if row.cause == Cause.DISCARD}
         for row, before in reversed(self._later):
             if row.file is None:
-                picture.move(row.path + b"/", (row.other_path or b"") + b"/")
+                tree.move(row.path + b"/", (row.other_path or b"") + b"/")
             elif not is_message(row.path):
-                newer = picture.get(row.path)
+                newer = tree.get(row.path)
                 is_guarded = row.cause not in _SAY_NO_CLASS or bool(newer and newer.is_guarded)
                 past = self._before(row, before)._replace(source=newer and newer.source)
-                picture.put(row.path, past._replace(is_guarded=is_guarded and (row.commit, row.file) not in discarded))
+                tree.put(row.path, past._replace(is_guarded=is_guarded and (row.commit, row.file) not in discarded))
 
-    def _before(self, row: Row, before: Content | None) -> Past:
+    def _before(self, row: Row, before: Content | None) -> PastEntry:
         """A change behind the mount is journaled when it is noticed, and dated by the file's own time."""
         if before is None:
-            return Past(row.content(), found_at=row.time)
+            return PastEntry(row.content(), found_at=row.time)
         if row.cause in (Cause.FOUND, Cause.FOREIGN) and not row.path.endswith(b"/"):
             if row.time < self.time - CLOCK_SECONDS:
-                return Past(row.content())
+                return PastEntry(row.content())
             if row.cause == Cause.FOREIGN and row.number == 1 and row.exists:
-                return Past(UNSEEN)
-        return Past(before)
+                return PastEntry(UNSEEN)
+        return PastEntry(before)
 
-    def _add_formerly_guarded(self, picture: Picture) -> None:
+    def _add_formerly_guarded(self, tree: PathTree) -> None:
         """Those that are ignored today, and have been changing without entries since."""
         for row in self._latest.values():
             path = row.present_path if row.exists and row.cause not in _SAY_NO_CLASS else None
-            if path and not path.endswith(b"/") and ((now := picture.get(path)) is None or now.content is None):
-                picture.put(path, Past(row.content(), path, True))
+            if path and not path.endswith(b"/") and ((now := tree.get(path)) is None or now.content is None):
+                tree.put(path, PastEntry(row.content(), path, True))
 
     def messages(self) -> tuple[list[Row], list[Address]]:
         """Those that were pending, oldest first; and of those taken, one for each type in each conversation."""

@@ -1,10 +1,10 @@
-"""Carries a change from one version of a file to another. Backwards, that takes it out."""
+"""Applies the change between two versions of a file to a third. With the two swapped, that reverts it."""
 
 import stat
 from collections.abc import Callable
 
+from ccsfs.features.history.items import State
 from ccsfs.features.history.plan import why_not_kept
-from ccsfs.features.history.replay import State
 from ccsfs.workspace.content import content_of
 from coordinator.rules.model import ABSENT, NOTHING, Content
 from coordinator.text import decoding
@@ -17,10 +17,10 @@ class Collision(Exception):
     """Its text says where or why."""
 
 
-def carry(start: State, end: State, onto: State, read: Read) -> State:
+def cherry_pick(start: State, end: State, onto: State, read: Read) -> State:
     """Makes the change from `start` to `end` in `onto`. A later name, mode or deletion stands."""
-    place = end.place if onto.place == start.place else onto.place
-    return State(place, _content(start.content, end.content, onto.content, read))
+    location = end.location if onto.location == start.location else onto.location
+    return State(location, _content(start.content, end.content, onto.content, read))
 
 
 def _kind(content: Content) -> tuple[bytes, int]:

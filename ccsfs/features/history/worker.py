@@ -1,10 +1,11 @@
-"""The workspace as a worker thread may reach it. Whatever touches the guard is done on the daemon's thread."""
+"""The workspace as a worker thread may reach it. Whatever touches the daemon's state is done on the daemon's thread."""
 
 import functools
 import os
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import trio
@@ -12,15 +13,16 @@ import trio
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
 from ccsfs.engine.refusals import Refused
-from ccsfs.features.guard import Guard
-from ccsfs.features.history.replay import Item, Layout, Tree
-from ccsfs.workspace.backing import MISSING
+from ccsfs.features.history.items import Item, Layout, Tree
+from ccsfs.workspace.backing import MISSING, Backing
+from ccsfs.workspace.foreign_edits import Inspector
 from coordinator.rules.model import ABSENT, KEPT_BYTES, Cause, Content, FileClass, Reason, Version
 from coordinator.state.contents import digest_of
+from coordinator.state.coordinator import Coordinator
 
 T = TypeVar("T")
 
-_WORKERS = trio.CapacityLimiter(4)
+_THREADS = trio.CapacityLimiter(4)
 
 
 class Found(NamedTuple):
@@ -28,24 +30,23 @@ class Found(NamedTuple):
     kind: FileClass
 
 
-class Workspace:
+class Worker:
     """Leave `history()` before calling anything else: the daemon's thread may be waiting for readers to end."""
 
-    def __init__(self, guard: Guard) -> None:
-        self._guard = guard
+    def __init__(self, coordinator: Coordinator, backing: Backing, inspector: Inspector) -> None:
+        self._coordinator = coordinator
+        self._backing = backing
+        self._inspector = inspector
         self._began = time.time()
         self._on_disk: dict[bytes, bytes] = {}
-        self.history = guard.coordinator.store.history
+        self.history = coordinator.store.history
         self.found: dict[bytes, Found] = {}
-
-    async def work(self, task: Callable[["Workspace"], T]) -> T:
-        return await trio.to_thread.run_sync(task, self, limiter=_WORKERS, abandon_on_cancel=True)
 
     def settle(self) -> None:
         """Brings what open handles have written through into the journal."""
 
         def settle_all() -> None:
-            for settle in set(self._guard.inspector.unsettled.values()):
+            for settle in set(self._inspector.unsettled.values()):
                 settle()
 
         trio.from_thread.run_sync(settle_all)
@@ -58,7 +59,7 @@ class Workspace:
     async def _look(self, paths: list[bytes]) -> None:
         pacer = Pacer()
         for path in paths:
-            file, _ = await retry.run(functools.partial(self._guard.inspector.read, path))
+            file, _ = await retry.run(functools.partial(self._inspector.read, path))
             self.found[path] = Found(file.version, file.kind)
             self._on_disk[file.version.digest] = path
             await pacer.yield_if_due()
@@ -69,7 +70,7 @@ class Workspace:
 
     def look_at_items(self, items: Iterable[Item], layout: Layout) -> None:
         """Adds to each what the disk holds and the journal has not said."""
-        paths = {item: layout.path(item) for item in items if item.holds_place()}
+        paths = {item: layout.path(item) for item in items if item.holds_location()}
         self.look(paths.values())
         for item, path in paths.items():
             version, kind = self.found[path]
@@ -86,7 +87,7 @@ class Workspace:
     async def _lacking(self, digests: set[bytes]) -> set[bytes]:
         pacer, lacking = Pacer(), set()
         for digest in digests:
-            if not self._guard.coordinator.store.has_content(digest):
+            if not self._coordinator.store.has_content(digest):
                 lacking.add(digest)
             await pacer.yield_if_due()
         return lacking
@@ -95,7 +96,7 @@ class Workspace:
         """From the store, or from a file that was looked at and holds it."""
         if content.data is not None or content.digest == ABSENT:
             return content.data or b""
-        data, backing = self._guard.coordinator.contents.get_threadsafe(content.digest), self._guard.backing
+        data, backing = self._coordinator.contents.get_threadsafe(content.digest), self._backing
         if data is not None or content.size > KEPT_BYTES or (path := self._on_disk.get(content.digest)) is None:
             return data
         try:
@@ -105,7 +106,7 @@ class Workspace:
         return data if digest_of(data) == content.digest else None
 
     def is_folder(self, path: bytes) -> bool:
-        status = self._guard.backing.probe(path)
+        status = self._backing.probe(path)
         return status is not None and stat.S_ISDIR(status.st_mode)
 
     def listing(self, folder: bytes) -> list[bytes]:
@@ -116,7 +117,7 @@ class Workspace:
                 return [os.fsencode(one.name) + b"/" * one.is_dir(follow_symlinks=False) for one in entries]
 
         try:
-            return [folder + name for name in self._guard.backing.using(folder[:-1], names, os.O_DIRECTORY)]
+            return [folder + name for name in self._backing.using(folder[:-1], names, os.O_DIRECTORY)]
         except OSError as problem:
             if problem.errno in MISSING:
                 return []
@@ -130,3 +131,14 @@ class Workspace:
                 yield tree.at(path)
                 if path.endswith(b"/"):
                     waiting.append(path)
+
+
+@dataclass(eq=False)
+class Workers:
+    _coordinator: Coordinator
+    _backing: Backing
+    _inspector: Inspector
+
+    async def run(self, task: Callable[[Worker], T]) -> T:
+        worker = Worker(self._coordinator, self._backing, self._inspector)
+        return await trio.to_thread.run_sync(task, worker, limiter=_THREADS, abandon_on_cancel=True)
