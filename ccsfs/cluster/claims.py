@@ -17,8 +17,9 @@ from ccsfs.cluster.locks import Busy, Locks
 from ccsfs.cluster.waiters import Place, Waiters
 from ccsfs.engine.claims import LiveClaims
 from ccsfs.features.claims import claims as requests
-from ccsfs.features.requests import Problem, Request
-from ccsfs.protocol.encoding import Report, as_text
+from ccsfs.features.requests import Problem, Reply
+from ccsfs.features.unconverted import Request
+from ccsfs.protocol.encoding import as_text
 from coordinator.rules.claim import RECORD_KIND, Claim, Kind, Who
 from coordinator.rules.claims import Claims
 from coordinator.state.coordinator import Coordinator
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from ccsfs.cluster.core import Hosts
 
 KINDS: Final = frozenset({RECORD_KIND, EPOCH, WAITER})
-ROUTES: Final = frozenset({"/claim", "/release", "/gate", "/gate/end"})
 
 HOST_NAME: Final = "shared host name"
 _TABLE: Final = record_name(EPOCH, b"")
@@ -119,7 +119,7 @@ class SharedClaims(LiveClaims):
                 await self.changed.wait()
 
 
-async def answer(hosts: "Hosts", resource: str, request: Request, handler: Callable[[], Awaitable[Report]]) -> Report:
+async def answer(hosts: "Hosts", resource: str, request: Request, handler: Callable[[], Awaitable[Reply]]) -> Reply:
     claims = hosts.guard.claims
     assert isinstance(claims, SharedClaims)
     try:
@@ -130,8 +130,8 @@ async def answer(hosts: "Hosts", resource: str, request: Request, handler: Calla
 
 
 async def _until_accepted(
-    hosts: "Hosts", resource: str, request: Request, handler: Callable[[], Awaitable[Report]]
-) -> Report:
+    hosts: "Hosts", resource: str, request: Request, handler: Callable[[], Awaitable[Reply]]
+) -> Reply:
     """Runs a request about claims until the database accepts what it has changed."""
     claims = hosts.guard.claims
     argument, kind = ("paths", Kind.GATE) if resource == "/gate" else ("globs", Kind.CLAIM)
@@ -157,7 +157,7 @@ async def _until_accepted(
     return report
 
 
-def _stands(hosts: "Hosts", report: Report) -> bool:
+def _stands(hosts: "Hosts", report: Reply) -> bool:
     made = report.get("claim") or report.get("gate")
     held = hosts.guard.claims.table.held.get(made["epoch"]) if made and made["ended_at"] is None else None
     return held is not None and made is not None and (held.since, held.holder.label) == (made["since"], made["agent"])

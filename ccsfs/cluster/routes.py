@@ -2,15 +2,15 @@
 
 import contextlib
 import functools
-from collections.abc import Awaitable, Callable
 from http import HTTPStatus
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Any
 
 import trio
 
 from ccsfs.cluster import claims
 from ccsfs.cluster.locks import CutOff
-from ccsfs.features.requests import Problem, Request, within
+from ccsfs.features import unconverted
+from ccsfs.features.requests import Handler, Problem, Reply, Request, Route, within
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.store.interface import StoreError
 from coordinator.store.postgres.database import Host, PostgresClient
@@ -18,17 +18,15 @@ from coordinator.store.postgres.database import Host, PostgresClient
 if TYPE_CHECKING:
     from ccsfs.cluster.core import Hosts
 
-_PLANNED_FROM_HISTORY: Final = frozenset({"/undo", "/restore", "/merge"})
 _STATUS_SECONDS = 0.5
 
 
-async def answer(
-    hosts: "Hosts", method: str, resource: str, request: Request, handler: Callable[[Request], Awaitable[Report]]
-) -> Report:
+async def answer(hosts: "Hosts", route: Route, request: Request[Any], handler: Handler) -> Reply:
     try:
-        if resource in claims.ROUTES:
-            return await claims.answer(hosts, resource, request, functools.partial(handler, request))
-        if method == "POST" and resource in _PLANNED_FROM_HISTORY:
+        if route.changes_claims:
+            old = unconverted.Request(request.caller, request.from_owner, request.arguments, hosts.guard)
+            return await claims.answer(hosts, route.resource, old, functools.partial(handler, request))
+        if route.from_history:
             await hosts.catch_up()
         return await handler(request)
     except CutOff as problem:

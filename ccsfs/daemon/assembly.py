@@ -27,16 +27,20 @@ from ccsfs.engine.retry_queue import RetryQueue
 from ccsfs.engine.save import Saves
 from ccsfs.engine.scopes import Scopes
 from ccsfs.engine.submission import Submissions
+from ccsfs.features.files.reading import Reading
+from ccsfs.features.files.symlinks import Symlinks
 from ccsfs.features.guard import Guard
 from ccsfs.features.history.worker import Workers
 from ccsfs.features.inbox.cursors import InboxCursors
 from ccsfs.features.inbox.messages import Messages
+from ccsfs.features.router import Router
 from ccsfs.features.transactions.commit import TransactionCommitter
 from ccsfs.features.transactions.cut_versions import CutVersions
 from ccsfs.features.transactions.drafts import TransactionDrafts
 from ccsfs.features.transactions.lifecycle import Lifecycle
 from ccsfs.features.transactions.registry import Transactions
 from ccsfs.fuse.live import LiveTree
+from ccsfs.server.routes import add_unconverted
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.barrier import Barrier
 from ccsfs.workspace.classes import Classifier
@@ -70,7 +74,7 @@ def assemble(
     mountpoint: str,
     state_folder: str,
     hosting: "Hosting | None" = None,
-) -> tuple[Guard, MakeTree]:
+) -> tuple[Guard, Router, MakeTree]:
     # The workspace
     clock, barrier, nodes, handles = Clock(), Barrier(), Nodes(backing), dict[int, Handle]()
     coordinator = Coordinator(store, clock.now())
@@ -162,6 +166,7 @@ def assemble(
     )
     lifecycle = Lifecycle(nodes, barrier, inspector, saves, transactions, transaction_drafts)
 
+    symlinks = Symlinks(backing, mountpoint)
     guard = Guard(
         mountpoint,
         settings,
@@ -196,10 +201,16 @@ def assemble(
         transaction_drafts,
         transaction_committer,
         lifecycle,
+        symlinks,
     )
     if hosting:
         publisher.replication = guard.hosts = hosting.hosts(guard, state_folder)
     put_back_begun(coordinator, backing, schemas, committer)
+
+    # The features
+    router = Router(claims, guard.transactions, guard.hosts.answer if guard.hosts else None)
+    add_unconverted(router, guard)
+    router.add(Reading(coordinator, nodes, inspector, retry_queue, symlinks))
 
     def tree(control_entry: Callable[[], EntryAttributes]) -> tuple[LiveTree, Watcher]:
         on_news = guard.hosts.survey.notice if guard.hosts else lambda _: None
@@ -222,4 +233,4 @@ def assemble(
             control_entry,
         ), watcher
 
-    return guard, tree
+    return guard, router, tree

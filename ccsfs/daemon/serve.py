@@ -21,6 +21,7 @@ from ccsfs.daemon.maintenance import Maintenance
 from ccsfs.engine.recovery import recover
 from ccsfs.features.guard import Guard
 from ccsfs.features.inbox.resuming import resume
+from ccsfs.features.router import Router
 from ccsfs.fuse.control import ControlTree
 from ccsfs.fuse.fence import Fence
 from ccsfs.fuse.loop import RequestLoop
@@ -79,11 +80,11 @@ def serve(
             if not hosting and store.fact(MEMBERSHIP):
                 raise UserError(_BELONGS_ELSEWHERE)
             with listening(state_folder) as listener:
-                guard, make_tree = assemble(backing, settings, store, mountpoint, state_folder, hosting)
+                guard, router, make_tree = assemble(backing, settings, store, mountpoint, state_folder, hosting)
                 resume(guard)
                 if observe:
                     guard.observe_mode.begin()
-                trio.run(_run, guard, make_tree, state_folder, listener, allow_other, ready)
+                trio.run(_run, guard, router, make_tree, state_folder, listener, allow_other, ready)
         finally:
             store.close()
     except StoreError as problem:
@@ -93,6 +94,7 @@ def serve(
 
 async def _run(
     guard: Guard,
+    router: Router,
     make_tree: MakeTree,
     state_folder: str,
     listener: socket.socket,
@@ -103,7 +105,8 @@ async def _run(
         await hosts.prepare()
     chores = Maintenance(guard)
     loop = RequestLoop(chores.notice_activity)
-    control, server = ControlTree(guard, state_folder), Server(guard, listener, chores.notice_activity)
+    control = ControlTree(router, guard.processes, state_folder)
+    server = Server(router, guard.processes, listener, chores.notice_activity)
     loop.wake_for(server.arrivals.fileno())
     live, watcher = make_tree(control.folder_entry)
     access = OverlayAccess(

@@ -14,6 +14,7 @@ from ccsfs.engine.retry_queue import RetryQueue
 from ccsfs.engine.save import Saves
 from ccsfs.engine.scopes import Scopes
 from ccsfs.engine.submission import Submissions
+from ccsfs.features.files.symlinks import Symlinks
 from ccsfs.features.history.worker import Workers
 from ccsfs.features.inbox.cursors import InboxCursors
 from ccsfs.features.inbox.messages import Messages
@@ -75,4 +76,5 @@ class Guard:
     transaction_drafts: TransactionDrafts
     transaction_committer: TransactionCommitter
     lifecycle: Lifecycle
+    symlinks: Symlinks
     hosts: "Hosts | None" = None

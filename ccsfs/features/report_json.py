@@ -3,10 +3,10 @@
 import json
 
 from ccsfs.base.pacing import SLICE_ITEMS, slices
-from ccsfs.protocol.encoding import Report
+from ccsfs.features.requests import Reply
 
 
-async def encode(report: Report) -> bytes:
+async def encode(report: Reply) -> bytes:
     """The report as one line of JSON."""
     if not any(isinstance(value, list) and len(value) > SLICE_ITEMS for value in report.values()):
         return f"{json.dumps(report)}\n".encode()

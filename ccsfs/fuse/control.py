@@ -11,7 +11,7 @@ import stat
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import pyfuse3
 from pyfuse3 import EntryAttributes, FileInfo, ReaddirToken, RequestContext
@@ -19,14 +19,14 @@ from pyfuse3 import EntryAttributes, FileInfo, ReaddirToken, RequestContext
 from ccsfs.base import pacing, retry, state_paths
 from ccsfs.base.text import printable
 from ccsfs.features import report_json
-from ccsfs.features.guard import Guard
-from ccsfs.features.requests import Problem, Request, parse_query
+from ccsfs.features.arguments import check_for, parse_query
+from ccsfs.features.requests import Problem, Request, is_owner
+from ccsfs.features.router import Router
 from ccsfs.fuse.operations import Tree
-from ccsfs.protocol.encoding import Report, as_bytes
+from ccsfs.protocol.encoding import as_bytes
 from ccsfs.protocol.text import status, why
-from ccsfs.server import routes
-from ccsfs.server.socket import is_owner
 from ccsfs.workspace.nodes import ROOT_ID, TREE_SHIFT
+from ccsfs.workspace.processes import Processes
 
 _FOLDER_ID: Final = 1 << TREE_SHIFT
 _SOCKET: Final = state_paths.SOCKET.encode()
@@ -35,7 +35,7 @@ _CACHE_SECONDS: Final = 3600
 
 class _Source(NamedTuple):
     resource: str
-    render: Callable[[Report], str] | None = None  # None for JSON.
+    render: Callable[[Any], str] | None = None  # None for JSON.
     defaults: bytes = b""
     clears: bool = False  # To read it is a POST, unless the query says `peek=1`.
 
@@ -59,8 +59,9 @@ class _Entry:
 
 
 class ControlTree(Tree):
-    def __init__(self, guard: Guard, state_folder: str) -> None:
-        self._guard = guard
+    def __init__(self, router: Router, processes: Processes, state_folder: str) -> None:
+        self._router = router
+        self._processes = processes
         self._socket_path = os.fsencode(os.path.join(state_folder, state_paths.SOCKET))
         self._numbers = itertools.count(_FOLDER_ID + 1)
         self._by_name: dict[bytes, _Entry] = {}
@@ -123,13 +124,13 @@ class ControlTree(Tree):
     def open(self, node_id: int, flags: int, context: RequestContext) -> FileInfo:
         if flags & (os.O_ACCMODE | os.O_TRUNC):
             raise OSError(errno.EACCES, "reports are read-only")
-        caller = self._guard.processes.agent(context.pid)
+        caller = self._processes.agent(context.pid)
         if caller is None:
             raise OSError(errno.EACCES, "the daemon's own children have no reports")
         name, _, query = self._by_id[node_id].name.partition(b"?")
         source = _REPORTS[name]
-        request = Request(self._guard, caller, is_owner(context.uid), parse_query(source.defaults + b"&" + query))
-        content = retry.answer("report", lambda: _content(source, request))
+        request = Request(caller, is_owner(context.uid), parse_query(source.defaults + b"&" + query))
+        content = retry.answer("report", lambda: _content(self._router, source, request))
         number = next(self._numbers)
         self._open[number] = content
         # Past the kernel's cache, which would show one opener's report to the next.
@@ -161,15 +162,13 @@ class ControlTree(Tree):
         pass
 
 
-async def _content(source: _Source, request: Request) -> bytes:
+async def _content(router: Router, source: _Source, request: Request[dict[str, object]]) -> bytes:
     render = source.render
     try:
         if "wait" in request.arguments:
             raise Problem("a file cannot wait, since nothing could interrupt that; read it again later.")
-        method = "POST" if source.clears and not request.flag("peek") else "GET"
-        if source.clears:
-            request.arguments.pop("peek", None)
-        report = await routes.answer(method, source.resource, request)
+        clears = source.clears and not check_for(bool)("peek", request.arguments.pop("peek", False))
+        report = await router.answer("POST" if clears else "GET", source.resource, request)
     except Problem as problem:
         if render:
             return as_bytes(f"ccsfs: {printable(str(problem))}\n")

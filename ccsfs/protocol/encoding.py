@@ -4,7 +4,11 @@ A report is plain JSON data. In its strings, U+DC80 to U+DCFF stand for the byte
 """
 
 import binascii
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ccsfs.protocol.fields import Content
 
 Report = dict[str, Any]
 
@@ -17,7 +21,7 @@ def as_bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def pack_content(data: bytes) -> Report:
+def pack_content(data: bytes) -> "Content":
     """A file's bytes as a field of a report or a request: `text` if they are UTF-8 without NUL, else `base64`."""
     if b"\0" not in data:
         try:
@@ -27,7 +31,7 @@ def pack_content(data: bytes) -> Report:
     return {"base64": binascii.b2a_base64(data, newline=False).decode()}
 
 
-def unpack_content(report: Report) -> bytes:
+def unpack_content(report: Mapping[str, Any]) -> bytes:
     if "text" in report:
         return str.encode(report["text"])
     return binascii.a2b_base64(report["base64"], strict_mode=True)

@@ -9,7 +9,8 @@ from typing import Final, NamedTuple
 import h11
 import trio
 
-from ccsfs.features.requests import Problem, parse_query
+from ccsfs.features.arguments import parse_query
+from ccsfs.features.requests import Problem
 
 MOST_HEAD_BYTES: Final = 64 << 10
 MOST_BODY_BYTES: Final = 64 << 20

@@ -18,12 +18,12 @@ import trio
 from ccsfs.base import options, retry, state_paths
 from ccsfs.base.errors import UserError
 from ccsfs.features import report_json
-from ccsfs.features.guard import Guard
-from ccsfs.features.requests import Problem, Request
-from ccsfs.protocol.encoding import Report, as_text
-from ccsfs.server import routes
+from ccsfs.features.requests import Problem, Reply, Request, is_owner
+from ccsfs.features.router import Router
+from ccsfs.protocol.encoding import as_text
 from ccsfs.server.http import Exchange
 from ccsfs.workspace.backing import descriptor_path
+from ccsfs.workspace.processes import Processes
 from coordinator.rules.agents import Agent
 
 log = logging.getLogger(__name__)
@@ -32,10 +32,6 @@ MOST_CONNECTIONS: Final = 256
 """Of those that are idle, or whose request is still arriving."""
 MOST_WAITING: Final = 4096
 _CREDENTIALS = struct.Struct("iII")
-
-
-def is_owner(user: int) -> bool:
-    return user in (0, os.geteuid())
 
 
 @contextlib.contextmanager
@@ -73,8 +69,11 @@ class _Connection:
 
 
 class Server:
-    def __init__(self, guard: Guard, listener: socket.socket, on_activity: Callable[[], None]) -> None:
-        self._guard = guard
+    def __init__(
+        self, router: Router, processes: Processes, listener: socket.socket, on_activity: Callable[[], None]
+    ) -> None:
+        self._router = router
+        self._processes = processes
         self._listener = listener
         self._on_activity = on_activity
         self._idle: dict[_Connection, None] = {}  # Those that are waited for, the oldest first.
@@ -124,17 +123,17 @@ class Server:
             trio.lowlevel.notify_closing(connection.socket)
             connection.socket.close()
 
-    async def _answer(self, connection: _Connection) -> tuple[HTTPStatus, Report]:
+    async def _answer(self, connection: _Connection) -> tuple[HTTPStatus, Reply]:
         try:
             method, resource, arguments, name = await connection.exchange.receive()
             if connection not in self._idle:  # It has just been told to make way.
                 await trio.lowlevel.checkpoint()
             del self._idle[connection]
-            request = Request(self._guard, await self._caller(connection, name), True, arguments)
-            if routes.may_wait(method, resource):
-                answer = functools.partial(routes.answer, method, resource, request)
+            request = Request(await self._caller(connection, name), True, arguments)
+            if self._router.may_wait(method, resource):
+                answer = functools.partial(self._router.answer, method, resource, request)
                 return HTTPStatus.OK, await self._while_connected(connection.exchange, answer)
-            return HTTPStatus.OK, await routes.answer(method, resource, request)
+            return HTTPStatus.OK, await self._router.answer(method, resource, request)
         except Problem as problem:
             return problem.status, {"error": str(problem), **problem.facts}
         except ConnectionError:
@@ -145,12 +144,12 @@ class Server:
         finally:
             self._on_activity()
 
-    async def _while_connected(self, exchange: Exchange, answer: Callable[[], Awaitable[Report]]) -> Report:
+    async def _while_connected(self, exchange: Exchange, answer: Callable[[], Awaitable[Reply]]) -> Reply:
         """Cancels the handler when its client leaves."""
         if self._waiting >= MOST_WAITING:
             message = f"{MOST_WAITING} requests are waiting already; end some of them."
             raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE)
-        outcome: Report | Exception = ConnectionAbortedError()
+        outcome: Reply | Exception = ConnectionAbortedError()
 
         async def watch() -> None:
             await exchange.await_departure()
@@ -171,7 +170,7 @@ class Server:
         return outcome
 
     async def _caller(self, connection: _Connection, name: bytes | None) -> Agent:
-        processes = self._guard.processes
+        processes = self._processes
         processes.reap()
         if connection.process is None or connection.process.ended:
             connection.process = await self._peer(connection.socket)
@@ -185,7 +184,7 @@ class Server:
             raise Problem(
                 f"the socket is its owner's; read {state_paths.CONTROL_FOLDER}/ instead.", HTTPStatus.FORBIDDEN
             )
-        agent = await retry.run(lambda: self._guard.processes.agent(pid, waiting=False))
+        agent = await retry.run(lambda: self._processes.agent(pid, waiting=False))
         if agent is None or agent.started.pid != pid:
             raise Problem("the process that connected is gone; connect from the one that asks.", HTTPStatus.FORBIDDEN)
         return agent

@@ -143,7 +143,7 @@ async def test_other_users_get_no_content(tmp_path):
     (folder / "plan.md").write_text("secret one\n")
     store = SqliteStore(str(tmp_path / "state.db"))
     backing = Backing(str(folder))
-    guard, _ = assemble(backing, LiveSettings(backing), store, str(tmp_path / "mountpoint"), str(tmp_path))
+    guard, router, _ = assemble(backing, LiveSettings(backing), store, str(tmp_path / "mountpoint"), str(tmp_path))
     writer = guard.coordinator.agents.named("alice")
     guard.processes.agent = lambda _: writer
     writer.command = "echo secret"
@@ -153,7 +153,7 @@ async def test_other_users_get_no_content(tmp_path):
     (folder / "ccsfs.toml").write_text("secret = 1\n")
     await retry.run(lambda: guard.inspector.inspect(b"plan.md"))
     guard.refusals.refuse(writer, file, Act.OVERWRITE, Reason.STALE, draft=Draft(b"secret draft"))
-    tree = ControlTree(guard, str(tmp_path))
+    tree = ControlTree(router, guard.processes, str(tmp_path))
 
     async def read(name, user):
         context = SimpleNamespace(pid=1, uid=user)

@@ -15,9 +15,9 @@ from ccsfs.base import options
 from ccsfs.base.text import printable
 from ccsfs.engine import explain_claims
 from ccsfs.features.claims.holders import holder_for
-from ccsfs.features.files import symlinks
 from ccsfs.features.guard import Guard
-from ccsfs.features.requests import Problem, Request
+from ccsfs.features.requests import Problem
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator import tuning
 from coordinator.rules.agents import Agent
@@ -189,10 +189,10 @@ def _without_symlinks(guard: Guard, text: bytes) -> list[bytes]:
     if not stem or ((status := guard.backing.probe(stem)) and not stat.S_ISLNK(status.st_mode)):
         return [text]
     if stem != text:
-        return [(symlinks.follow(guard, stem, follow_last=True) + text[len(stem) :]).removeprefix(b"/")]
-    found = [symlinks.follow(guard, text, follow_last=False)]
+        return [(guard.symlinks.follow(stem, follow_last=True) + text[len(stem) :]).removeprefix(b"/")]
+    found = [guard.symlinks.follow(text, follow_last=False)]
     with contextlib.suppress(Problem):  # It leads out of the workspace.
-        found.append(symlinks.follow(guard, text, follow_last=True))
+        found.append(guard.symlinks.follow(text, follow_last=True))
     return found
 
 

@@ -17,7 +17,8 @@ from ccsfs.engine import explain_claims
 from ccsfs.engine.claims import Start
 from ccsfs.features.claims import claims
 from ccsfs.features.guard import Guard
-from ccsfs.features.requests import Problem, Request
+from ccsfs.features.requests import Problem
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text
 from ccsfs.workspace.content import is_old_enough
 from ccsfs.workspace.foreign_edits import Care

@@ -9,7 +9,8 @@ import os
 from typing import Final
 
 from ccsfs.base.linux.proc import Facts
-from ccsfs.features.requests import Problem, Request
+from ccsfs.features.requests import Problem
+from ccsfs.features.unconverted import Request
 from coordinator.rules.agents import SHELLS, Agent, Role
 from coordinator.rules.claim import Holder
 

@@ -1,7 +1,7 @@
 """Versions, refusals and replacements as plain data."""
 
 from ccsfs.engine import explain
-from ccsfs.features.requests import Request
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import ABSENT, Cause, File, Refusal, Replacement, Version

@@ -14,7 +14,8 @@ from ccsfs.engine.refusals import Refused
 from ccsfs.features.files import events
 from ccsfs.features.files.changes import Base, describe
 from ccsfs.features.guard import Guard
-from ccsfs.features.requests import Problem, Request
+from ccsfs.features.requests import Problem
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text
 from ccsfs.workspace.content import content_of
 from coordinator.rules import views

@@ -11,7 +11,8 @@ from ccsfs.base import retry
 from ccsfs.features.files import changes
 from ccsfs.features.files.changes import Base
 from ccsfs.features.guard import Guard
-from ccsfs.features.requests import Problem, Request
+from ccsfs.features.requests import Problem
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text
 from ccsfs.workspace import grant_queue
 from ccsfs.workspace.foreign_edits import Care

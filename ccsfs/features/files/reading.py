@@ -1,61 +1,76 @@
 """`/read`: one whole version of a file, which becomes the caller's view as if it had opened the file."""
 
 import time
+from dataclasses import dataclass
 from http import HTTPStatus
 
 from ccsfs.base import retry
-from ccsfs.features.files import changes, conflicts, reacquire, symlinks
-from ccsfs.features.guard import Guard
-from ccsfs.features.requests import Problem, Request
-from ccsfs.protocol.encoding import Report, as_text, pack_content
+from ccsfs.engine.retry_queue import RetryQueue
+from ccsfs.features.files import changes, conflicts, reacquire
+from ccsfs.features.files.symlinks import Symlinks
+from ccsfs.features.requests import Problem, Request, Route
+from ccsfs.protocol.encoding import as_bytes, as_text, pack_content
+from ccsfs.protocol.files import Read, ReadReply
 from ccsfs.workspace import grant_queue
+from ccsfs.workspace.foreign_edits import Inspector
+from ccsfs.workspace.nodes import Nodes
 from coordinator.rules import views
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import ABSENT, KEPT_BYTES, Act, File, Reason, Refusal
+from coordinator.state.coordinator import Coordinator
 
 
-async def read(request: Request) -> Report:
-    guard, caller, path = request.guard, request.caller, request.path()
-    if guard.claims.active:
-        guard.claims.touch(caller)
-    reacquires, insists = request.flag("reacquire"), request.flag("raise_if_changed")
-    file, data = await retry.run(lambda: _look(guard, caller, path))
-    version, now = file.version, time.time()
-    base = reacquire.base_of(guard.coordinator, caller, file) if reacquires else None
-    if reacquires:
-        guard.coordinator.views.reacquire(caller, file, now)
-    elif insists:
-        _check_unchanged(caller, file, now)
-    guard.coordinator.views.read(caller, file, version, now)
-    report = {
-        "path": as_text(file.path),
-        "exists": data is not None,
-        "version": version.number,
-        "digest": version.digest.hex(),
-        "author": version.changed_by or None,
-        "time": version.time if version.number else None,
-    }
-    if reacquires:
-        change = await changes.describe(guard.coordinator, file.path, base, version, data, shortest=False)
-        report |= {"seen_version": change["from_version"], "diff": change["text"] if change["kind"] == "diff" else None}
-    if data is not None:
-        return report | pack_content(data)
-    if reacquires:
-        return report
-    raise Problem(f"{as_text(path)} does not exist; check the path.", HTTPStatus.NOT_FOUND, reason="missing", **report)
+@dataclass(eq=False)
+class Reading:
+    coordinator: Coordinator
+    nodes: Nodes
+    inspector: Inspector
+    retry_queue: RetryQueue
+    symlinks: Symlinks
 
+    @Route("GET", "/read", live=True, renews_claims=True)
+    async def read(self, request: Request[Read]) -> ReadReply:
+        caller, path = request.caller, as_bytes(request.arguments["path"])
+        reacquires = request.arguments.get("reacquire")
+        file, data = await retry.run(lambda: self._look(caller, path))
+        version, now = file.version, time.time()
+        base = reacquire.base_of(self.coordinator, caller, file) if reacquires else None
+        if reacquires:
+            self.coordinator.views.reacquire(caller, file, now)
+        elif request.arguments.get("raise_if_changed"):
+            _check_unchanged(caller, file, now)
+        self.coordinator.views.read(caller, file, version, now)
+        report: ReadReply = {
+            "path": as_text(file.path),
+            "exists": data is not None,
+            "version": version.number,
+            "digest": version.digest.hex(),
+            "author": version.changed_by or None,
+            "time": version.time if version.number else None,
+        }
+        if reacquires:
+            change = await changes.describe(self.coordinator, file.path, base, version, data, shortest=False)
+            report["seen_version"] = change["from_version"]
+            report["diff"] = change["text"] if change["kind"] == "diff" else None
+        if data is not None:
+            return {**report, **pack_content(data)}
+        if reacquires:
+            return report
+        raise Problem(
+            f"{as_text(path)} does not exist; check the path.", HTTPStatus.NOT_FOUND, reason="missing", **report
+        )
 
-def _look(guard: Guard, caller: Agent, asked: bytes) -> tuple[File, bytes | None]:
-    path = symlinks.resolve(guard, asked)
-    if guard.retry_queue.open and (known := guard.coordinator.files.peek(path)):
-        guard.retry_queue.before_read(caller, known)
-    grant_queue.before_reading(guard.nodes.find(path), caller)
-    file, data = guard.inspector.read(path)
-    if file.version.size > KEPT_BYTES:
-        raise too_large(asked)
-    if data is None and file.version.digest != ABSENT:
-        raise Problem(f"{as_text(asked)} may not be read; change its permissions.", HTTPStatus.FORBIDDEN)
-    return file, data
+    def _look(self, caller: Agent, asked: bytes) -> tuple[File, bytes | None]:
+        path = self.symlinks.resolve(asked)
+        if self.retry_queue.open and (known := self.coordinator.files.peek(path)):
+            self.retry_queue.before_read(caller, known)
+        grant_queue.before_reading(self.nodes.find(path), caller)
+        file, data = self.inspector.read(path)
+        if file.version.size > KEPT_BYTES:
+            raise too_large(asked)
+        if data is None and file.version.digest != ABSENT:
+            raise Problem(f"{as_text(asked)} may not be read; change its permissions.", HTTPStatus.FORBIDDEN)
+        return file, data
 
 
 def too_large(path: bytes) -> Problem:

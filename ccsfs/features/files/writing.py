@@ -8,8 +8,9 @@ from ccsfs.base.pacing import Pacer
 from ccsfs.engine.batch import Published
 from ccsfs.engine.refusals import Refused
 from ccsfs.engine.submission import Member
-from ccsfs.features.files import conflicts, reading, symlinks
-from ccsfs.features.requests import Problem, Request
+from ccsfs.features.files import conflicts, reading
+from ccsfs.features.requests import Problem
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text
 from ccsfs.workspace.content import folders_above
 from coordinator.rules.model import ABSENT, KEPT_BYTES, Reason
@@ -47,7 +48,7 @@ async def publish(request: Request) -> Report:
     if both := {folder[:-1] for path in named for folder in folders_above(path)} & named:
         raise Problem(f"{as_text(min(both))} is named as a file and as a folder; make it one of them.")
     for item in _items(request, "reads", READ):
-        reads.append(_expected(item, symlinks.resolve(request.guard, item.path())))
+        reads.append(_expected(item, request.guard.symlinks.resolve(item.path())))
         await pacer.yield_if_due()
     published = await _submit(request, list(writes.values()), reads, may_merge=False)
     versions = {name: published.versions[member.path].number for name, member in writes.items()}
@@ -99,7 +100,7 @@ def _written(request: Request) -> Member:
     path, data = request.path(), None if deletes else request.content()
     if data and len(data) > KEPT_BYTES:
         raise reading.too_large(path)
-    member = _expected(request, symlinks.resolve(request.guard, path, follow_last=not deletes), data)
+    member = _expected(request, request.guard.symlinks.resolve(path, follow_last=not deletes), data)
     return member._replace(is_strict=request.flag("strict"))
 
 

@@ -4,8 +4,7 @@ import time
 
 from ccsfs.base import retry
 from ccsfs.features.claims import holders
-from ccsfs.features.files import symlinks
-from ccsfs.features.requests import Request
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report
 from coordinator.rules.model import FileClass
 from coordinator.state import delegates
@@ -14,7 +13,7 @@ from coordinator.state import delegates
 async def borrow(request: Request) -> Report:
     guard, save = request.guard, None if request.flag("delete") else request.content()
     if host := holders.host_of(request):
-        path = symlinks.resolve(guard, request.path(), follow_last=save is not None)
+        path = guard.symlinks.resolve(request.path(), follow_last=save is not None)
         if file := await retry.run(lambda: guard.inspector.inspect(path)):
             delegates.borrow(guard.coordinator, request.caller, host, file, save, time.time())
     return {}

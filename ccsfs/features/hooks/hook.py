@@ -12,7 +12,8 @@ from ccsfs.base.text import printable
 from ccsfs.engine import explain
 from ccsfs.features.guard import Guard
 from ccsfs.features.inbox import inbox
-from ccsfs.features.requests import Problem, Request
+from ccsfs.features.requests import Problem
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report
 from coordinator import tuning
 from coordinator.rules import conversations, staleness, views

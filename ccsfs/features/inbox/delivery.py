@@ -9,9 +9,9 @@ from typing import Final, NamedTuple
 from ccsfs.engine.batch import Edit
 from ccsfs.engine.refusals import Refused
 from ccsfs.features.inbox.sending import transaction_of
-from ccsfs.features.requests import Request
 from ccsfs.features.transactions.registry import Transaction
 from ccsfs.features.transactions.routes import session_files
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report
 from coordinator.rules.model import NOTHING, Cause, File, Version
 

@@ -12,8 +12,8 @@ from ccsfs.base import pacing, retry
 from ccsfs.features.files import changes, events
 from ccsfs.features.guard import Guard
 from ccsfs.features.inbox import broadcasts, delivery
-from ccsfs.features.requests import Request
 from ccsfs.features.status import why
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text
 from ccsfs.protocol.text import inbox
 from ccsfs.workspace.backing import stamp

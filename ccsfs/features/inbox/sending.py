@@ -14,9 +14,10 @@ from ccsfs.engine import explain
 from ccsfs.engine.batch import Edit
 from ccsfs.features.guard import Guard
 from ccsfs.features.inbox.messages import envelope, sealed
-from ccsfs.features.requests import Problem, Request
+from ccsfs.features.requests import Problem
 from ccsfs.features.transactions.registry import Transaction
 from ccsfs.features.transactions.routes import session_files
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report
 from ccsfs.workspace.settings import SETTINGS_FILE, schema_path
 from coordinator.rules import scopes

@@ -12,7 +12,8 @@ from ccsfs.features.guard import Guard
 from ccsfs.features.history import versions
 from ccsfs.features.history.routes import past
 from ccsfs.features.history.worker import Worker
-from ccsfs.features.requests import Problem, Request
+from ccsfs.features.requests import Problem
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text, pack_content
 from coordinator.rules.model import ABSENT, Spec
 from coordinator.state import messages

@@ -4,7 +4,7 @@ import functools
 
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
-from ccsfs.features.requests import Request
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.rules.model import Cause
 

@@ -9,9 +9,10 @@ from ccsfs.base.pacing import slices
 from ccsfs.features.claims import claims
 from ccsfs.features.files import events
 from ccsfs.features.guard import Guard
-from ccsfs.features.requests import Request, within
+from ccsfs.features.requests import within
 from ccsfs.features.status import invalid, observe_mode
 from ccsfs.features.status.holdings import Holdings, Mode
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text
 from ccsfs.workspace.settings import SETTINGS_FILE
 from coordinator.rules.agents import Agent, Role

@@ -6,7 +6,8 @@ import time
 from ccsfs.base import retry
 from ccsfs.features.files import changes, events, merge
 from ccsfs.features.files.changes import Base
-from ccsfs.features.requests import Request, within
+from ccsfs.features.requests import within
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator import tuning
 from coordinator.rules import staleness, views

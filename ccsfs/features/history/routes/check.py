@@ -1,7 +1,7 @@
 """`ccsfs replay --check`: the invariants, over the whole journal."""
 
 from ccsfs.base import pacing
-from ccsfs.features.requests import Request
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.state.invariants import Checker, Invariant, Violation
 from coordinator.store.history import Row

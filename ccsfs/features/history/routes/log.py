@@ -8,7 +8,7 @@ from ccsfs.features.history import events
 from ccsfs.features.history.events import Action, Event
 from ccsfs.features.history.routes import past
 from ccsfs.features.history.worker import Worker
-from ccsfs.features.requests import Request
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.rules.model import ABSENT, KEPT_BYTES, Version
 from coordinator.state.messages import Address, is_message

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from ccsfs.features.history import selection, versions
 from ccsfs.features.history.plan import Remark, why_not_kept
 from ccsfs.features.history.worker import Worker
-from ccsfs.features.requests import Problem, Request
+from ccsfs.features.requests import Problem
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.rules.model import ABSENT, KEPT_BYTES, Content, FileClass
 from coordinator.store.history import ON_ANY_HOST, Filter

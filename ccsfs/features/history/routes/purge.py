@@ -7,7 +7,8 @@ from http import HTTPStatus
 
 from ccsfs.base import pacing, retry
 from ccsfs.features.guard import Guard
-from ccsfs.features.requests import Problem, Request, within
+from ccsfs.features.requests import Problem, within
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.rules.model import Act, File, Reason
 from coordinator.state import retention

@@ -17,7 +17,8 @@ from ccsfs.features.history.plan import Remark, why_not_kept
 from ccsfs.features.history.routes import past
 from ccsfs.features.history.state_at import CLOCK_SECONDS, UNSEEN, PastEntry, PathTree, StateAt
 from ccsfs.features.history.worker import Worker
-from ccsfs.features.requests import Problem, Request
+from ccsfs.features.requests import Problem
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text, pack_content
 from ccsfs.workspace import walk
 from ccsfs.workspace.backing import read_range

@@ -13,7 +13,8 @@ from ccsfs.features.history.restore import after_commit, at_time
 from ccsfs.features.history.routes import past
 from ccsfs.features.history.undo import UndoPlanner
 from ccsfs.features.history.worker import Worker
-from ccsfs.features.requests import Problem, Request
+from ccsfs.features.requests import Problem
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.rules.model import ABSENT, Cause
 from coordinator.store.interface import Batch

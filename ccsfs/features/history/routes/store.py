@@ -6,7 +6,7 @@ from ccsfs.base.state_paths import DATABASE, state_folder
 from ccsfs.features.history.routes import past
 from ccsfs.features.history.worker import Worker
 from ccsfs.features.lineage import lineage
-from ccsfs.features.requests import Request
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report
 
 

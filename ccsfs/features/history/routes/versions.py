@@ -10,7 +10,8 @@ from ccsfs.features.history.patches import Side
 from ccsfs.features.history.routes import past
 from ccsfs.features.history.selection import NoSuchChanges
 from ccsfs.features.history.worker import Worker
-from ccsfs.features.requests import Problem, Request
+from ccsfs.features.requests import Problem
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.rules.model import ABSENT, NOTHING
 

@@ -10,7 +10,8 @@ from ccsfs.base import pacing
 from ccsfs.base.state_paths import CONTROL_FOLDER
 from ccsfs.features.guard import Guard
 from ccsfs.features.inbox import inbox
-from ccsfs.features.requests import Request, within
+from ccsfs.features.requests import within
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.rules.model import Cause, FileClass
 from coordinator.state.inboxes import Inbox

@@ -14,11 +14,12 @@ from ccsfs.engine.batch import Edit
 from ccsfs.features.history.plan import Plan, Remark
 from ccsfs.features.history.routes import reverting
 from ccsfs.features.history.worker import Worker
-from ccsfs.features.requests import Problem, Request, within
+from ccsfs.features.requests import Problem, within
 from ccsfs.features.transactions.cut import Cut
 from ccsfs.features.transactions.routes.session_files import answering
 from ccsfs.features.transactions.routes.sessions import MOST_LEASE_SECONDS
 from ccsfs.features.transactions.source import SnapshotEntry, find, is_hashed
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_bytes, as_text
 from ccsfs.workspace.content import folder_content
 from coordinator.rules.model import KEPT_BYTES, Cause, Content, Reason

@@ -12,12 +12,12 @@ from typing import Final, NamedTuple
 from ccsfs.base import retry
 from ccsfs.base.linux import proc
 from ccsfs.engine.incidentals import GITS_INDEX
-from ccsfs.features.files import symlinks
-from ccsfs.features.requests import Problem, Request
+from ccsfs.features.requests import Problem
 from ccsfs.features.transactions.overlay import Item
 from ccsfs.features.transactions.path_classes import PathClass, classify
 from ccsfs.features.transactions.registry import Transaction
 from ccsfs.features.transactions.source import Lost, find
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text, pack_content
 from coordinator.rules.model import KEPT_BYTES, Act
 from coordinator.rules.proposal import Proposal
@@ -85,7 +85,7 @@ def _followed(request: Request, transaction: Transaction, path: bytes, follow_la
 
     if request.flag("follow"):
         with answering(transaction):
-            path = symlinks.walk(request.guard, path, follow_last, mode_of, target_of)
+            path = request.guard.symlinks.walk(path, follow_last, mode_of, target_of)
     return path
 
 

@@ -9,12 +9,13 @@ import trio
 from ccsfs.base import retry
 from ccsfs.engine.refusals import Refused
 from ccsfs.features.files.conflicts import of_refused
-from ccsfs.features.requests import Problem, Request
+from ccsfs.features.requests import Problem
 from ccsfs.features.transactions.commit import Conflicted
 from ccsfs.features.transactions.registry import MOST_OPEN, Transaction
 from ccsfs.features.transactions.routes import session_files
 from ccsfs.features.transactions.routes.session_files import session_of
 from ccsfs.features.transactions.source import Lost, find
+from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report, as_text
 from ccsfs.protocol.text import transactions as words
 from coordinator.rules.model import Reason
@@ -24,13 +25,6 @@ from coordinator.store.interface import StoreError
 LEASE_SECONDS: Final = 60.0
 MOST_LEASE_SECONDS: Final = 86400.0
 _DESCRIBED_CONFLICTS: Final = 100
-_LIVE_WORK: Final = "/read", "/write", "/publish", "/reacquire", "/merge", "/restore", "/undo", "/checkpoint/restore"
-
-
-def refuse_live_work(request: Request, resource: str) -> None:
-    if resource in _LIVE_WORK and request.guard.transactions.of(request.caller):
-        message = f"{resource[1:]} works on the live workspace, and this process runs in a transaction; do it outside."
-        raise Problem(message, reason="in a transaction")
 
 
 async def begin(request: Request) -> Report:
