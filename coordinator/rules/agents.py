@@ -87,6 +87,12 @@ class Agent:
     spec: Spec | None = None
     trail: Trail | None = None
     host: "Agent | None" = None  # Of a tool server: the program that it works for.
+    is_person: bool = False  # The user's interactive shell outside any agent, or an editor or a file tool typed there.
+    is_editor: bool = False  # A terminal editor.
+    is_top: bool = False  # A program at the top of a piece of work, or a known agent. Any other process is a command.
+    shows: bool = False  # It prints whole what it reads, to whoever ran it: a plain `cat`, a pager.
+    only_replaces: bool = False  # It opens a file only to replace it, as `rsync` does.
+    feeds: frozenset[str] = frozenset()  # The keys of the later commands of its pipeline.
 
     def heir(self) -> "Agent | None":
         """Itself while it runs, then whoever has inherited its views and its authorship."""
