@@ -20,6 +20,15 @@ _BUILD_FOLDERS = frozenset(
     b"build _build .build dist dist-newstyle target obj zig-out htmlcov .next .nuxt .output .svelte-kit".split()
 )
 _SETTINGS = frozenset(b"ccsfs.toml .mcp.json .cursorrules .clinerules .windsurfrules opencode.json".split())
+_NOTE_OR_SETTING = re.compile(
+    rb""".*\.(?:md|markdown|org|cfg|ini|conf|env|local|tfvars|tfvars\.json|pem|key|p12|pfx|jks|keystore|ovpn)
+    | (?:notes?|todos?|plans?|scratch)(?:[._-].*\.txt|\.txt|\.rst)?
+    | \.env.* | \.flaskenv | \.dev\.vars | \.(?:npm|yarn|net|pypi)rc | \.(?:pgpass|htpasswd) | id_(?:rsa|dsa|ecdsa|ed25519)
+    | \.?(?:credentials|secrets?)(?:\.\w+)?
+    | (?:local[._-](?:settings|config)|(?:settings|config)[_-]local|.*\.(?:local|override))\.\w+""",
+    re.DOTALL | re.IGNORECASE | re.VERBOSE,
+)
+_REGENERATED_SETTINGS = frozenset(b"pyvenv.cfg coverage.md code-coverage-results.md".split())
 _PRODUCT_SUFFIXES = frozenset(b"o a so ko lo pyc pyo class rlib rmeta gch pch gcda gcno dylib dll exe wasm".split())
 _SIDE_SUFFIXES = (b"-journal", b"-wal", b"-shm", b".db.wal", b".duckdb.wal", b".mdb-lock", b".laccdb")
 _OTHER_SIDE_FILE = re.compile(rb"-mj[0-9A-F]{9}\Z")
@@ -62,6 +71,14 @@ def is_remade(path: bytes) -> bool:
 def is_note(name: bytes) -> bool:
     """Notes and settings: often ignored by git, yet written by hand."""
     return name[-3:].lower() == b".md" or name.startswith((b".env", b".aider")) or name in _SETTINGS
+
+
+def is_note_or_setting(path: bytes) -> bool:
+    """Whether people write this file by hand, although git often does not track it."""
+    name = path.rpartition(b"/")[2]
+    if name not in _SETTINGS and not _NOTE_OR_SETTING.fullmatch(name):
+        return False
+    return not (name in _REGENERATED_SETTINGS or is_remade(path) or is_log_or_lock(name))
 
 
 def is_agents_folder(name: bytes) -> bool:
