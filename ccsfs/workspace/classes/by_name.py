@@ -23,7 +23,8 @@ _SETTINGS = frozenset(b"ccsfs.toml .mcp.json .cursorrules .clinerules .windsurfr
 _NOTE_OR_SETTING = re.compile(
     rb""".*\.(?:md|markdown|org|cfg|ini|conf|env|local|tfvars|tfvars\.json|pem|key|p12|pfx|jks|keystore|ovpn)
     | (?:notes?|todos?|plans?|scratch)(?:[._-].*\.txt|\.txt|\.rst)?
-    | \.env.* | \.flaskenv | \.dev\.vars | \.(?:npm|yarn|net|pypi)rc | \.(?:pgpass|htpasswd) | id_(?:rsa|dsa|ecdsa|ed25519)
+    | \.env.* | \.flaskenv | \.dev\.vars | \.(?:npm|yarn|net|pypi)rc | \.(?:pgpass|htpasswd)
+    | id_(?:rsa|dsa|ecdsa|ed25519)
     | \.?(?:credentials|secrets?)(?:\.\w+)?
     | (?:local[._-](?:settings|config)|(?:settings|config)[_-]local|.*\.(?:local|override))\.\w+""",
     re.DOTALL | re.IGNORECASE | re.VERBOSE,
