@@ -3,11 +3,12 @@
 Where the guarantees leave the answer open, as they do for what was read in the last second before a crash, both pass.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
 CURRENT_WORK_SECONDS: Final = 1800.0
+BY_CLAIM: Final = frozenset({"claimed", "gated", "fenced"})
 UNREAD: Final = "(unread)"
 MISSING: Final = "(missing)"
 
@@ -19,7 +20,7 @@ class Broken(Exception):
         self.detail = detail
 
 
-def demand(holds: object, invariant: str, detail: str) -> None:
+def require(holds: object, invariant: str, detail: str) -> None:
     if not holds:
         raise Broken(invariant, detail)
 
@@ -27,23 +28,29 @@ def demand(holds: object, invariant: str, detail: str) -> None:
 class Expectation(NamedTuple):
     must_refuse: str | None = None  # The invariant that would break otherwise.
     may_refuse: bool = False
+    reasons: frozenset[str] | None = None  # Those that it may be refused for. None: any.
 
     def __or__(self, other: "Expectation") -> "Expectation":
-        return Expectation(self.must_refuse or other.must_refuse, self.may_refuse or other.may_refuse)
+        """Of two objections, the one on the left has to be given."""
+        first = self if self.must_refuse else other
+        return Expectation(first.must_refuse, self.may_refuse or other.may_refuse, first.reasons)
 
     def check(self, refusal: object) -> None:
         if refusal:
-            demand(self.must_refuse or self.may_refuse, "NoFalseRefusal", f"honest work was refused as {refusal}")
+            require(self.must_refuse or self.may_refuse, "NoFalseRefusal", f"honest work was refused as {refusal}")
+            is_first = self.reasons is None or refusal in self.reasons
+            require(is_first, "FirstObjection", f"it was refused as {refusal}, though a claim or a grant comes first")
         elif self.must_refuse:
             raise Broken(self.must_refuse, "this had to be refused")
 
 
 PASSES: Final = Expectation()
 OPEN: Final = Expectation(may_refuse=True)
+BUSY: Final = Expectation("SingleWriter", reasons=BY_CLAIM | {"busy"})
 
 
 @dataclass(slots=True)
-class Memory:
+class Knowledge:
     """One actor's, of one file."""
 
     seen: str = UNREAD
@@ -68,18 +75,18 @@ class Work(NamedTuple):
 
 
 class Oracle:
-    def __init__(self, disk: dict[str, str], paths: Iterable[str]) -> None:
+    def __init__(self, disk: Mapping[str, str], paths: Iterable[str]) -> None:
         self.texts = {path: disk.get(path, MISSING) for path in paths}
-        self.memories: dict[str, dict[str, Memory]] = {}
+        self.knowledge: dict[str, dict[str, Knowledge]] = {}
         self.work: dict[str, Work] = {}
 
     def meet(self, actor: str) -> None:
         """In the place of any earlier actor of that name, whose work is nobody's from now on."""
-        self.memories[actor] = {path: Memory() for path in self.texts}
+        self.knowledge[actor] = {path: Knowledge() for path in self.texts}
         self.work = {path: work for path, work in self.work.items() if work.author != actor}
 
     def read(self, actor: str, path: str) -> None:
-        self.memories[actor][path].see(self.texts[path])
+        self.knowledge[actor][path].see(self.texts[path])
 
     def foreign(self, path: str, text: str) -> None:
         before, self.texts[path] = self.texts[path], text
@@ -87,40 +94,40 @@ class Oracle:
             self.work.pop(path, None)
 
     def wrote(self, actor: str, path: str, text: str, now: float, is_append: bool = False) -> None:
-        memory, before = self.memories[actor][path], self.texts[path]
+        known, before = self.knowledge[actor][path], self.texts[path]
         self.texts[path] = text
-        for other, memories in self.memories.items():
+        for other, by_path in self.knowledge.items():
             if other != actor:
-                memories[path].unsaved.clear()  # Views are saved with the commit that makes them stale.
-        if not is_append or before in (MISSING, memory.seen):
-            rest = memory.maybe - {before} if is_append and before != MISSING else set()
-            memory.see(text)
-            memory.maybe, memory.is_told_unsure = rest, memory.is_told_unsure or bool(rest)
+                by_path[path].unsaved.clear()  # Views are saved with the commit that makes them stale.
+        if not is_append or before in (MISSING, known.seen):
+            rest = known.maybe - {before} if is_append and before != MISSING else set()
+            known.see(text)
+            known.maybe, known.is_told_unsure = rest, known.is_told_unsure or bool(rest)
         else:
-            memory.is_told_unsure = True
-            if before in memory.maybe:
-                memory.maybe.add(text)
+            known.is_told_unsure = True
+            if before in known.maybe:
+                known.maybe.add(text)
         self.work[path] = Work(actor, now)
 
     def saved(self) -> None:
-        for memories in self.memories.values():
-            for memory in memories.values():
-                memory.is_told_unsaved = False
-                if memory.unsaved:
-                    memory.unsaved = set()
+        for by_path in self.knowledge.values():
+            for known in by_path.values():
+                known.is_told_unsaved = False
+                if known.unsaved:
+                    known.unsaved = set()
 
     def crashed(self) -> None:
-        for memories in self.memories.values():
-            for memory in memories.values():
-                memory.maybe |= memory.unsaved
-                memory.is_told_unsure |= memory.is_told_unsaved
+        for by_path in self.knowledge.values():
+            for known in by_path.values():
+                known.maybe |= known.unsaved
+                known.is_told_unsure |= known.is_told_unsaved
         self.saved()
 
     def of_replacing(self, actor: str, path: str, now: float) -> Expectation:
-        memory, text = self.memories[actor][path], self.texts[path]
+        known, text = self.knowledge[actor][path], self.texts[path]
         if text == MISSING:
-            return PASSES if {memory.seen, *memory.maybe} <= {UNREAD, MISSING} else OPEN
-        answers = {self._of_replacing(actor, path, seen, now) for seen in (memory.seen, *memory.maybe)}
+            return PASSES if {known.seen, *known.maybe} <= {UNREAD, MISSING} else OPEN
+        answers = {self._of_replacing(actor, path, seen, now) for seen in (known.seen, *known.maybe)}
         return answers.pop() if len(answers) == 1 else OPEN
 
     def _of_replacing(self, actor: str, path: str, seen: str, now: float) -> Expectation:
@@ -133,23 +140,23 @@ class Oracle:
         return Expectation("NoLostUpdate")
 
     def of_appending(self, actor: str, path: str) -> Expectation:
-        memory = self.memories[actor][path]
-        return OPEN if memory.was_refused or memory.maybe else PASSES
+        known = self.knowledge[actor][path]
+        return OPEN if known.was_refused or known.maybe else PASSES
 
     def of_gating(self, actor: str, path: str) -> Expectation:
-        memory = self.memories[actor][path]
-        answers = {seen == self.texts[path] for seen in (memory.seen, *memory.maybe)}
+        known = self.knowledge[actor][path]
+        answers = {seen == self.texts[path] for seen in (known.seen, *known.maybe)}
         return OPEN if len(answers) > 1 else PASSES if True in answers else Expectation("NoStaleGate")
 
     def told(self, actor: str, path: str, has_notice: bool, has_diff: bool) -> None:
         """The actor has taken its inbox, with or without the notice of a change to this file."""
-        memory, text = self.memories[actor][path], self.texts[path]
-        if memory.shown == UNREAD:
+        known, text = self.knowledge[actor][path], self.texts[path]
+        if known.shown == UNREAD:
             return
-        if not memory.is_told_unsure:
-            is_news = text not in (memory.shown, memory.told)
-            demand(has_notice or not is_news, "NoMissedNotice", f"{path} has changed, and the inbox does not say so")
-            demand(is_news or not has_notice, "NoFalseNotice", f"the notice of {path} tells nothing new")
+        if not known.is_told_unsure:
+            is_news = text not in (known.shown, known.told)
+            require(has_notice or not is_news, "NoMissedNotice", f"{path} has changed, and the inbox does not say so")
+            require(is_news or not has_notice, "NoFalseNotice", f"the notice of {path} tells nothing new")
         if has_notice:
-            memory.shown, memory.told = (text, None) if has_diff else (memory.shown, text)
-            memory.is_told_unsaved = True
+            known.shown, known.told = (text, None) if has_diff else (known.shown, text)
+            known.is_told_unsaved = True

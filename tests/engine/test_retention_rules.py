@@ -4,7 +4,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from ccsfs.simulator.world import World
+from ccsfs.simulator.workspace import Crashed, SimulatedWorkspace
 from coordinator.rules.model import NOTHING, Act, Cause, Content, Reason
 from coordinator.state import retention
 from coordinator.state.contents import digest_of
@@ -17,8 +17,8 @@ DAY = 24 * 3600
 WEEK = Limits(7 * DAY, 1 << 30)
 
 
-class Keeper(World):
-    """A world with upkeep. "w" is a program that stays."""
+class Keeper(SimulatedWorkspace):
+    """A workspace with upkeep. "w" is a program that stays."""
 
     def __init__(self, folder):
         super().__init__(folder)
@@ -48,8 +48,8 @@ class Keeper(World):
         file, before = self.file(path), self.disk[path].encode()
         whole = before + tail.encode()
         content = Content(digest_of(whole), len(whole), 0o100644, tail.encode(), file.version.digest)
-        self._commit(self.agents["w"], [Change(file, content, Cause.APPEND, seen=False, before=before)])
         self.disk[path] += tail
+        self.committer.record(self.agents["w"], [Change(file, content, Cause.APPEND, seen=False, before=before)])
 
     def draft(self, who, path, text):
         refusal = self.coordinator.refuse(
@@ -70,8 +70,8 @@ class Keeper(World):
 
 @pytest.fixture
 def w(tmp_path):
-    with closing(Keeper(tmp_path)) as world:
-        yield world
+    with closing(Keeper(tmp_path)) as simulated:
+        yield simulated
 
 
 def noise(seed, size=3000):
@@ -177,7 +177,7 @@ def test_size_takes_the_oldest_first_and_spares_drafts_their_bases_and_the_prese
 
 def test_a_deleted_derived_file_is_kept_for_a_day(w):
     w.disk["out/a"] = "built"
-    w._commit(w.agents["w"], [Change(w.file("out/a"), NOTHING, Cause.DISCARD, seen=False, before=b"built")])
+    w._commit("w", [Change(w.file("out/a"), NOTHING, Cause.DISCARD, seen=False, before=b"built")])
     w.wait(0.9 * DAY)
     w.prune()
     assert w.kept("built") == ["built"]
@@ -217,7 +217,9 @@ def test_the_sequence_goes_on_after_the_whole_journal_has_expired(w):
     w.wait(8 * DAY)
     w.prune()
     w.restart()
-    w.set("b", "two")
+    w.crashes_after = 1
+    with pytest.raises(Crashed):
+        w.set("b", "two")
     assert [sequence for sequence, _ in w.store.unapplied()] == [3]
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ccsfs.simulator.world import World
+from ccsfs.simulator.workspace import SimulatedWorkspace
 from coordinator import tuning
 from coordinator.rules import staleness
 from coordinator.rules.agents import Role
@@ -14,22 +14,22 @@ MINUTE, DAY = 60, 24 * 3600
 
 @pytest.fixture
 def w(tmp_path):
-    world = World(tmp_path)
-    world.disk[PLAN] = "first"
-    world.spawn("alice", role=Role.PROMPT)
-    world.spawn("bob", role=Role.PROMPT)
-    world.spawn("editor")
-    yield world
-    world.close()
+    simulated = SimulatedWorkspace(tmp_path)
+    simulated.disk[PLAN] = "first"
+    simulated.spawn("alice", role=Role.PROMPT)
+    simulated.spawn("bob", role=Role.PROMPT)
+    simulated.spawn("editor")
+    yield simulated
+    simulated.close()
 
 
 def test_an_agent_with_too_many_views_is_stale_on_whatever_has_changed_since(w, monkeypatch):
     monkeypatch.setattr(tuning, "MOST_VIEWS", 2)
-    w.disk |= dict.fromkeys("abcd", "text")
+    w.disk.update(dict.fromkeys("abcd", "text"))
     w.read("editor", PLAN, "a", "b", "c", "d")
     assert len(w.agents["editor"].views) == 2
     w.edit("bob", PLAN, "bob's")
-    w.in_git.add("bob's")
+    w.git.committed_texts.add("bob's")
     assert w.write("editor", PLAN, "mine") is Reason.STALE
     assert w.write("editor", "a", "mine") is None
     assert w.edit("editor", PLAN, "mine") is None
@@ -174,7 +174,7 @@ class TestWhatIsRefused:
 
     def test_force_is_inherited_and_recorded(self, w, stale):
         w.spawn("forced", "alice", forced=True)
-        assert staleness.buries_work(w.agents["forced"], w.file(PLAN), w.now().time, w)
+        assert staleness.buries_work(w.agents["forced"], w.file(PLAN), w.now().time, w.judge.facts)
         assert w.run("forced", "write", PLAN, "mine") is None
         assert w.coordinator.store.latest(PLAN.encode()).forced
 
@@ -198,9 +198,9 @@ class TestWhatIsRefused:
     def test_git_may_replace_what_it_has_or_what_is_unmerged(self, w, stale):
         w.spawn("git", "alice", Role.GIT)
         assert (w.verdict("git", PLAN), w.verdict("git", PLAN, Act.MOVE)) == (Reason.STALE, None)
-        w.conflicted = {PLAN}
+        w.git.unmerged_paths = {PLAN}
         assert w.verdict("git", PLAN) is None
-        w.conflicted, w.in_git = set(), {"bob's"}
+        w.git.unmerged_paths, w.git.committed_texts = set(), {"bob's"}
         assert (w.verdict("git", PLAN), w.verdict("alice", PLAN)) == (None, Reason.STALE)
 
     def test_a_move_with_no_view_carries_the_authorship(self, w):
@@ -247,7 +247,7 @@ class TestCurrentWork:
     def test_it_ends_with_its_author_or_a_git_commit(self, w):
         w.write("bob", PLAN, "bob's")
         w.write("editor", "notes.md", "notes")
-        w.in_git = {"bob's"}
+        w.git.committed_texts = {"bob's"}
         w.exit("editor")
         assert (w.verdict("alice", PLAN), w.verdict("alice", "notes.md")) == (None, None)
 
@@ -284,23 +284,23 @@ class TestOldBuffer:
         w.read("editor", PLAN)
 
     def test_a_read_is_a_real_look_after_two_seconds(self, w):
-        assert w.doubt("editor", PLAN, "first") == ["first"]
+        assert w.older_texts("editor", PLAN, "first") == ["first"]
         w.wait(2)
-        assert w.doubt("editor", PLAN, "first") == []
+        assert w.older_texts("editor", PLAN, "first") == []
 
     def test_a_childs_rewrite_is_never_one(self, w):
         w.run("alice", "edit", PLAN, "bob's, formatted")
         w.wait(10)
-        assert w.doubt("alice", PLAN, "first") == ["first"]
+        assert w.older_texts("alice", PLAN, "first") == ["first"]
 
     def test_nor_is_an_edit_tools_read_and_rewrite(self, w):
         w.write("editor", PLAN, "bob's, with a line changed")
         w.read("editor", PLAN)
         w.wait(10)
         w.read("editor", PLAN)
-        assert w.doubt("editor", PLAN, "first") == ["first"]
+        assert w.older_texts("editor", PLAN, "first") == ["first"]
         w.wait(2)
-        assert w.doubt("editor", PLAN, "first") == []
+        assert w.older_texts("editor", PLAN, "first") == []
 
     def test_nor_are_reads_that_go_on_without_a_pause(self, w):
         def poll():
@@ -310,31 +310,31 @@ class TestOldBuffer:
 
         poll()
         w.wait(10)
-        assert w.doubt("editor", PLAN, "first") == ["first"]
+        assert w.older_texts("editor", PLAN, "first") == ["first"]
         w.read("editor", PLAN)
         w.wait(2)
         poll()
-        assert w.doubt("editor", PLAN, "first") == []
+        assert w.older_texts("editor", PLAN, "first") == []
 
     def test_a_read_right_after_a_refusal_is_one(self, w):
         w.refuse("editor", PLAN, Reason.OLD_BUFFER)
         w.read("editor", PLAN)
         w.read("editor", PLAN)
         w.wait(2)
-        assert w.doubt("editor", PLAN, "first") == []
+        assert w.older_texts("editor", PLAN, "first") == []
 
     def test_removing_the_file_first_does_not_help(self, w):
         w.remove("editor", PLAN)
-        assert w.doubt("editor", PLAN, "first") == ["first"]
+        assert w.older_texts("editor", PLAN, "first") == ["first"]
 
     def test_a_program_that_read_only_the_present_version_is_exempt(self, w):
         w.spawn("sed", "alice")
         w.read("sed", PLAN)
-        assert w.doubt("sed", PLAN, "first") == []
+        assert w.older_texts("sed", PLAN, "first") == []
 
     def test_so_is_a_save_after_reacquire(self, w):
         w.run("editor", "reacquire", PLAN)
-        assert w.doubt("editor", PLAN, "first") == []
+        assert w.older_texts("editor", PLAN, "first") == []
 
     @pytest.mark.parametrize("pause, older", [(0, []), (5, ["first"])])
     def test_so_is_a_loop_that_reads_again_at_once(self, w, pause, older):
@@ -342,7 +342,7 @@ class TestOldBuffer:
         assert w.verdict("editor", PLAN) is Reason.OLD_BUFFER
         w.wait(pause)
         w.read("editor", PLAN)
-        assert (w.verdict("editor", PLAN), w.doubt("editor", PLAN, "first")) == (None, older)
+        assert (w.verdict("editor", PLAN), w.older_texts("editor", PLAN, "first")) == (None, older)
 
     def test_a_refusal_does_not_bind_a_worker_that_has_read_for_itself(self, w):
         w.run("alice", "read", PLAN)
@@ -351,12 +351,12 @@ class TestOldBuffer:
         w.run("alice", "refuse", PLAN, Reason.OLD_BUFFER)
         assert (w.verdict("alice", PLAN), w.verdict("worker", PLAN)) == (Reason.OLD_BUFFER, None)
 
-    def test_the_doubt_after_a_refusal_survives_a_restart(self, w):
+    def test_the_old_buffer_check_after_a_refusal_survives_a_restart(self, w):
         w.save_views()
         w.refuse("editor", PLAN, Reason.OLD_BUFFER)
         w.wait(10)
         w.restart()
-        assert w.doubt("editor", PLAN, "first") == ["first"]
+        assert w.older_texts("editor", PLAN, "first") == ["first"]
 
 
 class TestRestart:

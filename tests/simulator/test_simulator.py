@@ -1,15 +1,19 @@
-"""The simulator passes the coordinator on fixed seeds, and finds each fault that is planted in it."""
+"""The simulator passes the engine and the coordinator on fixed seeds, and finds each fault planted in them."""
 
+import dataclasses
 import json
+import time
 from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
 
 from ccsfs.cli import main
+from ccsfs.engine import recovery
+from ccsfs.engine.commit import Committer
 from ccsfs.simulator import comparison, runs, tokens, workload
 from ccsfs.simulator.workload import FILE_TOKENS, NOTICE_TOKENS, Action
-from coordinator.rules import claim_queue, grants, staleness, transactions, views
+from coordinator.rules import claim_queue, grants, staleness, transactions, verdict, views
 from coordinator.rules.claims import Claims
 from coordinator.rules.model import Reason
 from coordinator.rules.strategies import Strategy
@@ -39,7 +43,37 @@ def test_a_reacquire_at_the_very_moment_of_a_lapse_lifts_the_fence():
     assert runs.run(2923, 813, Counter()) is None
 
 
-START, BARS = Claims.__init__, Claims.bars
+def test_a_run_depends_on_its_seed_alone(monkeypatch):
+    first, second = Counter(), Counter()
+    assert runs.run(3, runs.RUN_STEPS, first) is None
+    with monkeypatch.context() as patched:
+        patched.setattr(time, "time", lambda: pytest.fail("the real clock was read"))
+        assert runs.run(3, runs.RUN_STEPS, second) is None
+    assert first == second
+
+
+START, BARS, JUDGE, COMMIT = Claims.__init__, Claims.bars, verdict.judge, Committer.commit
+
+
+def judge_before_claims(proposal, facts, now):
+    answer = verdict._judge_knowledge(proposal, proposal.file, facts, now)
+    return answer if answer.reason else JUDGE(proposal, facts, now)
+
+
+def judge_view_before_grant(proposal, facts, now):
+    answer = JUDGE(dataclasses.replace(proposal, holder=None), facts, now)
+    return answer if answer.reason else JUDGE(proposal, facts, now)
+
+
+def commit_disk_first(self, agent, changes, apply):
+    apply()
+    COMMIT(self, agent, changes, answering(None))
+
+
+def commit_marking_early(self, agent, changes, apply):
+    COMMIT(self, agent, changes, lambda: self._mark_applied() or apply())
+
+
 PLANTED = {
     "no staleness check": (staleness, "_objection", answering(None), "NoLostUpdate"),
     "no fence": (Claims, "is_heeded", lambda self, agent, claim: claim.fences, "NoStaleApply"),
@@ -61,6 +95,12 @@ PLANTED = {
     "notices repeat": (KnownVersions, "hand_over", answering(None), "NoFalseNotice"),
     "no redo log": (RedoLog, "append", answering(True), "Durable"),
     "commits not completed": (SqliteStore, "unapplied", answering([]), "NoPartialPublish"),
+    "verdict: claims come last": (verdict, "judge", judge_before_claims, "FirstObjection"),
+    "verdict: the view before the grant": (verdict, "judge", judge_view_before_grant, "FirstObjection"),
+    "commit: the disk before the journal": (Committer, "commit", commit_disk_first, "Durable"),
+    "commit: marked as applied too early": (Committer, "commit", commit_marking_early, "Durable"),
+    "recovery: no transaction is completed": (recovery, "_complete_published", answering(True), "NoPartialPublish"),
+    "recovery: no save is withdrawn": (recovery, "_complete_save", answering(True), "Durable"),
 }
 
 

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from ccsfs.simulator.world import World
+from ccsfs.simulator.workspace import SimulatedWorkspace
 from coordinator.rules.agents import Role
 from coordinator.rules.model import Reason
 from coordinator.state.contents import Contents, digest_of
@@ -35,16 +35,16 @@ class Workspace(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.folder = tempfile.TemporaryDirectory()
-        self.world = World(self.folder.name)
-        self.world.disk.update({"a/x": "found x", "a/y": "found y"})
+        self.simulated = SimulatedWorkspace(self.folder.name)
+        self.simulated.disk.update({"a/x": "found x", "a/y": "found y"})
         self.counter = itertools.count()
         self.replaced = set()
         self.numbers = {}
 
     def teardown(self):
-        stored = Contents(self.world.coordinator.store)
+        stored = Contents(self.simulated.coordinator.store)
         lost = {text for text in self.replaced if stored.get(digest_of(text.encode())) != text.encode()}
-        self.world.close()
+        self.simulated.close()
         self.folder.cleanup()
         assert not lost
 
@@ -53,14 +53,14 @@ class Workspace(RuleBasedStateMachine):
 
     def do(self, who, verb, path, other):
         """Returns the refusal, and the paths whose content has changed."""
-        world, before = self.world, dict(self.world.disk)
+        simulated, before = self.simulated, dict(self.simulated.disk)
         if verb in ("write", "append") or (verb == "edit" and path in before):
-            refusal = getattr(world, verb)(who, path, self.fresh("text"))
+            refusal = getattr(simulated, verb)(who, path, self.fresh("text"))
         elif path not in before or (verb == "move" and other == path):
             refusal = None
         else:
-            refusal = getattr(world, verb)(who, *([path, other] if verb == "move" else [path]))
-        changed = [name for name in PATHS if before.get(name) != world.disk.get(name)]
+            refusal = getattr(simulated, verb)(who, *([path, other] if verb == "move" else [path]))
+        changed = [name for name in PATHS if before.get(name) != simulated.disk.get(name)]
         self.replaced.update(before[name] for name in changed if name in before)
         return refusal, changed
 
@@ -70,19 +70,19 @@ class Workspace(RuleBasedStateMachine):
     @rule(folders=st.permutations(FOLDERS))
     def move_folder(self, folders):
         source, target, _ = folders
-        occupied = {path[0] for path in self.world.disk}
+        occupied = {path[0] for path in self.simulated.disk}
         if source in occupied and target not in occupied:
-            self.world.move_folder(source, target)
+            self.simulated.move_folder(source, target)
             self.numbers = {path: number for path, number in self.numbers.items() if path[0] not in (source, target)}
             self.folder_moved(source, target)
 
     @rule(chore=st.sampled_from(["save_views", "sweep", "restart"]))
     def chore(self, chore):
-        getattr(self.world, chore)()
+        getattr(self.simulated, chore)()
 
     @invariant()
     def numbers_only_grow_and_memory_agrees_with_the_store(self):
-        coordinator = self.world.coordinator
+        coordinator = self.simulated.coordinator
         for path in PATHS:
             entry, file = coordinator.store.latest(path.encode()), coordinator.files.peek(path.encode())
             number = entry.number if entry else 0
@@ -94,7 +94,7 @@ class Workspace(RuleBasedStateMachine):
 
     @invariant()
     def views_belong_to_running_agents_and_files_in_play(self):
-        coordinator = self.world.coordinator
+        coordinator = self.simulated.coordinator
         by_file = {(agent, file, view) for file in coordinator.files for agent, view in file.views.items()}
         running = coordinator.agents.running.values()
         assert by_file == {(agent, file, view) for agent in running for file, view in agent.views.items()}
@@ -116,7 +116,7 @@ class Crowd(Workspace):
 
     def start(self, parent, role, name):
         who = self.fresh("process")
-        self.world.spawn(who, parent, role, name=name)
+        self.simulated.spawn(who, parent, role, name=name)
         self.running.append(who)
         self.lineages[who] = [who] if self.takes_name(who) else [who, *self.lineages[parent]]
         if role is Role.PROGRAM:
@@ -124,11 +124,11 @@ class Crowd(Workspace):
         return who
 
     def takes_name(self, who):
-        return self.world.agents[who].launcher is not None
+        return self.simulated.agents[who].launcher is not None
 
     def meet(self, who, path):
         for process in self.lineages[who][1:]:
-            self.met[process].add(self.world.disk[path])
+            self.met[process].add(self.simulated.disk[path])
 
     def pick(self, index):
         return self.running[index % len(self.running)]
@@ -146,7 +146,7 @@ class Crowd(Workspace):
     def exit(self, who):
         who = self.pick(who)
         self.running.remove(who)
-        self.world.exit(who)
+        self.simulated.exit(who)
 
     @rule(steps=st.lists(st.tuples(picks, verbs, paths, paths, st.booleans()), min_size=1, max_size=4))
     def work(self, steps):
@@ -154,57 +154,57 @@ class Crowd(Workspace):
             who = self.start(self.pick(index), Role.PROGRAM, None) if by_command else self.pick(index)
             self.step(who, verb, path, other)
             if by_command:
-                self.world.exit(self.running.pop())
+                self.simulated.exit(self.running.pop())
 
     def step(self, who, verb, path, other):
-        world, before = self.world, dict(self.world.disk)
+        simulated, before = self.simulated, dict(self.simulated.disk)
         if verb in ("read", "edit") and path in before:
-            world.wait(2)  # Or it could be the backup that follows a refused move.
-            world.read(who, path)
+            simulated.wait(2)  # Or it could be the backup that follows a refused move.
+            simulated.read(who, path)
             self.last_seen[path][who] = before[path]
             self.meet(who, path)
-            assert world.verdict(who, path) is None
+            assert simulated.verdict(who, path) is None
         _, changed = self.do(who, verb, path, other)
         for name in changed:
             seen = self.last_seen[name].pop(who, None)
             if verb in ("write", "edit"):
-                self.last_seen[name][who] = world.disk[name]
+                self.last_seen[name][who] = simulated.disk[name]
             elif verb == "append" and seen and name in before:
-                self.last_seen[name][who] = world.disk[name] if seen == before[name] else seen
-            if name in world.disk:
+                self.last_seen[name][who] = simulated.disk[name] if seen == before[name] else seen
+            if name in simulated.disk:
                 self.meet(who, name)
 
     @rule(path=paths, removes=st.booleans())
     def foreign_edit(self, path, removes):
-        self.world.foreign(path, None if removes else self.fresh("foreign"))
+        self.simulated.foreign(path, None if removes else self.fresh("foreign"))
 
     @invariant()
     def a_program_may_replace_only_what_it_saw_last_or_a_child_has_met(self):
-        for path, text in self.world.disk.items():
+        for path, text in self.simulated.disk.items():
             for who, seen in self.last_seen[path].items():
                 if who in self.programs and who in self.running and seen != text and text not in self.met[who]:
-                    assert self.world.verdict(who, path) is Reason.STALE
+                    assert self.simulated.verdict(who, path) is Reason.STALE
 
     def folder_moved(self, source, target):
         for name in "xy":
             self.last_seen[f"{target}/{name}"] = self.last_seen.pop(f"{source}/{name}", {})
 
     def verdicts(self):
-        return {(who, path): self.world.verdict(who, path) for who in self.running for path in self.world.disk}
+        return {(who, path): self.simulated.verdict(who, path) for who in self.running for path in self.simulated.disk}
 
     @rule()
     def a_restart_changes_nobodys_staleness(self):
         stale = {case for case, verdict in self.verdicts().items() if verdict is Reason.STALE}
-        self.world.restart()
+        self.simulated.restart()
         assert stale == {case for case, verdict in self.verdicts().items() if verdict is Reason.STALE}
 
     @rule()
     def a_crash_forgets_no_programs_stale_view(self):
-        world = self.world
-        cases = [(who, path) for path in world.disk for who in self.last_seen[path] if who in self.running]
-        stale = [case for case in cases if case[0] in self.programs and world.verdict(*case) is Reason.STALE]
-        world.restart(crash=True)
-        assert [case for case in stale if world.verdict(*case) is None] == []
+        simulated = self.simulated
+        cases = [(who, path) for path in simulated.disk for who in self.last_seen[path] if who in self.running]
+        stale = [case for case in cases if case[0] in self.programs and simulated.verdict(*case) is Reason.STALE]
+        simulated.restart(crash=True)
+        assert [case for case in stale if simulated.verdict(*case) is None] == []
         kept = {(who, path): self.last_seen[path][who] for who, path in stale}
         self.last_seen.clear()  # The latest fresh views may be gone.
         for (who, path), text in kept.items():
@@ -217,17 +217,17 @@ class LoneAgent(Workspace):
     @initialize(role=st.sampled_from([Role.PROGRAM, Role.PROMPT]), name=st.sampled_from([None, "one"]))
     def begin(self, role, name):
         self.stack = ["agent"]
-        self.world.spawn("agent", None, role, name=name)
+        self.simulated.spawn("agent", None, role, name=name)
 
     @rule(role=st.sampled_from([Role.PROGRAM, Role.SHELL]))
     def call(self, role):
         self.stack.append(self.fresh("process"))
-        self.world.spawn(self.stack[-1], self.stack[-2], role)
+        self.simulated.spawn(self.stack[-1], self.stack[-2], role)
 
     @precondition(lambda self: len(self.stack) > 1)
     @rule()
     def finish(self):
-        self.world.exit(self.stack.pop())
+        self.simulated.exit(self.stack.pop())
 
     @rule(steps=st.lists(st.tuples(verbs, paths, paths), min_size=1, max_size=3))
     def is_never_refused(self, steps):
