@@ -13,7 +13,6 @@ import trio
 
 from ccsfs.base import pacing
 from ccsfs.cluster.locks import CutOff
-from ccsfs.features.history.routes import purge
 from ccsfs.features.requests import Problem, within
 from coordinator.state import retention
 from coordinator.store.interface import Batch, StoreError
@@ -102,7 +101,7 @@ class Upkeep:
             for scope, mark in sorted(set(replica.records(PURGE)).difference(replica.records(PURGED))):
                 await self._hosts.verdicts(self._hosts.outgoing.fates.values())
                 self._remove_set_aside(scope)
-                if (await purge.purge_here(self._hosts.guard, replica, scope))[1]:
+                if (await self._hosts.guard.purger.purge_here(scope))[1]:
                     replica.write_own(Batch(records=[(PURGED, scope, mark)]))
             await self.purges_arrived.wait()
 

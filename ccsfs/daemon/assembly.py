@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from pyfuse3 import EntryAttributes
@@ -30,15 +31,27 @@ from ccsfs.engine.submission import Submissions
 from ccsfs.features.files.reading import Reading
 from ccsfs.features.files.symlinks import Symlinks
 from ccsfs.features.guard import Guard
+from ccsfs.features.history.routes.log import LogRoutes
+from ccsfs.features.history.routes.purge import Purger
+from ccsfs.features.history.routes.replay import ReplayRoutes
+from ccsfs.features.history.routes.reverting import RevertRoutes
+from ccsfs.features.history.routes.store import StoreRoutes
+from ccsfs.features.history.routes.versions import VersionRoutes
+from ccsfs.features.history.routes.watch import WatchRoutes
 from ccsfs.features.history.worker import Workers
+from ccsfs.features.inbox import inbox
 from ccsfs.features.inbox.cursors import InboxCursors
 from ccsfs.features.inbox.messages import Messages
+from ccsfs.features.lineage import lineage
 from ccsfs.features.router import Router
 from ccsfs.features.transactions.commit import TransactionCommitter
 from ccsfs.features.transactions.cut_versions import CutVersions
 from ccsfs.features.transactions.drafts import TransactionDrafts
 from ccsfs.features.transactions.lifecycle import Lifecycle
 from ccsfs.features.transactions.registry import Transactions
+from ccsfs.features.transactions.routes.checkpoints import CheckpointRoutes
+from ccsfs.features.transactions.routes.files import TransactionFileRoutes
+from ccsfs.features.transactions.routes.lifecycle import TransactionRoutes
 from ccsfs.fuse.live import LiveTree
 from ccsfs.server.routes import add_unconverted
 from ccsfs.workspace.backing import Backing
@@ -59,7 +72,7 @@ from ccsfs.workspace.schemas.validator import Validator
 from ccsfs.workspace.settings import LiveSettings
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.observe_mode import ObserveMode
-from coordinator.store.interface import Store
+from coordinator.store.sqlite.database import SqliteStore
 
 if TYPE_CHECKING:
     from ccsfs.cluster.hosting import Hosting
@@ -70,7 +83,7 @@ MakeTree = Callable[[Callable[[], EntryAttributes]], tuple[LiveTree, Watcher]]
 def assemble(
     backing: Backing,
     settings: LiveSettings,
-    store: Store,
+    store: SqliteStore,
     mountpoint: str,
     state_folder: str,
     hosting: "Hosting | None" = None,
@@ -165,6 +178,7 @@ def assemble(
         coordinator, backing, nodes, kernel, classes, inspector, committer, publisher, cut_versions
     )
     lifecycle = Lifecycle(nodes, barrier, inspector, saves, transactions, transaction_drafts)
+    purger = Purger(store, coordinator, backing, space, processes, inspector, scopes, refusals, drafts, transactions)
 
     symlinks = Symlinks(backing, mountpoint)
     guard = Guard(
@@ -198,8 +212,7 @@ def assemble(
         Messages(coordinator, barrier),
         workers,
         cut_versions,
-        transaction_drafts,
-        transaction_committer,
+        purger,
         lifecycle,
         symlinks,
     )
@@ -211,6 +224,40 @@ def assemble(
     router = Router(claims, guard.transactions, guard.hosts.answer if guard.hosts else None)
     add_unconverted(router, guard)
     router.add(Reading(coordinator, nodes, inspector, retry_queue, symlinks))
+
+    def host_name() -> str | None:
+        return guard.hosts.name if guard.hosts else None
+
+    purger.elsewhere = guard.hosts.upkeep.purge_elsewhere if guard.hosts else None
+    reverter = RevertRoutes(store, workers, publisher, host_name)
+    transaction_files = TransactionFileRoutes(coordinator, classes, path_checks, symlinks, transactions, cut_versions)
+    router.add(
+        LogRoutes(workers, host_name),
+        VersionRoutes(store, workers, host_name),
+        StoreRoutes(mountpoint, coordinator, backing, workers, partial(lineage.store_reads, guard)),
+        ReplayRoutes(coordinator, backing, classes, inspector, workers),
+        WatchRoutes(
+            settings,
+            coordinator,
+            barrier,
+            guard.cursors,
+            partial(inbox.catch_foreign_edits, guard),
+            partial(inbox.look_behind, guard),
+        ),
+        reverter,
+        purger,
+        transaction_files,
+        TransactionRoutes(
+            inspector,
+            transactions,
+            cut_versions,
+            transaction_drafts,
+            transaction_committer,
+            lifecycle,
+            transaction_files,
+        ),
+        CheckpointRoutes(coordinator, space, scopes, transactions, cut_versions, lifecycle, workers, reverter),
+    )
 
     def tree(control_entry: Callable[[], EntryAttributes]) -> tuple[LiveTree, Watcher]:
         on_news = guard.hosts.survey.notice if guard.hosts else lambda _: None

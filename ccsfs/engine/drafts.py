@@ -16,6 +16,7 @@ from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
 from ccsfs.base.text import printable
 from ccsfs.protocol.encoding import Report, as_text
+from ccsfs.protocol.transactions import KeptWork
 from ccsfs.workspace.foreign_edits import Inspector
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import ABSENT, KEPT_BYTES, Act, Extent, Reason, Refusal
@@ -90,11 +91,11 @@ class Drafts:
         self._files: list[bytes] = []
         self._dropped: list[Report] = []
 
-    def facts(self) -> Report:
-        facts: Report = {"drafts": list(map(as_text, self._drafts))}
+    def facts(self) -> KeptWork:
+        facts: KeptWork = {"drafts": list(map(as_text, self._drafts))}
         if self._files:
             facts["set_aside"] = {"folder": as_text(os.fsencode(self._folder)), "paths": [*map(as_text, self._files)]}
-        return facts | {"dropped": self._dropped} if self._dropped else facts
+        return {**facts, "dropped": self._dropped} if self._dropped else facts
 
     async def keep(self, path: bytes, content: bytes | str, mode: int, base: Base | None = None) -> None:
         """`content` is the bytes, or the name of a file in the state. Without a base, the agent's view tells it."""

@@ -11,7 +11,7 @@ from ccsfs.engine.batch import Edit, Published, Publisher
 from ccsfs.engine.drafts import Base, DraftKeeper
 from ccsfs.engine.refusals import Refusals, Refused
 from ccsfs.engine.retry_queue import RetryQueue
-from ccsfs.protocol.encoding import Report
+from ccsfs.protocol.transactions import KeptWork
 from ccsfs.workspace.content import content_of
 from ccsfs.workspace.foreign_edits import Inspector
 from coordinator.rules import verdict
@@ -89,7 +89,7 @@ class Submissions:
             for one in writes if self._retry_queue.open else ():
                 self._retry_queue.ended(agent, self._coordinator.files.get(one.path))
 
-    async def keep_the_others(self, agent: Agent, writes: list[Member], refused_path: bytes) -> Report:
+    async def keep_the_others(self, agent: Agent, writes: list[Member], refused_path: bytes) -> KeptWork:
         """The refusal itself has the draft of only one member. Returns the facts that tell where the others are."""
         others = [one for one in writes if one.path != refused_path]
         drafts = self._drafts.begin(agent, f"a publish that was refused at {printable(refused_path)}")

@@ -15,12 +15,11 @@ from ccsfs.engine.save import Saves
 from ccsfs.engine.scopes import Scopes
 from ccsfs.engine.submission import Submissions
 from ccsfs.features.files.symlinks import Symlinks
+from ccsfs.features.history.routes.purge import Purger
 from ccsfs.features.history.worker import Workers
 from ccsfs.features.inbox.cursors import InboxCursors
 from ccsfs.features.inbox.messages import Messages
-from ccsfs.features.transactions.commit import TransactionCommitter
 from ccsfs.features.transactions.cut_versions import CutVersions
-from ccsfs.features.transactions.drafts import TransactionDrafts
 from ccsfs.features.transactions.lifecycle import Lifecycle
 from ccsfs.features.transactions.registry import Transactions
 from ccsfs.workspace.backing import Backing
@@ -73,8 +72,7 @@ class Guard:
     messages: Messages
     workers: Workers
     cut_versions: CutVersions
-    transaction_drafts: TransactionDrafts
-    transaction_committer: TransactionCommitter
+    purger: Purger
     lifecycle: Lifecycle
     symlinks: Symlinks
     hosts: "Hosts | None" = None

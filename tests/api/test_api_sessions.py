@@ -39,7 +39,7 @@ def test_a_snapshot_stays_as_it_began(workspace):
 
 def test_a_block_keeps_its_lease_and_a_restart_ends_it(workspace):
     with workspace.patched_daemon(
-        "from ccsfs.features.transactions.routes import sessions; sessions.LEASE_SECONDS = 1.5"
+        "from ccsfs.features.transactions.routes import lifecycle; lifecycle.LEASE_SECONDS = 1.5"
     ):
         [alice] = agents(workspace.mount({"a": "1"}), "alice")
     with alice.snapshot() as snapshot:

@@ -43,8 +43,7 @@ def last_deletion(worker: Worker, folder: bytes) -> tuple[Plan, Row] | None:
                 plan.left.append(Remark(path, "has been changed since, and is left as it is"))
         else:
             plan.wanted[path] = old
-    plan.drop_what_is_lost(worker)
-    return plan, deletion[0].row
+    return plan.finish(worker), deletion[0].row
 
 
 def _find(history: History, folder: bytes, skips_scratch: bool) -> list[Event]:

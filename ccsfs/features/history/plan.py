@@ -1,10 +1,12 @@
 """What a restore or an undo wants at each path, and the edits that lead there from what the disk holds."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from ccsfs.engine.batch import Edit
 from ccsfs.features.history.worker import Worker
+from ccsfs.protocol.encoding import as_text
+from ccsfs.protocol.history import PathRemark
 from ccsfs.workspace.content import folder_content, folders_above
 from coordinator.rules.model import ABSENT, FOLDER, KEPT_BYTES, NOTHING, Content
 
@@ -14,6 +16,10 @@ _USUAL_FOLDER_MODE = 0o755
 class Remark(NamedTuple):
     path: bytes
     text: str  # Completes a sentence about the path.
+
+
+def remarks(some: list[Remark]) -> list[PathRemark]:
+    return [{"path": as_text(path), "text": text} for path, text in sorted(some)]
 
 
 def why_not_kept(content: Content) -> str:
@@ -30,8 +36,14 @@ class Plan:
     conflicts: list[Remark] = field(default_factory=list)  # With any of these, nothing is done.
     left: list[Remark] = field(default_factory=list)  # Left as it is, with good reason.
     lost: list[Remark] = field(default_factory=list)  # Left as it is, for want of content.
+    edits: list[Edit] = field(default_factory=list)  # Once it is finished.
 
-    def drop_what_is_lost(self, worker: Worker) -> None:
+    def finish(self, worker: Worker) -> Self:
+        self._drop_what_is_lost(worker)
+        self.edits = self._edits(worker)
+        return self
+
+    def _drop_what_is_lost(self, worker: Worker) -> None:
         """Content that only another file on the disk has is taken from there."""
         worker.look([*self.wanted, *self.sources.values()])
         needed = {
@@ -54,7 +66,7 @@ class Plan:
         moves_here = source is not None and source in self.vacated and worker.present(source).digest == digest
         return moves_here or digest in (FOLDER, worker.present(path).digest)
 
-    def edits(self, worker: Worker) -> list[Edit]:
+    def _edits(self, worker: Worker) -> list[Edit]:
         """The halves of a rename are neighbours, which is how the journal finds one from the other."""
         worker.look([*self.wanted, *self.vacated])
         removed, edits = self._removed(worker), []

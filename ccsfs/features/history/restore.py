@@ -68,5 +68,4 @@ def _plan(worker: Worker, path: bytes, start: int, is_past: Callable[[Row], bool
             plan.wanted[target] = past_state(item).content
             if target != now and is_in_scope(item):
                 plan.sources[target] = now
-    plan.drop_what_is_lost(worker)
-    return plan
+    return plan.finish(worker)

@@ -1,14 +1,18 @@
 """Which entries an undo takes out, given those that earlier undos have taken out already."""
 
 import math
+from http import HTTPStatus
 from typing import Final
 
 import msgspec
 
+from ccsfs.features.requests import Problem
+from ccsfs.protocol.history import ChangeFilter
 from coordinator.rules.model import Cause
-from coordinator.store.history import Filter, History, Row, is_by
+from coordinator.store.history import ON_ANY_HOST, Filter, History, Row, is_by
+from coordinator.store.interface import Batch, Store
 
-UNDOS: Final = "undos"
+_UNDOS: Final = "undos"
 """The store's fact that lists them."""
 
 _MOST_UNDOS: Final = 1000
@@ -25,24 +29,38 @@ class Undo(msgspec.Struct, frozen=True):
     commit: int | None = None  # Its own, unless it had nothing to change.
 
 
-def decode(fact: str | None) -> list[Undo]:
-    return msgspec.json.decode(fact or "[]", type=list[Undo])
+def load_undos(store: Store) -> list[Undo]:
+    return msgspec.json.decode(store.fact(_UNDOS) or "[]", type=list[Undo])
 
 
-def encode(undos: list[Undo]) -> str:
-    return msgspec.json.encode(undos[-_MOST_UNDOS:]).decode()
+def save_undos(store: Store, undos: list[Undo]) -> None:
+    store.write(Batch(facts={_UNDOS: msgspec.json.encode(undos[-_MOST_UNDOS:]).decode()}))
 
 
-class NoSuchChanges(Exception):
-    def __init__(self, recent_agents: list[str]) -> None:
-        self.recent_agents = recent_agents
+def filter_of(arguments: ChangeFilter, host: str | None) -> Filter:
+    """`host` is this one's name, if several share the workspace."""
+    agent = arguments.get("agent", "").encode(errors="replace").decode() or None
+    if agent and host is not None:
+        is_name = "@" not in agent and not agent.rpartition(":")[2].isdecimal()
+        agent = agent + ON_ANY_HOST if is_name else agent.removesuffix(f"@{host}")
+    since = arguments.get("since")
+    return Filter(agent, -math.inf if since is None else since, commit=arguments.get("commit"))
+
+
+def _no_such_changes(wanted: Filter, recent_agents: list[str]) -> Problem:
+    if wanted.commit:
+        return Problem(f"the history has no commit {wanted.commit}; `ccsfs log` lists them.", HTTPStatus.NOT_FOUND)
+    agent = (wanted.agent or "").removesuffix(ON_ANY_HOST)
+    when = " in that time" if wanted.since > -math.inf else ""
+    others = f"the latest are by {', '.join(recent_agents)}" if recent_agents else "see `ccsfs log`"
+    return Problem(f"the history has no changes by {agent}{when}; {others}.", HTTPStatus.NOT_FOUND)
 
 
 class Selection:
     def __init__(self, history: History, wanted: Filter, undos: list[Undo]) -> None:
         first_ids = history.first_ids(wanted)
         if not first_ids:
-            raise NoSuchChanges(history.recent_agents(8))
+            raise _no_such_changes(wanted, history.recent_agents(8))
         self._commits = {undo.commit: undo for undo in undos if undo.commit}
         self._in_force: list[Undo] = []
         for undo in reversed(undos):

@@ -50,7 +50,7 @@ class UndoPlanner:
                 worker.look_at_items(inside, self._present)
                 self._goals.update({one: one.last for one in inside if one not in self._goals})
         self._lay_out()
-        plan.drop_what_is_lost(worker)
+        plan.finish(worker)
         while plan.lost:
             remark = plan.lost.pop()
             (plan.left if remark.path in self._discards else plan.conflicts).append(remark)

@@ -1,8 +1,27 @@
-"""Finds one version of a file."""
+"""Finds the version of a file that a request names, or says why there is none."""
+
+from http import HTTPStatus
+from typing import NamedTuple
 
 from ccsfs.features.history import events, saves
 from ccsfs.features.history.events import Action
+from ccsfs.features.history.plan import why_not_kept
+from ccsfs.features.history.worker import Worker
+from ccsfs.features.requests import Problem
+from ccsfs.protocol.encoding import as_text
+from coordinator.rules.model import ABSENT, KEPT_BYTES, Content, FileClass
 from coordinator.store.history import EXPIRED_NAME, Filter, History, Row
+
+_LARGEST_NUMBER = 1 << 53
+
+
+class Chosen(NamedTuple):
+    path: bytes
+    number: int
+    content: Content
+
+    def __str__(self) -> str:
+        return f"{as_text(self.path)}@{self.number}"
 
 
 def numbered(history: History, path: bytes, number: int) -> Row | None:
@@ -22,13 +41,6 @@ def numbered(history: History, path: bytes, number: int) -> Row | None:
     return None
 
 
-def previous(history: History, path: bytes, digest: bytes) -> Row | None:
-    """The newest version with other content than this."""
-    file = history.file_at(path)
-    rows = (event.row for event in events.of_file(history, file, Filter())) if file else ()
-    return next((row for row in rows if row.exists and row.digest != digest), None)
-
-
 def has_lost_its_start(history: History, path: bytes) -> bool:
     """Is its oldest entry a change to something that has expired?"""
     file = history.file_at(path)
@@ -37,9 +49,72 @@ def has_lost_its_start(history: History, path: bytes) -> bool:
     return False
 
 
-def moved_with_folder(history: History, path: bytes) -> bytes | None:
+def _moved_with_folder(history: History, path: bytes) -> bytes | None:
     """Where a renamed folder has taken the path, with its history."""
     for move in history.folder_moves():
         if move.other_path and (path + b"/").startswith(move.other_path + b"/"):
             return move.path + path[len(move.other_path) :]
     return None
+
+
+def no_history(worker: Worker, path: bytes) -> Problem:
+    with worker.history() as history:
+        moved = _moved_with_folder(history, path)
+    name, kind = as_text(path) or ".", worker.found[path].kind if path in worker.found else FileClass.GUARDED
+    if moved:
+        message = f"{name} has moved to {as_text(moved)} with its history; ask about that path."
+    elif kind is not FileClass.GUARDED:
+        message = f"{name} has no history, since its class is {kind}; ccsfs.toml can make such files guarded."
+    else:
+        message = f"{name} has no history; check the path, or see `ccsfs log`."
+    return Problem(message, HTTPStatus.NOT_FOUND)
+
+
+def is_folder(worker: Worker, path: bytes) -> bool:
+    """What is there now decides, and else what was there last."""
+    if not path or worker.is_folder(path):
+        return True
+    if worker.present(path).digest != ABSENT:
+        return False
+    with worker.history() as history:
+        file, folder = (history.before(history.file_at(one), _LARGEST_NUMBER) for one in (path, path + b"/"))
+        if file is None:
+            return bool(history.files_in(path + b"/", 1))
+    return folder is not None and folder.id > file.id
+
+
+def version(worker: Worker, path: bytes, number: int | None) -> Chosen:
+    """The present one if there is no number. It may be the file's absence."""
+    if is_folder(worker, path):
+        raise Problem(f"{as_text(path) or '.'} is a folder; name a file in it.")
+    present = worker.found[path].version
+    if present.number == 0:
+        raise no_history(worker, path)
+    if number in (None, present.number):
+        return Chosen(path, present.number, present.content())
+    assert number
+    with worker.history() as history:
+        row = numbered(history, path, number)
+    if row is None:
+        what = f"its latest is {present.number}" if number > present.number else "it has expired, or was never kept"
+        message = f"{as_text(path)} has no version {number}: {what}; `ccsfs log` lists those that it has."
+        raise Problem(message, HTTPStatus.NOT_FOUND)
+    return Chosen(path, number, row.content())
+
+
+def previous(worker: Worker, present: Chosen) -> Chosen | None:
+    """The last version with other content."""
+    with worker.history() as history:
+        file = history.file_at(present.path)
+        rows = (event.row for event in events.of_file(history, file, Filter())) if file else ()
+        row = next((row for row in rows if row.exists and row.digest != present.content.digest), None)
+    return Chosen(row.present_path or row.path, row.number, row.content()) if row else None
+
+
+def data_of(worker: Worker, chosen: Chosen) -> bytes:
+    data = worker.data(chosen.content)
+    if data is None:
+        fate = "is too big for the history" if chosen.content.size > KEPT_BYTES else "is gone"
+        message = f"{chosen} {fate}: {why_not_kept(chosen.content)}; `ccsfs log` shows which versions are kept."
+        raise Problem(message, HTTPStatus.GONE)
+    return data

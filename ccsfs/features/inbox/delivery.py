@@ -10,7 +10,6 @@ from ccsfs.engine.batch import Edit
 from ccsfs.engine.refusals import Refused
 from ccsfs.features.inbox.sending import transaction_of
 from ccsfs.features.transactions.registry import Transaction
-from ccsfs.features.transactions.routes import session_files
 from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report
 from coordinator.rules.model import NOTHING, Cause, File, Version
@@ -61,8 +60,7 @@ async def hand_over(request: Request, delivery: Delivery, takes: bool) -> bool:
         except Refused:
             return False
     elif edits and takes and transaction and not transaction.read_only:
-        if not transaction.renew():
-            raise session_files.expired()
+        transaction.ensure_open()
         transaction.extra.update((edit.path, edit) for edit in edits)
     for file, version in delivery.versions:
         guard.coordinator.trails.read(request.caller, file, version, time.time())

@@ -16,7 +16,6 @@ from ccsfs.features.guard import Guard
 from ccsfs.features.inbox.messages import envelope, sealed
 from ccsfs.features.requests import Problem
 from ccsfs.features.transactions.registry import Transaction
-from ccsfs.features.transactions.routes import session_files
 from ccsfs.features.unconverted import Request
 from ccsfs.protocol.encoding import Report
 from ccsfs.workspace.settings import SETTINGS_FILE, schema_path
@@ -35,10 +34,10 @@ _NAMES_SHOWN: Final = 12
 def transaction_of(request: Request) -> Transaction | None:
     """The one that the request names, or that its caller runs in. It is open."""
     if "session" in request.arguments:
-        return session_files.session_of(request)
+        return request.guard.transactions.named(request.text("session"))
     transaction = request.guard.transactions.of(request.caller)
-    if transaction and not transaction.renew():
-        raise session_files.expired()
+    if transaction:
+        transaction.ensure_open()
     return transaction
 
 
@@ -64,8 +63,7 @@ async def send(request: Request) -> Report:
         raise _rejection(request, address, body, Reason.INVALID, "its body holds a number that is too large") from None
     if transaction is None:
         return {"message": letter, "commit": (await guard.publisher.publish(caller, [edit], Cause.API)).commit}
-    if not transaction.renew():
-        raise session_files.expired()
+    transaction.ensure_open()
     transaction.extra[edit.path] = edit
     return {"message": letter, "commit": None}
 

@@ -10,7 +10,6 @@ import trio
 from ccsfs.base import pacing
 from ccsfs.features.guard import Guard
 from ccsfs.features.history import versions
-from ccsfs.features.history.routes import past
 from ccsfs.features.history.worker import Worker
 from ccsfs.features.requests import Problem
 from ccsfs.features.unconverted import Request
@@ -27,12 +26,12 @@ VERSIONS: Final = 200, 10_000
 
 
 async def report(request: Request) -> Report:
-    path, number, forward = request.path(of_messages=True), past.number_in(request, "version"), request.flag("forward")
+    path, number, forward = request.path(of_messages=True), request.number("version"), request.flag("forward")
     depth, most = _bounded(request, "depth", *DEPTH), _bounded(request, "limit", *VERSIONS)
 
     def work(worker: Worker) -> Report:
         worker.settle()
-        chosen = past.version(worker, path, number)
+        chosen = versions.version(worker, path, number)
         as_of = trio.from_thread.run(store_reads, request.guard)
         with worker.history() as history:
             lineage, root = Lineage(history, as_of), _node_of(history, chosen, number is None)
@@ -73,7 +72,7 @@ def _bounded(request: Request, name: str, usual: int, most: int) -> int:
     return given or usual
 
 
-def _node_of(history: History, chosen: past.Chosen, is_latest: bool) -> Node:
+def _node_of(history: History, chosen: versions.Chosen, is_latest: bool) -> Node:
     """Of a file that is gone, or a message that was taken, the last version with content."""
     row = versions.numbered(history, chosen.path, chosen.number)
     if is_latest and row and row.file and not row.exists:

@@ -15,6 +15,7 @@ from typing import Final
 import trio
 
 from ccsfs.base.state_paths import CONTROL_FOLDER
+from ccsfs.features.requests import within
 from ccsfs.features.transactions.preserved import (
     Descriptor,
     Key,
@@ -108,7 +109,7 @@ class Cut:
         return data
 
     def _read_preserved(self, path: bytes, preserved: Preserved, start: int, end: int) -> bytes:
-        if any(not scope or (path + b"/").startswith(scope + b"/") for scope in self.purged):
+        if any(within(path, scope) for scope in self.purged):
             raise Lost(path, "its content was purged")
         if preserved.copy:
             return read_range(preserved.copy.fd, preserved.offset + start, preserved.offset + end)

@@ -16,7 +16,7 @@ from ccsfs.features.transactions.differences import Difference, differences
 from ccsfs.features.transactions.path_classes import PathClass, classify
 from ccsfs.features.transactions.registry import Transaction, Transactions
 from ccsfs.features.transactions.source import Lost, SnapshotEntry, is_hashed
-from ccsfs.protocol.encoding import Report
+from ccsfs.protocol.transactions import KeptWork
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.disk_space import DiskSpace
@@ -37,7 +37,7 @@ class TransactionDrafts:
     _drafts: DraftKeeper
     _transactions: Transactions
 
-    async def keep_work(self, transaction: Transaction) -> Report:
+    async def keep_work(self, transaction: Transaction) -> KeptWork:
         """Returns the facts that tell where it is."""
         drafts, least = self._drafts.begin(transaction.agent), _least_class(transaction.read_only)
         try:

@@ -9,7 +9,7 @@ import trio
 from ccsfs.engine.save import Saves
 from ccsfs.features.transactions.drafts import TransactionDrafts
 from ccsfs.features.transactions.registry import Transaction, Transactions
-from ccsfs.protocol.encoding import Report
+from ccsfs.protocol.transactions import KeptWork
 from ccsfs.workspace.barrier import Barrier
 from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.nodes import Nodes
@@ -58,7 +58,7 @@ class Lifecycle:
         rewrites = Use.REWRITE, Use.WILL_REWRITE
         return any(grant.use in rewrites and grant.since > since and grant.binds(agent) for grant in grants)
 
-    async def abandon(self, transaction: Transaction, keeps_drafts: bool) -> Report:
+    async def abandon(self, transaction: Transaction, keeps_drafts: bool) -> KeptWork:
         """Ends it with no commit. Returns the facts that tell where its work is."""
         transaction.is_open = False
         try:

@@ -1,24 +1,34 @@
 """The open transactions. A snapshot is one that is read-only. None outlives the daemon."""
 
+import contextlib
 import os
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from http import HTTPStatus
 from typing import Final
 
 import trio
 
 from ccsfs.base import state_paths
 from ccsfs.engine.batch import Edit
+from ccsfs.features.requests import Problem, within
 from ccsfs.features.transactions.cut import Cut, Cuts
 from ccsfs.features.transactions.overlay import Overlay
 from ccsfs.features.transactions.scratch_log import Head, ScratchLog
 from ccsfs.features.transactions.source import Lost
+from ccsfs.protocol.encoding import as_text
 from ccsfs.workspace.backing import Backing
 from coordinator.rules.agents import GITS, Agent, Role
 from coordinator.rules.transactions import Lease
 
 MOST_OPEN: Final = 1000
+MOST_LEASE_SECONDS: Final = 86400.0
+
+
+def _expired() -> Problem:
+    message = "the transaction has ended, its lease has lapsed, or the daemon has restarted; begin again."
+    return Problem(message, HTTPStatus.GONE, reason="expired")
 
 
 class Transaction:
@@ -56,9 +66,26 @@ class Transaction:
         """Whether it can still be used."""
         return self.is_open and self.lease.renew(time.monotonic())
 
+    def ensure_open(self) -> None:
+        if not self.renew():
+            raise _expired()
+
+    @contextlib.contextmanager
+    def answering(self) -> Iterator[None]:
+        """Around work that reads the cut and may yield: nothing is handed out of one that has ended meanwhile."""
+        try:
+            yield
+        except Lost as lost:
+            if self.is_open:
+                self.lost[lost.path] = lost
+                facts = {"reason": "lost", "path": as_text(lost.path)}
+                raise Problem(f"{lost.strerror} Begin again.", HTTPStatus.CONFLICT, **facts) from None
+        if not self.is_open:
+            raise _expired()
+
     def may_read(self, path: bytes) -> bool:
         scopes = self.declared
-        return scopes is None or any(not scope or (path + b"/").startswith(scope + b"/") for scope in scopes)
+        return scopes is None or any(within(path, scope) for scope in scopes)
 
 
 class Transactions:
@@ -90,6 +117,13 @@ class Transactions:
         while above and above not in self.commands:
             above = above.launcher or above.parent
         return self.commands[above] if above and not above.ended else None
+
+    def named(self, identity: str) -> Transaction:
+        """Renews its lease."""
+        transaction = self.open.get(identity)
+        if transaction is None or not transaction.renew():
+            raise _expired()
+        return transaction
 
     def end(self, transaction: Transaction) -> None:
         if self.open.pop(transaction.id, None):

@@ -2,16 +2,20 @@
 
 import time
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from ccsfs.base.text import printable
 from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.text.layout import ago, counted, listed
 
+if TYPE_CHECKING:
+    from ccsfs.protocol.transactions import Conflict
+
 _USES = {"read": "read", "wrote": "written", "listed": "listed", "found": "found", "missing": "found missing"}
 
 
-def conflict(conflicts: list[Report]) -> str:
-    def named(one: Report) -> str:
+def conflict(conflicts: "list[Conflict]") -> str:
+    def named(one: "Conflict") -> str:
         change = f"now v{one['version']} by {one['agent']}" if one["agent"] else ""
         facts = "; ".join(filter(None, (_USES.get(one["use"]), change)))
         return f"{one['path'] or '.'}{facts and f' ({facts})'}"

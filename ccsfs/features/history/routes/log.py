@@ -3,25 +3,37 @@
 import itertools
 import stat
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from ccsfs.features.history import events
+from ccsfs.features.history import events, versions
 from ccsfs.features.history.events import Action, Event
-from ccsfs.features.history.routes import past
-from ccsfs.features.history.worker import Worker
-from ccsfs.features.unconverted import Request
-from ccsfs.protocol.encoding import Report, as_text
+from ccsfs.features.history.selection import filter_of
+from ccsfs.features.history.worker import Worker, Workers
+from ccsfs.features.requests import Request, Route
+from ccsfs.protocol.encoding import as_bytes, as_text
+from ccsfs.protocol.history import Log, LogEntry, LogReply
 from coordinator.rules.model import ABSENT, KEPT_BYTES, Version
 from coordinator.state.messages import Address, is_message
 from coordinator.store.history import Filter, Row
 
 
-async def report(request: Request) -> Report:
-    path, wanted, limit = request.path("", of_messages=True), past.filter_in(request), request.limit()
-    return await request.guard.workers.run(lambda worker: _report(worker, path, wanted, limit))
+@dataclass(eq=False)
+class LogRoutes:
+    _workers: Workers
+    _host: Callable[[], str | None]
+
+    @Route("GET", "/log")
+    async def log(self, request: Request[Log]) -> LogReply:
+        given, wanted = request.arguments, filter_of(request.arguments, self._host())
+        if (until := given.get("until")) is not None:
+            wanted = wanted._replace(until=until)
+        path = as_bytes(given.get("path", ""))
+        return await self._workers.run(lambda worker: _report(worker, path, wanted, given.get("limit")))
 
 
-def _report(worker: Worker, path: bytes, wanted: Filter, limit: int | None) -> Report:
-    is_folder = past.is_folder(worker, path)
+def _report(worker: Worker, path: bytes, wanted: Filter, limit: int | None) -> LogReply:
+    is_folder = versions.is_folder(worker, path)
     present = None if is_folder else worker.found[path].version
     with worker.history() as history:
         file = None if is_folder else history.file_at(path)
@@ -34,7 +46,7 @@ def _report(worker: Worker, path: bytes, wanted: Filter, limit: int | None) -> R
             found = itertools.chain([Event(row, Action.FOUND)] if wanted.admits(row) else [], found)
         some = list(itertools.islice(found, limit + 1 if limit else None))
     if present and present.number == 0:
-        raise past.no_history(worker, path)
+        raise versions.no_history(worker, path)
     lacking = worker.lacking(event.row.digest for event in some)
     if present and present.size <= KEPT_BYTES:
         lacking.discard(present.digest)  # The file itself has it.
@@ -52,9 +64,9 @@ def _not_journaled(path: bytes, version: Version) -> Row:
     return Row(0, 0, 0, path, path, version.number, 0, *facts, None, "", None, False)
 
 
-def _describe(event: Event, is_kept: bool) -> Report:
+def _describe(event: Event, is_kept: bool) -> LogEntry:
     row, is_move = event.row, event.action in (Action.MOVED_HERE, Action.MOVED_AWAY)
-    facts = {
+    facts: LogEntry = {
         "path": as_text(row.present_path or row.path),
         "version": row.number or None,
         "commit": row.commit or None,
@@ -77,4 +89,4 @@ def _describe(event: Event, is_kept: bool) -> Report:
     if not is_message(row.path):
         return facts
     action = "sent" if row.exists else "taken"
-    return facts | {"type": "message", "action": action, "mode": None, "message": Address.of(row.path)._asdict()}
+    return {**facts, "type": "message", "action": action, "mode": None, "message": Address.of(row.path)._asdict()}

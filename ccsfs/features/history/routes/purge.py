@@ -1,104 +1,124 @@
-"""The report behind `ccsfs purge`, and the purge itself."""
+"""`ccsfs purge`: removes a path's contents from the history, the drafts and the open cuts."""
 
 import contextlib
 import os
 import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from http import HTTPStatus
 
 from ccsfs.base import pacing, retry
-from ccsfs.features.guard import Guard
-from ccsfs.features.requests import Problem, within
-from ccsfs.features.unconverted import Request
-from ccsfs.protocol.encoding import Report, as_text
+from ccsfs.engine.drafts import DraftKeeper
+from ccsfs.engine.refusals import Refusals
+from ccsfs.engine.scopes import Scopes
+from ccsfs.features.arguments import check_for
+from ccsfs.features.requests import Problem, Request, Route, within
+from ccsfs.features.transactions.registry import Transactions
+from ccsfs.protocol.encoding import as_bytes, as_text
+from ccsfs.protocol.fields import PathOrMessage
+from ccsfs.protocol.history import PurgePath, PurgeReply
+from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.disk_space import DiskSpace
+from ccsfs.workspace.foreign_edits import Inspector
+from ccsfs.workspace.processes import Processes
 from coordinator.rules.model import Act, File, Reason
 from coordinator.state import retention
+from coordinator.state.coordinator import Coordinator
 from coordinator.store import checkpoints
 from coordinator.store.sqlite import purging
 from coordinator.store.sqlite.database import SqliteStore
 from coordinator.store.sqlite.purging import Purge
 
 
-async def preview(request: Request) -> Report:
-    scope, store = _subject(request)
-    needs = retention.needs_in_memory(request.guard.coordinator)
+@dataclass(eq=False)
+class Purger:
+    _store: SqliteStore
+    _coordinator: Coordinator
+    _backing: Backing
+    _space: DiskSpace
+    _processes: Processes
+    _inspector: Inspector
+    _scopes: Scopes
+    _refusals: Refusals
+    _drafts: DraftKeeper
+    _transactions: Transactions
+    elsewhere: Callable[[bytes], Awaitable[None]] | None = None  # Purges the database and the other hosts.
 
-    def survey() -> Purge:
-        with store.reading() as db:
-            found = purging.plan(db, scope, needs)
-        return found._replace(drafts=found.drafts + len(_set_aside(request.guard, scope, found)))
+    @Route("GET", "/purge")
+    async def preview(self, request: Request[PurgePath]) -> PurgeReply:
+        scope = _scope(request)
+        needs = retention.needs_in_memory(self._coordinator)
 
-    return _report(request.guard, scope, await pacing.in_thread(survey), dry_run=True)
+        def count() -> Purge:
+            with self._store.reading() as db:
+                found = purging.plan(db, scope, needs)
+            return found._replace(drafts=found.drafts + len(self._set_aside(scope, found)))
+
+        return self._report(scope, await pacing.in_thread(count), dry_run=True)
+
+    @Route("POST", "/purge")
+    async def purge(self, request: Request[PurgePath]) -> PurgeReply:
+        scope = _scope(request)
+        if breach := await retry.run(lambda: self._scopes.objection_to_tree(request.caller, scope)):
+            file = File(scope or b".")
+            raise self._refusals.refuse(
+                request.caller, file, Act.REMOVE, Reason.OUT_OF_SCOPE, detail=breach[1], is_rehearsal=True
+            )
+        if self.elsewhere:
+            await self.elsewhere(scope)
+        found, scrubbed = await self.purge_here(scope)
+        if not scrubbed:
+            message = "another program is reading the workspace's state, so traces remain; end it and purge again."
+            raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE)
+        return self._report(scope, found, dry_run=False)
+
+    async def purge_here(self, scope: bytes) -> tuple[Purge, bool]:
+        async with self._space.upkeep:
+            with contextlib.suppress(OSError):  # A file's history can go even if the file is out of reach now.
+                await retry.run(lambda: self._inspector.inspect(scope) if scope else None)
+            self._bring_store_up_to_date(scope)
+            self._transactions.purge(scope)
+            for name, _ in checkpoints.summaries(self._store):
+                self._transactions.on_drop(name)  # So that the kernel drops its pages of the checkpoint.
+            found, scrubbed = retention.purge(self._coordinator, self._store, scope)
+            for path in (paths := self._set_aside(scope, found)):
+                os.unlink(path)
+            return found._replace(drafts=found.drafts + len(paths)), scrubbed
+
+    def _set_aside(self, scope: bytes, found: Purge) -> set[bytes]:
+        return {file for path in (scope, *found.names) for file in self._drafts.within(path)}
+
+    def _bring_store_up_to_date(self, scope: bytes) -> None:
+        """What is still on its way would arrive after the purge. This also drops the commands that have ended."""
+        for settle in {settle for file, settle in self._inspector.unsettled.items() if within(file.path, scope)}:
+            settle()
+        self._processes.reap()
+        self._coordinator.trails.save()
+        self._coordinator.saved_views.save_some(time.time(), 0)
+        while self._coordinator.views.unsaved:
+            self._coordinator.saved_views.save_some(time.time(), 0)
+
+    def _report(self, scope: bytes, found: Purge, dry_run: bool) -> PurgeReply:
+        try:
+            exists = not scope or self._backing.probe(scope) is not None
+        except OSError:
+            exists = True
+        reply: PurgeReply = {
+            "path": as_text(scope) or ".",
+            "dry_run": dry_run,
+            "versions": found.versions,
+            "drafts": found.drafts,
+            "contents": len(found.digests.intersection(found.contents.doomed)),
+            "other_names": [as_text(name) for name in found.names],
+            "shared_with": [as_text(path) for path in found.shared_with],
+            "exists": exists,
+        }
+        return {**reply, "in_database": True} if self.elsewhere else reply
 
 
-async def carry_out(request: Request) -> Report:
-    scope, store = _subject(request)
-    guard = request.guard
-    if breach := await retry.run(lambda: guard.scopes.objection_to_tree(request.caller, scope)):
-        file = File(scope or b".")
-        raise guard.refusals.refuse(
-            request.caller, file, Act.REMOVE, Reason.OUT_OF_SCOPE, detail=breach[1], is_rehearsal=True
-        )
-    if guard.hosts:
-        await guard.hosts.upkeep.purge_elsewhere(scope)
-    found, scrubbed = await purge_here(guard, store, scope)
-    if not scrubbed:
-        message = "another program is reading the workspace's state, so traces remain; end it and purge again."
-        raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE)
-    return _report(guard, scope, found, dry_run=False)
-
-
-async def purge_here(guard: Guard, store: SqliteStore, scope: bytes) -> tuple[Purge, bool]:
-    async with guard.space.upkeep:
-        with contextlib.suppress(OSError):  # A file's history can go even if the file is out of reach now.
-            await retry.run(lambda: guard.inspector.inspect(scope) if scope else None)
-        _bring_store_up_to_date(guard, scope)
-        guard.transactions.purge(scope)
-        for name, _ in checkpoints.summaries(store):
-            guard.transactions.on_drop(name)  # With its view go the pages that the kernel has of it.
-        found, scrubbed = retention.purge(guard.coordinator, store, scope)
-        for place in (places := _set_aside(guard, scope, found)):
-            os.unlink(place)
-        return found._replace(drafts=found.drafts + len(places)), scrubbed
-
-
-def _set_aside(guard: Guard, scope: bytes, found: Purge) -> set[bytes]:
-    return {place for path in (scope, *found.names) for place in guard.drafts.within(path)}
-
-
-def _subject(request: Request) -> tuple[bytes, SqliteStore]:
+def _scope(request: Request[PurgePath]) -> bytes:
     if not request.from_owner:
         raise Problem("only the mount's owner can purge; ask them to.", HTTPStatus.FORBIDDEN)
-    if not request.text("path"):
+    if not request.arguments["path"]:
         raise Problem("the path is empty; write . for the whole workspace.")
-    store = request.guard.coordinator.store
-    assert isinstance(store, SqliteStore)
-    return request.path(of_messages=True), store
-
-
-def _bring_store_up_to_date(guard: Guard, scope: bytes) -> None:
-    """What is still on its way would arrive after the purge. This also drops the commands that have ended."""
-    for settle in {settle for file, settle in guard.inspector.unsettled.items() if within(file.path, scope)}:
-        settle()
-    guard.processes.reap()
-    guard.coordinator.trails.save()
-    guard.coordinator.saved_views.save_some(time.time(), 0)
-    while guard.coordinator.views.unsaved:
-        guard.coordinator.saved_views.save_some(time.time(), 0)
-
-
-def _report(guard: Guard, scope: bytes, found: Purge, dry_run: bool) -> Report:
-    try:
-        exists = not scope or guard.backing.probe(scope) is not None
-    except OSError:
-        exists = True
-    return {
-        "path": as_text(scope) or ".",
-        "dry_run": dry_run,
-        "versions": found.versions,
-        "drafts": found.drafts,
-        "contents": len(found.digests.intersection(found.contents.doomed)),
-        "other_names": [as_text(name) for name in found.names],
-        "shared_with": [as_text(path) for path in found.shared_with],
-        "exists": exists,
-        **({"in_database": True} if guard.hosts else {}),
-    }
+    return as_bytes(check_for(PathOrMessage)("path", request.arguments["path"]))

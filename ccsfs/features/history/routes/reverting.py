@@ -1,131 +1,128 @@
 """`ccsfs restore` and `ccsfs undo`: each plans in a worker thread, and publishes the plan as one commit."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from http import HTTPStatus
 
 import msgspec
 import trio
 
-from ccsfs.engine.batch import Edit
+from ccsfs.engine.batch import Edit, Publisher
 from ccsfs.engine.refusals import Refused
-from ccsfs.features.history import deletions, selection
-from ccsfs.features.history.plan import Plan
+from ccsfs.features.history import deletions, versions
+from ccsfs.features.history.plan import Plan, remarks
 from ccsfs.features.history.restore import after_commit, at_time
-from ccsfs.features.history.routes import past
+from ccsfs.features.history.selection import filter_of, load_undos, save_undos
 from ccsfs.features.history.undo import UndoPlanner
-from ccsfs.features.history.worker import Worker
-from ccsfs.features.requests import Problem
-from ccsfs.features.unconverted import Request
-from ccsfs.protocol.encoding import Report, as_text
+from ccsfs.features.history.worker import Worker, Workers
+from ccsfs.features.requests import Problem, Request, Route
+from ccsfs.protocol.encoding import as_bytes, as_text
+from ccsfs.protocol.history import Deletion, PlannedChange, PlanReply, Restore, RestoreReply, UndoChanges, UndoReply
+from coordinator.rules.agents import Agent
 from coordinator.rules.model import ABSENT, Cause
-from coordinator.store.interface import Batch
-
-_ONE_UNDO_AT_A_TIME = trio.Lock()
+from coordinator.store.interface import Store
 
 
-async def restore(request: Request) -> Report:
-    path, number, time = request.path(), past.number_in(request, "version"), past.time_in(request, "at")
-    if number is not None and time is not None:
-        raise Problem("a version and a time were both given; choose one.")
+@dataclass(eq=False)
+class RevertRoutes:
+    _store: Store
+    _workers: Workers
+    _publisher: Publisher
+    _host: Callable[[], str | None]
+    _one_undo_at_a_time: trio.Lock = field(default_factory=trio.Lock)
 
-    def work(worker: Worker) -> tuple[Plan, list[Edit], Report]:
-        plan, facts = _plan_restore(worker, path, number, time)
-        return plan, plan.edits(worker), facts
+    @Route("POST", "/restore", live=True, from_history=True)
+    async def restore(self, request: Request[Restore]) -> RestoreReply:
+        given = request.arguments
+        path, number, time = as_bytes(given["path"]), given.get("version"), given.get("at")
+        if number is not None and time is not None:
+            raise Problem("a version and a time were both given; choose one.")
+        plan, version, deletion = await self._workers.run(lambda worker: _plan_restore(worker, path, number, time))
+        reply = await self.carry_out(request.caller, plan, Cause.RESTORE, given.get("dry_run", False))
+        return {"path": given["path"], "version": version, "wipe": deletion, **reply}
 
-    plan, edits, facts = await request.guard.workers.run(work)
-    return (
-        {"path": as_text(path), "version": None, "wipe": None}
-        | facts
-        | await carry_out(request, plan, edits, Cause.RESTORE)
-    )
+    @Route("POST", "/undo", live=True, from_history=True)
+    async def undo(self, request: Request[UndoChanges]) -> UndoReply:
+        given = request.arguments
+        wanted, spared = filter_of(given, self._host()), list(map(as_bytes, given.get("except", ())))
+        if bool(wanted.agent) == bool(wanted.commit):
+            raise Problem("what to undo is not clear; give either `agent` or `commit`.")
+        async with self._one_undo_at_a_time:
+            undos = load_undos(self._store)
+            plan, record = await self._workers.run(lambda worker: UndoPlanner(worker, wanted, undos, spared).plan())
+            with trio.CancelScope(shield=True):
+                reply = await self.carry_out(request.caller, plan, Cause.UNDO, given.get("dry_run", False))
+                if record and not plan.conflicts and not reply["dry_run"]:
+                    save_undos(self._store, [*undos, msgspec.structs.replace(record, commit=reply["commit"])])
+        return {"agent": given.get("agent") or None, "undone_commit": wanted.commit, **reply}
+
+    async def carry_out(self, caller: Agent, plan: Plan, cause: Cause, dry_run: bool) -> PlanReply:
+        edits, commit = plan.edits, None
+        if edits and not plan.conflicts:
+            try:
+                commit = (await self._publisher.publish(caller, edits, cause, rehearsal=dry_run)).commit
+            except Refused:
+                raise
+            except OSError as problem:
+                name = as_text(problem.filename) if isinstance(problem.filename, bytes) else "a file"
+                message = (
+                    f"{name} cannot be written ({problem.strerror}), so nothing was changed; mend that, and try again."
+                )
+                raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE) from problem
+        return {
+            "dry_run": dry_run,
+            "commit": commit,
+            "changes": _changes(edits),
+            "conflicts": remarks(plan.conflicts),
+            "left": remarks(plan.left),
+            "lost": remarks(plan.lost),
+        }
 
 
-def _plan_restore(worker: Worker, path: bytes, number: int | None, time: float | None) -> tuple[Plan, Report]:
+def _plan_restore(
+    worker: Worker, path: bytes, number: int | None, time: float | None
+) -> tuple[Plan, int | None, Deletion | None]:
+    """With the version or the deletion that it goes back to."""
     name, folder = as_text(path) or ".", path and path + b"/"
-    if is_folder := past.is_folder(worker, path):
+    if is_folder := versions.is_folder(worker, path):
         with worker.history() as history:
             paths, last_id = history.paths_in(folder), history.last_id()
         worker.look(paths)
     if time is not None:
         plan = at_time(worker, path, time)
     elif not is_folder:
-        return _plan_file(worker, path, number)
+        return *_plan_file(worker, path, number), None
     elif number:
         if number > last_id:
             raise Problem(f"the history has no commit {number}; `ccsfs log` lists them.", HTTPStatus.NOT_FOUND)
         plan = after_commit(worker, path, number)
     elif found := deletions.last_deletion(worker, folder):
         plan, row = found
-        return plan, {"wipe": {"agent": row.agent, "command": row.command or None, "time": row.time}}
+        return plan, None, {"agent": row.agent, "command": row.command or None, "time": row.time}
     else:
         message = f"the history has no deletion in {name}; say when it was as you want it, with --at TIME."
         raise Problem(message, HTTPStatus.NOT_FOUND)
     if plan is None:
         raise Problem(f"{name} did not exist then; `ccsfs log` shows when it did.", HTTPStatus.NOT_FOUND)
-    return plan, {}
+    return plan, None, None
 
 
-def _plan_file(worker: Worker, path: bytes, number: int | None) -> tuple[Plan, Report]:
-    given = past.version(worker, path, number)
-    chosen = given if number else past.previous(worker, given)
+def _plan_file(worker: Worker, path: bytes, number: int | None) -> tuple[Plan, int]:
+    given = versions.version(worker, path, number)
+    chosen = given if number else versions.previous(worker, given)
     if chosen is None:
         raise Problem(f"{as_text(path)} has no earlier version; see `ccsfs log`.", HTTPStatus.NOT_FOUND)
     if chosen.content.digest == ABSENT:
         raise Problem(f"{chosen} is the file's deletion or move away; choose a version with content.")
     is_there = chosen.content.digest == worker.present(path).digest
-    content = chosen.content if is_there else chosen.content._replace(data=past.data_of(worker, chosen))
-    return Plan(wanted={path: content}), {"version": chosen.number}
+    content = chosen.content if is_there else chosen.content._replace(data=versions.data_of(worker, chosen))
+    return Plan(wanted={path: content}).finish(worker), chosen.number
 
 
-async def undo(request: Request) -> Report:
-    wanted, spared = past.filter_in(request), request.paths("except")
-    if bool(wanted.agent) == bool(wanted.commit):
-        raise Problem("what to undo is not clear; give either `agent` or `commit`.")
-    async with _ONE_UNDO_AT_A_TIME:
-        undos = past.undos(request)
-
-        def work(worker: Worker) -> tuple[Plan, list[Edit], selection.Undo | None]:
-            try:
-                plan, record = UndoPlanner(worker, wanted, undos, spared).plan()
-            except selection.NoSuchChanges as problem:
-                raise past.no_such_changes(wanted, problem) from None
-            return plan, plan.edits(worker), record
-
-        plan, edits, record = await request.guard.workers.run(work)
-        with trio.CancelScope(shield=True):
-            report = await carry_out(request, plan, edits, Cause.UNDO)
-            if record and not plan.conflicts and not report["dry_run"]:
-                undos.append(msgspec.structs.replace(record, commit=report["commit"]))
-                request.guard.coordinator.store.write(Batch(facts={selection.UNDOS: selection.encode(undos)}))
-    return {"agent": wanted.agent and request.text("agent"), "undone_commit": wanted.commit} | report
-
-
-async def carry_out(request: Request, plan: Plan, edits: list[Edit], cause: Cause) -> Report:
-    guard, dry_run, commit = request.guard, past.flag_in(request, "dry_run"), None
-    if edits and not plan.conflicts:
-        try:
-            commit = (await guard.publisher.publish(request.caller, edits, cause, rehearsal=dry_run)).commit
-        except Refused:
-            raise
-        except OSError as problem:
-            name = as_text(problem.filename) if isinstance(problem.filename, bytes) else "a file"
-            message = (
-                f"{name} cannot be written ({problem.strerror}), so nothing was changed; mend that, and try again."
-            )
-            raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE) from problem
-    return {
-        "dry_run": dry_run,
-        "commit": commit,
-        "changes": _changes(edits),
-        "conflicts": past.remarks(plan.conflicts),
-        "left": past.remarks(plan.left),
-        "lost": past.remarks(plan.lost),
-    }
-
-
-def _changes(edits: list[Edit]) -> list[Report]:
+def _changes(edits: list[Edit]) -> list[PlannedChange]:
     """A rename is one change."""
     leaving = {edit.path for edit in edits if edit.content.digest == ABSENT and edit.other_path}
-    changes: list[Report] = []
+    changes: list[PlannedChange] = []
     for path, expected, content, other_path, *_ in sorted(edits):
         if content.digest == ABSENT:
             action = "remove"

@@ -1,27 +1,41 @@
 """`ccsfs report` reads the store itself. This brings the store up to date for it, and says where it is."""
 
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
 import trio
 
 from ccsfs.base.state_paths import DATABASE, state_folder
-from ccsfs.features.history.routes import past
-from ccsfs.features.history.worker import Worker
-from ccsfs.features.lineage import lineage
-from ccsfs.features.unconverted import Request
-from ccsfs.protocol.encoding import Report
+from ccsfs.features.history import versions
+from ccsfs.features.history.worker import Worker, Workers
+from ccsfs.features.requests import Request, Route
+from ccsfs.protocol.encoding import as_bytes
+from ccsfs.protocol.history import Scope, StoreReply
+from ccsfs.workspace.backing import Backing
+from coordinator.state.coordinator import Coordinator
 
 
-async def locate(request: Request) -> Report:
-    guard, path = request.guard, request.path("", of_messages=True)
+@dataclass(eq=False)
+class StoreRoutes:
+    _mountpoint: str
+    _coordinator: Coordinator
+    _backing: Backing
+    _workers: Workers
+    _store_reads: Callable[[], Awaitable[float]]
 
-    def work(worker: Worker) -> Report:
-        worker.settle()
-        is_folder = past.is_folder(worker, path)
-        was_refused = any(one.path == path for one in list(guard.coordinator.refusals))
-        if not is_folder and worker.found[path].version.number == 0 and not was_refused:
-            raise past.no_history(worker, path)
-        as_of = trio.from_thread.run(lineage.store_reads, guard)
-        with worker.history():  # Which first moves the redo log's commits into the database.
-            database = f"{state_folder(guard.backing.folder)}/{DATABASE}"
-            return {"database": database, "workspace": guard.mountpoint, "is_folder": is_folder, "as_of": as_of}
+    @Route("GET", "/store")
+    async def locate(self, request: Request[Scope]) -> StoreReply:
+        path = as_bytes(request.arguments.get("path", ""))
 
-    return await guard.workers.run(work)
+        def work(worker: Worker) -> StoreReply:
+            worker.settle()
+            is_folder = versions.is_folder(worker, path)
+            was_refused = any(one.path == path for one in list(self._coordinator.refusals))
+            if not is_folder and worker.found[path].version.number == 0 and not was_refused:
+                raise versions.no_history(worker, path)
+            as_of = trio.from_thread.run(self._store_reads)
+            with worker.history():  # Which first moves the redo log's commits into the database.
+                database = f"{state_folder(self._backing.folder)}/{DATABASE}"
+                return {"database": database, "workspace": self._mountpoint, "is_folder": is_folder, "as_of": as_of}
+
+        return await self._workers.run(work)

@@ -2,18 +2,23 @@
 
 import functools
 import itertools
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Final
 
 import trio
 
 from ccsfs.base import pacing
 from ccsfs.base.state_paths import CONTROL_FOLDER
-from ccsfs.features.guard import Guard
-from ccsfs.features.inbox import inbox
-from ccsfs.features.requests import within
-from ccsfs.features.unconverted import Request
-from ccsfs.protocol.encoding import Report, as_text
-from coordinator.rules.model import Cause, FileClass
+from ccsfs.features.inbox.cursors import InboxCursors
+from ccsfs.features.requests import Request, Route, within
+from ccsfs.protocol.encoding import as_bytes, as_text
+from ccsfs.protocol.history import Watch, WatchChange, WatchGap, WatchReply
+from ccsfs.workspace.barrier import Barrier
+from ccsfs.workspace.settings import LiveSettings
+from coordinator.rules.agents import Agent
+from coordinator.rules.model import Cause, File, FileClass
+from coordinator.state.coordinator import Coordinator
 from coordinator.state.inboxes import Inbox
 from coordinator.state.notices import KnownVersions
 from coordinator.store.history import Row
@@ -25,49 +30,56 @@ _FILES_PER_LOOK: Final = 1000
 _NO_CHANGES: Final = Cause.FOUND, Cause.DISCARD
 
 
-async def watch(request: Request) -> Report:
-    guard, scope, cursor = request.guard, request.path(""), request.number("after")
-    deadline = trio.current_time() + request.seconds("wait")
-    looks_at, turns = 0.0, itertools.count(int(trio.current_time()))
-    while True:
-        if cursor is not None and trio.current_time() >= looks_at:
-            await _look_behind(request, next(turns) if looks_at else None)
-            looks_at = trio.current_time() + _LOOK_SECONDS
-        committed, end = guard.cursors.next_commit(), await _end(guard)
-        cursor = end if cursor is None else cursor
-        changes: list[Report] = []
-        if cursor != end:
-            changes, cursor = await pacing.in_thread(
-                functools.partial(_page, guard.coordinator.store, scope, cursor, end)
-            )
-        if changes or cursor != end or trio.current_time() >= deadline:
-            return {"changes": changes, "cursor": cursor, "more": cursor != end}
-        with trio.move_on_at(min(deadline, looks_at)):
-            await committed.wait()
+@dataclass(eq=False)
+class WatchRoutes:
+    _settings: LiveSettings
+    _coordinator: Coordinator
+    _barrier: Barrier
+    _cursors: InboxCursors
+    _catch_foreign_edits: Callable[[KnownVersions], Awaitable[None]]
+    _look_behind_files: Callable[[list[File]], Awaitable[None]]
+
+    @Route("GET", "/watch", waits=True)
+    async def watch(self, request: Request[Watch]) -> WatchReply:
+        scope, cursor = as_bytes(request.arguments.get("path", "")), request.arguments.get("after")
+        deadline = trio.current_time() + request.arguments.get("wait", 0)
+        looks_at, turns = 0.0, itertools.count(int(trio.current_time()))
+        while True:
+            if cursor is not None and trio.current_time() >= looks_at:
+                await self._look_behind(request.caller, next(turns) if looks_at else None)
+                looks_at = trio.current_time() + _LOOK_SECONDS
+            committed, end = self._cursors.next_commit(), await self._end()
+            cursor = end if cursor is None else cursor
+            changes: list[WatchChange | WatchGap] = []
+            if cursor != end:
+                changes, cursor = await pacing.in_thread(
+                    functools.partial(_page, self._coordinator.store, scope, cursor, end)
+                )
+            if changes or cursor != end or trio.current_time() >= deadline:
+                return {"changes": changes, "cursor": cursor, "more": cursor != end}
+            with trio.move_on_at(min(deadline, looks_at)):
+                await committed.wait()
+
+    async def _look_behind(self, caller: Agent, turn: int | None) -> None:
+        """The watcher covers only folders that the kernel knows, and a client of the API may never enter the mount."""
+        box = Inbox.of(caller, self._coordinator.agents)
+        await self._catch_foreign_edits(KnownVersions(self._coordinator, box, self._settings.current.policy_for))
+        if turn is not None:  # It is waiting, so it has the time to go round all that its agent has views of.
+            files = [file for holder in box.lineage for file in holder.views if file.kind is FileClass.GUARDED]
+            start = turn % (len(files) // _FILES_PER_LOOK + 1) * _FILES_PER_LOOK
+            await self._look_behind_files(sorted(files, key=lambda file: file.path)[start : start + _FILES_PER_LOOK])
+
+    async def _end(self) -> int:
+        """A commit that is under way is in the journal already, but may yet be rolled back."""
+        async with self._barrier.closed():
+            with self._coordinator.store.history() as history:
+                return history.last_id()
 
 
-async def _look_behind(request: Request, turn: int | None) -> None:
-    """The watcher covers only folders that the kernel knows, and a client of the API may never enter the mount."""
-    guard = request.guard
-    box = Inbox.of(request.caller, guard.coordinator.agents)
-    await inbox.catch_foreign_edits(guard, KnownVersions(guard.coordinator, box, guard.settings.current.policy_for))
-    if turn is not None:  # It is waiting, so it has the time to go round all that its agent has views of.
-        files = [file for holder in box.lineage for file in holder.views if file.kind is FileClass.GUARDED]
-        start = turn % (len(files) // _FILES_PER_LOOK + 1) * _FILES_PER_LOOK
-        await inbox.look_behind(guard, sorted(files, key=lambda file: file.path)[start : start + _FILES_PER_LOOK])
-
-
-async def _end(guard: Guard) -> int:
-    """A commit that is under way is in the journal already, but may yet be taken back."""
-    async with guard.barrier.closed():
-        with guard.coordinator.store.history() as history:
-            return history.last_id()
-
-
-def _page(store: Store, scope: bytes, cursor: int, end: int) -> tuple[list[Report], int]:
+def _page(store: Store, scope: bytes, cursor: int, end: int) -> tuple[list[WatchChange | WatchGap], int]:
     with store.history() as history:
         rows = [row for row in itertools.islice(history.rows(cursor + 1, None), PAGE_ENTRIES) if row.id <= end]
-    changes = []
+    changes: list[WatchChange | WatchGap] = []
     for row in rows:
         if row.id != cursor + 1:
             changes.append(_gap(scope, row.id - 1))
@@ -87,11 +99,11 @@ def _concerns(row: Row, scope: bytes) -> bool:
     return within(row.path, scope)
 
 
-def _gap(scope: bytes, cursor: int) -> Report:
+def _gap(scope: bytes, cursor: int) -> WatchGap:
     return {"cursor": cursor, "event": "gap", "path": as_text(scope)}
 
 
-def _change(row: Row) -> Report:
+def _change(row: Row) -> WatchChange:
     is_move = row.cause == Cause.MOVE_FOLDER
     return {
         "cursor": row.id,
