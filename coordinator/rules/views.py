@@ -289,6 +289,21 @@ class Views:
                     view.known = None
                 self.offer(heir, file, view)
 
+    def drop_removals(self, file: File) -> None:
+        """A folder is moved to the file's place, so that nobody knows any more that the path is free.
+
+        A running child's removal first passes up. If it did not, the child would fall back on an ancestor's view of
+        what it has itself removed.
+        """
+        for agent, view in [(agent, view) for agent, view in file.views.items() if view.digest == ABSENT]:
+            for ancestor in agent.lineage():
+                if ancestor is not agent and ancestor in file.views:
+                    self.offer(ancestor, file, view)
+                    if (view := file.views[ancestor]).digest != ABSENT:
+                        break
+        for agent in [agent for agent, view in file.views.items() if view.digest == ABSENT]:
+            self.drop(agent, file)
+
     def drop(self, agent: Agent, file: File) -> View:
         view = agent.views.pop(file)
         if (refusal := agent.refusals.get(file)) and refusal.time < view.at:

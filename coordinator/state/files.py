@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from coordinator.rules.agents import Agent, Agents
-from coordinator.rules.model import ABSENT, UNKNOWN, Cause, File, Now, Version, View
+from coordinator.rules.model import UNKNOWN, Cause, File, Now, Version, View
 from coordinator.rules.views import Views
 from coordinator.store.interface import Entry, Store
 from coordinator.store.records import decode_authors
@@ -48,8 +48,7 @@ class Files:
         Returns the files in memory that are in the folder now.
         """
         for file in self._inside(target):
-            for agent in [agent for agent, view in file.views.items() if view.digest == ABSENT]:
-                self._views.drop(agent, file)
+            self._views.drop_removals(file)
         moved = set(self._inside(source))
         for file in moved:
             self.forget(file)

@@ -423,6 +423,29 @@ class TestFolders:
         assert (version.number, version.cause) == (1, Cause.WRITE)
         assert w.verdict("editor", "lib/a") is Reason.STALE
 
+    @pytest.mark.parametrize("depth", [1, 2])
+    @pytest.mark.parametrize("name", ["a", "other"])
+    def test_a_running_childs_removal_counts_for_the_buffer_above_it(self, w, depth, name):
+        w.disk[f"new/{name}"] = "new"
+        w.write("editor", "lib/a", "one")
+        w.spawn("1", "editor")
+        w.spawn("2", "1")
+        if depth == 2:
+            w.write("1", "lib/a", "two")
+        w.remove(str(depth), "lib/a")
+        w.move_folder("new", "lib")
+        assert [w.verdict(who, "lib/a") for who in ("editor", "1", "2")] == [None] * 3
+
+    def test_but_not_if_it_removed_a_version_that_the_buffer_lacks(self, w):
+        w.disk["new/a"] = "new"
+        w.write("editor", "lib/a", "one")
+        w.edit("bob", "lib/a", "bob's")
+        w.spawn("child", "editor")
+        w.read("child", "lib/a")
+        w.remove("child", "lib/a")
+        w.move_folder("new", "lib")
+        assert w.verdict("editor", "lib/a") is Reason.STALE
+
 
 class TestGrowth:
     def test_short_commands_and_their_temporary_files_leave_nothing(self, w):

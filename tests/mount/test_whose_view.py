@@ -43,6 +43,15 @@ def test_a_worker_s_later_child_is_kept_apart_from_a_finished_worker(workspace):
     assert workspace.on_disk("notes") == "one\n"
 
 
+def test_a_child_may_write_where_it_has_replaced_the_folder_of_its_parent_s_file(workspace):
+    workspace.mount({"a/x": "found\n", "b/x": "old\n"})
+    program = workspace.python()
+    assert program.write("b/x", "the parent's\n") is None
+    child = "import os; os.unlink('b/x'); os.rename('a', 'b'); open('b/x', 'w').write('new')"
+    assert program.run(f"__import__('subprocess').run([{PYTHON!r}, '-c', {child!r}]).returncode") == 0
+    assert workspace.on_disk("b/x") == "new"
+
+
 def test_a_search_shows_nobody_anything(workspace):
     workspace.mount({f"{n}.txt": "old\n" for n in range(25)})
     ours = workspace.shell()
