@@ -2,7 +2,9 @@ import signal
 import threading
 from pathlib import Path
 
+import hypothesis
 import pytest
+from hypothesis.internal.conjecture import providers
 
 pytest.register_assert_rewrite("harness", "hosts", "store_contract")
 
@@ -11,6 +13,13 @@ from harness import Workspace  # noqa: E402
 from hosts import cluster, database  # noqa: E402, F401
 
 TIME_LIMIT_SECONDS = 60
+
+hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+hypothesis.settings.load_profile("seeded")
+# Hypothesis also draws constants from the source of whatever is imported. Its examples would then change with every
+# edit and every order of the tests, despite the seed. It has no setting for this.
+assert providers._get_local_constants
+providers._get_local_constants = lambda: providers._local_constants
 
 
 def pytest_configure(config):

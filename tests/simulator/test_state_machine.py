@@ -18,9 +18,6 @@ PATHS = [f"{folder}/x" for folder in FOLDERS] + ["a/y", "b/y", "c/y"]
 SETTINGS = settings(
     max_examples=60,
     stateful_step_count=50,
-    derandomize=True,
-    database=None,
-    deadline=None,
     suppress_health_check=list(HealthCheck),
 )
 

@@ -80,7 +80,7 @@ def test_a_title_quotes_what_would_break_the_head():
 texts = st.lists(st.sampled_from([b"\n", b"a\n", b"b\n", b"a", b"\r\n", b"\\", b"\xff\n"]), max_size=30).map(b"".join)
 
 
-@settings(max_examples=500, deadline=None)
+@settings(max_examples=500)
 @given(texts, texts)
 def test_a_small_diff_applies_and_is_a_shortest_one(old, new):
     patch = diff(old, new)
@@ -94,7 +94,7 @@ def test_a_small_diff_applies_and_is_a_shortest_one(old, new):
     assert old == new or edits(patch) == len(one) + len(other) - 2 * row[-1]
 
 
-@settings(max_examples=500, deadline=None)
+@settings(max_examples=500)
 @given(texts, texts, st.integers(1, 3), st.integers(0, 100))
 def test_a_diff_applies_wherever_the_work_runs_out(old, new, edits_per_search, steps):
     with pytest.MonkeyPatch.context() as patched:
