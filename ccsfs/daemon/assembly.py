@@ -31,7 +31,6 @@ from ccsfs.engine.submission import Submissions
 from ccsfs.features.files.reading import Reading
 from ccsfs.features.files.symlinks import Symlinks
 from ccsfs.features.guard import Guard
-from ccsfs.features.history.routes.log import LogRoutes
 from ccsfs.features.history.routes.purge import Purger
 from ccsfs.features.history.routes.replay import ReplayRoutes
 from ccsfs.features.history.routes.reverting import RevertRoutes
@@ -232,7 +231,6 @@ def assemble(
     reverter = RevertRoutes(store, workers, publisher, host_name)
     transaction_files = TransactionFileRoutes(coordinator, classes, path_checks, symlinks, transactions, cut_versions)
     router.add(
-        LogRoutes(workers, host_name),
         VersionRoutes(store, workers, host_name),
         StoreRoutes(mountpoint, coordinator, backing, workers, partial(lineage.store_reads, guard)),
         ReplayRoutes(coordinator, backing, classes, inspector, workers),

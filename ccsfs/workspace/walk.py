@@ -6,18 +6,23 @@ from collections.abc import Callable, Iterator
 from ccsfs.workspace.backing import MISSING, Backing
 
 
-def below(backing: Backing, folder: bytes, enters: Callable[[bytes], bool]) -> Iterator[tuple[bytes, bool]]:
-    """Each path, and whether it is a folder. It follows no symlink, and skips what it may not list."""
+def entries(backing: Backing, folder: bytes) -> list[tuple[bytes, bool]]:
+    """Each name in the folder, and whether it is a folder's."""
 
-    def entries(fd: int) -> list[tuple[bytes, bool]]:
+    def read(fd: int) -> list[tuple[bytes, bool]]:
         with os.scandir(fd) as found:
             return sorted((os.fsencode(entry.name), entry.is_dir(follow_symlinks=False)) for entry in found)
 
+    return backing.using(folder, read, os.O_RDONLY | os.O_DIRECTORY)
+
+
+def below(backing: Backing, folder: bytes, enters: Callable[[bytes], bool]) -> Iterator[tuple[bytes, bool]]:
+    """Each path, and whether it is a folder. It follows no symlink, and skips what it may not list."""
     waiting = [folder] if enters(folder) else []
     while waiting:
         folder = waiting.pop()
         try:
-            names = backing.using(folder, entries, os.O_RDONLY | os.O_DIRECTORY)
+            names = entries(backing, folder)
         except OSError as problem:
             if problem.errno not in MISSING and not isinstance(problem, PermissionError):
                 raise

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ccsfs.features.history.items import EXPIRED, Item, Layout, State, Tree
 from ccsfs.features.history.plan import Plan, Remark
 from ccsfs.features.history.worker import Worker
+from ccsfs.features.requests import within
 from coordinator.rules.model import ABSENT
 from coordinator.store.history import Row
 
@@ -48,7 +49,7 @@ def _plan(worker: Worker, path: bytes, start: int, is_past: Callable[[Row], bool
         return scope + old[len(origin) :] if is_inside and past_state(item).content.digest != ABSENT else None
 
     def is_in_scope(item: Item) -> bool:
-        return item.holds_location() and (not path or (present.path(item) + b"/").startswith(path + b"/"))
+        return item.holds_location() and within(present.path(item), path)
 
     for item in [item for item in tree.items if item.is_folder and item.holds_location()]:
         has_moved = past.path(item) != present.path(item) and goal(item) != present.path(item)

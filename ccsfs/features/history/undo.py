@@ -11,6 +11,7 @@ from ccsfs.features.history.items import EXPIRED, Circular, Item, Layout, State,
 from ccsfs.features.history.plan import Plan, Remark
 from ccsfs.features.history.selection import Selection, Undo
 from ccsfs.features.history.worker import Worker
+from ccsfs.features.requests import within
 from ccsfs.protocol.encoding import as_text
 from coordinator.rules.model import ABSENT, FOLDER, Cause
 from coordinator.store.history import Filter, Row
@@ -22,7 +23,7 @@ def replayed(worker: Worker, wanted: Filter, undos: list[Undo]) -> tuple[Selecti
     with worker.history() as history:
         selection, tree = Selection(history, wanted, undos), Tree()
         tree.replay(history, selection.start, selection.files)
-    # Every step is asked, since the selection learns from them which undos it takes back.
+    # Every step is asked, since the selection learns from them which undos it reverts.
     touched = [item for item in tree.items if sum(selection.chooses(step.row) for step in item.steps if step.row)]
     return selection, tree, touched
 
@@ -64,7 +65,7 @@ class UndoPlanner:
     def _set_goal(self, item: Item) -> None:
         path, chooses = self._present.path(item), self._selection.chooses
         rows = [step.row for step in item.steps if step.row]
-        if any((path + b"/").startswith(spared + b"/") for spared in self._spared):
+        if any(spared and within(path, spared) for spared in self._spared):
             self._spared_rows += rows
             return
         if item.first.content == EXPIRED and chooses(rows[0]):

@@ -7,7 +7,7 @@ from ccsfs.features.history import events, saves
 from ccsfs.features.history.events import Action
 from ccsfs.features.history.plan import why_not_kept
 from ccsfs.features.history.worker import Worker
-from ccsfs.features.requests import Problem
+from ccsfs.features.requests import Problem, within
 from ccsfs.protocol.encoding import as_text
 from coordinator.rules.model import ABSENT, KEPT_BYTES, Content, FileClass
 from coordinator.store.history import EXPIRED_NAME, Filter, History, Row
@@ -52,7 +52,7 @@ def has_lost_its_start(history: History, path: bytes) -> bool:
 def _moved_with_folder(history: History, path: bytes) -> bytes | None:
     """Where a renamed folder has taken the path, with its history."""
     for move in history.folder_moves():
-        if move.other_path and (path + b"/").startswith(move.other_path + b"/"):
+        if move.other_path and within(path, move.other_path):
             return move.path + path[len(move.other_path) :]
     return None
 

@@ -1,7 +1,6 @@
 """The workspace as a worker thread may reach it. Whatever touches the daemon's state is done on the daemon's thread."""
 
 import functools
-import os
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +13,7 @@ from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
 from ccsfs.engine.refusals import Refused
 from ccsfs.features.history.items import Item, Layout, Tree
+from ccsfs.workspace import walk
 from ccsfs.workspace.backing import MISSING, Backing
 from ccsfs.workspace.foreign_edits import Inspector
 from coordinator.rules.model import ABSENT, KEPT_BYTES, Cause, Content, FileClass, Reason, Version
@@ -111,13 +111,8 @@ class Worker:
 
     def listing(self, folder: bytes) -> list[bytes]:
         """The paths of what is in it, those of folders with their slash."""
-
-        def names(fd: int) -> list[bytes]:
-            with os.scandir(fd) as entries:
-                return [os.fsencode(one.name) + b"/" * one.is_dir(follow_symlinks=False) for one in entries]
-
         try:
-            return [folder + name for name in self._backing.using(folder[:-1], names, os.O_DIRECTORY)]
+            return [folder + name + b"/" * is_folder for name, is_folder in walk.entries(self._backing, folder[:-1])]
         except OSError as problem:
             if problem.errno in MISSING:
                 return []

@@ -1,1 +1,1 @@
-"""Transactions, snapshots and checkpoints: a cut of the workspace, a private view on top of it, and the commit."""
+"""Transactions, snapshots and checkpoints: a cut of the workspace, a private overlay on it, and the commit."""

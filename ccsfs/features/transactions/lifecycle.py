@@ -29,7 +29,7 @@ class Lifecycle:
     _inspector: Inspector
     _saves: Saves
     _transactions: Transactions
-    _transaction_drafts: TransactionDrafts
+    _drafts: TransactionDrafts
 
     async def begin(
         self, agent: Agent, read_only: bool, lease_seconds: float, runs_command: bool = False
@@ -62,14 +62,14 @@ class Lifecycle:
         """Ends it with no commit. Returns the facts that tell where its work is."""
         transaction.is_open = False
         try:
-            return await self._transaction_drafts.keep_work(transaction) if keeps_drafts else {"drafts": []}
+            return await self._drafts.keep_work(transaction) if keeps_drafts else {"drafts": []}
         finally:
             self._transactions.end(transaction)
 
     async def end_abandoned(self) -> None:
         """Ends those whose lease has lapsed or whose runner has died. With none open, it sleeps."""
         transactions = self._transactions
-        await self._transaction_drafts.keep_leftovers()
+        await self._drafts.keep_leftovers()
         while True:
             if not (transactions.open or transactions.commands):
                 transactions.begun = trio.Event()

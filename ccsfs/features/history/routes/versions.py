@@ -1,21 +1,26 @@
-"""`ccsfs show` and `ccsfs diff`. Neither changes a view."""
+"""`ccsfs log`, `ccsfs show` and `ccsfs diff`. None of them changes a view."""
 
 import base64
+import itertools
 import stat
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from ccsfs.features.history import patches, versions
+from ccsfs.features.history import events, patches, versions
 from ccsfs.features.history.agent_diff import agent_diff
+from ccsfs.features.history.events import Action, Event
 from ccsfs.features.history.patches import Side
 from ccsfs.features.history.plan import remarks
 from ccsfs.features.history.selection import filter_of, load_undos
 from ccsfs.features.history.worker import Worker, Workers
 from ccsfs.features.requests import Problem, Request, Route
 from ccsfs.protocol.encoding import as_bytes, as_text
-from ccsfs.protocol.history import Changes, Diff, DiffReply, Show, ShowReply
-from coordinator.rules.model import ABSENT, NOTHING
+from ccsfs.protocol.history import Changes, Diff, DiffReply, Log, LogEntry, LogReply, Show, ShowReply
+from coordinator.rules.model import ABSENT, KEPT_BYTES, NOTHING, Version
+from coordinator.state.messages import Address, is_message
+from coordinator.store.history import Filter, Row
 from coordinator.store.interface import Store
 
 
@@ -24,6 +29,14 @@ class VersionRoutes:
     _store: Store
     _workers: Workers
     _host: Callable[[], str | None]
+
+    @Route("GET", "/log")
+    async def log(self, request: Request[Log]) -> LogReply:
+        given, wanted = request.arguments, filter_of(request.arguments, self._host())
+        if (until := given.get("until")) is not None:
+            wanted = wanted._replace(until=until)
+        path = as_bytes(given.get("path", ""))
+        return await self._workers.run(lambda worker: _log(worker, path, wanted, given.get("limit")))
 
     @Route("GET", "/show")
     async def show(self, request: Request[Show]) -> ShowReply:
@@ -85,3 +98,63 @@ def _before_creation(worker: Worker, first: versions.Chosen) -> versions.Chosen:
         if versions.has_lost_its_start(history, first.path):
             raise Problem(f"what came before {first} has expired; `ccsfs show` prints the file.", HTTPStatus.GONE)
     return first._replace(content=NOTHING)
+
+
+def _log(worker: Worker, path: bytes, wanted: Filter, limit: int | None) -> LogReply:
+    is_folder = versions.is_folder(worker, path)
+    present = None if is_folder else worker.found[path].version
+    with worker.history() as history:
+        file = None if is_folder else history.file_at(path)
+        found = events.of_file(history, file, wanted) if file else iter(())
+        if is_folder:
+            inside = events.of_folder(history, path and path + b"/", wanted)
+            found = (event for event in inside if not event.row.path.endswith(b"/"))
+        elif present and not present.journaled and present.digest != ABSENT:
+            row = _not_journaled(path, present)
+            found = itertools.chain([Event(row, Action.FOUND)] if wanted.admits(row) else [], found)
+        some = list(itertools.islice(found, limit + 1 if limit else None))
+    if present and present.number == 0:
+        raise versions.no_history(worker, path)
+    lacking = worker.lacking(event.row.digest for event in some)
+    if present and present.size <= KEPT_BYTES:
+        lacking.discard(present.digest)  # The file itself has it.
+    return {
+        "path": as_text(path),
+        "now": time.time(),
+        "versions": [_log_entry(event, event.row.digest not in lacking) for event in some[: limit or None]],
+        "more": bool(limit and len(some) > limit),
+    }
+
+
+def _not_journaled(path: bytes, version: Version) -> Row:
+    """What was merely found reaches the journal with the first change to it."""
+    facts = version.cause.value, version.digest, version.size, version.mode, version.time, version.label
+    return Row(0, 0, 0, path, path, version.number, 0, *facts, None, "", None, False)
+
+
+def _log_entry(event: Event, is_kept: bool) -> LogEntry:
+    row, is_move = event.row, event.action in (Action.MOVED_HERE, Action.MOVED_AWAY)
+    facts: LogEntry = {
+        "path": as_text(row.present_path or row.path),
+        "version": row.number or None,
+        "commit": row.commit or None,
+        "action": event.action.value,
+        "cause": row.cause,
+        "agent": row.agent or None,
+        "command": row.command or None,
+        "reason": row.reason,
+        "forced": bool(row.forced),
+        "time": row.time,
+        "type": "folder" if row.file is None else "symlink" if stat.S_ISLNK(row.mode) else "file",
+        "size": row.size if row.exists else None,
+        "mode": f"{stat.S_IMODE(row.mode):04o}" if row.exists else None,
+        "digest": row.digest.hex() or None,
+        "kept": is_kept if row.exists else None,
+        "too_big": row.size > KEPT_BYTES,
+        "path_then": as_text(row.path),
+        "other_path": as_text(row.other_path) if is_move and row.other_path else None,
+    }
+    if not is_message(row.path):
+        return facts
+    action = "sent" if row.exists else "taken"
+    return {**facts, "type": "message", "action": action, "mode": None, "message": Address.of(row.path)._asdict()}

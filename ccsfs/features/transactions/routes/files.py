@@ -119,7 +119,7 @@ class TransactionFileRoutes:
     async def read(self, request: Request[ReadFile]) -> ReadFileReply:
         transaction = self._transactions.named(request.arguments["session"])
         path, overlay = _declared(transaction, self._path(transaction, request.arguments)), transaction.overlay
-        report: ReadFileReply = {
+        reply: ReadFileReply = {
             "path": as_text(path),
             "exists": False,
             "version": None,
@@ -139,13 +139,13 @@ class TransactionFileRoutes:
                     )
                     raise Problem(message, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
                 overlay.rely_on_content(item)
-                report = {**report, **pack_content(overlay.read(item, 0, item.size)), "exists": True, "type": kind}
-                report["mode"], report["size"] = f"{stat.S_IMODE(item.mode):04o}", item.size
+                reply = {**reply, **pack_content(overlay.read(item, 0, item.size)), "exists": True, "type": kind}
+                reply["mode"], reply["size"] = f"{stat.S_IMODE(item.mode):04o}", item.size
                 if item.original and not item.scratch:
-                    report["version"] = await self._cut_versions.number_of(transaction.cut, item.original)
-                    if transaction.read_only and report["version"]:
-                        self._coordinator.trails.read_past(request.caller, path, report["version"], time.time())
-        return report
+                    reply["version"] = await self._cut_versions.number_of(transaction.cut, item.original)
+                    if transaction.read_only and reply["version"]:
+                        self._coordinator.trails.read_past(request.caller, path, reply["version"], time.time())
+        return reply
 
     @Route("GET", "/session/list")
     @Route("POST", "/session/list")

@@ -46,8 +46,8 @@ class TransactionRoutes:
     _inspector: Inspector
     _transactions: Transactions
     _cut_versions: CutVersions
-    _transaction_drafts: TransactionDrafts
-    _transaction_committer: TransactionCommitter
+    _drafts: TransactionDrafts
+    _committer: TransactionCommitter
     _lifecycle: Lifecycle
     _files: TransactionFileRoutes
 
@@ -59,9 +59,8 @@ class TransactionRoutes:
         if not 0 < seconds <= MOST_LEASE_SECONDS:
             raise Problem(f"`ttl` is out of range; give more than 0 and at most {MOST_LEASE_SECONDS:.0f} seconds.")
         if self._transactions.of(request.caller):
-            raise Problem(
-                "this process runs in a transaction already, and they do not nest; work on the files directly."
-            )
+            message = "this process runs in a transaction already, and they do not nest; work on the files directly."
+            raise Problem(message)
         if len(self._transactions.open) >= MOST_OPEN:
             raise Problem(f"{MOST_OPEN} transactions are open; end some first.", HTTPStatus.TOO_MANY_REQUESTS)
         transaction = await self._lifecycle.begin(request.caller, read_only, seconds, runs_command)
@@ -94,11 +93,11 @@ class TransactionRoutes:
         keeps_drafts = request.arguments.get("keep_drafts", False)
         transaction = self._transactions.open.get(request.arguments["session"])
         lost = [one.strerror for one in transaction.lost.values()] if transaction else []
-        report: AbortReply = {"session": request.arguments["session"], "lost": lost, "drafts": []}
+        reply: AbortReply = {"session": request.arguments["session"], "lost": lost, "drafts": []}
         if transaction and transaction.is_open:
             with trio.CancelScope(shield=True):
-                report = {**report, **await self._lifecycle.abandon(transaction, keeps_drafts)}
-        return report
+                reply = {**reply, **await self._lifecycle.abandon(transaction, keeps_drafts)}
+        return reply
 
     @Route("POST", "/session/commit")
     async def commit(self, request: Request[CommitTransaction]) -> CommitReply:
@@ -110,19 +109,17 @@ class TransactionRoutes:
         with trio.CancelScope(shield=True):
             try:
                 kept = await self._lifecycle.abandon(transaction, True) if transaction.read_only else {}
-                published = await self._transaction_committer.commit(transaction)
+                published = await self._committer.commit(transaction)
             except (Conflicted, OSError, StoreError) as cause:
                 problem = await self._problem(transaction, cause)
                 wants_drafts = is_last_try or not problem.facts["retry"]
-                problem.facts |= (
-                    await self._transaction_drafts.keep_work(transaction) if wants_drafts else {"drafts": []}
-                )
+                problem.facts |= await self._drafts.keep_work(transaction) if wants_drafts else {"drafts": []}
                 raise problem from None
             finally:
                 self._transactions.end(transaction)
         versions = {as_text(path): one.number for path, one in published.versions.items() if not path.endswith(b"/")}
-        report: CommitReply = {"commit": published.commit, "versions": versions}
-        return {**report, **kept} if any(kept.values()) else report
+        reply: CommitReply = {"commit": published.commit, "versions": versions}
+        return {**reply, **kept} if any(kept.values()) else reply
 
     async def _problem(self, transaction: Transaction, cause: Exception) -> Problem:
         if isinstance(cause, Conflicted):
@@ -149,7 +146,7 @@ class TransactionRoutes:
 
     async def _conflict(self, transaction: Transaction, precondition: Precondition, in_full: bool) -> Conflict:
         path, use = precondition
-        report: Conflict = {
+        reply: Conflict = {
             "path": as_text(path),
             "use": use.value,
             "seen_version": None,
@@ -160,12 +157,12 @@ class TransactionRoutes:
             try:
                 file = await retry.run(lambda: self._inspector.inspect(path))
                 if file and file.version.number:
-                    report["version"], report["agent"] = file.version.number, file.version.changed_by or None
+                    reply["version"], reply["agent"] = file.version.number, file.version.changed_by or None
                 if (entry := find(transaction.cut, path)) and not entry.is_folder:
-                    report["seen_version"] = await self._cut_versions.number_of(transaction.cut, entry)
+                    reply["seen_version"] = await self._cut_versions.number_of(transaction.cut, entry)
             except (Lost, PermissionError):
                 pass
-        return report
+        return reply
 
 
 def _described(transaction: Transaction) -> TransactionReply:
