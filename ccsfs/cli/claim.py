@@ -1,12 +1,16 @@
 """Holds paths for you alone, across many saves, whether they exist or not. Others can still read them."""
 
 import argparse
+from typing import TYPE_CHECKING
 
 from ccsfs.base import times
 from ccsfs.base.errors import EXIT_MISUSE, UserError
 from ccsfs.cli.support.output import print_report
 from ccsfs.client import connection
 from ccsfs.protocol.text import claims
+
+if TYPE_CHECKING:
+    from ccsfs.protocol.claims import ClaimReply, ClaimRequest
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise UserError("a lease of no length holds nothing; give --ttl one such as 30s or 10m.", EXIT_MISUSE)
     wait = arguments.wait if arguments.timeout is None else times.length(arguments.timeout)
     daemon, globs = connection.locate_all(arguments.globs)
-    request = {"globs": globs, "reason": arguments.reason, "ttl": ttl, "wait": wait, "holder": "parent"}
-    report = daemon.ask("POST", "/claim", request, patience=None)
+    request: ClaimRequest = {"globs": globs, "reason": arguments.reason, "ttl": ttl, "wait": wait, "holder": "parent"}
+    report: ClaimReply = daemon.ask("POST", "/claim", request, patience=None)
     print_report(report, arguments.json, claims.granted)
     return 0

@@ -2,13 +2,13 @@
 
 import argparse
 import json
+from typing import Any
 
 from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError
 from ccsfs.base.text import say
 from ccsfs.cli.support import history
 from ccsfs.cli.support.output import write_content
 from ccsfs.client import connection
-from ccsfs.protocol.encoding import Report
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     return EXIT_FAILED if report["lost"] else 0
 
 
-def _ask(arguments: argparse.Namespace) -> Report:
+def _ask(arguments: argparse.Namespace) -> Any:
     selected = history.filter_of(arguments)
     if selected.keys() - {"since"} and arguments.new is None:
         daemon, path, version = (

@@ -5,12 +5,16 @@ import contextlib
 import os
 import shlex
 import signal
+from typing import TYPE_CHECKING
 
 from ccsfs.base import options
 from ccsfs.base.errors import EXIT_MISUSE, EXIT_STALE, UserError
 from ccsfs.base.text import say
 from ccsfs.cli.support import programs
 from ccsfs.client import connection
+
+if TYPE_CHECKING:
+    from ccsfs.protocol.claims import EndGate, Gate, GateReply
 
 _PASSED_ON = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
 
@@ -41,7 +45,8 @@ def run(arguments: argparse.Namespace) -> int:
         with contextlib.suppress(OSError):
             os.chdir("/")
         try:
-            daemon.post("/gate/end", epoch=int(epoch))
+            request: EndGate = {"epoch": int(epoch)}
+            daemon.ask("POST", "/gate/end", request)
         except UserError as problem:
             is_known = isinstance(problem, connection.Declined)
             say(str(problem) if is_known else f"the gate did not hold to the command's end: {problem}")
@@ -56,8 +61,9 @@ def _begin(daemon: connection.Client, paths: list[str], command: list[str], epoc
     """The command's own process asks, so that the gate lasts while either it or this command's first process runs."""
     with programs.forked_child():
         reason = os.environ.get(options.REASON) or f"running {shlex.join(command[:1])}"
-        report = daemon.post("/gate", paths=paths, reason=reason[: options.REASON_LENGTH_MAX], holder="both")
-        os.write(epoch_writer, b"%d" % report["gate"]["epoch"])
+        request: Gate = {"paths": paths, "reason": reason[: options.REASON_LENGTH_MAX], "holder": "both"}
+        report: GateReply = daemon.ask("POST", "/gate", request)
+        os.write(epoch_writer, str(report["gate"]["epoch"]).encode())
         if unchecked := report["unchecked"]:
             say(f"held but not checked, since no views are kept of derived or untouched files: {', '.join(unchecked)}.")
         programs.execute(command, programs.inherited_environment())

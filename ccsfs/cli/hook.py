@@ -19,6 +19,8 @@ from ccsfs.protocol.encoding import Report
 if TYPE_CHECKING:
     import argparse
 
+    from ccsfs.protocol.hooks import HookAndInbox
+
 _PATIENCE_SECONDS = 8.0  # The agent itself gives up after 10.
 _LONGEST_TEXT = 4 << 20
 
@@ -62,9 +64,10 @@ def _answer(dialect: Dialect, given: Report) -> str | None:
         daemon = daemon or connection.locate(folder)[0]
     except UserError:
         return None
-    report = daemon.ask("POST", "/hook", call | {"event": phase, "files": files}, _PATIENCE_SECONDS)
+    report: HookAndInbox = daemon.ask("POST", "/hook", call | {"event": phase, "files": files}, _PATIENCE_SECONDS)
     if report["text"] and not dialect.wants_notices:
         from ccsfs.protocol.text import inbox
 
-        report["text"] = inbox.render(report | {"notices": [], "more": 0, "more_messages": 0})
+        report.update({"notices": [], "more": 0, "more_messages": 0})
+        report["text"] = inbox.render(report)
     return dialect.answer(given, report["text"], report["refused"]) if report["text"] else None

@@ -5,12 +5,15 @@ import argparse
 import json
 import math
 import time
+from typing import TYPE_CHECKING
 
 from ccsfs.base import times
 from ccsfs.base.errors import EXIT_FAILED, UserError
 from ccsfs.cli.support.output import write_exactly
 from ccsfs.client import connection
-from ccsfs.protocol.encoding import Report
+
+if TYPE_CHECKING:
+    from ccsfs.protocol.inbox import InboxReply
 
 _POLL_SECONDS = 0.5
 
@@ -33,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         question = {"wait": str(wait_seconds), "refusals": arguments.refusals, "limit": arguments.limit}
         patience = connection.PATIENCE_SECONDS + wait_seconds if wait_seconds < 3600 else None
-        report = daemon.ask("GET" if arguments.peek else "POST", "/inbox", question, patience)
+        report: InboxReply = daemon.ask("GET" if arguments.peek else "POST", "/inbox", question, patience)
     except connection.OutOfReach as problem:
         report = _from_file(daemon, problem, arguments, time.monotonic() + wait_seconds)
     try:
@@ -50,9 +53,12 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _from_file(
     daemon: connection.Client, problem: connection.OutOfReach, arguments: argparse.Namespace, until: float
-) -> Report:
+) -> "InboxReply":
     """It polls, because a process that waits in a file operation cannot be interrupted."""
     refusals = "1" * arguments.refusals
     while time.monotonic() < until and not daemon.from_file("inbox", problem, peek="1", refusals=refusals)["text"]:
         time.sleep(min(_POLL_SECONDS, max(0, until - time.monotonic())))
-    return daemon.from_file("inbox", problem, peek="1" * arguments.peek, refusals=refusals, limit=arguments.limit or "")
+    report: InboxReply = daemon.from_file(
+        "inbox", problem, peek="1" * arguments.peek, refusals=refusals, limit=arguments.limit or ""
+    )
+    return report

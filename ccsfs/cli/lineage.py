@@ -1,12 +1,16 @@
 """Shows what a version was made from: who wrote it, from which versions and messages, under which spec, and why."""
 
 import argparse
+from typing import TYPE_CHECKING
 
 from ccsfs.base.errors import EXIT_MISUSE, UserError
 from ccsfs.cli.support import history
 from ccsfs.cli.support.output import print_report, write_content
 from ccsfs.protocol.encoding import as_text, unpack_content
 from ccsfs.protocol.text import graphs, lineage
+
+if TYPE_CHECKING:
+    from ccsfs.protocol.lineage import LineageReply
 
 _FORMATS = {"tree": lineage.render, "dot": graphs.dot, "mermaid": graphs.mermaid, "prov": graphs.prov}
 
@@ -27,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise UserError("--spec is about one version; leave out --forward.", EXIT_MISUSE)
     daemon, path, version = history.locate_version(arguments.path)
     query = {"forward": str(int(arguments.forward)), "depth": arguments.depth, "limit": arguments.limit}
-    report = daemon.get("/lineage", path=path, version=version, **query)
+    report: LineageReply = daemon.get("/lineage", path=path, version=version, **query)
     if not arguments.spec:
         print_report(report, arguments.json, _FORMATS[arguments.format])
         return 0

@@ -2,13 +2,16 @@
 
 import argparse
 import json
+from typing import TYPE_CHECKING
 
 from ccsfs.base.errors import EXIT_STALE, UserError
 from ccsfs.base.text import say
 from ccsfs.cli.support.output import write_content, write_exactly
 from ccsfs.client import connection
-from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.text import reacquire
+
+if TYPE_CHECKING:
+    from ccsfs.protocol.files import Confirm, ReacquireReply
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    shown: list[tuple[connection.Client, Report]] = []
+    shown: list[tuple[connection.Client, ReacquireReply]] = []
     failures: list[tuple[str, UserError]] = []
     for given in dict.fromkeys(arguments.paths):
         try:
@@ -33,7 +36,8 @@ def run(arguments: argparse.Namespace) -> int:
             write_content(reacquire.render(file))
         try:
             if file["digest"] is not None:
-                daemon.post("/reacquire", path=file["path"], digest=file["digest"])
+                request: Confirm = {"path": file["path"], "digest": file["digest"]}
+                daemon.ask("POST", "/reacquire", request)
         except UserError as problem:
             failures.append((file["path"], problem))
     for sentence in dict.fromkeys(str(problem) for _, problem in failures):

@@ -2,11 +2,15 @@
 
 import argparse
 import json
+from typing import TYPE_CHECKING
 
 from ccsfs.base.errors import EXIT_STALE
 from ccsfs.base.text import say
 from ccsfs.client import connection
 from ccsfs.protocol.text import claims
+
+if TYPE_CHECKING:
+    from ccsfs.protocol.claims import Release, ReleaseReply
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +23,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     daemon, globs = connection.locate_all(arguments.globs)
-    report = daemon.ask("POST", "/release", {"globs": globs, "to": arguments.to, "break": arguments.breaks})
+    request: Release = {"globs": globs, "to": arguments.to, "break": arguments.breaks}
+    report: ReleaseReply = daemon.ask("POST", "/release", request)
     if arguments.json:
         print(json.dumps(report))
     elif report["released"] or not report["lost"]:

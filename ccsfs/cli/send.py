@@ -4,11 +4,15 @@ Inside `ccsfs txn`, the message leaves with the transaction's commit."""
 import argparse
 import os
 import sys
+from typing import TYPE_CHECKING
 
 from ccsfs.base.errors import EXIT_MISUSE, UserError
 from ccsfs.cli.support.output import print_report
 from ccsfs.client import connection
 from ccsfs.protocol.encoding import pack_content
+
+if TYPE_CHECKING:
+    from ccsfs.protocol.inbox import Send, SendReply
 
 _MOST_BYTES = 2 << 20  # Enough for the daemon to see that it is too much.
 _HOW = "give its JSON on stdin, as in `echo '{}' | ccsfs send ...`."
@@ -30,9 +34,10 @@ def run(arguments: argparse.Namespace) -> int:
         raise UserError(f"the body is missing; {_HOW}", EXIT_MISUSE)
     if arguments.conversation == "":
         raise UserError("--conversation is empty; give one, or leave it out to begin one.", EXIT_MISUSE)
-    question = {"to": arguments.to, "type": arguments.type}
+    request: Send = {"to": arguments.to, "type": arguments.type}
     if arguments.conversation:
-        question["conversation"] = arguments.conversation
-    report = daemon.ask("POST", "/send", question | pack_content(sys.stdin.buffer.read(_MOST_BYTES)), None)
+        request["conversation"] = arguments.conversation
+    body = pack_content(sys.stdin.buffer.read(_MOST_BYTES))
+    report: SendReply = daemon.ask("POST", "/send", {**request, **body}, None)
     print_report(report, arguments.json, lambda report: report["message"]["conversation"])
     return 0

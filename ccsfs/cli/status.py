@@ -8,12 +8,15 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from ccsfs.cli.support.output import terminal_size
 from ccsfs.client import connection
 from ccsfs.protocol import advice
-from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.text import status
+
+if TYPE_CHECKING:
+    from ccsfs.protocol.status import StatusReply
 
 _PERIOD_SECONDS = 0.5
 _REST_FACTOR = 5  # A watch takes no more than about a sixth of the daemon's time.
@@ -34,8 +37,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     daemon, path = connection.locate(arguments.path)
 
-    def fetch() -> Report:
-        return daemon.report("status", path=path, limit="" if arguments.json else str(status.MOST_ROWS))
+    def fetch() -> "StatusReply":
+        report: StatusReply = daemon.report("status", path=path, limit="" if arguments.json else str(status.MOST_ROWS))
+        return report
 
     if not arguments.watch:
         report = fetch()
@@ -53,11 +57,11 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _as_json(report: Report) -> str:
+def _as_json(report: "StatusReply") -> str:
     return json.dumps(report) + "\n"
 
 
-def _reports(fetch: Callable[[], Report]) -> Iterator[Report]:
+def _reports(fetch: Callable[[], "StatusReply"]) -> Iterator["StatusReply"]:
     """One after another, until nobody reads the output any more."""
     hang_up = select.poll()
     hang_up.register(1, 0)
@@ -70,7 +74,7 @@ def _reports(fetch: Callable[[], Report]) -> Iterator[Report]:
             raise BrokenPipeError
 
 
-def _print_changes(fetch: Callable[[], Report], render: Callable[[Report], str]) -> None:
+def _print_changes(fetch: Callable[[], "StatusReply"], render: Callable[["StatusReply"], str]) -> None:
     last = None
     for report in _reports(fetch):
         if (present := _ageless(report)) != last:
@@ -84,7 +88,7 @@ def _ageless(value: object) -> object:
     return [_ageless(inner) for inner in value] if isinstance(value, list) else value
 
 
-def _redraw(fetch: Callable[[], Report]) -> None:
+def _redraw(fetch: Callable[[], "StatusReply"]) -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         print(_TAKE_SCREEN, end="")

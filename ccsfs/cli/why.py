@@ -1,12 +1,16 @@
 """Explains your last refusal: who changed what and when, the diff, and what to do next. It refreshes no view."""
 
 import argparse
+from typing import TYPE_CHECKING
 
 from ccsfs.base.errors import UserError
 from ccsfs.cli.support.output import print_report, write_content
 from ccsfs.client import connection
 from ccsfs.protocol import advice
 from ccsfs.protocol.text import why
+
+if TYPE_CHECKING:
+    from ccsfs.protocol.why import WhyReply
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,11 +22,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     daemon, path = connection.locate(arguments.path)
-    report = daemon.report("why", path=path)
+    report: WhyReply = daemon.report("why", path=path)
     if not arguments.draft:
         print_report(report, arguments.json, lambda report: why.render(report, advice.standing_in()))
     elif report["refusal"] and (draft := report["refusal"]["draft"]):
-        write_content(draft["text"])
+        write_content(draft["text"] or "")
     else:
         raise UserError("there is no draft to show; `ccsfs why` tells what was refused.")
     return 0

@@ -7,6 +7,8 @@ import os
 import re
 import shlex
 import socket
+from collections.abc import Mapping
+from typing import Any
 
 from ccsfs.base import state_paths
 from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, EXIT_STALE, UserError, refuse_empty_path
@@ -15,6 +17,9 @@ from ccsfs.base.linux.mounts import Mount
 from ccsfs.client import http
 from ccsfs.client.http import Wait, block, run_blocking
 from ccsfs.protocol.encoding import Report, as_bytes, as_text
+
+Arguments = Mapping[str, object]
+"""A request of `ccsfs.protocol`. Replies are `Any`, for the caller to annotate with that request's reply type."""
 
 PATIENCE_SECONDS = 60.0
 _OK = 200
@@ -55,14 +60,14 @@ class Client:
     def is_same_workspace(self, other: "Client") -> bool:
         return self._mount.device == other._mount.device
 
-    def report(self, name: str, **query: str) -> Report:
+    def report(self, name: str, **query: str) -> Any:
         """Through the socket, or else from the file of that name under `.ccsfs/`."""
         try:
             return self.get(f"/{name}", **query)
         except OutOfReach as problem:
             return self.from_file(name, problem, **query)
 
-    def from_file(self, name: str, out_of_reach: OutOfReach, **query: str) -> Report:
+    def from_file(self, name: str, out_of_reach: OutOfReach, **query: str) -> Any:
         if self.root is None:
             raise out_of_reach
         try:
@@ -79,21 +84,21 @@ class Client:
             raise
         return _checked(answer["status"] if "error" in answer else _OK, answer)
 
-    def get(self, resource: str, **query: str) -> Report:
+    def get(self, resource: str, **query: str) -> Any:
         return self.ask("GET", resource + _encoded(query))
 
-    def post(self, resource: str, **arguments: object) -> Report:
+    def post(self, resource: str, **arguments: object) -> Any:
         return self.ask("POST", resource, arguments)
 
     def ask(
-        self, method: str, target: str, arguments: Report | None = None, patience: float | None = PATIENCE_SECONDS
-    ) -> Report:
+        self, method: str, target: str, arguments: Arguments | None = None, patience: float | None = PATIENCE_SECONDS
+    ) -> Any:
         """With no `patience`, it waits for as long as the daemon lives."""
         return run_blocking(self.call(method, target, arguments, patience, block))
 
     async def call(
-        self, method: str, target: str, arguments: Report | None, patience: float | None, wait: Wait
-    ) -> Report:
+        self, method: str, target: str, arguments: Arguments | None, patience: float | None, wait: Wait
+    ) -> Any:
         request = http.request(method, target, arguments, self.agent and _escaped(self.agent))
         while True:
             kept = self._pool.take()

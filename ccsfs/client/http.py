@@ -8,7 +8,7 @@ import json
 import os
 import select
 import socket
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any, TypeVar, cast
 
 from ccsfs.protocol.encoding import Report
@@ -72,7 +72,7 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("a blocking call cannot await anything; use ccsfs.AsyncWorkspace.")
 
 
-def request(method: str, target: str, arguments: Report | None, agent: str | None) -> bytes:
+def request(method: str, target: str, arguments: Mapping[str, object] | None, agent: str | None) -> bytes:
     body = json.dumps(arguments).encode() if arguments else b""
     name = f"Ccsfs-Agent: {agent}\r\n" if agent else ""
     fields = f"Host: ccsfs\r\nConnection: keep-alive\r\n{name}Content-Length: {len(body)}\r\n"

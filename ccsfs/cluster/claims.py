@@ -16,9 +16,7 @@ import trio
 from ccsfs.cluster.locks import Busy, Locks
 from ccsfs.cluster.waiters import Place, Waiters
 from ccsfs.engine.claims import LiveClaims
-from ccsfs.features.claims import claims as requests
-from ccsfs.features.requests import Problem, Reply
-from ccsfs.features.unconverted import Request
+from ccsfs.features.requests import Problem, Reply, Request
 from ccsfs.protocol.encoding import as_text
 from coordinator.rules.claim import RECORD_KIND, Claim, Kind, Who
 from coordinator.rules.claims import Claims
@@ -119,7 +117,9 @@ class SharedClaims(LiveClaims):
                 await self.changed.wait()
 
 
-async def answer(hosts: "Hosts", resource: str, request: Request, handler: Callable[[], Awaitable[Reply]]) -> Reply:
+async def answer(
+    hosts: "Hosts", resource: str, request: Request[Any], handler: Callable[[], Awaitable[Reply]]
+) -> Reply:
     claims = hosts.guard.claims
     assert isinstance(claims, SharedClaims)
     try:
@@ -130,12 +130,17 @@ async def answer(hosts: "Hosts", resource: str, request: Request, handler: Calla
 
 
 async def _until_accepted(
-    hosts: "Hosts", resource: str, request: Request, handler: Callable[[], Awaitable[Reply]]
+    hosts: "Hosts", resource: str, request: Request[Any], handler: Callable[[], Awaitable[Reply]]
 ) -> Reply:
     """Runs a request about claims until the database accepts what it has changed."""
     claims = hosts.guard.claims
+    asked = request.arguments
     argument, kind = ("paths", Kind.GATE) if resource == "/gate" else ("globs", Kind.CLAIM)
-    wish = requests.wish_for(request, kind, argument, None) if resource in ("/claim", "/gate") else None
+    wish = (
+        hosts.guard.claiming.new_claim(request.caller, kind, asked[argument], asked)
+        if resource in ("/claim", "/gate")
+        else None
+    )
     for _ in range(_ATTEMPTS):
         starts = dict(claims.starts)
         async with contextlib.AsyncExitStack() as held:
@@ -163,7 +168,7 @@ def _stands(hosts: "Hosts", report: Reply) -> bool:
     return held is not None and made is not None and (held.since, held.holder.label) == (made["since"], made["agent"])
 
 
-async def _hold(hosts: "Hosts", held: contextlib.AsyncExitStack, request: Request, wish: Claim | None) -> None:
+async def _hold(hosts: "Hosts", held: contextlib.AsyncExitStack, request: Request[Any], wish: Claim | None) -> None:
     """The table, and the folders that the globs lie in, unless a long save of some other file there prevents that."""
     stems = [glob.stem() for glob in wish.globs] if wish else []
     try:

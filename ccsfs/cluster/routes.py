@@ -9,7 +9,6 @@ import trio
 
 from ccsfs.cluster import claims
 from ccsfs.cluster.locks import CutOff
-from ccsfs.features import unconverted
 from ccsfs.features.requests import Handler, Problem, Reply, Request, Route, within
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.store.interface import StoreError
@@ -24,8 +23,7 @@ _STATUS_SECONDS = 0.5
 async def answer(hosts: "Hosts", route: Route, request: Request[Any], handler: Handler) -> Reply:
     try:
         if route.changes_claims:
-            old = unconverted.Request(request.caller, request.from_owner, request.arguments, hosts.guard)
-            return await claims.answer(hosts, route.resource, old, functools.partial(handler, request))
+            return await claims.answer(hosts, route.resource, request, functools.partial(handler, request))
         if route.from_history:
             await hosts.catch_up()
         return await handler(request)

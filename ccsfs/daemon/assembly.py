@@ -28,8 +28,13 @@ from ccsfs.engine.retry_queue import RetryQueue
 from ccsfs.engine.save import Saves
 from ccsfs.engine.scopes import Scopes
 from ccsfs.engine.submission import Submissions
+from ccsfs.features.claims.claims import Claiming
+from ccsfs.features.claims.gates import Gates
+from ccsfs.features.files.merge import Merging
+from ccsfs.features.files.reacquire import Reacquiring
 from ccsfs.features.files.reading import Reading
 from ccsfs.features.files.symlinks import Symlinks
+from ccsfs.features.files.writing import Writing
 from ccsfs.features.guard import Guard
 from ccsfs.features.history.routes.purge import Purger
 from ccsfs.features.history.routes.replay import ReplayRoutes
@@ -38,11 +43,22 @@ from ccsfs.features.history.routes.store import StoreRoutes
 from ccsfs.features.history.routes.versions import VersionRoutes
 from ccsfs.features.history.routes.watch import WatchRoutes
 from ccsfs.features.history.worker import Workers
-from ccsfs.features.inbox import inbox
+from ccsfs.features.hooks.delegates import Delegates
+from ccsfs.features.hooks.hook import Hooks
+from ccsfs.features.inbox.broadcasts import Broadcasts
 from ccsfs.features.inbox.cursors import InboxCursors
+from ccsfs.features.inbox.delivery import Delivery
+from ccsfs.features.inbox.inbox import Inboxes
 from ccsfs.features.inbox.messages import Messages
+from ccsfs.features.inbox.resuming import resume
+from ccsfs.features.inbox.sending import Sending
 from ccsfs.features.lineage import lineage
+from ccsfs.features.lineage.lineage import Lineages
 from ccsfs.features.router import Router
+from ccsfs.features.status.invalid import InvalidFiles
+from ccsfs.features.status.observe_mode import Observations
+from ccsfs.features.status.status import Status
+from ccsfs.features.status.why import Explainer
 from ccsfs.features.transactions.commit import TransactionCommitter
 from ccsfs.features.transactions.cut_versions import CutVersions
 from ccsfs.features.transactions.drafts import TransactionDrafts
@@ -52,7 +68,6 @@ from ccsfs.features.transactions.routes.checkpoints import CheckpointRoutes
 from ccsfs.features.transactions.routes.files import TransactionFileRoutes
 from ccsfs.features.transactions.routes.lifecycle import TransactionRoutes
 from ccsfs.fuse.live import LiveTree
-from ccsfs.server.routes import add_unconverted
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.barrier import Barrier
 from ccsfs.workspace.classes import Classifier
@@ -180,6 +195,8 @@ def assemble(
     purger = Purger(store, coordinator, backing, space, processes, inspector, scopes, refusals, drafts, transactions)
 
     symlinks = Symlinks(backing, mountpoint)
+    claiming = Claiming(coordinator, backing, processes, claims, symlinks)
+    cursors, messages = InboxCursors(coordinator), Messages(coordinator, barrier)
     guard = Guard(
         mountpoint,
         settings,
@@ -207,22 +224,52 @@ def assemble(
         drafts,
         submissions,
         transactions,
-        InboxCursors(coordinator),
-        Messages(coordinator, barrier),
+        cursors,
+        messages,
         workers,
         cut_versions,
         purger,
         lifecycle,
         symlinks,
+        claiming,
     )
     if hosting:
         publisher.replication = guard.hosts = hosting.hosts(guard, state_folder)
     put_back_begun(coordinator, backing, schemas, committer)
+    resume(backing, coordinator, committer)
 
     # The features
     router = Router(claims, guard.transactions, guard.hosts.answer if guard.hosts else None)
-    add_unconverted(router, guard)
-    router.add(Reading(coordinator, nodes, inspector, retry_queue, symlinks))
+    merging = Merging(coordinator, backing, processes, inspector, schemas, publisher)
+    explainer = Explainer(coordinator, processes, inspector, merging)
+    broadcasts = Broadcasts(settings, coordinator, clock, barrier, cursors)
+    delivery = Delivery(coordinator, publisher, transactions, messages)
+    inboxes = Inboxes(settings, coordinator, classes, processes, inspector, cursors, broadcasts, delivery, explainer)
+    status = Status(
+        mountpoint,
+        settings,
+        coordinator,
+        backing,
+        nodes,
+        classes,
+        processes,
+        inspector,
+        claiming,
+        InvalidFiles(settings, coordinator, backing, inspector, schemas, saves),
+        Observations(mountpoint, settings, coordinator, observe_mode),
+        guard.hosts.status if guard.hosts else None,
+    )
+    router.add(merging, explainer, inboxes, status, claiming)
+    router.add(
+        Reading(coordinator, nodes, inspector, retry_queue, symlinks),
+        Writing(submissions, symlinks),
+        Reacquiring(coordinator, backing, nodes, classes, inspector),
+        Gates(backing, barrier, processes, inspector, claims, claiming),
+        Sending(settings, coordinator, classes, schemas, publisher, transactions),
+        Hooks(coordinator, classes, processes, inspector, judge, inboxes),
+        Delegates(coordinator, processes, inspector, symlinks),
+        Lineages(coordinator, processes, workers),
+    )
 
     def host_name() -> str | None:
         return guard.hosts.name if guard.hosts else None
@@ -232,16 +279,9 @@ def assemble(
     transaction_files = TransactionFileRoutes(coordinator, classes, path_checks, symlinks, transactions, cut_versions)
     router.add(
         VersionRoutes(store, workers, host_name),
-        StoreRoutes(mountpoint, coordinator, backing, workers, partial(lineage.store_reads, guard)),
+        StoreRoutes(mountpoint, coordinator, backing, workers, partial(lineage.store_reads, coordinator, processes)),
         ReplayRoutes(coordinator, backing, classes, inspector, workers),
-        WatchRoutes(
-            settings,
-            coordinator,
-            barrier,
-            guard.cursors,
-            partial(inbox.catch_foreign_edits, guard),
-            partial(inbox.look_behind, guard),
-        ),
+        WatchRoutes(settings, coordinator, barrier, cursors, inspector),
         reverter,
         purger,
         transaction_files,

@@ -20,7 +20,6 @@ from ccsfs.daemon.assembly import MakeTree, assemble
 from ccsfs.daemon.maintenance import Maintenance
 from ccsfs.engine.recovery import recover
 from ccsfs.features.guard import Guard
-from ccsfs.features.inbox.resuming import resume
 from ccsfs.features.router import Router
 from ccsfs.fuse.control import ControlTree
 from ccsfs.fuse.fence import Fence
@@ -81,7 +80,6 @@ def serve(
                 raise UserError(_BELONGS_ELSEWHERE)
             with listening(state_folder) as listener:
                 guard, router, make_tree = assemble(backing, settings, store, mountpoint, state_folder, hosting)
-                resume(guard)
                 if observe:
                     guard.observe_mode.begin()
                 trio.run(_run, guard, router, make_tree, state_folder, listener, allow_other, ready)

@@ -14,6 +14,7 @@ from ccsfs.engine.retry_queue import RetryQueue
 from ccsfs.engine.save import Saves
 from ccsfs.engine.scopes import Scopes
 from ccsfs.engine.submission import Submissions
+from ccsfs.features.claims.claims import Claiming
 from ccsfs.features.files.symlinks import Symlinks
 from ccsfs.features.history.routes.purge import Purger
 from ccsfs.features.history.worker import Workers
@@ -75,4 +76,5 @@ class Guard:
     purger: Purger
     lifecycle: Lifecycle
     symlinks: Symlinks
+    claiming: Claiming
     hosts: "Hosts | None" = None

@@ -73,6 +73,8 @@ _NO_SECONDS = "is not a number of seconds; give one such as 30."
 
 Path = Annotated[str, Field(_NO_PATH, normal_path)]
 """Relative to the workspace's root, which is the empty path."""
+PathAsGiven = Annotated[str, Field(_NO_PATH, lambda text: normal_path(text) and text)]
+"""Checked like `Path` but not normalized, for a reply that repeats it."""
 PathOrMessage = Annotated[str, Field(_NO_PATH, lambda text: normal_path(text, of_messages=True))]
 Whole = Annotated[int, between(0, 10**18 - 1, "is not a whole number; give one such as 3.")]
 Positive = Annotated[int, between(1, 2**63 - 1, "is not a number from 1 up; `ccsfs log` lists them.")]

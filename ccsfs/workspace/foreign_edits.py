@@ -1,5 +1,7 @@
 """Finds a path's file and brings its version up to date with the disk, which is how foreign edits are caught."""
 
+import contextlib
+import functools
 import os
 import stat
 import time
@@ -9,6 +11,7 @@ from typing import Final
 
 import xxhash
 
+from ccsfs.base import pacing, retry
 from ccsfs.base.linux.syscalls import birth_time_ns
 from ccsfs.workspace.backing import MISSING, Backing, read_range, stamp
 from ccsfs.workspace.barrier import Barrier
@@ -26,6 +29,7 @@ from coordinator.text.decoding import is_binary
 
 _OWN_CHANGES: Final = 75_000
 _HASHERS: Final = 512
+_FILES_PER_SLICE: Final = 100
 
 
 class Care(IntEnum):
@@ -103,6 +107,20 @@ class Inspector:
         if len(files) > 1:
             files.sort(key=lambda file: file.kind is not FileClass.GUARDED)
         return files
+
+    async def catch_up(self, files: list[File]) -> None:
+        """Inspects those whose stamp has moved, and serves the mount in between."""
+
+        def look(file: File) -> None:
+            status = self._backing.probe(file.path)
+            if (stamp(status) if status else None) != file.stamp or (status is None and file.version.digest):
+                self.inspect(file.path)
+
+        async for some in pacing.slices(files, _FILES_PER_SLICE):
+            for file in some:
+                if file not in self.unsettled and file.path not in self._barrier.paths:
+                    with contextlib.suppress(OSError):
+                        await retry.run(functools.partial(look, file))
 
     def inspect(self, path: bytes, care: Care = Care.IF_RECENT) -> File | None:
         """The file at `path`, as it is on the disk now."""

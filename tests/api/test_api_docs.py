@@ -10,7 +10,7 @@ from checkout import CHECKOUT
 from harness import PYTHON
 from test_control import ask, connect, request
 
-from ccsfs.features.files.writing import MOST_MEMBERS
+from ccsfs.protocol.files import MOST_MEMBERS
 
 DOCS = CHECKOUT / "docs"
 

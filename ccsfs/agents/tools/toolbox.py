@@ -122,7 +122,7 @@ class Toolbox:
 
     async def swg_inbox(self, wait: float = 0) -> Result:
         """Take your messages, and notices of files that changed since you read them. wait: seconds to wait for one."""
-        answer = await self.root.workspace().request("POST", "/inbox", wait=wait or None)
+        answer = await self.root.workspace()._channel.ask("POST", "/inbox", {"wait": wait or None})
         facts = {key: answer[key] for key in ("notices", "messages", "more", "more_messages")}
         return Result(inbox.render(answer, again="call this again") or "nothing new", facts)
 

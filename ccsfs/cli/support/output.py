@@ -3,9 +3,12 @@
 import json
 import os
 from collections.abc import Callable
+from typing import TypeVar
 
 from ccsfs.base.text import printable
-from ccsfs.protocol.encoding import Report, as_bytes
+from ccsfs.protocol.encoding import as_bytes
+
+Reply = TypeVar("Reply")
 
 
 def write_exactly(text: str) -> None:
@@ -22,7 +25,7 @@ def write_content(text: str, *, hide_cr: bool = False) -> None:
     write_exactly(text)
 
 
-def print_report(report: Report, as_json: bool, render: Callable[[Report], str]) -> None:
+def print_report(report: Reply, as_json: bool, render: Callable[[Reply], str]) -> None:
     """Ends with one newline, unless the text is empty."""
     if text := json.dumps(report) if as_json else render(report):
         print(text.removesuffix("\n"), flush=True)

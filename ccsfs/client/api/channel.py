@@ -17,6 +17,7 @@ from ccsfs.base.state_paths import CONTROL_FOLDER
 from ccsfs.client import connection, http
 from ccsfs.client.api import errors
 from ccsfs.client.api.values import Published, StrPath
+from ccsfs.client.connection import Arguments
 from ccsfs.protocol.encoding import Report, as_text
 
 _WITHDRAW_SECONDS = 5.0
@@ -59,7 +60,7 @@ class Channel:
             return inner
         return posixpath.relpath(f"/{inner}", f"/{self.scope}") + "/" * inner.endswith("/")
 
-    async def ask(self, method: str, resource: str, arguments: Report, wait: http.Wait | None = None) -> Report:
+    async def ask(self, method: str, resource: str, arguments: Arguments, wait: http.Wait | None = None) -> Any:
         """Leaves out the arguments that are None."""
         arguments = {name: value for name, value in arguments.items() if value is not None}
         patience = None if arguments.get("wait") else connection.PATIENCE_SECONDS
@@ -77,8 +78,8 @@ class Channel:
 
     @contextlib.asynccontextmanager
     async def holding(
-        self, resource: str, arguments: Report, ending: Callable[[Report], tuple[str, Report]], strict: bool = False
-    ) -> AsyncIterator[Report]:
+        self, resource: str, arguments: Arguments, ending: Callable[[Any], tuple[str, Arguments]], strict: bool = False
+    ) -> AsyncIterator[Any]:
         """Takes something for the length of a block. `ending` gives the request that ends it, whose error counts only
         after a block that went well, if `strict` or if it tells of a lost claim. That request blocks, so that no
         cancellation stops it.

@@ -18,7 +18,10 @@ class AsyncSnapshot:
         self._channel = channel
 
     async def _ask(self, step: str, wait: http.Wait | None = None, **arguments: object) -> Report:
-        return await self._channel.ask("POST", f"/session/{step}", {"session": self.session, **arguments}, wait)
+        answer: Report = await self._channel.ask(
+            "POST", f"/session/{step}", {"session": self.session, **arguments}, wait
+        )
+        return answer
 
     async def read(self, path: StrPath) -> File:
         answer = await self._ask("read", path=self._channel.inner(path), follow=True)

@@ -4,7 +4,7 @@ import inspect
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import Final, Self, TypeVar
+from typing import TYPE_CHECKING, Final, Self, TypeVar
 
 from ccsfs.client.api import errors, messages, sessions
 from ccsfs.client.api.changes import AsyncChanges
@@ -25,6 +25,10 @@ from ccsfs.client.api.values import (
     required,
 )
 from ccsfs.protocol.encoding import Report, unpack_content
+
+if TYPE_CHECKING:
+    from ccsfs.protocol.claims import ClaimRequest, ClaimRow, EndGate, Gate, GateReply, Release, ReleaseReply
+    from ccsfs.protocol.files import Read, ReadReply
 
 P = TypeVar("P", bound=StrPath)
 Q = TypeVar("Q", bound=StrPath)
@@ -57,16 +61,19 @@ class AsyncWorkspace:
 
     async def request(self, method: str, resource: str, /, **arguments: object) -> Report:
         """Any route of the HTTP API, with this API's exceptions. Its paths start at the workspace's root."""
-        return await self._channel.ask(method, resource, arguments)
+        answer: Report = await self._channel.ask(method, resource, arguments)
+        return answer
 
     async def read(self, path: StrPath, *, raise_if_changed: bool | None = None) -> File:
         """The present version, which becomes the agent's view."""
         insists = self._raise_if_changed if raise_if_changed is None else raise_if_changed
-        return self._file(await self.request("GET", "/read", path=self._channel.inner(path), raise_if_changed=insists))
+        request: Read = {"path": self._channel.inner(path), "raise_if_changed": insists}
+        return self._file(await self._channel.ask("GET", "/read", request))
 
     async def reacquire(self, path: StrPath) -> Reacquired:
         """The present version and what changed. After it, the next write is taken to be made from that version."""
-        answer = await self.request("GET", "/read", path=self._channel.inner(path), reacquire=True)
+        request: Read = {"path": self._channel.inner(path), "reacquire": True}
+        answer: ReadReply = await self._channel.ask("GET", "/read", request)
         shown, file = self._channel.shown(answer["path"]), self._file(answer) if answer["exists"] else None
         return Reacquired(shown, answer["version"], answer["seen_version"], answer["diff"], file)
 
@@ -170,7 +177,7 @@ class AsyncWorkspace:
     @must_enter
     async def gate(self, *paths: StrPath, reason: str | None = None) -> AsyncIterator[Claim]:
         """Runs the block only if the agent's views of these files are current, and keeps them so until it ends."""
-        arguments = {"paths": self._channel.covered(paths), "reason": reason}
+        arguments: Gate = {"paths": self._channel.covered(paths), "reason": reason}
         async with self._channel.holding("/gate", arguments, _gate_ending, strict=True) as answer:
             yield _claim(answer["gate"])
 
@@ -180,13 +187,14 @@ class AsyncWorkspace:
     ) -> AsyncIterator[Claim]:
         """Keeps others from writing these paths until the block ends. `wait` is in seconds, or True for no limit."""
         inner = self._channel.covered(globs)
-        arguments = {"globs": inner, "reason": reason, "ttl": ttl, "wait": wait or None}
+        arguments: ClaimRequest = {"globs": inner, "reason": reason, "ttl": ttl, "wait": wait or None}
         async with self._channel.holding("/claim", arguments, lambda _: ("/release", {"globs": inner})) as answer:
             yield _claim(answer["claim"])
 
     async def release(self, *globs: StrPath, to: str | None = None) -> list[Claim]:
         """Ends these claims of the agent, or all of them, or hands them to the agent named `to`."""
-        answer = await self.request("POST", "/release", globs=self._channel.covered(globs), to=to)
+        request: Release = {"globs": self._channel.covered(globs), "to": to}
+        answer: ReleaseReply = await self._channel.ask("POST", "/release", request)
         return [_claim(facts) for facts in answer["released"]]
 
     def changes(self, path: StrPath = "", *, after: int | None = None, wait: float | None = None) -> AsyncChanges:
@@ -196,7 +204,7 @@ class AsyncWorkspace:
         """
         return AsyncChanges(self._channel, after, self._channel.inner(path), wait)
 
-    def _file(self, answer: Report) -> File:
+    def _file(self, answer: "ReadReply") -> File:
         shown = self._channel.shown(answer["path"])
         return File(
             shown, answer["version"], unpack_content(answer), answer["author"], answer["digest"], answer["time"]
@@ -217,9 +225,9 @@ def _expectation(version: int | File) -> Report:
     return {"expected_version": version}
 
 
-def _claim(facts: Report) -> Claim:
-    return Claim(tuple(facts["globs"]), facts["agent"], facts["epoch"])
+def _claim(facts: "ClaimRow") -> Claim:
+    return Claim(tuple(facts["globs"]), facts["agent"], facts["epoch"] or 0)
 
 
-def _gate_ending(answer: Report) -> tuple[str, Report]:
-    return "/gate/end", {"epoch": answer["gate"]["epoch"]}
+def _gate_ending(answer: "GateReply") -> tuple[str, "EndGate"]:
+    return "/gate/end", {"epoch": answer["gate"]["epoch"] or 0}

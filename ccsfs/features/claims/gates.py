@@ -6,6 +6,7 @@ import os
 import stat
 import time
 from collections.abc import Iterable
+from dataclasses import dataclass
 from http import HTTPStatus
 
 import trio
@@ -14,14 +15,17 @@ from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
 from ccsfs.base.text import age
 from ccsfs.engine import explain_claims
-from ccsfs.engine.claims import Start
-from ccsfs.features.claims import claims
-from ccsfs.features.guard import Guard
-from ccsfs.features.requests import Problem
-from ccsfs.features.unconverted import Request
-from ccsfs.protocol.encoding import Report, as_text
+from ccsfs.engine.claims import LiveClaims, Start
+from ccsfs.features.claims.claims import Claiming
+from ccsfs.features.claims.rows import as_data
+from ccsfs.features.requests import Problem, Request, Route
+from ccsfs.protocol.claims import EndGate, EndGateReply, Gate, GateReply, StaleFile
+from ccsfs.protocol.encoding import as_text
+from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.barrier import Barrier
 from ccsfs.workspace.content import is_old_enough
-from ccsfs.workspace.foreign_edits import Care
+from ccsfs.workspace.foreign_edits import Care, Inspector
+from ccsfs.workspace.processes import Processes
 from coordinator.rules import staleness, views
 from coordinator.rules.agents import Agent
 from coordinator.rules.claim import Claim, Kind, State, Who
@@ -32,51 +36,138 @@ _NAMED = 5
 _TICK_SECONDS = 0.025
 
 
-async def begin(request: Request) -> Report:
-    guard, caller = request.guard, request.caller
-    gate = claims.wish_for(request, Kind.GATE, "paths", None)
-    await claims.wait_for_saves(guard, gate, caller)
-    await _look_at(guard, _viewed(caller, gate))
-    digests, unchecked = await retry.run(lambda: _begin(guard, caller, gate))
-    try:
-        stamps = await _stamps(guard, gate)  # Only now does nothing change them through the mount.
-    except BaseException:
-        _end(guard, gate)
-        raise
-    guard.claims.starts[gate.epoch] = Start(stamps, digests)
-    if not all(map(is_old_enough, stamps.values())):
-        await trio.sleep(_TICK_SECONDS)  # So that an edit from now on gets a later time.
-    return {"gate": claims.as_data(gate), "unchecked": unchecked}
+@dataclass(eq=False)
+class Gates:
+    backing: Backing
+    barrier: Barrier
+    processes: Processes
+    inspector: Inspector
+    claims: LiveClaims
+    claiming: Claiming
 
+    @Route("POST", "/gate", changes_claims=True)
+    async def begin(self, request: Request[Gate]) -> GateReply:
+        caller = request.caller
+        gate = self.claiming.new_claim(caller, Kind.GATE, request.arguments["paths"], request.arguments)
+        await self.claiming.wait_for_saves(gate, caller)
+        await self._look_at(_viewed(caller, gate))
+        digests, unchecked = await retry.run(lambda: self._begin(caller, gate))
+        try:
+            stamps = await self._stamps(gate)  # Only now does nothing change them through the mount.
+        except BaseException:
+            self._end(gate)
+            raise
+        self.claims.starts[gate.epoch] = Start(stamps, digests)
+        if not all(map(is_old_enough, stamps.values())):
+            await trio.sleep(_TICK_SECONDS)  # So that an edit from now on gets a later time.
+        return {"gate": as_data(gate), "unchecked": unchecked}
 
-async def end(request: Request) -> Report:
-    guard, epoch = request.guard, request.number("epoch")
-    if epoch is None:
-        raise Problem("`epoch` is missing; give the one that the gate began with.")
-    with guard.claims.changing() as table:
-        gate, before = table.held.get(epoch) or table.reclaimed.get(epoch), guard.claims.starts.get(epoch)
-        if gate is None or gate.kind is not Kind.GATE:
-            raise _disturbed(f"no gate of epoch {epoch} is standing")
-        if gate.state is not State.HELD:
-            raise _disturbed(f"the gate {explain_claims.fate(gate, time.time())}")
-        if not gate.holder.includes(Who.of(request.caller)):
-            raise Problem(f"that gate is {gate.holder.label}'s; end your own, or break it.", HTTPStatus.FORBIDDEN)
-    try:
-        if before is None:
-            raise _disturbed("the daemon was restarted while the gate stood")
-        paths = await _changed(guard, gate, before)
-    finally:
-        _end(guard, gate)
-    if paths:
-        more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
-        raise _disturbed(f"a foreign edit changed {', '.join(paths[:_NAMED])}{more} while the gate stood", paths)
-    return {"gate": claims.as_data(gate)}
+    @Route("POST", "/gate/end", changes_claims=True)
+    async def end(self, request: Request[EndGate]) -> EndGateReply:
+        epoch = request.arguments["epoch"]
+        with self.claims.changing() as table:
+            gate, before = table.held.get(epoch) or table.reclaimed.get(epoch), self.claims.starts.get(epoch)
+            if gate is None or gate.kind is not Kind.GATE:
+                raise _disturbed(f"no gate of epoch {epoch} is standing")
+            if gate.state is not State.HELD:
+                raise _disturbed(f"the gate {explain_claims.fate(gate, time.time())}")
+            if not gate.holder.includes(Who.of(request.caller)):
+                raise Problem(f"that gate is {gate.holder.label}'s; end your own, or break it.", HTTPStatus.FORBIDDEN)
+        try:
+            if before is None:
+                raise _disturbed("the daemon was restarted while the gate stood")
+            paths = await self._changed(gate, before)
+        finally:
+            self._end(gate)
+        if paths:
+            more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
+            raise _disturbed(f"a foreign edit changed {', '.join(paths[:_NAMED])}{more} while the gate stood", paths)
+        return {"gate": as_data(gate)}
 
+    def _end(self, gate: Claim) -> None:
+        with self.claims.changing() as table:
+            if gate.state is State.HELD:
+                table.end(gate, time.time())
 
-def _end(guard: Guard, gate: Claim) -> None:
-    with guard.claims.changing() as table:
-        if gate.state is State.HELD:
-            table.end(gate, time.time())
+    async def _look_at(self, paths: Iterable[bytes]) -> None:
+        """Hashes them in slices, so that the check itself need only compare stamps."""
+        pacer = Pacer()
+        for path in paths:
+            await retry.run(functools.partial(self.inspector.inspect, path, Care.ALWAYS))
+            await pacer.yield_if_due()
+
+    def _begin(self, caller: Agent, gate: Claim) -> tuple[dict[bytes, bytes], list[str]]:
+        """Checks and grants in one step. Returns the digests, and the paths of which nobody has views."""
+        for path in filter(gate.paths.covers, self.barrier.paths):
+            self.barrier.wait_for_file(path)
+        viewed, files, unchecked = _viewed(caller, gate), {}, []
+        modes = {path: self._mode_of(path) for path in viewed | {glob.text for glob in gate.globs}}
+        links = {path for path, mode in modes.items() if stat.S_ISLNK(mode)}  # Nobody reads those.
+        for path in (viewed | {path for path, mode in modes.items() if mode and not stat.S_ISDIR(mode)}) - links:
+            file = self.inspector.inspect(path)
+            if file and (file.kind is FileClass.GUARDED or path in viewed):
+                files[path] = file
+            else:
+                unchecked.append(path)
+        now, who, known = time.time(), Who.of(caller), {*files, *unchecked}
+        with self.claims.changing() as table:
+            table.request(gate, who, now)
+            try:
+                if gate.state is not State.HELD:
+                    raise self.claiming.refusal(gate)
+                self._check_fences(caller, [*files])
+                self._check_views(caller, files, now)
+                _check_paths_exist(gate, known | links if known else known)
+            except BaseException:
+                table.withdraw(gate, now)
+                if gate.epoch:
+                    table.end(gate, now)
+                raise
+        return {path: file.version.digest for path, file in files.items()}, sorted(map(as_text, unchecked))
+
+    def _mode_of(self, path: bytes) -> int:
+        with contextlib.suppress(PermissionError):
+            if status := self.backing.probe(path):
+                return status.st_mode
+        return 0
+
+    def _check_fences(self, caller: Agent, paths: list[bytes]) -> None:
+        if bar := self.claims.fence(caller, paths):
+            message = f"{as_text(bar.path)} {self.claims.tell(caller, bar)}; claim it again or read it again."
+            raise Problem(message, HTTPStatus.CONFLICT, reason="fenced", path=as_text(bar.path))
+
+    def _check_views(self, caller: Agent, files: dict[bytes, File], now: float) -> None:
+        stale = [
+            (path, file)
+            for path, file in sorted(files.items())
+            if not staleness.has_seen(caller, file, now)
+            and not (self.processes.drain_pipeline(caller, file) and staleness.has_seen(caller, file, now))
+        ]
+        if stale:
+            facts = [_facts(caller, file, now) for _, file in stale]
+            more = f", and so for {len(stale) - _NAMED:,} more" if len(stale) > _NAMED else ""
+            message = "; ".join(_staleness(one, now) for one in facts[:_NAMED]) + more
+            remedy = f"Read or `ccsfs reacquire` {'them' if len(stale) > 1 else 'it'}, then run this again."
+            raise Problem(f"{message}. {remedy}", HTTPStatus.CONFLICT, reason="stale", files=facts, **facts[0])
+
+    async def _changed(self, gate: Claim, start: Start) -> list[str]:
+        stamps, pacer = await self._stamps(gate), Pacer()
+        paths = {path for path in start.stamps | stamps if _differ(start.stamps.get(path), stamps.get(path))}
+        for path, digest in start.digests.items():
+            if (
+                file := await retry.run(functools.partial(self.inspector.inspect, path))
+            ) and file.version.digest != digest:
+                paths.add(path)
+            await pacer.yield_if_due()
+        return sorted(map(as_text, paths))
+
+    async def _stamps(self, gate: Claim) -> dict[bytes, os.stat_result]:
+        stamps, pacer = {}, Pacer()
+        for path, status in self.claims.covered(gate):
+            if status and not stat.S_ISDIR(status.st_mode):
+                stamps[path] = status
+            await pacer.yield_if_due()
+        return stamps
 
 
 def _viewed(caller: Agent, gate: Claim) -> set[bytes]:
@@ -84,73 +175,7 @@ def _viewed(caller: Agent, gate: Claim) -> set[bytes]:
     return set(filter(gate.paths.covers, shown))
 
 
-async def _look_at(guard: Guard, paths: Iterable[bytes]) -> None:
-    """Hashes them in slices, so that the check itself need only compare stamps."""
-    pacer = Pacer()
-    for path in paths:
-        await retry.run(functools.partial(guard.inspector.inspect, path, Care.ALWAYS))
-        await pacer.yield_if_due()
-
-
-def _begin(guard: Guard, caller: Agent, gate: Claim) -> tuple[dict[bytes, bytes], list[str]]:
-    """Nothing comes between the check and the grant. Returns the digests, and the paths of which nobody has views."""
-    for path in filter(gate.paths.covers, guard.barrier.paths):
-        guard.barrier.wait_for_file(path)
-    viewed, files, unchecked = _viewed(caller, gate), {}, []
-    modes = {path: _mode_of(guard, path) for path in viewed | {glob.text for glob in gate.globs}}
-    links = {path for path, mode in modes.items() if stat.S_ISLNK(mode)}  # Nobody reads those.
-    for path in (viewed | {path for path, mode in modes.items() if mode and not stat.S_ISDIR(mode)}) - links:
-        file = guard.inspector.inspect(path)
-        if file and (file.kind is FileClass.GUARDED or path in viewed):
-            files[path] = file
-        else:
-            unchecked.append(path)
-    now, who, known = time.time(), Who.of(caller), {*files, *unchecked}
-    with guard.claims.changing() as table:
-        table.request(gate, who, now)
-        try:
-            if gate.state is not State.HELD:
-                raise claims.refusal(guard, gate)
-            _check_fences(guard, caller, [*files])
-            _check_views(guard, caller, files, now)
-            _check_nothing_is_amiss(gate, known | links if known else known)
-        except BaseException:
-            table.withdraw(gate, now)
-            if gate.epoch:
-                table.end(gate, now)
-            raise
-    return {path: file.version.digest for path, file in files.items()}, sorted(map(as_text, unchecked))
-
-
-def _mode_of(guard: Guard, path: bytes) -> int:
-    with contextlib.suppress(PermissionError):
-        if status := guard.backing.probe(path):
-            return status.st_mode
-    return 0
-
-
-def _check_fences(guard: Guard, caller: Agent, paths: list[bytes]) -> None:
-    if bar := guard.claims.fence(caller, paths):
-        message = f"{as_text(bar.path)} {guard.claims.tell(caller, bar)}; claim it again or read it again."
-        raise Problem(message, HTTPStatus.CONFLICT, reason="fenced", path=as_text(bar.path))
-
-
-def _check_views(guard: Guard, caller: Agent, files: dict[bytes, File], now: float) -> None:
-    stale = [
-        (path, file)
-        for path, file in sorted(files.items())
-        if not staleness.has_seen(caller, file, now)
-        and not (guard.processes.drain_pipeline(caller, file) and staleness.has_seen(caller, file, now))
-    ]
-    if stale:
-        facts = [_facts(caller, file, now) for _, file in stale]
-        more = f", and so for {len(stale) - _NAMED:,} more" if len(stale) > _NAMED else ""
-        message = "; ".join(_staleness(one, now) for one in facts[:_NAMED]) + more
-        remedy = f"Read or `ccsfs reacquire` {'them' if len(stale) > 1 else 'it'}, then run this again."
-        raise Problem(f"{message}. {remedy}", HTTPStatus.CONFLICT, reason="stale", files=facts, **facts[0])
-
-
-def _check_nothing_is_amiss(gate: Claim, files: set[bytes]) -> None:
+def _check_paths_exist(gate: Claim, files: set[bytes]) -> None:
     """A misspelt path must not pass for a file that is current."""
     known = {folder for path in files for folder in upwards(path)}
     for glob in gate.globs:
@@ -160,7 +185,7 @@ def _check_nothing_is_amiss(gate: Claim, files: set[bytes]) -> None:
             raise Problem(message, HTTPStatus.CONFLICT, reason="stale", files=[], path=path)
 
 
-def _facts(caller: Agent, file: File, now: float) -> Report:
+def _facts(caller: Agent, file: File, now: float) -> StaleFile:
     found, version = views.judged_by(caller, file, now), file.version
     return {
         "path": as_text(file.path),
@@ -172,33 +197,12 @@ def _facts(caller: Agent, file: File, now: float) -> Report:
     }
 
 
-def _staleness(facts: Report, now: float) -> str:
+def _staleness(facts: StaleFile, now: float) -> str:
     if facts["seen_version"] in (None, facts["version"]):
         return f"you have not read {facts['path']}"
     by = f"by {facts['changed_by']}, " if facts["changed_by"] else ""
     change = f"v{facts['seen_version']} to v{facts['version']}, {by}{age(now - facts['changed_at'])} ago"
     return f"{facts['path']} {'changed' if facts['exists'] else 'was removed'} since you read it ({change})"
-
-
-async def _changed(guard: Guard, gate: Claim, start: Start) -> list[str]:
-    stamps, pacer = await _stamps(guard, gate), Pacer()
-    paths = {path for path in start.stamps | stamps if _differ(start.stamps.get(path), stamps.get(path))}
-    for path, digest in start.digests.items():
-        if (
-            file := await retry.run(functools.partial(guard.inspector.inspect, path))
-        ) and file.version.digest != digest:
-            paths.add(path)
-        await pacer.yield_if_due()
-    return sorted(map(as_text, paths))
-
-
-async def _stamps(guard: Guard, gate: Claim) -> dict[bytes, os.stat_result]:
-    stamps, pacer = {}, Pacer()
-    for path, status in guard.claims.covered(gate):
-        if status and not stat.S_ISDIR(status.st_mode):
-            stamps[path] = status
-        await pacer.yield_if_due()
-    return stamps
 
 
 def _differ(old: os.stat_result | None, new: os.stat_result | None) -> bool:

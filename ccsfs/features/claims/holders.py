@@ -10,30 +10,27 @@ from typing import Final
 
 from ccsfs.base.linux.proc import Facts
 from ccsfs.features.requests import Problem
-from ccsfs.features.unconverted import Request
+from ccsfs.workspace.processes import Processes
 from coordinator.rules.agents import SHELLS, Agent, Role
 from coordinator.rules.claim import Holder
 
-_COURIERS: Final = frozenset({b"curl", b"wget", b"nc", b"ncat", b"socat", b"http", b"xh"})
+_HTTP_CLIENTS: Final = frozenset({b"curl", b"wget", b"nc", b"ncat", b"socat", b"http", b"xh"})
 _WRAPPERS: Final = frozenset(
     b"timeout time xargs sudo doas flock strace uv uvx pipx poetry pdm hatch pixi direnv bwrap codex-linux-san".split()
 )
 
 
-def holder_for(request: Request) -> Holder:
-    caller, facts_of = request.caller, request.guard.processes.facts_of
-    own = facts_of(caller)
-    choice = request.text("holder", "parent" if own and own.stat.program in _COURIERS else "self")
+def holder_for(processes: Processes, caller: Agent, choice: str | None) -> Holder:
+    own = processes.facts_of(caller)
+    choice = choice or ("parent" if own and own.stat.program in _HTTP_CLIENTS else "self")
     lineage = [one for one in caller.lineage() if one.role is not Role.CONVERSATION]  # Its process does the saving.
-    if choice not in ("self", "parent", "both", "host"):
-        raise Problem('`holder` is none of "self", "parent", "both" and "host"; give one of them.')
     if not lineage:
         raise Problem("the process that asked is gone; ask from one that runs.")
-    if choice == "host" and (host := host_of(request)):
+    if choice == "host" and (host := host_of(processes, caller)):
         return Holder(host.label, caller.name, (host.key,), server=caller.key)
     if choice == "parent" and len(lineage) > 1:
         del lineage[0]
-        keeper = next((one for one in lineage if not _passes_on(one, facts_of(one))), lineage[-1])
+        keeper = next((one for one in lineage if not _passes_on(one, processes.facts_of(one))), lineage[-1])
         count = lineage.index(keeper) + 1
     else:
         count = 2 if choice == "both" else 1
@@ -42,16 +39,16 @@ def holder_for(request: Request) -> Holder:
     return Holder(chain[-1].label, caller.name, tuple(one.key for one in chain), program.key if program else None)
 
 
-def host_of(request: Request) -> Agent | None:
+def host_of(processes: Processes, caller: Agent) -> Agent | None:
     """The program that a tool server works for, beyond wrappers such as `uvx`. None if it has a name of its own.
 
     The caller is known as a server from then on.
     """
-    for agent in list(request.caller.lineage())[1:]:
+    for agent in list(caller.lineage())[1:]:
         if agent.role is Role.PROMPT:
             break
-        if agent.role is Role.PROGRAM and not _passes_on(agent, request.guard.processes.facts_of(agent)):
-            request.caller.host = agent
+        if agent.role is Role.PROGRAM and not _passes_on(agent, processes.facts_of(agent)):
+            caller.host = agent
             return agent
     return None
 

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from ccsfs.base import pacing
 from ccsfs.features.files import events
-from ccsfs.protocol.encoding import Report, as_text
+from ccsfs.protocol.encoding import as_text
+from ccsfs.protocol.files import Change
 from coordinator.rules.model import ABSENT, KEPT_BYTES, File, Version
 from coordinator.state.coordinator import Coordinator
 from coordinator.text import diffs
@@ -24,7 +25,7 @@ class Base(NamedTuple):
         return cls(digest, next((version.number for version in versions if version.digest == digest), None))
 
 
-def without_text(kind: str, version: Version, base: Base | None = None) -> Report:
+def without_text(kind: str, version: Version, base: Base | None = None) -> Change:
     return {
         "kind": kind,
         "from_version": (base.number or None) if base else None,
@@ -36,7 +37,7 @@ def without_text(kind: str, version: Version, base: Base | None = None) -> Repor
 
 async def describe(
     coordinator: Coordinator, path: bytes, base: Base | None, version: Version, new: bytes | None, shortest: bool
-) -> Report:
+) -> Change:
     """`new` is the content of `version`, if that is at hand. With `shortest`, the file may stand in for a diff."""
     if kind := _why_no_text(base, version, new):
         return without_text(kind, version, base)
@@ -51,8 +52,8 @@ async def describe(
         new_title = diffs.title(b"b/" + path, f"v{version.number}")
         diff = await pacing.in_thread(lambda: diffs.unified(old, new, old_title, new_title))
         if not shortest or len(diff) <= len(new):
-            return change | {"kind": "diff", "text": as_text(diff)}
-    return change | {"text": as_text(new)}
+            return {**change, "kind": "diff", "text": as_text(diff)}
+    return {**change, "text": as_text(new)}
 
 
 def _why_no_text(base: Base | None, version: Version, new: bytes | None) -> str | None:

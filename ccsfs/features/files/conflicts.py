@@ -5,7 +5,7 @@ from http import HTTPStatus
 
 from ccsfs.engine import explain
 from ccsfs.engine.refusals import Refused
-from ccsfs.features.claims import claims
+from ccsfs.features.claims.rows import as_data
 from ccsfs.features.requests import Problem
 from ccsfs.protocol.encoding import as_text
 from coordinator.rules.model import Reason, Refusal
@@ -19,7 +19,7 @@ def of_refused(refused: Refused) -> Problem:
     problem = of_refusal(refusal) if refusal else Problem(refused.sentence(), status)
     problem.facts |= {"reason": reason and reason.value, "path": as_text(refused.path)}
     if refused.bar:
-        problem.facts |= {"holder": refused.bar.claim.holder.label, "claim": claims.as_data(refused.bar.claim)}
+        problem.facts |= {"holder": refused.bar.claim.holder.label, "claim": as_data(refused.bar.claim)}
     return problem
 
 

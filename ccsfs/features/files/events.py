@@ -1,15 +1,17 @@
 """Versions, refusals and replacements as plain data."""
 
 from ccsfs.engine import explain
-from ccsfs.features.unconverted import Request
-from ccsfs.protocol.encoding import Report, as_text
+from ccsfs.features.requests import Request
+from ccsfs.protocol.encoding import as_text
+from ccsfs.protocol.status import VersionRow
+from ccsfs.protocol.why import RefusalRow, ReplacementRow
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import ABSENT, Cause, File, Refusal, Replacement, Version
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.messages import Address, is_message
 
 
-def of_version(path: bytes, version: Version) -> Report:
+def of_version(path: bytes, version: Version) -> VersionRow:
     return {
         "path": as_text(path),
         "version": version.number,
@@ -21,7 +23,7 @@ def of_version(path: bytes, version: Version) -> Report:
     }
 
 
-def of_refusal(refusal: Refusal, request: Request, now: float) -> Report:
+def of_refusal(coordinator: Coordinator, refusal: Refusal, request: Request[object], now: float) -> RefusalRow:
     return {
         "id": refusal.id,
         "time": refusal.time,
@@ -36,7 +38,7 @@ def of_refusal(refusal: Refusal, request: Request, now: float) -> Report:
         "changed_by": refusal.other or None,
         "changed_at": refusal.version.time,
         "has_draft": refusal.draft is not None,
-        "can_merge": _may_merge(refusal, request),
+        "can_merge": _may_merge(coordinator, refusal, request),
         "obstacle": refusal.obstacle or None,
         "merged_version": refusal.merged,
         "message": explain.what_happened(refusal, now),
@@ -56,16 +58,15 @@ def saved_since(coordinator: Coordinator, refusal: Refusal, writer: Agent, file:
     return any(is_own(author, writer) for version in later for author in version.authors[-1:])
 
 
-def _may_merge(refusal: Refusal, request: Request) -> bool:
+def _may_merge(coordinator: Coordinator, refusal: Refusal, request: Request[object]) -> bool:
     """Is it a draft of the caller's that is worth a try? That is as much as can be said without its bytes."""
     if not (request.from_owner and refusal.draft and refusal.bases) or refusal.merged or refusal.obstacle:
         return False
-    coordinator, caller = request.guard.coordinator, request.caller
-    file = coordinator.files.get(refusal.path)
+    caller, file = request.caller, coordinator.files.get(refusal.path)
     return is_own(refusal.agent, caller) and not saved_since(coordinator, refusal, caller, file)
 
 
-def of_replacement(replacement: Replacement) -> Report:
+def of_replacement(replacement: Replacement) -> ReplacementRow:
     return {
         "time": replacement.time,
         "path": as_text(replacement.path),

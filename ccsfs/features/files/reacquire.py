@@ -5,74 +5,90 @@ So a view is never fresh for a version that the caller was not shown, whatever f
 
 import stat
 import time
+from dataclasses import dataclass
 from http import HTTPStatus
 
 from ccsfs.base import retry
 from ccsfs.features.files import changes
 from ccsfs.features.files.changes import Base
-from ccsfs.features.guard import Guard
-from ccsfs.features.requests import Problem
-from ccsfs.features.unconverted import Request
-from ccsfs.protocol.encoding import Report, as_text
+from ccsfs.features.requests import Problem, Request, Route
+from ccsfs.protocol.encoding import as_bytes, as_text
+from ccsfs.protocol.fields import OnePath
+from ccsfs.protocol.files import Confirm, ConfirmReply, ReacquireReply
 from ccsfs.workspace import grant_queue
-from ccsfs.workspace.foreign_edits import Care
+from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.classes import Classifier
+from ccsfs.workspace.foreign_edits import Care, Inspector
+from ccsfs.workspace.nodes import Nodes
 from coordinator.rules import views
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import ABSENT, KEPT_BYTES, UNKNOWN, File, FileClass
 from coordinator.state.coordinator import Coordinator
 
 
-async def show(request: Request) -> Report:
-    guard, path = request.guard, request.path()
-    file, data = await retry.run(lambda: _read(guard, request.caller, path))
-    version = file.version if file else UNKNOWN
-    base = base_of(guard.coordinator, request.caller, file) if file else None
-    facts = {
-        "path": as_text(path),
-        "class": (file.kind if file else await retry.run(lambda: guard.classes.of(path).kind)).value,
-        "changed_by": version.changed_by or None,
-        "changed_at": version.time if version.number else None,
-        "other_path": as_text(version.other_path) if version.other_path else None,
-        "now": time.time(),
-    }
-    if file is None or (file.kind is FileClass.DERIVED and base is None):
-        return facts | changes.without_text("unguarded", UNKNOWN) | {"digest": None}
-    change = await changes.describe(guard.coordinator, path, base, version, data, shortest=True)
-    return facts | change | {"digest": version.digest.hex()}
+@dataclass(eq=False)
+class Reacquiring:
+    coordinator: Coordinator
+    backing: Backing
+    nodes: Nodes
+    classes: Classifier
+    inspector: Inspector
 
+    @Route("GET", "/reacquire", live=True)
+    async def show(self, request: Request[OnePath]) -> ReacquireReply:
+        path = as_bytes(request.arguments["path"])
+        file, data = await retry.run(lambda: self._read(request.caller, path))
+        kind = file.kind if file else await retry.run(lambda: self.classes.of(path).kind)
+        version = file.version if file else UNKNOWN
+        base = base_of(self.coordinator, request.caller, file) if file else None
+        if file is None or (file.kind is FileClass.DERIVED and base is None):
+            change, digest = changes.without_text("unguarded", UNKNOWN), None
+        else:
+            change = await changes.describe(self.coordinator, path, base, version, data, shortest=True)
+            digest = version.digest.hex()
+        return {
+            "path": as_text(path),
+            "class": kind.value,
+            "changed_by": version.changed_by or None,
+            "changed_at": version.time if version.number else None,
+            "other_path": as_text(version.other_path) if version.other_path else None,
+            "now": time.time(),
+            **change,
+            "digest": digest,
+        }
 
-async def confirm(request: Request) -> Report:
-    guard, caller, path, digest = request.guard, request.caller, request.path(), request.text("digest")
-    if not path:
-        raise _not_a_file(path)
-    file = await retry.run(lambda: guard.inspector.inspect(path))
-    if file is None:
-        raise Problem(f"{as_text(path)} is not guarded, so it has no views; just write it.")
-    if file.version.digest.hex() != digest:
-        message = f"{as_text(path)} changed again while it was being shown; reacquire it once more."
-        raise Problem(message, HTTPStatus.CONFLICT)
-    now, holder = time.time(), caller.heir()
-    if file.kind is FileClass.DERIVED and (found := views.judged_by(caller, file, now)):
-        holder = found[0]  # Views of derived files do not pass up.
-    if holder:
-        guard.coordinator.views.reacquire(holder, file, now)
-    return {"path": as_text(path), "version": file.version.number}
+    @Route("POST", "/reacquire", live=True)
+    async def confirm(self, request: Request[Confirm]) -> ConfirmReply:
+        caller, path, digest = request.caller, as_bytes(request.arguments["path"]), request.arguments["digest"]
+        if not path:
+            raise _not_a_file(path)
+        file = await retry.run(lambda: self.inspector.inspect(path))
+        if file is None:
+            raise Problem(f"{as_text(path)} is not guarded, so it has no views; just write it.")
+        if file.version.digest.hex() != digest:
+            message = f"{as_text(path)} changed again while it was being shown; reacquire it once more."
+            raise Problem(message, HTTPStatus.CONFLICT)
+        now, holder = time.time(), caller.heir()
+        if file.kind is FileClass.DERIVED and (found := views.judged_by(caller, file, now)):
+            holder = found[0]  # Views of derived files do not pass up.
+        if holder:
+            self.coordinator.views.reacquire(holder, file, now)
+        return {"path": as_text(path), "version": file.version.number}
 
-
-def _read(guard: Guard, caller: Agent, path: bytes) -> tuple[File | None, bytes | None]:
-    """One whole version, as an open for reading would get it."""
-    status = guard.backing.probe(path)
-    if status and not stat.S_ISREG(status.st_mode):
-        raise _not_a_file(path)
-    file, data = guard.inspector.file(path, reading=True), None
-    if file:
-        grant_queue.before_reading(guard.nodes.find(path), caller)
-        status, data = guard.inspector.look_at_path(file, Care.ALWAYS)
-        if data is None and file.version.digest != ABSENT and file.version.size <= KEPT_BYTES:
-            raise Problem(f"{as_text(path)} may not be read; change its permissions.", HTTPStatus.FORBIDDEN)
-    if status is None and not (file and file.version.number):
-        raise Problem(f"{as_text(path)} does not exist; check the path.", HTTPStatus.NOT_FOUND)
-    return file, data
+    def _read(self, caller: Agent, path: bytes) -> tuple[File | None, bytes | None]:
+        """One whole version, as an open for reading would get it."""
+        status = self.backing.probe(path)
+        if status and not stat.S_ISREG(status.st_mode):
+            raise _not_a_file(path)
+        file, data = self.inspector.file(path, reading=True), None
+        if file:
+            grant_queue.before_reading(self.nodes.find(path), caller)
+            status, data = self.inspector.look_at_path(file, Care.ALWAYS)
+            if data is None and file.version.digest != ABSENT and file.version.size <= KEPT_BYTES:
+                raise Problem(f"{as_text(path)} may not be read; change its permissions.", HTTPStatus.FORBIDDEN)
+        if status is None and not (file and file.version.number):
+            raise Problem(f"{as_text(path)} does not exist; check the path.", HTTPStatus.NOT_FOUND)
+        return file, data
 
 
 def _not_a_file(path: bytes) -> Problem:

@@ -1,13 +1,18 @@
-"""What has changed since an inbox last heard, in files that it does not know. The journal tells."""
+"""What has changed since an inbox was last read, in files that it does not know. The journal tells."""
 
 import time
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ccsfs.base import pacing
-from ccsfs.features.guard import Guard
+from ccsfs.features.inbox.cursors import InboxCursors
+from ccsfs.workspace.barrier import Barrier
+from ccsfs.workspace.clock import Clock
+from ccsfs.workspace.settings import LiveSettings
 from coordinator.rules.agents import Role
 from coordinator.rules.model import TICKS_PER_SECOND, Cause
 from coordinator.rules.strategies import Strategy
+from coordinator.state.coordinator import Coordinator
 from coordinator.state.inboxes import Inbox
 from coordinator.state.messages import is_message
 from coordinator.state.notices import KnownVersions, Notice
@@ -21,43 +26,50 @@ class _News(NamedTuple):
     after_number: int
 
 
-async def since(
-    guard: Guard, inbox: Inbox, mind: KnownVersions, heard: int | None, room: int
-) -> tuple[list[Notice], int | None, int]:
-    """As many notices as there is room for, oldest first; the last entry that they account for; how many are left."""
-    settings = guard.settings.current
-    if not any(rule.strategy is Strategy.BROADCAST for rule in settings.files):
-        return [], None, 0
-    began_at = _began_at(guard, inbox)
+@dataclass(eq=False)
+class Broadcasts:
+    settings: LiveSettings
+    coordinator: Coordinator
+    clock: Clock
+    barrier: Barrier
+    cursors: InboxCursors
 
-    def read() -> tuple[list[_News], int]:
-        with guard.coordinator.store.history() as history:
-            start = history.first_id_after(began_at) if heard is None else heard + 1
-            news: dict[bytes, _News] = {}
-            for row in history.rows(start, None):
-                path = row.present_path
-                if not path or path in news or path.endswith(b"/") or row.cause in _NO_NEWS or is_message(path):
-                    continue
-                if (heard is not None or row.time >= began_at) and settings.policy_for(path).tells_everyone:
-                    before = history.before(row.file, row.number)
-                    news[path] = _News(row.id, path, before.number if before and before.exists else 0)
-            return list(news.values()), history.last_id()
+    async def since(
+        self, inbox: Inbox, known: KnownVersions, heard: int | None, room: int
+    ) -> tuple[list[Notice], int | None, int]:
+        """Up to `room` notices, oldest first; the last entry that they account for; and how many are left."""
+        settings = self.settings.current
+        if not any(rule.strategy is Strategy.BROADCAST for rule in settings.files):
+            return [], None, 0
+        began_at = self._began_at(inbox)
 
-    news, last = await pacing.in_thread(read)
-    notices: list[Notice] = []
-    for at, (entry, path, after_number) in enumerate(news):
-        if path in guard.barrier.paths:  # Its commit is still on its way to the disk.
-            return notices, entry - 1, 0
-        if notice := mind.broadcast(guard.coordinator.files.get(path), after_number):
-            if len(notices) >= room:
-                return notices, entry - 1, len(news) - at
-            notices.append(notice)
-    return notices, last, 0
+        def read() -> tuple[list[_News], int]:
+            with self.coordinator.store.history() as history:
+                start = history.first_id_after(began_at) if heard is None else heard + 1
+                news: dict[bytes, _News] = {}
+                for row in history.rows(start, None):
+                    path = row.present_path
+                    if not path or path in news or path.endswith(b"/") or row.cause in _NO_NEWS or is_message(path):
+                        continue
+                    if (heard is not None or row.time >= began_at) and settings.policy_for(path).tells_everyone:
+                        before = history.before(row.file, row.number)
+                        news[path] = _News(row.id, path, before.number if before and before.exists else 0)
+                return list(news.values()), history.last_id()
 
+        news, last = await pacing.in_thread(read)
+        notices: list[Notice] = []
+        for at, (entry, path, after_number) in enumerate(news):
+            if path in self.barrier.paths:  # Its commit is still on its way to the disk.
+                return notices, entry - 1, 0
+            if notice := known.broadcast(self.coordinator.files.get(path), after_number):
+                if len(notices) >= room:
+                    return notices, entry - 1, len(news) - at
+                notices.append(notice)
+        return notices, last, 0
 
-def _began_at(guard: Guard, inbox: Inbox) -> float:
-    """An inbox hears of nothing from before its process started, and a new one of nothing from before the mount."""
-    if inbox.owner.role is Role.NAME:
-        return guard.cursors.opened_at
-    age_seconds = (guard.clock.now().moment.tick - inbox.owner.started.tick) / TICKS_PER_SECOND
-    return max(guard.cursors.opened_at, time.time() - age_seconds)
+    def _began_at(self, inbox: Inbox) -> float:
+        """An inbox gets no notice from before its process started, and a new one none from before the mount."""
+        if inbox.owner.role is Role.NAME:
+            return self.cursors.opened_at
+        age_seconds = (self.clock.now().moment.tick - inbox.owner.started.tick) / TICKS_PER_SECOND
+        return max(self.cursors.opened_at, time.time() - age_seconds)

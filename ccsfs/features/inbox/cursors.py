@@ -1,4 +1,4 @@
-"""What the daemon keeps for inboxes: their bookmarks, and a way to wait for the next commit."""
+"""What the daemon keeps for inboxes: how far each has been read, and a way to wait for the next commit."""
 
 import time
 from weakref import WeakValueDictionary

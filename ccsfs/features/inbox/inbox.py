@@ -1,24 +1,28 @@
 """The report behind `ccsfs inbox`: the caller's notices, messages and, on request, refusals. No verdict changes."""
 
 import contextlib
-import functools
 import time
 from dataclasses import dataclass, field
 from typing import Final
 
 import trio
 
-from ccsfs.base import pacing, retry
 from ccsfs.features.files import changes, events
-from ccsfs.features.guard import Guard
-from ccsfs.features.inbox import broadcasts, delivery
+from ccsfs.features.inbox.broadcasts import Broadcasts
+from ccsfs.features.inbox.cursors import InboxCursors
+from ccsfs.features.inbox.delivery import Delivery
+from ccsfs.features.requests import Request, Route
 from ccsfs.features.status import why
-from ccsfs.features.unconverted import Request
-from ccsfs.protocol.encoding import Report, as_text
+from ccsfs.features.status.why import Explainer
+from ccsfs.protocol.encoding import as_text
+from ccsfs.protocol.inbox import InboxReply, InboxRequest, NoticeRow
 from ccsfs.protocol.text import inbox
-from ccsfs.workspace.backing import stamp
-from ccsfs.workspace.settings import SETTINGS_FILE
-from coordinator.rules.model import File, Reason, Refusal
+from ccsfs.workspace.classes import Classifier
+from ccsfs.workspace.foreign_edits import Inspector
+from ccsfs.workspace.processes import Processes
+from ccsfs.workspace.settings import SETTINGS_FILE, LiveSettings
+from coordinator.rules.model import Reason, Refusal
+from coordinator.state.coordinator import Coordinator
 from coordinator.state.inboxes import Bookmark, Inbox
 from coordinator.state.notices import Event, KnownVersions, Notice
 from coordinator.store.interface import StoreError
@@ -36,9 +40,9 @@ _REFUSAL_SECONDS = 24 * 3600.0
 
 
 @dataclass(slots=True)
-class _Mail:
+class _Due:
     inbox: Inbox
-    mind: KnownVersions
+    known: KnownVersions
     heard: int | None
     notices: list[Notice]
     more: int
@@ -47,129 +51,149 @@ class _Mail:
     handed: frozenset[float] = frozenset()
 
 
-async def peek(request: Request) -> Report:
-    return await _answer(request, clears=False)
+@dataclass(eq=False)
+class Inboxes:
+    settings: LiveSettings
+    coordinator: Coordinator
+    classes: Classifier
+    processes: Processes
+    inspector: Inspector
+    cursors: InboxCursors
+    broadcasts: Broadcasts
+    delivery: Delivery
+    explainer: Explainer
 
+    @Route("GET", "/inbox", waits=True)
+    async def peek(self, request: Request[InboxRequest]) -> InboxReply:
+        return await self._answer(request, clears=False)
 
-async def take(request: Request) -> Report:
-    return await _answer(request, clears=True)
+    @Route("POST", "/inbox", waits=True)
+    async def take(self, request: Request[InboxRequest]) -> InboxReply:
+        return await self._answer(request, clears=True)
 
+    async def _answer(self, request: Request[InboxRequest], clears: bool) -> InboxReply:
+        ends_at = time.monotonic() + request.arguments.get("wait", 0)
+        while True:
+            self.processes.reap()
+            box = Inbox.of(request.caller, self.coordinator.agents)
+            async with self.cursors.lock(box):
+                changed = self.cursors.next_commit()
+                due = await self._collect(request, box)
+                report = await self._describe(request, due)
+                messages = await self.delivery.collect(request, box.owner.label)
+                report |= {"messages": messages.messages, "more_messages": messages.more}
+                report["text"] = inbox.render(report)
+                if report["text"] or (left_seconds := ends_at - time.monotonic()) <= 0:
+                    if not await self.delivery.hand_over(request, messages, clears):
+                        continue
+                    if clears:
+                        self._clear(due, report)
+                    return report
+            longest_seconds = _HELD_SECONDS if messages.held else _LONGEST_SLEEP_SECONDS
+            with trio.move_on_after(max(0, min(left_seconds, due.known.next_expiry() - time.time(), longest_seconds))):
+                await changed.wait()
+                await trio.sleep(_SETTLE_SECONDS)  # A save has several steps, and commits come in floods.
 
-async def _answer(request: Request, clears: bool) -> Report:
-    desk, ends_at = request.guard.cursors, time.monotonic() + request.seconds("wait")
-    while True:
-        request.guard.processes.reap()
-        box = Inbox.of(request.caller, request.guard.coordinator.agents)
-        async with desk.lock(box):
-            changed = desk.next_commit()
-            mail = await _collect(request, box)
-            report = await _describe(request, mail)
-            post = await delivery.collect(request, box.owner.label)
-            report |= {"messages": post.messages, "more_messages": post.more}
-            report["text"] = inbox.render(report)
-            if report["text"] or (left_seconds := ends_at - time.monotonic()) <= 0:
-                if not await delivery.hand_over(request, post, clears):
+    async def _collect(self, request: Request[InboxRequest], box: Inbox) -> _Due:
+        coordinator = self.coordinator
+        self.classes.changed(SETTINGS_FILE)
+        bookmark, known = (
+            self.cursors.bookmarks.get(box),
+            KnownVersions(coordinator, box, self.settings.current.policy_for),
+        )
+        await catch_foreign_edits(self.inspector, known)
+        notices = known.notices(time.time())
+        news, heard, left_out = await self.broadcasts.since(box, known, bookmark.heard, MOST_NOTICES - len(notices))
+        due = _Due(box, known, heard, [], left_out, handed=bookmark.refusals)
+        if request.arguments.get("refusals"):
+            self._add_refusals(due)
+        explained = {(refusal.path, refusal.version.digest) for refusal in due.refusals[:MOST_REFUSALS]}
+        for notice in *notices, *news:
+            (due.covered if (notice.file.path, notice.version.digest) in explained else due.notices).append(notice)
+        due.more += len(due.notices[MOST_NOTICES:])
+        del due.notices[MOST_NOTICES:]
+        return due
+
+    def _add_refusals(self, due: _Due) -> None:
+        coordinator, since = self.coordinator, time.time() - _REFUSAL_SECONDS
+        own = [one for one in reversed(coordinator.refusals) if one.time > since and due.inbox.answers_for(one.agent)]
+        last = {one.path: one for one in reversed(own) if one.time not in due.handed}
+        for refusal in sorted(last.values(), key=lambda one: -one.time):
+            writer, file = refusal.agent.heir(), coordinator.files.get(refusal.path)
+            is_over = refusal.merged or (writer and events.saved_since(coordinator, refusal, writer, file))
+            if refusal.reason is Reason.MERGED or not is_over:
+                due.refusals.append(why.most_telling(refusal, own) if len(due.refusals) < MOST_REFUSALS else refusal)
+        due.handed = frozenset(one.time for one in coordinator.refusals if one.time in due.handed) | {
+            one.time for one in own
+        }
+
+    async def _describe(self, request: Request[object], due: _Due) -> InboxReply:
+        """Without the messages and the text."""
+        notices = await self._with_diffs(request, due)
+        refusals = [await self.explainer.explained(refusal, request) for refusal in due.refusals[:MOST_REFUSALS]]
+        for refusal in refusals:
+            refusal["own"] = True
+            if refusal["draft"]:
+                refusal["draft"]["text"] = None
+        return {
+            "agent": due.inbox.owner.label,
+            "now": time.time(),
+            "notices": notices,
+            "more": due.more,
+            "refusals": refusals,
+            "refusals_left_out": len(due.refusals) - len(refusals),
+            "messages": [],
+            "more_messages": 0,
+            "text": "",
+        }
+
+    async def _with_diffs(self, request: Request[object], due: _Due) -> list[NoticeRow]:
+        """Once a diff does not fit, those that would bring one wait for the next answer."""
+        notices, due.notices, described, room = due.notices, [], [], MOST_DIFF_CHARACTERS
+        for notice in notices:
+            diff = None
+            if notice.policy.carries_diff and request.from_owner:
+                diff = await self._diff(request, notice) if room > 0 else None
+                room -= len(diff or "")
+                if room <= 0:
+                    due.more += 1
                     continue
-                if clears:
-                    _clear(request.guard, mail, report)
-                return report
-        longest_seconds = _HELD_SECONDS if post.held else _LONGEST_SLEEP_SECONDS
-        with trio.move_on_after(max(0, min(left_seconds, mail.mind.next_expiry() - time.time(), longest_seconds))):
-            await changed.wait()
-            await trio.sleep(_SETTLE_SECONDS)  # A save has several steps, and commits come in floods.
+            due.notices.append(notice)
+            described.append(_as_data(notice, diff))
+        return described
+
+    async def _diff(self, request: Request[object], notice: Notice) -> str | None:
+        """None where to read the file is the shorter way, or the only one."""
+        coordinator, known, version = self.coordinator, notice.known, notice.version
+        if known is None or notice.event is not Event.CHANGED or version.binary:
+            return None
+        base, new = changes.Base(known.digest, known.number), coordinator.contents.get(version.digest)
+        change = await changes.describe(coordinator, notice.file.path, base, version, new, shortest=True)
+        return change["text"] if change["kind"] == "diff" and len(change["text"] or "") < MOST_DIFF_CHARACTERS else None
+
+    def _clear(self, due: _Due, report: InboxReply) -> None:
+        """What the store fails to note is given again, which is better than never."""
+        now = time.time()
+        for notice, data in zip(due.notices, report["notices"], strict=True):
+            due.known.hand_over(notice, now, with_diff=data["diff"] is not None)
+        for notice in due.covered:
+            due.known.hand_over(notice, now)
+        due.known.use(due.known.files)
+        with contextlib.suppress(StoreError):
+            self.cursors.bookmarks.set(due.inbox, Bookmark(due.heard, due.handed))
+            self.coordinator.saved_views.save([notice.file for notice in (*due.notices, *due.covered)])
 
 
-async def _collect(request: Request, box: Inbox) -> _Mail:
-    guard, coordinator = request.guard, request.guard.coordinator
-    guard.classes.changed(SETTINGS_FILE)
-    bookmark, mind = (
-        guard.cursors.bookmarks.get(box),
-        KnownVersions(coordinator, box, guard.settings.current.policy_for),
-    )
-    await catch_foreign_edits(guard, mind)
-    notices = mind.notices(time.time())
-    news, heard, unheard = await broadcasts.since(guard, box, mind, bookmark.heard, MOST_NOTICES - len(notices))
-    mail = _Mail(box, mind, heard, [], unheard, handed=bookmark.refusals)
-    if request.flag("refusals"):
-        _add_refusals(guard, mail)
-    explained = {(refusal.path, refusal.version.digest) for refusal in mail.refusals[:MOST_REFUSALS]}
-    for notice in *notices, *news:
-        (mail.covered if (notice.file.path, notice.version.digest) in explained else mail.notices).append(notice)
-    mail.more += len(mail.notices[MOST_NOTICES:])
-    del mail.notices[MOST_NOTICES:]
-    return mail
-
-
-async def catch_foreign_edits(guard: Guard, mind: KnownVersions) -> None:
+async def catch_foreign_edits(inspector: Inspector, known: KnownVersions) -> None:
     """The watcher knows nothing of the time before the mount, nor of folders that the kernel has forgotten."""
-    files = sorted(mind.files, key=lambda file: -mind.files[file][1].at)
+    files = sorted(known.files, key=lambda file: -known.files[file][1].at)
     doubtful = files[:_CHECKED_FILES] + [
         one for one in files[_CHECKED_FILES:] if one.stamp is None and one.version.digest
     ]
-    await look_behind(guard, doubtful)
+    await inspector.catch_up(doubtful)
 
 
-async def look_behind(guard: Guard, files: list[File]) -> None:
-    def look(file: File) -> None:
-        status = guard.backing.probe(file.path)
-        if (stamp(status) if status else None) != file.stamp or (status is None and file.version.digest):
-            guard.inspector.inspect(file.path)
-
-    async for some in pacing.slices(files, _CHECKED_FILES):
-        for file in some:
-            if file not in guard.inspector.unsettled and file.path not in guard.barrier.paths:
-                with contextlib.suppress(OSError):
-                    await retry.run(functools.partial(look, file))
-
-
-def _add_refusals(guard: Guard, mail: _Mail) -> None:
-    coordinator, since = guard.coordinator, time.time() - _REFUSAL_SECONDS
-    own = [one for one in reversed(coordinator.refusals) if one.time > since and mail.inbox.answers_for(one.agent)]
-    last = {one.path: one for one in reversed(own) if one.time not in mail.handed}
-    for refusal in sorted(last.values(), key=lambda one: -one.time):
-        writer, file = refusal.agent.heir(), coordinator.files.get(refusal.path)
-        is_over = refusal.merged or (writer and events.saved_since(coordinator, refusal, writer, file))
-        if refusal.reason is Reason.MERGED or not is_over:
-            mail.refusals.append(why.most_telling(refusal, own) if len(mail.refusals) < MOST_REFUSALS else refusal)
-    mail.handed = frozenset(one.time for one in coordinator.refusals if one.time in mail.handed) | {
-        one.time for one in own
-    }
-
-
-async def _describe(request: Request, mail: _Mail) -> Report:
-    notices = await _with_diffs(request, mail)
-    refusals = [await why.explained(refusal, request) for refusal in mail.refusals[:MOST_REFUSALS]]
-    for refusal in refusals:
-        refusal["own"] = True
-        if refusal["draft"]:
-            refusal["draft"]["text"] = None
-    return {
-        "agent": mail.inbox.owner.label,
-        "now": time.time(),
-        "notices": notices,
-        "more": mail.more,
-        "refusals": refusals,
-        "refusals_left_out": len(mail.refusals) - len(refusals),
-    }
-
-
-async def _with_diffs(request: Request, mail: _Mail) -> list[Report]:
-    """Once a diff does not fit, those that would bring one wait for the next answer."""
-    due, mail.notices, described, room = mail.notices, [], [], MOST_DIFF_CHARACTERS
-    for notice in due:
-        diff = None
-        if notice.policy.carries_diff and request.from_owner:
-            diff = await _diff(request, notice) if room > 0 else None
-            room -= len(diff or "")
-            if room <= 0:
-                mail.more += 1
-                continue
-        mail.notices.append(notice)
-        described.append(_as_data(notice, diff))
-    return described
-
-
-def _as_data(notice: Notice, diff: str | None) -> Report:
+def _as_data(notice: Notice, diff: str | None) -> NoticeRow:
     version = notice.version
     return {
         "path": as_text(notice.file.path),
@@ -182,26 +206,3 @@ def _as_data(notice: Notice, diff: str | None) -> Report:
         "strategy": notice.policy.strategy.value,
         "diff": diff,
     }
-
-
-async def _diff(request: Request, notice: Notice) -> str | None:
-    """None where to read the file is the shorter way, or the only one."""
-    coordinator, known, version = request.guard.coordinator, notice.known, notice.version
-    if known is None or notice.event is not Event.CHANGED or version.binary:
-        return None
-    base, new = changes.Base(known.digest, known.number), coordinator.contents.get(version.digest)
-    change = await changes.describe(coordinator, notice.file.path, base, version, new, shortest=True)
-    return change["text"] if change["kind"] == "diff" and len(change["text"]) < MOST_DIFF_CHARACTERS else None
-
-
-def _clear(guard: Guard, mail: _Mail, report: Report) -> None:
-    """What the store fails to note is given again, which is better than never."""
-    now = time.time()
-    for notice, data in zip(mail.notices, report["notices"], strict=True):
-        mail.mind.hand_over(notice, now, with_diff=data["diff"] is not None)
-    for notice in mail.covered:
-        mail.mind.hand_over(notice, now)
-    mail.mind.use(mail.mind.files)
-    with contextlib.suppress(StoreError):
-        guard.cursors.bookmarks.set(mail.inbox, Bookmark(mail.heard, mail.handed))
-        guard.coordinator.saved_views.save([notice.file for notice in (*mail.notices, *mail.covered)])

@@ -2,7 +2,7 @@
 
 import json
 
-from ccsfs.protocol.encoding import Report
+from ccsfs.protocol.inbox import MessageRow
 from ccsfs.workspace.barrier import Barrier
 from coordinator.rules.model import ABSENT, Content, File
 from coordinator.state.contents import digest_of
@@ -11,7 +11,7 @@ from coordinator.state.journal import Commit
 from coordinator.state.messages import MODE, Address, Pending, is_message
 
 
-def envelope(address: Address, sender: str, time: float, spec: str | None, content: object) -> Report:
+def message_row(address: Address, sender: str, time: float, spec: str | None, content: object) -> MessageRow:
     return {
         "id": address.id,
         "type": address.type,
@@ -24,7 +24,7 @@ def envelope(address: Address, sender: str, time: float, spec: str | None, conte
     }
 
 
-def sealed(message: Report) -> Content:
+def stored(message: MessageRow) -> Content:
     """Raises ValueError for a number that JSON cannot hold."""
     data = f"{json.dumps(message, allow_nan=False)}\n".encode()
     return Content(digest_of(data), len(data), MODE, data)
@@ -57,10 +57,10 @@ class Messages:
                 assert self._pending
                 self._pending.note(change.file.path, change.content.digest != ABSENT)
 
-    def open(self, file: File) -> Report:
+    def open(self, file: File) -> MessageRow:
         """Of a message that was purged, the journal still tells all but the content."""
         version = file.version
         if (data := self._coordinator.contents.get(version.digest)) is None:
-            return envelope(Address.of(file.path), version.label, version.time, None, None) | {"purged": True}
-        message: Report = json.loads(data)
+            return {**message_row(Address.of(file.path), version.label, version.time, None, None), "purged": True}
+        message: MessageRow = json.loads(data)
         return message

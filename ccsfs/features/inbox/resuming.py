@@ -8,9 +8,11 @@ import msgspec
 from ccsfs.base import state_paths
 from ccsfs.base.errors import UserError
 from ccsfs.engine import spill_files
-from ccsfs.features.guard import Guard
-from ccsfs.features.inbox.messages import sealed
+from ccsfs.engine.commit import Committer
+from ccsfs.features.inbox.messages import stored
+from ccsfs.workspace.backing import Backing
 from coordinator.rules.model import MESSAGE_FOLDER, NOTHING, Cause
+from coordinator.state.coordinator import Coordinator
 from coordinator.state.journal import Change
 from coordinator.state.messages import Address
 from coordinator.text import decoding
@@ -31,7 +33,7 @@ class _Address(msgspec.Struct):
         return Address(self.conversation, self.type, self.receiver, self.id).path
 
 
-class _Envelope(_Address, forbid_unknown_fields=True):
+class _Message(_Address, forbid_unknown_fields=True):
     sender: str
     time: float
     spec: str | None
@@ -39,19 +41,18 @@ class _Envelope(_Address, forbid_unknown_fields=True):
 
 
 class _Left(msgspec.Struct):
-    messages: list[_Envelope]
+    messages: list[_Message]
     taken: list[_Address]
 
 
-def resume(guard: Guard) -> None:
+def resume(backing: Backing, coordinator: Coordinator, committer: Committer) -> None:
     """If the daemon dies before the file is gone, the next mount does the same again."""
-    backing, coordinator = guard.backing, guard.coordinator
     if backing.probe(_PATH.encode()) is None:
         return
     try:
         given = json.loads(decoding.decode(backing.read(_PATH.encode())))
         left = msgspec.convert(given, _Left)
-        wanted = {one.path(): sealed(raw) for one, raw in zip(left.messages, given["messages"], strict=True)}
+        wanted = {one.path(): stored(raw) for one, raw in zip(left.messages, given["messages"], strict=True)}
         taken = [one.path() for one in left.taken]
     except (OSError, ValueError, RecursionError) as problem:
         raise UserError(f"{_PATH} is not as `ccsfs replay` left it ({problem}); mend or remove it.") from None
@@ -62,7 +63,7 @@ def resume(guard: Guard) -> None:
         Change(coordinator.files.get(path), content, Cause.RESTORE, False, reason=_REASON)
         for path, content in contents.items()
     ]
-    guard.committer.commit(coordinator.agents.foreign, changes, lambda: None)
+    committer.commit(coordinator.agents.foreign, changes, lambda: None)
     coordinator.store.sync()
     backing.unlink(_PATH.encode())
     spill_files.clear(backing)

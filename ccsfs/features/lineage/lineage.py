@@ -2,74 +2,75 @@
 
 import contextlib
 import time
+from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Final
 
 import trio
 
 from ccsfs.base import pacing
-from ccsfs.features.guard import Guard
 from ccsfs.features.history import versions
-from ccsfs.features.history.worker import Worker
-from ccsfs.features.requests import Problem
-from ccsfs.features.unconverted import Request
-from ccsfs.protocol.encoding import Report, as_text, pack_content
+from ccsfs.features.history.worker import Worker, Workers
+from ccsfs.features.requests import Problem, Request, Route
+from ccsfs.protocol.encoding import as_bytes, as_text, pack_content
+from ccsfs.protocol.lineage import LineageGraph, LineageNode, LineageReply, LineageRequest, SpecReply, SpecRequest
+from ccsfs.workspace.processes import Processes
 from coordinator.rules.model import ABSENT, Spec
 from coordinator.state import messages
+from coordinator.state.coordinator import Coordinator
 from coordinator.state.lineage import Graph, Lineage, Node
 from coordinator.store.history import Filter, History
 
-DEPTH: Final = 10, 100
-"""The usual, and the most."""
-
-VERSIONS: Final = 200, 10_000
+_DEPTH: Final = 10
+_VERSIONS: Final = 200
 
 
-async def report(request: Request) -> Report:
-    path, number, forward = request.path(of_messages=True), request.number("version"), request.flag("forward")
-    depth, most = _bounded(request, "depth", *DEPTH), _bounded(request, "limit", *VERSIONS)
+@dataclass(eq=False)
+class Lineages:
+    coordinator: Coordinator
+    processes: Processes
+    workers: Workers
 
-    def work(worker: Worker) -> Report:
-        worker.settle()
-        chosen = versions.version(worker, path, number)
-        as_of = trio.from_thread.run(store_reads, request.guard)
-        with worker.history() as history:
-            lineage, root = Lineage(history, as_of), _node_of(history, chosen, number is None)
-            if forward:
-                graph = lineage.forwards(root, number is None, depth, most)
-            else:
-                graph = lineage.backwards(root, depth, most)
-        return {"path": as_text(path), "direction": "forward" if forward else "backward"} | describe(worker, graph)
+    @Route("GET", "/lineage")
+    async def report(self, request: Request[LineageRequest]) -> LineageReply:
+        asked = request.arguments
+        path, number, forward = as_bytes(asked["path"]), asked.get("version"), asked.get("forward")
+        depth, most = asked.get("depth") or _DEPTH, asked.get("limit") or _VERSIONS
 
-    return await request.guard.workers.run(work)
+        def work(worker: Worker) -> LineageReply:
+            worker.settle()
+            chosen = versions.version(worker, path, number)
+            as_of = trio.from_thread.run(store_reads, self.coordinator, self.processes)
+            with worker.history() as history:
+                lineage, root = Lineage(history, as_of), _node_of(history, chosen, number is None)
+                if forward:
+                    graph = lineage.forwards(root, number is None, depth, most)
+                else:
+                    graph = lineage.backwards(root, depth, most)
+            return {"path": as_text(path), "direction": "forward" if forward else "backward", **describe(worker, graph)}
+
+        return await self.workers.run(work)
+
+    @Route("GET", "/spec")
+    async def spec(self, request: Request[SpecRequest]) -> SpecReply:
+        found = Spec.parse(f"{request.arguments['digest']} ")
+        if found is None:
+            raise Problem("the digest is not 32 hexadecimal digits; take it from `ccsfs lineage --json`.")
+        digest, contents = found.digest, self.coordinator.contents
+        data = await pacing.in_thread(lambda: contents.get_threadsafe(digest))
+        if data is None:
+            message = "that spec's content is not kept: it was purged, or has expired; look for your own copy."
+            raise Problem(message, HTTPStatus.GONE)
+        return {"digest": digest.hex(), **pack_content(data)}
 
 
-async def spec(request: Request) -> Report:
-    found = Spec.parse(f"{request.text('digest')} ")
-    if found is None:
-        raise Problem("the digest is not 32 hexadecimal digits; take it from `ccsfs lineage --json`.")
-    digest, contents = found.digest, request.guard.coordinator.contents
-    data = await pacing.in_thread(lambda: contents.get_threadsafe(digest))
-    if data is None:
-        message = "that spec's content is not kept: it was purged, or has expired; look for your own copy."
-        raise Problem(message, HTTPStatus.GONE)
-    return {"digest": digest.hex(), **pack_content(data)}
-
-
-async def store_reads(guard: Guard) -> float:
+async def store_reads(coordinator: Coordinator, processes: Processes) -> float:
     """Returns the time up to which the store has them all, for `Lineage`."""
-    trails, began = guard.coordinator.trails, time.time()
-    guard.processes.reap()
+    trails, began = coordinator.trails, time.time()
+    processes.reap()
     for _ in trails.batches():
         await trio.lowlevel.checkpoint()
     return began
-
-
-def _bounded(request: Request, name: str, usual: int, most: int) -> int:
-    given = request.number(name)
-    if given is not None and not 1 <= given <= most:
-        raise Problem(f"`{name}` is out of range; give a number from 1 to {most}.")
-    return given or usual
 
 
 def _node_of(history: History, chosen: versions.Chosen, is_latest: bool) -> Node:
@@ -80,7 +81,7 @@ def _node_of(history: History, chosen: versions.Chosen, is_latest: bool) -> Node
     return Node.of(row) if row else Node(chosen.path, chosen.number, chosen.content.digest)
 
 
-def describe(worker: Worker, graph: Graph) -> Report:
+def describe(worker: Worker, graph: Graph) -> LineageGraph:
     """It looks at the disk for each path, so call it outside `history()`."""
     for path in {node.path for node in graph.nodes if not messages.is_message(node.path)}:
         with contextlib.suppress(OSError):  # Then nothing is said about changes to it.
@@ -92,7 +93,7 @@ def describe(worker: Worker, graph: Graph) -> Report:
         taken.add(name)
     specs = {node: Spec.parse(node.row.spec) for node in graph.nodes if node.row}
     lacking = worker.lacking(one.digest for one in specs.values() if one)
-    described = []
+    described: list[LineageNode] = []
     for node, origin in graph.nodes.items():
         row, found, governing = node.row, worker.found.get(node.path), specs.get(node)
         present = found.version if found else None
@@ -105,13 +106,18 @@ def describe(worker: Worker, graph: Graph) -> Report:
                 "message": _message(node.path),
                 "digest": None if node.digest in (ABSENT, b"?") else node.digest.hex(),
                 "cause": row.cause if row else None if node.gap else "found",
-                "commit": row and row.commit,
-                "time": row and row.time,
-                "agent": (row and row.agent) or None,
-                "command": (row and row.command) or None,
-                "reason": row and row.reason,
-                "spec": governing
-                and {"digest": governing.digest.hex(), "name": governing.name, "kept": governing.digest not in lacking},
+                "commit": row.commit if row else None,
+                "time": row.time if row else None,
+                "agent": row.agent if row and row.agent else None,
+                "command": row.command if row and row.command else None,
+                "reason": row.reason if row else None,
+                "spec": {
+                    "digest": governing.digest.hex(),
+                    "name": governing.name,
+                    "kept": governing.digest not in lacking,
+                }
+                if governing
+                else None,
                 "inputs": [ids[one] for one in origin.inputs],
                 "scope": origin.scope,
                 "complete": not origin.gaps,
@@ -130,5 +136,5 @@ def describe(worker: Worker, graph: Graph) -> Report:
     }
 
 
-def _message(path: bytes) -> Report | None:
+def _message(path: bytes) -> dict[str, str] | None:
     return messages.Address.of(path)._asdict() if messages.is_message(path) else None

@@ -8,11 +8,13 @@ from operator import attrgetter
 from typing import Final, NamedTuple
 
 from ccsfs.base.pacing import slices
-from ccsfs.features.guard import Guard
-from ccsfs.protocol.encoding import Report, as_text
+from ccsfs.protocol.encoding import as_text
+from ccsfs.protocol.status import GrantRow
+from ccsfs.workspace.nodes import Nodes
 from coordinator.rules import views
 from coordinator.rules.grants import Grant, Use
 from coordinator.rules.model import ABSENT, File
+from coordinator.state.coordinator import Coordinator
 
 _WRITING: Final = frozenset({Use.REWRITE, Use.APPEND, Use.WILL_REWRITE})
 
@@ -33,8 +35,8 @@ class Holding(NamedTuple):
     file: File
     is_open: bool
 
-    def as_data(self, now: float) -> Report:
-        data = {
+    def as_data(self, now: float) -> GrantRow:
+        data: GrantRow = {
             "path": as_text(self.file.path),
             "agent": self.label,
             "mode": self.mode.name,
@@ -58,9 +60,9 @@ class Holdings:
         self._kept: dict[Mode, list[Holding]] = {mode: [] for mode in Mode}
         self.counts: Counter[tuple[str, Mode]] = Counter()
 
-    async def gather(self, guard: Guard, files: Sequence[File], with_absent: bool) -> None:
+    async def gather(self, handles: dict[File, list[Grant]], files: Sequence[File], with_absent: bool) -> None:
         """`with_absent`: to know that a file is gone counts as a grant too."""
-        handles, now = _open_grants(guard), time.time()
+        now = time.time()
         async for some in slices(files[::-1]):  # Those that came into play last tend to have the newest grants.
             for file in self._count_unlisted(some, handles, now):
                 for holding in _on(file, handles.get(file, ()), now, with_absent):
@@ -116,11 +118,11 @@ def _on(file: File, grants: Sequence[Grant], now: float, with_absent: bool) -> l
     return list(held.values())
 
 
-def _open_grants(guard: Guard) -> dict[File, list[Grant]]:
+def open_grants(nodes: Nodes, coordinator: Coordinator) -> dict[File, list[Grant]]:
     found: dict[File, list[Grant]] = {}
-    for node in [node for node in guard.nodes.by_id.values() if node.handles]:
+    for node in [node for node in nodes.by_id.values() if node.handles]:
         if grants := [handle.grant for handle in node.handles if handle.grant]:
             for path in node.paths():
-                if file := guard.coordinator.files.peek(path):
+                if file := coordinator.files.peek(path):
                     found.setdefault(file, []).extend(grants)
     return found

@@ -2,13 +2,18 @@
 
 import contextlib
 import time
+from dataclasses import dataclass
 
 from ccsfs.base import retry
-from ccsfs.features.files import changes, events, merge
+from ccsfs.features.files import changes, events
 from ccsfs.features.files.changes import Base
-from ccsfs.features.requests import within
-from ccsfs.features.unconverted import Request
-from ccsfs.protocol.encoding import Report, as_text
+from ccsfs.features.files.merge import Merging
+from ccsfs.features.requests import Request, Route, within
+from ccsfs.protocol.encoding import as_bytes, as_text
+from ccsfs.protocol.files import Change
+from ccsfs.protocol.why import DraftRow, Explanation, WhyReply, WhyRequest
+from ccsfs.workspace.foreign_edits import Inspector
+from ccsfs.workspace.processes import Processes
 from coordinator import tuning
 from coordinator.rules import staleness, views
 from coordinator.rules.agents import Agent, Role
@@ -17,26 +22,69 @@ from coordinator.state.coordinator import Coordinator
 from coordinator.text.decoding import is_binary
 
 
-async def report(request: Request) -> Report:
-    guard, caller, scope = request.guard, request.caller, request.path("", of_messages=True)
-    guard.processes.reap()
-    refusals = [refusal for refusal in reversed(guard.coordinator.refusals) if within(refusal.path, scope)]
-    chosen = next(
-        (refusal for refusal in refusals if events.is_own(refusal.agent, caller)), refusals[0] if refusals else None
-    )
-    replacements = [
-        events.of_replacement(replacement)
-        for replacement in reversed(guard.coordinator.replacements)
-        if within(replacement.path, scope)
-        and any(events.is_own(author, caller) for author in replacement.version.authors)
-    ]
-    return {
-        "agent": caller.label,
-        "path": as_text(scope),
-        "now": time.time(),
-        "refusal": await explained(most_telling(chosen, refusals), request) if chosen else None,
-        "replacements": replacements,
-    }
+@dataclass(eq=False)
+class Explainer:
+    coordinator: Coordinator
+    processes: Processes
+    inspector: Inspector
+    merging: Merging
+
+    @Route("GET", "/why")
+    async def report(self, request: Request[WhyRequest]) -> WhyReply:
+        caller, scope = request.caller, as_bytes(request.arguments.get("path", ""))
+        self.processes.reap()
+        refusals = [refusal for refusal in reversed(self.coordinator.refusals) if within(refusal.path, scope)]
+        chosen = next(
+            (refusal for refusal in refusals if events.is_own(refusal.agent, caller)), refusals[0] if refusals else None
+        )
+        replacements = [
+            events.of_replacement(replacement)
+            for replacement in reversed(self.coordinator.replacements)
+            if within(replacement.path, scope)
+            and any(events.is_own(author, caller) for author in replacement.version.authors)
+        ]
+        return {
+            "agent": caller.label,
+            "path": as_text(scope),
+            "now": time.time(),
+            "refusal": await self.explained(most_telling(chosen, refusals), request) if chosen else None,
+            "replacements": replacements,
+        }
+
+    async def explained(self, refusal: Refusal, request: Request[object]) -> Explanation:
+        coordinator = self.coordinator
+        with contextlib.suppress(OSError):  # What was refused can be told even if the file is out of reach now.
+            await retry.run(lambda: self.inspector.inspect(refusal.path))
+        file, heir, now = coordinator.files.get(refusal.path), refusal.agent.heir(), time.time()
+        writer = request.caller if heir and request.caller.descends_from(heir) else heir
+        resolution = _resolution(coordinator, refusal, writer, file, now) if writer else None
+        facts, version = events.of_refusal(coordinator, refusal, request, now), file.version
+        if facts["can_merge"]:
+            outcome = await self.merging.try_draft(refusal, version, coordinator.contents.get(version.digest))
+            facts |= {"can_merge": outcome.data is not None, "obstacle": outcome.obstacle or None}
+        return {
+            **facts,
+            "own": events.is_own(refusal.agent, request.caller),
+            "resolved": resolution is not None,
+            "resolution": resolution,
+            "present_version": file.version.number,
+            "draft": _draft(coordinator, refusal) if request.from_owner else None,
+            "change": await self._change(request, refusal, file),
+        }
+
+    async def _change(self, request: Request[object], refusal: Refusal, file: File) -> Change | None:
+        is_as_found = refusal.reason is Reason.TRANSACTION and refusal.seen_digest == refusal.version.digest
+        if refusal.reason in HELD or refusal.reason in BY_SETTINGS or is_as_found:
+            return None
+        coordinator, version = self.coordinator, refusal.version
+        base = _base(coordinator, refusal, file)
+        if not request.from_owner:
+            return changes.without_text("withheld", version, base)
+        new = coordinator.contents.get(version.digest)
+        change = await changes.describe(coordinator, refusal.path, base, version, new, shortest=False)
+        if base is None and refusal.reason is Reason.OLD_BUFFER:
+            change["base_kept"] = False
+        return change
 
 
 def most_telling(last: Refusal, refusals: list[Refusal]) -> Refusal:
@@ -45,28 +93,6 @@ def most_telling(last: Refusal, refusals: list[Refusal]) -> Refusal:
         return last
     run = (one for one in refusals if one.agent is last.agent and 0 <= last.time - one.time < tuning.RETRY_SECONDS)
     return next((one for one in run if one.path == last.path and one.draft and not one.merged), last)
-
-
-async def explained(refusal: Refusal, request: Request) -> Report:
-    guard, coordinator = request.guard, request.guard.coordinator
-    with contextlib.suppress(OSError):  # What was refused can be told even if the file is out of reach now.
-        await retry.run(lambda: guard.inspector.inspect(refusal.path))
-    file, heir, now = coordinator.files.get(refusal.path), refusal.agent.heir(), time.time()
-    writer = request.caller if heir and request.caller.descends_from(heir) else heir
-    resolution = _resolution(coordinator, refusal, writer, file, now) if writer else None
-    facts, version = events.of_refusal(refusal, request, now), file.version
-    if facts["can_merge"]:
-        outcome = await merge.try_draft(guard, refusal, version, coordinator.contents.get(version.digest))
-        facts |= {"can_merge": outcome.data is not None, "obstacle": outcome.obstacle or None}
-    return {
-        **facts,
-        "own": events.is_own(refusal.agent, request.caller),
-        "resolved": resolution is not None,
-        "resolution": resolution,
-        "present_version": file.version.number,
-        "draft": _draft(coordinator, refusal) if request.from_owner else None,
-        "change": await _change(request, refusal, file),
-    }
 
 
 def _resolution(coordinator: Coordinator, refusal: Refusal, writer: Agent, file: File, now: float) -> str | None:
@@ -87,24 +113,9 @@ def _resolution(coordinator: Coordinator, refusal: Refusal, writer: Agent, file:
     return None if refusal.reason is Reason.OLD_BUFFER and views.possible_bases(file, *found, now) else "read"
 
 
-def _draft(coordinator: Coordinator, refusal: Refusal) -> Report | None:
+def _draft(coordinator: Coordinator, refusal: Refusal) -> DraftRow | None:
     data = coordinator.contents.get(refusal.draft) if refusal.draft else None
     return None if data is None else {"size": len(data), "binary": is_binary(data), "text": as_text(data)}
-
-
-async def _change(request: Request, refusal: Refusal, file: File) -> Report | None:
-    is_as_found = refusal.reason is Reason.TRANSACTION and refusal.seen_digest == refusal.version.digest
-    if refusal.reason in HELD or refusal.reason in BY_SETTINGS or is_as_found:
-        return None
-    coordinator, version = request.guard.coordinator, refusal.version
-    base = _base(coordinator, refusal, file)
-    if not request.from_owner:
-        return changes.without_text("withheld", version, base)
-    new = coordinator.contents.get(version.digest)
-    change = await changes.describe(coordinator, refusal.path, base, version, new, shortest=False)
-    if base is None and refusal.reason is Reason.OLD_BUFFER:
-        change["base_kept"] = False
-    return change
 
 
 def _base(coordinator: Coordinator, refusal: Refusal, file: File) -> Base | None:

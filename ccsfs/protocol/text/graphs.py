@@ -4,16 +4,20 @@ import json
 import re
 import time
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from ccsfs.base.text import printable
 from ccsfs.protocol.encoding import Report, as_bytes
 from ccsfs.protocol.text.lineage import name, warnings
 
+if TYPE_CHECKING:
+    from ccsfs.protocol.lineage import LineageNode, LineageReply
+
 _LINE_CHARACTERS = 1000  # Graphviz takes no string of more than 16 KiB.
 
 
-def _labels(report: Report) -> Iterator[tuple[str, Report, list[str]]]:
+def _labels(report: "LineageReply") -> Iterator[tuple[str, "LineageNode", list[str]]]:
     """Nodes go by numbers, so that no user's text is ever an identifier."""
     for at, version in enumerate(report["versions"]):
         spec, more = version["spec"], version["more"] and "and more"
@@ -22,12 +26,12 @@ def _labels(report: Report) -> Iterator[tuple[str, Report, list[str]]]:
         yield f"n{at}", version, shown
 
 
-def _edges(report: Report) -> Iterator[tuple[str, str]]:
+def _edges(report: "LineageReply") -> Iterator[tuple[str, str]]:
     nodes = {version["id"]: f"n{at}" for at, version in enumerate(report["versions"])}
     return ((nodes[base], nodes[version["id"]]) for version in report["versions"] for base in version["inputs"])
 
 
-def dot(report: Report) -> str:
+def dot(report: "LineageReply") -> str:
     lines = ["digraph lineage {", "  rankdir=LR;", "  node [shape=box];"]
     for node, version, label in _labels(report):
         text = r"\n".join(line.replace("\\", "\\\\").replace('"', r"\"").replace("&", "&amp;") for line in label)
@@ -36,7 +40,7 @@ def dot(report: Report) -> str:
     return "\n".join([*lines, *(f"  {base} -> {node};" for base, node in _edges(report)), "}"])
 
 
-def mermaid(report: Report) -> str:
+def mermaid(report: "LineageReply") -> str:
     lines = ["flowchart LR"]
     for node, version, label in _labels(report):
         # Mermaid reads Markdown, HTML and its own directives in a label, but not in a character's code.
@@ -47,7 +51,7 @@ def mermaid(report: Report) -> str:
     return "\n".join([*lines, *(f"  {base} --> {node}" for base, node in _edges(report))])
 
 
-def prov(report: Report) -> str:
+def prov(report: "LineageReply") -> str:
     """A version is an entity, its making an activity, and a spec the plan of that activity's agent."""
     document: dict[str, Report] = {"prefix": {"ccsfs": "urn:ccsfs:"}}
 
@@ -61,7 +65,7 @@ def prov(report: Report) -> str:
         entity = add("entity", _qualified("version", version["id"]), _entity(version))
         if not version["agent"]:
             continue
-        facts = {"ccsfs:cause": version["cause"], "prov:endTime": _instant(version["time"])}
+        facts: Report = {"ccsfs:cause": version["cause"], "prov:endTime": _instant(version["time"] or 0)}
         facts |= {f"ccsfs:{field}": version[field] for field in ("command", "reason", "commit", "scope")}
         activity = add("activity", _qualified("making", version["id"]), _valid(facts))
         agent = add("agent", _qualified("agent", version["agent"]), _valid({"prov:label": version["agent"]}))
@@ -78,7 +82,7 @@ def prov(report: Report) -> str:
     return json.dumps(document, indent=1)
 
 
-def _entity(version: Report) -> Report:
+def _entity(version: "LineageNode") -> Report:
     facts = {f"ccsfs:{field}": version[field] for field in ("path", "version", "digest", "changed", "complete", "more")}
     return _valid({"prov:label": name(version), **facts, "ccsfs:gaps": " ".join(version["gaps"]) or None})
 

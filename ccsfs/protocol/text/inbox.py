@@ -3,16 +3,20 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from ccsfs.base.text import printable
-from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.text import merge
 from ccsfs.protocol.text.layout import by, counted, excerpt
+
+if TYPE_CHECKING:
+    from ccsfs.protocol.inbox import InboxReply, NoticeRow
+    from ccsfs.protocol.why import Explanation
 
 _REFUSAL_DIFF_LINES = 80
 
 
-def render(report: Report, again: str = "run `ccsfs inbox` again") -> str:
+def render(report: "InboxReply", again: str = "run `ccsfs inbox` again") -> str:
     """Empty if there is nothing to tell."""
     lines = [line for refusal in report["refusals"] for line in _refusal(refusal)]
     if report["refusals_left_out"]:
@@ -30,11 +34,11 @@ def render(report: Report, again: str = "run `ccsfs inbox` again") -> str:
     return "".join(printable(line, keep="\t") + "\n" for line in lines)
 
 
-def _notices(notices: list[Report]) -> Iterator[str]:
+def _notices(notices: list["NoticeRow"]) -> Iterator[str]:
     """Those of one event and author share a line, and those in one folder a line that names it once."""
     heads = [_head(notice) for notice in notices]
     counts = Counter(heads)
-    lines: dict[tuple[str, str] | int, list[Report]] = {}
+    lines: dict[tuple[str, str] | int, list[NoticeRow]] = {}
     for place, (head, notice) in enumerate(zip(heads, notices, strict=True)):
         lines.setdefault(place if head is None else head if counts[head] > 1 else (head[0], ""), []).append(notice)
     for key, shared in lines.items():
@@ -46,7 +50,7 @@ def _notices(notices: list[Report]) -> Iterator[str]:
             yield f"{action}{folder and ' in '}{folder}: {files}"
 
 
-def _head(notice: Report) -> tuple[str, str] | None:
+def _head(notice: "NoticeRow") -> tuple[str, str] | None:
     """What it may have in common with others. A path that could be misread in a list gets a line of its own."""
     path = notice["path"]
     if notice["diff"] or notice["event"] in ("expired", "moved") or ", " in path or ": " in path:
@@ -54,7 +58,7 @@ def _head(notice: Report) -> tuple[str, str] | None:
     return notice["event"] + by(notice["agent"]), path[: path.rfind("/") + 1]
 
 
-def _notice(notice: Report) -> Iterator[str]:
+def _notice(notice: "NoticeRow") -> Iterator[str]:
     path, event = notice["path"], notice["event"]
     if event == "expired":
         yield f"{path} expired: read v{notice['version']} again"
@@ -66,14 +70,14 @@ def _notice(notice: Report) -> Iterator[str]:
         yield from _hunks(notice["diff"]).removesuffix("\n").split("\n")
 
 
-def _refusal(refusal: Report) -> Iterator[str]:
+def _refusal(refusal: "Explanation") -> Iterator[str]:
     outcome = "" if refusal["reason"] == "merged" else "Your change was refused: "
     yield f"ccsfs: {outcome}{refusal['message']} {refusal['next_step']}"
     if refusal["can_merge"]:
         yield f"Or run {merge.command(refusal['path'])}: your draft merges without a conflict."
     if (change := refusal["change"]) and change["kind"] == "diff":
         yield "What changed:"
-        yield from excerpt(_hunks(change["text"]), _REFUSAL_DIFF_LINES, "read the file for the rest")
+        yield from excerpt(_hunks(change["text"] or ""), _REFUSAL_DIFF_LINES, "read the file for the rest")
 
 
 def _hunks(diff: str) -> str:

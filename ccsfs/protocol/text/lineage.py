@@ -1,8 +1,12 @@
 """A version's lineage as a tree."""
 
+from typing import TYPE_CHECKING
+
 from ccsfs.base.text import printable
-from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.text.layout import ago, by, counted
+
+if TYPE_CHECKING:
+    from ccsfs.protocol.lineage import LineageNode, LineageReply
 
 GAPS = {
     "foreign": "it was edited behind the mount",
@@ -15,18 +19,18 @@ GAPS = {
 }
 
 
-def name(version: Report) -> str:
+def name(version: "LineageNode") -> str:
     message = version["message"]
-    return f"message {message['type']} to {message['receiver']} ({message['id']})" if message else str(version["id"])
+    return f"message {message['type']} to {message['receiver']} ({message['id']})" if message else version["id"]
 
 
-def warnings(version: Report) -> list[str]:
+def warnings(version: "LineageNode") -> list[str]:
     present = version["present_version"]
     changed = [f"changed since: now v{present}" if present else "removed since"] if version["changed"] else []
     return changed + [f"incomplete: {GAPS[gap]}" for gap in version["gaps"]]
 
 
-def render(report: Report) -> str:
+def render(report: "LineageReply") -> str:
     versions = {one["id"]: one for one in report["versions"]}
     is_forward = report["direction"] == "forward"
     below: dict[str, list[str]] = {key: [] if is_forward else one["inputs"] for key, one in versions.items()}
@@ -61,7 +65,7 @@ def render(report: Report) -> str:
     return "\n".join(map(printable, lines))
 
 
-def _line(version: Report, now: float) -> str:
+def _line(version: "LineageNode", now: float) -> str:
     parts = [name(version)]
     if version["cause"] == "found":
         parts.append("found")
@@ -76,7 +80,7 @@ def _line(version: Report, now: float) -> str:
     return "  ".join(parts + [f"[{warning}]" for warning in warnings(version)])
 
 
-def _summary(report: Report, below: dict[str, list[str]]) -> str:
+def _summary(report: "LineageReply", below: dict[str, list[str]]) -> str:
     """Counts the present versions that were built on one that has since changed."""
     reached = [one["id"] for one in report["versions"] if one["changed"] and one["id"] in report["roots"]]
     affected = set[str]()

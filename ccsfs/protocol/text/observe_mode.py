@@ -1,14 +1,17 @@
 """What `mount --observe` has seen, as lines of `ccsfs status`."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.text.layout import ago, by, counted
+
+if TYPE_CHECKING:
+    from ccsfs.protocol.status import Observed
 
 _MOST_LOSSES = 5
 
 
-def lines(observed: Report | None, now: float) -> Iterator[str]:
+def lines(observed: "Observed | None", now: float) -> Iterator[str]:
     """No table, since a command must never be shortened."""
     if not observed or not (observed["observing"] or observed["would_refuse"]):
         return

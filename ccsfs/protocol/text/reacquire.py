@@ -1,22 +1,26 @@
 """`ccsfs reacquire` as text."""
 
+from typing import TYPE_CHECKING
+
 from ccsfs.base.text import printable
-from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.text.layout import ago, by
 
+if TYPE_CHECKING:
+    from ccsfs.protocol.files import ReacquireReply
 
-def render(file: Report) -> str:
+
+def render(file: "ReacquireReply") -> str:
     """A line about the file, then the exact diff or content."""
-    text: str = file["text"] or ""
+    text = file["text"] or ""
     if text and not text.endswith("\n"):
         text += "\n\\ No newline at end of file\n"
     return printable(f"{file['path']}: {_summary(file)}") + "\n" + text
 
 
-def _summary(file: Report) -> str:
+def _summary(file: "ReacquireReply") -> str:
     if file["kind"] == "unguarded":
         return f"not guarded (its class is {file['class']}), so there is no view to refresh."
-    present, when = f"v{file['to_version']}", ago(file["changed_at"], file["now"])
+    present, when = f"v{file['to_version']}", ago(file["changed_at"] or 0, file["now"])
     if file["kind"] == "unchanged":
         return f"unchanged since you read it ({present})."
     if file["kind"] == "deleted":

@@ -1,12 +1,15 @@
 """`ccsfs status` as text."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ccsfs.base.text import age, printable
-from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.text import claims, hosts, merge, observe_mode
 from ccsfs.protocol.text.layout import ago, by, counted, table
+
+if TYPE_CHECKING:
+    from ccsfs.protocol.status import AgentRow, FileRow, GrantRow, InvalidFile, StatusReply, VersionRow
+    from ccsfs.protocol.why import RefusalRow, ReplacementRow
 
 MOST_ROWS = 10
 """Of one section, in a summary."""
@@ -30,7 +33,7 @@ class _Section(NamedTuple):
     rows: list[list[str]]
 
 
-def render(report: Report, width: int | None = None, height: int | None = None) -> str:
+def render(report: "StatusReply", width: int | None = None, height: int | None = None) -> str:
     """A summary fits `height` lines, 40 unless told. The report on one file is whole, unless a height is given."""
     head = [printable(line) for line in _head(report)]
     sections = [section for section in _sections(report) if section.total]
@@ -54,7 +57,7 @@ def render(report: Report, width: int | None = None, height: int | None = None) 
     return "".join(f"{line}\n" for line in lines)
 
 
-def _head(report: Report) -> Iterator[str]:
+def _head(report: "StatusReply") -> Iterator[str]:
     totals = report["totals"]
     if report["file"]:
         yield from _about_file(report["file"], report["now"])
@@ -71,12 +74,12 @@ def _head(report: Report) -> Iterator[str]:
     yield from observe_mode.lines(report.get("observed"), report["now"])
 
 
-def _about_file(file: Report, now: float) -> Iterator[str]:
+def _about_file(file: "FileRow", now: float) -> Iterator[str]:
     facts = [f"v{file['version']}"] if file["version"] else []
     if file["exists"]:
-        facts += [counted(file["size"], "byte"), *["binary"] * file["binary"]]
+        facts += [counted(file["size"] or 0, "byte"), *["binary"] * file["binary"]]
     if file["version"]:
-        facts.append(_change(file) + ("" if file["cause"] == "found" else f" {ago(file['time'], now)}"))
+        facts.append(_change(file) + ("" if file["cause"] == "found" else f" {ago(file['time'] or 0, now)}"))
     elif not file["exists"]:
         facts.append("no such file")
     yield f"{file['path']}: {', '.join(facts)}"
@@ -85,27 +88,28 @@ def _about_file(file: Report, now: float) -> Iterator[str]:
         yield f"Holds the work of {', '.join(file['authors'])}"
 
 
-def _change(version: Report) -> str:
+def _change(version: "VersionRow") -> str:
     if version["cause"] == "found":
         return "as first seen" if version["exists"] else "gone"
     # A save by way of a temporary file has another path too, but is no move.
     if version["other_path"] and (version["cause"] == "move" or not version["exists"]):
         action = f"moved {'from' if version['exists'] else 'to'} {version['other_path']}"
     else:
-        action = (_CAUSES.get(version["cause"]) or version["cause"]) if version["exists"] else "deleted"
+        cause = version["cause"] or ""
+        action = _CAUSES.get(cause, cause) if version["exists"] else "deleted"
     return action + by(version["agent"])
 
 
-def _sections(report: Report) -> Iterator[_Section]:
+def _sections(report: "StatusReply") -> Iterator[_Section]:
     now, totals, one_file = report["now"], report["totals"], report["file"] is not None
 
     def listed(title: str, key: str, rows: list[list[str]]) -> _Section:
         return _Section(title, totals[key], rows)
 
-    def versions(key: str) -> list[list[str]]:
-        return [[*path(row), f"v{row['version']}", _change(row), ago(row["time"], now)] for row in report[key]]
+    def versions(rows: list["VersionRow"]) -> list[list[str]]:
+        return [[*path(row), f"v{row['version']}", _change(row), ago(row["time"] or 0, now)] for row in rows]
 
-    def path(row: Report) -> list[str]:
+    def path(row: Mapping[str, Any]) -> list[str]:
         address = row.get("address")
         return [] if one_file else [f"{address['type']} for {address['receiver']}" if address else row["path"]]
 
@@ -116,46 +120,47 @@ def _sections(report: Report) -> Iterator[_Section]:
     yield listed(
         "Against their schema", "invalid_files", [[*path(row), _invalid(row)] for row in report["invalid_files"]]
     )
-    for title, key in ("Claims", "claims"), ("Waiting for a claim", "waiting"), ("Reclaimed", "reclaims"):
-        yield listed(title, key, [claims.row(claim, now) for claim in report[key]])
+    yield listed("Claims", "claims", [claims.row(claim, now) for claim in report["claims"]])
+    yield listed("Waiting for a claim", "waiting", [claims.row(claim, now) for claim in report["waiting"]])
+    yield listed("Reclaimed", "reclaims", [claims.row(claim, now) for claim in report["reclaims"]])
     for title, rows in hosts.sections(report["shared"], now) if "shared" in report else ():
         yield _Section(title, len(rows), rows)
     yield listed("Stale", "invalid", stale)
     yield listed("Refusals", "refusals", [[*path(row), *_refusal(row, now)] for row in report["refusals"]])
     yield listed("Replaced unseen", "replacements", [[*path(row), *_lost(row, now)] for row in report["replacements"]])
     yield _Section("Grants", totals["exclusive"] + totals["shared"], held if one_file else held[:MOST_ROWS])
-    yield listed("Recent versions" if one_file else "Last writers", "writes", versions("writes"))
+    yield listed("Recent versions" if one_file else "Last writers", "writes", versions(report["writes"]))
     if not one_file:
-        yield listed("Foreign edits", "foreign_edits", versions("foreign_edits"))
+        yield listed("Foreign edits", "foreign_edits", versions(report["foreign_edits"]))
 
 
-def _agent(agent: Report, now: float) -> list[str]:
-    modes = (("exclusive", "exclusive"), ("shared", "shared"), ("invalid", "stale"))
+def _agent(agent: "AgentRow", now: float) -> list[str]:
+    modes = {"exclusive": agent["exclusive"], "shared": agent["shared"], "stale": agent["invalid"]}
     command = agent["command"] or ""
     return [
         agent["agent"] + " (you)" * agent["is_caller"],
-        ", ".join(f"{agent[key]:,} {word}" for key, word in modes if agent[key]) or "no grants",
+        ", ".join(f"{count:,} {mode}" for mode, count in modes.items() if count) or "no grants",
         f"wrote {ago(agent['wrote_at'], now)}" if agent["wrote_at"] else "",
         command if len(command) <= _COMMAND_CHARACTERS else f"{command[: _COMMAND_CHARACTERS - 3]}...",
     ]
 
 
-def _invalid(file: Report) -> str:
+def _invalid(file: "InvalidFile") -> str:
     return f"{'the foreign edit ' * file['foreign']}{file['problem']}"
 
 
-def _held(grant: Report) -> list[str]:
+def _held(grant: "GrantRow") -> list[str]:
     lasted = f"for {age(grant['age_seconds'])}{', open' * grant['open']}"
     return [grant["agent"], grant["mode"], f"v{grant['version']}", lasted]
 
 
-def _stale(grant: Report, now: float) -> list[str]:
+def _stale(grant: "GrantRow", now: float) -> list[str]:
     present = f"v{grant['present_version']}" if grant["exists"] else "deleted"
     seen = f"v{grant['version']} for {age(grant['age_seconds'])}"
     return [grant["agent"], "INVALID", seen, f"now {present}{by(grant['changed_by'])}, {ago(grant['changed_at'], now)}"]
 
 
-def _refusal(refusal: Report, now: float) -> list[str]:
+def _refusal(refusal: "RefusalRow", now: float) -> list[str]:
     if refusal["address"]:
         return [refusal["agent"], f"send: {refusal['reason']}", "", ago(refusal["time"], now)]
     draft = f", {merge.command(refusal['path'])}" if refusal["can_merge"] else ""
@@ -169,6 +174,6 @@ def _refusal(refusal: Report, now: float) -> list[str]:
     ]
 
 
-def _lost(replacement: Report, now: float) -> list[str]:
+def _lost(replacement: "ReplacementRow", now: float) -> list[str]:
     work = f"v{replacement['version']} of {', '.join(replacement['authors'])}".removesuffix(" of ")
     return [work, f"replaced by {replacement['replaced_by']}", ago(replacement["time"], now)]

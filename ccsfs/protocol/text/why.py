@@ -2,13 +2,16 @@
 
 import shlex
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from ccsfs.base.state_paths import CONTROL_FOLDER
 from ccsfs.base.text import printable
 from ccsfs.protocol.advice import from_folder
-from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.text import merge
 from ccsfs.protocol.text.layout import ago, counted, excerpt
+
+if TYPE_CHECKING:
+    from ccsfs.protocol.why import Explanation, ReplacementRow, WhyReply
 
 _CHANGE_LINES = 200
 _DRAFT_LINES = 20
@@ -29,7 +32,7 @@ _NO_TEXT = {
 }
 
 
-def render(report: Report, folder: str = "") -> str:
+def render(report: "WhyReply", folder: str = "") -> str:
     """`folder` is the reader's current folder."""
     refusal = report["refusal"]
     if refusal:
@@ -42,7 +45,7 @@ def render(report: Report, folder: str = "") -> str:
     return "\n".join(filter(None, texts))
 
 
-def _what(refusal: Report, now: float) -> Iterator[str]:
+def _what(refusal: "Explanation", now: float) -> Iterator[str]:
     result = "merged" if refusal["reason"] == "merged" else "refused"
     is_message = refusal["path"].startswith(f"{CONTROL_FOLDER}/")
     subject = "message" if is_message else f"{_ACTS[refusal['act']]} {refusal['path']}"
@@ -57,7 +60,7 @@ def _what(refusal: Report, now: float) -> Iterator[str]:
         yield f"  Command: {refusal['command']}"
 
 
-def _change(refusal: Report) -> Iterator[str]:
+def _change(refusal: "Explanation") -> Iterator[str]:
     change = refusal["change"]
     if change is None:
         return
@@ -72,15 +75,15 @@ def _change(refusal: Report) -> Iterator[str]:
     yield from excerpt(change["text"] or "", _CHANGE_LINES, "`ccsfs why --json` has all")
 
 
-def _draft(refusal: Report, folder: str) -> Iterator[str]:
+def _draft(refusal: "Explanation", folder: str) -> Iterator[str]:
     if (draft := refusal["draft"]) and not refusal["merged_version"]:
         command = from_folder(f"`ccsfs why --draft {shlex.quote(printable(refusal['path']))}`", folder)
         yield f"The draft, the {counted(draft['size'], 'byte')} that had arrived, is kept; {command} prints it."
         if not draft["binary"]:
-            yield from (f"  {line}" for line in excerpt(draft["text"], _DRAFT_LINES, "--draft has all"))
+            yield from (f"  {line}" for line in excerpt(draft["text"] or "", _DRAFT_LINES, "--draft has all"))
 
 
-def _outcome(refusal: Report) -> Iterator[str]:
+def _outcome(refusal: "Explanation") -> Iterator[str]:
     who = "you have" if refusal["own"] else f"{refusal['agent']} has"
     if refusal["resolution"] == "merged":
         yield f"Resolved: the draft was merged into v{refusal['merged_version']}."
@@ -98,7 +101,7 @@ def _outcome(refusal: Report) -> Iterator[str]:
         yield f"Or run {merge.command(refusal['path'])}: the draft merges with the present version without a conflict."
 
 
-def _replacements(replacements: list[Report], now: float) -> Iterator[str]:
+def _replacements(replacements: list["ReplacementRow"], now: float) -> Iterator[str]:
     for one in replacements[:_REPLACEMENTS]:
         yield (
             f"Your work in {one['path']} (v{one['version']}) was replaced unseen by {one['replaced_by']}, "

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Final
 
@@ -11,13 +10,15 @@ import trio
 from ccsfs.base import pacing
 from ccsfs.base.state_paths import CONTROL_FOLDER
 from ccsfs.features.inbox.cursors import InboxCursors
+from ccsfs.features.inbox.inbox import catch_foreign_edits
 from ccsfs.features.requests import Request, Route, within
 from ccsfs.protocol.encoding import as_bytes, as_text
 from ccsfs.protocol.history import Watch, WatchChange, WatchGap, WatchReply
 from ccsfs.workspace.barrier import Barrier
+from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.settings import LiveSettings
 from coordinator.rules.agents import Agent
-from coordinator.rules.model import Cause, File, FileClass
+from coordinator.rules.model import Cause, FileClass
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.inboxes import Inbox
 from coordinator.state.notices import KnownVersions
@@ -36,8 +37,7 @@ class WatchRoutes:
     _coordinator: Coordinator
     _barrier: Barrier
     _cursors: InboxCursors
-    _catch_foreign_edits: Callable[[KnownVersions], Awaitable[None]]
-    _look_behind_files: Callable[[list[File]], Awaitable[None]]
+    _inspector: Inspector
 
     @Route("GET", "/watch", waits=True)
     async def watch(self, request: Request[Watch]) -> WatchReply:
@@ -63,11 +63,13 @@ class WatchRoutes:
     async def _look_behind(self, caller: Agent, turn: int | None) -> None:
         """The watcher covers only folders that the kernel knows, and a client of the API may never enter the mount."""
         box = Inbox.of(caller, self._coordinator.agents)
-        await self._catch_foreign_edits(KnownVersions(self._coordinator, box, self._settings.current.policy_for))
+        await catch_foreign_edits(
+            self._inspector, KnownVersions(self._coordinator, box, self._settings.current.policy_for)
+        )
         if turn is not None:  # It is waiting, so it has the time to go round all that its agent has views of.
             files = [file for holder in box.lineage for file in holder.views if file.kind is FileClass.GUARDED]
             start = turn % (len(files) // _FILES_PER_LOOK + 1) * _FILES_PER_LOOK
-            await self._look_behind_files(sorted(files, key=lambda file: file.path)[start : start + _FILES_PER_LOOK])
+            await self._inspector.catch_up(sorted(files, key=lambda file: file.path)[start : start + _FILES_PER_LOOK])
 
     async def _end(self) -> int:
         """A commit that is under way is in the journal already, but may yet be rolled back."""

@@ -1,0 +1,36 @@
+"""What hooks and tool servers tell the daemon."""
+
+from typing import Literal, NotRequired, Required, TypedDict
+
+from ccsfs.protocol.fields import Path
+from ccsfs.protocol.inbox import InboxReply
+
+
+class ToolFile(TypedDict):
+    path: str  # One that names no file of the workspace is ignored.
+    deed: Literal["read", "skim", "edit", "write", "remove"]
+    text: NotRequired[str | None]
+
+
+class Hook(TypedDict, total=False):
+    event: Required[Literal["before", "after", "failed", "prompt"]]
+    conversation: str | None
+    subagent: str | None
+    call: str
+    files: list[ToolFile]
+    command: str
+
+
+class HookReply(TypedDict):
+    refused: bool
+    text: str
+
+
+class HookAndInbox(InboxReply):
+    """The reply whenever there may be something to tell."""
+
+    refused: bool
+
+
+class Lend(TypedDict):
+    paths: list[Path]
