@@ -26,6 +26,12 @@ SPEC_LINK = f"/memfd:{SPEC_NAME} (deleted)"
 SPEC_BYTES_MAX = 1 << 20
 READING_SPEC = b"ccsfs run"  # The program's name while it reads the spec, which shows that to nobody.
 
+# Agents set these for the commands that they run.
+_AGENT_MARKS = (
+    *(b"CLAUDECODE=", b"CODEX_SANDBOX", b"CODEX_THREAD_ID=", b"CODEX_CI=", b"GEMINI_CLI=", b"OPENCODE=", b"QWEN_CODE="),
+    *(b"CURSOR_AGENT=", b"COPILOT_CLI=", b"COPILOT_AGENT=", b"CLINE_ACTIVE=", b"GOOSE_TERMINAL=", b"AI_AGENT="),
+)
+
 RESERVED_NAME = "foreign"
 NAME_LENGTH_MAX = 64
 REASON_LENGTH_MAX = 500
@@ -51,6 +57,10 @@ def parse(environ: bytes) -> RunOptions:
 
 def names_within(environ: bytes) -> frozenset[str]:
     return frozenset(filter(None, map(_harmless_name, _value(b"\0" + environ, WITHIN).split(b"\n"))))
+
+
+def has_agents_mark(environ: bytes) -> bool:
+    return any(entry.startswith(_AGENT_MARKS) for entry in environ.split(b"\0"))
 
 
 def name_fault(name: str) -> str | None:

@@ -184,13 +184,14 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
     files: tuple[FileRule, ...] = ()
     shells: tuple[str, ...] = ()
     gits: tuple[str, ...] = ()
+    agent_programs: tuple[str, ...] = ()
     stderr: bool = True
     history: History = History()
     agents: dict[str, AgentRule] = {}
     messages: dict[str, str | MessageType] = {}
 
     def __post_init__(self) -> None:
-        for key, names in (("shells", self.shells), ("gits", self.gits)):
+        for key, names in (("shells", self.shells), ("gits", self.gits), ("agent_programs", self.agent_programs)):
             for name in names:
                 if not name or "/" in name:
                     raise ValueError(f"`{key}` takes the names of programs, without a folder, and not {name!r}")

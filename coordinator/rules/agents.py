@@ -75,7 +75,7 @@ class Agent:
     forced: bool = False
     reason: str | None = None
     parent: "Agent | None" = None  # Whose views it uses, and who inherits its own.
-    launcher: "Agent | None" = None  # At the top of a named tree: the process that started it.
+    launcher: "Agent | None" = None  # At the top of a tree: the process that started it.
     outer_names: frozenset[str] = frozenset()  # Those that it was started under, however far up.
     ended: bool = False
     files_read: int = 0
@@ -147,8 +147,8 @@ class Agents:
             self.running[key] = Agent(key, Role.NAME, name, name=name)
         return self.running[key]
 
-    def start(self, agent: Agent, parent: Agent | None) -> Agent:
-        """Places a new process under its parent, or under its name where that starts a tree of its own."""
+    def start(self, agent: Agent, parent: Agent | None, starts_tree: bool = False) -> Agent:
+        """Places a new process under its parent, under its name if that is new, or at the top of a tree."""
         if parent:
             agent.name = agent.name or parent.name
             agent.forced = agent.forced or parent.forced
@@ -162,7 +162,10 @@ class Agents:
         if agent.name and (parent is None or agent.name != parent.name):
             agent.parent, agent.launcher = self.named(agent.name), parent
         elif parent and parent.role is not Role.INIT:
-            agent.parent = parent
+            if starts_tree and not agent.name:
+                agent.launcher = parent
+            else:
+                agent.parent = parent
         self.running[agent.key] = agent
         return agent
 

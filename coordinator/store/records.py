@@ -57,6 +57,11 @@ class _Agent(msgspec.Struct):
     forgot_since: float | None = None
     outer_names: frozenset[str] = frozenset()
     spec: str | None = None
+    is_person: bool = False
+    is_editor: bool = False
+    is_top: bool = False
+    shows: bool = False
+    only_replaces: bool = False
 
 
 class StoredRefusal(msgspec.Struct):
@@ -163,6 +168,11 @@ def encode_agent(agent: Agent) -> bytes:
             agent.forgot_since,
             outer_names=agent.outer_names,
             spec=str(agent.spec) if agent.spec else None,
+            is_person=agent.is_person,
+            is_editor=agent.is_editor,
+            is_top=agent.is_top,
+            shows=agent.shows,
+            only_replaces=agent.only_replaces,
         )
     )
 
@@ -174,6 +184,8 @@ def decode_agent(record: bytes) -> tuple[Agent, list[str]]:
     agent.reason, agent.files_read, agent.wrote_at = found.reason, found.files_read, found.wrote_at
     agent.forgot_since, agent.outer_names = found.forgot_since, found.outer_names
     agent.spec = Spec.parse(found.spec)
+    agent.is_person, agent.is_editor, agent.is_top = found.is_person, found.is_editor, found.is_top
+    agent.shows, agent.only_replaces = found.shows, found.only_replaces
     return agent, found.ancestors
 
 

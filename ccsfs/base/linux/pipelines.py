@@ -7,17 +7,28 @@ from typing import Final
 
 from ccsfs.base.linux import proc
 
-_PATIENCE_SECONDS: Final = 0.1
+_PATIENCE_SECONDS: Final = 1.0
 _POLL_SECONDS: Final = 0.0005
 _MOST_COMMANDS: Final = 32
+_BUSY: Final = b"R", b"D"
+_IN_REQUEST: Final = b"request_wait_answer"  # Where a process waits for a FUSE filesystem.
 
 
 def is_substitution(shell: int, pid: int) -> bool:
-    """Does the shell wait, with no later command started? Then the output is its own. This never blocks."""
+    """Does the shell wait for input, with no later command started? Then the output is its own. This never blocks."""
     try:
-        return b"\nState:\tS" in proc.read(f"/proc/{shell}/status") and not _later_children(shell, pid)
+        sleeps = b"\nState:\tS" in proc.read(f"/proc/{shell}/status")
+        return sleeps and b"pipe_" in _waits_in(shell) and not _later_children(shell, pid)
     except (OSError, ValueError):
-        return True
+        return False
+
+
+def _waits_in(pid: int) -> bytes:
+    """The kernel's function, where it tells that."""
+    try:
+        return proc.read(f"/proc/{pid}/wchan")
+    except OSError:
+        return b""
 
 
 def _later_children(shell: int, pid: int) -> list[int]:
@@ -25,22 +36,24 @@ def _later_children(shell: int, pid: int) -> list[int]:
     return children[children.index(pid) + 1 :][:_MOST_COMMANDS]
 
 
-def consumers(shell: int, pid: int, pipe: str) -> list[tuple[int, int]]:
+def consumers(shell: int, pid: int, pipe: str) -> list[tuple[int, int]] | None:
     """The pid and start of each later child of `shell` that `pipe` leads to, through other commands or not.
 
     `pid` is about to read a file, so they have not finished; but the shell may still be starting them. This may block,
-    so it is for a thread.
+    so it is for a thread. None means that the shell reads the pipe itself.
     """
     give_up_at, found = time.monotonic() + _PATIENCE_SECONDS, list[int]()
     with contextlib.suppress(OSError, ValueError):
         while True:
-            is_starting = _state(shell) in (b"R", b"D")
+            is_starting = _state(shell) in _BUSY or _waits_in(shell) == _IN_REQUEST
             later = _later_children(shell, pid)
             unready = {child for child in later if _is_being_set_up(child)}
             found, has_end = _follow(pipe, [child for child in later if child not in unready], proc.output(shell))
             if has_end or not (is_starting or unready) or time.monotonic() > give_up_at:
                 break
             time.sleep(_POLL_SECONDS)
+    if not found and pipe in _inputs(shell):
+        return None
     started = []
     for child in found:
         with contextlib.suppress(OSError):
@@ -75,7 +88,7 @@ def _inputs(pid: int) -> list[str]:
 
 def _is_being_set_up(pid: int) -> bool:
     try:
-        return _state(pid) == b"R" and proc.stat(pid).forked
+        return _state(pid) in _BUSY and proc.stat(pid).forked
     except OSError:
         return False
 

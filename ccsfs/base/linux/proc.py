@@ -12,6 +12,7 @@ from ccsfs.base import options
 
 _FORKED_WITHOUT_EXEC = 0x40
 PIPE = "pipe:"
+_INITIAL_PID_NAMESPACE = "pid:[4026531836]"
 _EXIT_CODE_FIELD = 49
 _CHUNK_BYTES = 1 << 16
 
@@ -34,6 +35,21 @@ class Facts(NamedTuple):
     folder: str
     within: frozenset[str] = frozenset()  # The names that it has been run under.
     output: str = ""
+    is_captured: bool = False  # Its output and its errors go to one file.
+    has_agents_mark: bool = False
+
+    def prints_to_terminal(self) -> bool:
+        return self.output.startswith(("/dev/pts/", "/dev/tty", "/dev/console"))
+
+    def prints_to_pipe(self) -> bool:
+        return self.output.startswith((PIPE, "socket:"))
+
+    def prints_to_file(self) -> bool:
+        return _is_file(self.output)
+
+
+def _is_file(target: str) -> bool:
+    return target.startswith("/") and (not target.startswith("/dev/") or target.startswith("/dev/shm/"))
 
 
 def read(path: str) -> bytes:
@@ -101,13 +117,16 @@ def facts(pid: int, found: Stat) -> Facts:
             marked = read(marker)
     within = options.names_within(marked or environ) if marked or b"CCSFS_" in environ else frozenset()
     chosen = options.parse(environ if b"CCSFS_" in environ else marked)
-    return Facts(pid, found, arguments, chosen, folder, within, output(pid))
+    target = output(pid)
+    is_captured = _is_file(target) and output(pid, 2) == target
+    is_marked = found.has_terminal and options.has_agents_mark(environ)  # It only tells an agent from the person.
+    return Facts(pid, found, arguments, chosen, folder, within, target, is_captured, is_marked)
 
 
-def output(pid: int) -> str:
+def output(pid: int, fd: int = 1) -> str:
     """Where its standard output leads, as /proc names that."""
     try:
-        return os.readlink(f"/proc/{pid}/fd/1")
+        return os.readlink(f"/proc/{pid}/fd/{fd}")
     except OSError:
         return ""
 
@@ -126,6 +145,14 @@ def lock_waiters(inode: int) -> int:
     with contextlib.suppress(OSError):
         return sum(b" -> " in line and b":%d " % inode in line for line in read("/proc/locks").splitlines())
     return 0
+
+
+def sees_all_processes() -> bool:
+    """Is this process outside any container, so that PID 1 is the machine's own init?"""
+    try:
+        return os.readlink("/proc/self/ns/pid") == _INITIAL_PID_NAMESPACE
+    except OSError:
+        return True
 
 
 def boot_id() -> str:

@@ -11,6 +11,7 @@ from typing import Final
 from ccsfs.base.linux.proc import Facts
 from ccsfs.features.requests import Problem
 from ccsfs.workspace.processes import Processes
+from ccsfs.workspace.processes.roles import runs_a_command
 from coordinator.rules.agents import SHELLS, Agent, Role
 from coordinator.rules.claim import Holder
 
@@ -57,15 +58,5 @@ def _passes_on(agent: Agent, facts: Facts | None) -> bool:
     if facts is None:
         return agent.role is Role.SHELL
     if agent.role is Role.SHELL:
-        return facts.stat.forked or _runs_a_command(facts.arguments[1:])
+        return facts.stat.forked or runs_a_command(facts.arguments[1:])
     return facts.stat.program in _WRAPPERS or os.path.basename(facts.arguments[0]) in _WRAPPERS
-
-
-def _runs_a_command(arguments: list[bytes]) -> bool:
-    """Is it `sh -c COMMAND`, and not a script, which may have a -c of its own?"""
-    for before, argument in zip([b"", *arguments], arguments, strict=False):
-        if argument == b"--command" or (argument[:1] == b"-" and argument[1:].isalpha() and b"c" in argument):
-            return True
-        if not argument.startswith((b"-", b"+")) and not before.endswith((b"o", b"O", b"file")):
-            break
-    return False

@@ -1,15 +1,11 @@
-"""Tells shells and git from other programs, by name and arguments."""
+"""Tells shells, git and init from other programs, by name and arguments."""
 
-import os
-
+from ccsfs.base.linux import proc
 from ccsfs.base.linux.proc import Facts
+from ccsfs.workspace.processes import programs
 from ccsfs.workspace.settings import Settings
 from coordinator.rules.agents import Role
 
-SHELLS = frozenset({"sh", "bash", "dash", "ash", "zsh", "fish", "ksh", "mksh", "csh", "tcsh", "nu", "elvish", "pwsh"})
-GITS = frozenset({"git"})
-
-_COMM_LENGTH = 15
 _SHELL_OPTIONS_WITH_VALUE = frozenset({b"-o", b"-O", b"--rcfile", b"--init-file", b"--init-command"})
 _GIT_OPTIONS_WITH_VALUE = frozenset({b"-C", b"-c", b"--git-dir", b"--work-tree", b"--namespace", b"--config-env"})
 _PATCH_OPTIONS = frozenset({b"-p", b"-u", b"--patch", b"--binary", b"--patch-with-stat", b"--patch-with-raw"})
@@ -21,20 +17,30 @@ _SILENT_OPTIONS = frozenset({b"--quiet", b"-s", b"--no-patch", b"--cached", b"--
 
 
 def role_of(facts: Facts, settings: Settings) -> Role:
-    program = os.fsdecode(facts.stat.program)
-    # A script's process bears the script's name, and has its interpreter as the first argument.
-    first = os.path.basename(os.fsdecode(facts.arguments[0])).lstrip("-")
-    if program in SHELLS or first in SHELLS or _listed(program, first, settings.shells):
+    names = programs.names_of(facts)
+    if not programs.SHELLS.isdisjoint(names) or programs.is_listed(names, settings.shells):
         return Role.PROMPT if not facts.stat.forked and _reads_commands(facts.arguments[1:]) else Role.SHELL
-    if facts.pid == 1 or program == "systemd":
+    # A container's first process may be an agent.
+    if names[0] == "systemd" or (facts.pid == 1 and (names[0] in programs.INITS or proc.sees_all_processes())):
         return Role.INIT
-    if program in GITS or _listed(program, first, settings.gits):
+    if names[0] == "git" or programs.is_listed(names, settings.gits):
         return Role.GIT_PATCH if _shows_patch(facts.arguments[1:]) else Role.GIT
     return Role.PROGRAM
 
 
-def _listed(program: str, first: str, names: "tuple[str, ...] | list[str]") -> bool:
-    return any(name == first or name[:_COMM_LENGTH] == program for name in names)
+def prints_patch(git: Facts) -> bool:
+    """Of a git that handles a patch: does it print one, and not apply it?"""
+    return _operands(git.arguments[1:], _GIT_OPTIONS_WITH_VALUE)[0].startswith(b"diff")
+
+
+def runs_a_command(arguments: list[bytes]) -> bool:
+    """Is it `sh -c COMMAND`, and not a script, which may have a -c of its own?"""
+    for before, argument in zip([b"", *arguments], arguments, strict=False):
+        if argument == b"--command" or (argument[:1] == b"-" and argument[1:].isalpha() and b"c" in argument):
+            return True
+        if not argument.startswith((b"-", b"+")) and not before.endswith((b"o", b"O", b"file")):
+            break
+    return False
 
 
 def _operands(arguments: list[bytes], with_value: frozenset[bytes]) -> list[bytes]:

@@ -6,7 +6,6 @@ last child read, and a known pid can never be a reused one.
 
 import contextlib
 import functools
-import itertools
 import os
 import re
 import select
@@ -16,8 +15,10 @@ from dataclasses import dataclass, field
 import trio
 
 from ccsfs.base import options, retry
-from ccsfs.base.linux import pipelines, proc, syscalls
-from ccsfs.workspace import roles
+from ccsfs.base.linux import proc, syscalls
+from ccsfs.workspace.processes import roles
+from ccsfs.workspace.processes.identity import Identity, identify, set_traits
+from ccsfs.workspace.processes.outputs import Output, output_of
 from ccsfs.workspace.settings import LiveSettings
 from coordinator.rules.agents import SHELLS, Agent, Role
 from coordinator.rules.model import File, Moment, Spec
@@ -31,6 +32,7 @@ _COMMAND_CHARACTERS = 300
 _THREADS_REMEMBERED = 256
 _PROC_DESCRIPTORS = 48
 MOST_GUISES = 10_000
+_NO_OUTPUT = Output()
 
 
 def _as_typed(arguments: list[bytes]) -> bytes:
@@ -51,7 +53,8 @@ class Process:
     agent: Agent | None = None  # None for the daemon and its children, which pass unguarded.
     facts: proc.Facts | None = None
     comm: bytes = b""
-    leads: bool = False  # It is at the top of a piece of work, or below it: its children go by its label.
+    identity: Identity | None = None
+    output: Output = _NO_OUTPUT
     threads: set[int] = field(default_factory=set)
     guises: dict[str, Agent] = field(default_factory=dict)  # The names that it acts under, the last used at the end.
 
@@ -110,7 +113,7 @@ class Processes:
             # A fork has in memory what its parent read under that name.
             elder = next((one.guises[name] for one in above if one and name in one.guises), None)
             self._coordinator.agents.start(agent, elder or caller)
-        agent.launcher, agent.command = caller, caller.command
+        agent.launcher, agent.command, agent.is_top = caller, caller.command, True
         agent.forced, agent.reason, agent.spec = caller.forced, caller.reason, caller.spec
         process.guises[name] = agent
         return agent
@@ -183,12 +186,9 @@ class Processes:
             lineage = self._facts_of_lineage(pid, waiting)
             if lineage and lineage[-1].stat.program == options.READING_SPEC:
                 return None
-            fed = [self._consumers(facts, above) for above, facts in itertools.pairwise([None, *lineage]) if facts]
-            for facts, consumers in zip(lineage, fed, strict=True):
+            for facts, output in zip(lineage, self._outputs(lineage), strict=True):
                 with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                    self._learn(facts)
-                if consumers and (feeder := self.known(facts.pid)):
-                    self._coordinator.trails.feed(feeder, (f"{child}:{tick}" for child, tick in consumers))
+                    self._learn(facts, output)
             process = self._process(pid)
             if process is None:
                 return self._unknown
@@ -199,20 +199,22 @@ class Processes:
             self._by_thread[thread] = process
         return process.agent
 
-    def _consumers(self, facts: proc.Facts, above: proc.Facts | None) -> list[tuple[int, int]]:
-        """The later commands of its pipeline, where a shell has given it a pipe of its own to write to."""
-        if not facts.output.startswith(proc.PIPE):
-            return []
-        parent, process = self._process(facts.stat.parent), self._process(facts.pid)
-        above = above or (parent.facts if parent else None)
-        if above is None or facts.output in (above.output, process and process.facts and process.facts.output):
-            return []
-        if roles.role_of(above, self._settings.current) not in SHELLS or pipelines.is_substitution(
-            above.pid, facts.pid
-        ):
-            return []
-        find = functools.partial(pipelines.consumers, above.pid, facts.pid, facts.output)
-        return retry.answer(("consumers", facts.pid), lambda: trio.to_thread.run_sync(find))
+    def _outputs(self, lineage: list[proc.Facts]) -> list[Output]:
+        """This may raise `Retry`, so it comes before anything is learnt."""
+        outputs: list[Output] = []
+        parent = self._process(lineage[0].stat.parent) if lineage else None
+        above, output = (parent.facts, parent.output) if parent else (None, _NO_OUTPUT)
+        for facts in lineage:
+            process = self._process(facts.pid)
+            if process and process.output.target == facts.output:
+                output = process.output
+            else:
+                is_new = facts.output != output.target
+                in_shell = is_new and above is not None and roles.role_of(above, self._settings.current) in SHELLS
+                output = output_of(facts, output, in_shell, self._inside)
+            outputs.append(output)
+            above = facts
+        return outputs
 
     def _process(self, pid: int) -> Process | None:
         process = self._by_thread.get(pid)
@@ -244,43 +246,54 @@ class Processes:
 
         return retry.answer(("lineage", newest), lambda: trio.to_thread.run_sync(read_lineage))
 
-    def _learn(self, facts: proc.Facts) -> None:
+    def _learn(self, facts: proc.Facts, output: Output) -> None:
         process = self._process(facts.pid) or self._watch(facts.pid)
         was_restored = process.facts is None and process.agent is not None
         process.facts, process.comm = facts, facts.stat.program + b"\n"
         parent = self._process(facts.stat.parent)
         if facts.pid == self._own_pid or (parent and parent.agent is None):
             return
-        if parent and parent.agent and parent.agent.role is Role.INIT and facts.stat.session != facts.pid:
-            parent = self._process(facts.stat.session) or parent  # An orphan, as of `(job &)`, is still its terminal's.
-        role = roles.role_of(facts, self._settings.current)
-        # A terminal's shell is a person's seat: each command typed there is a piece of work of its own.
-        is_seat = role is Role.PROMPT and facts.stat.has_terminal
-        process.leads = role is not Role.INIT and not is_seat and (facts.folder + "/").startswith(self._inside)
-        label = f"{facts.stat.program.decode(errors='replace')}:{facts.pid}"
-        if parent and parent.agent and not is_seat and (parent.leads or (facts.stat.forked and role in SHELLS)):
-            label, process.leads = parent.agent.label, parent.leads or process.leads
+        above = parent.identity if parent else None
+        is_orphan = above and above.role is Role.INIT and facts.stat.session != facts.pid
+        if is_orphan and (leader := self._process(facts.stat.session)) and leader.identity:
+            # An orphan, as of `(job &)`, is still its terminal's, but any program there may have started it.
+            parent, above = leader, leader.identity._replace(is_person=False, in_agent=True)
+        earlier = process.identity
+        identity = identify(facts, above, self._settings.current, (facts.folder + "/").startswith(self._inside))
+        if earlier and earlier.is_product and not identity.is_product:
+            identity = earlier._replace(role=identity.role)  # It has changed its title, or handed over to a runtime.
+        process.identity = identity
+        agent = self._place(process, facts, identity, parent.agent if parent else None, was_restored)
+        set_traits(agent, facts, identity, output.is_shown, bool(output.feeds))
+        if output is not process.output:
+            process.output = output
+            self._coordinator.trails.feed(agent, output.consumers)
+        agent.feeds = output.feeds
+
+    def _place(
+        self, process: Process, facts: proc.Facts, identity: Identity, above: Agent | None, was_restored: bool
+    ) -> Agent:
+        """Brings the process's agent up to date, or starts one."""
         command = _without_passwords(_as_typed(facts.arguments))[:_COMMAND_CHARACTERS].decode(errors="replace")
         name, forced, reason, spec_text = facts.options
-        agent = process.agent
-        relatives = None if was_restored else agent, parent.agent if parent else None
-        spec = self._spec_of(facts.pid, spec_text, relatives) if spec_text else None
-        if agent and name in (None, agent.name):
+        agent, role, label = process.agent, identity.role, identity.label
+        spec = self._spec_of(facts.pid, spec_text, (None if was_restored else agent, above)) if spec_text else None
+        if agent and name in (None, agent.name) and not (identity.starts_tree and agent.parent and not agent.name):
             agent.outer_names |= facts.within
             agent.role, agent.command, agent.label = role, command, agent.name or label
             agent.forced, agent.reason = agent.forced or forced, reason or agent.reason
             agent.spec = spec or agent.spec
-            return
-        above = parent.agent if parent else None
+            return agent
         if above and above in self._coordinator.conversations.hosts:
             above = self._coordinator.conversations.parent_for(above, facts.arguments)
         if agent:
-            # It has taken a name by exec. What it did before belongs to the tree that it leaves.
+            # By exec it has taken a name, or become an agent. What it did before belongs to the tree that it leaves.
             self._coordinator.end(agent)
         started = Moment(facts.stat.tick, facts.pid)
         successor = Agent(f"{facts.pid}:{started.tick}", role, label, started, name, command, forced, reason)
         successor.outer_names, successor.spec = facts.within, spec
-        process.agent = self._coordinator.agents.start(successor, agent or above)
+        process.agent = self._coordinator.agents.start(successor, agent or above, identity.starts_tree)
+        return successor
 
     def _spec_of(self, pid: int, text: str, relatives: tuple[Agent | None, ...]) -> Spec | None:
         for relative in relatives:
