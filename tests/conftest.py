@@ -25,6 +25,7 @@ providers._get_local_constants = lambda: providers._local_constants
 def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it, and so would its children.
     config.addinivalue_line("markers", "time_limit(seconds): how long a test with a workspace may take")
+    config.addinivalue_line("markers", "slow: `scripts/test --quick` leaves it out")
     config.addinivalue_line("markers", "breaks_invariant: the test means to leave a journal that fails the check")
 
 

@@ -5,6 +5,7 @@ import random
 
 import msgspec
 import pytest
+from quick_tier import seeds
 
 from coordinator.rules.claim import Claim, Holder, Kind, State, Who
 from coordinator.rules.claims import Claims
@@ -126,7 +127,7 @@ def random_event(table, chance, now):
             table.touch(who(name), now)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", seeds(30, quick=8))
 def test_a_path_has_one_holder_and_every_wait_ends(seed):
     chance, table, stored, now = random.Random(seed), Claims(), {}, 0.0
     for _ in range(120):

@@ -4,6 +4,7 @@ import subprocess
 import time
 
 import pytest
+from quick_tier import seeds
 
 from ccsfs.base import retry
 from ccsfs.workspace.backing import Backing
@@ -208,7 +209,7 @@ def random_ignore_file(rng):
     return os.fsencode(rng.choice(["", "\ufeff"]) + rng.choice(["\n", "\r\n"]).join(lines))
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", seeds(100, quick=20))
 async def test_ignore_verdicts_are_those_of_git(ws, seed):
     rng = random.Random(seed)
     ws.sh("git init -q")

@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from quick_tier import seeds
 
 from ccsfs.simulator.workspace import SimulatedWorkspace
 from coordinator.rules.agents import Role
@@ -116,7 +117,7 @@ def test_an_own_append_does_not_hide_anothers_change(simulated):
 
 
 @pytest.mark.parametrize("strategy", Strategy)
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3, quick=1))
 def test_each_change_is_told_once_and_no_strategy_changes_a_verdict(tmp_path, strategy, seed):
     """Two workspaces take the same steps, and only in one does anybody look into an inbox."""
     policy, chance, names = Policy(strategy, lease_seconds=0.5, uses=2), random.Random(seed), ["a", "b", "c"]

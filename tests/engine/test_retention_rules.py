@@ -3,6 +3,7 @@ import random
 from contextlib import closing, suppress
 
 import pytest
+from quick_tier import seeds
 
 from ccsfs.simulator.workspace import Crashed, SimulatedWorkspace
 from coordinator.rules.model import NOTHING, Act, Cause, Content, Reason
@@ -223,7 +224,7 @@ def test_the_sequence_goes_on_after_the_whole_journal_has_expired(w):
     assert [sequence for sequence, _ in w.store.unapplied()] == [3]
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", seeds(25, quick=5))
 def test_whatever_happens_content_reads_back_or_is_gone_and_what_is_needed_stays(w, seed):
     chance, paths = random.Random(seed), ["a", "b", "c"]
     everything, present, seen, replaced_at = {noise(0)}, {}, {}, {}

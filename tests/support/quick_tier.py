@@ -1,4 +1,4 @@
-"""Fails a test of the quick tier that asks for a mount, a database server or a browser."""
+"""The quick tier: it takes few seeds, and a test fails that asks for a mount, a database server or a browser."""
 
 import contextlib
 import os
@@ -10,6 +10,11 @@ import pytest
 FOLDERS = "unit", "engine"
 _CALLS = "harness.Workspace.__init__", "database.Database.__init__", "pyfuse3.init"
 _COMMAND_WORDS = {"mount", "fusermount3", "chromium", "chromium-browser", "google-chrome"}
+
+
+def seeds(count, quick):
+    """Parameters for a random test. `scripts/test --quick` runs the first `quick`, and a full run all of them."""
+    return [pytest.param(seed, marks=pytest.mark.slow if seed >= quick else ()) for seed in range(count)]
 
 
 def _refuse(*_, **__):

@@ -120,6 +120,9 @@ def test_scattered_changes_in_a_repetitive_file():
     assert applied(old, patch) == new
 
 
-def test_files_with_nothing_in_common():
+@pytest.mark.parametrize("divisor", [pytest.param(1, marks=pytest.mark.slow), 20])
+def test_files_with_nothing_in_common(monkeypatch, divisor):
+    """The search uses up all the steps that it is given."""
+    monkeypatch.setattr(coordinator.text.lines, "_MOST_STEPS", coordinator.text.lines._MOST_STEPS // divisor)
     old, new = b"a\n" * 100_000, b"b\n" * 100_000
     assert applied(old, diff(old, new)) == new
