@@ -1,4 +1,4 @@
-"""Puts the changes of one commit on the disk, step by step, and can take the steps back."""
+"""Puts the changes of one commit on the disk, step by step, and can roll them back."""
 
 import contextlib
 import errno
@@ -34,10 +34,10 @@ class Overtaken(Exception):
         self.path = path
 
 
-def renames(placements: list[DiskChange]) -> dict[bytes, bytes]:
+def renames(changes: list[DiskChange]) -> dict[bytes, bytes]:
     """The files that only change their name, by new path. They keep their inode, and need no kept content."""
-    paths = {one.path for one in placements}
-    files = [one for one in placements if not one.path.endswith(b"/") and one.path + b"/" not in paths]
+    paths = {one.path for one in changes}
+    files = [one for one in changes if not one.path.endswith(b"/") and one.path + b"/" not in paths]
     leaving = {one.path: one for one in files if one.new.digest == ABSENT}
     found = {}
     for one in files:
@@ -48,62 +48,62 @@ def renames(placements: list[DiskChange]) -> dict[bytes, bytes]:
     return found
 
 
-def _opened(folder: Content) -> Content:
+def _writable(folder: Content) -> Content:
     return folder._replace(mode=folder.mode | stat.S_IRWXU) if folder.digest == FOLDER else folder
 
 
 class Applier:
-    def __init__(self, backing: Backing, contents: Contents, parks: bool = False) -> None:
-        """With `parks`, a file that is too big for the store is set aside when it is replaced."""
-        self._parks = parks
+    def __init__(self, backing: Backing, contents: Contents, spills: bool = False) -> None:
+        """With `spills`, a file that is too big for the store becomes a spill file when it is replaced."""
+        self._spills = spills
         self._backing = backing
         self._contents = contents
-        self._steps_back: list[Callable[[], object]] = []
+        self._undo_steps: list[Callable[[], object]] = []
         self._own_inodes: dict[int, tuple[bytes, int] | None] = {}  # With what was written to each.
 
-    def steps(self, placements: list[DiskChange]) -> Iterator[tuple[bytes, Callable[[], None]]]:
-        """Each with its path. Folders are opened to writing first and closed last; removals precede the rest."""
-        by_path = {one.path: one for one in placements}
-        moves = renames(placements)
+    def steps(self, changes: list[DiskChange]) -> Iterator[tuple[bytes, Callable[[], None]]]:
+        """Each with its path. Folders are made writable first and read-only last; removals precede the rest."""
+        by_path = {one.path: one for one in changes}
+        moves = renames(changes)
         moving = {*moves, *moves.values()}
-        files = [one for one in placements if not one.path.endswith(b"/") and one.path not in moving]
-        folders = sorted(one for one in placements if one.path.endswith(b"/"))
+        files = [one for one in changes if not one.path.endswith(b"/") and one.path not in moving]
+        folders = sorted(one for one in changes if one.path.endswith(b"/"))
         for one in folders:
-            if _opened(one.old) != one.old:
-                yield one.path, functools.partial(self._place, one._replace(new=_opened(one.old)))
-        folders = [one._replace(old=_opened(one.old)) for one in folders]
+            if _writable(one.old) != one.old:
+                yield one.path, functools.partial(self._place, one._replace(new=_writable(one.old)))
+        folders = [one._replace(old=_writable(one.old)) for one in folders]
         kept = [one for one in folders if one.new.digest == FOLDER]
-        opened = [one._replace(new=_opened(one.new)) for one in kept]
-        for one in *(one for one in files if one.new.digest == ABSENT), *opened:
+        writable = [one._replace(new=_writable(one.new)) for one in kept]
+        for one in *(one for one in files if one.new.digest == ABSENT), *writable:
             yield one.path, functools.partial(self._place, one)
         for target, source in moves.items():
             yield target, functools.partial(self._rename, by_path[source], target)
         removed = (one for one in reversed(folders) if one.new.digest == ABSENT)
-        closed = (one for one in reversed(kept) if _opened(one.new) != one.new)
+        read_only = (one for one in reversed(kept) if _writable(one.new) != one.new)
         for one in *removed, *(one for one in files if one.new.digest != ABSENT):
             yield one.path, functools.partial(self._place, one)
-        for one in closed:
-            yield one.path, functools.partial(self._place, one._replace(old=_opened(one.new)))
+        for one in read_only:
+            yield one.path, functools.partial(self._place, one._replace(old=_writable(one.new)))
 
     def take_back(self) -> Iterator[None]:
-        """Yields after each step. What cannot be taken back is found later, as a foreign edit."""
-        while self._steps_back:
+        """Yields after each step. What cannot be rolled back is found later, as a foreign edit."""
+        while self._undo_steps:
             try:
-                self._steps_back.pop()()
+                self._undo_steps.pop()()
             except (OSError, StoreError) as problem:
-                log.error("a step of a failed commit could not be taken back: %s", problem)
+                log.error("a step of a failed commit could not be rolled back: %s", problem)
             self._own_inodes.clear()
             yield
 
-    def _checked_status(self, placement: DiskChange) -> os.stat_result | None:
-        status = self._backing.probe(placement.path)
-        if status and placement.old.digest == ABSENT and placement.new.digest != ABSENT:
-            raise Overtaken(placement.path)
+    def _checked_status(self, change: DiskChange) -> os.stat_result | None:
+        status = self._backing.probe(change.path)
+        if status and change.old.digest == ABSENT and change.new.digest != ABSENT:
+            raise Overtaken(change.path)
         is_own = status is not None and status.st_ino in self._own_inodes
-        if placement.stamp is not None and not is_own and (status is None or stamp(status) != placement.stamp):
-            raise Overtaken(placement.path)
+        if change.stamp is not None and not is_own and (status is None or stamp(status) != change.stamp):
+            raise Overtaken(change.path)
         is_rewritten = status is not None and self._own_inodes.get(status.st_ino) is not None  # By another link.
-        path, old = placement[:2]
+        path, old = change[:2]
         if old.digest != ABSENT and not is_rewritten and not self._holds(path, status, old):
             raise Overtaken(path)
         return status
@@ -127,26 +127,26 @@ class Applier:
             raise Overtaken(target)
         self._backing.rename(source.path, target)
         self._own_inodes.setdefault(status.st_ino)
-        self._steps_back.append(lambda: self._rename_back(target, source.path))
+        self._undo_steps.append(lambda: self._rename_back(target, source.path))
 
     def _rename_back(self, target: bytes, source: bytes) -> None:
         if self._backing.probe(source) is None:
             self._backing.rename(target, source)
 
-    def _place(self, placement: DiskChange) -> None:
-        path, old, new = placement[:3]
+    def _place(self, change: DiskChange) -> None:
+        path, old, new = change[:3]
         if path.endswith(b"/"):
             self._set_folder(path[:-1], new)
-            self._steps_back.append(lambda: self._set_folder(path[:-1], old))
+            self._undo_steps.append(lambda: self._set_folder(path[:-1], old))
             return
-        status = self._checked_status(placement)
-        self._steps_back.append(lambda: self._set_file(path, self._backing.probe(path), new, old))
+        status = self._checked_status(change)
+        self._undo_steps.append(lambda: self._set_file(path, self._backing.probe(path), new, old))
         self._set_file(path, status, old, new)
-        self._steps_back[-1] = lambda: self._unplace(placement)
+        self._undo_steps[-1] = lambda: self._restore(change)
 
-    def _unplace(self, placement: DiskChange) -> None:
+    def _restore(self, change: DiskChange) -> None:
         """A foreign edit that has come since stays."""
-        path, old, new = placement[:3]
+        path, old, new = change[:3]
         if self._holds(path, status := self._backing.probe(path), new):
             self._set_file(path, status, new, old)
 
@@ -163,7 +163,7 @@ class Applier:
     def _set_file(self, path: bytes, status: os.stat_result | None, old: Content, new: Content) -> None:
         backing, goal = self._backing, (new.digest, new.mode)
         is_parked = spill_files.is_parked(backing, new)
-        if status and spill_files.is_large(old) and old.digest != new.digest and self._parks:
+        if status and spill_files.is_large(old) and old.digest != new.digest and self._spills:
             backing.rename(path, spill_files.make_place(backing, old.digest))
             status = None
         if is_parked:

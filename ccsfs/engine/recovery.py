@@ -1,4 +1,4 @@
-"""Finishes or takes back the commits that a daemon's death caught between the journal and the disk."""
+"""Completes or withdraws the commits that a daemon's death caught between the journal and the disk."""
 
 import contextlib
 import functools
@@ -42,7 +42,7 @@ def recover(backing: Backing, store: Store) -> None:
         if is_untouched:
             store.withdraw(sequence)
         elif changes[-1][1].cause == Cause.TRANSACTION:
-            _name_large(backing, store, [after for _, after in changes])
+            _journal_large_files(backing, store, [after for _, after in changes])
     store.mark_applied()
     spill_files.clear(backing)
 
@@ -63,27 +63,27 @@ def _complete_save(backing: Backing, contents: Contents, changes: list[tuple[Ent
 
 def _complete_published(backing: Backing, contents: Contents, changes: list[tuple[Entry | None, Entry]]) -> bool:
     """Returns whether any of it had reached the disk."""
-    placements = [
+    disk_changes = [
         DiskChange(after.path, _content(before), _content(after), after.other_path)
         for before, after in changes
         if after.cause in PUBLISHED and not is_message(after.path)
     ]
-    if not placements:  # Messages alone are whole once they are journaled.
+    if not disk_changes:  # Messages alone are whole once they are journaled.
         return True
-    left = [(one, found) for one in placements if (found := _left_by_daemon(backing, contents, one))]
-    if len(left) == len(placements) and all(found == one.old for one, found in left):
+    left = [(one, found) for one in disk_changes if (found := _left_by_daemon(backing, contents, one))]
+    if len(left) == len(disk_changes) and all(found == one.old for one, found in left):
         return False
     remaining = [one._replace(old=found) for one, found in left if found != one.new]
-    for path, step in Applier(backing, contents, parks=True).steps(remaining):
+    for path, step in Applier(backing, contents, spills=True).steps(remaining):
         try:
             step()
         except (OSError, Overtaken) as problem:
             log.info("%r is left out of a commit that was cut short: %s", path, problem)
-    log.info("completed a commit of %d changes that was cut short", len(placements))
+    log.info("completed a commit of %d changes that was cut short", len(disk_changes))
     return True
 
 
-def _name_large(backing: Backing, store: Store, entries: list[Entry]) -> None:
+def _journal_large_files(backing: Backing, store: Store, entries: list[Entry]) -> None:
     """A large file is known by the inode and times that it has where it landed, or it would pass for a foreign edit."""
     for entry in entries:
         status = backing.probe(entry.path) if entry.size > KEPT_BYTES else None
@@ -96,9 +96,9 @@ def _content(entry: Entry | None) -> Content:
     return Content(entry.digest, entry.size, entry.mode) if entry else NOTHING
 
 
-def _left_by_daemon(backing: Backing, contents: Contents, placement: DiskChange) -> Content | None:
+def _left_by_daemon(backing: Backing, contents: Contents, change: DiskChange) -> Content | None:
     """What is at the path, if that is the old side, the new one, or a step between. Else somebody has been there."""
-    path, old, new = placement[:3]
+    path, old, new = change[:3]
     status = backing.probe(path.removesuffix(b"/"))
     is_parked = spill_files.is_parked(backing, new)
     if status is None and spill_files.is_parked(backing, old):
@@ -107,8 +107,8 @@ def _left_by_daemon(backing: Backing, contents: Contents, placement: DiskChange)
         return NOTHING if stat.S_IFMT(old.mode ^ new.mode) else None
     mode = status.st_mode
     if path.endswith(b"/"):
-        opened = (side | stat.S_IRWXU for side in (old.mode, new.mode, stat.S_IFDIR))
-        return Content(FOLDER, 0, mode) if mode in (old.mode, new.mode, *opened) else None
+        writable = (side | stat.S_IRWXU for side in (old.mode, new.mode, stat.S_IFDIR))
+        return Content(FOLDER, 0, mode) if mode in (old.mode, new.mode, *writable) else None
     if status.st_size > KEPT_BYTES:
         sides = (old,) if is_parked else (new,) if spill_files.is_parked(backing, old) else (old, new)
         return next((side._replace(mode=mode) for side in sides if side.size == status.st_size), None)
