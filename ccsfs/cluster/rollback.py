@@ -11,7 +11,6 @@ from ccsfs.engine.refusals import Draft
 from ccsfs.features.guard import Guard
 from coordinator.rules.agents import Agent, Role
 from coordinator.rules.model import ABSENT, Act, Content, Extent, Reason
-from coordinator.state.messages import is_message
 from coordinator.store.postgres.commits import has_content, is_inside
 from coordinator.store.postgres.replica import Replica, Undecided, with_dependents
 
@@ -70,7 +69,7 @@ class Rollback:
             }
             agent = fate.agent or self._stand_in(one)
             for entry in one.commit.entries:
-                if is_message(entry.path) and entry.digest == ABSENT:
+                if entry.message and entry.digest == ABSENT:
                     continue  # It is only pending again.
                 if (entry.path, agent) not in told:
                     data = coordinator.contents.get(entry.digest) if has_content(entry) else None
@@ -95,7 +94,7 @@ class Rollback:
                 coordinator.folders_moved(fate.agent, back, time.time())
         for path in goal:
             coordinator.files.reload(coordinator.files.get(path))
-        if any(map(is_message, goal)):
+        if any(coordinator.files.get(path).message for path in goal):
             guard.messages.forget()
         for versions in coordinator.commits, coordinator.foreign_edits:
             for file, version in [one for one in versions if one[0].path in goal]:

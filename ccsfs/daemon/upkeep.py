@@ -15,7 +15,6 @@ from ccsfs.base.pacing import Pacer
 from ccsfs.features.guard import Guard
 from coordinator.rules.model import FileClass
 from coordinator.state import retention
-from coordinator.state.messages import is_message
 from coordinator.store.interface import Limits, StoreError
 from coordinator.store.sqlite import packing, space
 from coordinator.store.sqlite.database import SqliteStore
@@ -129,11 +128,10 @@ class Upkeep:
     async def _unguarded(self, urgent: bool) -> list[int]:
         found, pacer = [], Pacer()
         for file_id, path in await self._drive(last_published(self._store), urgent):
-            if not is_message(path):
-                inner = path + b"file" if path.endswith(b"/") else path
-                with contextlib.suppress(OSError):
-                    verdict = await retry.run(functools.partial(self._guard.classes.of, inner))
-                    found += [file_id] * (verdict.kind is not FileClass.GUARDED)
+            inner = path + b"file" if path.endswith(b"/") else path
+            with contextlib.suppress(OSError):
+                verdict = await retry.run(functools.partial(self._guard.classes.of, inner))
+                found += [file_id] * (verdict.kind is not FileClass.GUARDED)
             await pacer.yield_if_due()
         return found
 

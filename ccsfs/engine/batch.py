@@ -34,6 +34,7 @@ from ccsfs.workspace.kernel.cache import KernelCache
 from ccsfs.workspace.nodes import Node, Nodes
 from ccsfs.workspace.schemas.checks import SchemaChecks
 from ccsfs.workspace.settings import SETTINGS_FILE
+from coordinator.rules.addresses import Address
 from coordinator.rules.agents import Agent
 from coordinator.rules.grants import Step, Use
 from coordinator.rules.model import (
@@ -52,7 +53,6 @@ from coordinator.rules.model import (
 from coordinator.rules.proposal import Basis, Outcome, Proposal, Verdict
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.journal import Change
-from coordinator.state.messages import is_message
 from coordinator.store.interface import Batch, Blob
 from coordinator.text.decoding import is_binary
 
@@ -77,6 +77,15 @@ class Edit(NamedTuple):
     expected_number: int | None = None
     is_save: bool = False  # As on the mount, a file that is there keeps its mode, and that must let it be written.
     may_merge: bool = False
+
+
+class MessageEdit(NamedTuple):
+    """Sends a message, or with `NOTHING` takes it. It is only journaled, and no rule about files concerns it."""
+
+    address: Address
+    expected: bytes  # Its digest, or `ABSENT` for a new one.
+    content: Content
+    reason: str | None = None
 
 
 class Published(NamedTuple):
@@ -104,6 +113,7 @@ class Publisher:
         edits: Iterable[Edit],
         cause: Cause,
         *,
+        messages: Iterable[MessageEdit] = (),
         rehearsal: bool = False,
         keeps_drafts: bool = False,
         validate: Callable[[], None] = lambda: None,
@@ -118,7 +128,7 @@ class Publisher:
         Raises `Refused`, `OSError` or `StoreError`, and then nothing has changed.
         """
         assert cause in PUBLISHED
-        batch = _Batch(self, agent, list(edits), cause, rehearsal, keeps_drafts)
+        batch = _Batch(self, agent, list(edits), list(messages), cause, rehearsal, keeps_drafts)
         shared = (
             contextlib.nullcontext() if rehearsal else self.replication.publishing(agent, batch.contents, read, listed)
         )
@@ -149,7 +159,14 @@ def _paired(changes: list[Change]) -> list[Change]:
 
 class _Batch:
     def __init__(
-        self, parts: Publisher, agent: Agent, edits: list[Edit], cause: Cause, rehearsal: bool, keeps_drafts: bool
+        self,
+        parts: Publisher,
+        agent: Agent,
+        edits: list[Edit],
+        messages: list[MessageEdit],
+        cause: Cause,
+        rehearsal: bool,
+        keeps_drafts: bool,
     ) -> None:
         self._parts = parts
         self._agent = agent
@@ -158,7 +175,9 @@ class _Batch:
         self._keeps_drafts = keeps_drafts
         self._edits = {edit.path: edit for edit in edits}
         assert len(self._edits) == len(edits)
+        self._message_edits = messages
         self.contents = {edit.path: edit.content for edit in edits}
+        self.contents.update((one.address.path, one.content) for one in messages)
         self._facts = (
             parts.judge.facts.after(self.contents)
             if parts.schemas.cover_any() or SETTINGS_FILE in self.contents
@@ -180,8 +199,7 @@ class _Batch:
 
     async def check(self) -> None:
         parts = self._parts
-        messages = [edit for edit in self._edits.values() if is_message(edit.path)]
-        edits = [edit for edit in self._edits.values() if not is_message(edit.path)]
+        edits = list(self._edits.values())
         if len(edits) > 1 and not self._rehearsal:
             await atomic_visibility.drop_names(
                 parts.nodes, parts.kernel, parts.barrier, (edit[:3] for edit in edits), self._pacer
@@ -192,8 +210,8 @@ class _Batch:
             if edit.content.digest != ABSENT:
                 edits += self._missing_folders(edit.path, present_folders)
             await self._pacer.yield_if_due()
-        for edit in messages:
-            self._check_message(edit)
+        for message in self._message_edits:
+            self._check_message(message)
             await self._pacer.yield_if_due()
         self._store_blobs()
         moves = renames(self._disk_changes)
@@ -328,13 +346,12 @@ class _Batch:
         self._edits.update((link.path, link) for link in links)
         return links
 
-    def _check_message(self, edit: Edit) -> None:
-        """It has no place on the disk, so no rule about files concerns it."""
-        file = self._parts.coordinator.files.get(edit.path)
+    def _check_message(self, edit: MessageEdit) -> None:
+        file = self._parts.coordinator.files.get(edit.address.path)
         if file.version.digest != edit.expected:
-            raise Refused.of(edit.path, Reason.CHANGED)
+            raise Refused.of(file.path, Reason.CHANGED)
         self._messages.append(Change(file, edit.content, self._cause, False, reason=edit.reason, basis=edit.expected))
-        self._parts.barrier.paths.add(edit.path)
+        self._parts.barrier.paths.add(file.path)
 
     def _check_place(self, edit: Edit, old: Content, data: bytes | None) -> None:
         parts, path = self._parts, edit.path

@@ -6,7 +6,6 @@ from ccsfs.base.text import age, printable
 from ccsfs.engine import explain_claims
 from coordinator.rules.agents import GITS
 from coordinator.rules.model import ABSENT, Reason, Refusal
-from coordinator.state.messages import Address, is_message
 
 REMEDIES = {
     Reason.INVALID: "Mend that, and save again.",
@@ -43,8 +42,7 @@ def objection(path: str, reason: Reason, clause: str) -> str:
 
 
 def what_happened(refusal: Refusal, now: float) -> str:
-    if is_message(refusal.path):
-        address = Address.of(refusal.path)
+    if address := refusal.message:
         return printable(f"The {address.type} for {address.receiver} was not sent: {refusal.detail}.")
     unmerged = f" The save was not merged, because {refusal.obstacle}." if refusal.obstacle else ""
     return _cause(refusal, now) + unmerged
@@ -89,7 +87,7 @@ def _cause(refusal: Refusal, now: float) -> str:
 
 
 def next_step(refusal: Refusal) -> str:
-    if is_message(refusal.path):
+    if refusal.message:
         return _MESSAGE_REMEDIES.get(refusal.reason, "Send it again.")
     if refusal.agent.role in GITS and refusal.reason not in REMEDIES | explain_claims.REMEDIES:
         look = "Wait for that to end" if refusal.reason is Reason.BUSY else "Read it, or commit or stash it"

@@ -20,7 +20,6 @@ from coordinator.rules.model import ABSENT, FOLDER, KEPT_BYTES, NOTHING, PUBLISH
 from coordinator.state.contents import Contents, digest_of
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.journal import Change
-from coordinator.state.messages import is_message
 from coordinator.store.interface import Batch, Entry, Store
 
 log = logging.getLogger(__name__)
@@ -66,7 +65,7 @@ def _complete_published(backing: Backing, contents: Contents, changes: list[tupl
     disk_changes = [
         DiskChange(after.path, _content(before), _content(after), after.other_path)
         for before, after in changes
-        if after.cause in PUBLISHED and not is_message(after.path)
+        if after.cause in PUBLISHED and not after.message
     ]
     if not disk_changes:  # Messages alone are whole once they are journaled.
         return True

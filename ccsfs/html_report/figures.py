@@ -12,7 +12,6 @@ from ccsfs.html_report.run import Refused, Run
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator import tuning
 from coordinator.rules.model import HELD, Cause, Reason, Refusal
-from coordinator.state.messages import is_message
 from coordinator.store.history import Row
 
 MOST_CONTENDED: Final = 100
@@ -33,8 +32,8 @@ def figures(run: Run) -> Report:
     attempts = [one.refusal for one in _attempts(run)]
     stale = [one for one in _attempts(run) if is_stale(one.refusal)]
     seconds, unrecovered = _recoveries(run, stale)
-    reasons = Counter((is_message(one.path), one.reason) for one in attempts)
-    messages = [one.row for one in run.changes if is_message(one.row.path)]
+    reasons = Counter((bool(one.message), one.reason) for one in attempts)
+    messages = [one.row for one in run.changes if one.row.message]
     return {
         "reads": run.read_counts.total(),
         "commits": len({row.commit for row in _of_files(run)}),
@@ -53,7 +52,7 @@ def figures(run: Run) -> Report:
 
 
 def _of_files(run: Run) -> Iterator[Row]:
-    return (one.row for one in run.changes if not is_message(one.row.path))
+    return (one.row for one in run.changes if not one.row.message)
 
 
 def _attempts(run: Run) -> Iterator[Refused]:
@@ -86,7 +85,7 @@ def _recoveries(run: Run, stale: list[Refused]) -> tuple[list[float], int]:
 def agents(run: Run) -> list[Report]:
     commits = Counter(agent for agent, _ in {(row.agent, row.commit) for row in _of_files(run)})
     refusals = Counter(one.refusal.agent.label for one in run.refused if one.refusal.reason is not Reason.MERGED)
-    sent = Counter(one.row.agent for one in run.changes if is_message(one.row.path) and one.row.exists)
+    sent = Counter(one.row.agent for one in run.changes if one.row.message and one.row.exists)
     names = {*run.read_counts, *(one.row.agent for one in run.changes)}
     names.update(one.refusal.agent.label for one in run.refused)
     counts = {"reads": run.read_counts, "commits": commits, "refusals": refusals, "messages": sent}
@@ -97,7 +96,7 @@ def contended(run: Run) -> list[Report]:
     """The files on which agents met, by how often one was in another's way, then by how often the writer changed."""
     writers: dict[bytes, list[str]] = defaultdict(list)
     for row, action, _ in run.changes:
-        if not is_message(row.path) and row.file is not None and action is not Action.MODE:
+        if not row.message and row.file is not None and action is not Action.MODE:
             writers[row.present_path or row.path].append(row.agent)
     collided: dict[bytes, list[str]] = defaultdict(list)
     for refusal, _, path in _attempts(run):

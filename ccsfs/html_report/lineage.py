@@ -8,15 +8,12 @@ from ccsfs.html_report.run import Run
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.rules.model import Spec
 from coordinator.state.lineage import Node, Origin
-from coordinator.state.messages import Address, is_message
 
 MOST_STEPS: Final = 1_000_000
 """Versions and inputs to follow. An agent that reads n files and writes n gives n² of them."""
 
 MOST_DRAWN: Final = 20_000
 MOST_INPUTS: Final = 24
-
-_BEYOND_ALL: Final = 1 << 62
 
 
 class LineageGraph:
@@ -59,10 +56,10 @@ class LineageGraph:
         return inputs if len(inputs) <= MOST_INPUTS else sorted(inputs, key=_age)[-MOST_INPUTS:]
 
     def _has_changed(self, node: Node) -> bool:
-        if is_message(node.path):
+        if node.message:
             return False
         history = self._run.history
-        last = history.before(node.row.file if node.row else history.file_at(node.path), _BEYOND_ALL)
+        last = history.last(node.row.file if node.row else history.file_at(node.path))
         return last is not None and last.number > node.number and last.digest != node.digest
 
     def figures(self) -> Report:
@@ -102,7 +99,7 @@ class LineageGraph:
         return {
             "path": as_text(node.path),
             "version": node.number,
-            "message": Address.of(node.path)._asdict() if is_message(node.path) else None,
+            "message": node.message._asdict() if node.message else None,
             "agent": (row and row.agent) or None,
             "spec": spec and {"digest": spec.digest.hex(), "name": spec.name},
             "inputs": inputs,

@@ -13,7 +13,6 @@ from ccsfs.features.history.events import Action, Event
 from coordinator.rules.agents import Agents, Read
 from coordinator.rules.model import Refusal
 from coordinator.state.lineage import Lineage
-from coordinator.state.messages import is_message
 from coordinator.store import records
 from coordinator.store.history import Filter
 from coordinator.store.sqlite.history import SqliteHistory
@@ -82,6 +81,6 @@ class Run:
     def _reads(self) -> Iterator[tuple[Read, str]]:
         """To read a message is to take it, which is a change."""
         for agent, read in self.lineage.reads(self.since, self.until):
-            if self._covers(read.path) and not is_message(read.path):
+            if self._covers(read.path) and not read.message:
                 self.read_counts[agent] += 1
                 yield read, agent

@@ -12,7 +12,6 @@ from ccsfs.html_report.run import Refused, Run
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.rules.model import ABSENT, Extent, Reason
 from coordinator.state.lineage import Node
-from coordinator.state.messages import Address, is_message
 from coordinator.store.history import TICKS_PER_SECOND
 
 _COMMAND_CHARACTERS: Final = 200
@@ -44,8 +43,8 @@ def _change(event: Event, lineage: LineageGraph) -> Report:
         "reason": row.reason,
         "node": lineage.numbers.get(Node.of(row)),
     }
-    if is_message(row.path):
-        return facts | {"kind": "sent" if row.exists else "taken", "message": Address.of(row.path)._asdict()}
+    if address := row.message:
+        return facts | {"kind": "sent" if row.exists else "taken", "message": address._asdict()}
     is_move = action in (Action.MOVED_HERE, Action.MOVED_AWAY)
     return facts | {
         "action": action.value,
@@ -69,13 +68,13 @@ def _refusal(refused: Refused) -> Report:
         "stale": is_stale(refusal),
         "explanation": explain.what_happened(refusal, refusal.time),
     }
-    return facts | {"message": Address.of(path)._asdict()} if is_message(path) else facts
+    return facts | {"message": refusal.message._asdict()} if refusal.message else facts
 
 
 def _change_texts(event: Event, excerpts: Excerpts) -> Report:
     row, action, previous = event
     found: Report = {"command": row.command[:_COMMAND_CHARACTERS] or None}
-    if is_message(row.path):
+    if row.message:
         return found | {"body": excerpts.body(row.digest, True)} if row.exists else found
     if row.file is None or action is Action.MOVED_AWAY:
         return found
@@ -88,7 +87,7 @@ def _refusal_texts(refused: Refused, excerpts: Excerpts) -> Report:
     refusal = refused.refusal
     found: Report = {"command": refusal.agent.command[:_COMMAND_CHARACTERS] or None}
     seen, held = refusal.seen_digest, refusal.version
-    if is_message(refusal.path):
+    if refusal.message:
         return found | {"body": excerpts.body(refusal.draft, False)} if refusal.draft else found
     if is_stale(refusal) or refusal.reason is Reason.MERGED:
         missed = refusal.bases[0] if seen in (None, held.digest) and refusal.bases else seen

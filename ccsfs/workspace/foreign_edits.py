@@ -20,11 +20,11 @@ from ccsfs.workspace.clock import Clock
 from ccsfs.workspace.content import HEAD_BYTES, content_of, folder_content, is_old_enough, read_content
 from ccsfs.workspace.nodes import Node
 from coordinator.rules import views
+from coordinator.rules.addresses import is_reserved
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import ABSENT, KEPT_BYTES, NOTHING, Cause, Content, File, FileClass, Now, Version
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.journal import Change
-from coordinator.state.messages import is_message
 from coordinator.text.decoding import is_binary
 
 _OWN_CHANGES: Final = 75_000
@@ -131,7 +131,7 @@ class Inspector:
 
     def read(self, path: bytes) -> tuple[File, bytes | None]:
         """The file or folder as it is on the disk now, whatever its class, and its bytes."""
-        if is_message(path):
+        if is_reserved(path):  # `log`, `show` and `lineage` take a message by its path.
             return self._coordinator.files.get(path), None
         if path.endswith(b"/"):
             self._barrier.wait_for_file(path)
@@ -248,7 +248,7 @@ class Inspector:
                 if content.data is not None:
                     self._coordinator.contents.remember(content.digest, content.data)
             return
-        if is_message(file.path):  # The disk has no say in those.
+        if is_reserved(file.path):  # The disk has no say in those.
             return
         if guarded and (status is None or version.digest != ABSENT or self._is_new(file, status)):
             now = self._clock.now()

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Final, NamedTuple
 
 from coordinator import tuning
+from coordinator.rules.addresses import Address
 from coordinator.rules.model import DAWN, File, Known, Moment, Refusal, Spec, Version, View
 
 FOREIGN: Final = "foreign"
@@ -43,6 +44,10 @@ class Read(NamedTuple):
     digest: bytes  # Empty where the number alone is known.
     journaled: bool
     is_derived: bool = False
+
+    @property
+    def message(self) -> Address | None:
+        return Address.of(self.path)
 
 
 @dataclass(slots=True, eq=False)

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 from coordinator import tuning
+from coordinator.rules.addresses import Address
 
 if TYPE_CHECKING:
     from coordinator.rules.agents import Agent
@@ -16,10 +17,6 @@ ABSENT: Final = b""
 
 FOLDER: Final = b"folder"
 """The digest of a folder, whose path in the journal ends with a slash."""
-
-
-MESSAGE_FOLDER: Final = b".ccsfs/messages/"
-"""The journal has each message as a file below this, which no disk holds."""
 
 KEPT_BYTES: Final = 16 << 20
 """Larger content is known by its inode, size and times, and is not kept."""
@@ -210,6 +207,10 @@ class File:
     views_stored: bool = False
     overruled_for: "Agent | None" = None  # Whose last change the rules would have refused, but for `OnStale.ALLOW`.
 
+    @property
+    def message(self) -> Address | None:
+        return Address.of(self.path)
+
 
 @dataclass(slots=True, eq=False)
 class Spec:
@@ -306,6 +307,10 @@ class Refusal:
     source: bytes | None = None  # The file's name before the transaction moved it.
     mode: int | None = None  # The draft's, where its save brought one.
     base_mode: int | None = None  # That of the file that the draft was made from, where the history need not tell.
+
+    @property
+    def message(self) -> Address | None:
+        return Address.of(self.path)
 
 
 class Replacement(NamedTuple):

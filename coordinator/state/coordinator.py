@@ -28,7 +28,6 @@ from coordinator.state import journal
 from coordinator.state.contents import Contents, digest_of
 from coordinator.state.files import Files
 from coordinator.state.journal import Commit
-from coordinator.state.messages import is_message
 from coordinator.state.saved_views import SavedViews
 from coordinator.state.trails import Trails
 from coordinator.store import records
@@ -112,7 +111,7 @@ class Coordinator:
             file.removed = previous if version.digest == ABSENT else None
             if content.data is not None and content.base is None:
                 self.contents.remember(content.digest, content.data)
-            if is_message(file.path):  # Nobody has views of one, and it is nobody's work.
+            if file.message:  # Nobody has views of one, and it is nobody's work.
                 continue
             if not change.is_durable():
                 if (heir := agent.heir()) and heir in file.views and change.seen:

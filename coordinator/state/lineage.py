@@ -9,9 +9,9 @@ from operator import attrgetter, itemgetter
 from typing import Final, NamedTuple
 
 from coordinator import tuning
+from coordinator.rules.addresses import Address
 from coordinator.rules.agents import Read, Role
 from coordinator.rules.model import ABSENT, NEVER, PUBLISHED, Cause
-from coordinator.state.messages import is_message
 from coordinator.state.trails import WIDE, Gap, Inputs, Scope, Span, decode_inputs, decode_reads
 from coordinator.store.history import TICKS_PER_SECOND, Filter, History, Row, StoredTrails, TrailRow
 
@@ -36,6 +36,10 @@ class Node:
     @classmethod
     def of(cls, row: Row) -> "Node":
         return cls(row.present_path or row.path, row.number, row.digest, row)
+
+    @property
+    def message(self) -> Address | None:
+        return Address.of(self.path)
 
 
 class Origin(NamedTuple):
@@ -112,7 +116,7 @@ def _is_scan(row: TrailRow, reads: list[Read]) -> bool:
     """A program that still runs may be its parent's tool for every read."""
     if row.role != Role.PROGRAM or not row.ended or len(reads) <= tuning.SCAN_FILES:
         return False
-    return len({read.path for read in reads if not is_message(read.path)}) > tuning.SCAN_FILES
+    return len({read.path for read in reads if not read.message}) > tuning.SCAN_FILES
 
 
 class Lineage:

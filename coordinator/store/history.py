@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Iterator
 from typing import Final, NamedTuple, Protocol
 
+from coordinator.rules.addresses import Address
 from coordinator.rules.model import ABSENT, Content
 
 EXPIRED_NAME: Final = b""
@@ -51,6 +52,10 @@ class Row(NamedTuple):
 
     def content(self) -> Content:
         return Content(self.digest, self.size, self.mode)
+
+    @property
+    def message(self) -> Address | None:
+        return Address.of(self.path)
 
 
 class Filter(NamedTuple):
@@ -112,10 +117,15 @@ class History(Protocol):
     def files_in(self, folder: bytes, most: int) -> list[int]: ...
 
     def paths_in(self, folder: bytes) -> list[bytes]:
-        """Of the files that the journal takes to be there."""
+        """Of the files that the journal takes to be there. No message is among them."""
+
+    def pending_messages(self) -> list[Address]:
+        """Those that nobody has taken, oldest first."""
 
     def displaced_by(self, files: Collection[int]) -> list[int]:
         """The histories that ended when a renamed folder brought these to their paths."""
+
+    def last(self, file: int | None) -> Row | None: ...
 
     def before(self, file: int | None, number: int, part: int = 0) -> Row | None: ...
 
@@ -143,7 +153,7 @@ class History(Protocol):
     def file_moves(self, start: int) -> Iterable[tuple[int, int]]:
         """The commit and the file of each half of a move."""
 
-    def rows(self, start: int, files: Collection[int] | None) -> Iterable[Row]:
+    def rows(self, start: int, files: Collection[int] | None, with_messages: bool = True) -> Iterable[Row]:
         """Oldest first, with every move of a folder."""
 
     def recent_agents(self, most: int) -> list[str]: ...

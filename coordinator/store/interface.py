@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple, Protocol
 
+from coordinator.rules.addresses import Address
 from coordinator.store.history import History, TrailRow
 
 MEMBERSHIP: Final = "shared workspace"
@@ -47,6 +48,10 @@ class Entry(NamedTuple):
     basis: bytes | None = None  # The digest of what its writer meant to replace, where a view or an expectation says.
     spec: str | None = None  # See `model.Spec`.
     inputs: bytes | None = None  # See `trails.Inputs`.
+
+    @property
+    def message(self) -> Address | None:
+        return Address.of(self.path)
 
 
 class Blob(NamedTuple):

@@ -8,7 +8,6 @@ from ccsfs.protocol.why import RefusalRow, ReplacementRow
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import ABSENT, Cause, File, Refusal, Replacement, Version
 from coordinator.state.coordinator import Coordinator
-from coordinator.state.messages import Address, is_message
 
 
 def of_version(path: bytes, version: Version) -> VersionRow:
@@ -30,7 +29,7 @@ def of_refusal(coordinator: Coordinator, refusal: Refusal, request: Request[obje
         "path": as_text(refusal.path),
         "agent": refusal.agent.label,
         "command": refusal.agent.command if request.from_owner else None,
-        "address": Address.of(refusal.path)._asdict() if is_message(refusal.path) else None,
+        "address": refusal.message._asdict() if refusal.message else None,
         "act": refusal.act.value,
         "reason": refusal.reason.value,
         "seen_version": refusal.seen_number,

@@ -7,7 +7,6 @@ from ccsfs.features.history.events import Action, Event
 from ccsfs.features.history.plan import Plan, Remark
 from ccsfs.features.history.worker import Worker
 from coordinator.rules.model import ABSENT, Cause
-from coordinator.state.messages import is_message
 from coordinator.store.history import Filter, History, Row
 
 PAUSE_SECONDS: Final = 5.0
@@ -51,7 +50,7 @@ def _find(history: History, folder: bytes, skips_scratch: bool) -> list[Event]:
     deletion: list[Event] = []
     for event in events.of_folder(history, folder, Filter()):
         row = event.row
-        if is_message(row.path):
+        if row.message:
             continue
         if not deletion:
             if _destroys(event) and event.action not in _HARMLESS and not (skips_scratch and _is_scratch(history, row)):

@@ -12,7 +12,6 @@ from typing import Final, NamedTuple
 
 from ccsfs.features.history import saves
 from coordinator.rules.model import ABSENT, FOLDER, NOTHING, Cause, Content
-from coordinator.state.messages import is_message
 from coordinator.store.history import EXPIRED_NAME, History, Row
 
 EXPIRED: Final = Content(b"expired", 0, 0)
@@ -121,7 +120,7 @@ class Tree:
         """`files` spares the work for all others, except those that have traded names with them."""
         if files is not None:
             files = _joined_by_moves(history.file_moves(start), files)
-        of_files = (row for row in history.rows(start, files) if not is_message(row.path))
+        of_files = history.rows(start, files, with_messages=False)
         for _, group in itertools.groupby(of_files, lambda row: row.commit):
             rows = list(group)
             if rows[0].file is None:

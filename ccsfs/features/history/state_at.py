@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
 from ccsfs.features.history.items import EXPIRED, UNSEEN_FOLDER, content_before
+from coordinator.rules.addresses import Address
 from coordinator.rules.model import ABSENT, PUBLISHED, Cause, Content
-from coordinator.state.messages import Address, is_message
 from coordinator.store.history import History, Row
 
 CLOCK_SECONDS: Final = 0.02
@@ -111,7 +111,7 @@ class StateAt:
         for row, before in reversed(self._later):
             if row.file is None:
                 tree.move(row.path + b"/", (row.other_path or b"") + b"/")
-            elif not is_message(row.path):
+            elif not row.message:
                 newer = tree.get(row.path)
                 is_guarded = row.cause not in _SAY_NO_CLASS or bool(newer and newer.is_guarded)
                 past = self._before(row, before)._replace(source=newer and newer.source)
@@ -137,9 +137,9 @@ class StateAt:
 
     def messages(self) -> tuple[list[Row], list[Address]]:
         """Those that were pending, oldest first; and of those taken, one for each type in each conversation."""
-        rows = sorted(row for row in self._last.values() if is_message(row.path))
-        taken = {address[:2]: address for address in (Address.of(row.path) for row in rows if not row.exists)}
+        rows = sorted(row for row in self._last.values() if row.message)
+        taken = {address[:2]: address for address in (row.message for row in rows if not row.exists) if address}
         return [row for row in rows if row.exists], list(taken.values())
 
     def expired_messages(self) -> list[bytes]:
-        return [row.path for row, before in self._later if before == EXPIRED and is_message(row.path)]
+        return [row.path for row, before in self._later if before == EXPIRED and row.message]

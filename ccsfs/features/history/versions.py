@@ -12,8 +12,6 @@ from ccsfs.protocol.encoding import as_text
 from coordinator.rules.model import ABSENT, KEPT_BYTES, Content, FileClass
 from coordinator.store.history import EXPIRED_NAME, Filter, History, Row
 
-_LARGEST_NUMBER = 1 << 53
-
 
 class Chosen(NamedTuple):
     path: bytes
@@ -77,7 +75,7 @@ def is_folder(worker: Worker, path: bytes) -> bool:
     if worker.present(path).digest != ABSENT:
         return False
     with worker.history() as history:
-        file, folder = (history.before(history.file_at(one), _LARGEST_NUMBER) for one in (path, path + b"/"))
+        file, folder = (history.last(history.file_at(one)) for one in (path, path + b"/"))
         if file is None:
             return bool(history.files_in(path + b"/", 1))
     return folder is not None and folder.id > file.id

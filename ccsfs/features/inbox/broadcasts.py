@@ -14,7 +14,6 @@ from coordinator.rules.model import TICKS_PER_SECOND, Cause
 from coordinator.rules.strategies import Strategy
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.inboxes import Inbox
-from coordinator.state.messages import is_message
 from coordinator.state.notices import KnownVersions, Notice
 
 _NO_NEWS = Cause.FOUND, Cause.MODE, Cause.DISCARD, Cause.BEGUN
@@ -47,9 +46,9 @@ class Broadcasts:
             with self.coordinator.store.history() as history:
                 start = history.first_id_after(began_at) if heard is None else heard + 1
                 news: dict[bytes, _News] = {}
-                for row in history.rows(start, None):
+                for row in history.rows(start, None, with_messages=False):
                     path = row.present_path
-                    if not path or path in news or path.endswith(b"/") or row.cause in _NO_NEWS or is_message(path):
+                    if not path or path in news or path.endswith(b"/") or row.cause in _NO_NEWS:
                         continue
                     if (heard is not None or row.time >= began_at) and settings.policy_for(path).tells_everyone:
                         before = history.before(row.file, row.number)

@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
-from ccsfs.engine.batch import Edit, Publisher
+from ccsfs.engine.batch import MessageEdit, Publisher
 from ccsfs.engine.refusals import Refused
 from ccsfs.features.inbox.messages import Messages
 from ccsfs.features.inbox.sending import transaction_of
@@ -45,13 +45,15 @@ class Delivery:
         transaction = transaction_of(self.transactions, request.caller, session) if matters else None
         if not (request.from_owner and pending.count(receiver)):
             return Collected([], [], 0, 0, transaction)
-        held = {path for one in self.transactions.open.values() for path in one.extra if pending.holds(receiver, path)}
+        held = {
+            one for other in self.transactions.open.values() for one in other.messages if pending.holds(receiver, one)
+        }
         most, files, size = MOST_MESSAGES if limit is None else limit, list[File](), 0
-        for path in pending.of(receiver):
+        for address in pending.of(receiver):
             if len(files) >= most:
                 break
-            if path not in held:
-                file = self.coordinator.files.get(path)
+            if address not in held:
+                file = self.coordinator.files.get(address.path)
                 size += file.version.size
                 if files and size > MOST_BYTES:
                     break
@@ -63,15 +65,17 @@ class Delivery:
     async def hand_over(self, request: Request[object], collected: Collected, takes: bool) -> bool:
         """False if somebody else came first, and then nothing is taken."""
         transaction = collected.transaction
-        edits = [Edit(file.path, version.digest, NOTHING, seen=False) for file, version in collected.versions]
+        edits = [
+            MessageEdit(file.message, version.digest, NOTHING) for file, version in collected.versions if file.message
+        ]
         if edits and takes and transaction is None:
             try:
-                await self.publisher.publish(request.caller, edits, Cause.API)
+                await self.publisher.publish(request.caller, [], Cause.API, messages=edits)
             except Refused:
                 return False
         elif edits and takes and transaction and not transaction.read_only:
             transaction.ensure_open()
-            transaction.extra.update((edit.path, edit) for edit in edits)
+            transaction.messages.update((edit.address, edit) for edit in edits)
         for file, version in collected.versions:
             self.coordinator.trails.read(request.caller, file, version, time.time())
         return True

@@ -4,11 +4,12 @@ import json
 
 from ccsfs.protocol.inbox import MessageRow
 from ccsfs.workspace.barrier import Barrier
+from coordinator.rules.addresses import Address
 from coordinator.rules.model import ABSENT, Content, File
 from coordinator.state.contents import digest_of
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.journal import Commit
-from coordinator.state.messages import MODE, Address, Pending, is_message
+from coordinator.state.messages import MODE, Pending
 
 
 def message_row(address: Address, sender: str, time: float, spec: str | None, content: object) -> MessageRow:
@@ -53,14 +54,15 @@ class Messages:
 
     def _follow(self, commit: Commit) -> None:
         for change in commit.changes:
-            if is_message(change.file.path):
+            if address := change.file.message:
                 assert self._pending
-                self._pending.note(change.file.path, change.content.digest != ABSENT)
+                self._pending.note(address, change.content.digest != ABSENT)
 
     def open(self, file: File) -> MessageRow:
         """Of a message that was purged, the journal still tells all but the content."""
-        version = file.version
+        address, version = file.message, file.version
+        assert address
         if (data := self._coordinator.contents.get(version.digest)) is None:
-            return {**message_row(Address.of(file.path), version.label, version.time, None, None), "purged": True}
+            return {**message_row(address, version.label, version.time, None, None), "purged": True}
         message: MessageRow = json.loads(data)
         return message

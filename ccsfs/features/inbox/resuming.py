@@ -11,10 +11,10 @@ from ccsfs.engine import spill_files
 from ccsfs.engine.commit import Committer
 from ccsfs.features.inbox.messages import stored
 from ccsfs.workspace.backing import Backing
-from coordinator.rules.model import MESSAGE_FOLDER, NOTHING, Cause
+from coordinator.rules.addresses import Address
+from coordinator.rules.model import NOTHING, Cause
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.journal import Change
-from coordinator.state.messages import Address
 from coordinator.text import decoding
 
 _PATH: Final = f"{state_paths.CONTROL_FOLDER}/{state_paths.RESUME}"
@@ -57,7 +57,7 @@ def resume(backing: Backing, coordinator: Coordinator, committer: Committer) -> 
     except (OSError, ValueError, RecursionError) as problem:
         raise UserError(f"{_PATH} is not as `ccsfs replay` left it ({problem}); mend or remove it.") from None
     with coordinator.store.history() as history:
-        outdated = history.paths_in(MESSAGE_FOLDER)  # Of an earlier folder of the same name.
+        outdated = [one.path for one in history.pending_messages()]  # Of an earlier folder of the same name.
     contents = {path: NOTHING for path in (*outdated, *taken) if path not in wanted} | wanted
     changes = [
         Change(coordinator.files.get(path), content, Cause.RESTORE, False, reason=_REASON)

@@ -11,7 +11,7 @@ from typing import Final
 from ccsfs.base import pacing
 from ccsfs.base.options import name_fault
 from ccsfs.engine import explain
-from ccsfs.engine.batch import Edit, Publisher
+from ccsfs.engine.batch import MessageEdit, Publisher
 from ccsfs.features import requests
 from ccsfs.features.inbox.messages import message_row, stored
 from ccsfs.features.requests import Problem, Request, Route
@@ -21,12 +21,12 @@ from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.schemas.checks import SchemaChecks
 from ccsfs.workspace.settings import SETTINGS_FILE, LiveSettings, schema_path
 from coordinator.rules import scopes
+from coordinator.rules.addresses import Address
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import ABSENT, Act, Cause, File, Reason
 from coordinator.state import messages
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.inboxes import Inbox
-from coordinator.state.messages import Address
 from coordinator.store.interface import StoreError
 
 MOST_BYTES: Final = 1 << 20
@@ -71,15 +71,16 @@ class Sending:
             address, sender, time.time(), caller.spec.digest.hex() if caller.spec else None, json.loads(body)
         )
         try:
-            edit = Edit(address.path, ABSENT, stored(message), seen=False, reason=asked.get("why") or None)
+            edit = MessageEdit(address, ABSENT, stored(message), reason=asked.get("why") or None)
         except ValueError:
             raise self._rejection(
                 caller, address, body, Reason.INVALID, "its body holds a number that is too large"
             ) from None
         if transaction is None:
-            return {"message": message, "commit": (await self.publisher.publish(caller, [edit], Cause.API)).commit}
+            published = await self.publisher.publish(caller, [], Cause.API, messages=[edit])
+            return {"message": message, "commit": published.commit}
         transaction.ensure_open()
-        transaction.extra[edit.path] = edit
+        transaction.messages[address] = edit
         return {"message": message, "commit": None}
 
     def _objection_to_route(self, caller: Agent, receiver: str) -> str | None:
@@ -106,7 +107,7 @@ class Sending:
         return f"{' or '.join(rule.earlier)} must come before it, and {lack}"
 
     async def _has_had(self, conversation: str, types: tuple[str, ...], transaction: Transaction | None) -> bool:
-        own = (Address.of(path) for path in transaction.extra if messages.is_message(path)) if transaction else ()
+        own = transaction.messages if transaction else ()
         if any(address.conversation == conversation and address.type in types for address in own):
             return True
 

@@ -16,7 +16,6 @@ from ccsfs.protocol.encoding import as_bytes, as_text, pack_content
 from ccsfs.protocol.lineage import LineageGraph, LineageNode, LineageReply, LineageRequest, SpecReply, SpecRequest
 from ccsfs.workspace.processes import Processes
 from coordinator.rules.model import ABSENT, Spec
-from coordinator.state import messages
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.lineage import Graph, Lineage, Node
 from coordinator.store.history import Filter, History
@@ -83,7 +82,7 @@ def _node_of(history: History, chosen: versions.Chosen, is_latest: bool) -> Node
 
 def describe(worker: Worker, graph: Graph) -> LineageGraph:
     """It looks at the disk for each path, so call it outside `history()`."""
-    for path in {node.path for node in graph.nodes if not messages.is_message(node.path)}:
+    for path in {node.path for node in graph.nodes if not node.message}:
         with contextlib.suppress(OSError):  # Then nothing is said about changes to it.
             worker.look([path])
     ids, taken = dict[Node, str](), set[str]()
@@ -103,7 +102,7 @@ def describe(worker: Worker, graph: Graph) -> LineageGraph:
                 "id": ids[node],
                 "path": as_text(node.path),
                 "version": node.number,
-                "message": _message(node.path),
+                "message": node.message._asdict() if node.message else None,
                 "digest": None if node.digest in (ABSENT, b"?") else node.digest.hex(),
                 "cause": row.cause if row else None if node.gap else "found",
                 "commit": row.commit if row else None,
@@ -134,7 +133,3 @@ def describe(worker: Worker, graph: Graph) -> LineageGraph:
         "complete": not graph.cut and not any(origin.gaps for origin in graph.nodes.values()),
         "more": bool(graph.cut),
     }
-
-
-def _message(path: bytes) -> dict[str, str] | None:
-    return messages.Address.of(path)._asdict() if messages.is_message(path) else None

@@ -24,7 +24,6 @@ from ccsfs.workspace.settings import SETTINGS_FILE, LiveSettings
 from coordinator.rules.agents import Agent, Role
 from coordinator.rules.model import ABSENT, UNKNOWN, Cause, File, Version
 from coordinator.state.coordinator import Coordinator
-from coordinator.state.messages import is_message
 
 
 @dataclass(eq=False)
@@ -145,9 +144,12 @@ class Status:
         last = {file.path: (file, version) for file, version in self.coordinator.commits if within(file.path, scope)}
         unwritten = Cause.FOUND, Cause.FOREIGN
         async for some in slices(files, 4000):
-            last |= {file.path: (file, file.version) for file in some if file.version.cause not in unwritten}
+            last |= {
+                file.path: (file, file.version)
+                for file in some
+                if file.version.cause not in unwritten and not file.message
+            }
         writes = [(file, new) for file, new in last.values() if not (new.digest == ABSENT and new.other_path)]
-        writes = [write for write in writes if not is_message(write[0].path)]
         return sorted(writes, key=lambda write: write[1].time, reverse=True)
 
     def _agents(self, request: Request[object], holdings: Holdings, scope: bytes) -> list[AgentRow]:

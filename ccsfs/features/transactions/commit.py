@@ -91,10 +91,16 @@ class TransactionCommitter:
             edits, attempts_left = _Edits(self, transaction, writes), attempts_left - 1
             try:
                 made = await edits.make(transaction.agent, inputs)
-                made += (edit._replace(inputs=inputs) for edit in transaction.extra.values())
                 every = [edit._replace(reason=edit.reason or transaction.why) for edit in made]
+                messages = [one._replace(reason=one.reason or transaction.why) for one in transaction.messages.values()]
                 published = await self.publisher.publish(
-                    transaction.agent, every, Cause.TRANSACTION, validate=validate, read=read, listed=listed
+                    transaction.agent,
+                    every,
+                    Cause.TRANSACTION,
+                    messages=messages,
+                    validate=validate,
+                    read=read,
+                    listed=listed,
                 )
                 await edits.set_times(published)
                 edits.name_large(transaction.agent, published)
@@ -108,7 +114,7 @@ class TransactionCommitter:
                     ) from None
                 if refused.reason is not Reason.CHANGED:
                     raise
-                if not attempts_left or refused.path in transaction.extra:
+                if not attempts_left or any(refused.path == address.path for address in transaction.messages):
                     raise Conflicted([Precondition(refused.path, Use.WROTE)]) from None
             finally:
                 edits.clear()

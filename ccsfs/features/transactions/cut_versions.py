@@ -79,9 +79,9 @@ class CutVersions:
         # Like a command that the agent has run, so that its later writes are made from these reads too.
         reader = Agent(f"{agent.key}/{transaction.id}", Role.SHELL, agent.label, parent=agent, ended=True)
         now = time.time()
-        for path, edit in transaction.extra.items():
+        for address, edit in transaction.messages.items():
             if edit.content.digest == ABSENT:
-                file = coordinator.files.get(path)
+                file = coordinator.files.get(address.path)
                 coordinator.trails.read(reader, file, file.version, now)
         for precondition, entry in list(transaction.overlay.preconditions.items()):
             if entry and precondition.use is Use.READ:

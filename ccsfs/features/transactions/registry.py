@@ -11,7 +11,7 @@ from typing import Final
 import trio
 
 from ccsfs.base import state_paths
-from ccsfs.engine.batch import Edit
+from ccsfs.engine.batch import MessageEdit
 from ccsfs.features.requests import Problem, within
 from ccsfs.features.transactions.cut import Cut, Cuts
 from ccsfs.features.transactions.overlay import Overlay
@@ -19,6 +19,7 @@ from ccsfs.features.transactions.scratch_log import Head, ScratchLog
 from ccsfs.features.transactions.source import Lost
 from ccsfs.protocol.encoding import as_text
 from ccsfs.workspace.backing import Backing
+from coordinator.rules.addresses import Address
 from coordinator.rules.agents import GITS, Agent, Role
 from coordinator.rules.transactions import Lease
 
@@ -48,7 +49,7 @@ class Transaction:
         self.lost: dict[bytes, Lost] = {}  # A command may overlook an error; the commit does not.
         self.removed_by_git: set[bytes] = set()
         self.why: str | None = None  # In place of the agent's reason.
-        self.extra: dict[bytes, Edit] = {}  # The messages that its commit sends or takes.
+        self.messages: dict[Address, MessageEdit] = {}  # Those that its commit sends or takes.
         self.informed: set[bytes] = set()  # The paths whose last writer is git, or has read them here itself.
         self._readers: dict[bytes, set[Agent]] = {}
 

@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ccsfs.base.state_paths import CONTROL_FOLDER
 from ccsfs.base.text import printable
 from ccsfs.protocol.advice import from_folder
 from ccsfs.protocol.text import merge
@@ -47,8 +46,7 @@ def render(report: "WhyReply", folder: str = "") -> str:
 
 def _what(refusal: "Explanation", now: float) -> Iterator[str]:
     result = "merged" if refusal["reason"] == "merged" else "refused"
-    is_message = refusal["path"].startswith(f"{CONTROL_FOLDER}/")
-    subject = "message" if is_message else f"{_ACTS[refusal['act']]} {refusal['path']}"
+    subject = "message" if refusal["address"] else f"{_ACTS[refusal['act']]} {refusal['path']}"
     action = f"{subject} was {result} {ago(refusal['time'], now)}"
     if refusal["own"]:
         yield f"Your {action}:"

@@ -5,7 +5,8 @@ from typing import Final
 
 import msgspec
 
-from coordinator.rules.model import ABSENT, FOLDER, MESSAGE_FOLDER, Cause, Spec
+from coordinator.rules.addresses import MESSAGE_FOLDER
+from coordinator.rules.model import ABSENT, FOLDER, Cause, Spec
 from coordinator.store.interface import Entry
 from coordinator.store.postgres.footprints import Footprint, record_name
 

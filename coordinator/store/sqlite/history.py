@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Collection, Iterable, Iterator
 from typing import Final
 
+from coordinator.rules.addresses import MESSAGE_FOLDER, Address
 from coordinator.rules.model import Cause
 from coordinator.store.history import ON_ANY_HOST, Filter, Row
 from coordinator.store.sqlite.trails import SqliteTrails
@@ -26,6 +27,7 @@ _MOVES_FOLDER: Final = "file IS NULL OR (other_path IS NOT NULL AND substr(path,
 _INSIDE: Final = "path >= :inside AND path < :beyond"
 IN_SCOPE: Final = f"(path = :scope OR {_INSIDE})"
 _AMONG_FILES: Final = "IN (SELECT value FROM json_each(:files))"
+_EXISTS: Final = f"(SELECT digest FROM journal WHERE file = files.id {LAST}) != x''"
 _BEYOND_ALL: Final = 1 << 62
 _RECENT_ENTRIES: Final = 10_000
 
@@ -33,6 +35,11 @@ _RECENT_ENTRIES: Final = 10_000
 def _bounds(folder: bytes) -> dict[str, object]:
     """No name is longer than 255 bytes, and "0" is the byte after "/"."""
     return {"inside": folder, "beyond": folder[:-1] + b"0" if folder else b"\xff" * 256}
+
+
+def no_message(column: str) -> str:
+    """The condition that the path in that column is a real file's or folder's."""
+    return f"substr({column}, 1, {len(MESSAGE_FOLDER)}) != x'{MESSAGE_FOLDER.hex()}'"
 
 
 def scope_parameters(scope: bytes) -> dict[str, object]:
@@ -77,14 +84,21 @@ class SqliteHistory:
         return [file for (file,) in self._db.execute(query, _bounds(folder) | {"most": most})]
 
     def paths_in(self, folder: bytes) -> list[bytes]:
-        digest = f"SELECT digest FROM journal WHERE file = files.id {LAST}"
-        query = f"SELECT path FROM files WHERE {_INSIDE} AND ({digest}) != x''"
+        query = f"SELECT path FROM files WHERE {_INSIDE} AND {no_message('path')} AND {_EXISTS}"
         return [path for (path,) in self._db.execute(query, _bounds(folder))]
+
+    def pending_messages(self) -> list[Address]:
+        sent = f"SELECT id FROM journal WHERE file = files.id {LAST}"
+        query = f"SELECT path FROM files WHERE {_INSIDE} AND {_EXISTS} ORDER BY ({sent})"
+        return [one for (path,) in self._db.execute(query, _bounds(MESSAGE_FOLDER)) if (one := Address.of(path))]
 
     def displaced_by(self, files: Collection[int]) -> list[int]:
         query = f"SELECT id FROM files WHERE path IS NULL AND continued_by {_AMONG_FILES}"
         found = [file for (file,) in self._db.execute(query, {"files": json.dumps(list(files))})]
         return found and found + self.displaced_by(found)
+
+    def last(self, file: int | None) -> Row | None:
+        return self.before(file, _BEYOND_ALL)
 
     def before(self, file: int | None, number: int, part: int = 0) -> Row | None:
         earlier_part = part and self._one(f"WHERE file = ? AND number = ? AND part < ? {LAST}", (file, number, part))
@@ -136,8 +150,9 @@ class SqliteHistory:
         query = "SELECT sequence, file FROM journal NOT INDEXED WHERE id >= ? AND other_path NOTNULL AND file NOTNULL"
         return self._db.execute(query, (start,))
 
-    def rows(self, start: int, files: Collection[int] | None) -> Iterable[Row]:
+    def rows(self, start: int, files: Collection[int] | None, with_messages: bool = True) -> Iterable[Row]:
         among = "" if files is None else f"AND ({_MOVES_FOLDER} OR file {_AMONG_FILES})"
+        among += "" if with_messages else f" AND {no_message('path')}"
         query = f"NOT INDEXED WHERE id >= :start {among} ORDER BY id"
         return self.select(query, {"start": start, "files": json.dumps(list(files or ()))})
 

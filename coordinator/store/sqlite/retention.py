@@ -15,12 +15,14 @@ import sqlite3
 from collections.abc import Callable, Collection
 from typing import Final, NamedTuple
 
-from coordinator.rules.model import MESSAGE_FOLDER, Cause
+from coordinator.rules.addresses import MESSAGE_FOLDER
+from coordinator.rules.model import Cause
 from coordinator.store.formats import HORIZON
 from coordinator.store.history import EXPIRED_NAME, TICKS_PER_SECOND
 from coordinator.store.interface import Limits
 from coordinator.store.sqlite import pins, removal, space, trails
 from coordinator.store.sqlite.database import SqliteStore
+from coordinator.store.sqlite.history import no_message
 from coordinator.store.sqlite.jobs import Job, in_slices, in_thread
 from coordinator.store.sqlite.space import ENTRY_BYTES
 
@@ -66,6 +68,7 @@ _LAST_PUBLISHED = f"""
     SELECT file, files.path FROM (SELECT file, cause, digest, max(id) FROM journal GROUP BY +file)
     JOIN files ON files.id = file
     WHERE cause IN ('{Cause.API}', '{Cause.TRANSACTION}') AND digest != x'' AND files.path IS NOT NULL
+        AND {no_message("files.path")}
 """
 _DOOMED = """
     CREATE TEMP TABLE doomed AS SELECT digest FROM contents

@@ -37,7 +37,6 @@ from coordinator.rules.model import ABSENT, KEPT_BYTES, Cause, Content, FileClas
 from coordinator.state.contents import digest_of
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.invariants import Checker, Invariant, Violation
-from coordinator.state.messages import is_message
 from coordinator.store.formats import HORIZON
 from coordinator.store.history import Row
 from coordinator.store.interface import Store
@@ -142,7 +141,7 @@ class ReplayRoutes:
         with self._coordinator.store.history() as history:
             known = history.paths_in(b"")
         for path in known:  # Those that were removed behind the mount.
-            if not (path.endswith(b"/") or is_message(path) or tree.get(path)):
+            if not (path.endswith(b"/") or tree.get(path)):
                 await retry.run(functools.partial(self._inspector.inspect, path))
             await pacer.yield_if_due()
         return tree

@@ -19,7 +19,6 @@ from ccsfs.features.requests import Problem, Request, Route
 from ccsfs.protocol.encoding import as_bytes, as_text
 from ccsfs.protocol.history import Changes, Diff, DiffReply, Log, LogEntry, LogReply, Show, ShowReply
 from coordinator.rules.model import ABSENT, KEPT_BYTES, NOTHING, Version
-from coordinator.state.messages import Address, is_message
 from coordinator.store.history import Filter, Row
 from coordinator.store.interface import Store
 
@@ -154,7 +153,7 @@ def _log_entry(event: Event, is_kept: bool) -> LogEntry:
         "path_then": as_text(row.path),
         "other_path": as_text(row.other_path) if is_move and row.other_path else None,
     }
-    if not is_message(row.path):
+    if not (address := row.message):
         return facts
     action = "sent" if row.exists else "taken"
-    return {**facts, "type": "message", "action": action, "mode": None, "message": Address.of(row.path)._asdict()}
+    return {**facts, "type": "message", "action": action, "mode": None, "message": address._asdict()}
