@@ -116,6 +116,8 @@ def real_path(path: str) -> str:
     except OSError:
         return os.path.realpath(path)
     try:
-        return os.readlink(f"/proc/self/fd/{fd}")
+        real = os.readlink(f"/proc/self/fd/{fd}")
     finally:
         os.close(fd)
+    # The kernel adds this once the name was replaced or invalidated, which may be just after the open.
+    return os.path.realpath(path) if real.endswith(" (deleted)") else real
