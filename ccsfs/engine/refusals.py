@@ -15,6 +15,7 @@ from ccsfs.base.text import printable
 from ccsfs.engine import explain
 from ccsfs.protocol import advice
 from ccsfs.protocol.encoding import as_text
+from ccsfs.workspace.processes import programs
 from ccsfs.workspace.settings import LiveSettings
 from coordinator.rules.agents import SHELLS, Agent, Role
 from coordinator.rules.claim import Holder
@@ -88,7 +89,8 @@ async def _tell(note: Refused, told: trio.Event) -> None:
 
 
 def _write(pid: int, line: str) -> None:
-    stderr.write_line(pid, advice.from_folder(line, advice.standing_in(pid)) if advice.is_in(line) else line)
+    line = advice.from_folder(line, advice.standing_in(pid)) if advice.is_in(line) else line
+    stderr.write_line(pid, line, programs.SHELLS)
 
 
 class Refusals:

@@ -64,13 +64,13 @@ def read(path: str) -> bytes:
         os.close(fd)
 
 
-def _field(status_text: bytes, name: bytes, base: int = 10) -> int:
+def field(status_text: bytes, name: bytes, base: int = 10) -> int:
     start = status_text.index(name) + len(name)
     return int(status_text[start : status_text.index(b"\n", start)], base)
 
 
 def process_of(thread: int) -> int:
-    return _field(read(f"/proc/{thread}/status"), b"\nTgid:")
+    return field(read(f"/proc/{thread}/status"), b"\nTgid:")
 
 
 def fatal_signals(pid: int) -> set[int]:
@@ -84,7 +84,7 @@ def fatal_signals(pid: int) -> set[int]:
             if os.WIFSIGNALED(exit_code):
                 return {os.WTERMSIG(exit_code)}
             text = read(f"/proc/{pid}/status")
-            pending = _field(text, b"\nShdPnd:", 16) & ~_field(text, b"\nSigBlk:", 16) & ~_field(text, b"\nSigCgt:", 16)
+            pending = field(text, b"\nShdPnd:", 16) & ~field(text, b"\nSigBlk:", 16) & ~field(text, b"\nSigCgt:", 16)
             return {number for number in range(1, pending.bit_length() + 1) if pending >> (number - 1) & 1}
     return set()
 
@@ -100,7 +100,7 @@ def stat(pid: int) -> Stat:
 def umask(pid: int) -> int:
     """That of a process that is gone shuts others out."""
     try:
-        return _field(read(f"/proc/{pid}/status"), b"\nUmask:", 8)
+        return field(read(f"/proc/{pid}/status"), b"\nUmask:", 8)
     except (OSError, ValueError, IndexError):
         return 0o077
 

@@ -6,14 +6,15 @@ import os
 import select
 import socket
 import termios
+from collections.abc import Set
 
-from ccsfs.base.linux import syscalls
+from ccsfs.base.linux import captures, syscalls
 
 _LOCAL_MODES = 3
 
 
-def write_line(pid: int, line: str) -> None:
-    """Only to a pipe, a socket or a terminal in line mode, and only as far as the kernel lets us reach it."""
+def write_line(pid: int, line: str, shells: Set[str]) -> None:
+    """Only to a pipe, a socket, a terminal in line mode or a capture, and as far as the kernel lets us reach it."""
     data = line.encode()[: select.PIPE_BUF - 1] + b"\n"
     path = f"/proc/{pid}/fd/2"
     with contextlib.suppress(OSError, termios.error):
@@ -32,6 +33,9 @@ def write_line(pid: int, line: str) -> None:
                     os.write(fd, data)
             finally:
                 os.close(fd)
+        elif target.startswith("/") and target != os.devnull and (capture := captures.open_capture(pid, shells)):
+            with open(capture, "wb", buffering=0) as file:
+                file.write(data)
 
 
 def _borrow(pid: int) -> int:
