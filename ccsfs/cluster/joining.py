@@ -11,7 +11,8 @@ from ccsfs.base.errors import UserError
 from ccsfs.base.text import printable, say
 from ccsfs.cluster.mirror import content_in
 from ccsfs.cluster.progress import Progress
-from ccsfs.cluster.sharing import VIRTUAL, is_database
+from ccsfs.cluster.sharing import VIRTUAL
+from ccsfs.workspace.classes import is_database
 from ccsfs.workspace.content import content_of
 from coordinator.rules.claim import RECORD_KIND
 from coordinator.rules.model import KEPT_BYTES

@@ -18,7 +18,14 @@ from typing import Final
 
 from ccsfs.base.state_paths import CONTROL_FOLDER
 from ccsfs.workspace.backing import Backing
-from ccsfs.workspace.classes import Classification, Classifier, classification, is_product
+from ccsfs.workspace.classes import (
+    Classification,
+    Classifier,
+    classification,
+    is_database,
+    is_database_name,
+    is_product,
+)
 from ccsfs.workspace.classes.folders import Folder
 from ccsfs.workspace.git import Git
 from ccsfs.workspace.settings import LiveSettings
@@ -32,24 +39,19 @@ TEMPORARY_SECONDS: Final = 5.0
 """How long a file that `mkstemp` has made is given to be renamed, before it is shared as it is."""
 
 _SHARED: Final = Classification(FileClass.GUARDED, "shared with other hosts")
-_DATABASE_NAME = re.compile(rb".*\.(?:db3?|sqlite3?|duckdb|mdb)", re.DOTALL)
 _SECRETS_NAME = re.compile(rb"\.env(?!.*\.(?:example|sample|template|dist)\Z)(?:rc|[._-].*)?", re.DOTALL)
 _COPY_NAME = re.compile(rb"(.+?)(?:\.te?mp(?:[._-].*|\d*)|\.(?:bak|backup|orig|old|new|save|part)\d*|~)", re.DOTALL)
 _RANDOM_NAME = re.compile(rb"(?!.*(?:lock|pid)).*\w{6}", re.DOTALL | re.IGNORECASE)
 _MKSTEMP = os.O_RDWR | os.O_EXCL
-_HEAD_BYTES = 16
-
-
-def is_database(head: bytes) -> bool:
-    return head.startswith(b"SQLite format 3\0") or head[8:12] == b"DUCK"
 
 
 class Sharing(Classifier):
     """A shared file is guarded on every host, whatever that host's git makes of it."""
 
+    _IGNORES_WITHOUT_REPOSITORY = True  # A host that has filled an empty folder has none.
+
     def __init__(self, backing: Backing, settings: LiveSettings, git: Git, paths: Set[bytes]) -> None:
         super().__init__(backing, settings, git)
-        self._backing = backing
         self._paths = paths
         self._just_removed: dict[bytes, float] = {}
         self.temporary: dict[bytes, float] = {}
@@ -58,11 +60,6 @@ class Sharing(Classifier):
     def of(self, path: bytes, product: bool = False) -> Classification:
         verdict = super().of(path, product)
         return _SHARED if verdict.kind is not FileClass.GUARDED and self._is_settled(path) else verdict
-
-    def _by_ignores(self, folder: Folder, path: bytes, name: bytes) -> Classification:
-        """A host that has filled an empty folder has no repository."""
-        ignored = None if folder.facts.repository else self._ignoring(folder, path)
-        return ignored or super()._by_ignores(folder, path, name)
 
     def _ignoring(self, folder: Folder, path: bytes, is_folder: bool = False) -> Classification | None:
         ignores = folder.ignores or self._folders.ignores(folder)
@@ -100,7 +97,7 @@ class Sharing(Classifier):
         if path.endswith(b"/"):
             return not (self.untouched_folder(path[:-1]) or self._ignoring(self._folder(parent), path[:-1], True))
         verdict = super().of(path)
-        if verdict.kind is not FileClass.GUARDED or verdict is classification.UNKNOWN or _DATABASE_NAME.fullmatch(name):
+        if verdict.kind is not FileClass.GUARDED or verdict is classification.UNKNOWN or is_database_name(name):
             return False
         folder = self._folder(parent)
         is_ignored = verdict is not classification.ORDINARY and self._ignoring(folder, path)
@@ -130,17 +127,6 @@ class Sharing(Classifier):
         if not self.shares(path):
             return False
         return path in self._paths or not self.stays_for_content(path, self.head(holder or path), False)
-
-    def head(self, path: bytes) -> bytes:
-        def read(fd: int) -> bytes:
-            return os.pread(fd, _HEAD_BYTES, 0) if stat.S_ISREG(os.fstat(fd).st_mode) else b""
-
-        status = self._backing.probe(path)
-        try:
-            is_file = status and stat.S_ISREG(status.st_mode)
-            return self._backing.using(path, read, os.O_RDONLY | os.O_NONBLOCK) if is_file else b""
-        except OSError:
-            return b""
 
     def note_removal(self, path: bytes) -> None:
         """Many a save begins with that, and must not take the file from the other hosts. May raise `Retry`."""

@@ -13,7 +13,7 @@ from ccsfs.engine.refusals import Refused
 from ccsfs.engine.scopes import Scopes
 from ccsfs.features.transactions.cut_versions import CutVersions
 from ccsfs.features.transactions.overlay import Item
-from ccsfs.features.transactions.path_classes import PathClass, classify
+from ccsfs.features.transactions.path_classes import is_read_only_in_snapshots
 from ccsfs.features.transactions.registry import Transaction
 from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.processes import Processes
@@ -53,7 +53,7 @@ class OverlayAccess:
             return
         # Tools fill a folder of their own under a temporary name, so that is allowed. What stays there becomes a draft.
         is_own = subject.original is None if subject else is_folder or (folder is not None and folder.original is None)
-        if not is_own and classify(self._classes, path, is_folder) is PathClass.GUARDED:
+        if not is_own and is_read_only_in_snapshots(self._classes, path, is_folder):
             remedy = "write outside the workspace or to an ignored path, or leave out --read-only"
             raise self.refusal(errno.EROFS, context, f"{printable(path)} is read-only in a snapshot; {remedy}.")
 

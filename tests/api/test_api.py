@@ -246,17 +246,17 @@ def test_importing_the_package_costs_nothing_and_the_api_little():
 
 
 def test_derived_and_untouched_files_can_be_relied_on_too(workspace):
-    workspace.mount({".gitignore": "out\nnode_modules\n", "out": "0", "node_modules/x": "0"}, git=True)
+    workspace.mount({".gitignore": "out\nnode_modules\n", "out/x": "0", "node_modules/x": "0"}, git=True)
     alice, bob = agents(workspace, "alice", "bob")
-    for path in "out", "node_modules/x":
+    for path in "out/x", "node_modules/x":
         alice.read(path)
         alice.atomic_publish({"a": path}, reads=[path])
         bob.write_cas(path, lambda data: data + b"1")
         refused(ccsfs.Stale, alice.atomic_publish, {"a": "x"}, reads=[path])
         assert workspace.shell().run(f"cat {path}") == "01"
-    alice.read("out")
-    bob.write("out", "bob")
-    refused(ccsfs.Stale, alice.write, "out", "2")
+    alice.read("out/x")
+    bob.write("out/x", "bob")
+    refused(ccsfs.Stale, alice.write, "out/x", "2")
     alice.write("node_modules/x", "2")
 
 

@@ -154,9 +154,9 @@ def test_openai_agents_through_its_mcp_client(workspace, root):
     assert_recovered(workspace, bob.heard)
 
 
-@pytest.mark.parametrize(("path", "theirs"), [("plan.md", None), ("state.json", "new"), ("node_modules/a", "new")])
+@pytest.mark.parametrize(("path", "theirs"), [("plan.md", None), ("state.log", "new"), ("node_modules/a", "new")])
 def test_a_model_that_only_retries_stays_refused(workspace, path, theirs):
-    workspace.mount({".gitignore": "*.json", path: "old"}, git=True)
+    workspace.mount({".gitignore": "*.log", path: "old"}, git=True)
     alice = ccsfs.Workspace(workspace.mountpoint, "alice")
     tools = {tool.name: tool for tool in tools_for("bob", workspace.mountpoint)}
 

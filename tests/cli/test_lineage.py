@@ -111,10 +111,10 @@ def test_named_agents_in_one_process_are_kept_apart(workspace):
 
 
 def test_an_ignored_file_is_an_input_though_it_has_no_history(workspace):
-    shell = workspace.mount({".gitignore": "data\n", "data": "1\n"}, git=True).shell()
-    shell.run("sort data > x; ccsfs txn -- cp data y; echo 2 >> data")
+    shell = workspace.mount({".gitignore": "*.out\n", "data.out": "1\n"}, git=True).shell()
+    shell.run("sort data.out > x; ccsfs txn -- cp data.out y; echo 2 >> data.out")
     for name in "x", "y":
-        assert [(one["id"], one["changed"]) for one in ask(workspace, name)["versions"]][1:] == [("data@1", True)]
+        assert [(one["id"], one["changed"]) for one in ask(workspace, name)["versions"]][1:] == [("data.out@1", True)]
 
 
 def test_a_walk_that_ends_at_an_ignored_file_is_incomplete(workspace):

@@ -51,16 +51,16 @@ def test_three_thousand_files_come_back_from_rm_rf(workspace):
 
 
 def test_work_comes_back_from_git_reset_and_clean(workspace):
-    workspace.mount({"a": "one\n", "b": "one\n", ".gitignore": "*.csv\nbuild\n*.o\ntool\n"}, git=True)
+    workspace.mount({"a": "one\n", "b": "one\n", ".gitignore": "*.log\nbuild\n*.o\ntool\n"}, git=True)
     shell = workspace.shell("ann")
-    shell.run("echo work > a; echo work > b; mkdir -m 700 new; echo new > new/c; echo 1,2 > data.csv; ln -s a l.csv")
+    shell.run("echo work > a; echo work > b; mkdir -m 700 new; echo new > new/c; echo 1,2 > data.log; ln -s a l.log")
     before = snapshot(workspace.disk)
     shell.run("mkdir build; echo x > build/x.js; echo x > x.o; cp /bin/true tool")
     shell.run("git reset -q --hard; git clean -qfdx; echo later > b")
     assert "b has been changed since" in shell.run("ccsfs restore .")
     assert snapshot(workspace.disk) == before | {"b": (before["b"][0], b"later\n")}
     assert "Nothing needs to change" in shell.run("ccsfs restore .")
-    assert shell.run("rm data.csv; ccsfs restore data.csv >/dev/null; cat data.csv") == "1,2\n"
+    assert shell.run("rm data.log; ccsfs restore data.log >/dev/null; cat data.log") == "1,2\n"
 
 
 def test_a_folder_goes_back_to_a_time_or_a_commit(workspace):

@@ -181,12 +181,12 @@ def test_a_save_that_was_merged_is_an_edit_like_any_other(workspace, save):
 
 
 def test_an_ignored_file_that_was_renamed_goes_back(workspace):
-    workspace.mount({".gitignore": "*.csv\n*.tmp\n", "data.csv": "the only copy\n"}, git=True)
-    script = "mv data.csv data.txt; echo more >> data.txt; echo new > new.tmp; mv new.tmp new"
+    workspace.mount({".gitignore": "*.out\n*.tmp\n", "data.out": "the only copy\n"}, git=True)
+    script = "mv data.out data.txt; echo more >> data.txt; echo new > new.tmp; mv new.tmp new"
     workspace.shell("ann").run(script)
     bob = workspace.shell("bob")
     commit = ask(bob, "undo --agent ann")["commit"]
-    assert bob.run("ls; cat data.csv") == "data.csv\nthe only copy\n"
+    assert bob.run("ls; cat data.out") == "data.out\nthe only copy\n"
     assert bob.run(f"ccsfs undo --commit {commit} > /dev/null; ls; tail -1 data.txt") == "data.txt\nnew\nmore\n"
 
 

@@ -102,19 +102,26 @@ def test_what_git_ignores_stays_on_its_host_even_where_there_is_no_repository(cl
     a = cluster.host()
     a.put({"dist/tracked.js": "1\n", "package.json": "{}"})
     a.join({".gitignore": "", "ccsfs.toml": '[[files]]\nmatch = "wanted.log"\nshare = true\n'}, git=True)
-    a.shell().run("printf '.env\\nprivate.md\\n*.log\\ndist/\\n' > .gitignore")
+    a.shell().run("printf '.env\\nprivate.md\\nmine.yaml\\n*.log\\ndist/\\n' > .gitignore")
     b = cluster.host().join()
     for host in a, b:
         secret = f"secret of {host.name}"
         shell = host.shell("me")
-        shell.run(f"mkdir -p node_modules/p; echo {secret} | tee .env private.md x.log dist/x node_modules/p/i")
+        shell.run(
+            f"mkdir -p node_modules/p; echo {secret} | tee .env private.md mine.yaml x.log dist/x node_modules/p/i"
+        )
         shell.run(f"sqlite3 own.data 'create table t (x); insert into t values (\"{secret}\")'")
         shell.run(f"cp /bin/true program; echo {host.name} >> wanted.log; echo {host.name} >> dist/tracked.js")
     a.gets("dist/tracked.js", "1\na\nb\n")
     assert a.on_disk("wanted.log") == b.on_disk("wanted.log") == "a\nb\n"
     assert b"secret of" not in cluster.stored() and b"\x7fELF" not in cluster.stored()
     for host in a, b:
-        assert host.on_disk(".env") == host.on_disk("private.md") == f"secret of {host.name}\n"
+        assert (
+            host.on_disk(".env")
+            == host.on_disk("private.md")
+            == host.on_disk("mine.yaml")
+            == f"secret of {host.name}\n"
+        )
         with closing(sqlite3.connect(host.folder / "own.data")) as db:
             assert db.execute("SELECT x FROM t").fetchall() == [(f"secret of {host.name}",)]
     assert not (b.disk / ".git").exists()

@@ -59,16 +59,52 @@ async def test_notes_are_guarded_even_when_ignored(ws):
     ws.sh("git init -q; echo '*' > .gitignore; git init -q .claude/worktrees/w; cp .gitignore .claude/worktrees/w")
     for path in ["a/NOTES.MD", ".env.local", "ccsfs.toml", ".claude/a/b.json", ".aider.input.history"]:
         assert await ws.kinds(path) == "guarded"
-    assert await ws.kinds("a.txt", ".claude/worktrees/w/a.txt") == "derived derived"
+    assert await ws.kinds("a/a.txt", ".claude/worktrees/w/a/a.txt") == "derived derived"
+
+
+IGNORED = "/*.yaml *.js config.mjs *.log *.db *.xml *.d *.tmp *_pb2.py local* .env* app dist/* build private out/**"
+
+
+@pytest.mark.parametrize(
+    ("kind", "paths"),
+    [
+        ("guarded", "a.yaml config.mjs local_settings.py local.cfg .env.tmp app site/a.xml src/build.py"),
+        ("guarded", "private/NOTES.md private/a/prod.tfvars site/private/.env own/todo.txt"),
+        ("derived", "a.js a.log a.db local.db coverage.xml a.d a.tmp a_pb2.py"),
+        ("derived", "dist/a.txt dist/a/b.txt out/a.txt private/a.txt own/a.txt"),
+        ("derived", "dist/README.md dist/a/b.cfg build/a/.env out/a.ini private/build/a.md"),
+    ],
+)
+async def test_an_ignored_file_is_guarded_unless_a_tool_writes_it(ws, kind, paths):
+    (ws.root / ".gitignore").write_text(IGNORED.replace(" ", "\n"))
+    ws.sh("git init -q; mkdir own; echo '*' > own/.gitignore")
+    assert {path: (await ws.of(path)).kind for path in paths.split()} == dict.fromkeys(paths.split(), kind)
+
+
+async def test_a_list_of_what_to_track_does_not_make_the_top_an_ignored_folder(ws):
+    ws.sh("git init -q; printf '/*\\n!/src\\n' > .gitignore")
+    assert await ws.kinds("a.yaml", "data/a.yaml") == "guarded derived"
+
+
+async def test_an_ignored_file_is_classed_anew_when_its_content_changes(ws):
+    ws.sh("git init -q; echo data > .gitignore")
+    assert await ws.of("data") == ("guarded", "ignored by .gitignore line 1: data, but no known output of a tool")
+    for script, kind in [
+        ("sqlite3 data 'create table t (x)'", "derived"),
+        ("echo text > data", "guarded"),
+        ("cp /bin/true data", "derived"),
+    ]:
+        ws.sh(script, "data")
+        assert await ws.kinds("data") == kind
 
 
 async def test_tracked_files_are_guarded_wherever_they_are(ws):
-    ws.sh("git init -q; echo '*.gen' > .gitignore; mkdir node_modules; touch a.gen a.o node_modules/a")
-    paths = ("a.gen", "a.o", "node_modules/a")
+    ws.sh("git init -q; echo '*.tmp' > .gitignore; mkdir node_modules; touch a.tmp a.o node_modules/a")
+    paths = ("a.tmp", "a.o", "node_modules/a")
     assert await ws.kinds(*paths) == "derived derived untouched"
     ws.sh("git add -f .", ".git/index")
     assert {await ws.of(path) for path in paths} == {("guarded", "tracked by git")}
-    ws.sh("git rm -q --cached a.gen", ".git/index")
+    ws.sh("git rm -q --cached a.tmp", ".git/index")
     assert await ws.kinds(*paths) == "derived guarded guarded"
 
 
@@ -105,31 +141,33 @@ async def test_only_a_repository_ignores(ws):
 
 async def test_excludes_in_order_of_strength(ws):
     ws.sh("git init -q; mkdir -p ~/.config/git; echo '[abc]' > ~/.config/git/ignore")
-    assert await ws.kinds("a", "b", "c", "d") == "derived derived derived guarded"
+    assert await ws.kinds("a/f", "b/f", "c/f", "d/f") == "derived derived derived guarded"
     ws.sh("echo '![bc]' > .git/info/exclude", ".git/info/exclude")
-    assert await ws.kinds("a", "b", "c", "d") == "derived guarded guarded guarded"
+    assert await ws.kinds("a/f", "b/f", "c/f", "d/f") == "derived guarded guarded guarded"
     ws.sh("echo c > .gitignore", ".gitignore")
-    assert await ws.kinds("a", "b", "c", "d") == "derived guarded derived guarded"
+    assert await ws.kinds("a/f", "b/f", "c/f", "d/f") == "derived guarded derived guarded"
     ws.sh("echo d > mine; ln -s ws/mine ~/link; git config core.excludesFile '~/link'", ".git/config")
-    assert await ws.of("d") == ("derived", "ignored by mine line 1: d")
-    assert await ws.kinds("a", "D") == "guarded guarded"
+    assert await ws.of("d/f") == ("derived", "ignored by mine line 1: d")
+    assert await ws.kinds("a/f", "D/f") == "guarded guarded"
     ws.sh("git config core.ignoreCase true", ".git/config")
-    assert await ws.kinds("D") == "derived"
+    assert await ws.kinds("D/f") == "derived"
 
 
 async def test_worktrees_and_submodules(ws):
-    ws.sh("git init -q ../lib; cd ../lib; echo '*.x' > .gitignore; touch a.x; git add -f .; git commit -qm a")
-    ws.sh("git init -q; git submodule add ../lib sub; git commit -qm a; echo '*.y' > .git/info/exclude")
-    ws.sh("git worktree add w; cd w; git update-index --split-index; touch a.y; git add -f a.y")
+    ws.sh("git init -q ../lib; cd ../lib; echo '*.log' > .gitignore; touch a.log; git add -f .; git commit -qm a")
+    ws.sh("git init -q; git submodule add ../lib sub; git commit -qm a; echo '*.bak' > .git/info/exclude")
+    ws.sh("git worktree add w; cd w; git update-index --split-index; touch a.bak; git add -f a.bak")
     ws.root.rename(ws.root.with_name("elsewhere"))  # As under a mount, its absolute paths no longer lead to it.
-    assert await ws.kinds("sub/a.x", "sub/b.x", "sub/b.y", "sub/.git") == "guarded derived guarded untouched"
-    assert await ws.kinds("w/a.y", "w/b.y", "a.y") == "guarded derived derived"
+    assert await ws.kinds("sub/a.log", "sub/b.log", "sub/b.bak", "sub/.git") == "guarded derived guarded untouched"
+    assert await ws.kinds("w/a.bak", "w/b.bak", "a.bak") == "guarded derived derived"
 
 
 async def test_a_workspace_below_the_top_of_a_repository(ws):
-    ws.sh("git init -q; mkdir -p a/b out; printf '*.x\\nout/\\n' > .gitignore; echo /b/y > a/.gitignore")
-    ws.sh("touch a/b/kept.x; git add -f a")
-    assert await Workspace(ws.root / "a/b").kinds("c.x", "y", "c/y", "kept.x") == "derived derived guarded guarded"
+    ws.sh("git init -q; mkdir -p a/b out; printf '*.log\\nout/\\n' > .gitignore; echo /b/y.d > a/.gitignore")
+    ws.sh("touch a/b/kept.log; git add -f a")
+    assert (
+        await Workspace(ws.root / "a/b").kinds("c.log", "y.d", "c/y.d", "kept.log") == "derived derived guarded guarded"
+    )
     assert await Workspace(ws.root / "out").kinds("c.py") == "guarded"
 
 
@@ -161,26 +199,26 @@ def test_untouched_folders_and_gits_own_files_never_wait(ws):
 
 async def test_changes_that_nobody_reports_are_noticed(ws, monkeypatch):
     monkeypatch.setattr(classifier, "RECHECK_SECONDS", 0)
-    ws.sh("git init -q; mkdir d; touch d/a")
+    ws.sh("git init -q; mkdir d; touch d/a.d")
     for script, kind in [
         ("", "guarded"),
-        ("echo a > .gitignore", "derived"),
+        ("echo a.d > .gitignore", "derived"),
         ("echo b > .gitignore", "guarded"),
         ("echo d > .git/info/exclude", "derived"),
-        ("git add -f d/a", "guarded"),
-        ('printf \'[[files]]\\nmatch="a"\\nclass="untouched"\' > ccsfs.toml', "untouched"),
+        ("git add -f d/a.d", "guarded"),
+        ('printf \'[[files]]\\nmatch="a.d"\\nclass="untouched"\' > ccsfs.toml', "untouched"),
     ]:
         ws.sh(script)
-        assert await ws.kinds("d/a") == kind
+        assert await ws.kinds("d/a.d") == kind
 
 
 async def test_when_git_fails_files_are_guarded(ws, caplog):
-    ws.sh("git init -q; echo '*.x' > .gitignore; echo damaged > .git/index")
-    assert {await ws.of(f"{number}.x") for number in range(20)} == {("guarded", "git gave no answer")}
+    ws.sh("git init -q; echo '*.log' > .gitignore; echo damaged > .git/index")
+    assert {await ws.of(f"{number}.log") for number in range(20)} == {("guarded", "git gave no answer")}
     assert len(caplog.records) == 1
     caplog.clear()
     ws.sh("rm .git/index; git add .", ".git/index")
-    assert await ws.kinds("1.x") == "derived"
+    assert await ws.kinds("1.log") == "derived"
 
 
 async def test_caches_are_bounded(ws, monkeypatch):
@@ -227,7 +265,8 @@ async def test_ignore_verdicts_are_those_of_git(ws, seed):
         f"ignored by {file} line {line}: {pattern}" if file and pattern[0] != "!" else "guarded by default"
         for file, line, pattern in zip(fields[0::4], fields[1::4], fields[2::4], strict=False)
     ]
-    assert {path: (await ws.of(path)).reason for path in paths} == dict(zip(paths, expected, strict=True))
+    reasons = {path: (await ws.of(path)).reason.removesuffix(", but no known output of a tool") for path in paths}
+    assert reasons == dict(zip(paths, expected, strict=True))
 
 
 def test_a_pattern_with_many_stars_is_quick():

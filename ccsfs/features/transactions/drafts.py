@@ -1,7 +1,6 @@
 """Keeps the work of a transaction that ends with no commit, and of those that were open when the last daemon ended."""
 
 import contextlib
-import functools
 import logging
 import os
 import stat
@@ -13,7 +12,7 @@ from ccsfs.base.text import printable
 from ccsfs.engine.drafts import NEW_MODE, Base, DraftKeeper
 from ccsfs.features.transactions import scratch_log
 from ccsfs.features.transactions.differences import Difference, differences
-from ccsfs.features.transactions.path_classes import PathClass, classify
+from ccsfs.features.transactions.path_classes import PathClass, classify, is_read_only_in_snapshots
 from ccsfs.features.transactions.registry import Transaction, Transactions
 from ccsfs.features.transactions.source import Lost, SnapshotEntry, is_hashed
 from ccsfs.protocol.transactions import KeptWork
@@ -39,10 +38,10 @@ class TransactionDrafts:
 
     async def keep_work(self, transaction: Transaction) -> KeptWork:
         """Returns the facts that tell where it is."""
-        drafts, least = self._drafts.begin(transaction.agent), _least_class(transaction.read_only)
+        drafts, read_only = self._drafts.begin(transaction.agent), transaction.read_only
         try:
             found = await differences(self._classes, transaction.overlay, despite_losses=True)
-            work = [one for one in found if one.path_class >= least and not one.is_folder]
+            work = [one for one in found if not one.is_folder and await self._is_work(one.path, read_only)]
             moves = {
                 one.new.original: one.path
                 for one in work
@@ -77,14 +76,19 @@ class TransactionDrafts:
                     os.unlink(path)
                 await pacer.yield_if_due()
 
+    async def _is_work(self, path: bytes, read_only: bool) -> bool:
+        """A tool can make the other files again."""
+        if read_only:
+            return await retry.run(lambda: is_read_only_in_snapshots(self._classes, path))
+        return await retry.run(lambda: classify(self._classes, path)) >= PathClass.DERIVED
+
     async def _keep_files(self, head: scratch_log.Head, files: list[scratch_log.Written]) -> None:
         heir, pacer = self._coordinator.agents.first_running(head.lineage), Pacer()
         agent = Agent("", Role.PROGRAM, head.label, command=head.command, parent=heir, ended=True)
         drafts = self._drafts.begin(agent, "a transaction that was open when the daemon ended")
         for written in sorted(files, key=lambda one: one.scratch is None):
             path, scratch, mode = written
-            is_work = await retry.run(functools.partial(classify, self._classes, path)) >= _least_class(head.read_only)
-            if is_work and (base := self._base_on_disk(head, written)):
+            if await self._is_work(path, head.read_only) and (base := self._base_on_disk(head, written)):
                 if scratch and os.path.exists(scratch):
                     await drafts.keep(path, scratch, mode or base.mode or NEW_MODE, base)
                 elif mode and not scratch:
@@ -109,11 +113,6 @@ class TransactionDrafts:
                             return None
                 return Base(True, data if status.st_ctime_ns <= head.time_ns else None, mode=status.st_mode)
         return Base(True)
-
-
-def _least_class(read_only: bool) -> PathClass:
-    """A tool can make files of a lower class again."""
-    return PathClass.GUARDED if read_only else PathClass.DERIVED
 
 
 def _base(transaction: Transaction, old: SnapshotEntry | None) -> Base:

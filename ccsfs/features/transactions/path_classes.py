@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 from ccsfs.workspace.classes import Classifier, by_name, is_remade
-from ccsfs.workspace.classes.classification import AGENTS_LOG
+from ccsfs.workspace.classes.classification import AGENTS_LOG, GuardedThoughIgnored
 from coordinator.rules.model import FileClass
 
 
@@ -28,6 +28,13 @@ def classify(classes: Classifier, path: bytes, is_folder: bool = False) -> PathC
         return PathClass.TOOLS
     # A database's side file belongs to one state of that database.
     return PathClass.PRODUCT if is_remade(path) and not by_name.is_side_file(path) else PathClass.DERIVED
+
+
+def is_read_only_in_snapshots(classes: Classifier, path: bytes, is_folder: bool = False) -> bool:
+    """An ignored file may be a build's output under a name of its own, as `app` is."""
+    if not is_folder and isinstance(classes.of(path), GuardedThoughIgnored):
+        return False
+    return classify(classes, path, is_folder) is PathClass.GUARDED
 
 
 def is_gits_record(path: bytes) -> bool:

@@ -15,3 +15,7 @@ _PRODUCTS = (
 def is_product(data: bytes) -> bool:
     """Whether content starts like a compiler's or a linker's output."""
     return data.startswith(_PRODUCTS)
+
+
+def is_database(head: bytes) -> bool:
+    return head.startswith(b"SQLite format 3\0") or head[8:12] == b"DUCK"

@@ -37,6 +37,36 @@ _OTHER_PRODUCT = re.compile(rb"a\.out|\.coverage|.*\.tsbuildinfo|lib.*\.so(?:\.\
 # Vim's swap files, its probe of a folder, emacs's locks and auto-saves, Kate's swap files, and everybody's backups.
 _EDITORS_FILE = re.compile(rb"\..*\.sw[a-px]|4913|\.#.*|#.*#|\..*\.kate-swp|.*~", re.DOTALL)
 _LOG_OR_LOCK = re.compile(rb".*\.(?:log(?:\.\d+)?|lock|pid)|lock|LOCK", re.DOTALL)
+_DATABASE = re.compile(rb".*\.(?:db3?|sqlite3?|duckdb|mdb)", re.DOTALL)
+
+# The rest count only where git ignores the file or the folder.
+_COMPILED_SUFFIXES = frozenset(b"js mjs cjs jsx css html c cpp s i".split())
+_OUTPUT_SUFFIXES = frozenset(
+    b"""d obj lib la lai pdb ilk exp idb dwo su mod smod cmd elf hex bin out test hi beam elc cmi cmo cmx mo qm map
+    jar war ear aar apk aab ipa whl egg gem nupkg deb rpm vsix zip tar tgz gz bz2 xz zst 7z iso
+    aux bbl bcf blg dvi fdb_latexmk fls idx ilg ind lof lot nav snm toc vrb xdv pdf
+    cover gcov lcov lprof prof profraw profdata cpuprofile heapsnapshot trace dmp stackdump tfplan
+    tmp temp bak orig rej part cache rdb aof ldb sock""".split()
+)
+_OUTPUT_NAMES = frozenset(
+    b""".DS_Store Thumbs.db tags TAGS GTAGS GRTAGS GPATH core MANIFEST .dirstamp .depend .ninja_deps .ninja_log
+    build.ninja compile_commands.json CMakeCache.txt cmake_install.cmake CTestTestfile.cmake install_manifest.txt
+    Makefile Makefile.in aclocal.m4 configure config.status config.h.in config.guess config.sub libtool ltmain.sh
+    stamp-h1 Module.symvers modules.order lcov.info .dmypy.json .testmondata next-env.d.ts _version.py
+    package-lock.json pnpm-lock.yaml .pnp.cjs .pnp.loader.mjs celerybeat-schedule lex.yy.c""".split()
+)
+_OTHER_OUTPUT = re.compile(
+    rb""".*\.(?:d\.[cm]?ts | (?:min|bundle)\.(?:js|css) | (?:pb|tab|mod|g|gen|generated|freezed)\.\w+ | run\.xml)
+    | .*_(?:pb2(?:_grpc)?\.pyi? | (?:gen|generated)\.\w+) | .*\.log[.-].* | \..*cache | core\.\d+
+    | \.coverage\..* | (?:coverage|junit|nosetests|report|test-results?|TEST-)[\w.-]*\.(?:xml|json|html|txt|info)""",
+    re.DOTALL | re.VERBOSE,
+)
+_OTHER_OUTPUT_FOLDER = re.compile(
+    rb"""(?:cmake-)?build[-_.].* | .*[-_]build | builddir | bazel-.* | out | bin | _?site | coverage | vendor | _?deps
+    | gen | _*generated_* | Pods | DerivedData | storybook-static | test-results | playwright-report
+    | \.(?:angular|astro|dart_tool|docusaurus|eggs|expo|serverless|stack-work|terraform|vercel|yarn)""",
+    re.DOTALL | re.VERBOSE,
+)
 
 
 def untouched_folder(name: bytes) -> str | None:
@@ -69,9 +99,23 @@ def is_remade(path: bytes) -> bool:
     return is_by_a_tool or not _BUILD_FOLDERS.isdisjoint(folders)
 
 
-def is_note(name: bytes) -> bool:
-    """Notes and settings: often ignored by git, yet written by hand."""
-    return name[-3:].lower() == b".md" or name.startswith((b".env", b".aider")) or name in _SETTINGS
+def is_database_name(name: bytes) -> bool:
+    return _DATABASE.fullmatch(name) is not None
+
+
+def is_output(name: bytes, pattern: bytes) -> bool:
+    """Whether a file that git ignores by that pattern is a tool's. All `*.js` are, but not `config.js`."""
+    _, dot, suffix = name.rpartition(b".")
+    if suffix in _COMPILED_SUFFIXES and pattern.rpartition(b"/")[2] == b"*." + suffix:
+        return True
+    if (dot and suffix.lower() in _OUTPUT_SUFFIXES) or name in _OUTPUT_NAMES or _OTHER_OUTPUT.fullmatch(name):
+        return True
+    return is_product_name(name) or is_log_or_lock(name) or is_database_name(name)
+
+
+def is_output_folder(name: bytes) -> bool:
+    """Whether tools fill an ignored folder of that name, down to its notes and settings."""
+    return name in _BUILD_FOLDERS or _OTHER_OUTPUT_FOLDER.fullmatch(name) is not None
 
 
 def is_note_or_setting(path: bytes) -> bool:
@@ -79,7 +123,7 @@ def is_note_or_setting(path: bytes) -> bool:
     name = path.rpartition(b"/")[2]
     if name not in _SETTINGS and not _NOTE_OR_SETTING.fullmatch(name):
         return False
-    return not (name in _REGENERATED_SETTINGS or is_remade(path) or is_log_or_lock(name))
+    return not (name in _REGENERATED_SETTINGS or is_remade(path) or is_log_or_lock(name) or is_database_name(name))
 
 
 def is_agents_folder(name: bytes) -> bool:

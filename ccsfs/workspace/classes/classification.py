@@ -11,6 +11,12 @@ class Classification(NamedTuple):
     reason: str
 
 
+class GuardedThoughIgnored(Classification):
+    """Of a file that git ignores, and of which nothing says who writes it: a person or a tool."""
+
+    __slots__ = ()
+
+
 @functools.lru_cache(maxsize=4096)
 def shared(kind: FileClass, reason: str) -> Classification:
     """One object for the many files that have the same reason."""

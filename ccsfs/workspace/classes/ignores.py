@@ -8,7 +8,9 @@ from typing import NamedTuple
 from ccsfs.workspace.classes.classification import Classification, shared, shown
 from ccsfs.workspace.git.disk import Disk
 from coordinator.rules.model import FileClass
-from coordinator.text.gitignore import PatternTable, parse_pattern
+from coordinator.text.gitignore import Pattern, PatternTable, parse_pattern
+
+_ANY_NAME = b"\1" * 16  # Only a pattern for all names matches it.
 
 
 class _Source(NamedTuple):
@@ -39,15 +41,24 @@ class Ignores(NamedTuple):
 
     def classify(self, path: bytes, is_folder: bool = False) -> Classification | None:
         """None if git does not ignore it."""
+        if found := self.match(path, is_folder):
+            label, pattern = found
+            return shared(FileClass.DERIVED, f"ignored by {label} line {pattern.line}: {shown(pattern.text)}")
+        return self.everything
+
+    def covers(self, folder: bytes) -> bool:
+        """Whether the folder is ignored, or all in it but for exceptions, as by `dist/*`."""
+        return bool(self.everything or self.match(folder + b"/" + _ANY_NAME))
+
+    def match(self, path: bytes, is_folder: bool = False) -> tuple[str, Pattern] | None:
+        """The pattern that ignores this very path, and its file."""
         if self.ignore_case:
             path = path.lower()
         name = path.rpartition(b"/")[2]
         for label, base_length, for_files, for_folders in self.sources:
             if pattern := (for_folders if is_folder else for_files).last_match(path[base_length:], name):
-                if pattern.negated:
-                    return None
-                return shared(FileClass.DERIVED, f"ignored by {label} line {pattern.line}: {shown(pattern.text)}")
-        return self.everything
+                return None if pattern.negated else (label, pattern)
+        return None
 
 
 @functools.lru_cache(maxsize=256)

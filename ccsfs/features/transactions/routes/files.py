@@ -15,7 +15,7 @@ from ccsfs.features.files.symlinks import Symlinks
 from ccsfs.features.requests import Problem, Request, Route, content
 from ccsfs.features.transactions.cut_versions import CutVersions
 from ccsfs.features.transactions.overlay import Item
-from ccsfs.features.transactions.path_classes import PathClass, classify
+from ccsfs.features.transactions.path_classes import is_read_only_in_snapshots
 from ccsfs.features.transactions.registry import Transaction, Transactions
 from ccsfs.features.transactions.source import find
 from ccsfs.protocol.encoding import as_bytes, as_text, pack_content
@@ -188,7 +188,7 @@ class TransactionFileRoutes:
             proposal = Proposal(caller, path, Act.REMOVE if data is None else Act.OVERWRITE)
             await retry.run(lambda: self._path_checks.of_scope(proposal))
         transaction.note_write(caller, path)
-        if transaction.read_only and await retry.run(lambda: classify(self._classes, path)) is PathClass.GUARDED:
+        if transaction.read_only and await retry.run(lambda: is_read_only_in_snapshots(self._classes, path)):
             message = f"{name} cannot be changed in a snapshot; begin a session that is not read-only."
             raise Problem(message, HTTPStatus.FORBIDDEN, reason="read only", path=name)
         with transaction.answering():
