@@ -35,6 +35,15 @@ class Retry(BaseException):
     def __init__(self, wait: Callable[[Call], Awaitable[object]]) -> None:
         self.wait = wait
 
+    def remembering(self, question: Hashable, found: object) -> "Retry":
+        """The next attempts have this among their call's answers."""
+
+        async def wait(call: Call) -> None:
+            call.answers[question] = found
+            await self.wait(call)
+
+        return Retry(wait)
+
 
 def answer(question: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
     """Returns what `ask` gives, asking once for each operation and question."""

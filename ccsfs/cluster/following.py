@@ -4,26 +4,33 @@ import contextlib
 import functools
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Final
 
 import msgspec
+import trio
 
 from ccsfs.base.options import SPEC_BYTES_MAX
 from ccsfs.base.pacing import Pacer
-from ccsfs.cluster.mirror import Mirror, collision, content_in
-from ccsfs.cluster.outgoing import Outgoing
-from ccsfs.cluster.rollback import Rollback, settle
-from ccsfs.features.guard import Guard
+from ccsfs.cluster.claims import SharedClaims
+from ccsfs.cluster.disk import Disk, collision, content_in
+from ccsfs.cluster.named_views import NamedViews
+from ccsfs.cluster.pending import PendingCommits
+from ccsfs.cluster.rollback import Rollback
+from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.barrier import Barrier
 from ccsfs.workspace.classes import is_product
+from ccsfs.workspace.clock import Clock
 from ccsfs.workspace.foreign_edits import restamp
 from coordinator.rules.agents import FOREIGN, Agent, Role
 from coordinator.rules.model import ABSENT, PUBLISHED, Cause, Content, File, FileClass, Reason
+from coordinator.state.coordinator import Coordinator
 from coordinator.state.journal import Change, Commit
 from coordinator.store.interface import Batch, Blob, Entry
 from coordinator.store.postgres import footprints
 from coordinator.store.postgres.commits import SharedCommit, has_content
 from coordinator.store.postgres.database import Logged
-from coordinator.store.postgres.replica import INBOX, PATH, SHARED_KINDS, Replica
+from coordinator.store.postgres.replica import INBOX, PATH, PURGE, SHARED_KINDS, Replica
 from coordinator.text.decoding import is_binary
 
 Fetch = Callable[[list[bytes]], Awaitable[list[Blob]]]
@@ -48,38 +55,42 @@ def _runs(page: list[Logged]) -> Iterator[list[Logged]]:
         yield run
 
 
+@dataclass(eq=False)
 class Follower:
-    def __init__(self, guard: Guard, replica: Replica, outgoing: Outgoing, mirror: Mirror, taking: Rollback) -> None:
-        self._guard = guard
-        self._replica = replica
-        self._outgoing = outgoing
-        self._mirror = mirror
-        self._taking = taking
-        self.on_arrival: Callable[[SharedCommit], None] = lambda _: None
-        """Called once the store and the memory have it."""
+    _coordinator: Coordinator
+    _replica: Replica
+    _clock: Clock
+    _backing: Backing
+    _barrier: Barrier
+    _pending: PendingCommits
+    _disk: Disk
+    _rollback: Rollback
+    _claims: SharedClaims
+    _named_views: NamedViews
+    purge_arrived: trio.Event = field(default_factory=trio.Event)
 
     async def resume(self) -> None:
         """Completes the run that a daemon's death cut short, which needs no database."""
         if stored := self._replica.record(INBOX, b""):
             run = [Logged(*one) for one in _decode_inbox(stored) if one[0] > self._replica.position]
-            async with self._guard.barrier.closed():
+            async with self._barrier.closed():
                 await self._apply(run)
 
     async def follow(self, page: list[Logged], fetch: Fetch) -> None:
         replica = self._replica
         for run in _runs(page):
             for one in run:
-                self._outgoing.decide(one.commit.id)
-            if not self._taking.is_under_way and all(one.commit.id in replica.outbox for one in run):
+                self._pending.decide(one.commit.id)
+            if not self._rollback.is_under_way and all(one.commit.id in replica.outbox for one in run):
                 for one in run:
                     replica.advance(one.position, one.commit.id, Batch())
                 continue
             await self._fetch(run, fetch)
-            async with self._guard.barrier.closed():
+            async with self._barrier.closed():
                 await self._apply(run)
 
     async def _fetch(self, run: list[Logged], fetch: Fetch) -> None:
-        replica, contents, pacer = self._replica, self._guard.coordinator.contents, Pacer()
+        replica, contents, pacer = self._replica, self._coordinator.contents, Pacer()
         at_hand, wanted = dict[bytes, Blob](), dict[bytes, int]()
         for _, commit, blob in run:
             if blob and (blob.base is None or blob.base in at_hand or replica.has_content(blob.base)):
@@ -98,28 +109,28 @@ class Follower:
             if size > _FETCH_BYTES or len(some) == _FETCH_DIGESTS or count == len(wanted):
                 replica.write_own(Batch(blobs=await fetch(some)))
                 some, size = [], 0
-        inbox = [] if self._mirror.is_joining else [(INBOX, b"", _encode([one[:2] for one in run]))]
+        inbox = [] if self._disk.is_joining else [(INBOX, b"", _encode([one[:2] for one in run]))]
         replica.write_own(Batch(blobs=list(at_hand.values()), records=[*inbox]))
 
     async def _apply(self, run: list[Logged]) -> None:
         replica, pacer = self._replica, Pacer()
         if run and run[0].commit.is_base:
-            await self._taking.take_back(
+            await self._rollback.roll_back(
                 lambda one: not one.is_foreign, Reason.CUT_OFF, "this host was away for longer than history is kept"
             )
             run = [run[0]._replace(commit=self._news_in(run[0].commit))]
         others = [one for one in run if one.commit.id not in replica.outbox]
         for one in run:
-            self._outgoing.decide(one.commit.id)
-        if others and not self._mirror.is_joining:
-            await self._place(others)
+            self._pending.decide(one.commit.id)
+        if others and not self._disk.is_joining:
+            await self._put_on_disk(others)
         for one in run:
             batch = Batch(records=[(INBOX, b"", None)] if one is run[-1] else [])
             if one.commit.id in replica.outbox:
                 replica.advance(one.position, one.commit.id, batch)
             else:
                 self._journal(one, batch)
-            if self._mirror.is_joining:
+            if self._disk.is_joining:
                 await pacer.yield_if_due()
 
     def _news_in(self, base: SharedCommit) -> SharedCommit:
@@ -146,8 +157,8 @@ class Follower:
         own = [(kind, name) for kind in SHARED_KINDS for name, _ in replica.records(kind)]
         return SharedCommit(base.id, "", entries, [(*key, None) for key in own if key not in kept] + news)
 
-    async def _place(self, others: list[Logged]) -> None:
-        guard, goal, other_paths = self._guard, dict[bytes, Content](), dict[bytes, bytes | None]()
+    async def _put_on_disk(self, others: list[Logged]) -> None:
+        goal, other_paths = dict[bytes, Content](), dict[bytes, bytes | None]()
         for _, commit, blob in others:
             for entry in commit.versions():
                 other_paths[entry.path] = None if entry.path in goal else entry.other_path
@@ -157,42 +168,42 @@ class Follower:
         known = {entry.digest for one in others for entry in one.commit.entries}
         by = self._label(others[-1].commit, others[-1].commit.entries[-1]) if others[-1].commit.entries else ""
 
-        async def take_back() -> bool:
-            settle(guard, goal, (folder for move in moves for folder in move))
-            return await self._taking.take_back(
+        async def roll_back() -> bool:
+            self._rollback.settle(goal, (folder for move in moves for folder in move))
+            return await self._rollback.roll_back(
                 lambda one: one.footprint.collides_after(footprint()), Reason.COLLIDED, collision(by)
             )
 
         together = [one.commit.entries for one in others if len(one.commit.entries) > 1]
         members = [one.path for entries in together for one in entries if one.cause in PUBLISHED]
-        await self._mirror.drop_names({path: goal[path] for path in members})
-        guard.barrier.paths.update(goal)
-        await self._mirror.let_readers_finish(path for path, new in goal.items() if not new.base)
-        await self._mirror.hide(members)
-        await take_back()
+        await self._disk.drop_names({path: goal[path] for path in members})
+        self._barrier.paths.update(goal)
+        await self._disk.let_readers_finish(path for path, new in goal.items() if not new.base)
+        await self._disk.hide(members)
+        await roll_back()
         for source, target in moves:
-            self._mirror.move_folder(source, target)
+            self._disk.move_folder(source, target)
         while goal:
-            await self._mirror.put(self._placeable(goal), known, other_paths, by)
-            if not await take_back():  # Nothing may have been made here on top of the old versions meanwhile.
+            await self._disk.put(self._applicable(goal), known, other_paths, by)
+            if not await roll_back():  # Nothing may have been made here on top of the old versions meanwhile.
                 break
 
-    def _placeable(self, goal: dict[bytes, Content]) -> dict[bytes, Content]:
+    def _applicable(self, goal: dict[bytes, Content]) -> dict[bytes, Content]:
         """Content that has been purged is followed by a later version. A file that is not shared is not removed."""
-        contents, shared = self._guard.coordinator.contents, self._replica.paths
+        shared = self._replica.paths
         return {
             path: new
             for path, new in goal.items()
-            if (path in shared if new.digest == ABSENT else not new.size or contents.is_kept(new.digest))
+            if (path in shared if new.digest == ABSENT else self._disk.can_put(new))
         }
 
     def _label(self, commit: SharedCommit, entry: Entry) -> str:
         label = f"{entry.agent}@{commit.host}" if entry.agent and commit.host else entry.agent
-        return label.removesuffix(f"@{self._outgoing.host}")
+        return label.removesuffix(f"@{self._replica.host_name}")
 
     def _journal(self, logged: Logged, batch: Batch) -> None:
-        guard, replica, coordinator, commit = self._guard, self._replica, self._guard.coordinator, logged.commit
-        now = guard.clock.now()
+        replica, coordinator, commit = self._replica, self._coordinator, logged.commit
+        now = self._clock.now()
         batch.entries = [
             one._replace(agent=self._label(commit, one), time=min(one.time, now.time)) for one in commit.entries
         ]
@@ -227,23 +238,27 @@ class Follower:
                 version.binary = version.cause is Cause.APPEND and files[entry.path].version.binary
             changes = [Change(files[one.path], content_in(one), Cause(one.cause), seen=False) for one in entries]
             coordinator.accept(Commit(self._stand_in(commit, entries[-1]), now, changes, versions), journaled=True)
-        for file in files.values() if not self._mirror.is_joining else ():
-            self._note_placed(file)
-        self.on_arrival(commit)
+        for file in files.values() if not self._disk.is_joining else ():
+            self._note_on_disk(file)
+        if not self._disk.is_joining:
+            self._named_views.adopt(commit)
+        self._claims.note_records(kinds := {kind for kind, *_ in commit.records})
+        if PURGE in kinds:
+            self.purge_arrived.set()
 
-    def _note_placed(self, file: File) -> None:
+    def _note_on_disk(self, file: File) -> None:
         """So that the next append need not read the file."""
-        guard, version = self._guard, file.version
-        if data := guard.coordinator.contents.in_memory(version.digest):
+        version = file.version
+        if data := self._coordinator.contents.in_memory(version.digest):
             version.binary, version.product = is_binary(data), is_product(data)
-        status = guard.backing.probe(file.path) if data or version.cause is Cause.APPEND else None
+        status = self._backing.probe(file.path) if data or version.cause is Cause.APPEND else None
         if status and status.st_size == version.size and version.kept:
             restamp(file, status)
 
     def _stand_in(self, commit: SharedCommit, entry: Entry) -> Agent:
         """A name is the same agent on every host."""
         name = commit.name or entry.agent or FOREIGN
-        parent = self._guard.coordinator.agents.named(name)
+        parent = self._coordinator.agents.named(name)
         return Agent("", Role.PROGRAM, entry.agent, name=name, command=entry.command, parent=parent, ended=True)
 
 

@@ -1,4 +1,4 @@
-"""This host's asks for EXCLUSIVE, from the call that wants one to the end of its last user."""
+"""This host's locks in the database, from the call that requests one to the end of its last user."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -30,9 +30,21 @@ class Busy(Exception):
         self.blocker = blocker
 
 
+class Wakeup:
+    """Tells the link that there is something to send."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self.idle = trio.CancelScope()  # Of the link's wait for a notification.
+
+    def set(self) -> None:
+        self.is_set = True
+        self.idle.cancel()
+
+
 class Lock:
-    def __init__(self, ask: LockRequest) -> None:
-        self.ask = ask
+    def __init__(self, request: LockRequest) -> None:
+        self.request = request
         self.users = 1
         self.granted_at: float | None = None
         self.blocker: LockRequest | None = None
@@ -41,100 +53,99 @@ class Lock:
 
 
 class Locks:
-    def __init__(self, wake: Callable[[], None]) -> None:
-        self._wake = wake
+    def __init__(self, wakeup: Wakeup) -> None:
+        self._wakeup = wakeup
         self.all: dict[Lock, None] = {}
         self.outage: str | None = "it has not connected yet"
         """Why no grant can be had now."""
         self.has_news = False
         """The database has an older list."""
-        self.on_lapse: Callable[[Lock], None] = lambda _: None
 
     async def acquire(
-        self, ask: LockRequest, is_patient: bool = False, holds_up: Callable[[], LockRequest | None] = lambda: None
+        self, request: LockRequest, is_patient: bool = False, holds_up: Callable[[], LockRequest | None] = lambda: None
     ) -> Lock:
         """Returns once this host has also caught up with all that the earlier holders have committed.
 
         `holds_up` gives a grant of this host that cannot end while the caller waits, and so keeps the others waiting.
         """
-        hold, began = Lock(ask), time.monotonic()
-        self.all[hold] = None
+        lock, began = Lock(request), time.monotonic()
+        self.all[lock] = None
         try:
             self._tell()
-            while hold.granted_at is None:
+            while lock.granted_at is None:
                 if self.outage:
                     raise CutOff(cut_off(self.outage))
-                if blocker := hold.blocker:
+                if blocker := lock.blocker:
                     if own := holds_up():
                         raise Busy(own)
                     now = time.monotonic()
-                    is_stuck = now - hold.blocked_since > tuning.WAIT_SECONDS and not (is_patient and blocker.brief)
+                    is_stuck = now - lock.blocked_since > tuning.WAIT_SECONDS and not (is_patient and blocker.brief)
                     if is_stuck or now - began > max(PATIENT_SECONDS, tuning.WAIT_SECONDS):
                         raise Busy(blocker)
-                hold.changed = trio.Event()
+                lock.changed = trio.Event()
                 with trio.move_on_after(_POLL_SECONDS) as poll:
-                    await hold.changed.wait()
-                if poll.cancelled_caught and hold.blocker:
+                    await lock.changed.wait()
+                if poll.cancelled_caught and lock.blocker:
                     self._tell()
         except BaseException:
-            self.release(hold)
+            self.release(lock)
             raise
-        return hold
+        return lock
 
-    def release(self, hold: Lock) -> None:
-        hold.users -= 1
-        if not hold.users:
+    def release(self, lock: Lock) -> None:
+        lock.users -= 1
+        if not lock.users:
             self._tell()
 
     def _tell(self) -> None:
         self.has_news = True
-        self._wake()
+        self._wakeup.set()
 
     def is_waiting(self) -> bool:
-        return any(hold.users and hold.granted_at is None for hold in self.all)
+        return any(lock.users and lock.granted_at is None for lock in self.all)
 
     def term_for(self, footprint: Footprint) -> int | None:
         """That of the grant under which this is written, if there is one."""
-        for hold in self.all:
-            if hold.granted_at is not None and not hold.ask.footprint.writes.isdisjoint(footprint.writes):
-                return hold.ask.term
+        for lock in self.all:
+            if lock.granted_at is not None and not lock.request.footprint.writes.isdisjoint(footprint.writes):
+                return lock.request.term
         return None
 
     def prune(self, unsent: Iterable[Footprint]) -> bool:
         """Drops those that nobody uses, unless their commits have yet to go. Returns whether there were any."""
-        idle, waiting = [hold for hold in self.all if not hold.users], list(unsent)
-        ended = [hold for hold in idle if all(hold.ask.footprint.writes.isdisjoint(one.writes) for one in waiting)]
-        for hold in ended:
-            del self.all[hold]
+        idle, waiting = [lock for lock in self.all if not lock.users], list(unsent)
+        ended = [lock for lock in idle if all(lock.request.footprint.writes.isdisjoint(one.writes) for one in waiting)]
+        for lock in ended:
+            del self.all[lock]
         return bool(ended)
 
-    def stamp(self, sent: list[Lock], term: int, ticket: int) -> None:
+    def stamp(self, sent: list[Lock], term: int, ticket: int, lapse: Callable[[Lock], None]) -> None:
         """The database has answered. What was granted in an earlier term is over, and what waited queues again."""
-        for hold in sent:
-            if hold.ask.term is None:
-                hold.ask.term, hold.ask.ticket = term, ticket
-            elif hold.ask.term != term and hold.granted_at is None:
-                hold.ask.term = hold.ask.ticket = None
+        for lock in sent:
+            if lock.request.term is None:
+                lock.request.term, lock.request.ticket = term, ticket
+            elif lock.request.term != term and lock.granted_at is None:
+                lock.request.term = lock.request.ticket = None
                 self._tell()
-            elif hold.ask.term != term:
-                self.on_lapse(hold)
-                self.all.pop(hold, None)
+            elif lock.request.term != term:
+                lapse(lock)
+                self.all.pop(lock, None)
 
     def grant(self, sent: list[Lock], rivals: list[LockRequest]) -> None:
         """This host has followed the journal as far as the answer that named these rivals."""
-        for hold in sent:
-            if hold.granted_at is None and hold.ask.ticket is not None:
-                blocker, now = lock_requests.blocker(hold.ask, rivals), time.monotonic()
+        for lock in sent:
+            if lock.granted_at is None and lock.request.ticket is not None:
+                blocker, now = lock_requests.blocker(lock.request, rivals), time.monotonic()
                 if blocker is None:
-                    hold.granted_at = now
-                elif hold.blocker is None or hold.blocker.ticket != blocker.ticket:
-                    hold.blocked_since = now
-                hold.blocker = blocker
-                hold.changed.set()
+                    lock.granted_at = now
+                elif lock.blocker is None or lock.blocker.ticket != blocker.ticket:
+                    lock.blocked_since = now
+                lock.blocker = blocker
+                lock.changed.set()
 
     def look_again(self) -> None:
-        for hold in self.all:
-            hold.changed.set()
+        for lock in self.all:
+            lock.changed.set()
 
     def begin_outage(self, cause: str) -> None:
         self.outage, self.has_news = cause, True

@@ -9,6 +9,7 @@
 7. anything else: shared
 """
 
+import logging
 import os
 import re
 import stat
@@ -32,6 +33,8 @@ from ccsfs.workspace.settings import LiveSettings
 from coordinator import tuning
 from coordinator.rules.model import FileClass
 
+log = logging.getLogger(__name__)
+
 VIRTUAL: Final = CONTROL_FOLDER.encode() + b"/"
 """Paths that are in the journal alone."""
 
@@ -54,12 +57,13 @@ class Sharing(Classifier):
         super().__init__(backing, settings, git)
         self._paths = paths
         self._just_removed: dict[bytes, float] = {}
+        self.too_big: set[bytes] = set()
         self.temporary: dict[bytes, float] = {}
         """Until when each is held back. `sed -i .env` writes the secrets to such a file first."""
 
     def of(self, path: bytes, product: bool = False) -> Classification:
-        verdict = super().of(path, product)
-        return _SHARED if verdict.kind is not FileClass.GUARDED and self._is_settled(path) else verdict
+        found = super().of(path, product)
+        return _SHARED if found.kind is not FileClass.GUARDED and self._is_settled(path) else found
 
     def _ignoring(self, folder: Folder, path: bytes, is_folder: bool = False) -> Classification | None:
         ignores = folder.ignores or self._folders.ignores(folder)
@@ -73,8 +77,8 @@ class Sharing(Classifier):
         path += b"file" if path.endswith(b"/") else b""
         if rule := self._settings.current.rule_for(path, "share"):
             return rule.share
-        verdict = self._by_settings(path)
-        return False if verdict and verdict.kind is not FileClass.GUARDED else None
+        found = self._by_settings(path)
+        return False if found and found.kind is not FileClass.GUARDED else None
 
     def may_share_anywhere(self) -> bool:
         return any(rule.share for rule in self._settings.current.files)
@@ -96,11 +100,11 @@ class Sharing(Classifier):
         parent, _, name = path.removesuffix(b"/").rpartition(b"/")
         if path.endswith(b"/"):
             return not (self.untouched_folder(path[:-1]) or self._ignoring(self._folder(parent), path[:-1], True))
-        verdict = super().of(path)
-        if verdict.kind is not FileClass.GUARDED or verdict is classification.UNKNOWN or is_database_name(name):
+        found = super().of(path)
+        if found.kind is not FileClass.GUARDED or found is classification.UNKNOWN or is_database_name(name):
             return False
         folder = self._folder(parent)
-        is_ignored = verdict is not classification.ORDINARY and self._ignoring(folder, path)
+        is_ignored = found is not classification.ORDINARY and self._ignoring(folder, path)
         if is_ignored or _SECRETS_NAME.fullmatch(name) or path in self.temporary or self._is_copy_of_own(path, name):
             return bool(folder.facts.repository and folder.facts.repository.tracks(path))
         return True
@@ -135,3 +139,8 @@ class Sharing(Classifier):
             while self._just_removed and self._just_removed[oldest := next(iter(self._just_removed))] < now:
                 del self._just_removed[oldest]
             self._just_removed[path] = now + tuning.JUST_REMOVED_SECONDS
+
+    def note_too_big(self, path: bytes) -> None:
+        if path not in self.too_big:
+            self.too_big.add(path)
+            log.warning("%r is too big to share, and stays on this host", path)

@@ -17,10 +17,11 @@ import trio
 from coordinator.rules.claim import Claim, Who
 from coordinator.rules.claims import Claims
 from coordinator.store.postgres import database
+from coordinator.store.postgres.replica import Replica
 from coordinator.store.postgres.translation import Translation
 
 
-class Place(msgspec.Struct):
+class Waiter(msgspec.Struct):
     """Part of the database's format."""
 
     host: str
@@ -28,16 +29,16 @@ class Place(msgspec.Struct):
     wish: Claim
     who: Who
 
-    def translated(self, way: Translation) -> "Place":
-        return Place(self.host, self.number, way.claim(self.wish), way.who(self.who))
+    def translated(self, way: Translation) -> "Waiter":
+        return Waiter(self.host, self.number, way.claim(self.wish), way.who(self.who))
 
 
 class Waiters:
-    def __init__(self, host: str) -> None:
-        self.host = host
-        self.stored: dict[bytes, Place] = {}
+    def __init__(self, replica: Replica) -> None:
+        self._replica = replica
+        self.stored: dict[bytes, Waiter] = {}
         self._requests: dict[trio.lowlevel.Task, bytes] = {}
-        self._wishes: dict[bytes, Claim] = {}  # The last of each request.
+        self._wanted: dict[bytes, Claim] = {}  # The last of each request.
         self._due_since: dict[bytes, float] = {}
 
     @contextlib.contextmanager
@@ -48,32 +49,37 @@ class Waiters:
         try:
             yield
         finally:
-            self._wishes.pop(self._requests.pop(task), None)
+            self._wanted.pop(self._requests.pop(task), None)
 
-    def enter(self, table: Claims, wish: Claim, who: Who) -> None:
+    def enter(self, table: Claims, wanted: Claim, who: Who) -> None:
         """Before the table is asked."""
         if key := self._requests.get(trio.lowlevel.current_task()):
-            self._wishes[key], table.queue[wish] = wish, who
+            self._wanted[key], table.queue[wanted] = wanted, who
             self.line_up(table)
 
-    def load(self, places: Iterable[tuple[bytes, Place]]) -> None:
+    def load(self, places: Iterable[tuple[bytes, Waiter]]) -> None:
         self.stored = dict(sorted(places, key=lambda one: one[1].number))
 
     def line_up(self, table: Claims) -> None:
         """Makes the table's queue that of the records, followed by its own waiters that have none."""
-        own = {wish: who for wish, who in table.queue.items() if wish not in table.elsewhere}
+        own = {wanted: who for wanted, who in table.queue.items() if wanted not in table.elsewhere}
         table.queue, table.elsewhere = {}, set()
         for key, place in self.stored.items():
-            if (wish := self._wishes.get(key)) and wish in own:
-                table.queue[wish] = own.pop(wish)
-            elif wish or place.host != self.host:  # With a wish, its request is about to ask again.
+            if (wanted := self._wanted.get(key)) and wanted in own:
+                table.queue[wanted] = own.pop(wanted)
+            elif (
+                wanted or place.host != self._replica.host_name
+            ):  # The request of one that is wanted is about to run again.
                 table.queue[place.wish] = place.who
                 table.elsewhere.add(place.wish)
         table.queue |= own
 
     def pass_over(self, table: Claims) -> float:
         """Takes the hosts that are away out of a queue that has just been served. Returns when to look again."""
-        now, others = time.monotonic(), {key: one for key, one in self.stored.items() if one.host != self.host}
+        now, others = (
+            time.monotonic(),
+            {key: one for key, one in self.stored.items() if one.host != self._replica.host_name},
+        )
         due = (key for key, place in others.items() if table.has_turn(place.wish))
         self._due_since = {key: self._due_since.get(key, now) for key in due}
         away = {others[key].host for key, since in self._due_since.items() if now - since >= database.LEASE_SECONDS}
@@ -82,21 +88,21 @@ class Waiters:
                 table.withdraw(place.wish, time.time())
         return min(self._due_since.values(), default=math.inf) + database.LEASE_SECONDS - now
 
-    def news(self, table: Claims) -> dict[bytes, Place | None]:
+    def news(self, table: Claims) -> dict[bytes, Waiter | None]:
         """What the records lack of the table's queue. None deletes."""
-        news: dict[bytes, Place | None] = {}
+        news: dict[bytes, Waiter | None] = {}
         number = 0
         for key, place in self.stored.items():
-            number, wish = place.number, self._wishes.get(key)
-            is_ended = wish is None and place.host == self.host
-            if is_ended or not (place.wish in table.queue or wish in table.queue):
+            number, wanted = place.number, self._wanted.get(key)
+            is_ended = wanted is None and place.host == self._replica.host_name
+            if is_ended or not (place.wish in table.queue or wanted in table.queue):
                 news[key] = None
-        keys = {wish: key for key, wish in self._wishes.items() if key not in self.stored}
-        for wish, who in table.queue.items() if keys else ():
-            if wish in keys:
+        keys = {wanted: key for key, wanted in self._wanted.items() if key not in self.stored}
+        for wanted, who in table.queue.items() if keys else ():
+            if wanted in keys:
                 number += 1
-                news[keys[wish]] = Place(self.host, number, msgspec.structs.replace(wish), who)
+                news[keys[wanted]] = Waiter(self._replica.host_name, number, msgspec.structs.replace(wanted), who)
         return news
 
-    def saved(self, news: dict[bytes, Place | None]) -> None:
+    def saved(self, news: dict[bytes, Waiter | None]) -> None:
         self.stored = {key: place for key, place in (self.stored | news).items() if place}

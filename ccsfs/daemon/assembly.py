@@ -116,17 +116,25 @@ def assemble(
     # The verdict
     observe_mode, retry_queue = ObserveMode(coordinator), RetryQueue()
     scopes = Scopes(settings, backing, schemas.validator, Incidentals(settings, backing, classes, files))
-    claims = (hosting.claims if hosting else LiveClaims)(
-        coordinator, backing, nodes, classes, processes, handles.values()
-    )
+    records = hosting.claim_records() if hosting else None
+    claims = LiveClaims(coordinator, backing, nodes, classes, processes, handles.values(), records=records)
     processes.on_end = claims.note_end
     refusals = Refusals(coordinator, settings, observe_mode)
     facts = LiveFacts(settings, coordinator, processes, git, observe_mode, scopes, claims, schemas)
     judge = Judge(facts, coordinator, classes, claims, observe_mode, refusals, retry_queue)
-    path_checks = PathChecks(settings, backing, nodes, processes, schemas, scopes, claims, judge)
+
+    # The other hosts, and what they need
+    saves = Saves(coordinator, backing, nodes, kernel, barrier, processes, space, inspector, judge, refusals, committer)
+    drafts = DraftKeeper(coordinator, inspector, os.path.join(state_folder, state_paths.UNLANDED))
+    transactions, messages = Transactions(backing), Messages(coordinator, barrier)
+    purger = Purger(store, coordinator, backing, space, processes, inspector, scopes, refusals, drafts, transactions)
+    hosts = None
+    if hosting:
+        hosts = hosting.hosts(settings, clock, claims, saves, messages, purger.purge_here, state_folder)
+    replication = hosts.replication if hosts else Replication()
 
     # The entrances
-    saves = Saves(coordinator, backing, nodes, kernel, barrier, processes, space, inspector, judge, refusals, committer)
+    path_checks = PathChecks(settings, backing, nodes, processes, schemas, scopes, claims, judge, replication)
     open_files = OpenFiles(
         coordinator,
         backing,
@@ -142,10 +150,11 @@ def assemble(
         path_checks,
         retry_queue,
         saves,
+        replication,
         handles,
     )
     entries = Entries(files, backing, nodes, classes, inspector, judge, committer)
-    metadata = Metadata(nodes, barrier, classes, processes, inspector, path_checks, committer)
+    metadata = Metadata(nodes, barrier, classes, processes, inspector, path_checks, committer, replication)
     discards = Discards(files, backing, classes, processes, inspector, committer)
     names = Names(
         backing,
@@ -161,6 +170,7 @@ def assemble(
         open_files,
         metadata,
         discards,
+        replication,
     )
     renames = Renames(
         coordinator,
@@ -177,26 +187,25 @@ def assemble(
         entries,
         open_files,
         retry_queue,
+        replication,
     )
     publisher = Publisher(
-        coordinator, backing, nodes, kernel, barrier, inspector, schemas, judge, committer, Replication()
+        coordinator, backing, nodes, kernel, barrier, inspector, schemas, judge, committer, replication
     )
-    drafts = DraftKeeper(coordinator, inspector, os.path.join(state_folder, state_paths.UNLANDED))
     submissions = Submissions(coordinator, inspector, refusals, publisher, drafts, retry_queue)
 
     # History and transactions
-    workers, transactions = Workers(coordinator, backing, inspector), Transactions(backing)
+    workers = Workers(coordinator, backing, inspector)
     cut_versions = CutVersions(coordinator, classes, inspector)
     transaction_drafts = TransactionDrafts(coordinator, backing, space, classes, drafts, transactions)
     transaction_committer = TransactionCommitter(
         coordinator, backing, nodes, kernel, classes, inspector, committer, publisher, cut_versions
     )
     lifecycle = Lifecycle(nodes, barrier, inspector, saves, transactions, transaction_drafts)
-    purger = Purger(store, coordinator, backing, space, processes, inspector, scopes, refusals, drafts, transactions)
 
     symlinks = Symlinks(backing, mountpoint)
     claiming = Claiming(coordinator, backing, processes, claims, symlinks)
-    cursors, messages = InboxCursors(coordinator), Messages(coordinator, barrier)
+    cursors = InboxCursors(coordinator)
     guard = Guard(
         mountpoint,
         settings,
@@ -233,13 +242,12 @@ def assemble(
         symlinks,
         claiming,
     )
-    if hosting:
-        publisher.replication = guard.hosts = hosting.hosts(guard, state_folder)
+    guard.hosts = hosts
     put_back_begun(coordinator, backing, schemas, committer)
     resume(backing, coordinator, committer)
 
     # The features
-    router = Router(claims, guard.transactions, guard.hosts.answer if guard.hosts else None)
+    router = Router(claims, guard.transactions, partial(hosts.routes.answer, claiming) if hosts else None)
     merging = Merging(coordinator, backing, processes, inspector, schemas, publisher)
     explainer = Explainer(coordinator, processes, inspector, merging)
     broadcasts = Broadcasts(settings, coordinator, clock, barrier, cursors)
@@ -257,7 +265,7 @@ def assemble(
         claiming,
         InvalidFiles(settings, coordinator, backing, inspector, schemas, saves),
         Observations(mountpoint, settings, coordinator, observe_mode),
-        guard.hosts.status if guard.hosts else None,
+        hosts.routes.status if hosts else None,
     )
     router.add(merging, explainer, inboxes, status, claiming)
     router.add(
@@ -272,9 +280,9 @@ def assemble(
     )
 
     def host_name() -> str | None:
-        return guard.hosts.name if guard.hosts else None
+        return hosts.name if hosts else None
 
-    purger.elsewhere = guard.hosts.upkeep.purge_elsewhere if guard.hosts else None
+    purger.elsewhere = hosts.upkeep.purge_elsewhere if hosts else None
     reverter = RevertRoutes(store, workers, publisher, host_name)
     transaction_files = TransactionFileRoutes(coordinator, classes, path_checks, symlinks, transactions, cut_versions)
     router.add(
@@ -298,11 +306,10 @@ def assemble(
     )
 
     def tree(control_entry: Callable[[], EntryAttributes]) -> tuple[LiveTree, Watcher]:
-        on_news = guard.hosts.survey.notice if guard.hosts else lambda _: None
+        on_news = hosts.scan.notice if hosts else lambda _: None
         watcher = Watcher(files, backing, nodes, kernel, barrier, classes, inspector, on_news)
         hard_links = HardLinks(files, backing, nodes, inspector, watcher.cover)
-        kind = guard.hosts.tree if guard.hosts else LiveTree
-        return kind(
+        return LiveTree(
             backing,
             nodes,
             kernel,
@@ -315,6 +322,7 @@ def assemble(
             names,
             renames,
             metadata,
+            replication.has_peers,
             control_entry,
         ), watcher
 

@@ -24,7 +24,7 @@ from ccsfs.engine.apply import Applier, DiskChange, Overtaken, renames
 from ccsfs.engine.check import Judge
 from ccsfs.engine.commit import Committer
 from ccsfs.engine.refusals import Refused
-from ccsfs.engine.replication import Replication
+from ccsfs.engine.replication import HeldPath, Replication
 from ccsfs.workspace import grant_queue
 from ccsfs.workspace.backing import Backing, descriptor_path
 from ccsfs.workspace.barrier import Barrier
@@ -130,10 +130,14 @@ class Publisher:
         assert cause in PUBLISHED
         batch = _Batch(self, agent, list(edits), list(messages), cause, rehearsal, keeps_drafts)
         shared = (
-            contextlib.nullcontext() if rehearsal else self.replication.publishing(agent, batch.contents, read, listed)
+            contextlib.nullcontext()
+            if rehearsal
+            else self.replication.acquire_batch(agent, batch.contents, read, listed)
         )
         try:
-            async with shared, self.barrier.closed():
+            async with shared as held, self.barrier.closed():
+                if held:
+                    await retry.run(lambda: batch.check_held(held))
                 await batch.check()
                 await retry.run(lambda: batch.check_last(validate))
                 if rehearsal:
@@ -196,6 +200,10 @@ class _Batch:
         self._blobs: list[Blob] = []
         self._blob_bytes = 0
         self.open_nodes: list[Node] = []  # Changed, while somebody has them open.
+
+    def check_held(self, held: HeldPath) -> None:
+        edit = self._edits[held.path]
+        self._judge_holder(self._propose(edit, edit.content), held.holder)
 
     async def check(self) -> None:
         parts = self._parts
@@ -261,17 +269,19 @@ class _Batch:
 
     def _take_turn(self, proposal: Proposal, node: Node) -> None:
         """The scope and the claims go first, since they need no wait."""
-        by_path = dataclasses.replace(proposal, data=None, mode=None)
-        if (verdict := self._parts.judge.verdict(by_path)).outcome is Outcome.REFUSE:
-            raise self._refuse(proposal, verdict)
+        self._judge_holder(proposal, None)
         for step in Step.OPEN, Step.UNLINK:
             if grant := grant_queue.take_turn(node, self._agent, Use.REWRITE, step):
-                by_path.file, by_path.holder = self._parts.coordinator.files.get(proposal.path), grant.agent
-                if (verdict := self._parts.judge.verdict(by_path)).outcome is Outcome.REFUSE:
-                    proposal.holder = grant.agent
-                    raise self._refuse(proposal, verdict)
+                self._judge_holder(proposal, grant.agent)
         if node.staged:
             node.staged.give_way()
+
+    def _judge_holder(self, proposal: Proposal, holder: Agent | None) -> None:
+        """The scope, the claims, and the grant that has outlasted the wait, if there is one."""
+        file = self._parts.coordinator.files.get(proposal.path) if holder else None
+        by_path = dataclasses.replace(proposal, file=file, data=None, mode=None, holder=holder)
+        if (verdict := self._parts.judge.verdict(by_path)).outcome is Outcome.REFUSE:
+            raise self._refuse(dataclasses.replace(proposal, holder=holder), verdict)
 
     def _judge(self, edit: Edit, proposal: Proposal, file: File, new: Content) -> Content | None:
         """Returns what is to be written."""

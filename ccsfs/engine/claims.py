@@ -7,6 +7,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 import trio
@@ -39,6 +40,25 @@ class Start(NamedTuple):
     digests: dict[bytes, bytes]  # Of those that were checked. A coarse clock may hide an edit from the stamps.
 
 
+@dataclass(eq=False)
+class ClaimRecords:
+    """Keeps the table in the store. With several hosts, the records have the waiters too."""
+
+    _coordinator: Coordinator
+
+    def load(self) -> Claims:
+        return claim_records.load(self._coordinator.store)
+
+    def is_behind(self, table: Claims) -> bool:
+        return bool(table.unsaved)
+
+    def write(self, table: Claims, batch: Batch) -> None:
+        self._coordinator.store.write(batch)
+
+    def enter(self, table: Claims, wanted: Claim, who: Who) -> None:
+        """Before the table gets the request."""
+
+
 class LiveClaims:
     """Callers test `active` first."""
 
@@ -51,6 +71,7 @@ class LiveClaims:
         processes: Processes,
         handles: Collection[Handle],
         clock: Callable[[], float] = time.time,
+        records: ClaimRecords | None = None,
     ) -> None:
         self._time = clock
         self._coordinator = coordinator
@@ -59,7 +80,8 @@ class LiveClaims:
         self._classes = classes
         self._processes = processes
         self.handles = handles  # All that are open.
-        self.table = self._load()
+        self._records = records or ClaimRecords(coordinator)
+        self.table = self._records.load()
         self.active = bool(self.table.held or self.table.fences)
         self._due = 0.0  # Until then no lease lapses, and no holder has ended.
         self.changed = trio.Event()
@@ -71,13 +93,15 @@ class LiveClaims:
         """The table as it is now. What changes in it is stored at the end."""
         self._advance()
         try:
+            self.table.serve(self._time())  # Another host may have released what a waiter wants.
             yield self.table
         finally:
             self._settle()
 
-    def ask(self, wish: Claim, who: Who) -> None:
+    def ask(self, wanted: Claim, who: Who) -> None:
         with self.changing() as table:
-            table.request(wish, who, self._time())
+            self._records.enter(table, wanted, who)
+            table.request(wanted, who, self._time())
 
     def touch(self, agent: Agent) -> None:
         """The agent is at work, which renews its leases."""
@@ -180,25 +204,23 @@ class LiveClaims:
             self._due = min([now + _RECHECK_SECONDS, *(claim.expires for claim in self.table.held.values())])
 
     def _is_running(self, key: str) -> bool:
-        return key in self._coordinator.agents.running or key.startswith("@")
+        """A name never ends, and the end of a process on another host is noticed there."""
+        return key in self._coordinator.agents.running or key.startswith(("@", "/"))
 
     def _settle(self) -> None:
         table = self.table
         while table.newly_fenced:
             self._bar_handles(table.newly_fenced.pop())
-        if self._is_unsaved():
+        if self._records.is_behind(table):
             self._due = 0.0
             self.active = bool(table.held or table.fences)
             self._inodes = {epoch: known for epoch, known in self._inodes.items() if epoch in table.held}
             self.starts = {epoch: known for epoch, known in self.starts.items() if epoch in table.held}
             self.wake()
             try:
-                claim_records.save(table, self._coordinator, self._store)
+                claim_records.save(table, self._coordinator, lambda batch: self._records.write(table, batch))
             except StoreError as problem:  # They hold all the same, and the next change tries again.
                 log.error("claims are not stored yet: %s", problem)
-
-    def _is_unsaved(self) -> bool:
-        return bool(self.table.unsaved)
 
     def wake(self) -> None:
         self.changed.set()
@@ -210,9 +232,3 @@ class LiveClaims:
                 for path in filter(lost.paths.covers, handle.node.paths()):
                     if not self._is_incidental(lost, path):
                         handle.fence = Bar(path, lost)
-
-    def _store(self, batch: Batch) -> None:
-        self._coordinator.store.write(batch)
-
-    def _load(self) -> Claims:
-        return claim_records.load(self._coordinator.store)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from ccsfs.engine.commit import Committer
 from ccsfs.engine.path_checks import PathChecks
+from ccsfs.engine.replication import NOTHING_ACQUIRED, Replication
 from ccsfs.workspace.backing import descriptor_path
 from ccsfs.workspace.barrier import Barrier
 from ccsfs.workspace.classes import Classifier, is_remade
@@ -44,11 +45,25 @@ class Metadata:
     _inspector: Inspector
     _path_checks: PathChecks
     _committer: Committer
+    _replication: Replication
 
-    def change(self, node: Node, thread: int, change: Callable[[Target], None], mode: int | None = None) -> None:
+    def change(
+        self,
+        node: Node,
+        thread: int,
+        change: Callable[[Target], None],
+        mode: int | None = None,
+        sets_access_list: bool = False,
+    ) -> None:
         """A new `mode` is journaled, unless a save that is under way takes it into its own commit."""
-        inspector = self._inspector
         self._path_checks.of_node(thread, node, Act.OVERWRITE)
+        sets_mode = mode is not None or sets_access_list  # The rest is each host's own.
+        acquired = self._replication.acquire_node(thread, node, sets_access_list) if sets_mode else NOTHING_ACQUIRED
+        self._change(node, thread, change, mode)
+        acquired.confirm()
+
+    def _change(self, node: Node, thread: int, change: Callable[[Target], None], mode: int | None) -> None:
+        inspector = self._inspector
         if node.handles and (save := node.handles[0].save) and save.is_under_way():
             return change(node.handles[0].fd)
         files = [] if isinstance(node, Folder) else inspector.files(node)

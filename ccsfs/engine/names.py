@@ -14,6 +14,7 @@ from ccsfs.engine.entries import Entries, Entry
 from ccsfs.engine.metadata import Metadata
 from ccsfs.engine.open_files import OpenFiles
 from ccsfs.engine.path_checks import PathChecks
+from ccsfs.engine.replication import Replication
 from ccsfs.workspace.backing import Backing, descriptor_path
 from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.content import content_of
@@ -42,14 +43,17 @@ class Names:
     _open_files: OpenFiles
     _metadata: Metadata
     _discards: Discards
+    _replication: Replication
 
     def make_folder(self, entry: Entry, mode: int, thread: int) -> None:
         self._path_checks.of_name(thread, entry.path + b"/", Act.CREATE)
+        acquired = self._replication.acquire_name(thread, entry.path + b"/", Act.CREATE)
 
         def make() -> None:
             self._in_folder(entry, lambda fd: os.mkdir(entry.name, stat.S_IMODE(mode), dir_fd=fd))
 
         self._metadata.change_folder(entry.path, thread, make)
+        acquired.confirm()
 
     def make_node(self, entry: Entry, mode: int, device: int, thread: int) -> None:
         self._path_checks.of_name(thread, entry.path, Act.CREATE, mode)
@@ -58,6 +62,7 @@ class Names:
     def symlink(self, entry: Entry, target: bytes, thread: int) -> None:
         mode = stat.S_IFLNK | 0o777
         self._path_checks.of_name(thread, entry.path, Act.CREATE, mode)
+        acquired = self._replication.acquire_name(thread, entry.path, Act.CREATE)
         file = self._inspector.file(entry.path)
         agent = self._processes.agent(thread) if file else None
 
@@ -65,12 +70,15 @@ class Names:
             self._in_folder(entry, lambda fd: os.symlink(target, entry.name, dir_fd=fd))
 
         if file and agent and self._inspector.look_at_path(file, Care.NEVER)[0] is None:
-            return self._committer.commit(agent, [Change(file, content_of(target, mode), Cause.WRITE)], make)
-        return make()
+            self._committer.commit(agent, [Change(file, content_of(target, mode), Cause.WRITE)], make)
+        else:
+            make()
+        acquired.confirm()
 
     def link(self, node: Node, entry: Entry, thread: int) -> None:
         self._path_checks.of_node(thread, node, Act.OVERWRITE, may_only_read=True)
         self._path_checks.of_name(thread, entry.path, Act.CREATE, None if node.format == stat.S_IFREG else node.format)
+        acquired = self._replication.acquire_link(thread, node, entry.path)
         sources, file, paths = self._inspector.files(node), self._inspector.file(entry.path), node.paths()
         agent = self._processes.agent(thread) if file else None
 
@@ -100,9 +108,15 @@ class Names:
             self._open_files.adopt(node, agent, file)
         self._inspector.note_own_change(status.st_ino)
         self._claims.forget_links()
+        acquired.confirm()
 
     def unlink(self, entry: Entry, thread: int) -> None:
         self._path_checks.of_name(thread, entry.path, Act.REMOVE)
+        acquired = self._replication.acquire_name(thread, entry.path, Act.REMOVE)
+        self._unlink(entry, thread)
+        acquired.confirm()
+
+    def _unlink(self, entry: Entry, thread: int) -> None:
         file = entry.file = self._inspector.file(entry.path)
         agent = self._processes.agent(thread) if file else None
 
@@ -123,11 +137,13 @@ class Names:
 
     def remove_folder(self, entry: Entry, thread: int) -> None:
         self._path_checks.of_name(thread, entry.path + b"/", Act.REMOVE)
+        acquired = self._replication.acquire_name(thread, entry.path + b"/", Act.REMOVE)
 
         def remove() -> None:
             self._backing.in_folder(entry.path, lambda fd, name: os.rmdir(name, dir_fd=fd))
 
         self._metadata.change_folder(entry.path, thread, lambda: self._entries.remove(entry, remove))
+        acquired.confirm()
 
     def _in_folder(self, entry: Entry, make: Callable[[int], None]) -> None:
         self._backing.in_folder(entry.path, lambda fd, _: make(fd))

@@ -5,6 +5,7 @@ import errno
 import logging
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -13,6 +14,7 @@ from ccsfs.engine.check import Judge
 from ccsfs.engine.claims import LiveClaims
 from ccsfs.engine.path_checks import PathChecks
 from ccsfs.engine.refusals import Refused
+from ccsfs.engine.replication import Replication
 from ccsfs.engine.retry_queue import RetryQueue
 from ccsfs.engine.save import Save, Saves
 from ccsfs.workspace import grant_queue
@@ -70,29 +72,38 @@ class OpenFiles:
     _path_checks: PathChecks
     _retry_queue: RetryQueue
     _saves: Saves
+    _replication: Replication
     handles: dict[int, Handle]  # By the number that the kernel has.
     # The opens that the kernel is making anew, by thread. It does so just once, and then the caller gets ESTALE.
     _sent_back: dict[int, File] = field(default_factory=dict)
 
     def open(self, node: Node, flags: int, thread: int, waits: bool = True) -> Handle:
-        opener = None
+        opener = acquired = None
         if flags & (os.O_ACCMODE | os.O_TRUNC):
             act = Act.APPEND if flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND else Act.OVERWRITE
             may_only_read = flags & (os.O_ACCMODE | os.O_TRUNC | os.O_APPEND) == os.O_RDWR
             opener = self._path_checks.of_node(thread, node, act, may_only_read)
+            acquired = self._replication.acquire_open(thread, node, flags)
             if flags & os.O_TRUNC and self._backing.witness:
                 self._nodes.using(node, self._backing.will_change)
         elif self._claims.active and (opener := self._processes.agent(thread)):
             self._claims.touch(opener)
         handle = self._open(node, flags, thread, waits)
         handle.opener, handle.thread = opener, thread
+        if acquired:
+            acquired.pass_to(handle)
         return handle
 
     def _open(self, node: Node, flags: int, thread: int, waits: bool) -> Handle:
         access, use = flags & os.O_ACCMODE, _use_of(flags)
         reads = access != os.O_WRONLY and not flags & os.O_TRUNC
-        if node.parent is None and node.pin is None and flags & (os.O_ACCMODE | os.O_TRUNC):
-            raise gone()  # It has lost its name behind the mount since the lookup, and only a reader keeps it alive.
+        if (
+            node.parent is None
+            and node.pin is None
+            and (flags & (os.O_ACCMODE | os.O_TRUNC) or self._replication.has_peers)
+        ):
+            # It has lost its name since the lookup. Only a reader keeps it alive, and not after another host's commit.
+            raise gone()
         if not flags & (os.O_ACCMODE | os.O_TRUNC) and (handle := self._open_in_long_search(node, flags, thread)):
             return handle
         try:
@@ -165,6 +176,7 @@ class OpenFiles:
         """The kernel may not know of a file made behind the mount; then it is sent to look again, and opens that."""
         path = parent.path_of(name)
         opener = self._path_checks.of_name(thread, path, Act.CREATE)
+        acquired = self._replication.acquire_create(thread, path, mode, flags)
         file = self._inspector.file(path)
         agent = self._processes.agent(thread) if file else None
         bases = None
@@ -191,6 +203,7 @@ class OpenFiles:
         self._classes.changed(path)
         handle.node.handles += (handle,)
         handle.opener, handle.thread = opener, thread
+        acquired.pass_to(handle)
         return handle
 
     def _grant(self, handle: Handle, agent: Agent, use: Use, file: File, flags: int, may_merge: bool) -> Save | None:
@@ -318,6 +331,7 @@ class OpenFiles:
         """Without an offset, appends."""
         if self._claims.active or handle.fence or handle.is_barred:
             self._check_claims(handle, data, offset)
+        self._replication.acquire_save(handle, (handle.node.size if offset is None else offset) + len(data), data)
         if handle.node.staged and not handle.save:
             handle.node.staged.give_way()
         return handle.save.write(offset, data) if handle.save else handle.write_through(offset, data)
@@ -325,6 +339,7 @@ class OpenFiles:
     def truncate(self, handle: Handle, size: int) -> None:
         if self._claims.active or handle.fence or handle.is_barred:
             self._check_claims(handle, None, None)
+        self._replication.acquire_save(handle, size)
         if handle.save:
             handle.save.truncate(size)
         else:
@@ -335,12 +350,17 @@ class OpenFiles:
     def truncate_by_path(self, node: Node, size: int, thread: int) -> None:
         handle = self.open(node, os.O_WRONLY, thread, waits=False)
         try:
+            acquired = self._replication.acquire_node(thread, node)
+            acquired.pass_to(handle)
             self.truncate(handle, size)
             if handle.save:
                 handle.save.finish()
-            self.flush(handle)
+                handle.save.flush()
+            else:
+                self._note_unguarded_change(node)
         finally:
             self.release(handle)
+        acquired.confirm()
 
     def _check_claims(self, handle: Handle, data: bytes | None, offset: int | None) -> None:
         """Before a write or a truncation (no data).
@@ -358,7 +378,7 @@ class OpenFiles:
             self._claims.writer_of(handle), paths[0], act, None, Basis.OPEN, None, data, Extent.FRAGMENT
         )
         proposal.links, proposal.fence = paths, handle.fence
-        verdict = self._judge.verdict(proposal)
+        verdict = self._path_checks.verdict(proposal)
         if verdict.bar is None:
             return
         if handle.appends and data is not None and not stage and verdict.reason is not Reason.FENCED:
@@ -379,9 +399,19 @@ class OpenFiles:
 
     def flush(self, handle: Handle) -> None:
         if handle.save:
-            handle.save.flush()
+            self._commit(handle, handle.save.flush)
         elif handle.writes:
             self._note_unguarded_change(handle.node)
+
+    def sync(self, handle: Handle) -> None:
+        if handle.save:
+            self._commit(handle, handle.save.sync)
+
+    def _commit(self, handle: Handle, commit: Callable[[], None]) -> None:
+        if handle.save and handle.save.stage:
+            self._replication.acquire_save(handle)
+        commit()
+        self._replication.confirm_save(handle)
 
     def _note_unguarded_change(self, node: Node) -> None:
         self._inspector.note_own_change(node.id)
@@ -404,6 +434,7 @@ class OpenFiles:
             os.close(handle.fd)
             if node.queue:
                 grant_queue.wake(node)
+            self._replication.release(handle)
 
     def adopt(self, node: Node, agent: Agent, file: File, thread: int | None = None) -> None:
         """An open file has come under the guard: what its handles, or a thread's, write from now on is `agent`'s."""

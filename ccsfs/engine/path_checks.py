@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ccsfs.base import retry
 from ccsfs.engine.check import Judge
 from ccsfs.engine.claims import LiveClaims
+from ccsfs.engine.replication import Replication
 from ccsfs.engine.scopes import Scopes
 from ccsfs.workspace import walk
 from ccsfs.workspace.backing import Backing, stamp
@@ -17,7 +18,7 @@ from ccsfs.workspace.schemas.checks import SchemaChecks
 from ccsfs.workspace.settings import LiveSettings
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import KEPT_BYTES, Act, Reason
-from coordinator.rules.proposal import Outcome, Proposal
+from coordinator.rules.proposal import Outcome, Proposal, Verdict
 
 
 @dataclass(eq=False)
@@ -32,11 +33,12 @@ class PathChecks:
     _scopes: Scopes
     _claims: LiveClaims
     _judge: Judge
+    _replication: Replication
 
     def of_name(self, thread: int, path: bytes, act: Act, mode: int | None = None) -> Agent | None:
         """With a mode, a node is made that is no folder and has no bytes. Returns the agent, if it had to be found."""
         if agent := self._agent(thread, mode is not None):
-            self._judge.check(Proposal(agent, path, act, data=b"" if stat.S_ISREG(mode or 0) else None, mode=mode))
+            self._check(Proposal(agent, path, act, data=b"" if stat.S_ISREG(mode or 0) else None, mode=mode))
         return agent
 
     def of_node(self, thread: int, node: Node, act: Act, may_only_read: bool = False) -> Agent | None:
@@ -44,7 +46,7 @@ class PathChecks:
         if agent := self._agent(thread):
             paths = [node.prefix] if isinstance(node, Folder) and node.prefix is not None else node.paths()
             if paths:
-                check = self.of_scope if may_only_read else self._judge.check
+                check = self.of_scope if may_only_read else self._check
                 check(Proposal(agent, paths[0], act, links=paths))
         return agent
 
@@ -63,15 +65,25 @@ class PathChecks:
         leaving = Proposal(agent, source + slash, Act.MOVE)
         self.of_scope(leaving)
         arriving = Proposal(agent, target + slash, Act.OVERWRITE, mode=mode)
-        if (verdict := self._judge.verdict(arriving)).outcome is Outcome.REFUSE:
+        if (verdict := self.verdict(arriving)).outcome is Outcome.REFUSE:
             with contextlib.suppress(PermissionError):
                 if is_file and status.st_size <= KEPT_BYTES:
                     arriving.data, arriving.mode = self._backing.read(source), status.st_mode
             raise self._judge.refuse(arriving, verdict)
-        self._judge.check(leaving)
+        self._check(leaving)
         if is_folder:
             self._of_names_inside(agent, source, target)
             self._of_checked_files_inside(agent, source, target)
+
+    def verdict(self, proposal: Proposal) -> Verdict:
+        verdict = self._judge.verdict(proposal)
+        if verdict.bar:
+            self._replication.catch_up()
+        return verdict
+
+    def _check(self, proposal: Proposal) -> None:
+        if (verdict := self.verdict(proposal)).outcome is Outcome.REFUSE:
+            raise self._judge.refuse(proposal, verdict)
 
     def _agent(self, thread: int, may_be_checked: bool = False) -> Agent | None:
         settings = self._settings.current
@@ -83,8 +95,8 @@ class PathChecks:
             return self._scopes.binds(agent) or self._claims.may_bar(agent, folder, target + folder[len(source) :])
 
         for path, is_folder in walk.below(self._backing, source, matters):
-            self._judge.check(Proposal(agent, path + b"/" * is_folder, Act.MOVE))
-            self._judge.check(Proposal(agent, target + path[len(source) :] + b"/" * is_folder, Act.CREATE))
+            self._check(Proposal(agent, path + b"/" * is_folder, Act.MOVE))
+            self._check(Proposal(agent, target + path[len(source) :] + b"/" * is_folder, Act.CREATE))
 
     def _of_checked_files_inside(self, agent: Agent, source: bytes, target: bytes) -> None:
         """One wait covers all the files. What is staged for them goes to the disk first, to be judged with them."""
@@ -102,4 +114,4 @@ class PathChecks:
 
         if moves and (found := retry.answer(("folder", source, tuple(moves), stamps), first_invalid)):
             mode = self._backing.using(found[0], os.fstat).st_mode
-            self._judge.check(Proposal(agent, found[1], Act.OVERWRITE, data=self._schemas.read(found[0]), mode=mode))
+            self._check(Proposal(agent, found[1], Act.OVERWRITE, data=self._schemas.read(found[0]), mode=mode))

@@ -13,6 +13,7 @@ from ccsfs.engine.entries import Entries, Entry
 from ccsfs.engine.metadata import mode_changes
 from ccsfs.engine.open_files import OpenFiles
 from ccsfs.engine.path_checks import PathChecks
+from ccsfs.engine.replication import Replication
 from ccsfs.engine.retry_queue import RetryQueue
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.barrier import Barrier
@@ -54,6 +55,7 @@ class Renames:
     _entries: Entries
     _open_files: OpenFiles
     _retry_queue: RetryQueue
+    _replication: Replication
 
     def rename(self, source: Entry, target: Entry, flags: int, thread: int) -> None:
         exchange = bool(flags & RENAME_EXCHANGE)
@@ -70,6 +72,7 @@ class Renames:
         moves = [(source, target), (target, source)] if exchange else [(source, target)]
         for old, new in moves:
             self._path_checks.of_move(thread, old.path, new.path, old.status or source.status)
+        acquired = self._replication.acquire_move(thread, source.path, target.path, exchange)
         files = [(old, new) for old, new in moves if not old.is_folder()]
         if files and (exchange or not target.is_folder()):
             source.file, target.file = self._inspector.file(source.path), self._inspector.file(target.path)
@@ -81,17 +84,16 @@ class Renames:
         if all(self._classes.untouched_folder(path) for move in folders for path in move):
             folders = []
         agent = self._processes.agent(thread) if folders or adopted or source.file or target.file else None
-        if agent is None:
-            return apply()
-        if source.file or target.file:
+        if agent and (source.file or target.file):
             self._move_files(agent, files, flags, apply)
         else:
             apply()
-        if folders:
+        if agent and folders:
             self._record_folder_moves(agent, folders, lambda: self._move(target, source, flags & RENAME_EXCHANGE))
         for node, file in adopted:
-            self._open_files.adopt(node, agent, file)
-        return None
+            if agent:
+                self._open_files.adopt(node, agent, file)
+        return acquired.confirm()
 
     def _move_files(self, agent: Agent, moves: list[_Move], flags: int, apply: Callable[[], None]) -> None:
         source, target = moves[0]

@@ -38,7 +38,7 @@ from coordinator.state.coordinator import Coordinator
 from coordinator.state.observe_mode import ObserveMode
 
 if TYPE_CHECKING:
-    from ccsfs.cluster.core import Hosts
+    from ccsfs.cluster.hosts import Hosts
 
 
 @dataclass(eq=False)

@@ -34,6 +34,8 @@ from ccsfs.workspace.kernel.watcher import Watcher
 from ccsfs.workspace.nodes import ROOT_ID, TREE_SHIFT, Folder, Node, Nodes
 from ccsfs.workspace.schemas.checks import SchemaChecks
 
+_ACCESS_LIST = b"system.posix_acl_access"
+
 
 @dataclass(eq=False)
 class LiveTree(Tree):
@@ -49,6 +51,7 @@ class LiveTree(Tree):
     _names: Names
     _renames: Renames
     _metadata: Metadata
+    _has_peers: bool
     _control_entry: Callable[[], EntryAttributes]
     _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
@@ -192,12 +195,22 @@ class LiveTree(Tree):
         self._announce(node)
         if self._backing.witness:
             self._backing.will_change(handle.fd)
-        appends = handle.appends and not _comes_from_mapping(node, offset, len(data))
-        written = self._open_files.write(handle, None if appends else offset, data)
+        written = self._append(handle, offset, data) if handle.appends else self._open_files.write(handle, offset, data)
         node.size, node.told = max(node.size, offset + written), None
         if written < len(data):
             self.write_failed(number)
         return written
+
+    def _append(self, handle: Handle, offset: int, data: bytes) -> int:
+        """The kernel keeps the size that it had while the write waits, whatever it is told meanwhile."""
+        node, call = handle.node, retry.Call.current
+        size = node.size = call.answers.get("size", node.size) if call else node.size
+        try:
+            return self._open_files.write(
+                handle, offset if _comes_from_mapping(node, offset, len(data)) else None, data
+            )
+        except retry.Retry as wait:
+            raise wait.remembering("size", size) from None
 
     def write_failed(self, number: int) -> None:
         if handle := self._open.get(number):
@@ -210,8 +223,7 @@ class LiveTree(Tree):
 
     def fsync(self, number: int, data_only: bool) -> None:
         handle = self._before_commit(number)
-        if handle.save:
-            handle.save.sync()
+        self._open_files.sync(handle)
         _sync(handle.fd, data_only)
 
     def release(self, number: int) -> None:
@@ -228,7 +240,10 @@ class LiveTree(Tree):
     def _numbered(self, handle: Handle, flags: int) -> FileInfo:
         number = next(self._numbers)
         self._open[number] = handle
-        return FileInfo(number, self._schemas.cover_any() and _must_avoid_cache(handle, flags), handle.keeps_cache)
+        is_direct = self._schemas.cover_any() and _must_avoid_cache(handle, flags)
+        if self._has_peers and handle.grant and flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY | os.O_APPEND:
+            is_direct = True  # Else its write would lock the file's last page while it waits for the database.
+        return FileInfo(number, is_direct, handle.keeps_cache)
 
     def _before_commit(self, number: int) -> Handle:
         """Watchers on the mount heard of staged bytes when they were written."""
@@ -319,14 +334,17 @@ class LiveTree(Tree):
         return [os.fsencode(name) for name in names]
 
     def setxattr(self, node_id: int, name: bytes, value: bytes, context: RequestContext) -> None:
-        self._change_xattr(self._nodes.by_id[node_id], context, lambda path: os.setxattr(path, name, value))
+        node = self._nodes.by_id[node_id]
+        self._change_xattr(node, context, lambda path: os.setxattr(path, name, value), name == _ACCESS_LIST)
 
     def removexattr(self, node_id: int, name: bytes, context: RequestContext) -> None:
         self._change_xattr(self._nodes.by_id[node_id], context, lambda path: os.removexattr(path, name))
 
-    def _change_xattr(self, node: Node, context: RequestContext, change: Callable[[Target], None]) -> None:
+    def _change_xattr(
+        self, node: Node, context: RequestContext, change: Callable[[Target], None], sets_access_list: bool = False
+    ) -> None:
         self._will_change(node)
-        self._metadata.change(node, context.pid, change)
+        self._metadata.change(node, context.pid, change, sets_access_list=sets_access_list)
         self._kernel.drop_attributes(node)  # An access list changes the mode.
         self._announce(node)
 

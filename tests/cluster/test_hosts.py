@@ -173,14 +173,14 @@ def test_foreign_edits_are_shared(cluster):
 
 EDITS_AFTER_THE_PLAN = """
 import os
-from ccsfs.cluster.mirror import Mirror
-plan = Mirror._plan
+from ccsfs.cluster.disk import Disk
+plan = Disk._plan
 def overtaken(self, path, new, *rest):
     placement = plan(self, path, new, *rest)
     if new.size == len("theirs") and self._backing.read(path) == b"one":
         self._backing.using(path, lambda fd: os.write(fd, b"foreign"), os.O_WRONLY)
     return placement
-Mirror._plan = overtaken
+Disk._plan = overtaken
 """
 
 
@@ -195,7 +195,7 @@ def test_a_foreign_edit_at_the_last_moment_is_kept_also_where_the_file_is_made_a
 
 
 def test_a_save_does_not_go_to_the_inode_that_a_reader_has_kept(cluster):
-    young = "\nfrom ccsfs.cluster import mirror; mirror._STREAM_SECONDS = 3600"
+    young = "\nfrom ccsfs.cluster import disk; disk._STREAM_SECONDS = 3600"
     a, b = cluster.host().join({"f": "1\n"}), cluster.host().join(patch=DEAF + young)
     reader, bob = b.python("reader"), b.python("bob")
     bob.read("f")
@@ -206,7 +206,7 @@ def test_a_save_does_not_go_to_the_inode_that_a_reader_has_kept(cluster):
 
 
 def test_no_change_by_path_goes_to_a_replaced_inode(cluster):
-    young = "\nfrom ccsfs.cluster import mirror; mirror._STREAM_SECONDS = 3600"
+    young = "\nfrom ccsfs.cluster import disk; disk._STREAM_SECONDS = 3600"
     files = dict.fromkeys(["own", "cut", "mode"], "1\n")
     a, b = cluster.host().join(files), cluster.host().join(patch=DEAF + young)
     alice, bob = a.python("alice"), b.python("bob")
@@ -233,7 +233,7 @@ def test_an_open_file_follows_a_rename_on_another_host_and_takes_no_more_once_re
 
 
 def test_a_file_is_empty_in_the_database_when_the_close_that_empties_it_returns(cluster):
-    no_release = "from ccsfs.cluster.tree import SharedTree; SharedTree.release = lambda *_: None\n"
+    no_release = "from ccsfs.fuse.live import LiveTree; LiveTree.release = lambda *_: None\n"
     no_stream = "from coordinator import tuning; tuning.STAGED_SECONDS = 3600"
     a = cluster.host().join(dict.fromkeys("fgh", "1\n"), patch=no_release + no_stream)
     alice = a.python("alice")
@@ -254,3 +254,41 @@ def test_the_temporary_copies_of_an_ignored_file_stay_too(cluster):
     alice.run("echo wanted > $(mktemp -p .)")
     wait_until(lambda: b"wanted\n" in cluster.stored(), 20)
     assert b"secret" not in cluster.stored()
+
+
+FOLLOWS_UNTIL_A_SAVE_ARRIVES = """
+import trio
+from ccsfs.cluster.following import Follower
+from ccsfs.cluster.locks import Locks
+follow, acquire, requested = Follower.follow, Locks.acquire, trio.Event()
+async def slowly(self, page, fetch):
+    await follow(self, page, fetch)
+    if any(entry.path == b"new/" for one in page for entry in one.commit.entries):
+        await requested.wait()
+def announced(self, *arguments, **options):
+    requested.set()
+    return acquire(self, *arguments, **options)
+Follower.follow, Locks.acquire = slowly, announced
+"""
+
+
+def test_a_save_that_arrives_while_its_host_follows_a_commit_is_served(cluster):
+    a = cluster.host().join({"mine": "1\n"})
+    b = cluster.host().join(patch=FOLLOWS_UNTIL_A_SAVE_ARRIVES)
+    bob = b.python("bob")
+    bob.read("mine")
+    a.shell().run("mkdir new")
+    wait_until((b.disk / "new").exists, 20)
+    bob.send("Path('mine').write_text('2')")
+    a.gets("mine", "2")
+    assert bob.receive() == (1, None)
+
+
+def test_observe_lets_a_save_past_another_hosts_grant(cluster):
+    a, b = cluster.host().join({"f": "1\n"}), cluster.host().join(flags=["--observe"])
+    alice, bob = a.python("alice"), b.python("bob")
+    bob.read("f")
+    alice.run("f = open('f', 'r+'); f.read(); f.write('alice'); f.flush()")
+    b.gets("f", "1\nalice")
+    assert bob.write("f", "bob") is None
+    a.gets("f", "bob")

@@ -59,7 +59,7 @@ def test_a_waiter_keeps_its_place_when_its_grant_collides(cluster):
     second.send("ccsfs claim --wait f")
     wait_until(lambda: listed(a, "waiting") == ["first", "second"] and not a.shared()["undecided"], 20)
     go_on.set()
-    assert first.receive().code == 0 and "took back" in b.log()
+    assert first.receive().code == 0 and "rolled back" in b.log()
     assert (listed(b, "claims"), listed(b, "waiting")) == (["first"], ["second"])
 
 
@@ -118,21 +118,23 @@ for _ in range(4):
     wait_until(lambda: not any(listed(host, "waiting") + listed(host, "claims") for host in hosts), 20)
 
 
-BREAKS_DURING_A_TAKING_BACK = """
-import time
-from ccsfs.cluster.mirror import Mirror
+BREAKS_DURING_A_ROLLBACK = """
+import gc, time
+from ccsfs.cluster.disk import Disk
+from ccsfs.engine.claims import LiveClaims
 from coordinator.text.globs import Glob, Globs
-put = Mirror.put
+put = Disk.put
 async def meanwhile(self, *arguments):
-    with self._guard.claims.changing() as table:
+    [claims] = [one for one in gc.get_objects() if isinstance(one, LiveClaims)]
+    with claims.changing() as table:
         table.break_(Globs([Glob(b"f")]), "somebody", time.time())
     await put(self, *arguments)
-Mirror.put = meanwhile
+Disk.put = meanwhile
 """
 
 
 def test_a_change_to_a_claim_that_is_being_taken_back_goes_with_it(cluster):
-    a = cluster.host().join(patch=HASTY + BREAKS_DURING_A_TAKING_BACK)
+    a = cluster.host().join(patch=HASTY + BREAKS_DURING_A_ROLLBACK)
     a.expect_in_log("cut off")
 
     def cuts(data, is_request):

@@ -29,8 +29,18 @@ def test_a_host_that_is_cut_off_reads_refuses_says_why_and_catches_up(cluster):
     bob.run("echo 3 >> e/g")
 
 
+def test_a_claim_is_the_reason_also_on_a_host_that_is_cut_off(cluster):
+    a, b = cluster.pair({"f": "1\n"}, patch=HASTY)
+    a.shell("alice").run("ccsfs claim f --reason refactoring")
+    wait_until(lambda: b.ask("status")["claims"], 20)
+    b.cut()
+    bob = b.shell("bob")
+    for change in "echo 2 > f", "rm f", "mv f g", "chmod 600 f":
+        assert "refactoring" in bob.fails(change)
+
+
 def test_a_grant_lapses_and_its_holder_is_fenced(cluster):
-    patient = HASTY + "core.VERDICT_SECONDS = 60"
+    patient = HASTY + "link.PENDING_SECONDS = 60"
     a, b = cluster.pair({"f": "1\n", "g": "1\n"}, patch=patient)
     alice, bob = a.python("alice"), b.python("bob")
     bob.run("f, g = open('f', 'w'), open('g', 'w')")

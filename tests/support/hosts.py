@@ -14,9 +14,9 @@ from coordinator.store.postgres import commits
 
 # For `Host.join`: waits that a test has to sit out are short.
 HASTY = """
-from ccsfs.cluster import core
+from ccsfs.cluster import link
 from coordinator.store.postgres import database
-core.VERDICT_SECONDS, database.LEASE_SECONDS = 0.5, 2.0
+link.PENDING_SECONDS, database.LEASE_SECONDS = 0.5, 2.0
 """
 # The same: it gets no notifications.
 DEAF = "from coordinator.store.postgres.database import PostgresClient; PostgresClient._note = lambda *_: None"

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Final
+from typing import Final, Protocol
 
 import msgspec
 
@@ -14,6 +14,7 @@ from coordinator.store.postgres.footprints import Footprint
 from coordinator.store.sqlite.database import SqliteStore
 
 HOST: Final = "host"
+_HOST_NAME: Final = "shared host name"
 PLACE: Final = "shared place"
 PATH: Final = "shared path"
 OUTBOX: Final = "undecided"
@@ -34,7 +35,7 @@ class Membership(msgspec.Struct):
 
 
 class Undecided(msgspec.Struct, array_like=True):
-    """A commit that is in this host's journal and on its disk, and all that it takes to take it back."""
+    """A commit that is in this host's journal and on its disk, and all that it takes to roll it back."""
 
     commit: SharedCommit
     footprint: Footprint
@@ -65,13 +66,22 @@ def with_dependents(outbox: Iterable[Undecided], is_lost: Callable[[Undecided], 
     return lost
 
 
+class Sender(Protocol):
+    """Takes a replica's commits to the other hosts."""
+
+    def describe(self, batch: Batch) -> Undecided | None:
+        """What they get of the batch."""
+
+    def add(self, one: Undecided) -> None: ...
+
+    def remove(self, one: Undecided) -> None: ...
+
+
 class Replica(SqliteStore):
     def __init__(self, path: str) -> None:
         super().__init__(path)
-        self.describe: Callable[[Batch], Undecided | None] = lambda _: None
-        """Says what the other hosts get of a batch."""
-        self.on_undecided: Callable[[Undecided], None] = lambda _: None
-        self.on_withdrawn: Callable[[Undecided], None] = lambda _: None
+        self._sender: Sender | None = None
+        self.host_name = self.fact(_HOST_NAME) or ""
         self.paths = {path for path, _ in self.records(PATH)}
         """Of the shared files and folders that exist."""
         position, _, commit_id = (self.fact(PLACE) or "0").partition(" ")
@@ -81,6 +91,14 @@ class Replica(SqliteStore):
         for one in reversed(list(self.outbox.values())):
             if one.sequence and not self._query("SELECT 1 FROM journal WHERE id = ?", one.sequence):
                 self.drop(one)  # A daemon died as it withdrew this.
+
+    def begin_sharing(self, sender: Sender) -> None:
+        """Until now, all that was written was this host's own."""
+        self._sender = sender
+
+    def set_host_name(self, name: str) -> None:
+        self.write_own(Batch(facts={_HOST_NAME: name}))
+        self.host_name = name
 
     def membership(self) -> Membership | None:
         stored = self.fact(MEMBERSHIP)
@@ -95,7 +113,7 @@ class Replica(SqliteStore):
         return bytes(rows[0][0]) if rows else None
 
     def write(self, batch: Batch) -> int:
-        one = self.describe(batch)
+        one = self._sender.describe(batch) if self._sender else None
         return self.write_own(batch) if one is None else self.write_shared(batch, one)
 
     def write_shared(self, batch: Batch, one: Undecided) -> int:
@@ -106,7 +124,8 @@ class Replica(SqliteStore):
         batch.records.append((OUTBOX, _key(one), _encode(one)))
         sequence = self.write_own(batch)
         self.outbox[one.commit.id] = one
-        self.on_undecided(one)
+        if self._sender:
+            self._sender.add(one)
         return sequence
 
     def _present(self, kind: str, name: bytes) -> bytes | None:
@@ -153,7 +172,7 @@ class Replica(SqliteStore):
             if own:
                 self.drop(own)
 
-    def take_back(self, one: Undecided) -> None:
+    def roll_back(self, one: Undecided) -> None:
         if one.sequence:
             self.withdraw(one.sequence)
         else:
@@ -167,7 +186,8 @@ class Replica(SqliteStore):
     def drop(self, one: Undecided) -> None:
         """Puts its records back. Of two that depend on each other, the later goes first."""
         del self.outbox[one.commit.id]
-        self.on_withdrawn(one)
+        if self._sender:
+            self._sender.remove(one)
         moves = [(target, source) for source, target in reversed(one.moves)]
         records = [*reversed(one.records_before), (OUTBOX, _key(one), None)]
         self.write_own(Batch(one.replaced, folder_moves=moves, records=records))
@@ -180,7 +200,7 @@ class Replica(SqliteStore):
             db.execute("DELETE FROM facts WHERE name LIKE 'shared %'")
         self.paths.clear()
         self.outbox.clear()
-        self.position, self.commit_id = 0, b""
+        self.position, self.commit_id, self.host_name = 0, b"", ""
 
     def make_way(self, entry: Entry) -> None:
         """Ends a history that this host had at the path by itself, if the entry's number cannot follow it."""

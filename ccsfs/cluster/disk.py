@@ -11,6 +11,7 @@ import shutil
 import stat
 import time
 from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Final
 
 import trio
@@ -19,12 +20,15 @@ from ccsfs.base.pacing import Pacer
 from ccsfs.cluster.sharing import VIRTUAL
 from ccsfs.engine import atomic_visibility
 from ccsfs.engine.apply import Applier, DiskChange, Overtaken, renames
-from ccsfs.engine.refusals import Draft
-from ccsfs.features.guard import Guard
-from ccsfs.workspace.backing import descriptor_path, stamp, write_all
+from ccsfs.engine.refusals import Draft, Refusals
+from ccsfs.workspace.backing import Backing, descriptor_path, stamp, write_all
+from ccsfs.workspace.barrier import Barrier
+from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.content import content_of, folder_content, folders_above
-from ccsfs.workspace.nodes import Folder, Node
+from ccsfs.workspace.kernel.cache import KernelCache
+from ccsfs.workspace.nodes import Folder, Node, Nodes
 from coordinator.rules.model import ABSENT, FOLDER, KEPT_BYTES, NOTHING, Act, Content, Extent, File, Reason
+from coordinator.state.coordinator import Coordinator
 from coordinator.store.interface import Entry
 from coordinator.store.postgres.replica import Replica
 
@@ -47,37 +51,44 @@ def content_in(entry: Entry | None) -> Content:
     return Content(entry.digest, entry.size, entry.mode) if entry and entry.digest != ABSENT else NOTHING
 
 
-class Mirror:
-    def __init__(self, guard: Guard, replica: Replica, state_folder: str) -> None:
-        self._guard = guard
-        self._backing = guard.backing
-        self._replica = replica
-        self.aside_folder = os.path.join(state_folder, SET_ASIDE)
-        self.is_mounted = False
-        self.is_joining = False
-        self._outdated: set[Node] = set()
-        self._is_outdated = trio.Event()
+@dataclass(eq=False)
+class Disk:
+    _coordinator: Coordinator
+    _replica: Replica
+    _backing: Backing
+    _nodes: Nodes
+    _kernel: KernelCache
+    _barrier: Barrier
+    _classes: Classifier
+    _refusals: Refusals
+    aside_folder: str
+    is_mounted: bool = False
+    is_joining: bool = False
+    _outdated: set[Node] = field(default_factory=set)
+    _is_outdated: trio.Event = field(default_factory=trio.Event)
 
     async def drop_names(self, goal: Mapping[bytes, Content]) -> None:
         """Of files that must appear together. A call that waits for the database may hold locks that this needs."""
         if goal and self.is_mounted:
-            files = self._guard.coordinator.files
+            files = self._coordinator.files
             edits = [(path, files.get(path).version.digest, new) for path, new in goal.items()]
             with trio.move_on_after(_NAMES_SECONDS):
-                await atomic_visibility.drop_names(
-                    self._guard.nodes, self._guard.kernel, self._guard.barrier, edits, Pacer()
-                )
+                await atomic_visibility.drop_names(self._nodes, self._kernel, self._barrier, edits, Pacer())
 
     async def hide(self, paths: list[bytes]) -> None:
         if self.is_mounted:
-            await atomic_visibility.hide(self._guard.nodes, self._guard.kernel, self._guard.barrier, paths, Pacer())
+            await atomic_visibility.hide(self._nodes, self._kernel, self._barrier, paths, Pacer())
 
     async def let_readers_finish(self, paths: Iterable[bytes]) -> None:
         """The caller holds the paths at the barrier. Readers that take longer keep the inode that they have."""
-        nodes = [node for path in paths if (node := self._guard.nodes.find(path)) and node.handles]
+        nodes = [node for path in paths if (node := self._nodes.find(path)) and node.handles]
         ends = time.monotonic() + _READER_SECONDS
         while any(map(_is_being_read, nodes)) and time.monotonic() < ends:
             await trio.sleep(0.001)
+
+    def can_put(self, content: Content) -> bool:
+        """Not if it has been purged."""
+        return not content.size or self._coordinator.contents.is_kept(content.digest)
 
     async def put(
         self,
@@ -87,24 +98,24 @@ class Mirror:
         by: str = "",
     ) -> None:
         """`known` has digests that are safe to replace. A content with a base has only what was appended to that."""
-        pacer, placements, anew = Pacer(), dict[bytes, DiskChange](), dict[bytes, DiskChange]()
+        pacer, changes, anew = Pacer(), dict[bytes, DiskChange](), dict[bytes, DiskChange]()
         goal = {path: new for path, new in goal.items() if not path.startswith(VIRTUAL)}
-        placer, moves = Applier(self._backing, self._guard.coordinator.contents), dict[bytes, bytes]()
-        in_use = {path: node for path in goal if (node := self._guard.nodes.find(path)) and node.handles}
+        applier, moves = Applier(self._backing, self._coordinator.contents), dict[bytes, bytes]()
+        in_use = {path: node for path in goal if (node := self._nodes.find(path)) and node.handles}
         try:
             for path, new in goal.items():
                 if path.endswith(b"/"):
-                    placements[path] = DiskChange(path, self._folder_at(path, goal, new), new)
+                    changes[path] = DiskChange(path, self._folder_at(path, goal, new), new)
                 elif not (new.base and self._append(path, new)):
                     new = new._replace(mode=new.mode & ~NOT_FROM_ELSEWHERE, data=None, base=None)
-                    placements[path] = self._plan(path, new, known, other_paths.get(path), by, anew)
+                    changes[path] = self._plan(path, new, known, other_paths.get(path), by, anew)
                 await pacer.yield_if_due()
-            placements = {path: one for path, one in placements.items() if one.old[:3] != one.new[:3]}
-            self._add_folders_above(placements, goal)
-            for path, step in placer.steps(list(placements.values())):
+            changes = {path: one for path, one in changes.items() if one.old[:3] != one.new[:3]}
+            self._add_folders_above(changes, goal)
+            for path, step in applier.steps(list(changes.values())):
                 try:
                     if path in anew:
-                        self._retire(anew[path], placer)
+                        self._retire(anew[path], applier)
                     step()
                 except Overtaken:
                     if not self._backing.is_folder(path):
@@ -116,47 +127,45 @@ class Mirror:
                         raise OSError(problem.errno, problem.strerror, path) from None
                 await pacer.yield_if_due()
             if in_use:
-                moves = {source: target for target, source in renames(list(placements.values())).items()}
-        except Overtaken as problem:
-            list(placer.take_back())
-            raise OSError(errno.EAGAIN, "it keeps changing behind the mount", problem.path) from None
-        except OSError:
-            list(placer.take_back())
+                moves = {source: target for target, source in renames(list(changes.values())).items()}
+        except (Overtaken, OSError) as problem:
+            list(applier.take_back())
+            if isinstance(problem, Overtaken):
+                raise OSError(errno.EAGAIN, "it keeps changing behind the mount", problem.path) from None
             raise
         finally:
-            for path in {**placements, **goal}:
+            for path in {**changes, **goal}:
                 self._changed(path.removesuffix(b"/"))
             for path, node in in_use.items():
                 self._redirect(node, path, moves.get(path))
 
-    def _retire(self, removal: DiskChange, placer: Applier) -> None:
+    def _retire(self, removal: DiskChange, applier: Applier) -> None:
         """An open that was on its way to the old inode is dealt with as after a rename on this host."""
-        guard = self._guard
-        node, file = guard.nodes.find(removal.path), guard.coordinator.files.get(removal.path)
+        node, file = self._nodes.find(removal.path), self._coordinator.files.get(removal.path)
         if node and node.handles and not node.aliases and node.pin is None:
-            node.pin, node.last_version = guard.nodes.open(node, os.O_PATH)[0], (file, file.version)
-        for _, remove in placer.steps([removal]):
+            node.pin, node.last_version = self._nodes.open(node, os.O_PATH)[0], (file, file.version)
+        for _, remove in applier.steps([removal]):
             remove()
 
     def _redirect(self, node: Node, path: bytes, target: bytes | None) -> None:
         """An open file follows its rename. Where it has lost its name, what it took from now on would reach nobody."""
         if target:
             self._attach(target)
-        elif self._guard.nodes.find(path) is not node:
+        elif self._nodes.find(path) is not node:
             for handle in node.handles:
                 if handle.save:
-                    handle.save.replaced = self._guard.coordinator.files.get(path)
+                    handle.save.replaced = self._coordinator.files.get(path)
 
     def _attach(self, path: bytes) -> None:
         """Whoever stands there, or has a file open there, goes on without looking a name up."""
-        at: Node = self._guard.nodes.root
+        at: Node = self._nodes.root
         for name in path.split(b"/"):
             assert isinstance(at, Folder)
-            at = self._guard.nodes.attach(at, name, self._backing.using(at.path_of(name), os.fstat))
+            at = self._nodes.attach(at, name, self._backing.using(at.path_of(name), os.fstat))
 
     def _append(self, path: bytes, new: Content) -> bool:
         """Costs only what it adds, if the file is known to hold the base."""
-        file, status = self._guard.coordinator.files.get(path), self._backing.probe(path)
+        file, status = self._coordinator.files.get(path), self._backing.probe(path)
         if not (status and file.stamp == stamp(status) and file.version.digest == new.base):
             return False
         if status.st_mode != new.mode or status.st_nlink > 1 or not status.st_mode & stat.S_IWUSR:
@@ -182,7 +191,7 @@ class Mirror:
         by: str,
         anew: dict[bytes, DiskChange],
     ) -> DiskChange:
-        file, status = self._guard.coordinator.files.get(path), self._backing.probe(path)
+        file, status = self._coordinator.files.get(path), self._backing.probe(path)
         if status is None or stat.S_ISDIR(status.st_mode):
             return DiskChange(path, NOTHING, new, other_path)
         old = self._read(file, status)
@@ -193,7 +202,7 @@ class Mirror:
             if old is None or is_own:
                 self.set_aside(path)
                 return DiskChange(path, NOTHING, new)
-        node = self._guard.nodes.find(path)
+        node = self._nodes.find(path)
         # A hard link is this host's alone, so the file's other names must not change with it.
         is_in_use = status.st_nlink > 1 or (node is not None and old.digest != new.digest and _is_being_read(node))
         if is_in_use and new.digest != ABSENT and old[:3] != new[:3] and self._is_writable(path):
@@ -216,9 +225,9 @@ class Mirror:
             return file.version.content() if file.stamp == stamp(status) else None
 
     def _keep_as_draft(self, file: File, data: bytes, by: str) -> None:
-        guard, bases = self._guard, (file.version.digest,) if file.version.size else ()
-        foreign, draft = guard.coordinator.agents.foreign, Draft(data, Extent.WHOLE, bases)
-        guard.refusals.refuse(foreign, file, Act.OVERWRITE, Reason.COLLIDED, draft=draft, detail=collision(by))
+        bases = (file.version.digest,) if file.version.size else ()
+        foreign, draft = self._coordinator.agents.foreign, Draft(data, Extent.WHOLE, bases)
+        self._refusals.refuse(foreign, file, Act.OVERWRITE, Reason.COLLIDED, draft=draft, detail=collision(by))
 
     def _folder_at(self, path: bytes, goal: Mapping[bytes, Content], new: Content) -> Content:
         status = self._backing.probe(path[:-1])
@@ -228,10 +237,10 @@ class Mirror:
             self.set_aside(path[:-1])
         return NOTHING
 
-    def _add_folders_above(self, placements: dict[bytes, DiskChange], goal: Mapping[bytes, Content]) -> None:
+    def _add_folders_above(self, changes: dict[bytes, DiskChange], goal: Mapping[bytes, Content]) -> None:
         """Those that are missing are made, and those that are read-only are opened for the while."""
-        passed = set(placements)
-        for one in list(placements.values()):
+        passed = set(changes)
+        for one in list(changes.values()):
             for folder in folders_above(one.path):
                 if folder in passed:
                     break
@@ -240,7 +249,7 @@ class Mirror:
                 if old.mode & stat.S_IRWXU == stat.S_IRWXU:
                     break
                 if old != NOTHING or one.new.digest != ABSENT:
-                    placements[folder] = DiskChange(folder, old, _NEW_FOLDER if old == NOTHING else old)
+                    changes[folder] = DiskChange(folder, old, _NEW_FOLDER if old == NOTHING else old)
                 else:
                     passed.discard(folder)
 
@@ -251,7 +260,7 @@ class Mirror:
         for folder in reversed(list(folders_above(target))):
             if self._folder_at(folder, {}, _NEW_FOLDER) == NOTHING:
                 self._backing.in_folder(folder[:-1], lambda fd, name: os.mkdir(name, 0o755, dir_fd=fd))
-        node = self._guard.nodes.find(source)
+        node = self._nodes.find(source)
         self._move_onto(source, target)
         for path in source, target:
             self._changed(path)
@@ -287,11 +296,11 @@ class Mirror:
         log.info("%r was in the way of the workspace's own, and is now %r", path, place)
 
     def _changed(self, path: bytes) -> None:
-        self._guard.classes.changed(path)
+        self._classes.changed(path)
         if self.is_mounted:
             with contextlib.suppress(OSError):  # Its folder has gone too.
-                self._guard.kernel.changed(path, keeps_pages=True)
-                if node := self._guard.nodes.find(path):
+                self._kernel.changed(path, keeps_pages=True)
+                if node := self._nodes.find(path):
                     node.edits += 1
                     self.refresh_soon(node)
 
@@ -307,7 +316,7 @@ class Mirror:
             await self._is_outdated.wait()
             nodes, self._outdated, self._is_outdated = self._outdated, set(), trio.Event()
             for node in nodes:
-                await self._guard.kernel.refresh_pages(node)
+                await self._kernel.refresh_pages(node)
 
 
 def _is_being_read(node: Node) -> bool:
