@@ -16,7 +16,7 @@ from ccsfs.cluster.locks import Busy, CutOff, Locks, Wakeup
 from ccsfs.cluster.pending import PendingCommits, first_lost
 from ccsfs.cluster.sharing import Sharing
 from ccsfs.features.claims.claims import Claiming
-from ccsfs.features.requests import Handler, Problem, Reply, Request, Route, within
+from ccsfs.features.requests import Handler, Problem, Reply, Request, Route
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.rules.agents import Agent
 from coordinator.rules.claim import Claim, Kind
@@ -24,6 +24,7 @@ from coordinator.store.interface import StoreError
 from coordinator.store.postgres.database import Host, PostgresClient
 from coordinator.store.postgres.footprints import record_name
 from coordinator.store.postgres.replica import EPOCH, Replica
+from coordinator.text.globs import within
 
 _TABLE: Final = record_name(EPOCH, b"")
 _NEW_CLAIMS: Final = {"/claim": (Kind.CLAIM, "globs"), "/gate": (Kind.GATE, "paths")}

@@ -18,7 +18,7 @@ from ccsfs.cluster.following import Follower
 from ccsfs.cluster.link import Link
 from ccsfs.cluster.locks import CutOff
 from ccsfs.cluster.pending import PendingCommits, first_lost
-from ccsfs.features.requests import Problem, within
+from ccsfs.features.requests import Problem
 from ccsfs.workspace.settings import LiveSettings
 from coordinator.state import retention
 from coordinator.state.coordinator import Coordinator
@@ -29,6 +29,7 @@ from coordinator.store.postgres.database import PostgresClient
 from coordinator.store.postgres.footprints import record_name
 from coordinator.store.postgres.replica import PURGE, PURGED, Replica
 from coordinator.store.sqlite import purging
+from coordinator.text.globs import within
 
 log = logging.getLogger(__name__)
 

@@ -63,8 +63,3 @@ def content(arguments: Content) -> bytes:
 
 def is_owner(user: int) -> bool:
     return user in (0, os.geteuid())
-
-
-def within(path: bytes, scope: bytes) -> bool:
-    """Is `path` the scope itself, or in that folder?"""
-    return not scope or path == scope or path.startswith(scope + b"/")

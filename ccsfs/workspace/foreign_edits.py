@@ -26,6 +26,7 @@ from coordinator.rules.model import ABSENT, KEPT_BYTES, NOTHING, Cause, Content,
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.journal import Change
 from coordinator.text.decoding import is_binary
+from coordinator.text.globs import within
 
 _OWN_CHANGES: Final = 75_000
 _HASHERS: Final = 512
@@ -128,6 +129,11 @@ class Inspector:
         if file:
             self.look_at_path(file, care)
         return file
+
+    def settle(self, scope: bytes = b"") -> None:
+        """Brings what open handles have written through, at or under that path, into the journal."""
+        for settle in {settle for file, settle in self.unsettled.items() if within(file.path, scope)}:
+            settle()
 
     def read(self, path: bytes) -> tuple[File, bytes | None]:
         """The file or folder as it is on the disk now, whatever its class, and its bytes."""

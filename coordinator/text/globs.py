@@ -27,6 +27,11 @@ class Glob(NamedTuple):
         return self.text[: max(0, self.text.rfind(b"/", 0, wild.start()))] if wild else self.text
 
 
+def within(path: bytes, scope: bytes) -> bool:
+    """Is `path` the scope itself, or in that folder?"""
+    return not scope or path == scope or path.startswith(scope + b"/")
+
+
 def upwards(path: bytes) -> Iterator[bytes]:
     """The path and each folder above it, the root last."""
     while path:

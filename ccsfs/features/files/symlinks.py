@@ -8,9 +8,10 @@ from http import HTTPStatus
 from typing import Final
 
 from ccsfs.base.state_paths import CONTROL_FOLDER
-from ccsfs.features.requests import Problem, within
+from ccsfs.features.requests import Problem
 from ccsfs.protocol.encoding import as_text
 from ccsfs.workspace.backing import Backing
+from coordinator.text.globs import within
 
 _MOST_LINKS: Final = 40  # As in Linux.
 

@@ -11,9 +11,9 @@ from ccsfs.features.history.plan import Remark
 from ccsfs.features.history.selection import Undo
 from ccsfs.features.history.undo import replayed
 from ccsfs.features.history.worker import Worker
-from ccsfs.features.requests import within
 from coordinator.rules.model import ABSENT, Cause, Content, FileClass
 from coordinator.store.history import Filter
+from coordinator.text.globs import within
 
 
 class AgentDiff(NamedTuple):

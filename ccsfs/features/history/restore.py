@@ -5,9 +5,9 @@ from collections.abc import Callable
 from ccsfs.features.history.items import EXPIRED, Item, Layout, State, Tree
 from ccsfs.features.history.plan import Plan, Remark
 from ccsfs.features.history.worker import Worker
-from ccsfs.features.requests import within
 from coordinator.rules.model import ABSENT
 from coordinator.store.history import Row
+from coordinator.text.globs import within
 
 
 def at_time(worker: Worker, path: bytes, time: float) -> Plan | None:

@@ -11,10 +11,10 @@ from ccsfs.features.history.items import EXPIRED, Circular, Item, Layout, State,
 from ccsfs.features.history.plan import Plan, Remark
 from ccsfs.features.history.selection import Selection, Undo
 from ccsfs.features.history.worker import Worker
-from ccsfs.features.requests import within
 from ccsfs.protocol.encoding import as_text
 from coordinator.rules.model import ABSENT, FOLDER, Cause
 from coordinator.store.history import Filter, Row
+from coordinator.text.globs import within
 
 
 def replayed(worker: Worker, wanted: Filter, undos: list[Undo]) -> tuple[Selection, Tree, list[Item]]:

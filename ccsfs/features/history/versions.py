@@ -7,10 +7,11 @@ from ccsfs.features.history import events, saves
 from ccsfs.features.history.events import Action
 from ccsfs.features.history.plan import why_not_kept
 from ccsfs.features.history.worker import Worker
-from ccsfs.features.requests import Problem, within
+from ccsfs.features.requests import Problem
 from ccsfs.protocol.encoding import as_text
 from coordinator.rules.model import ABSENT, KEPT_BYTES, Content, FileClass
 from coordinator.store.history import EXPIRED_NAME, Filter, History, Row
+from coordinator.text.globs import within
 
 
 class Chosen(NamedTuple):

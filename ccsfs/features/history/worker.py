@@ -43,13 +43,7 @@ class Worker:
         self.found: dict[bytes, Found] = {}
 
     def settle(self) -> None:
-        """Brings what open handles have written through into the journal."""
-
-        def settle_all() -> None:
-            for settle in set(self._inspector.unsettled.values()):
-                settle()
-
-        trio.from_thread.run_sync(settle_all)
+        trio.from_thread.run_sync(self._inspector.settle)
 
     def look(self, paths: Iterable[bytes]) -> None:
         """Fills `found`, and so brings edits behind the mount into the journal."""

@@ -7,12 +7,12 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ccsfs.base.pacing import slices
-from ccsfs.features.requests import within
 from ccsfs.protocol.encoding import as_text
 from ccsfs.protocol.status import Observed, ObservedEvent
 from ccsfs.workspace.settings import LiveSettings
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.observe_mode import Observation, ObserveMode
+from coordinator.text.globs import within
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ from ccsfs.base import retry
 from ccsfs.base.pacing import slices
 from ccsfs.features.claims.claims import Claiming
 from ccsfs.features.files import events
-from ccsfs.features.requests import Request, Route, within
+from ccsfs.features.requests import Request, Route
 from ccsfs.features.status.holdings import Holdings, Mode, open_grants
 from ccsfs.features.status.invalid import InvalidFiles
 from ccsfs.features.status.observe_mode import Observations
@@ -24,6 +24,7 @@ from ccsfs.workspace.settings import SETTINGS_FILE, LiveSettings
 from coordinator.rules.agents import Agent, Role
 from coordinator.rules.model import ABSENT, UNKNOWN, Cause, File, Version
 from coordinator.state.coordinator import Coordinator
+from coordinator.text.globs import within
 
 
 @dataclass(eq=False)

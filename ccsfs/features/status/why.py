@@ -8,7 +8,7 @@ from ccsfs.base import retry
 from ccsfs.features.files import changes, events
 from ccsfs.features.files.changes import Base
 from ccsfs.features.files.merge import Merging
-from ccsfs.features.requests import Request, Route, within
+from ccsfs.features.requests import Request, Route
 from ccsfs.protocol.encoding import as_bytes, as_text
 from ccsfs.protocol.files import Change
 from ccsfs.protocol.why import DraftRow, Explanation, WhyReply, WhyRequest
@@ -20,6 +20,7 @@ from coordinator.rules.agents import Agent, Role
 from coordinator.rules.model import BY_SETTINGS, HELD, File, Reason, Refusal
 from coordinator.state.coordinator import Coordinator
 from coordinator.text.decoding import is_binary
+from coordinator.text.globs import within
 
 
 @dataclass(eq=False)

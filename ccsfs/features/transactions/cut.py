@@ -15,7 +15,6 @@ from typing import Final
 import trio
 
 from ccsfs.base.state_paths import CONTROL_FOLDER
-from ccsfs.features.requests import within
 from ccsfs.features.transactions.preserved import (
     Descriptor,
     Key,
@@ -27,6 +26,7 @@ from ccsfs.features.transactions.preserved import (
 )
 from ccsfs.features.transactions.source import Lost, SnapshotEntry
 from ccsfs.workspace.backing import MISSING, Backing, read_range, stamp
+from coordinator.text.globs import within
 
 _CONTROL_NAME: Final = CONTROL_FOLDER.encode()
 _FOREIGN: Final = "it was changed behind the mount"

@@ -12,7 +12,7 @@ import trio
 
 from ccsfs.base import state_paths
 from ccsfs.engine.batch import MessageEdit
-from ccsfs.features.requests import Problem, within
+from ccsfs.features.requests import Problem
 from ccsfs.features.transactions.cut import Cut, Cuts
 from ccsfs.features.transactions.overlay import Overlay
 from ccsfs.features.transactions.scratch_log import Head, ScratchLog
@@ -22,6 +22,7 @@ from ccsfs.workspace.backing import Backing
 from coordinator.rules.addresses import Address
 from coordinator.rules.agents import GITS, Agent, Role
 from coordinator.rules.transactions import Lease
+from coordinator.text.globs import within
 
 MOST_OPEN: Final = 1000
 MOST_LEASE_SECONDS: Final = 86400.0

@@ -14,6 +14,7 @@ from coordinator.store.sqlite import pins, removal, space, trails
 from coordinator.store.sqlite.database import SqliteStore
 from coordinator.store.sqlite.history import IN_SCOPE, SqliteHistory, scope_parameters
 from coordinator.store.sqlite.jobs import complete
+from coordinator.text.globs import within
 
 _TEMPORARY_SECONDS = 60.0  # A copy that was made and removed within this time was part of a save.
 _EMPTY = xxhash.xxh3_128_digest(b"")
@@ -49,14 +50,14 @@ def plan(db: sqlite3.Connection, scope: bytes, needs: list[tuple[bytes, bytes]])
         db.execute(f"CREATE TEMP TABLE {table} (digest BLOB, path BLOB, PRIMARY KEY (digest, path)) WITHOUT ROWID")
     _choose_own(db, scope)
     refusals = {key: decode_stored_refusal(record) for key, record in db.execute("SELECT id, record FROM refusals")}
-    draft_names = {one.path for one in refusals.values() if one.source and _within(one.source, scope)}
+    draft_names = {one.path for one in refusals.values() if one.source and within(one.source, scope)}
     names = _names(db) | draft_names
-    own_refusals = {key: one for key, one in refusals.items() if _within(one.path, scope) or one.path in names}
+    own_refusals = {key: one for key, one in refusals.items() if within(one.path, scope) or one.path in names}
     needs = [*needs, *pins.stored(db, LONG_AGO)]
-    _add(db, "wanted", (need for need in needs if _within(need[0], scope)))
+    _add(db, "wanted", (need for need in needs if within(need[0], scope)))
     _add(db, "wanted", ((one.path, digest) for one in own_refusals.values() for digest in one.digests()))
     # What an earlier purge had to leave, such as a draft that was also in its temporary file.
-    _add(db, "wanted", (need for need in db.execute("SELECT path, digest FROM released") if _within(need[0], scope)))
+    _add(db, "wanted", (need for need in db.execute("SELECT path, digest FROM released") if within(need[0], scope)))
     chosen_content = f"INSERT OR IGNORE INTO wanted {_ENTRIES} WHERE journal.id IN chosen AND size > 0"
     db.execute(chosen_content)
     _choose_temporaries(db)
@@ -65,7 +66,7 @@ def plan(db: sqlite3.Connection, scope: bytes, needs: list[tuple[bytes, bytes]])
     # An earlier name's views are of the purged content too, unless that name has it again, which its entries tell.
     db.execute("DELETE FROM wanted WHERE digest = ?", (_EMPTY,))
     wanted = {digest for (digest,) in db.execute("SELECT digest FROM wanted")}
-    own = {need for need in needs if _within(need[0], scope) or (need[0] in names and need[1] in wanted)}
+    own = {need for need in needs if within(need[0], scope) or (need[0] in names and need[1] in wanted)}
     _add(db, "others", [(b"", _EMPTY), *(need for need in needs if need not in own)])
     db.execute(f"INSERT OR IGNORE INTO others {_ENTRIES} WHERE journal.id NOT IN chosen")
     db.execute("DELETE FROM others WHERE (digest, path) IN released AND digest IN (SELECT digest FROM wanted)")
@@ -87,7 +88,7 @@ def plan(db: sqlite3.Connection, scope: bytes, needs: list[tuple[bytes, bytes]])
     return Purge(
         len(db.execute(versions).fetchall()),
         len(drafts & doomed),
-        sorted(name for name in names if not _within(name, scope)),
+        sorted(name for name in names if not within(name, scope)),
         sorted(path for (path,) in db.execute(shared)),
         [entry_id for (entry_id,) in db.execute("SELECT id FROM chosen")],
         list(own_refusals),
@@ -157,10 +158,6 @@ def _earlier(history: SqliteHistory, row: Row) -> Iterator[Row]:
 def _is_backup(path: bytes, original: bytes) -> bool:
     """Editors move `plan.md` to `plan.md~` or `.plan.md.bak`, and then write it anew."""
     return original.rpartition(b"/")[2] in path.rpartition(b"/")[2]
-
-
-def _within(path: bytes, scope: bytes) -> bool:
-    return not scope or path == scope or path.startswith(scope + b"/")
 
 
 def _names(db: sqlite3.Connection) -> set[bytes]:

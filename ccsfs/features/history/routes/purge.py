@@ -12,7 +12,7 @@ from ccsfs.engine.drafts import DraftKeeper
 from ccsfs.engine.refusals import Refusals
 from ccsfs.engine.scopes import Scopes
 from ccsfs.features.arguments import check_for
-from ccsfs.features.requests import Problem, Request, Route, within
+from ccsfs.features.requests import Problem, Request, Route
 from ccsfs.features.transactions.registry import Transactions
 from ccsfs.protocol.encoding import as_bytes, as_text
 from ccsfs.protocol.fields import PathOrMessage
@@ -90,8 +90,7 @@ class Purger:
 
     def _bring_store_up_to_date(self, scope: bytes) -> None:
         """What is still on its way would arrive after the purge. This also drops the commands that have ended."""
-        for settle in {settle for file, settle in self._inspector.unsettled.items() if within(file.path, scope)}:
-            settle()
+        self._inspector.settle(scope)
         self._processes.reap()
         self._coordinator.trails.save()
         self._coordinator.saved_views.save_some(time.time(), 0)

@@ -11,7 +11,7 @@ from ccsfs.base import pacing
 from ccsfs.base.state_paths import CONTROL_FOLDER
 from ccsfs.features.inbox.cursors import InboxCursors
 from ccsfs.features.inbox.inbox import catch_foreign_edits
-from ccsfs.features.requests import Request, Route, within
+from ccsfs.features.requests import Request, Route
 from ccsfs.protocol.encoding import as_bytes, as_text
 from ccsfs.protocol.history import Watch, WatchChange, WatchGap, WatchReply
 from ccsfs.workspace.barrier import Barrier
@@ -24,6 +24,7 @@ from coordinator.state.inboxes import Inbox
 from coordinator.state.notices import KnownVersions
 from coordinator.store.history import Row
 from coordinator.store.interface import Store
+from coordinator.text.globs import within
 
 PAGE_ENTRIES: Final = 1000
 _LOOK_SECONDS: Final = 1.0

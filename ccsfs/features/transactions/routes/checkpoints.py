@@ -11,7 +11,7 @@ from ccsfs.engine.scopes import Scopes
 from ccsfs.features.history.plan import Plan, Remark
 from ccsfs.features.history.routes.reverting import RevertRoutes
 from ccsfs.features.history.worker import Workers
-from ccsfs.features.requests import Problem, Request, Route, within
+from ccsfs.features.requests import Problem, Request, Route
 from ccsfs.features.transactions.cut import Cut
 from ccsfs.features.transactions.cut_versions import CutVersions
 from ccsfs.features.transactions.lifecycle import Lifecycle
@@ -37,6 +37,7 @@ from coordinator.state.coordinator import Coordinator
 from coordinator.store import checkpoints
 from coordinator.store.checkpoints import Member, Summary
 from coordinator.store.interface import Batch, Blob
+from coordinator.text.globs import within
 
 
 @dataclass(eq=False)
