@@ -1,13 +1,15 @@
 """Puts the daemon together. Each part gets the others that it needs here, and nowhere else."""
 
 import os
-from collections.abc import Callable
+import socket
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from pyfuse3 import EntryAttributes
-
 from ccsfs.base import state_paths
+from ccsfs.daemon.maintenance import Maintenance
+from ccsfs.daemon.upkeep import Upkeep
 from ccsfs.engine.batch import Publisher
 from ccsfs.engine.check import Judge, LiveFacts
 from ccsfs.engine.claims import LiveClaims
@@ -35,7 +37,6 @@ from ccsfs.features.files.reacquire import Reacquiring
 from ccsfs.features.files.reading import Reading
 from ccsfs.features.files.symlinks import Symlinks
 from ccsfs.features.files.writing import Writing
-from ccsfs.features.guard import Guard
 from ccsfs.features.history.routes.purge import Purger
 from ccsfs.features.history.routes.replay import ReplayRoutes
 from ccsfs.features.history.routes.reverting import RevertRoutes
@@ -67,7 +68,14 @@ from ccsfs.features.transactions.registry import Transactions
 from ccsfs.features.transactions.routes.checkpoints import CheckpointRoutes
 from ccsfs.features.transactions.routes.files import TransactionFileRoutes
 from ccsfs.features.transactions.routes.lifecycle import TransactionRoutes
+from ccsfs.fuse.control import ControlTree
+from ccsfs.fuse.fence import Fence
 from ccsfs.fuse.live import LiveTree
+from ccsfs.fuse.loop import RequestLoop
+from ccsfs.fuse.operations import Operations
+from ccsfs.fuse.overlay_access import OverlayAccess
+from ccsfs.fuse.overlay_tree import OverlayTree
+from ccsfs.server.socket import Server
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.barrier import Barrier
 from ccsfs.workspace.classes import Classifier
@@ -90,8 +98,19 @@ from coordinator.store.sqlite.database import SqliteStore
 
 if TYPE_CHECKING:
     from ccsfs.cluster.hosting import Hosting
+    from ccsfs.cluster.hosts import Hosts
 
-MakeTree = Callable[[Callable[[], EntryAttributes]], tuple[LiveTree, Watcher]]
+
+@dataclass(eq=False)
+class Daemon:
+    """What `ccsfs.daemon.serve` mounts and runs."""
+
+    operations: Operations
+    loop: RequestLoop
+    router: Router
+    maintenance: Maintenance
+    hosts: "Hosts | None"
+    tasks: Sequence[Callable[[], Awaitable[None]]]  # They run for as long as the mount does.
 
 
 def assemble(
@@ -100,8 +119,10 @@ def assemble(
     store: SqliteStore,
     mountpoint: str,
     state_folder: str,
+    listener: socket.socket,
     hosting: "Hosting | None" = None,
-) -> tuple[Guard, Router, MakeTree]:
+    observe: bool = False,
+) -> Daemon:
     # The workspace
     clock, barrier, nodes, handles = Clock(), Barrier(), Nodes(backing), dict[int, Handle]()
     coordinator = Coordinator(store, clock.now())
@@ -203,51 +224,16 @@ def assemble(
     )
     lifecycle = Lifecycle(nodes, barrier, inspector, saves, transactions, transaction_drafts)
 
-    symlinks = Symlinks(backing, mountpoint)
-    claiming = Claiming(coordinator, backing, processes, claims, symlinks)
-    cursors = InboxCursors(coordinator)
-    guard = Guard(
-        mountpoint,
-        settings,
-        coordinator,
-        clock,
-        backing,
-        space,
-        nodes,
-        kernel,
-        barrier,
-        classes,
-        processes,
-        inspector,
-        schemas,
-        observe_mode,
-        scopes,
-        claims,
-        refusals,
-        retry_queue,
-        judge,
-        path_checks,
-        committer,
-        saves,
-        publisher,
-        drafts,
-        submissions,
-        transactions,
-        cursors,
-        messages,
-        workers,
-        cut_versions,
-        purger,
-        lifecycle,
-        symlinks,
-        claiming,
-    )
-    guard.hosts = hosts
+    # What the last daemon or a replay has left
     put_back_begun(coordinator, backing, schemas, committer)
     resume(backing, coordinator, committer)
+    if observe:
+        observe_mode.begin()
 
     # The features
-    router = Router(claims, guard.transactions, partial(hosts.routes.answer, claiming) if hosts else None)
+    symlinks, cursors = Symlinks(backing, mountpoint), InboxCursors(coordinator)
+    claiming = Claiming(coordinator, backing, processes, claims, symlinks)
+    router = Router(claims, transactions, partial(hosts.routes.answer, claiming) if hosts else None)
     merging = Merging(coordinator, backing, processes, inspector, schemas, publisher)
     explainer = Explainer(coordinator, processes, inspector, merging)
     broadcasts = Broadcasts(settings, coordinator, clock, barrier, cursors)
@@ -305,25 +291,37 @@ def assemble(
         CheckpointRoutes(coordinator, space, scopes, transactions, cut_versions, lifecycle, workers, reverter),
     )
 
-    def tree(control_entry: Callable[[], EntryAttributes]) -> tuple[LiveTree, Watcher]:
-        on_news = hosts.scan.notice if hosts else lambda _: None
-        watcher = Watcher(files, backing, nodes, kernel, barrier, classes, inspector, on_news)
-        hard_links = HardLinks(files, backing, nodes, inspector, watcher.cover)
-        return LiveTree(
-            backing,
-            nodes,
-            kernel,
-            barrier,
-            watcher,
-            inspector,
-            schemas,
-            hard_links,
-            open_files,
-            names,
-            renames,
-            metadata,
-            replication.has_peers,
-            control_entry,
-        ), watcher
-
-    return guard, router, tree
+    # Background work, the socket and the mount
+    upkeep = Upkeep(settings, coordinator, store, space, classes, drafts)
+    after_exits = hosts.after_exits if hosts else None
+    maintenance = Maintenance(settings, coordinator, space, barrier, processes, inspector, saves, upkeep, after_exits)
+    server = Server(router, processes, listener, maintenance.notice_activity)
+    loop = RequestLoop(maintenance.notice_activity)
+    loop.wake_for(server.arrivals.fileno())
+    control = ControlTree(router, processes, state_folder)
+    on_news = hosts.scan.notice if hosts else lambda _: None
+    watcher = Watcher(files, backing, nodes, kernel, barrier, classes, inspector, on_news)
+    hard_links = HardLinks(files, backing, nodes, inspector, watcher.cover)
+    live = LiveTree(
+        backing,
+        nodes,
+        kernel,
+        barrier,
+        watcher,
+        inspector,
+        schemas,
+        hard_links,
+        open_files,
+        names,
+        renames,
+        metadata,
+        replication.has_peers,
+        control.folder_entry,
+    )
+    access = OverlayAccess(settings, classes, processes, scopes, path_checks, cut_versions)
+    overlays = OverlayTree(coordinator, kernel, transactions, access, control)
+    operations = Operations([live, control, overlays], loop, live.statfs)
+    fence = Fence(mountpoint, settings, nodes, classes, processes, transactions)
+    transactions.on_commands = lambda any_runs: operations.set_fence(fence if any_runs else None)
+    tasks = [maintenance.run, maintenance.run_upkeep, watcher.run, kernel.run, server.run, lifecycle.end_abandoned]
+    return Daemon(operations, loop, router, maintenance, hosts, tasks)

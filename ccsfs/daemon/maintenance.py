@@ -3,6 +3,8 @@
 import gc
 import logging
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Final
 
 import trio
@@ -10,11 +12,16 @@ import trio
 from ccsfs.base import pacing, retry
 from ccsfs.daemon.upkeep import Upkeep
 from ccsfs.engine.refusals import Refused
-from ccsfs.features.guard import Guard
+from ccsfs.engine.save import Saves
+from ccsfs.workspace.barrier import Barrier
+from ccsfs.workspace.disk_space import DiskSpace
+from ccsfs.workspace.foreign_edits import Inspector
+from ccsfs.workspace.processes import Processes
+from ccsfs.workspace.settings import LiveSettings
 from coordinator import tuning
 from coordinator.state import recents
+from coordinator.state.coordinator import Coordinator
 from coordinator.store.interface import StoreError
-from coordinator.store.sqlite.database import SqliteStore
 
 log = logging.getLogger(__name__)
 
@@ -28,20 +35,30 @@ _SWEEP_SECONDS = 3600.0
 _SWEEP_FILES_PER_TURN = 1000
 
 
+@dataclass(eq=False)
 class Maintenance:
-    def __init__(self, guard: Guard) -> None:
-        self._guard = guard
+    _settings: LiveSettings
+    _coordinator: Coordinator
+    _space: DiskSpace
+    _barrier: Barrier
+    _processes: Processes
+    _inspector: Inspector
+    _saves: Saves
+    _upkeep: Upkeep
+    _after_exits: Callable[[], None] | None
+
+    def __post_init__(self) -> None:
         self._wanted = trio.Event()
         self._was_flood = False
         self._sweep_above = _SWEEP_FILES
         self._swept_at = self._collected_at = time.monotonic()
-        store = guard.coordinator.store
-        assert isinstance(store, SqliteStore)
-        self.upkeep = Upkeep(guard, store, self._let_go)
-        recents.restore(guard.coordinator, time.time() - guard.settings.current.history.limits.keep_seconds)
+
+    def start(self) -> None:
+        """Before the mount, and after a host has joined."""
+        recents.restore(self._coordinator, time.time() - self._settings.current.history.limits.keep_seconds)
 
     def notice_activity(self) -> None:
-        self.upkeep.active_at = time.monotonic()
+        self._upkeep.active_at = time.monotonic()
         self._wanted.set()
 
     async def run(self) -> None:
@@ -53,34 +70,37 @@ class Maintenance:
                 self._wanted = trio.Event()
                 await self._stream_slow_saves()
                 try:
-                    for _ in self._guard.coordinator.trails.batches():
+                    for _ in self._coordinator.trails.batches():
                         await trio.lowlevel.checkpoint()
                     if not self._postpones_views():
                         await self._save_views()
                     await self._sweep(_SWEEP_SECONDS)
-                    self._guard.space.restore_ballast()
-                    await trio.to_thread.run_sync(self._guard.coordinator.store.sync)
+                    self._space.restore_ballast()
+                    await trio.to_thread.run_sync(self._coordinator.store.sync)
                 except StoreError as problem:
                     log.error("views are not saved yet: %s", problem)
-                self.upkeep.wake()
+                self._upkeep.wake()
                 if not self._wanted.is_set() and time.monotonic() - self._collected_at > _SWEEP_SECONDS:
                     self._collected_at = time.monotonic()
                     gc.collect()
-                if any(self._guard.saves.staged.values()):
+                if any(self._saves.staged.values()):
                     self.notice_activity()
 
+    async def run_upkeep(self) -> None:
+        await self._upkeep.run(self._let_go)
+
     async def _follow_exits(self) -> None:
-        processes = self._guard.processes
+        processes = self._processes
         while True:
             await trio.lowlevel.wait_readable(processes.exits_fd())
             processes.reap()
-            if self._guard.hosts:
-                self._guard.hosts.after_exits()
+            if self._after_exits:
+                self._after_exits()
             self.notice_activity()
             await trio.sleep(PERIOD_SECONDS / 2)
 
     async def _stream_slow_saves(self) -> None:
-        staged = self._guard.saves.staged
+        staged = self._saves.staged
         for save in [
             save for save, since in staged.items() if since and time.monotonic() - since > tuning.STAGED_SECONDS
         ]:
@@ -91,14 +111,14 @@ class Maintenance:
 
     def _postpones_views(self) -> bool:
         """A flood of views is a search's, and most searches end, and take their views along, within another period."""
-        is_flood = len(self._guard.coordinator.views.unsaved) > _FLOOD_FILES
+        is_flood = len(self._coordinator.views.unsaved) > _FLOOD_FILES
         postpones, self._was_flood = is_flood and not self._was_flood, is_flood
         if postpones:
             self.notice_activity()
         return postpones
 
     async def _save_views(self) -> None:
-        coordinator, budget = self._guard.coordinator, SCAN_BYTES_PER_PERIOD
+        coordinator, budget = self._coordinator, SCAN_BYTES_PER_PERIOD
         deadline = time.monotonic() + PERIOD_SECONDS
         while coordinator.views.unsaved:
             budget = coordinator.saved_views.save_some(time.time(), budget)
@@ -114,12 +134,12 @@ class Maintenance:
                 await self._save_views()
 
     async def _sweep(self, period_seconds: float) -> None:
-        coordinator, unsettled = self._guard.coordinator, self._guard.inspector.unsettled
+        coordinator, unsettled = self._coordinator, self._inspector.unsettled
         if coordinator.files.count < self._sweep_above and time.monotonic() - self._swept_at < period_seconds:
             return
-        files, held, staying = list(coordinator.files), self._guard.barrier.paths, 0
+        files, held, staying = list(coordinator.files), self._barrier.paths, 0
         async for some in pacing.slices(files, _SWEEP_FILES_PER_TURN):
-            in_use = {file for save in self._guard.saves.staged for file in save.files} | unsettled.keys()
+            in_use = {file for save in self._saves.staged for file in save.files} | unsettled.keys()
             coordinator.sweep([file for file in some if file not in in_use and file.path not in held], time.time())
             staying += sum(1 for file in some if file.views)
         # The others go at the next sweep, once the loss of their views is saved.
@@ -128,12 +148,11 @@ class Maintenance:
 
     def finish(self) -> None:
         """At unmount. A staged save was never acknowledged, so its file stays at the last whole version."""
-        guard = self._guard
-        for settle in set(guard.inspector.unsettled.values()):
+        for settle in set(self._inspector.unsettled.values()):
             settle()
-        guard.processes.reap()
-        while guard.coordinator.views.unsaved:
-            guard.coordinator.saved_views.save_some(time.time(), 0)
-        guard.coordinator.trails.close()
-        recents.save(guard.coordinator)
-        self.upkeep.finish()
+        self._processes.reap()
+        while self._coordinator.views.unsaved:
+            self._coordinator.saved_views.save_some(time.time(), 0)
+        self._coordinator.trails.close()
+        recents.save(self._coordinator)
+        self._upkeep.finish()

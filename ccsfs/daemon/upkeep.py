@@ -6,15 +6,20 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Final, TypeVar
 
 import trio
 
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
-from ccsfs.features.guard import Guard
+from ccsfs.engine.drafts import DraftKeeper
+from ccsfs.workspace.classes import Classifier
+from ccsfs.workspace.disk_space import DiskSpace
+from ccsfs.workspace.settings import LiveSettings
 from coordinator.rules.model import FileClass
 from coordinator.state import retention
+from coordinator.state.coordinator import Coordinator
 from coordinator.store.interface import Limits, StoreError
 from coordinator.store.sqlite import packing, space
 from coordinator.store.sqlite.database import SqliteStore
@@ -24,6 +29,8 @@ from coordinator.store.sqlite.retention import last_published
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Sweep = Callable[[float], Awaitable[None]]
+"""Forgets expired views and idle files, unless that was done within so many seconds."""
 
 LULL_SECONDS: Final = 0.25
 BUSY_SHARE: Final = 0.03
@@ -42,13 +49,17 @@ _RETRY_SECONDS = 60.0
 _EMPTYING_TRIES = 20
 
 
+@dataclass(eq=False)
 class Upkeep:
-    def __init__(self, guard: Guard, store: SqliteStore, sweep: Callable[[float], Awaitable[None]]) -> None:
-        """`sweep` lets go of expired views and idle files, unless that was done within so many seconds."""
+    _settings: LiveSettings
+    _coordinator: Coordinator
+    _store: SqliteStore
+    _space: DiskSpace
+    _classes: Classifier
+    _drafts: DraftKeeper
+
+    def __post_init__(self) -> None:
         self.active_at = -math.inf
-        self._guard = guard
-        self._store = store
-        self._sweep = sweep
         self._wanted = trio.Event()
         self._limits = self._present_limits()
         self._prune_at = time.time() + _FIRST_PRUNE_SECONDS
@@ -60,11 +71,11 @@ class Upkeep:
         self._prune_at = min(self._prune_at, time.time() + self._gap_seconds())
         self._wanted.set()
 
-    async def run(self) -> None:
+    async def run(self, sweep: Sweep) -> None:
         while True:
             self._wanted = trio.Event()
             try:
-                await self._catch_up()
+                await self._catch_up(sweep)
             except StoreError as problem:
                 log.error("the history is not packed and pruned yet: %s", problem)
                 await trio.sleep(_RETRY_SECONDS)
@@ -87,12 +98,12 @@ class Upkeep:
                 else:
                     break
 
-    async def _catch_up(self) -> None:
+    async def _catch_up(self, sweep: Sweep) -> None:
         store = self._store
         while True:
             overgrown = self._is_overgrown()
             if overgrown or time.time() >= self._prune_at or self._limits != self._present_limits():
-                await self._prune(overgrown)
+                await self._prune(sweep, overgrown)
             if packing.is_due(store):
                 await self._pack()
                 continue
@@ -116,12 +127,12 @@ class Upkeep:
         self._packed_through_bytes += raw_bytes
         self._grown_bytes += stored_bytes
 
-    async def _prune(self, urgent: bool) -> None:
+    async def _prune(self, sweep: Sweep, urgent: bool) -> None:
         self._limits, self._grown_bytes, self._prune_at = self._present_limits(), 0, math.inf
-        await self._sweep(self._gap_seconds())
+        await sweep(self._gap_seconds())
         unguarded, now = await self._unguarded(urgent), time.time()
-        await trio.to_thread.run_sync(self._guard.drafts.expire, now - self._limits.keep_seconds)
-        job = retention.prune(self._guard.coordinator, self._store, self._limits, now, unguarded)
+        await trio.to_thread.run_sync(self._drafts.expire, now - self._limits.keep_seconds)
+        job = retention.prune(self._coordinator, self._store, self._limits, now, unguarded)
         next_expiry = await self._drive(job, urgent)
         self._prune_at = min(self._prune_at, max(next_expiry, time.time() + self._gap_seconds()))
 
@@ -130,7 +141,7 @@ class Upkeep:
         for file_id, path in await self._drive(last_published(self._store), urgent):
             inner = path + b"file" if path.endswith(b"/") else path
             with contextlib.suppress(OSError):
-                verdict = await retry.run(functools.partial(self._guard.classes.of, inner))
+                verdict = await retry.run(functools.partial(self._classes.of, inner))
                 found += [file_id] * (verdict.kind is not FileClass.GUARDED)
             await pacer.yield_if_due()
         return found
@@ -140,7 +151,7 @@ class Upkeep:
         return self._grown_bytes * _PRUNES_PER_LIMIT > size_bytes and space.used_bytes(self._store) > size_bytes
 
     def _present_limits(self) -> Limits:
-        return self._guard.settings.current.history.limits
+        return self._settings.current.history.limits
 
     def _gap_seconds(self) -> float:
         """Pruning reads the whole journal, so it gathers what expires at about the same time."""
@@ -151,7 +162,7 @@ class Upkeep:
         return time.monotonic() - self.active_at > LULL_SECONDS
 
     async def _drive(self, job: Job[T], urgent: bool = False) -> T:
-        async with self._guard.space.upkeep:
+        async with self._space.upkeep:
             with contextlib.closing(job):
                 result = None
                 while True:
@@ -171,6 +182,6 @@ class Upkeep:
         await trio.lowlevel.checkpoint()
         ends = time.monotonic() + min(_LONGEST_PAUSE_SECONDS, worked_seconds / BUSY_SHARE)
         while (left := ends - time.monotonic()) > 0 and not self._is_lull():
-            if self._guard.space.upkeep.statistics().tasks_waiting:
+            if self._space.upkeep.statistics().tasks_waiting:
                 break
             await trio.sleep(min(left, LULL_SECONDS / 2))

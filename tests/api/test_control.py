@@ -143,17 +143,21 @@ async def test_other_users_get_no_content(tmp_path):
     (folder / "plan.md").write_text("secret one\n")
     store = SqliteStore(str(tmp_path / "state.db"))
     backing = Backing(str(folder))
-    guard, router, _ = assemble(backing, LiveSettings(backing), store, str(tmp_path / "mountpoint"), str(tmp_path))
-    writer = guard.coordinator.agents.named("alice")
-    guard.processes.agent = lambda _: writer
+    with socket.socket(socket.AF_UNIX) as listener:
+        router = assemble(
+            backing, LiveSettings(backing), store, str(tmp_path / "mount"), str(tmp_path), listener
+        ).router
+    parts = router.endpoints["POST", "/hook"].handler.__self__
+    writer = parts._coordinator.agents.named("alice")
+    parts._processes.agent = lambda _: writer
     writer.command = "echo secret"
-    file = await retry.run(lambda: guard.inspector.inspect(b"plan.md"))
-    guard.coordinator.views.read(writer, file, file.version, time.time())
+    file = await retry.run(lambda: parts._inspector.inspect(b"plan.md"))
+    parts._coordinator.views.read(writer, file, file.version, time.time())
     (folder / "plan.md").write_text("secret number two\n")
     (folder / "ccsfs.toml").write_text("secret = 1\n")
-    await retry.run(lambda: guard.inspector.inspect(b"plan.md"))
-    guard.refusals.refuse(writer, file, Act.OVERWRITE, Reason.STALE, draft=Draft(b"secret draft"))
-    tree = ControlTree(router, guard.processes, str(tmp_path))
+    await retry.run(lambda: parts._inspector.inspect(b"plan.md"))
+    parts._judge._refusals.refuse(writer, file, Act.OVERWRITE, Reason.STALE, draft=Draft(b"secret draft"))
+    tree = ControlTree(router, parts._processes, str(tmp_path))
 
     async def read(name, user):
         context = SimpleNamespace(pid=1, uid=user)
