@@ -43,11 +43,11 @@ _CLOSE_SECONDS: Final = 0.002
 
 @dataclass(eq=False)
 class Claiming:
-    coordinator: Coordinator
-    backing: Backing
-    processes: Processes
-    claims: LiveClaims
-    symlinks: Symlinks
+    _coordinator: Coordinator
+    _backing: Backing
+    _processes: Processes
+    _claims: LiveClaims
+    _symlinks: Symlinks
 
     @Route("POST", "/claim", waits=True, changes_claims=True)
     async def claim(self, request: Request[ClaimRequest]) -> ClaimReply:
@@ -57,16 +57,16 @@ class Claiming:
         gives_up = trio.current_time() + patience
         await self.wait_for_saves(wanted, caller, patience)
         try:
-            self.claims.ask(wanted, Who.of(caller))
+            self._claims.ask(wanted, Who.of(caller))
             while wanted.state is State.WAITING and trio.current_time() < gives_up:
                 with trio.move_on_at(min(gives_up, trio.current_time() + _LOOK_SECONDS)):
-                    await self.claims.changed.wait()
-                with self.claims.changing():
+                    await self._claims.changed.wait()
+                with self._claims.changing():
                     pass
             if not wanted.epoch:
                 raise self.refusal(wanted)
         except BaseException:
-            with self.claims.changing() as table:
+            with self._claims.changing() as table:
                 table.withdraw(wanted, time.time())
                 if wanted.epoch in table.held:  # Its turn came as its client left.
                     table.end(wanted, time.time())
@@ -83,10 +83,10 @@ class Claiming:
                 raise Problem(
                     "a break takes the paths to free, and hands them to nobody; name them, and claim them after."
                 )
-            with self.claims.changing() as table:
+            with self._claims.changing() as table:
                 released, lost = table.break_(globs, request.caller.label, time.time()), []
         else:
-            with self.claims.changing() as table:
+            with self._claims.changing() as table:
                 if heir and (kept := table.would_share(who, globs)):
                     raise Problem(
                         f"the claim on {as_text(kept.text) or '.'} overlaps these paths; hand it over with them."
@@ -100,7 +100,7 @@ class Claiming:
     def listed(self, scope: bytes) -> dict[str, list[ClaimRow]]:
         """For `status`. Waiters are in their order, and the latest reclaim is first."""
         within = Globs([Glob(scope)])
-        with self.claims.changing() as table:
+        with self._claims.changing() as table:
             reclaimed = sorted(table.reclaimed.values(), key=lambda one: -one.raised_to)
             lists: dict[str, Iterable[Claim]] = {
                 "claims": table.held.values(),
@@ -121,12 +121,12 @@ class Claiming:
             raise Problem(f"the reason is too long; cut it to {options.REASON_LENGTH_MAX} characters.")
         if ttl is not None and not 0 < ttl < math.inf:
             raise Problem("`ttl` is no length for a lease; give a number of seconds above 0.")
-        with self.claims.changing() as table:
+        with self._claims.changing() as table:
             if len(table.held) + len(table.queue) >= MOST_CLAIMS:
                 message = f"there are {MOST_CLAIMS:,} claims already; release some, or name many paths in one."
                 raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE)
         return Claim(
-            kind, globs, holder_for(self.processes, caller, terms.get("holder")), printable(reason) or None, ttl
+            kind, globs, holder_for(self._processes, caller, terms.get("holder")), printable(reason) or None, ttl
         )
 
     async def wait_for_saves(self, wanted: Claim, caller: Agent, patience: float = 0.0) -> None:
@@ -134,10 +134,10 @@ class Claiming:
         who, gives_up = Who.of(caller), trio.current_time() + max(patience, tuning.WAIT_SECONDS)
         pause = _CLOSE_SECONDS
         while True:
-            with self.claims.changing() as table:
+            with self._claims.changing() as table:
                 saves = [
                     (path, grant.agent)
-                    for handle in self.claims.handles
+                    for handle in self._claims.handles
                     if (grant := handle.grant) and grant.use is Use.REWRITE and not handle.fence
                     if wanted.kind is Kind.GATE or not wanted.holder.includes(Who.of(grant.agent))
                     for path in handle.node.paths()
@@ -154,7 +154,7 @@ class Claiming:
 
     def refusal(self, wanted: Claim) -> Problem:
         """For a claim that is still waiting, or was refused."""
-        table = self.claims.table
+        table = self._claims.table
         obstacles = table.obstacles.get(wanted)
         others = (
             (*obstacles.held, *obstacles.waiters) if obstacles else tuple(filter(wanted.excludes, table.held.values()))
@@ -186,18 +186,18 @@ class Claiming:
     def _without_symlinks(self, text: bytes) -> list[bytes]:
         """A symlink at the end stands for itself and for what it leads to, since a write goes there."""
         stem = Glob(text).stem()
-        if not stem or ((status := self.backing.probe(stem)) and not stat.S_ISLNK(status.st_mode)):
+        if not stem or ((status := self._backing.probe(stem)) and not stat.S_ISLNK(status.st_mode)):
             return [text]
         if stem != text:
-            return [(self.symlinks.follow(stem, follow_last=True) + text[len(stem) :]).removeprefix(b"/")]
-        found = [self.symlinks.follow(text, follow_last=False)]
+            return [(self._symlinks.follow(stem, follow_last=True) + text[len(stem) :]).removeprefix(b"/")]
+        found = [self._symlinks.follow(text, follow_last=False)]
         with contextlib.suppress(Problem):  # It leads out of the workspace.
-            found.append(self.symlinks.follow(text, follow_last=True))
+            found.append(self._symlinks.follow(text, follow_last=True))
         return found
 
     def _is_leaf(self, text: bytes) -> bool:
         with contextlib.suppress(OSError):
-            if status := self.backing.probe(text):
+            if status := self._backing.probe(text):
                 return not stat.S_ISDIR(status.st_mode)
         return b"." in text.rpartition(b"/")[2][1:]
 
@@ -206,7 +206,7 @@ class Claiming:
             return None
         if fault := options.name_fault(name):
             raise Problem(f"the name to hand over to {fault}; give a named agent's, such as 'bob'.")
-        labels = (one.label for one in self.coordinator.agents.running.values() if not one.name)
+        labels = (one.label for one in self._coordinator.agents.running.values() if not one.name)
         if name in labels:
             raise Problem(f"{name} is only the label of an unnamed agent; hand over to a name, as set by CCSFS_AGENT.")
         return Holder(name, name, (f"@{name}",))

@@ -38,18 +38,18 @@ _TICK_SECONDS = 0.025
 
 @dataclass(eq=False)
 class Gates:
-    backing: Backing
-    barrier: Barrier
-    processes: Processes
-    inspector: Inspector
-    claims: LiveClaims
-    claiming: Claiming
+    _backing: Backing
+    _barrier: Barrier
+    _processes: Processes
+    _inspector: Inspector
+    _claims: LiveClaims
+    _claiming: Claiming
 
     @Route("POST", "/gate", changes_claims=True)
     async def begin(self, request: Request[Gate]) -> GateReply:
         caller = request.caller
-        gate = self.claiming.new_claim(caller, Kind.GATE, request.arguments["paths"], request.arguments)
-        await self.claiming.wait_for_saves(gate, caller)
+        gate = self._claiming.new_claim(caller, Kind.GATE, request.arguments["paths"], request.arguments)
+        await self._claiming.wait_for_saves(gate, caller)
         await self._look_at(_viewed(caller, gate))
         digests, unchecked = await retry.run(lambda: self._begin(caller, gate))
         try:
@@ -57,7 +57,7 @@ class Gates:
         except BaseException:
             self._end(gate)
             raise
-        self.claims.starts[gate.epoch] = Start(stamps, digests)
+        self._claims.starts[gate.epoch] = Start(stamps, digests)
         if not all(map(is_old_enough, stamps.values())):
             await trio.sleep(_TICK_SECONDS)  # So that an edit from now on gets a later time.
         return {"gate": as_data(gate), "unchecked": unchecked}
@@ -65,8 +65,8 @@ class Gates:
     @Route("POST", "/gate/end", changes_claims=True)
     async def end(self, request: Request[EndGate]) -> EndGateReply:
         epoch = request.arguments["epoch"]
-        with self.claims.changing() as table:
-            gate, before = table.held.get(epoch) or table.reclaimed.get(epoch), self.claims.starts.get(epoch)
+        with self._claims.changing() as table:
+            gate, before = table.held.get(epoch) or table.reclaimed.get(epoch), self._claims.starts.get(epoch)
             if gate is None or gate.kind is not Kind.GATE:
                 raise _disturbed(f"no gate of epoch {epoch} is standing")
             if gate.state is not State.HELD:
@@ -85,7 +85,7 @@ class Gates:
         return {"gate": as_data(gate)}
 
     def _end(self, gate: Claim) -> None:
-        with self.claims.changing() as table:
+        with self._claims.changing() as table:
             if gate.state is State.HELD:
                 table.end(gate, time.time())
 
@@ -93,28 +93,28 @@ class Gates:
         """Hashes them in slices, so that the check itself need only compare stamps."""
         pacer = Pacer()
         for path in paths:
-            await retry.run(functools.partial(self.inspector.inspect, path, Care.ALWAYS))
+            await retry.run(functools.partial(self._inspector.inspect, path, Care.ALWAYS))
             await pacer.yield_if_due()
 
     def _begin(self, caller: Agent, gate: Claim) -> tuple[dict[bytes, bytes], list[str]]:
         """Checks and grants in one step. Returns the digests, and the paths of which nobody has views."""
-        for path in filter(gate.paths.covers, self.barrier.paths):
-            self.barrier.wait_for_file(path)
+        for path in filter(gate.paths.covers, self._barrier.paths):
+            self._barrier.wait_for_file(path)
         viewed, files, unchecked = _viewed(caller, gate), {}, []
         modes = {path: self._mode_of(path) for path in viewed | {glob.text for glob in gate.globs}}
         links = {path for path, mode in modes.items() if stat.S_ISLNK(mode)}  # Nobody reads those.
         for path in (viewed | {path for path, mode in modes.items() if mode and not stat.S_ISDIR(mode)}) - links:
-            file = self.inspector.inspect(path)
+            file = self._inspector.inspect(path)
             if file and (file.kind is FileClass.GUARDED or path in viewed):
                 files[path] = file
             else:
                 unchecked.append(path)
         now, who, known = time.time(), Who.of(caller), {*files, *unchecked}
-        with self.claims.changing() as table:
+        with self._claims.changing() as table:
             table.request(gate, who, now)
             try:
                 if gate.state is not State.HELD:
-                    raise self.claiming.refusal(gate)
+                    raise self._claiming.refusal(gate)
                 self._check_fences(caller, [*files])
                 self._check_views(caller, files, now)
                 _check_paths_exist(gate, known | links if known else known)
@@ -127,13 +127,13 @@ class Gates:
 
     def _mode_of(self, path: bytes) -> int:
         with contextlib.suppress(PermissionError):
-            if status := self.backing.probe(path):
+            if status := self._backing.probe(path):
                 return status.st_mode
         return 0
 
     def _check_fences(self, caller: Agent, paths: list[bytes]) -> None:
-        if bar := self.claims.fence(caller, paths):
-            message = f"{as_text(bar.path)} {self.claims.tell(caller, bar)}; claim it again or read it again."
+        if bar := self._claims.fence(caller, paths):
+            message = f"{as_text(bar.path)} {self._claims.tell(caller, bar)}; claim it again or read it again."
             raise Problem(message, HTTPStatus.CONFLICT, reason="fenced", path=as_text(bar.path))
 
     def _check_views(self, caller: Agent, files: dict[bytes, File], now: float) -> None:
@@ -141,7 +141,7 @@ class Gates:
             (path, file)
             for path, file in sorted(files.items())
             if not staleness.has_seen(caller, file, now)
-            and not (self.processes.drain_pipeline(caller, file) and staleness.has_seen(caller, file, now))
+            and not (self._processes.drain_pipeline(caller, file) and staleness.has_seen(caller, file, now))
         ]
         if stale:
             facts = [_facts(caller, file, now) for _, file in stale]
@@ -155,7 +155,7 @@ class Gates:
         paths = {path for path in start.stamps | stamps if _differ(start.stamps.get(path), stamps.get(path))}
         for path, digest in start.digests.items():
             if (
-                file := await retry.run(functools.partial(self.inspector.inspect, path))
+                file := await retry.run(functools.partial(self._inspector.inspect, path))
             ) and file.version.digest != digest:
                 paths.add(path)
             await pacer.yield_if_due()
@@ -163,7 +163,7 @@ class Gates:
 
     async def _stamps(self, gate: Claim) -> dict[bytes, os.stat_result]:
         stamps, pacer = {}, Pacer()
-        for path, status in self.claims.covered(gate):
+        for path, status in self._claims.covered(gate):
             if status and not stat.S_ISDIR(status.st_mode):
                 stamps[path] = status
             await pacer.yield_if_due()

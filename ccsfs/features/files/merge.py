@@ -38,17 +38,17 @@ _VERSIONS_SEARCHED = 1000
 
 @dataclass(eq=False)
 class Merging:
-    coordinator: Coordinator
-    backing: Backing
-    processes: Processes
-    inspector: Inspector
-    schemas: SchemaChecks
-    publisher: Publisher
+    _coordinator: Coordinator
+    _backing: Backing
+    _processes: Processes
+    _inspector: Inspector
+    _schemas: SchemaChecks
+    _publisher: Publisher
 
     @Route("POST", "/merge", live=True, from_history=True)
     async def merge(self, request: Request[OnePath]) -> MergeReply:
         path = as_bytes(request.arguments["path"])
-        self.processes.reap()
+        self._processes.reap()
         for attempts_left in reversed(range(_ATTEMPTS)):
             file, present = await retry.run(lambda: self._look(path))
             refusal, latest = self._last_draft(request.caller, file)
@@ -60,7 +60,7 @@ class Merging:
             content = content_of(outcome.data, self._merged_mode(refusal, version))
             edit = batch.Edit(path, version.digest, content, seen=False)
             try:
-                published = await self.publisher.publish(
+                published = await self._publisher.publish(
                     request.caller, [edit], Cause.MERGE, validate=functools.partial(_check_mode, file, version.mode)
                 )
             except Refused as refused:
@@ -83,12 +83,12 @@ class Merging:
             "conflicts": [_of_conflict(conflict) for conflict in outcome.conflicts],
             "change": None
             if outcome.data is None
-            else await describe(self.coordinator, path, draft, version, outcome.data, shortest=False),
+            else await describe(self._coordinator, path, draft, version, outcome.data, shortest=False),
         }
 
     async def try_draft(self, refusal: Refusal, version: Version, present: bytes | None) -> Merge:
         """What merging the refusal's draft with `version` would give. `present` is that version's content."""
-        contents = self.coordinator.contents
+        contents = self._coordinator.contents
         draft, bases = contents.get(refusal.draft or ABSENT), [contents.get(digest) for digest in refusal.bases]
         kept = [base for base in bases if base is not None]
         if version.digest == ABSENT:
@@ -106,7 +106,7 @@ class Merging:
             return Merge(present)
         outcome = await pacing.in_thread(lambda: attempt(refusal.path, draft, refusal.extent, kept, present))
         if outcome.data is not None and (
-            objection := await retry.run(lambda: self.schemas.objection(refusal.path, None, outcome.data))
+            objection := await retry.run(lambda: self._schemas.objection(refusal.path, None, outcome.data))
         ):
             return Merge(None, f"the result {objection}")
         return outcome
@@ -123,21 +123,21 @@ class Merging:
 
     def _base_mode(self, refusal: Refusal, mode: int) -> int:
         """Of the modes that the draft's bases have had, `mode` if it is one: then the draft undoes nobody's chmod."""
-        with self.coordinator.store.history() as history:
+        with self._coordinator.store.history() as history:
             file = history.file_at(refusal.path)
             rows = () if file is None else history.of_file(file, Filter(until=refusal.time))
             modes = [row.mode for row in itertools.islice(rows, _VERSIONS_SEARCHED) if row.digest in refusal.bases]
         return mode if mode in modes else next(iter(modes), refusal.version.mode or mode)
 
     def _look(self, path: bytes) -> tuple[File, bytes | None]:
-        status = self.backing.probe(path)
+        status = self._backing.probe(path)
         if status and stat.S_ISDIR(status.st_mode):
             raise Problem(f"{as_text(path) or '.'} is a folder; name the file whose save was refused.")
-        return self.inspector.read(path)
+        return self._inspector.read(path)
 
     def _last_draft(self, caller: Agent, file: File) -> tuple[Refusal, Refusal]:
         """The caller's last refusal that has a draft, which must still be waiting, and its last refusal of all."""
-        coordinator, name = self.coordinator, as_text(file.path)
+        coordinator, name = self._coordinator, as_text(file.path)
         refusals = [one for one in coordinator.refusals if one.path == file.path]
         own = [one for one in reversed(refusals) if events.is_own(one.agent, caller)]
         if not own:
@@ -158,7 +158,7 @@ class Merging:
 
     def _note_merged(self, caller: Agent, refusal: Refusal, file: File, version: Version) -> None:
         """Whoever wrote the draft may still hold it, without the others' edits, so no view becomes fresh."""
-        coordinator, now, draft = self.coordinator, time.time(), refusal.draft or ABSENT
+        coordinator, now, draft = self._coordinator, time.time(), refusal.draft or ABSENT
         refusal.merged = version.number
         writer = refusal.agent.heir()
         if writer and (found := views.judged_by(writer, file, now)) and found[1].at <= refusal.time:

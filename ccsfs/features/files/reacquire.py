@@ -28,23 +28,23 @@ from coordinator.state.coordinator import Coordinator
 
 @dataclass(eq=False)
 class Reacquiring:
-    coordinator: Coordinator
-    backing: Backing
-    nodes: Nodes
-    classes: Classifier
-    inspector: Inspector
+    _coordinator: Coordinator
+    _backing: Backing
+    _nodes: Nodes
+    _classes: Classifier
+    _inspector: Inspector
 
     @Route("GET", "/reacquire", live=True)
     async def show(self, request: Request[OnePath]) -> ReacquireReply:
         path = as_bytes(request.arguments["path"])
         file, data = await retry.run(lambda: self._read(request.caller, path))
-        kind = file.kind if file else await retry.run(lambda: self.classes.of(path).kind)
+        kind = file.kind if file else await retry.run(lambda: self._classes.of(path).kind)
         version = file.version if file else UNKNOWN
-        base = base_of(self.coordinator, request.caller, file) if file else None
+        base = base_of(self._coordinator, request.caller, file) if file else None
         if file is None or (file.kind is FileClass.DERIVED and base is None):
             change, digest = changes.without_text("unguarded", UNKNOWN), None
         else:
-            change = await changes.describe(self.coordinator, path, base, version, data, shortest=True)
+            change = await changes.describe(self._coordinator, path, base, version, data, shortest=True)
             digest = version.digest.hex()
         return {
             "path": as_text(path),
@@ -62,7 +62,7 @@ class Reacquiring:
         caller, path, digest = request.caller, as_bytes(request.arguments["path"]), request.arguments["digest"]
         if not path:
             raise _not_a_file(path)
-        file = await retry.run(lambda: self.inspector.inspect(path))
+        file = await retry.run(lambda: self._inspector.inspect(path))
         if file is None:
             raise Problem(f"{as_text(path)} is not guarded, so it has no views; just write it.")
         if file.version.digest.hex() != digest:
@@ -72,18 +72,18 @@ class Reacquiring:
         if file.kind is FileClass.DERIVED and (found := views.judged_by(caller, file, now)):
             holder = found[0]  # Views of derived files do not pass up.
         if holder:
-            self.coordinator.views.reacquire(holder, file, now)
+            self._coordinator.views.reacquire(holder, file, now)
         return {"path": as_text(path), "version": file.version.number}
 
     def _read(self, caller: Agent, path: bytes) -> tuple[File | None, bytes | None]:
         """One whole version, as an open for reading would get it."""
-        status = self.backing.probe(path)
+        status = self._backing.probe(path)
         if status and not stat.S_ISREG(status.st_mode):
             raise _not_a_file(path)
-        file, data = self.inspector.file(path, reading=True), None
+        file, data = self._inspector.file(path, reading=True), None
         if file:
-            grant_queue.before_reading(self.nodes.find(path), caller)
-            status, data = self.inspector.look_at_path(file, Care.ALWAYS)
+            grant_queue.before_reading(self._nodes.find(path), caller)
+            status, data = self._inspector.look_at_path(file, Care.ALWAYS)
             if data is None and file.version.digest != ABSENT and file.version.size <= KEPT_BYTES:
                 raise Problem(f"{as_text(path)} may not be read; change its permissions.", HTTPStatus.FORBIDDEN)
         if status is None and not (file and file.version.number):

@@ -22,11 +22,11 @@ from coordinator.state.coordinator import Coordinator
 
 @dataclass(eq=False)
 class Reading:
-    coordinator: Coordinator
-    nodes: Nodes
-    inspector: Inspector
-    retry_queue: RetryQueue
-    symlinks: Symlinks
+    _coordinator: Coordinator
+    _nodes: Nodes
+    _inspector: Inspector
+    _retry_queue: RetryQueue
+    _symlinks: Symlinks
 
     @Route("GET", "/read", live=True, renews_claims=True)
     async def read(self, request: Request[Read]) -> ReadReply:
@@ -34,12 +34,12 @@ class Reading:
         reacquires = request.arguments.get("reacquire")
         file, data = await retry.run(lambda: self._look(caller, path))
         version, now = file.version, time.time()
-        base = reacquire.base_of(self.coordinator, caller, file) if reacquires else None
+        base = reacquire.base_of(self._coordinator, caller, file) if reacquires else None
         if reacquires:
-            self.coordinator.views.reacquire(caller, file, now)
+            self._coordinator.views.reacquire(caller, file, now)
         elif request.arguments.get("raise_if_changed"):
             _check_unchanged(caller, file, now)
-        self.coordinator.views.read(caller, file, version, now)
+        self._coordinator.views.read(caller, file, version, now)
         report: ReadReply = {
             "path": as_text(file.path),
             "exists": data is not None,
@@ -49,7 +49,7 @@ class Reading:
             "time": version.time if version.number else None,
         }
         if reacquires:
-            change = await changes.describe(self.coordinator, file.path, base, version, data, shortest=False)
+            change = await changes.describe(self._coordinator, file.path, base, version, data, shortest=False)
             report["seen_version"] = change["from_version"]
             report["diff"] = change["text"] if change["kind"] == "diff" else None
         if data is not None:
@@ -61,11 +61,11 @@ class Reading:
         )
 
     def _look(self, caller: Agent, asked: bytes) -> tuple[File, bytes | None]:
-        path = self.symlinks.resolve(asked)
-        if self.retry_queue.open and (known := self.coordinator.files.peek(path)):
-            self.retry_queue.before_read(caller, known)
-        grant_queue.before_reading(self.nodes.find(path), caller)
-        file, data = self.inspector.read(path)
+        path = self._symlinks.resolve(asked)
+        if self._retry_queue.open and (known := self._coordinator.files.peek(path)):
+            self._retry_queue.before_read(caller, known)
+        grant_queue.before_reading(self._nodes.find(path), caller)
+        file, data = self._inspector.read(path)
         if file.version.size > KEPT_BYTES:
             raise too_large(asked)
         if data is None and file.version.digest != ABSENT:

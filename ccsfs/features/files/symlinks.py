@@ -18,23 +18,23 @@ _MOST_LINKS: Final = 40  # As in Linux.
 
 @dataclass(eq=False)
 class Symlinks:
-    backing: Backing
-    mountpoint: str
+    _backing: Backing
+    _mountpoint: str
 
     def resolve(self, path: bytes, follow_last: bool = True) -> bytes:
         """The path without symlinks, of a regular file or of nothing. Without `follow_last`, of a symlink too."""
-        status = self.backing.probe(path)  # That follows none.
+        status = self._backing.probe(path)  # That follows none.
         if status and stat.S_ISREG(status.st_mode):
             return path
         found = self.follow(path, follow_last)
-        status = self.backing.probe(found)
+        status = self._backing.probe(found)
         if status and not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
             raise Problem(f"{as_text(path) or '.'} is not a regular file; name one.")
         return found
 
     def follow(self, path: bytes, follow_last: bool) -> bytes:
         """The path without symlinks, whatever is there."""
-        return self.walk(path, follow_last, self._mode_of, self.backing.read_link)
+        return self.walk(path, follow_last, self._mode_of, self._backing.read_link)
 
     def walk(
         self, path: bytes, follow_last: bool, mode_of: Callable[[bytes], int], target_of: Callable[[bytes], bytes]
@@ -69,11 +69,11 @@ class Symlinks:
         return b"/".join(done)
 
     def _mode_of(self, path: bytes) -> int:
-        status = self.backing.probe(path)
+        status = self._backing.probe(path)
         return status.st_mode if status else 0
 
     def _from_root(self, path: bytes, target: bytes) -> bytes:
-        for root in map(os.fsencode, (self.mountpoint, self.backing.folder)):
+        for root in map(os.fsencode, (self._mountpoint, self._backing.folder)):
             if within(target, root):
                 return target[len(root) :]
         raise _outside(path)

@@ -21,8 +21,8 @@ from coordinator.rules.proposal import Basis
 
 @dataclass(eq=False)
 class Writing:
-    submissions: Submissions
-    symlinks: Symlinks
+    _submissions: Submissions
+    _symlinks: Symlinks
 
     @Route("POST", "/write", live=True)
     async def write(self, request: Request[Write]) -> WriteReply:
@@ -61,7 +61,7 @@ class Writing:
     async def _submit(
         self, request: Request[Submit], writes: list[Member], reads: list[Member], may_merge: bool
     ) -> Published:
-        submissions, caller, keeps_drafts = self.submissions, request.caller, not request.arguments.get("no_draft")
+        submissions, caller, keeps_drafts = self._submissions, request.caller, not request.arguments.get("no_draft")
         try:
             return await submissions.land(
                 caller, writes, reads, request.arguments.get("why") or None, may_merge, keeps_drafts
@@ -97,7 +97,7 @@ class Writing:
 
     def _expected(self, item: Expected, data: bytes | None = None, follow_last: bool = True) -> Member:
         path, digest = (
-            self.symlinks.resolve(as_bytes(normal_path(item["path"])), follow_last),
+            self._symlinks.resolve(as_bytes(normal_path(item["path"])), follow_last),
             item.get("expected_digest"),
         )
         return Member(path, data, item.get("expected_version"), None if digest is None else bytes.fromhex(digest))

@@ -21,24 +21,26 @@ from coordinator.state.coordinator import Coordinator
 
 @dataclass(eq=False)
 class Delegates:
-    coordinator: Coordinator
-    processes: Processes
-    inspector: Inspector
-    symlinks: Symlinks
+    _coordinator: Coordinator
+    _processes: Processes
+    _inspector: Inspector
+    _symlinks: Symlinks
 
     @Route("POST", "/borrow")
     async def borrow(self, request: Request[Save]) -> Nothing:
         save = None if request.arguments.get("delete") else requests.content(request.arguments)
-        if host := holders.host_of(self.processes, request.caller):
-            path = self.symlinks.resolve(as_bytes(normal_path(request.arguments["path"])), follow_last=save is not None)
-            if file := await retry.run(lambda: self.inspector.inspect(path)):
-                delegates.borrow(self.coordinator, request.caller, host, file, save, time.time())
+        if host := holders.host_of(self._processes, request.caller):
+            path = self._symlinks.resolve(
+                as_bytes(normal_path(request.arguments["path"])), follow_last=save is not None
+            )
+            if file := await retry.run(lambda: self._inspector.inspect(path)):
+                delegates.borrow(self._coordinator, request.caller, host, file, save, time.time())
         return {}
 
     @Route("POST", "/lend")
     async def lend(self, request: Request[Lend]) -> Nothing:
-        if host := holders.host_of(self.processes, request.caller):
+        if host := holders.host_of(self._processes, request.caller):
             for path in map(as_bytes, request.arguments["paths"]):
-                if (file := self.coordinator.files.peek(path)) and file.kind is not FileClass.UNTOUCHED:
-                    delegates.lend(self.coordinator, request.caller, host, file, time.time())
+                if (file := self._coordinator.files.peek(path)) and file.kind is not FileClass.UNTOUCHED:
+                    delegates.lend(self._coordinator, request.caller, host, file, time.time())
         return {}

@@ -42,12 +42,12 @@ class _Target(NamedTuple):
 
 @dataclass(eq=False)
 class Hooks:
-    coordinator: Coordinator
-    classes: Classifier
-    processes: Processes
-    inspector: Inspector
-    judge: Judge
-    inboxes: Inboxes
+    _coordinator: Coordinator
+    _classes: Classifier
+    _processes: Processes
+    _inspector: Inspector
+    _judge: Judge
+    _inboxes: Inboxes
 
     @Route("POST", "/hook")
     async def handle(self, request: Request[Hook]) -> HookReply:
@@ -56,7 +56,7 @@ class Hooks:
         if conversation and event == "before":
             refusals = await self._before(request, conversation, targets)
         elif conversation and (
-            call := self.coordinator.conversations.finish(conversation, request.arguments.get("call", ""))
+            call := self._coordinator.conversations.finish(conversation, request.arguments.get("call", ""))
         ):
             self._after(call, succeeded=event == "after", ran_command="command" in request.arguments)
         elif conversation and event == "after":
@@ -69,7 +69,7 @@ class Hooks:
             return {"refused": False, "text": ""}
         # A hook's answer may be cut short or come too late, so it takes no message, and only says that there are some.
         asked: InboxRequest = {"refusals": True, "limit": 0}
-        report = await self.inboxes.take(Request(conversation or request.caller, request.from_owner, asked))
+        report = await self._inboxes.take(Request(conversation or request.caller, request.from_owner, asked))
         if refusals and not report["refusals"]:  # A parallel call has taken them.
             report["text"] = "".join(f"{explain.line(refusal, time.time())}\n" for refusal in refusals) + report["text"]
         reply: HookAndInbox = {**report, "refused": bool(refusals)}
@@ -81,11 +81,11 @@ class Hooks:
         if host is None or identity is None:
             return None
         subagent = printable(subagent[:_NAME_CHARACTERS]) if subagent else None
-        return self.coordinator.conversations.get(host, printable(identity[-_NAME_CHARACTERS:]), subagent)
+        return self._coordinator.conversations.get(host, printable(identity[-_NAME_CHARACTERS:]), subagent)
 
     async def _files(self, targets: list[_Target]) -> list[File]:
         def look(path: bytes) -> File | None:
-            return self.inspector.inspect(path) if path and self.classes.of(path).kind is FileClass.GUARDED else None
+            return self._inspector.inspect(path) if path and self._classes.of(path).kind is FileClass.GUARDED else None
 
         files = []
         for target in targets:
@@ -96,7 +96,7 @@ class Hooks:
 
     async def _before(self, request: Request[Hook], conversation: Agent, targets: list[_Target]) -> list[Refusal]:
         by_path = {target.path: target for target in targets}
-        known, give_up_at = self.coordinator.conversations, time.time() + _TURN_SECONDS
+        known, give_up_at = self._coordinator.conversations, time.time() + _TURN_SECONDS
 
         def must_wait() -> bool:
             rivals = (
@@ -111,8 +111,8 @@ class Hooks:
             proposals = [
                 _proposal(conversation, one, known_files.get(one.path)) for one in targets if one.action not in READS
             ]
-            verdicts = [(proposal, self.judge.verdict(proposal)) for proposal in proposals]
-            refused = [self.judge.refuse(*pair).refusal for pair in verdicts if pair[1].outcome is Outcome.REFUSE]
+            verdicts = [(proposal, self._judge.verdict(proposal)) for proposal in proposals]
+            refused = [self._judge.refuse(*pair).refusal for pair in verdicts if pair[1].outcome is Outcome.REFUSE]
             if refused:
                 return list(filter(None, refused))
             for file in files:
@@ -129,7 +129,7 @@ class Hooks:
 
     def _refresh_host(self, conversation: Agent, file: File, target: _Target) -> None:
         """A save that has passed here is not to be doubted for what the process has read on behalf of others."""
-        view, host, coordinator = file.views.get(conversation), conversation.parent, self.coordinator
+        view, host, coordinator = file.views.get(conversation), conversation.parent, self._coordinator
         is_fresh = view and view.digest == file.version.digest != ABSENT
         is_alone = not any(coordinator.conversations.rivals(conversation, file.path))
         if host and is_fresh and is_alone and (target.data or target.action is ToolAction.REMOVE):
@@ -137,8 +137,8 @@ class Hooks:
 
     def _after(self, call: Call, succeeded: bool, ran_command: bool) -> None:
         """A read shows the version that it found at its start, or a later one."""
-        coordinator = self.coordinator
-        self.processes.reap()
+        coordinator = self._coordinator
+        self._processes.reap()
         for path, version in call.found.items():
             if succeeded and call.actions[path] in READS and version.digest != ABSENT:
                 file = coordinator.files.get(path)

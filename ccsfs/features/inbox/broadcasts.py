@@ -27,23 +27,23 @@ class _News(NamedTuple):
 
 @dataclass(eq=False)
 class Broadcasts:
-    settings: LiveSettings
-    coordinator: Coordinator
-    clock: Clock
-    barrier: Barrier
-    cursors: InboxCursors
+    _settings: LiveSettings
+    _coordinator: Coordinator
+    _clock: Clock
+    _barrier: Barrier
+    _cursors: InboxCursors
 
     async def since(
         self, inbox: Inbox, known: KnownVersions, heard: int | None, room: int
     ) -> tuple[list[Notice], int | None, int]:
         """Up to `room` notices, oldest first; the last entry that they account for; and how many are left."""
-        settings = self.settings.current
+        settings = self._settings.current
         if not any(rule.strategy is Strategy.BROADCAST for rule in settings.files):
             return [], None, 0
         began_at = self._began_at(inbox)
 
         def read() -> tuple[list[_News], int]:
-            with self.coordinator.store.history() as history:
+            with self._coordinator.store.history() as history:
                 start = history.first_id_after(began_at) if heard is None else heard + 1
                 news: dict[bytes, _News] = {}
                 for row in history.rows(start, None, with_messages=False):
@@ -58,9 +58,9 @@ class Broadcasts:
         news, last = await pacing.in_thread(read)
         notices: list[Notice] = []
         for at, (entry, path, after_number) in enumerate(news):
-            if path in self.barrier.paths:  # Its commit is still on its way to the disk.
+            if path in self._barrier.paths:  # Its commit is still on its way to the disk.
                 return notices, entry - 1, 0
-            if notice := known.broadcast(self.coordinator.files.get(path), after_number):
+            if notice := known.broadcast(self._coordinator.files.get(path), after_number):
                 if len(notices) >= room:
                     return notices, entry - 1, len(news) - at
                 notices.append(notice)
@@ -69,6 +69,6 @@ class Broadcasts:
     def _began_at(self, inbox: Inbox) -> float:
         """An inbox gets no notice from before its process started, and a new one none from before the mount."""
         if inbox.owner.role is Role.NAME:
-            return self.cursors.opened_at
-        age_seconds = (self.clock.now().moment.tick - inbox.owner.started.tick) / TICKS_PER_SECOND
-        return max(self.cursors.opened_at, time.time() - age_seconds)
+            return self._cursors.opened_at
+        age_seconds = (self._clock.now().moment.tick - inbox.owner.started.tick) / TICKS_PER_SECOND
+        return max(self._cursors.opened_at, time.time() - age_seconds)

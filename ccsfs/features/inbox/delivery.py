@@ -32,35 +32,35 @@ class Collected(NamedTuple):
 
 @dataclass(eq=False)
 class Delivery:
-    coordinator: Coordinator
-    publisher: Publisher
-    transactions: Transactions
-    messages: Messages
+    _coordinator: Coordinator
+    _publisher: Publisher
+    _transactions: Transactions
+    _messages: Messages
 
     async def collect(self, request: Request[InboxRequest], receiver: str) -> Collected:
         """The oldest first."""
         limit, session = request.arguments.get("limit"), request.arguments.get("session")
-        pending = await self.messages.pending()
+        pending = await self._messages.pending()
         matters = session is not None or pending.count(receiver)
-        transaction = transaction_of(self.transactions, request.caller, session) if matters else None
+        transaction = transaction_of(self._transactions, request.caller, session) if matters else None
         if not (request.from_owner and pending.count(receiver)):
             return Collected([], [], 0, 0, transaction)
         held = {
-            one for other in self.transactions.open.values() for one in other.messages if pending.holds(receiver, one)
+            one for other in self._transactions.open.values() for one in other.messages if pending.holds(receiver, one)
         }
         most, files, size = MOST_MESSAGES if limit is None else limit, list[File](), 0
         for address in pending.of(receiver):
             if len(files) >= most:
                 break
             if address not in held:
-                file = self.coordinator.files.get(address.path)
+                file = self._coordinator.files.get(address.path)
                 size += file.version.size
                 if files and size > MOST_BYTES:
                     break
                 files.append(file)
         more = pending.count(receiver) - len(held) - len(files)
         versions = [(file, file.version) for file in files]
-        return Collected(versions, list(map(self.messages.open, files)), more, len(held), transaction)
+        return Collected(versions, list(map(self._messages.open, files)), more, len(held), transaction)
 
     async def hand_over(self, request: Request[object], collected: Collected, takes: bool) -> bool:
         """False if somebody else came first, and then nothing is taken."""
@@ -70,12 +70,12 @@ class Delivery:
         ]
         if edits and takes and transaction is None:
             try:
-                await self.publisher.publish(request.caller, [], Cause.API, messages=edits)
+                await self._publisher.publish(request.caller, [], Cause.API, messages=edits)
             except Refused:
                 return False
         elif edits and takes and transaction and not transaction.read_only:
             transaction.ensure_open()
             transaction.messages.update((edit.address, edit) for edit in edits)
         for file, version in collected.versions:
-            self.coordinator.trails.read(request.caller, file, version, time.time())
+            self._coordinator.trails.read(request.caller, file, version, time.time())
         return True

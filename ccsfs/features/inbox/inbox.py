@@ -53,15 +53,15 @@ class _Due:
 
 @dataclass(eq=False)
 class Inboxes:
-    settings: LiveSettings
-    coordinator: Coordinator
-    classes: Classifier
-    processes: Processes
-    inspector: Inspector
-    cursors: InboxCursors
-    broadcasts: Broadcasts
-    delivery: Delivery
-    explainer: Explainer
+    _settings: LiveSettings
+    _coordinator: Coordinator
+    _classes: Classifier
+    _processes: Processes
+    _inspector: Inspector
+    _cursors: InboxCursors
+    _broadcasts: Broadcasts
+    _delivery: Delivery
+    _explainer: Explainer
 
     @Route("GET", "/inbox", waits=True)
     async def peek(self, request: Request[InboxRequest]) -> InboxReply:
@@ -74,17 +74,17 @@ class Inboxes:
     async def _answer(self, request: Request[InboxRequest], clears: bool) -> InboxReply:
         ends_at = time.monotonic() + request.arguments.get("wait", 0)
         while True:
-            self.processes.reap()
-            box = Inbox.of(request.caller, self.coordinator.agents)
-            async with self.cursors.lock(box):
-                changed = self.cursors.next_commit()
+            self._processes.reap()
+            box = Inbox.of(request.caller, self._coordinator.agents)
+            async with self._cursors.lock(box):
+                changed = self._cursors.next_commit()
                 due = await self._collect(request, box)
                 report = await self._describe(request, due)
-                messages = await self.delivery.collect(request, box.owner.label)
+                messages = await self._delivery.collect(request, box.owner.label)
                 report |= {"messages": messages.messages, "more_messages": messages.more}
                 report["text"] = inbox.render(report)
                 if report["text"] or (left_seconds := ends_at - time.monotonic()) <= 0:
-                    if not await self.delivery.hand_over(request, messages, clears):
+                    if not await self._delivery.hand_over(request, messages, clears):
                         continue
                     if clears:
                         self._clear(due, report)
@@ -95,15 +95,15 @@ class Inboxes:
                 await trio.sleep(_SETTLE_SECONDS)  # A save has several steps, and commits come in floods.
 
     async def _collect(self, request: Request[InboxRequest], box: Inbox) -> _Due:
-        coordinator = self.coordinator
-        self.classes.changed(SETTINGS_FILE)
+        coordinator = self._coordinator
+        self._classes.changed(SETTINGS_FILE)
         bookmark, known = (
-            self.cursors.bookmarks.get(box),
-            KnownVersions(coordinator, box, self.settings.current.policy_for),
+            self._cursors.bookmarks.get(box),
+            KnownVersions(coordinator, box, self._settings.current.policy_for),
         )
-        await catch_foreign_edits(self.inspector, known)
+        await catch_foreign_edits(self._inspector, known)
         notices = known.notices(time.time())
-        news, heard, left_out = await self.broadcasts.since(box, known, bookmark.heard, MOST_NOTICES - len(notices))
+        news, heard, left_out = await self._broadcasts.since(box, known, bookmark.heard, MOST_NOTICES - len(notices))
         due = _Due(box, known, heard, [], left_out, handed=bookmark.refusals)
         if request.arguments.get("refusals"):
             self._add_refusals(due)
@@ -115,7 +115,7 @@ class Inboxes:
         return due
 
     def _add_refusals(self, due: _Due) -> None:
-        coordinator, since = self.coordinator, time.time() - _REFUSAL_SECONDS
+        coordinator, since = self._coordinator, time.time() - _REFUSAL_SECONDS
         own = [one for one in reversed(coordinator.refusals) if one.time > since and due.inbox.answers_for(one.agent)]
         last = {one.path: one for one in reversed(own) if one.time not in due.handed}
         for refusal in sorted(last.values(), key=lambda one: -one.time):
@@ -130,7 +130,7 @@ class Inboxes:
     async def _describe(self, request: Request[object], due: _Due) -> InboxReply:
         """Without the messages and the text."""
         notices = await self._with_diffs(request, due)
-        refusals = [await self.explainer.explained(refusal, request) for refusal in due.refusals[:MOST_REFUSALS]]
+        refusals = [await self._explainer.explained(refusal, request) for refusal in due.refusals[:MOST_REFUSALS]]
         for refusal in refusals:
             refusal["own"] = True
             if refusal["draft"]:
@@ -164,7 +164,7 @@ class Inboxes:
 
     async def _diff(self, request: Request[object], notice: Notice) -> str | None:
         """None where to read the file is the shorter way, or the only one."""
-        coordinator, known, version = self.coordinator, notice.known, notice.version
+        coordinator, known, version = self._coordinator, notice.known, notice.version
         if known is None or notice.event is not Event.CHANGED or version.binary:
             return None
         base, new = changes.Base(known.digest, known.number), coordinator.contents.get(version.digest)
@@ -180,8 +180,8 @@ class Inboxes:
             due.known.hand_over(notice, now)
         due.known.use(due.known.files)
         with contextlib.suppress(StoreError):
-            self.cursors.bookmarks.set(due.inbox, Bookmark(due.heard, due.handed))
-            self.coordinator.saved_views.save([notice.file for notice in (*due.notices, *due.covered)])
+            self._cursors.bookmarks.set(due.inbox, Bookmark(due.heard, due.handed))
+            self._coordinator.saved_views.save([notice.file for notice in (*due.notices, *due.covered)])
 
 
 async def catch_foreign_edits(inspector: Inspector, known: KnownVersions) -> None:

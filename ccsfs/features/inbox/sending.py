@@ -44,12 +44,12 @@ def transaction_of(transactions: Transactions, caller: Agent, session: str | Non
 
 @dataclass(eq=False)
 class Sending:
-    settings: LiveSettings
-    coordinator: Coordinator
-    classes: Classifier
-    schemas: SchemaChecks
-    publisher: Publisher
-    transactions: Transactions
+    _settings: LiveSettings
+    _coordinator: Coordinator
+    _classes: Classifier
+    _schemas: SchemaChecks
+    _publisher: Publisher
+    _transactions: Transactions
 
     @Route("POST", "/send")
     async def send(self, request: Request[Send]) -> SendReply:
@@ -58,15 +58,15 @@ class Sending:
         address = Address(asked.get("conversation", identity), asked["type"], asked["to"], identity)
         if fault := name_fault(address.receiver):
             raise Problem(f"the receiver's name {fault}; give the name of an agent.")
-        if (transaction := transaction_of(self.transactions, caller, asked.get("session"))) and transaction.read_only:
+        if (transaction := transaction_of(self._transactions, caller, asked.get("session"))) and transaction.read_only:
             sentence = "a read-only transaction sends nothing; send it outside, or in one that can write."
             raise Problem(sentence, HTTPStatus.FORBIDDEN, reason="read only")
-        self.classes.changed(SETTINGS_FILE)
+        self._classes.changed(SETTINGS_FILE)
         if objection := self._objection_to_route(caller, address.receiver):
             raise self._rejection(caller, address, body, Reason.OUT_OF_SCOPE, objection)
         if objection := await self._objection(address, body, transaction):
             raise self._rejection(caller, address, body, Reason.INVALID, objection)
-        sender = caller.name or Inbox.of(caller, self.coordinator.agents).owner.label
+        sender = caller.name or Inbox.of(caller, self._coordinator.agents).owner.label
         message = message_row(
             address, sender, time.time(), caller.spec.digest.hex() if caller.spec else None, json.loads(body)
         )
@@ -77,7 +77,7 @@ class Sending:
                 caller, address, body, Reason.INVALID, "its body holds a number that is too large"
             ) from None
         if transaction is None:
-            published = await self.publisher.publish(caller, [], Cause.API, messages=[edit])
+            published = await self._publisher.publish(caller, [], Cause.API, messages=[edit])
             return {"message": message, "commit": published.commit}
         transaction.ensure_open()
         transaction.messages[address] = edit
@@ -85,7 +85,7 @@ class Sending:
 
     def _objection_to_route(self, caller: Agent, receiver: str) -> str | None:
         """As with write scopes, every name that the sender runs under must allow it."""
-        rules = self.settings.current.agents
+        rules = self._settings.current.agents
         for name in scopes.names_of(caller):
             if (rule := rules.get(name)) and not rule.may_send_to(receiver):
                 receivers = f"only to {_listed(list(rule.sends_to))}" if rule.sends_to else "to nobody"
@@ -93,12 +93,12 @@ class Sending:
         return None
 
     async def _objection(self, address: Address, body: bytes, transaction: Transaction | None) -> str | None:
-        types = self.settings.current.message_types
+        types = self._settings.current.message_types
         if (rule := types.get(address.type)) is None:
             return f"that type is not under [messages] in ccsfs.toml, which has {_listed([*types]) or 'none'}"
         if len(body) > MOST_BYTES:
             return f"its body is larger than the limit of {MOST_BYTES >> 20} MiB, so it belongs in a file"
-        if objection := await self.schemas.validator.judge(schema_path(rule.schema), body):
+        if objection := await self._schemas.validator.judge(schema_path(rule.schema), body):
             return f"its body {objection}"
         if not rule.earlier or await self._has_had(address.conversation, rule.earlier, transaction):
             return None
@@ -112,14 +112,14 @@ class Sending:
             return True
 
         def ask() -> bool:
-            with self.coordinator.store.history() as history:
+            with self._coordinator.store.history() as history:
                 return any(messages.was_sent(history, conversation, kind) for kind in types)
 
         return await pacing.in_thread(ask)
 
     def _rejection(self, caller: Agent, address: Address, body: bytes, reason: Reason, objection: str) -> Problem:
         """It is recorded like any refusal, with the body as its draft."""
-        coordinator, now = self.coordinator, time.time()
+        coordinator, now = self._coordinator, time.time()
         refusal = coordinator.refuse(caller, File(address.path), Act.CREATE, reason, now)
         refusal.detail = objection
         with contextlib.suppress(StoreError):

@@ -26,9 +26,9 @@ _VERSIONS: Final = 200
 
 @dataclass(eq=False)
 class Lineages:
-    coordinator: Coordinator
-    processes: Processes
-    workers: Workers
+    _coordinator: Coordinator
+    _processes: Processes
+    _workers: Workers
 
     @Route("GET", "/lineage")
     async def report(self, request: Request[LineageRequest]) -> LineageReply:
@@ -39,7 +39,7 @@ class Lineages:
         def work(worker: Worker) -> LineageReply:
             worker.settle()
             chosen = versions.version(worker, path, number)
-            as_of = trio.from_thread.run(store_reads, self.coordinator, self.processes)
+            as_of = trio.from_thread.run(store_reads, self._coordinator, self._processes)
             with worker.history() as history:
                 lineage, root = Lineage(history, as_of), _node_of(history, chosen, number is None)
                 if forward:
@@ -48,14 +48,14 @@ class Lineages:
                     graph = lineage.backwards(root, depth, most)
             return {"path": as_text(path), "direction": "forward" if forward else "backward", **describe(worker, graph)}
 
-        return await self.workers.run(work)
+        return await self._workers.run(work)
 
     @Route("GET", "/spec")
     async def spec(self, request: Request[SpecRequest]) -> SpecReply:
         found = Spec.parse(f"{request.arguments['digest']} ")
         if found is None:
             raise Problem("the digest is not 32 hexadecimal digits; take it from `ccsfs lineage --json`.")
-        digest, contents = found.digest, self.coordinator.contents
+        digest, contents = found.digest, self._coordinator.contents
         data = await pacing.in_thread(lambda: contents.get_threadsafe(digest))
         if data is None:
             message = "that spec's content is not kept: it was purged, or has expired; look for your own copy."

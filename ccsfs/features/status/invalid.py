@@ -18,16 +18,16 @@ from coordinator.state.coordinator import Coordinator
 
 @dataclass(eq=False)
 class InvalidFiles:
-    settings: LiveSettings
-    coordinator: Coordinator
-    backing: Backing
-    inspector: Inspector
-    schemas: SchemaChecks
-    saves: Saves
+    _settings: LiveSettings
+    _coordinator: Coordinator
+    _backing: Backing
+    _inspector: Inspector
+    _schemas: SchemaChecks
+    _saves: Saves
 
     async def schema_problems(self, from_owner: bool) -> list[str]:
         objections = [
-            await self.schemas.validator.judge(schema, None) for schema in sorted(self.settings.current.schemas())
+            await self._schemas.validator.judge(schema, None) for schema in sorted(self._settings.current.schemas())
         ]
         problems = [objection.removeprefix("cannot be checked, because ") for objection in objections if objection]
         return problems if from_owner else ["a schema has a mistake"] * bool(problems)
@@ -35,17 +35,17 @@ class InvalidFiles:
     async def listed(self, from_owner: bool, scope: bytes) -> list[InvalidFile]:
         """A schema that is broken is told of once, and not for each of its files."""
         pacer = Pacer()
-        settings, rows = self.settings.current, list[InvalidFile]()
+        settings, rows = self._settings.current, list[InvalidFile]()
         if not settings.checked:
             return []
-        broken = {schema for schema in settings.schemas() if await self.schemas.validator.judge(schema, None)}
-        for _, path in self.schemas.files_in(scope) if self.backing.is_folder(scope) else [(scope, scope)]:
+        broken = {schema for schema in settings.schemas() if await self._schemas.validator.judge(schema, None)}
+        for _, path in self._schemas.files_in(scope) if self._backing.is_folder(scope) else [(scope, scope)]:
             await pacer.yield_if_due()
             if path is None or settings.schema_for(path) in broken:
                 continue
-            file = self.coordinator.files.peek(path)
-            if file not in self.saves.begun and (objection := await self.schemas.objection_to_file(path, path)):
-                file = await retry.run(functools.partial(self.inspector.inspect, path))
+            file = self._coordinator.files.peek(path)
+            if file not in self._saves.begun and (objection := await self._schemas.objection_to_file(path, path)):
+                file = await retry.run(functools.partial(self._inspector.inspect, path))
                 rows.append(
                     {
                         "path": as_text(path),

@@ -17,14 +17,14 @@ from coordinator.text.globs import within
 
 @dataclass(eq=False)
 class Observations:
-    mountpoint: str
-    settings: LiveSettings
-    coordinator: Coordinator
-    observe_mode: ObserveMode
+    _mountpoint: str
+    _settings: LiveSettings
+    _coordinator: Coordinator
+    _observe_mode: ObserveMode
 
     async def summary(self, scope: bytes, limit: int | None) -> Observed | None:
         """A guarding mount shows it while its versions can be restored. Lost updates come first."""
-        mode, kept_since = self.observe_mode, time.time() - self.settings.current.history.limits.keep_seconds
+        mode, kept_since = self._observe_mode, time.time() - self._settings.current.history.limits.keep_seconds
         if not (mode.is_on or (mode.observations and mode.observations[-1].time >= kept_since)):
             return None
         found = [one for one in reversed(mode.observations) if within(one.path, scope)]
@@ -46,9 +46,9 @@ class Observations:
         is_kept = (
             observation.lost
             and observation.time >= kept_since
-            and self.coordinator.contents.is_kept(observation.digest)
+            and self._coordinator.contents.is_kept(observation.digest)
         )
-        target = f"{os.path.join(self.mountpoint, path)}@{observation.version}"
+        target = f"{os.path.join(self._mountpoint, path)}@{observation.version}"
         return {
             "time": observation.time,
             "path": path,

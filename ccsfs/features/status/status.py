@@ -29,32 +29,32 @@ from coordinator.text.globs import within
 
 @dataclass(eq=False)
 class Status:
-    mountpoint: str
-    settings: LiveSettings
-    coordinator: Coordinator
-    backing: Backing
-    nodes: Nodes
-    classes: Classifier
-    processes: Processes
-    inspector: Inspector
-    claiming: Claiming
-    invalid_files: InvalidFiles
-    observations: Observations
-    hosts_status: Callable[[bytes, bool], Awaitable[Report]] | None
+    _mountpoint: str
+    _settings: LiveSettings
+    _coordinator: Coordinator
+    _backing: Backing
+    _nodes: Nodes
+    _classes: Classifier
+    _processes: Processes
+    _inspector: Inspector
+    _claiming: Claiming
+    _invalid_files: InvalidFiles
+    _observations: Observations
+    _hosts_status: Callable[[bytes, bool], Awaitable[Report]] | None
 
     @Route("GET", "/status")
     async def report(self, request: Request[StatusRequest]) -> StatusReply:
         """With a limit, each list has that many rows at most (grants: of each mode), and `totals` counts them all."""
         scope, limit = as_bytes(request.arguments.get("path", "")), request.arguments.get("limit")
-        coordinator = self.coordinator
-        self.processes.reap()
-        self.classes.changed(SETTINGS_FILE)
+        coordinator = self._coordinator
+        self._processes.reap()
+        self._classes.changed(SETTINGS_FILE)
         about_file = await retry.run(lambda: self._file(scope)) if scope and request.from_owner else None
         files = await self._files(scope, about_file)
         if about_file:
             limit = None
         holdings = Holdings(limit)
-        await holdings.gather(open_grants(self.nodes, coordinator), files, with_absent=about_file is not None)
+        await holdings.gather(open_grants(self._nodes, coordinator), files, with_absent=about_file is not None)
         if about_file:
             writes = [(file, version) for file in files for version in events.recent_versions(coordinator, file)]
         else:
@@ -65,20 +65,20 @@ class Status:
             replacement for replacement in reversed(coordinator.replacements) if within(replacement.path, scope)
         ]
         agents = self._agents(request, holdings, scope)
-        invalid_files = await self.invalid_files.listed(request.from_owner, scope)
-        schema_problems = await self.invalid_files.schema_problems(request.from_owner)
-        claimed = self.claiming.listed(scope)
-        shared = await self.hosts_status(scope, request.from_owner) if self.hosts_status else None
+        invalid_files = await self._invalid_files.listed(request.from_owner, scope)
+        schema_problems = await self._invalid_files.schema_problems(request.from_owner)
+        claimed = self._claiming.listed(scope)
+        shared = await self._hosts_status(scope, request.from_owner) if self._hosts_status else None
         now = time.time()
         reply: StatusReply = {
-            "mountpoint": self.mountpoint,
-            "folder": self.backing.folder,
+            "mountpoint": self._mountpoint,
+            "folder": self._backing.folder,
             "path": as_text(scope),
             "now": now,
             "settings_problem": self._settings_problem(request),
             "schema_problems": schema_problems,
             "file": about_file,
-            "observed": await self.observations.summary(scope, limit),
+            "observed": await self._observations.summary(scope, limit),
             "totals": {
                 "agents": len(agents),
                 **{mode.name.lower(): holdings.total(mode) for mode in Mode},
@@ -110,12 +110,12 @@ class Status:
 
     def _file(self, path: bytes) -> FileRow | None:
         """None for a folder."""
-        status = self.backing.probe(path)
+        status = self._backing.probe(path)
         if status and stat.S_ISDIR(status.st_mode):
             return None
-        file = self.inspector.inspect(path)
+        file = self._inspector.inspect(path)
         version = file.version if file else UNKNOWN
-        kind, reason = self.classes.of(path, product=version.product)
+        kind, reason = self._classes.of(path, product=version.product)
         gone = "moved" if version.other_path else "deleted" if version.number else "missing"
         return {
             **events.of_version(path, version),
@@ -132,7 +132,7 @@ class Status:
         }
 
     async def _files(self, scope: bytes, about_file: FileRow | None) -> list[File]:
-        known = self.coordinator.files
+        known = self._coordinator.files
         if about_file:
             file = known.peek(scope)
             return [file] if file else []
@@ -142,7 +142,7 @@ class Status:
 
     async def _last_writes(self, files: Sequence[File], scope: bytes) -> list[tuple[File, Version]]:
         """For each path, its last change through the mount. A move shows at its target only."""
-        last = {file.path: (file, version) for file, version in self.coordinator.commits if within(file.path, scope)}
+        last = {file.path: (file, version) for file, version in self._coordinator.commits if within(file.path, scope)}
         unwritten = Cause.FOUND, Cause.FOREIGN
         async for some in slices(files, 4000):
             last |= {
@@ -156,7 +156,7 @@ class Status:
     def _agents(self, request: Request[object], holdings: Holdings, scope: bytes) -> list[AgentRow]:
         """One row for each label that holds a grant or, in the whole workspace, has written. The last writers first."""
         members: dict[str, list[Agent]] = {label: [] for label, _ in holdings.counts}
-        running = self.coordinator.agents
+        running = self._coordinator.agents
         if not scope:
             members |= {
                 one.label: [] for one in running.running.values() if one.wrote_at and one is not running.foreign
@@ -168,7 +168,7 @@ class Status:
         return sorted(rows, key=lambda row: (-(row["wrote_at"] or 0), row["agent"]))
 
     def _settings_problem(self, request: Request[object]) -> str | None:
-        problem = self.settings.problem
+        problem = self._settings.problem
         if problem and not request.from_owner:
             return f"{SETTINGS_FILE.decode()}: it has a mistake, which `ccsfs status` shows to the mount's owner."
         return problem

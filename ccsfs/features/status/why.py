@@ -25,22 +25,22 @@ from coordinator.text.globs import within
 
 @dataclass(eq=False)
 class Explainer:
-    coordinator: Coordinator
-    processes: Processes
-    inspector: Inspector
-    merging: Merging
+    _coordinator: Coordinator
+    _processes: Processes
+    _inspector: Inspector
+    _merging: Merging
 
     @Route("GET", "/why")
     async def report(self, request: Request[WhyRequest]) -> WhyReply:
         caller, scope = request.caller, as_bytes(request.arguments.get("path", ""))
-        self.processes.reap()
-        refusals = [refusal for refusal in reversed(self.coordinator.refusals) if within(refusal.path, scope)]
+        self._processes.reap()
+        refusals = [refusal for refusal in reversed(self._coordinator.refusals) if within(refusal.path, scope)]
         chosen = next(
             (refusal for refusal in refusals if events.is_own(refusal.agent, caller)), refusals[0] if refusals else None
         )
         replacements = [
             events.of_replacement(replacement)
-            for replacement in reversed(self.coordinator.replacements)
+            for replacement in reversed(self._coordinator.replacements)
             if within(replacement.path, scope)
             and any(events.is_own(author, caller) for author in replacement.version.authors)
         ]
@@ -53,15 +53,15 @@ class Explainer:
         }
 
     async def explained(self, refusal: Refusal, request: Request[object]) -> Explanation:
-        coordinator = self.coordinator
+        coordinator = self._coordinator
         with contextlib.suppress(OSError):  # What was refused can be told even if the file is out of reach now.
-            await retry.run(lambda: self.inspector.inspect(refusal.path))
+            await retry.run(lambda: self._inspector.inspect(refusal.path))
         file, heir, now = coordinator.files.get(refusal.path), refusal.agent.heir(), time.time()
         writer = request.caller if heir and request.caller.descends_from(heir) else heir
         resolution = _resolution(coordinator, refusal, writer, file, now) if writer else None
         facts, version = events.of_refusal(coordinator, refusal, request, now), file.version
         if facts["can_merge"]:
-            outcome = await self.merging.try_draft(refusal, version, coordinator.contents.get(version.digest))
+            outcome = await self._merging.try_draft(refusal, version, coordinator.contents.get(version.digest))
             facts |= {"can_merge": outcome.data is not None, "obstacle": outcome.obstacle or None}
         return {
             **facts,
@@ -77,7 +77,7 @@ class Explainer:
         is_as_found = refusal.reason is Reason.TRANSACTION and refusal.seen_digest == refusal.version.digest
         if refusal.reason in HELD or refusal.reason in BY_SETTINGS or is_as_found:
             return None
-        coordinator, version = self.coordinator, refusal.version
+        coordinator, version = self._coordinator, refusal.version
         base = _base(coordinator, refusal, file)
         if not request.from_owner:
             return changes.without_text("withheld", version, base)
