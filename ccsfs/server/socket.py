@@ -79,7 +79,7 @@ class Server:
         self._idle: dict[_Connection, None] = {}  # Those that are waited for, the oldest first.
         self._waiting = 0
         self.arrivals = select.epoll()
-        """Readable while a client waits to be heard."""
+        """Readable while a client waits to be accepted or read."""
         self.arrivals.register(listener, select.EPOLLIN)
         listener.setblocking(False)
 

@@ -94,31 +94,31 @@ def _program_above(shell: Agent) -> Agent | None:
     return next((one for one in shell.lineage() if one.role is Role.PROGRAM), None)
 
 
-class Bookmark(msgspec.Struct, frozen=True):
+class Cursor(msgspec.Struct, frozen=True):
     """What an inbox has handed over, beyond what its views tell."""
 
-    heard: int | None = None  # The last entry of the journal that was looked at for broadcasts.
+    last_entry: int | None = msgspec.field(default=None, name="heard")  # Of the journal, looked at for broadcasts.
     refusals: frozenset[float] = frozenset()  # By their times.
 
 
-class Bookmarks:
+class SavedCursors:
     def __init__(self, store: Store, agents: Agents) -> None:
         self._store = store
         self._agents = agents
-        self._by_key = {key.decode(): msgspec.json.decode(found, type=Bookmark) for key, found in store.records(_KIND)}
+        self._by_key = {key.decode(): msgspec.json.decode(found, type=Cursor) for key, found in store.records(_KIND)}
 
-    def get(self, inbox: Inbox) -> Bookmark:
-        return self._by_key.get(inbox.owner.key) or Bookmark()
+    def get(self, inbox: Inbox) -> Cursor:
+        return self._by_key.get(inbox.owner.key) or Cursor()
 
-    def set(self, inbox: Inbox, bookmark: Bookmark) -> None:
+    def set(self, inbox: Inbox, cursor: Cursor) -> None:
         """Also drops those of processes that have ended."""
-        if bookmark == self.get(inbox):
+        if cursor == self.get(inbox):
             return
         key, running = inbox.owner.key, self._agents.running
         ended = [other for other in self._by_key if other not in running and not other.startswith("@")]
         batch = Batch(records=[(_KIND, other.encode(), None) for other in ended])
-        batch.records.append((_KIND, key.encode(), msgspec.json.encode(bookmark)))
+        batch.records.append((_KIND, key.encode(), msgspec.json.encode(cursor)))
         self._store.write(batch)
         for other in ended:
             del self._by_key[other]
-        self._by_key[key] = bookmark
+        self._by_key[key] = cursor

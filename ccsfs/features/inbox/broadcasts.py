@@ -34,7 +34,7 @@ class Broadcasts:
     _cursors: InboxCursors
 
     async def since(
-        self, inbox: Inbox, known: KnownVersions, heard: int | None, room: int
+        self, inbox: Inbox, known: KnownVersions, after_entry: int | None, room: int
     ) -> tuple[list[Notice], int | None, int]:
         """Up to `room` notices, oldest first; the last entry that they account for; and how many are left."""
         settings = self._settings.current
@@ -44,13 +44,13 @@ class Broadcasts:
 
         def read() -> tuple[list[_News], int]:
             with self._coordinator.store.history() as history:
-                start = history.first_id_after(began_at) if heard is None else heard + 1
+                start = history.first_id_after(began_at) if after_entry is None else after_entry + 1
                 news: dict[bytes, _News] = {}
                 for row in history.rows(start, None, with_messages=False):
                     path = row.present_path
                     if not path or path in news or path.endswith(b"/") or row.cause in _NO_NEWS:
                         continue
-                    if (heard is not None or row.time >= began_at) and settings.policy_for(path).tells_everyone:
+                    if (after_entry is not None or row.time >= began_at) and settings.policy_for(path).tells_everyone:
                         before = history.before(row.file, row.number)
                         news[path] = _News(row.id, path, before.number if before and before.exists else 0)
                 return list(news.values()), history.last_id()

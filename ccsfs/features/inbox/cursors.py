@@ -6,13 +6,13 @@ from weakref import WeakValueDictionary
 import trio
 
 from coordinator.state.coordinator import Coordinator
-from coordinator.state.inboxes import Bookmarks, Inbox
+from coordinator.state.inboxes import Inbox, SavedCursors
 from coordinator.state.journal import Commit
 
 
 class InboxCursors:
     def __init__(self, coordinator: Coordinator) -> None:
-        self.bookmarks = Bookmarks(coordinator.store, coordinator.agents)
+        self.saved = SavedCursors(coordinator.store, coordinator.agents)
         self.opened_at = time.time()
         self._locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
         self._coordinator = coordinator

@@ -23,7 +23,7 @@ from ccsfs.workspace.processes import Processes
 from ccsfs.workspace.settings import SETTINGS_FILE, LiveSettings
 from coordinator.rules.model import Reason, Refusal
 from coordinator.state.coordinator import Coordinator
-from coordinator.state.inboxes import Bookmark, Inbox
+from coordinator.state.inboxes import Cursor, Inbox
 from coordinator.state.notices import Event, KnownVersions, Notice
 from coordinator.store.interface import StoreError
 
@@ -43,7 +43,7 @@ _REFUSAL_SECONDS = 24 * 3600.0
 class _Due:
     inbox: Inbox
     known: KnownVersions
-    heard: int | None
+    last_entry: int | None
     notices: list[Notice]
     more: int
     refusals: list[Refusal] = field(default_factory=list)  # The last for each file, newest first.
@@ -97,14 +97,16 @@ class Inboxes:
     async def _collect(self, request: Request[InboxRequest], box: Inbox) -> _Due:
         coordinator = self._coordinator
         self._classes.changed(SETTINGS_FILE)
-        bookmark, known = (
-            self._cursors.bookmarks.get(box),
+        cursor, known = (
+            self._cursors.saved.get(box),
             KnownVersions(coordinator, box, self._settings.current.policy_for),
         )
         await catch_foreign_edits(self._inspector, known)
         notices = known.notices(time.time())
-        news, heard, left_out = await self._broadcasts.since(box, known, bookmark.heard, MOST_NOTICES - len(notices))
-        due = _Due(box, known, heard, [], left_out, handed=bookmark.refusals)
+        news, last_entry, left_out = await self._broadcasts.since(
+            box, known, cursor.last_entry, MOST_NOTICES - len(notices)
+        )
+        due = _Due(box, known, last_entry, [], left_out, handed=cursor.refusals)
         if request.arguments.get("refusals"):
             self._add_refusals(due)
         explained = {(refusal.path, refusal.version.digest) for refusal in due.refusals[:MOST_REFUSALS]}
@@ -180,7 +182,7 @@ class Inboxes:
             due.known.hand_over(notice, now)
         due.known.use(due.known.files)
         with contextlib.suppress(StoreError):
-            self._cursors.bookmarks.set(due.inbox, Bookmark(due.heard, due.handed))
+            self._cursors.saved.set(due.inbox, Cursor(due.last_entry, due.handed))
             self._coordinator.saved_views.save([notice.file for notice in (*due.notices, *due.covered)])
 
 

@@ -133,7 +133,7 @@ def _base(coordinator: Coordinator, refusal: Refusal, file: File) -> Base | None
         version.digest,
     ):
         return Base(refusal.seen_digest or b"", refusal.seen_number)
-    # Its view was of the very version, so what it had in mind lies further back.
+    # Its view was of the very version, so the base of its save lies further back.
     for holder in refusal.agent.lineage():
         if view := file.views.get(holder):
             if view.number < version.number and view.digest != version.digest:
