@@ -1,7 +1,8 @@
 """The options of `ccsfs run`, which travel with a process.
 
 They are environment variables. To outlast `env -i`, they are also in the marker: a memfd named MARKER_NAME at
-descriptor MARKER_FD, in the format of /proc/PID/environ.
+descriptor MARKER_FD, in the format of /proc/PID/environ. A non-dumpable program hides both from an ordinary user, so
+its name and its force are also in the abstract address of a socket at ADDRESS_FD, which nobody can connect to.
 """
 
 from binascii import crc32
@@ -19,6 +20,8 @@ VARIABLES = (AGENT, FORCE, REASON, WITHIN, SPEC)
 MARKER_FD = 913
 MARKER_NAME = "ccsfs-run"
 MARKER_LINK = f"/memfd:{MARKER_NAME} (deleted)"  # What /proc/PID/fd shows for it.
+
+ADDRESS_FD = 915
 
 SPEC_FD = 914  # A memfd with the spec's content. The daemon needs only one process above a writer to have it still.
 SPEC_NAME = "ccsfs-spec"
@@ -53,6 +56,21 @@ def parse(environ: bytes) -> RunOptions:
     spec = printable(_value(entries, SPEC))[:REASON_LENGTH_MAX]
     name, forced = _harmless_name(_value(entries, AGENT)), _value(entries, FORCE) == b"1"
     return RunOptions(name, forced, reason or None, spec or None)
+
+
+def address(pid: int, tick: int, chosen: RunOptions) -> bytes:
+    """For the process with that pid and start."""
+    return b"\0%s%d %s" % (_address_prefix(pid, tick), chosen.forced, (chosen.name or "").encode())
+
+
+def parse_address(sockets: bytes, pid: int, tick: int) -> RunOptions:
+    """Takes the text of /proc/net/unix."""
+    found = sockets.partition(b" @" + _address_prefix(pid, tick))[2].partition(b"\n")[0]
+    return RunOptions(_harmless_name(found[2:]), found.startswith(b"1"))
+
+
+def _address_prefix(pid: int, tick: int) -> bytes:
+    return b"%s/%d/%d/" % (MARKER_NAME.encode(), pid, tick)
 
 
 def names_within(environ: bytes) -> frozenset[str]:

@@ -1,5 +1,6 @@
 """Runs a command under an agent's name, or with force. It needs no workspace: the options travel with the process."""
 
+import _socket  # `socket` takes milliseconds to import.
 import argparse
 import contextlib
 import fcntl
@@ -7,6 +8,7 @@ import os
 
 from ccsfs.base import options
 from ccsfs.base.errors import EXIT_MISUSE, UserError
+from ccsfs.base.linux import proc
 from ccsfs.cli.support import programs
 from ccsfs.cli.support.programs import Environment
 
@@ -83,6 +85,22 @@ def _leave_marker(environment: Environment) -> None:
     if variables and _link(options.MARKER_FD) in (None, options.MARKER_LINK):
         data = b"".join(b"%s=%s\0" % (variable, environment[variable]) for variable in variables)
         _leave_memfd(options.MARKER_NAME, options.MARKER_FD, data)
+        _leave_address(options.parse(data))
+
+
+def _leave_address(chosen: options.RunOptions) -> None:
+    with contextlib.suppress(OSError):
+        is_free = _link(options.ADDRESS_FD) is None or _holds_address()
+        if is_free and (chosen.name or chosen.forced):
+            holder, pid = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM), os.getpid()
+            holder.bind(options.address(pid, proc.stat(pid).tick, chosen))
+            os.dup2(holder.fileno(), options.ADDRESS_FD)
+
+
+def _holds_address() -> bool:
+    """Has an outer `ccsfs run` left one? Raises OSError for a descriptor that is no socket."""
+    address = _socket.socket(fileno=os.dup(options.ADDRESS_FD)).getsockname()
+    return isinstance(address, bytes) and address[1:].startswith(options.MARKER_NAME.encode())
 
 
 def _leave_memfd(name: str, target_fd: int, data: bytes) -> None:

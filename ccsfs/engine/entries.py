@@ -61,7 +61,7 @@ class Entries:
         """Waits for the handles on the entry's file, and looks at it. Returns the subject."""
         node = entry.node
         if node and (node.handles or node.queue):
-            if entry.file:
+            if entry.file and not (act is Act.REMOVE and _may_cut_short(agent, node)):
                 self._judge.take_turn(agent, node, entry.file, Use.REWRITE, step, act)
             node.end_stages()
         file = self.look(entry)
@@ -155,3 +155,9 @@ class Entries:
             for path in node.paths():
                 if (file := self._files.peek(path)) and file.stamp == before:
                     restamp(file, self._nodes.status(node))
+
+
+def _may_cut_short(remover: Agent, node: Node) -> bool:
+    """A removal need not wait for one's own background job, nor under force for anybody."""
+    holders = [handle.grant.agent for handle in node.handles if handle.grant]
+    return remover.forced or (not node.queue and all(holder.is_job_beside(remover) for holder in holders))

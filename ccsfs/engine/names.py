@@ -126,6 +126,7 @@ class Names:
 
         if file and agent:
             subject = self._entries.examine(agent, entry, Act.REMOVE, Step.UNLINK)
+            self._processes.take_jobs_view(agent, subject)
             self._judge.check(Proposal(agent, entry.path, Act.REMOVE, subject))
         if (file is None or file.kind is FileClass.DERIVED) and self._discards.remove(entry.path, thread, apply):
             return None

@@ -125,6 +125,24 @@ class Agent:
             agent = agent.launcher or agent.parent
         return agent is other
 
+    def is_job_beside(self, command: "Agent") -> bool:
+        """Is this part of an earlier job of the shell that runs `command`, or of the program around that shell?
+
+        A program at the top of a piece of work is no mere job: it may be an agent.
+        """
+        launchers = list(command.lineage())[1:2]
+        if launchers and launchers[0].role is Role.SHELL:
+            launchers += [one for one in list(command.lineage())[2:3] if one.role not in SHELLS]
+        job = None
+        for one in self.lineage():
+            if one in launchers:
+                is_same_work = one.role in SHELLS or self.label == command.label
+                return job is not None and is_same_work and job.started < command.command_start(one)
+            if one.is_top or one.role in (Role.PROMPT, Role.CONVERSATION):
+                break
+            job = one
+        return False
+
     def command_start(self, below: "Agent") -> Moment:
         """When the command began that this process is part of, counting no further up than `below`'s child."""
         start = _NOT_YET if self.role is Role.CONVERSATION else self.started

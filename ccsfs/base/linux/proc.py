@@ -25,6 +25,7 @@ class Stat(NamedTuple):
     forked: bool  # It still runs its parent's program.
     threads: int
     tick: int
+    layout: bytes  # Where its arguments and its environment lie. An exec moves them, even one of the same program.
 
 
 class Facts(NamedTuple):
@@ -90,11 +91,23 @@ def fatal_signals(pid: int) -> set[int]:
 
 
 def stat(pid: int) -> Stat:
-    head, _, tail = read(f"/proc/{pid}/stat").rpartition(b") ")
-    fields = tail.split(b" ", 20)
+    return parse_stat(read(f"/proc/{pid}/stat"))
+
+
+def parse_stat(text: bytes) -> Stat:
+    head, _, tail = text.rpartition(b") ")
+    fields = tail.split(b" ")
     forked = bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
     parent, session, threads, tick = int(fields[1]), int(fields[3]), int(fields[17]), int(fields[19])
-    return Stat(head.partition(b"(")[2], parent, session, fields[4] != b"0", forked, threads, tick)
+    layout = b" %b %b %b " % (fields[45], fields[46], fields[47])
+    return Stat(head.partition(b"(")[2], parent, session, fields[4] != b"0", forked, threads, tick, layout)
+
+
+def runs_the_same(text: bytes, known: Stat) -> bool:
+    """Does this `stat` show no exec and no new title since `known`? Each request asks, so this parses little."""
+    if known.layout not in text or b"(%b) " % known.program not in text:
+        return False
+    return not known.forked or parse_stat(text).forked
 
 
 def umask(pid: int) -> int:
@@ -106,7 +119,7 @@ def umask(pid: int) -> int:
 
 
 def facts(pid: int, found: Stat) -> Facts:
-    """Another user's process keeps its environment and its folder to itself, and counts as unnamed."""
+    """A process of another user, or a non-dumpable one, keeps its environment and its folder to itself."""
     arguments = read(f"/proc/{pid}/cmdline").rstrip(b"\0").split(b"\0")
     environ, marked, folder = b"", b"", ""
     with contextlib.suppress(OSError):
@@ -117,10 +130,18 @@ def facts(pid: int, found: Stat) -> Facts:
             marked = read(marker)
     within = options.names_within(marked or environ) if marked or b"CCSFS_" in environ else frozenset()
     chosen = options.parse(environ if b"CCSFS_" in environ else marked)
+    if not folder and not found.forked:
+        chosen = _announced_options(pid, found.tick)
     target = output(pid)
     is_captured = _is_file(target) and output(pid, 2) == target
     is_marked = found.has_terminal and options.has_agents_mark(environ)  # It only tells an agent from the person.
     return Facts(pid, found, arguments, chosen, folder, within, target, is_captured, is_marked)
+
+
+def _announced_options(pid: int, tick: int) -> options.RunOptions:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/net/unix", "rb") as sockets:
+        return options.parse_address(sockets.read(), pid, tick)
+    return options.RunOptions()
 
 
 def output(pid: int, fd: int = 1) -> str:

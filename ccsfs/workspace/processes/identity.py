@@ -7,7 +7,7 @@ from ccsfs.workspace.processes import programs, roles
 from ccsfs.workspace.settings import Settings
 from coordinator.rules.agents import GITS, SHELLS, Agent, Role
 
-_PERSONS_TOOLS = programs.EDITORS | programs.PAGERS | programs.FILTERS | programs.REPLACERS | programs.FILE_TOOLS
+FILE_TOOLS = programs.EDITORS | programs.PAGERS | programs.FILTERS | programs.REPLACERS | programs.FILE_TOOLS
 
 
 class Identity(NamedTuple):
@@ -62,7 +62,7 @@ def _acts_for_person(facts: Facts, names: tuple[str, str], role: Role, above: Id
     """A script may be an agent, like any program that is not known. Git's own scripts and hooks are part of git."""
     if role is Role.SHELL and (facts.stat.forked or above.role in GITS or roles.runs_a_command(facts.arguments[1:])):
         return True
-    if role is Role.PROMPT or role in GITS or names[0] in _PERSONS_TOOLS:
+    if role is Role.PROMPT or role in GITS or names[0] in FILE_TOOLS:
         return True
     return programs.script_of(facts, names).rpartition(b"/")[2] == b"ccsfs"
 

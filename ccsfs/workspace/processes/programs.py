@@ -32,6 +32,8 @@ TERMINAL_HOSTS: Final = _names(
     " guake gnome-terminal-server kgx ptyxis-agent xfce4-terminal mate-terminal lxterminal qterminal"
     " code code-insiders codium code-server cursor windsurf"
 )
+DAEMONS: Final = _names("gpg-agent dirmngr keyboxd scdaemon ssh-agent watchman sccache")
+"""A tool starts each of these in the background, detached so that nothing tells whose it is."""
 INITS: Final = _names(
     "init systemd tini tini-static docker-init podman-init dumb-init catatonit my_init s6-svscan runit runsvdir"
     " supervisord openrc-init bwrap pause sleep tail"

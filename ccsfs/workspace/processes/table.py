@@ -16,11 +16,12 @@ import trio
 
 from ccsfs.base import options, retry
 from ccsfs.base.linux import proc, syscalls
-from ccsfs.workspace.processes import roles
-from ccsfs.workspace.processes.identity import Identity, identify, set_traits
+from ccsfs.workspace.processes import programs, roles
+from ccsfs.workspace.processes.exports import Export
+from ccsfs.workspace.processes.identity import FILE_TOOLS, Identity, identify, set_traits
 from ccsfs.workspace.processes.outputs import Output, output_of
 from ccsfs.workspace.settings import LiveSettings
-from coordinator.rules.agents import SHELLS, Agent, Role
+from coordinator.rules.agents import GITS, SHELLS, Agent, Role
 from coordinator.rules.model import File, Moment, Spec
 from coordinator.state.contents import digest_of
 from coordinator.state.coordinator import Coordinator
@@ -31,6 +32,7 @@ _PASSWORD = re.compile(rb"(postgres(?:ql)?://[^:/@\s]*:)\S*(?=@)|((?:password|PG
 _COMMAND_CHARACTERS = 300
 _THREADS_REMEMBERED = 256
 _PROC_DESCRIPTORS = 48
+_STAT_BYTES = 1024
 MOST_GUISES = 10_000
 _NO_OUTPUT = Output()
 
@@ -55,6 +57,8 @@ class Process:
     comm: bytes = b""
     identity: Identity | None = None
     output: Output = _NO_OUTPUT
+    export: Export | None = None  # Of a shell whose last command had a name that the shell has not.
+    started_under: Export | None = None  # Of such a command.
     threads: set[int] = field(default_factory=set)
     guises: dict[str, Agent] = field(default_factory=dict)  # The names that it acts under, the last used at the end.
 
@@ -136,6 +140,8 @@ class Processes:
             for process in ended:
                 if process.agent:
                     self.on_end(process.agent.key, functools.partial(_was_killed, process))
+                    if process.started_under:
+                        process.started_under.end_command(process.agent, self._coordinator.views)
                 self._release(process)
             self._end([agent for process in ended for agent in (*process.guises.values(), process.agent) if agent])
 
@@ -143,12 +149,23 @@ class Processes:
         """Passes up what earlier commands of a pipeline read, if they have closed their output but not yet ended."""
         drained = False
         for holder in list(file.views):
-            shell = holder.parent.heir() if holder.parent else None
+            shell = holder.parent.heir() if holder.parent and not holder.ended else None
             is_sibling = shell and shell.role in SHELLS and agent.descends_from(shell)
             if is_sibling and not agent.descends_from(holder) and proc.has_closed_output(holder.started.pid):
                 self._coordinator.views.pass_up(holder)
                 drained = True
         return drained
+
+    def is_own_job(self, writer: Agent, remover: Agent) -> bool:
+        """Is `writer` a background job of the remover's, or a tool's daemon?"""
+        facts = self.facts_of(writer) if writer.parent is None else None
+        return writer.is_job_beside(remover) or bool(facts and programs.names_of(facts)[0] in programs.DAEMONS)
+
+    def take_jobs_view(self, remover: Agent, file: File) -> None:
+        """What one's own job has written may be removed as if that job had ended."""
+        job = file.version.authors[-1].heir() if file.version.authors else None
+        if job and (view := file.views.get(job)) and self.is_own_job(job, remover):
+            self._coordinator.views.offer(remover, file, view)
 
     def is_exiting(self, agent: Agent) -> bool:
         """A process gives up its memory before it closes its files."""
@@ -160,9 +177,10 @@ class Processes:
             return False
         if thread != process.pid:
             return syscalls.has_thread(process.pid, thread)  # An exec would have ended it.
-        if self._runs_another_program(process):
-            return False
-        return not process.facts.stat.forked or (waiting and proc.stat(process.pid).forked)
+        if not waiting:
+            return not process.facts.stat.forked and not self._runs_another_program(process)
+        text = self._read(process, "stat")
+        return text is None or proc.runs_the_same(text, process.facts.stat)
 
     def _runs_another_program(self, process: Process) -> bool:
         return self._read(process, "comm") not in (None, process.comm)
@@ -174,8 +192,10 @@ class Processes:
             if fd is None:
                 if len(self._proc_fds) >= _PROC_DESCRIPTORS:
                     os.close(self._proc_fds.pop(next(iter(self._proc_fds))))
-                fd = self._proc_fds[process, name] = os.open(f"/proc/{process.pid}/{name}", os.O_RDONLY)
-            return os.pread(fd, 64, 0)
+                # The `stat` of the whole process would add up the times of all its threads.
+                path = f"/proc/{process.pid}/task/{process.pid}/{name}"
+                fd = self._proc_fds[process, name] = os.open(path, os.O_RDONLY)
+            return os.pread(fd, _STAT_BYTES, 0)
         except (FileNotFoundError, ProcessLookupError):
             return None
 
@@ -228,7 +248,7 @@ class Processes:
         if stat and parent and parent.facts and not self._runs_another_program(parent):
             if not stat.forked:
                 return [proc.facts(newest, stat)]
-            if stat.program == parent.facts.stat.program:
+            if (stat.program, stat.layout) == (parent.facts.stat.program, parent.facts.stat.layout):
                 return [parent.facts._replace(pid=newest, stat=stat, output=proc.output(newest))]
 
         def is_known(pid: int) -> bool:
@@ -269,6 +289,20 @@ class Processes:
             process.output = output
             self._coordinator.trails.feed(agent, output.consumers)
         agent.feeds = output.feeds
+        if parent and not facts.stat.forked:
+            self._note_export(parent, process, facts)
+
+    def _note_export(self, parent: Process, process: Process, facts: proc.Facts) -> None:
+        """`ccsfs run` gives its name to one command only, and leaves `within`."""
+        shell, command, name = parent.agent, process.agent, facts.options.name
+        if not (shell and command and name and name != shell.name and shell.role in SHELLS and not facts.within):
+            parent.export = None
+            return
+        if parent.export is None or (parent.export.shell, parent.export.name) != (shell, name):
+            parent.export = Export(shell, name)
+        process.started_under = parent.export
+        if command.role in GITS or programs.names_of(facts)[0] in FILE_TOOLS:
+            parent.export.start_tool(command, self._coordinator.views)
 
     def _place(
         self, process: Process, facts: proc.Facts, identity: Identity, above: Agent | None, was_restored: bool
