@@ -105,20 +105,7 @@ class Hosting:
         if (membership := replica.membership()) and membership.is_complete:
             outgoing.begin()
         return Hosts(
-            SharedReplication(
-                replica,
-                backing,
-                sharing,
-                saves.processes,
-                saves,
-                wakeup,
-                acquirer,
-                pending,
-                writers,
-                outgoing,
-                scan,
-                disk,
-            ),
+            SharedReplication(replica, sharing, saves, wakeup, acquirer, pending, writers, outgoing, scan, disk),
             HostRoutes(replica, sharing, wakeup, locks, acquirer, pending, link, claims),
             upkeep,
             scan,

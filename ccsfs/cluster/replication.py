@@ -23,10 +23,8 @@ from ccsfs.engine.refusals import Refused
 from ccsfs.engine.replication import NOTHING_ACQUIRED, Acquired, HeldPath, Replication
 from ccsfs.engine.save import Save, Saves
 from ccsfs.workspace import grant_queue
-from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.handles import Handle
 from ccsfs.workspace.nodes import Folder, Node, gone
-from ccsfs.workspace.processes import Processes
 from coordinator import tuning
 from coordinator.rules.agents import Agent
 from coordinator.rules.grants import Use
@@ -61,9 +59,7 @@ async def _raise_if_lost(commits: list[PendingCommit], agent: Agent) -> None:
 @dataclass(eq=False)
 class SharedReplication(Replication):
     _replica: Replica
-    _backing: Backing
     _sharing: Sharing
-    _processes: Processes
     _saves: Saves
     _wakeup: Wakeup
     _acquirer: Acquirer
@@ -92,7 +88,7 @@ class SharedReplication(Replication):
         return _Locked(self._pending, self._writers, intent, self._acquirer.for_call(intent), finish)
 
     def _agent(self, thread: int) -> Agent:
-        return self._processes.agent(thread) or self._processes.stranger()
+        return self._saves.processes.agent(thread) or self._saves.processes.stranger()
 
     def _shared(self, paths: Iterable[bytes]) -> list[bytes]:
         sharing = self._sharing
@@ -111,7 +107,7 @@ class SharedReplication(Replication):
         return self._acquire(thread, self._arriving(thread, sources[0], path) if sources else [], Act.CREATE)
 
     def acquire_move(self, thread: int, source: bytes, target: bytes, exchange: bool) -> Acquired:
-        if not (self._backing.is_folder(source) or (exchange and self._backing.is_folder(target))):
+        if not (self._saves.backing.is_folder(source) or (exchange and self._saves.backing.is_folder(target))):
             paths = self._arriving(thread, source, target)
             paths += self._arriving(thread, target, source) if exchange else self._shared([source])
             return self._acquire(thread, paths, Act.MOVE)
@@ -130,7 +126,7 @@ class SharedReplication(Replication):
     def _arriving(self, thread: int, source: bytes, target: bytes) -> list[bytes]:
         if not self._sharing.shares_file(target, source):
             return []
-        if (status := self._backing.probe(source)) and status.st_size > KEPT_BYTES:
+        if (status := self._saves.backing.probe(source)) and status.st_size > KEPT_BYTES:
             raise self._acquirer.too_big(Intent([target], self._agent(thread), Act.OVERWRITE))
         return [target]
 
@@ -157,18 +153,18 @@ class SharedReplication(Replication):
 
     # Saves
 
-    def acquire_open(self, thread: int, node: Node, flags: int) -> Acquired:
+    def acquire_open(self, thread: int, node: Node, act: Act, flags: int) -> Acquired:
         """Without O_TRUNC, the first write acquires. In an outage, an open that can only write fails at once."""
         is_needed = flags & os.O_TRUNC or (flags & os.O_ACCMODE == os.O_WRONLY and self._acquirer.is_cut_off())
-        return self._acquire(thread, self._shared(node.paths()) if is_needed else [], _act_of(flags), opens=True)
+        return self._acquire(thread, self._shared(node.paths()) if is_needed else [], act, opens=True)
 
-    def acquire_create(self, thread: int, path: bytes, mode: int, flags: int) -> Acquired:
+    def acquire_create(self, thread: int, path: bytes, act: Act, mode: int, flags: int) -> Acquired:
         if self._sharing.is_temporary(path, mode, flags):
             self._scan.hold_back(path)
             return NOTHING_ACQUIRED
         # Another host's file may have arrived while this call waited for it.
-        is_new = self._sharing.shares(path) and self._backing.probe(path) is None
-        return self._acquire(thread, [path] if is_new else [], _act_of(flags), opens=True)
+        is_new = self._sharing.shares(path) and self._saves.backing.probe(path) is None
+        return self._acquire(thread, [path] if is_new else [], act, opens=True)
 
     def acquire_save(self, handle: Handle, end: int = 0, data: bytes | None = None) -> None:
         save, node, sharing = handle.save, handle.node, self._sharing
@@ -256,10 +252,6 @@ class SharedReplication(Replication):
             if reason is Reason.CUT_OFF:
                 raise CutOff(cause)
             raise Refused.of(paths[0], Reason.TOO_BIG if reason is Reason.TOO_BIG else Reason.CHANGED)
-
-
-def _act_of(flags: int) -> Act:
-    return Act.APPEND if flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND else Act.OVERWRITE
 
 
 def _step_aside(handle: Handle) -> None:

@@ -26,11 +26,11 @@ class Waiter(msgspec.Struct):
 
     host: str
     number: int
-    wish: Claim
+    claim: Claim = msgspec.field(name="wish")
     who: Who
 
     def translated(self, way: Translation) -> "Waiter":
-        return Waiter(self.host, self.number, way.claim(self.wish), way.who(self.who))
+        return Waiter(self.host, self.number, way.claim(self.claim), way.who(self.who))
 
 
 class Waiters:
@@ -43,7 +43,7 @@ class Waiters:
 
     @contextlib.contextmanager
     def request(self) -> Iterator[None]:
-        """What this task asks for meanwhile has a place on every host."""
+        """What this task requests meanwhile has a place on every host."""
         task = trio.lowlevel.current_task()
         self._requests[task] = os.urandom(8)
         try:
@@ -52,26 +52,24 @@ class Waiters:
             self._wanted.pop(self._requests.pop(task), None)
 
     def enter(self, table: Claims, wanted: Claim, who: Who) -> None:
-        """Before the table is asked."""
+        """Before the table gets the request."""
         if key := self._requests.get(trio.lowlevel.current_task()):
             self._wanted[key], table.queue[wanted] = wanted, who
             self.line_up(table)
 
-    def load(self, places: Iterable[tuple[bytes, Waiter]]) -> None:
-        self.stored = dict(sorted(places, key=lambda one: one[1].number))
+    def load(self, waiters: Iterable[tuple[bytes, Waiter]]) -> None:
+        self.stored = dict(sorted(waiters, key=lambda one: one[1].number))
 
     def line_up(self, table: Claims) -> None:
         """Makes the table's queue that of the records, followed by its own waiters that have none."""
         own = {wanted: who for wanted, who in table.queue.items() if wanted not in table.elsewhere}
         table.queue, table.elsewhere = {}, set()
-        for key, place in self.stored.items():
+        for key, waiter in self.stored.items():
             if (wanted := self._wanted.get(key)) and wanted in own:
                 table.queue[wanted] = own.pop(wanted)
-            elif (
-                wanted or place.host != self._replica.host_name
-            ):  # The request of one that is wanted is about to run again.
-                table.queue[place.wish] = place.who
-                table.elsewhere.add(place.wish)
+            elif wanted or waiter.host != self._replica.host_name:  # A wanted one is about to be requested again.
+                table.queue[waiter.claim] = waiter.who
+                table.elsewhere.add(waiter.claim)
         table.queue |= own
 
     def pass_over(self, table: Claims) -> float:
@@ -80,22 +78,22 @@ class Waiters:
             time.monotonic(),
             {key: one for key, one in self.stored.items() if one.host != self._replica.host_name},
         )
-        due = (key for key, place in others.items() if table.has_turn(place.wish))
+        due = (key for key, waiter in others.items() if table.has_turn(waiter.claim))
         self._due_since = {key: self._due_since.get(key, now) for key in due}
         away = {others[key].host for key, since in self._due_since.items() if now - since >= database.LEASE_SECONDS}
-        for place in others.values():
-            if place.host in away:
-                table.withdraw(place.wish, time.time())
+        for waiter in others.values():
+            if waiter.host in away:
+                table.withdraw(waiter.claim, time.time())
         return min(self._due_since.values(), default=math.inf) + database.LEASE_SECONDS - now
 
     def news(self, table: Claims) -> dict[bytes, Waiter | None]:
         """What the records lack of the table's queue. None deletes."""
         news: dict[bytes, Waiter | None] = {}
         number = 0
-        for key, place in self.stored.items():
-            number, wanted = place.number, self._wanted.get(key)
-            is_ended = wanted is None and place.host == self._replica.host_name
-            if is_ended or not (place.wish in table.queue or wanted in table.queue):
+        for key, waiter in self.stored.items():
+            number, wanted = waiter.number, self._wanted.get(key)
+            is_ended = wanted is None and waiter.host == self._replica.host_name
+            if is_ended or not (waiter.claim in table.queue or wanted in table.queue):
                 news[key] = None
         keys = {wanted: key for key, wanted in self._wanted.items() if key not in self.stored}
         for wanted, who in table.queue.items() if keys else ():
@@ -105,4 +103,4 @@ class Waiters:
         return news
 
     def saved(self, news: dict[bytes, Waiter | None]) -> None:
-        self.stored = {key: place for key, place in (self.stored | news).items() if place}
+        self.stored = {key: waiter for key, waiter in (self.stored | news).items() if waiter}

@@ -98,7 +98,7 @@ class LiveClaims:
         finally:
             self._settle()
 
-    def ask(self, wanted: Claim, who: Who) -> None:
+    def request(self, wanted: Claim, who: Who) -> None:
         with self.changing() as table:
             self._records.enter(table, wanted, who)
             table.request(wanted, who, self._time())

@@ -83,7 +83,7 @@ class OpenFiles:
             act = Act.APPEND if flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND else Act.OVERWRITE
             may_only_read = flags & (os.O_ACCMODE | os.O_TRUNC | os.O_APPEND) == os.O_RDWR
             opener = self._path_checks.of_node(thread, node, act, may_only_read)
-            acquired = self._replication.acquire_open(thread, node, flags)
+            acquired = self._replication.acquire_open(thread, node, act, flags)
             if flags & os.O_TRUNC and self._backing.witness:
                 self._nodes.using(node, self._backing.will_change)
         elif self._claims.active and (opener := self._processes.agent(thread)):
@@ -176,7 +176,8 @@ class OpenFiles:
         """The kernel may not know of a file made behind the mount; then it is sent to look again, and opens that."""
         path = parent.path_of(name)
         opener = self._path_checks.of_name(thread, path, Act.CREATE)
-        acquired = self._replication.acquire_create(thread, path, mode, flags)
+        act = Act.CREATE if flags & os.O_EXCL else Act.APPEND if flags & os.O_APPEND else Act.OVERWRITE
+        acquired = self._replication.acquire_create(thread, path, act, mode, flags)
         file = self._inspector.file(path)
         agent = self._processes.agent(thread) if file else None
         bases = None
@@ -184,7 +185,6 @@ class OpenFiles:
             if file and agent:
                 if self._inspector.look_at_path(file, Care.NEVER)[0]:
                     raise FileExistsError(errno.EEXIST, "made behind the mount")
-                act = Act.CREATE if flags & os.O_EXCL else Act.APPEND if flags & os.O_APPEND else Act.OVERWRITE
                 bases = self._judge.check(Proposal(agent, path, act, file)).bases
             fd = self._backing.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode & 0o7777)
         except FileExistsError:

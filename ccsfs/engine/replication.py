@@ -55,10 +55,10 @@ class Replication:
         """To set its mode or its size without a handle."""
         return NOTHING_ACQUIRED
 
-    def acquire_open(self, thread: int, node: Node, flags: int) -> Acquired:
+    def acquire_open(self, thread: int, node: Node, act: Act, flags: int) -> Acquired:
         return NOTHING_ACQUIRED
 
-    def acquire_create(self, thread: int, path: bytes, mode: int, flags: int) -> Acquired:
+    def acquire_create(self, thread: int, path: bytes, act: Act, mode: int, flags: int) -> Acquired:
         return NOTHING_ACQUIRED
 
     def acquire_save(self, handle: Handle, end: int = 0, data: bytes | None = None) -> None:

@@ -93,7 +93,7 @@ class SharedWorkspace(SimulatedWorkspace):
     def request(self, who: str, holder: Holder, kind: Kind, glob: str, ttl: float | None) -> Claim:
         claim = Claim(kind, (_glob_of(glob),), holder, ttl=ttl)
         self.claims.touch(self.agents[who])
-        self.claims.ask(claim, Who.of(self.agents[who]))
+        self.claims.request(claim, Who.of(self.agents[who]))
         return claim
 
     def withdraw(self, claim: Claim) -> None:

@@ -3,7 +3,7 @@
 import sqlite3
 from contextlib import closing
 
-from harness import wait_until
+from harness import NO_STREAMS, wait_until
 from hosts import DEAF
 
 
@@ -292,3 +292,13 @@ def test_observe_lets_a_save_past_another_hosts_grant(cluster):
     b.gets("f", "1\nalice")
     assert bob.write("f", "bob") is None
     a.gets("f", "bob")
+
+
+def test_a_save_that_is_too_big_puts_back_the_file_that_it_had_removed(cluster):
+    a, b = cluster.host().join({"f": "1\n"}), cluster.host().join(patch=NO_STREAMS)
+    bob = b.python("bob")
+    bob.read("f")
+    assert bob.errno("os.unlink('f'); Path('f').write_text('x' * (17 << 20))") == "EFBIG"
+    assert b.on_disk("f") == "1\n"
+    wait_until(lambda: cluster.latest("f").size == 2, 20)
+    a.gets("f", "1\n")

@@ -57,7 +57,7 @@ class Claiming:
         gives_up = trio.current_time() + patience
         await self.wait_for_saves(wanted, caller, patience)
         try:
-            self._claims.ask(wanted, Who.of(caller))
+            self._claims.request(wanted, Who.of(caller))
             while wanted.state is State.WAITING and trio.current_time() < gives_up:
                 with trio.move_on_at(min(gives_up, trio.current_time() + _LOOK_SECONDS)):
                     await self._claims.changed.wait()
