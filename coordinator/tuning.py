@@ -87,6 +87,9 @@ ABANDONED_SECONDS = 10.0
 MOST_CONVERSATIONS = 200
 """Bounds the conversations of one process, since no hook need report their end. The least recently used one ends."""
 
+RESUMABLE_CONVERSATIONS = 500
+"""Bounds those whose process has ended, since nothing tells that one is over. The earliest is forgotten."""
+
 MOST_CALLS = 100
 """Bounds the open tool calls of one process. The oldest is closed."""
 

@@ -74,7 +74,7 @@ class Outgoing:
         if not entries and not records:
             return None
         label = batch.entries[-1].agent if batch.entries else ""
-        name = label if f"@{label}" in self._coordinator.agents.running else None
+        name = self._coordinator.agents.name_in(label)
         commit = SharedCommit(
             os.urandom(16), self._replica.host_name, [self.for_others(one) for one in entries], records, name
         )

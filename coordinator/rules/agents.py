@@ -162,7 +162,17 @@ class Agents:
 
     def __init__(self) -> None:
         self.running: dict[str, Agent] = {}
+        self.resumable: dict[str, Agent] = {}  # Conversations whose process has ended, the latest at the end.
         self.foreign = self.named(FOREIGN)
+
+    def knows(self, key: str) -> bool:
+        return key in self.running or key in self.resumable
+
+    def name_in(self, label: str) -> str | None:
+        """A named agent's sub-agents are labelled "NAME/...", and a name may hold a slash itself."""
+        while label and f"@{label}" not in self.running:
+            label = label.rpartition("/")[0]
+        return label or None
 
     def named(self, name: str) -> Agent:
         key = f"@{name}"
@@ -218,10 +228,10 @@ class Agents:
         return Agent(keys[0] if keys else "", Role.PROGRAM, heir.label if heir else "", parent=heir, ended=True)
 
     def first_running(self, keys: list[str]) -> Agent | None:
-        """Finds the heir of an agent from the stored keys of its lineage."""
+        """Finds the heir of an agent from the stored keys of its lineage. A conversation may yet be resumed."""
         for key in keys:
-            if key in self.running:
-                return self.running[key]
+            if agent := self.running.get(key) or self.resumable.get(key):
+                return agent
             if key.startswith("@"):
                 return self.named(key[1:])
         return None

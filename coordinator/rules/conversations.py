@@ -9,13 +9,17 @@ model was shown.
    that one's view; an edit does so only if the view was fresh.
 4. A change by the host that no call accounts for, such as a formatter's, makes none of its conversations stale.
 5. What a conversation has seen, its host has seen (`Views`).
+6. A conversation outlasts its host. It counts as ended until another process resumes it, and then has its label, its
+   views and its work again.
 """
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Final
+from urllib.parse import quote
 
 from coordinator import tuning
 from coordinator.rules.agents import SHELLS, Agent, Agents, Role
@@ -32,6 +36,9 @@ class ToolAction(StrEnum):
     WRITE = "write"
     REMOVE = "remove"
 
+
+_LASTING: Final = "~"  # Begins the key of a conversation that any process may resume.
+_NO_IDENTITY: Final = "main"  # What a hook says whose agent gives no id.
 
 READS: Final = frozenset({ToolAction.READ, ToolAction.SKIM})
 
@@ -87,31 +94,56 @@ class Conversations:
     def resume(self, restored: Iterable[Agent]) -> list[Agent]:
         """Takes the conversations out of the last mount's agents, and returns the processes."""
         processes = []
-        for agent in restored:
+        for agent in sorted(restored, key=lambda agent: agent.started):
             if agent.role is not Role.CONVERSATION:
                 processes.append(agent)
-            elif agent.parent:
+            elif agent.parent and agent.parent.started == agent.started:
                 self.hosts.setdefault(agent.parent, Host()).conversations[agent.key] = agent
             else:
-                self._end(agent)
+                self._suspend(agent)
         return processes
 
     def get(self, host: Agent, identity: str, subagent: str | None) -> Agent:
-        """`subagent` is what people are to call it. A main conversation goes by its host's label."""
+        """`subagent` is what people are to call it. A main conversation goes by its first host's label."""
         known = self.hosts.setdefault(host, Host()).conversations
-        key = f"{host.key}/{'sub' if subagent else 'main'}/{identity}"
-        agent = known.pop(key, None)
+        path = f"{'sub' if subagent else 'main'}/{identity}"
+        own_key, lasting_key = f"{host.key}/{path}", f"{_LASTING}{quote(host.name or '', safe='')}/{path}"
+        agent = known.pop(own_key, None) or known.pop(lasting_key, None)
         if agent is None:
             if len(known) >= tuning.MOST_CONVERSATIONS:
-                self._end(known.pop(next(iter(known))))
-            agent = self._agents.start(Agent(key, Role.CONVERSATION, "", host.started, command=host.command), host)
-            agent.label = f"{host.label}/{subagent}" if subagent else host.label
-        known[key] = agent
+                self._suspend(known.pop(next(iter(known))))
+            # Two processes may go on with one conversation at once.
+            key = own_key if identity == _NO_IDENTITY or lasting_key in self._agents.running else lasting_key
+            agent = self._start(key, host, subagent)
+        known[agent.key] = agent
         return agent
+
+    def _start(self, key: str, host: Agent, subagent: str | None) -> Agent:
+        agent = self._agents.resumable.pop(key, None) or Agent(key, Role.CONVERSATION, "")
+        label = agent.label or (f"{self._main_label(host)}/{subagent}" if subagent else host.label)
+        label = self._free_label(label, host)
+        agent.ended, agent.started, agent.command = False, host.started, host.command
+        agent.forced, agent.reason, agent.spec, agent.outer_names = False, None, None, frozenset()
+        self._agents.start(agent, host).label = label
+        for file, view in list(agent.views.items()):
+            self._views.put(agent, file, view)  # Saves them with its new host.
+        return agent
+
+    def _main_label(self, host: Agent) -> str:
+        mains = (one for one in reversed(self.hosts[host].conversations.values()) if not is_subagent(one))
+        return next(mains, host).label
+
+    def _free_label(self, label: str, host: Agent) -> str:
+        """A name may go to one conversation after another. A pid comes again by chance."""
+        taken = {one.label for other in self.hosts.values() for one in other.conversations.values()}
+        if not host.name:
+            taken.update(one.label for one in self._agents.resumable.values())
+        numbered = (f"{label}/{number}" for number in itertools.count(2))
+        return next(one for one in itertools.chain([label], numbered) if one not in taken)
 
     def host_ended(self, host: Agent) -> None:
         for agent in self.hosts.pop(host, Host()).conversations.values():
-            self._end(agent)
+            self._suspend(agent)
 
     def begin(self, identity: str, call: Call) -> None:
         calls = self._calls(call.conversation)
@@ -169,10 +201,8 @@ class Conversations:
         own = conversation_of(writer)
         call = calls.pop() if calls and own is None else None
         if author := call.conversation if call else own:
-            version.subagent, author.wrote_at = author.label, now
+            author.wrote_at = now
         view = View(version.digest, version.number, now, NEVER, base=(previous.digest, previous.number))
-        if call:
-            version.authors = (*version.authors[:-1], call.conversation)
         if call and call.actions[file.path] is not ToolAction.EDIT:
             view.looked, view.reacquired, view.buffer = LONG_AGO, True, writer is host and version.digest != ABSENT
             self._views.show(call.conversation, file, view)
@@ -183,6 +213,16 @@ class Conversations:
                 if shares_change and holder.role is Role.CONVERSATION and held.digest == previous.digest:
                     self._views.offer(holder, file, view)
         self._check_overtaken_writes(author, file)
+
+    def credit(self, writer: Agent, file: File, version: Version) -> Agent | None:
+        """Makes a version that is about to be journaled the work of the conversation that it is for (rule 3)."""
+        actor = self.acting_for(writer, file)
+        author = conversation_of(actor)
+        if author and file.kind is FileClass.GUARDED:
+            version.subagent = author.label
+            if version.authors[-1:] == (writer,):
+                version.authors = (*version.authors[:-1], actor)
+        return author
 
     def acting_for(self, writer: Agent, file: File) -> Agent:
         """Whose work a change by `writer` will be (rule 3)."""
@@ -218,12 +258,18 @@ class Conversations:
     def _calls(self, conversation: Agent) -> dict[tuple[Agent, str], Call]:
         return self.hosts[conversation.parent].calls if conversation.parent in self.hosts else {}
 
-    def _end(self, agent: Agent) -> None:
-        calls = self._calls(agent)
+    def _suspend(self, agent: Agent) -> None:
+        """Rule 6. Its host has had each of its views as it came."""
+        calls, resumable = self._calls(agent), self._agents.resumable
         for key in [key for key in calls if key[0] is agent]:
             del calls[key]
-        self._views.pass_up(agent)
         self._agents.end(agent)
+        if not agent.key.startswith(_LASTING):
+            return self._views.pass_up(agent)
+        resumable[agent.key] = agent
+        if len(resumable) > tuning.RESUMABLE_CONVERSATIONS:
+            self._views.pass_up(resumable.pop(next(iter(resumable))))
+        return None
 
 
 def _words(command: str, most: int | None = None) -> str:

@@ -140,7 +140,7 @@ class Version:
     journaled: bool = False
     kept: bool = False
     growth: Growth | None = None
-    subagent: str = ""  # The label of the conversation that made it, where hooks have told. It is not stored.
+    subagent: str = ""  # The label of the conversation that made it, where hooks have told. The journal has this one.
     inputs: bytes | None = None  # `trails.Inputs`, if it was made since the mount began.
 
     @property

@@ -70,6 +70,7 @@ class Coordinator:
     def journal(self, commit: Commit) -> int:
         """Stores a commit, with the views that it makes stale. Follow with `accept`, or withdraw it from the store."""
         self._find_inputs(commit)
+        conversations = self._credit_conversations(commit) if self.conversations.hosts else ()
         batch, kept = journal.batch_for(commit, self.contents, self.overruled_by)
         outdated = []
         for change in commit.changes:
@@ -78,7 +79,8 @@ class Coordinator:
             if change.is_durable() and any(holder is not commit.agent for holder in unsaved):
                 self.saved_views.add(batch, file)
                 outdated.append(file)
-        self.saved_views.add_author(batch, commit.agent)
+        for author in commit.agent, *conversations:
+            self.saved_views.add_author(batch, author)
         sequence = self.store.write(batch)
         self.saved_views.saved(batch, outdated)
         for version in kept:
@@ -86,6 +88,11 @@ class Coordinator:
         if commit.agent.spec:
             commit.agent.spec.data = None
         return sequence
+
+    def _credit_conversations(self, commit: Commit) -> set[Agent]:
+        pairs = zip(commit.changes, commit.versions, strict=True)
+        authors = [self.conversations.credit(commit.agent, change.file, version) for change, version in pairs]
+        return set(filter(None, authors))
 
     def _find_inputs(self, commit: Commit) -> None:
         if commit.agent is self.agents.foreign:

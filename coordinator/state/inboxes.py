@@ -114,8 +114,8 @@ class SavedCursors:
         """Also drops those of processes that have ended."""
         if cursor == self.get(inbox):
             return
-        key, running = inbox.owner.key, self._agents.running
-        ended = [other for other in self._by_key if other not in running and not other.startswith("@")]
+        key, is_known = inbox.owner.key, self._agents.knows
+        ended = [other for other in self._by_key if not is_known(other) and not other.startswith("@")]
         batch = Batch(records=[(_KIND, other.encode(), None) for other in ended])
         batch.records.append((_KIND, key.encode(), msgspec.json.encode(cursor)))
         self._store.write(batch)

@@ -126,7 +126,7 @@ def _entry(
         version.size,
         version.mode,
         version.time,
-        version.label,
+        version.changed_by,
         records.encode_authors(version.authors),
         version.other_path,
         command,

@@ -29,7 +29,7 @@ class SavedViews:
             batch.views[file.path] = records.encode_views(file)
             for holder, view in file.views.items():
                 if not view.saved and holder.key not in batch.agents:
-                    for agent in holder.lineage():
+                    for agent in holder, *holder.lineage():  # A conversation keeps its views once it has ended.
                         if agent.key not in batch.agents:
                             batch.agents[agent.key] = records.encode_agent(agent)
         elif file.views_stored:
@@ -81,7 +81,7 @@ class SavedViews:
                 kept.append(version)
         if len(files) == len(self._views.unsaved):
             # Only now does no stored view name an agent that has ended.
-            batch.agents.update(dict.fromkeys(self._stored_agents.difference(self._agents.running)))
+            batch.agents.update(dict.fromkeys(key for key in self._stored_agents if not self._agents.knows(key)))
             batch.facts[SAVED_AT] = repr(now)
         self._store.write(batch)
         self.saved(batch, files)

@@ -18,8 +18,9 @@ ON_ANY_HOST: Final = "@*"
 
 
 def is_by(label: str, agent: str) -> bool:
+    """An agent includes its sub-agents, such as `claude:4121/Explore-9f3a`."""
     name = agent.removesuffix(ON_ANY_HOST)
-    return label == name or (name != agent and label.startswith(f"{name}@"))
+    return f"{label}/".startswith(f"{name}/") or (name != agent and label.startswith(f"{name}@"))
 
 
 class Row(NamedTuple):

@@ -42,11 +42,11 @@ def done(text, *steps):
 class Conversation:
     """Each tool gives what the hooks have told the model."""
 
-    def __init__(self, host, subagent=None):
-        self.host, self.subagent = host, subagent
+    def __init__(self, host, subagent=None, session="s"):
+        self.host, self.subagent, self.session = host, subagent, session
 
     def hook(self, event, tool="", given=None):
-        message = {"hook_event_name": event, "session_id": "s", "tool_name": tool, "tool_input": given}
+        message = {"hook_event_name": event, "session_id": self.session, "tool_name": tool, "tool_input": given}
         message |= {"agent_id": self.subagent, "agent_type": "worker"} if self.subagent else {}
         answer = self.host.run(f"hook('claude-code', {message!r})")
         told = json.loads(answer)["hookSpecificOutput"] if answer else {"hookEventName": event}
@@ -288,3 +288,45 @@ def test_outside_a_mount_it_is_silent_and_imports_little(tmp_path, agent):
     assert (done.returncode, done.stdout) == (0, "") and "ccsfs:" not in done.stderr
     assert "json" in imported and not imported & {"trio", "msgspec", "yaml", "coordinator", "shutil", "hashlib"}
     assert "argparse" not in imported
+
+
+def log_of(workspace, *arguments):
+    return workspace.shell().run(" ".join(["ccsfs log", *arguments]))
+
+
+@pytest.mark.parametrize("subagent", [None, "a1b2"])
+@pytest.mark.parametrize("remounts", [False, True])
+def test_a_conversation_keeps_its_label_views_and_work_across_a_restart(workspace, host, subagent, remounts):
+    before, label = Conversation(host, subagent), f":{host.pid}/worker-a1b2" if subagent else f":{host.pid}"
+    assert before.read() + before.write("draft\n", "own.md") + before.run("echo made > made.md") == ""
+    host.end()
+    bob_does(workspace, 2)
+    workspace.shell().run("git init -q; git add plan.md; git commit -qm bob")
+    if remounts:
+        workspace.remount()
+    after = Conversation(start(workspace), subagent)
+    assert "+step 2: done" in after.write(done(PLAN, 5))
+    assert after.write("final\n", "own.md") + after.run("rm made.md") == ""
+    assert [workspace.on_disk(name) for name in ("plan.md", "own.md", "made.md")] == [done(PLAN, 2), "final\n", None]
+    assert [log_of(workspace, name).count(label) for name in ("own.md", "made.md")] == [2, 2]
+
+
+def test_a_conversation_that_is_not_running_holds_nothing(workspace, host):
+    Conversation(host).read()
+    host.end()
+    assert f":{host.pid}" not in workspace.shell().run("ccsfs status")
+
+
+@pytest.mark.parametrize("name", [None, "alice"])
+def test_live_conversations_have_labels_of_their_own_and_their_agent_s_includes_them(workspace, name):
+    host = start(workspace.mount(), name)
+    label = name or host.run("Path('/proc/self/comm').read_text().strip()") + f":{host.pid}"
+    Conversation(host).write("text\n", "0.md")
+    Conversation(host, session="another").write("text\n", "1.md")
+    Conversation(host, "one-a1b2").write("text\n", "2.md")
+    Conversation(host, "two-a1b2").write("text\n", "3.md")
+    authors = [next(word for word in log_of(workspace, f"{n}.md").split() if word.startswith(label)) for n in range(4)]
+    assert (authors[0], len(set(authors))) == (label, 4)
+    assert all(f"{n}.md" in log_of(workspace, "--agent", label) for n in range(4))
+    workspace.shell().run(f"ccsfs undo --agent {authors[3]}")
+    assert [workspace.on_disk(f"{n}.md") for n in range(4)] == ["text\n"] * 3 + [None]

@@ -60,7 +60,7 @@ def test_match_has_gitignore_syntax(match, path, covered):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"shell = []", "unknown key `shell`; the keys here are files, shells, gits, stderr, history"),
+        (b"shell = []", "unknown key `shell`; the keys here are files, shells, gits, agent_programs, stderr, history"),
         (
             entry("a") + entry("b") + b"klass = 1",
             "entry 2: unknown key `klass`; the keys here are match, class, on_stale, ",

@@ -90,7 +90,7 @@ class Holdings:
             if len(file.views) == 1 and file not in handles:
                 [(agent, view)] = file.views.items()
                 is_fresh = view.digest == file.version.digest != ABSENT and not views.has_expired(view, now)
-                if is_fresh and view.at <= oldest_listed:
+                if is_fresh and not agent.ended and view.at <= oldest_listed:
                     labels.append(agent.label)
                     continue
             if file.views or file in handles:
@@ -103,7 +103,7 @@ def _on(file: File, grants: Sequence[Grant], now: float, with_absent: bool) -> l
     present = file.version.digest
     held: dict[str, Holding] = {}
     for agent, view in file.views.items():
-        if views.has_expired(view, now) or (view.digest == present == ABSENT and not with_absent):
+        if agent.ended or views.has_expired(view, now) or (view.digest == present == ABSENT and not with_absent):
             continue
         mode, rival = Mode.SHARED if view.digest == present else Mode.INVALID, held.get(agent.label)
         if rival is None or (mode, view.at) > rival[:2]:

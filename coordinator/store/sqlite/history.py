@@ -15,8 +15,10 @@ _NOT_COLUMNS: Final = {"commit": "sequence", "present_path": "(SELECT path FROM 
 _ROW: Final = f"SELECT {', '.join(_NOT_COLUMNS.get(field, field) for field in Row._fields)} FROM journal AS entry"
 LAST: Final = "ORDER BY number DESC, part DESC LIMIT 1"
 _WANTED: Final = (
-    f"(:agent IS NULL OR agent = :agent OR (substr(:agent, -2) = '{ON_ANY_HOST}' "
-    "AND substr(agent || '@', 1, length(:agent) - 1) || '*' = :agent)) "
+    "(:agent IS NULL OR substr(agent || '/', 1, length(:agent) + 1) = :agent || '/' "
+    f"OR (substr(:agent, -2) = '{ON_ANY_HOST}' "
+    "AND substr(replace(substr(agent, length(:agent) - 1), '/', '@') || '@', 1, 1) = '@' "
+    "AND substr(agent, 1, length(:agent) - 2) || '@*' = :agent)) "
     "AND time BETWEEN :since AND :until AND (:commit IS NULL OR sequence = :commit)"
 )
 _IS_ARRIVAL: Final = f"other_path IS NOT NULL AND digest != x'' AND cause != '{Cause.WRITE}'"
