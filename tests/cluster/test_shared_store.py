@@ -2,6 +2,7 @@
 
 import uuid
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from database import BlockingClient
@@ -21,7 +22,8 @@ class ThroughPostgres(Replica):
         super().__init__(path)
         self.postgres = BlockingClient(Address(url), uuid.uuid4().hex, str(uuid.uuid4()))
         self.postgres.enrol("host")
-        self.describe, self._blobs = self._describe, {}
+        self._blobs = {}
+        self.begin_sharing(SimpleNamespace(describe=self._describe, add=lambda _: None, remove=lambda _: None))
 
     def _describe(self, batch):
         moves = [
