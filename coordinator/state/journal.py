@@ -126,7 +126,7 @@ def _entry(
         version.size,
         version.mode,
         version.time,
-        version.changed_by,
+        version.subagent or version.label,
         records.encode_authors(version.authors),
         version.other_path,
         command,
