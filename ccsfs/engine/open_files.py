@@ -439,12 +439,11 @@ class OpenFiles:
     def adopt(self, node: Node, agent: Agent, file: File, thread: int | None = None) -> None:
         """An open file has come under the guard: what its handles, or a thread's, write from now on is `agent`'s."""
         for handle in node.handles:
-            if handle.save and not handle.save.is_checked and self._is_checked(node) and not handle.save.stage:
-                handle.save.release()
-                self._grant(
-                    handle, handle.grant.agent if handle.grant else agent, Use.READ, file, 0, self._merges(file)
-                )
-            if handle.writes and handle.save is None and thread in (None, handle.thread):
+            save = handle.save
+            if save and not (save.is_checked or save.stage or save.is_refused()) and self._is_checked(node):
+                save.release()
+                self._grant(handle, save.agent, Use.READ, file, 0, self._merges(file))
+            elif handle.writes and save is None and thread in (None, handle.thread):
                 handle.make_readable()
                 self._grant(handle, agent, Use.READ, file, 0, self._merges(file))
 

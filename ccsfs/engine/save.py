@@ -335,8 +335,9 @@ class Save:
     def _resume_merged(self) -> None:
         if self._node.staged:
             self._node.staged.give_way()
+        merge = self._base  # The commit must still find this on the disk.
         self._begin_stage(self.files, b"", self._bases)
-        self.stage, self._merged_stage = self._merged_stage, None
+        self.stage, self._merged_stage, self._base = self._merged_stage, None, merge
         self._saves.kernel.drop_content(self._node)
 
     # Commit points
@@ -498,8 +499,9 @@ class Save:
         content = content._replace(data=None) if point is CommitPoint.OVERFLOW else content
         self._commit(content, old, apply, None if merged is None else Cause.MERGE)
         saves.staged[self] = None
-        if self.is_checked:
+        if self.is_checked:  # This version is whole, so a later refusal goes back no further.
             saves.begun.pop(self.files[0], None)
+            self._removed = None
         if merged is not None:
             self._end_merged(proposal, stage)
         elif self._bases is None:

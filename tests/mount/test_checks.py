@@ -164,6 +164,25 @@ def test_a_file_that_is_open_as_it_arrives_is_checked_from_then_on(checked):
     assert checked.on_disk("state/x.json") == checked.on_disk("state/d/x.json") == GOOD
 
 
+def test_a_refused_save_stays_refused_and_lets_its_file_move_under_a_schema(checked):
+    checked.put({"t": GOOD})
+    writer = checked.python()
+    writer.run(f"Path('t').read_text(); fd = os.open('t', os.O_WRONLY | os.O_TRUNC); os.write(fd, {BAD.encode()})")
+    checked.put({"t": BETTER})
+    assert writer.errno("os.rename('t', 'state/new.json')") is None
+    assert writer.errno(f"os.pwrite(fd, {GOOD.encode()}, 0)") == "ESTALE"
+    assert checked.on_disk("state/new.json") == BETTER
+
+
+@pytest.mark.parametrize("removal", ["os.unlink(path)", "os.rename(path, 'backup')"])
+def test_an_invalid_ending_leaves_what_was_synced_and_not_the_file_that_the_save_replaced(checked, removal):
+    writer = checked.python()
+    writer.run(f"path = 'state/a.json'; Path(path).read_text(); {removal}")
+    writer.run(f"fd = os.open(path, os.O_WRONLY | os.O_CREAT); os.write(fd, {BETTER.encode()}); os.fsync(fd)")
+    assert writer.errno("os.write(fd, b'more'); os.close(fd)") == "EINVAL"
+    assert writer.read("state/a.json") == BETTER
+
+
 def test_a_temporary_file_may_be_renamed_before_it_is_closed(checked):
     python, reader = checked.python(), checked.python()
     save = "f = open('state/t.json', 'w'); f.write({!r}); f.flush()"

@@ -139,6 +139,15 @@ def test_writes_after_an_fsync_go_on_from_the_writers_own_bytes(workspace, edit)
         assert program.read("text") == text((1, "theirs"), edit)
 
 
+def test_writes_after_a_merge_do_not_replace_an_edit_that_has_come_since(workspace):
+    program, later = stale_program(workspace), text(OURS, THEIRS, (17, "later"))
+    program.run(f"fd = os.open('text', os.O_WRONLY | os.O_TRUNC); os.write(fd, {text(OURS).encode()}); os.fsync(fd)")
+    workspace.put({"text": later})
+    assert workspace.python().read("text") == later
+    assert program.errno("os.write(fd, b'more\\n'); os.fsync(fd)") == "ESTALE"
+    assert workspace.on_disk("text") == later
+
+
 def test_a_handle_that_reads_and_writes_sees_the_result(workspace):
     workspace.mount({"ccsfs.toml": settings("merge"), "text": text()})
     program = workspace.python()
