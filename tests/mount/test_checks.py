@@ -169,6 +169,7 @@ def test_a_refused_save_stays_refused_and_lets_its_file_move_under_a_schema(chec
     writer = checked.python()
     writer.run(f"Path('t').read_text(); fd = os.open('t', os.O_WRONLY | os.O_TRUNC); os.write(fd, {BAD.encode()})")
     checked.put({"t": BETTER})
+    assert writer.read("t") == BETTER  # The save is refused here, and its handle has yet to hear of that.
     assert writer.errno("os.rename('t', 'state/new.json')") is None
     assert writer.errno(f"os.pwrite(fd, {GOOD.encode()}, 0)") == "ESTALE"
     assert checked.on_disk("state/new.json") == BETTER
