@@ -28,6 +28,15 @@ RELEASE_SECONDS = 0.05
 STAGED_SECONDS = WAIT_SECONDS
 """A save that is still open after this is a stream, and its staged bytes land, since readers no longer wait for it."""
 
+LAST_FLUSH_SECONDS = 0.25
+"""How long a close waits to learn if its opener can still write. After that the save may go on, and is not whole."""
+
+INHERITED_HANDLE_SECONDS = 1.0
+"""How long the close of an invalid save looks for a process that has inherited its handle. After that it is refused."""
+
+ABOUT_TO_READ_SECONDS = 0.005
+"""A handle whose agent has just asked for the attributes is about to read, so another's read sets its view too."""
+
 # Views (rules/views.py)
 
 REAL_LOOK_SECONDS = 2.0

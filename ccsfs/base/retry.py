@@ -8,7 +8,7 @@ for that thing and runs the operation again from the start.
 import time
 from collections.abc import Awaitable, Callable, Hashable
 from contextvars import ContextVar
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -21,12 +21,16 @@ follow_ups = ContextVar[tuple[FollowUp, ...]]("follow_ups", default=())
 class Call:
     """What an operation keeps from one attempt to the next. A first attempt has none."""
 
-    current: ClassVar["Call | None"] = None
-
     def __init__(self) -> None:
         self.arrived = time.monotonic()
         self.answers: dict[Hashable, Any] = {}
         self.cleanups: list[Callable[[], None]] = []
+
+
+_call = ContextVar[Call | None]("call", default=None)
+
+current_call = _call.get
+"""That of the attempt which this task is making."""
 
 
 class Retry(BaseException):
@@ -47,8 +51,8 @@ class Retry(BaseException):
 
 def answer(question: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
     """Returns what `ask` gives, asking once for each operation and question."""
-    if Call.current and question in Call.current.answers:
-        return cast(T, Call.current.answers[question])
+    if (call := current_call()) and question in call.answers:
+        return cast(T, call.answers[question])
 
     async def wait(call: Call) -> None:
         call.answers[question] = await ask()
@@ -62,13 +66,13 @@ async def finish(retry: Retry, operation: Callable[[], T]) -> T:
     try:
         while True:
             await retry.wait(call)
-            Call.current = call
+            outer = _call.set(call)
             try:
                 return operation()
             except Retry as again:
                 retry = again
             finally:
-                Call.current = None
+                _call.reset(outer)
     finally:
         for cleanup in call.cleanups:
             cleanup()

@@ -54,7 +54,7 @@ class Acquirer:
 
         None if the verdict lets the change past another host's grant. The database still checks it for collisions.
         """
-        locks, footprint, call = self._locks, Footprint.of(intent.paths), retry.Call.current
+        locks, footprint, call = self._locks, Footprint.of(intent.paths), retry.current_call()
         path, agent, appends = intent.paths[0], intent.agent, intent.act is Act.APPEND
         found = call.answers.get(footprint) if call else None
         if isinstance(found, Busy):

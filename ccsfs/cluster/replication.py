@@ -138,7 +138,7 @@ class SharedReplication(Replication):
         await _raise_if_lost(commits, agent)
 
     def acquire_node(self, thread: int, node: Node, sets_access_list: bool = False) -> Acquired:
-        if node.parent is None and retry.Call.current and not isinstance(node, Folder):
+        if node.parent is None and retry.current_call() and not isinstance(node, Folder):
             raise gone()  # Another host's commit has replaced it while this call waited.
         paths = self._shared(filter(None, [node.prefix]) if isinstance(node, Folder) else node.paths())
 
@@ -168,7 +168,7 @@ class SharedReplication(Replication):
 
     def acquire_save(self, handle: Handle, end: int = 0, data: bytes | None = None) -> None:
         save, node, sharing = handle.save, handle.node, self._sharing
-        if handle.appends and data and (retry.Call.current or len(node.handles) > 1):
+        if handle.appends and data and (retry.current_call() or len(node.handles) > 1):
             self._disk.refresh_soon(node)  # The kernel's idea of the end may be old.
         if save is None or save.is_refused():
             return

@@ -10,9 +10,9 @@ import trio
 from ccsfs.base import retry
 from ccsfs.base.linux import holders
 from ccsfs.workspace.nodes import Node
+from coordinator import tuning
 from coordinator.rules.agents import Agent
 
-_PATIENCE_SECONDS: Final = 0.25
 _FLAGS: Final = re.compile(rb"^flags:\s*(\d+)$", re.MULTILINE)
 _INODE: Final = re.compile(rb"^ino:\s*(\d+)$", re.MULTILINE)
 
@@ -36,7 +36,7 @@ def is_last_flush(opener: Agent, node: Node) -> bool:
     names = {os.path.basename(path) for path in node.paths()}
 
     async def ask() -> bool:
-        with trio.move_on_after(_PATIENCE_SECONDS):
+        with trio.move_on_after(tuning.LAST_FLUSH_SECONDS):
             pid = opener.started.pid
             return not await trio.to_thread.run_sync(_can_write, pid, node.id, names, abandon_on_cancel=True)
         return False
@@ -52,7 +52,7 @@ def is_held_elsewhere(node: Node) -> bool:
         return any(_can_write(pid, node.id, names) for pid in holders.pids() if pid != os.getpid())
 
     async def ask() -> bool:
-        with trio.move_on_after(_PATIENCE_SECONDS * 4):
+        with trio.move_on_after(tuning.INHERITED_HANDLE_SECONDS):
             return await trio.to_thread.run_sync(search, abandon_on_cancel=True)
         return False
 

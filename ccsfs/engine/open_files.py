@@ -28,6 +28,7 @@ from ccsfs.workspace.kernel.cache import KernelCache
 from ccsfs.workspace.nodes import Folder, Node, Nodes, gone
 from ccsfs.workspace.processes import Processes
 from ccsfs.workspace.schemas.checks import SchemaChecks
+from coordinator import tuning
 from coordinator.rules import attention, staleness
 from coordinator.rules.agents import Agent
 from coordinator.rules.grants import Grant, Step, Use
@@ -41,7 +42,6 @@ log = logging.getLogger(__name__)
 
 _FOR_EXEC: Final = 0x20  # The kernel's own flag on the open that execve makes.
 _SENT_BACK: Final = 4096
-_ABOUT_TO_READ_SECONDS: Final = 0.005
 _AHEAD_BYTES: Final = 64 << 10
 
 
@@ -228,7 +228,7 @@ class OpenFiles:
         file, version = self._coordinator.files.get(node.last_version[0].path), node.last_version[1]
         is_last_try = self._sent_back.get(thread) is file
         if flags & os.O_ACCMODE == os.O_RDONLY:
-            if retry.Call.current and not is_last_try:
+            if retry.current_call() and not is_last_try:
                 # It has waited for its turn, which the version before would waste.
                 raise self._send_back(thread, file)
             self._coordinator.views.read(agent, file, version, time.time())
@@ -325,7 +325,7 @@ class OpenFiles:
         for handle in behind:
             handle.emptied_at = state
             if handle.grant and handle.grant.agent is asker:
-                handle.reads_until = time.monotonic() + _ABOUT_TO_READ_SECONDS
+                handle.reads_until = time.monotonic() + tuning.ABOUT_TO_READ_SECONDS
 
     def write(self, handle: Handle, offset: int | None, data: bytes) -> int:
         """Without an offset, appends."""

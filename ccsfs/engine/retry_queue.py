@@ -12,7 +12,7 @@ from typing import Final
 
 import trio
 
-from ccsfs.base.retry import Call, Retry
+from ccsfs.base.retry import Retry, current_call
 from coordinator import tuning
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import File
@@ -68,7 +68,7 @@ class RetryQueue:
             lane.advance()
         if lane.holder is None:
             lane.give_to(agent)
-        elif Call.current is None:
+        elif current_call() is None:
             raise Retry(lambda call: _wait(lane, agent, call.arrived + tuning.WAIT_SECONDS))
 
 

@@ -203,7 +203,7 @@ class LiveTree(Tree):
 
     def _append(self, handle: Handle, offset: int, data: bytes) -> int:
         """The kernel keeps the size that it had while the write waits, whatever it is told meanwhile."""
-        node, call = handle.node, retry.Call.current
+        node, call = handle.node, retry.current_call()
         size = node.size = call.answers.get("size", node.size) if call else node.size
         try:
             return self._open_files.write(

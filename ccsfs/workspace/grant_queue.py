@@ -7,7 +7,7 @@ from typing import Final
 import trio
 
 from ccsfs.base.linux import proc
-from ccsfs.base.retry import Call, Retry
+from ccsfs.base.retry import Call, Retry, current_call
 from ccsfs.workspace.nodes import Node
 from coordinator import tuning
 from coordinator.rules import grants
@@ -30,7 +30,7 @@ def take_turn(node: Node, agent: Agent, use: Use, step: Step) -> Grant | None:
     """Raises `Retry` for as long as the call should wait. Returns the EXCLUSIVE grant that outlasted that, if any."""
     if not node.handles and not node.queue:
         return None
-    now, call = time.monotonic(), Call.current
+    now, call = time.monotonic(), current_call()
     wish = Grant(agent, use, call.arrived if call else now)
     held = [handle.grant for handle in node.handles if handle.grant]
     if found := grants.obstacle(held, wish, step, now):

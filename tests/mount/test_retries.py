@@ -44,7 +44,7 @@ passes = None
 def attempt(method):
     def counted(*arguments):
         global passes
-        passes = retry.Call.current.answers.get("waits", 0) if retry.Call.current else 0
+        passes = call.answers.get("waits", 0) if (call := retry.current_call()) else 0
         try:
             return method(*arguments)
         finally:
@@ -135,7 +135,7 @@ class Following(Tree):
         raise OSError(errno.EIO, "failed")
 
     def fsync(self, number):
-        if not retry.Call.current:
+        if not retry.current_call():
             self._follow(number)
         retry.answer("synced", self.resume.wait)
 
