@@ -129,7 +129,7 @@ class Disk:
             if in_use:
                 moves = {source: target for target, source in renames(list(changes.values())).items()}
         except (Overtaken, OSError) as problem:
-            list(applier.take_back())
+            list(applier.roll_back())
             if isinstance(problem, Overtaken):
                 raise OSError(errno.EAGAIN, "it keeps changing behind the mount", problem.path) from None
             raise

@@ -85,7 +85,7 @@ class Applier:
         for one in read_only:
             yield one.path, functools.partial(self._place, one._replace(old=_writable(one.new)))
 
-    def take_back(self) -> Iterator[None]:
+    def roll_back(self) -> Iterator[None]:
         """Yields after each step. What cannot be rolled back is found later, as a foreign edit."""
         while self._undo_steps:
             try:
@@ -162,11 +162,11 @@ class Applier:
 
     def _set_file(self, path: bytes, status: os.stat_result | None, old: Content, new: Content) -> None:
         backing, goal = self._backing, (new.digest, new.mode)
-        is_parked = spill_files.is_parked(backing, new)
+        is_spilled = spill_files.is_spilled(backing, new)
         if status and spill_files.is_large(old) and old.digest != new.digest and self._spills:
             backing.rename(path, spill_files.make_place(backing, old.digest))
             status = None
-        if is_parked:
+        if is_spilled:
             return backing.rename(spill_files.place_of(new.digest), path)
         if status:
             written = self._own_inodes.setdefault(status.st_ino)

@@ -190,7 +190,7 @@ class _Batch:
         self._unchanged: dict[bytes, File] = {}  # Saves of the bytes that are there.
         self._unseen: list[tuple[Proposal, Verdict]] = []
         self._merged: tuple[Proposal, Verdict] | None = None
-        self._parks = cause is Cause.TRANSACTION  # As on the mount, a command may replace a file that has no history.
+        self._spills = cause is Cause.TRANSACTION  # As on the mount, a command may replace a file that has no history.
         self._pacer = Pacer()
         self._changes: list[Change] = []
         self._messages: list[Change] = []
@@ -227,7 +227,7 @@ class _Batch:
             raise Refused.of(min(lost), Reason.IRREPLACEABLE)
         for path, old, new, *_ in self._disk_changes:
             is_needed = new.digest not in (ABSENT, FOLDER, old.digest) and path not in moves and new.data is None
-            if is_needed and new.digest not in self._kept and not spill_files.is_parked(self._parts.backing, new):
+            if is_needed and new.digest not in self._kept and not spill_files.is_spilled(self._parts.backing, new):
                 if not self._parts.coordinator.store.has_content(new.digest):
                     raise Refused.of(path, Reason.GONE)
                 self._kept[new.digest] = path
@@ -334,7 +334,7 @@ class _Batch:
         if (
             old.digest not in (ABSENT, FOLDER, new.digest)
             and data is None
-            and not (self._parks and spill_files.is_large(old))
+            and not (self._spills and spill_files.is_large(old))
         ):
             self._irreplaceable.add(path)
         self._keep(path, old.digest, data)
@@ -439,7 +439,7 @@ class _Batch:
 
     async def _apply(self) -> None:
         parts = self._parts
-        applier, path = Applier(parts.backing, parts.coordinator.contents, self._parks), b""
+        applier, path = Applier(parts.backing, parts.coordinator.contents, self._spills), b""
         if len(self._disk_changes) > 1:
             await atomic_visibility.hide(
                 parts.nodes, parts.kernel, parts.barrier, [one.path for one in self._disk_changes], self._pacer
@@ -449,7 +449,7 @@ class _Batch:
                 step()
                 await self._pacer.yield_if_due()
         except Exception as problem:
-            for _ in applier.take_back():
+            for _ in applier.roll_back():
                 await self._pacer.yield_if_due()
             if isinstance(problem, Overtaken):
                 raise Refused.of(problem.path, Reason.CHANGED) from None

@@ -99,8 +99,8 @@ def _left_by_daemon(backing: Backing, contents: Contents, change: DiskChange) ->
     """What is at the path, if that is the old side, the new one, or a step between. Else somebody has been there."""
     path, old, new = change[:3]
     status = backing.probe(path.removesuffix(b"/"))
-    is_parked = spill_files.is_parked(backing, new)
-    if status is None and spill_files.is_parked(backing, old):
+    is_spilled = spill_files.is_spilled(backing, new)
+    if status is None and spill_files.is_spilled(backing, old):
         return NOTHING
     if status is None or stat.S_ISDIR(status.st_mode) != path.endswith(b"/"):
         return NOTHING if stat.S_IFMT(old.mode ^ new.mode) else None
@@ -109,7 +109,7 @@ def _left_by_daemon(backing: Backing, contents: Contents, change: DiskChange) ->
         writable = (side | stat.S_IRWXU for side in (old.mode, new.mode, stat.S_IFDIR))
         return Content(FOLDER, 0, mode) if mode in (old.mode, new.mode, *writable) else None
     if status.st_size > KEPT_BYTES:
-        sides = (old,) if is_parked else (new,) if spill_files.is_parked(backing, old) else (old, new)
+        sides = (old,) if is_spilled else (new,) if spill_files.is_spilled(backing, old) else (old, new)
         return next((side._replace(mode=mode) for side in sides if side.size == status.st_size), None)
     data = _read(backing, path) or b""
     found = Content(digest_of(data), len(data), mode)

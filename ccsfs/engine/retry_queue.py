@@ -24,7 +24,7 @@ _OPEN_SECONDS: Final = 0.1
 
 
 @dataclass(slots=True)
-class _Lane:
+class _Queue:
     closes: float
     holder: Agent | None = None
     turn_ends: float = 0.0
@@ -45,31 +45,31 @@ class _Lane:
 
 class RetryQueue:
     def __init__(self) -> None:
-        self.open: dict[File, _Lane] = {}
+        self.open: dict[File, _Queue] = {}
 
     def refused(self, agent: Agent, file: File) -> None:
-        self.open.setdefault(file, _Lane(0.0)).closes = time.monotonic() + _OPEN_SECONDS
+        self.open.setdefault(file, _Queue(0.0)).closes = time.monotonic() + _OPEN_SECONDS
         self.ended(agent, file)
 
     def ended(self, agent: Agent, file: File) -> None:
         """`agent` has saved the file, or failed to."""
-        lane = self.open.get(file)
-        if lane and lane.holder is agent:
-            lane.advance()
+        queue = self.open.get(file)
+        if queue and queue.holder is agent:
+            queue.advance()
 
     def before_read(self, agent: Agent, file: File) -> None:
         now = time.monotonic()
-        for closed in [other for other, lane in self.open.items() if now > lane.closes and not lane.waiting]:
+        for closed in [other for other, queue in self.open.items() if now > queue.closes and not queue.waiting]:
             del self.open[closed]
-        lane = self.open.get(file)
-        if lane is None or lane.holder is agent or not _is_looping(agent, file):
+        queue = self.open.get(file)
+        if queue is None or queue.holder is agent or not _is_looping(agent, file):
             return
-        if lane.holder and now > lane.turn_ends:
-            lane.advance()
-        if lane.holder is None:
-            lane.give_to(agent)
+        if queue.holder and now > queue.turn_ends:
+            queue.advance()
+        if queue.holder is None:
+            queue.give_to(agent)
         elif current_call() is None:
-            raise Retry(lambda call: _wait(lane, agent, call.arrived + tuning.WAIT_SECONDS))
+            raise Retry(lambda call: _wait(queue, agent, call.arrived + tuning.WAIT_SECONDS))
 
 
 def _is_looping(agent: Agent, file: File) -> bool:
@@ -79,15 +79,15 @@ def _is_looping(agent: Agent, file: File) -> bool:
     return view is not None and view.buffer and time.time() - tried_at < tuning.RETRY_SECONDS
 
 
-async def _wait(lane: _Lane, agent: Agent, limit: float) -> None:
+async def _wait(queue: _Queue, agent: Agent, limit: float) -> None:
     place = agent, trio.Event()
-    lane.waiting.append(place)
+    queue.waiting.append(place)
     while not place[1].is_set():
         now = time.monotonic()
         if now > limit:
-            return lane.waiting.remove(place)
-        if now > lane.turn_ends:
-            lane.advance()
+            return queue.waiting.remove(place)
+        if now > queue.turn_ends:
+            queue.advance()
             continue
-        with trio.move_on_after(min(limit, lane.turn_ends) - now):
+        with trio.move_on_after(min(limit, queue.turn_ends) - now):
             await place[1].wait()

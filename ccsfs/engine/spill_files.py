@@ -25,7 +25,7 @@ def place_of(digest: bytes) -> bytes:
     return b"%s/%s%s" % (_FOLDER, _PREFIX, digest.hex().encode())
 
 
-def is_parked(backing: Backing, content: Content) -> bool:
+def is_spilled(backing: Backing, content: Content) -> bool:
     return is_large(content) and backing.probe(place_of(content.digest)) is not None
 
 

@@ -11,7 +11,7 @@ from ccsfs.base.retry import Retry
 class Barrier:
     def __init__(self) -> None:
         self.paths: set[bytes] = set()
-        self.hidden: set[bytes] = set()  # Paths that are being placed, and their folders' prefixes. See `curtain`.
+        self.hidden: set[bytes] = set()  # Paths that a commit is applying, and their folders' prefixes.
         self.uncached: set[bytes] = set()  # The prefixes of folders whose names the kernel may not cache.
         self._lock = trio.Lock()
         self._opened = trio.Event()

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from harness import CCSFS, freeze, thread_states, wait_until
 
+from ccsfs.base.linux import notifier_child
+
 LISTENER = """
 import ctypes, select, struct
 libc = ctypes.CDLL(None)
@@ -38,7 +40,7 @@ class Listener:
             self.program.run(f"watch({path!r})")
 
     def heard(self):
-        """The events since the last call. Nudges come in order, so a last one shows that the others are through."""
+        """The events since the last call. They come in order, so a last one shows that the others are through."""
         self._marks += 1
         (self._workspace.disk / f"mark{self._marks}").mkdir()
         wait_until(lambda: f"attrib mark{self._marks}/" in self.program.run("listen()"))
@@ -50,7 +52,7 @@ def status_of(path):
     return status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def courier_of(workspace):
+def notifier_of(workspace):
     pid = workspace.daemon.pid
     return int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
 
@@ -77,7 +79,7 @@ def test_every_save_is_heard_once(workspace):
 
 
 @pytest.mark.parametrize("in_place", [False, True])
-def test_foreign_edits_are_heard_and_the_nudges_change_nothing(workspace, in_place):
+def test_foreign_edits_are_heard_and_their_events_change_nothing(workspace, in_place):
     listener, disk = Listener(workspace.mount({"f": "one\n", "sub/g": "g"}, in_place=in_place), "sub"), workspace.disk
     for change, name, events in [
         (lambda: (disk / "f").write_text("two\n"), "f", {"modify f", "close f"}),
@@ -196,7 +198,7 @@ def test_an_idle_mount_never_wakes(workspace):
     listener = Listener(workspace.mount({"f": "one"}))
     workspace.put({"f": "two"})
     listener.heard()
-    processes = [Path(f"/proc/{pid}/status") for pid in (workspace.daemon.pid, courier_of(workspace))]
+    processes = [Path(f"/proc/{pid}/status") for pid in (workspace.daemon.pid, notifier_of(workspace))]
 
     def switches():
         return [line for status in processes for line in status.read_text().splitlines() if "ctxt_switches" in line]
@@ -211,7 +213,7 @@ def test_an_idle_mount_never_wakes(workspace):
 
 def test_killing_the_daemon_ends_the_mount_while_a_notice_waits_for_a_lock(workspace):
     """The lock is the folder's, held by a `mkdir` that the stopped daemon never takes."""
-    program, notifier = workspace.mount({"f": "x"}).python(), courier_of(workspace)
+    program, notifier = workspace.mount({"f": "x"}).python(), notifier_of(workspace)
     program.run("os.stat('f')")
     freeze(notifier)
     (workspace.disk / "f").unlink()
@@ -228,9 +230,9 @@ def test_killing_the_daemon_ends_the_mount_while_a_notice_waits_for_a_lock(works
     wait_until(lambda: has_ended(notifier))
 
 
-def test_the_mount_stays_fresh_without_its_courier(workspace):
-    workspace.expect_in_log("the courier failed")
-    program, notifier = workspace.mount().python(), courier_of(workspace)
+def test_the_mount_stays_fresh_without_its_notifier(workspace):
+    workspace.expect_in_log("the notifier failed")
+    program, notifier = workspace.mount().python(), notifier_of(workspace)
     os.kill(notifier, signal.SIGKILL)
     wait_until(lambda: has_ended(notifier))
     for name in "fg":
@@ -239,12 +241,10 @@ def test_the_mount_stays_fresh_without_its_courier(workspace):
         wait_until(lambda name=name: program.run(f"os.path.exists({name!r})"))
 
 
-def test_a_nudge_does_nothing_to_a_folder_that_is_not_the_mount(tmp_path):
+def test_the_notifier_does_nothing_to_a_folder_that_is_not_the_mount(tmp_path):
     (tmp_path / "f").write_text("x")
-    nudge = f"_nudge({bytes(tmp_path)!r}, b'secret', b'f', 0o100000, ['remove'])"
-    subprocess.run(
-        [sys.executable, "-c", f"from ccsfs.base.linux.notifier_child import _nudge; {nudge}"], capture_output=True
-    )
+    with pytest.raises(OSError):  # The folder has no such attribute as the mount proves itself with.
+        notifier_child._raise_events(bytes(tmp_path), b"secret", b"f", 0o100000, ["remove"])
     assert (tmp_path / "f").read_text() == "x"
 
 

@@ -21,8 +21,8 @@ def test_a_busy_file_is_told_of_five_times_a_second_and_after_its_last_write_and
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(write)
                 while True:
-                    for nudge in await inotify_events.take():
-                        told[nudge.name].append(round(trio.current_time(), 2))
+                    for event in await inotify_events.take():
+                        told[event.name].append(round(trio.current_time(), 2))
 
     trio.run(listen, clock=trio.testing.MockClock(autojump_threshold=0))
     assert told == {b"busy": [0, 0.2, 0.4, 0.5, 0.6, 0.8, 1], b"other": [0.5]}

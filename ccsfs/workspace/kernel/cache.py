@@ -28,7 +28,7 @@ def _pages_notice(node_id: int) -> bytes:
 
 
 class KernelCache:
-    """Dropping pages or names waits for locks that requests hold, so the courier does that."""
+    """Dropping pages or names waits for locks that requests hold, so the notifier does that."""
 
     def __init__(self, backing: Backing, nodes: Nodes, mountpoint: str) -> None:
         self._backing = backing
@@ -154,7 +154,7 @@ class KernelCache:
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._nudge)
+            nursery.start_soon(self._send_events)
             while True:
                 await self._wanted.wait()
                 notices, self._notices, self._wanted = self._notices, [], trio.Event()
@@ -164,12 +164,12 @@ class KernelCache:
                 finally:
                     delivery.set()
 
-    async def _nudge(self) -> None:
+    async def _send_events(self) -> None:
         """Whoever hears of a change must find it."""
         while True:
-            for nudge in await self.inotify_events.take():
+            for event in await self.inotify_events.take():
                 await self.fresh()
                 began = trio.current_time()
-                await self.inotify_events.send(nudge)
-                # A nudge keeps the mount busy, so a flood of them leaves gaps for `unmount` and for real requests.
+                await self.inotify_events.send(event)
+                # An event keeps the mount busy, so a flood of them leaves gaps for `unmount` and for real requests.
                 await trio.sleep(trio.current_time() - began)

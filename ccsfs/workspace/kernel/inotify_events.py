@@ -1,6 +1,6 @@
 """Lets watchers on the mount hear of changes that did not come through it.
 
-The kernel raises an inotify event only for a call on the mount. So the courier makes the call that would have caused
+The kernel raises an inotify event only for a call on the mount. So the notifier makes the call that would have caused
 the change, and the daemon pretends to carry it out (`ccsfs.fuse.synthetic_replies`).
 """
 
@@ -60,14 +60,14 @@ class InotifyEvents:
 
     def add(self, folder: Folder, name: bytes, news: News, former: Node | None = None) -> None:
         if news and len(self._waiting) < MOST_WAITING:
-            nudge = self._waiting.setdefault((folder, name), InotifyEvent(folder, name))
-            nudge.news |= news
-            nudge.former = nudge.former or former
-            if len(self._waiting) == 1 or not self._is_repeat(nudge):
+            event = self._waiting.setdefault((folder, name), InotifyEvent(folder, name))
+            event.news |= news
+            event.former = event.former or former
+            if len(self._waiting) == 1 or not self._is_repeat(event):
                 self._wanted.set()
 
-    def _is_repeat(self, nudge: InotifyEvent) -> bool:
-        return nudge.news is News.WRITTEN and (nudge.folder, nudge.name) in self._recent
+    def _is_repeat(self, event: InotifyEvent) -> bool:
+        return event.news is News.WRITTEN and (event.folder, event.name) in self._recent
 
     async def take(self) -> list[InotifyEvent]:
         while True:
@@ -81,32 +81,32 @@ class InotifyEvents:
                 self._recent.update(due)
                 return list(due.values())
 
-    async def send(self, nudge: InotifyEvent) -> None:
+    async def send(self, event: InotifyEvent) -> None:
         """Tells of the name as it is now."""
         async with self._one_at_a_time:
-            await self._send(nudge)
+            await self._send(event)
 
     async def look(self, path: bytes) -> None:
         """Returns once the kernel has asked for the file's attributes, and taken them. Not to be cancelled."""
         async with self._one_at_a_time:
-            await self._notifier.nudge(path, stat.S_IFREG, ["look"])
+            await self._notifier.raise_events(path, stat.S_IFREG, ["look"])
 
-    async def _send(self, nudge: InotifyEvent) -> None:
+    async def _send(self, event: InotifyEvent) -> None:
         with contextlib.suppress(OSError):  # Its folder has gone too.
-            path = nudge.folder.path_of(nudge.name)
+            path = event.folder.path_of(event.name)
             if status := self._backing.probe(path):
-                nudge.news &= ~News.REMOVED
-                file_format, steps = stat.S_IFMT(status.st_mode), _steps(nudge, status.st_mode)
+                event.news &= ~News.REMOVED
+                file_format, steps = stat.S_IFMT(status.st_mode), _steps(event, status.st_mode)
             else:
-                file_format, steps = nudge.removed_format(), ["remove"] if News.REMOVED in nudge.news else []
+                file_format, steps = event.removed_format(), ["remove"] if News.REMOVED in event.news else []
             if steps:
-                self.current = nudge
-                await self._notifier.nudge(path, file_format, steps)
+                self.current = event
+                await self._notifier.raise_events(path, file_format, steps)
         self.current = None
 
 
-def _steps(nudge: InotifyEvent, mode: int) -> list[str]:
-    news, node = nudge.news, nudge.folder.children.get(nudge.name)
+def _steps(event: InotifyEvent, mode: int) -> list[str]:
+    news, node = event.news, event.folder.children.get(event.name)
     steps = ["create"] if News.CREATED in news else []
     if stat.S_ISREG(mode) and news & (News.CREATED | News.WRITTEN):
         steps.append("modify")

@@ -3,8 +3,8 @@
 A thread that waits for a kernel lock cannot be killed, and keeps its process's descriptors open. In the daemon, that
 would keep /dev/fuse open after `kill -9`, and the request that holds the lock would wait for its answer for ever.
 
-The courier holds /dev/fuse only while it delivers notices, and only as a clone with a queue of its own: the requests
-that the daemon had taken end with the daemon, and the courier fails those that come later.
+The notifier holds /dev/fuse only while it delivers notices, and only as a clone with a queue of its own: the requests
+that the daemon had taken end with the daemon, and the notifier fails those that come later.
 """
 
 import contextlib
@@ -40,7 +40,7 @@ class Notifier:
         self._device: int | None = None
         self._has_complained = False
         self._notices, notices = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._nudges, inotify_events = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._events, inotify_events = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with notices, inotify_events:
             fds, nothing = [notices.fileno(), inotify_events.fileno()], subprocess.DEVNULL
             command = [sys.executable, "-I", "-S", notifier_child.__file__, *map(str, fds)]
@@ -48,7 +48,7 @@ class Notifier:
             self._child = subprocess.Popen(
                 command, stdin=nothing, stdout=nothing, stderr=nothing, pass_fds=fds, cwd="/", start_new_session=True
             )
-        self.pid = self._child.pid if self._nudges.recv(1) else NOBODY
+        self.pid = self._child.pid if self._events.recv(1) else NOBODY
         self._notices.setblocking(False)
 
     async def notify(self, notices: list[bytes]) -> None:
@@ -70,17 +70,17 @@ class Notifier:
             socket.send_fds(self._notices, [b"."], [theirs.fileno(), clone.fileno()])
             return trio.socket.from_stdlib_socket(ours.dup())
 
-    async def nudge(self, path: bytes, file_format: int, steps: list[str]) -> None:
+    async def raise_events(self, path: bytes, file_format: int, steps: list[str]) -> None:
         """One at a time."""
-        with contextlib.suppress(OSError):  # The courier has been killed, or the path is longer than a message.
-            self._nudges.send(marshal.dumps((self._mountpoint, self.secret, path, file_format, steps)))
-            await trio.lowlevel.wait_readable(self._nudges)
-            self._nudges.recv(1)
+        with contextlib.suppress(OSError):  # The notifier has been killed, or the path is longer than a message.
+            self._events.send(marshal.dumps((self._mountpoint, self.secret, path, file_format, steps)))
+            await trio.lowlevel.wait_readable(self._events)
+            self._events.recv(1)
 
     def _complain(self, problem: Exception) -> None:
         if not self._has_complained:
             self._has_complained = True
-            log.warning("the courier failed (%s), so the daemon drops the kernel's caches itself", problem)
+            log.warning("the notifier failed (%s), so the daemon drops the kernel's caches itself", problem)
 
 
 def _find_device() -> int:

@@ -10,7 +10,7 @@ ALTER TABLE journal ADD COLUMN basis BLOB;
 ALTER TABLE journal ADD COLUMN spec TEXT;
 ALTER TABLE journal ADD COLUMN inputs BLOB;
 
--- An agent that has read something, or whose descendants have. `store.TrailRow` has the columns.
+-- An agent that has read something, or whose descendants have. `TrailRow` has the columns.
 CREATE TABLE trails (
     id INTEGER PRIMARY KEY,
     key TEXT NOT NULL,
