@@ -213,7 +213,8 @@ def test_a_commit_is_held_to_the_schema_that_it_leaves(checked):
     shell, text = checked.shell("lead"), '{"m": 1}\n'
     checked.put({"new.json": '{"required": ["m"]}', "m": text, "n": BETTER, "none.toml": ""})
     change = "ccsfs txn -- sh -c 'cp {} {}; cp {} state/a.json'".format
-    assert "`m` is missing" in shell.fails(change("new.json", "task.schema.json", "n"))
+    code, output = shell.attempt(change("new.json", "task.schema.json", "n"))
+    assert (code, "`m` is missing" in output) == (1, True), output
     for rules in ("new.json", "task.schema.json"), ("none.toml", "ccsfs.toml"):
         shell.run(change(*rules, "m"))
         assert checked.on_disk("state/a.json") == text
