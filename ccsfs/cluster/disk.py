@@ -259,7 +259,7 @@ class Disk:
             return
         for folder in reversed(list(folders_above(target))):
             if self._folder_at(folder, {}, _NEW_FOLDER) == NOTHING:
-                self._backing.in_folder(folder[:-1], lambda fd, name: os.mkdir(name, 0o755, dir_fd=fd))
+                self._backing.make_folder(folder[:-1], 0o755)
         node = self._nodes.find(source)
         self._move_onto(source, target)
         for path in source, target:

@@ -1,6 +1,5 @@
 """Puts the changes of one commit on the disk, step by step, and can roll them back."""
 
-import contextlib
 import errno
 import functools
 import logging
@@ -12,7 +11,7 @@ from typing import NamedTuple
 from ccsfs.engine import spill_files
 from ccsfs.workspace.backing import Backing, descriptor_path, stamp, write_all
 from ccsfs.workspace.overwrite import overwrite
-from coordinator.rules.model import ABSENT, FOLDER, KEPT_BYTES, Content
+from coordinator.rules.model import ABSENT, FOLDER, Content
 from coordinator.state.contents import Contents, digest_of
 from coordinator.store.interface import StoreError
 
@@ -114,12 +113,8 @@ class Applier:
             return status is None and content.digest == ABSENT
         if stat.S_IFMT(status.st_mode ^ content.mode):
             return False
-        if stat.S_ISLNK(status.st_mode):
-            return digest_of(self._backing.read_link(path)) == content.digest
-        if status.st_size == content.size <= KEPT_BYTES:
-            with contextlib.suppress(PermissionError):
-                return digest_of(self._backing.read(path)) == content.digest
-        return status.st_size == content.size
+        data = self._backing.read_keepable(path, status)
+        return status.st_size == content.size if data is None else digest_of(data) == content.digest
 
     def _rename(self, source: DiskChange, target: bytes) -> None:
         status = self._checked_status(source)
@@ -153,10 +148,9 @@ class Applier:
     def _set_folder(self, path: bytes, content: Content) -> None:
         backing = self._backing
         if content.digest == ABSENT:
-            return backing.in_folder(path, lambda fd, name: os.rmdir(name, dir_fd=fd))
-        status = backing.probe(path)
-        if status is None or not stat.S_ISDIR(status.st_mode):
-            backing.in_folder(path, lambda fd, name: os.mkdir(name, stat.S_IRWXU, dir_fd=fd))
+            return backing.remove_folder(path)
+        if not backing.is_folder(path):
+            backing.make_folder(path, stat.S_IRWXU)
         backing.using(path, backing.will_change)
         return self._set_mode(path, content.mode)
 

@@ -106,11 +106,8 @@ class Committer:
             if fd is not None:
                 backing.will_change(fd)
                 return write_whole(fd, data, version.mode)
-            new = backing.open(files[0].path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, stat.S_IMODE(version.mode))
-            try:
-                return write_whole(new, data, version.mode)
-            finally:
-                os.close(new)
+            flags, mode = os.O_WRONLY | os.O_CREAT | os.O_EXCL, stat.S_IMODE(version.mode)
+            return backing.using(files[0].path, lambda new: write_whole(new, data, version.mode), flags, mode)
 
         content, heir = version.content(data), agent.heir()
         self.commit(agent, [Change(file, content, Cause.PUT_BACK, False, version.authors) for file in files], apply)

@@ -1,5 +1,6 @@
 """Changes to what a name leads to, other than a rename: making, linking, removing."""
 
+import functools
 import os
 import stat
 import time
@@ -139,10 +140,7 @@ class Names:
     def remove_folder(self, entry: Entry, thread: int) -> None:
         self._path_checks.of_name(thread, entry.path + b"/", Act.REMOVE)
         acquired = self._replication.acquire_name(thread, entry.path + b"/", Act.REMOVE)
-
-        def remove() -> None:
-            self._backing.in_folder(entry.path, lambda fd, name: os.rmdir(name, dir_fd=fd))
-
+        remove = functools.partial(self._backing.remove_folder, entry.path)
         self._metadata.change_folder(entry.path, thread, lambda: self._entries.remove(entry, remove))
         acquired.confirm()
 

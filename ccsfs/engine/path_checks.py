@@ -1,6 +1,5 @@
 """A request's first question to the verdict: by its paths alone, before it waits for a grant or looks at a file."""
 
-import contextlib
 import os
 import stat
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from ccsfs.workspace.processes import Processes
 from ccsfs.workspace.schemas.checks import SchemaChecks
 from ccsfs.workspace.settings import LiveSettings
 from coordinator.rules.agents import Agent
-from coordinator.rules.model import KEPT_BYTES, Act, Reason
+from coordinator.rules.model import Act, Reason
 from coordinator.rules.proposal import Outcome, Proposal, Verdict
 
 
@@ -66,9 +65,8 @@ class PathChecks:
         self.of_scope(leaving)
         arriving = Proposal(agent, target + slash, Act.OVERWRITE, mode=mode)
         if (verdict := self.verdict(arriving)).outcome is Outcome.REFUSE:
-            with contextlib.suppress(PermissionError):
-                if is_file and status.st_size <= KEPT_BYTES:
-                    arriving.data, arriving.mode = self._backing.read(source), status.st_mode
+            if is_file:
+                arriving.data, arriving.mode = self._backing.read_keepable(source, status), status.st_mode
             raise self._judge.refuse(arriving, verdict)
         self._check(leaving)
         if is_folder:

@@ -146,14 +146,7 @@ def put_back_begun(coordinator: Coordinator, backing: Backing, schemas: SchemaCh
 
 def _read(backing: Backing, path: bytes) -> bytes | None:
     status = backing.probe(path)
-    if status is None:
-        return None
-    if stat.S_ISLNK(status.st_mode):
-        return backing.read_link(path)
-    try:
-        return backing.read(path) if stat.S_ISREG(status.st_mode) and status.st_size <= KEPT_BYTES else b""
-    except PermissionError:
-        return b""
+    return None if status is None else backing.read_keepable(path, status) or b""
 
 
 def _complete(backing: Backing, entry: Entry, found: bytes, old: bytes | None, new: bytes | None) -> None:

@@ -31,7 +31,7 @@ def is_spilled(backing: Backing, content: Content) -> bool:
 
 def make_place(backing: Backing, digest: bytes) -> bytes:
     if backing.probe(_FOLDER) is None:
-        backing.in_folder(_FOLDER, lambda fd, name: os.mkdir(name, 0o700, dir_fd=fd))
+        backing.make_folder(_FOLDER, 0o700)
     return place_of(digest)
 
 
@@ -46,4 +46,4 @@ def clear(backing: Backing, digests: Iterable[bytes] | None = None) -> None:
         for path in paths:
             backing.unlink(path)
         if backing.probe(_FOLDER):
-            backing.in_folder(_FOLDER, lambda fd, name: os.rmdir(name, dir_fd=fd))
+            backing.remove_folder(_FOLDER)

@@ -4,6 +4,7 @@ Everything goes through one descriptor of its root, never through its path: moun
 the mount, where the daemon would wait for itself. Paths here are bytes, relative to the root; the root is b"".
 """
 
+import contextlib
 import errno
 import functools
 import os
@@ -12,6 +13,7 @@ from collections.abc import Callable
 from typing import Protocol, TypeVar
 
 from ccsfs.base.linux import syscalls
+from coordinator.rules.model import KEPT_BYTES
 
 T = TypeVar("T")
 
@@ -86,9 +88,9 @@ class Backing:
         finally:
             os.close(fd)
 
-    def using(self, path: bytes, action: Callable[[int], T], flags: int = os.O_PATH) -> T:
+    def using(self, path: bytes, action: Callable[[int], T], flags: int = os.O_PATH, mode: int = 0) -> T:
         """Calls `action` with a descriptor of `path`."""
-        fd = self.open(path, flags)
+        fd = self.open(path, flags, mode)
         try:
             return action(fd)
         finally:
@@ -129,9 +131,26 @@ class Backing:
     def read_link(self, path: bytes) -> bytes:
         return self._beside(path, lambda fd, name: os.readlink(name, dir_fd=fd))
 
+    def read_as(self, path: bytes, mode: int) -> bytes:
+        """A symlink's target, or a regular file's bytes."""
+        return self.read_link(path) if stat.S_ISLNK(mode) else self.read(path)
+
+    def read_keepable(self, path: bytes, status: os.stat_result) -> bytes | None:
+        """None for what the store cannot hold, and for a file that may not be read."""
+        if stat.S_ISLNK(status.st_mode) or (stat.S_ISREG(status.st_mode) and status.st_size <= KEPT_BYTES):
+            with contextlib.suppress(PermissionError):
+                return self.read_as(path, status.st_mode)
+        return None
+
     def _beside(self, path: bytes, action: Callable[[int, bytes], T]) -> T:
         folder, _, name = path.rpartition(b"/")
         return self.using(folder, lambda fd: action(fd, name)) if folder else action(self.fd, name)
+
+    def make_folder(self, path: bytes, mode: int) -> None:
+        self.in_folder(path, lambda fd, name: os.mkdir(name, mode, dir_fd=fd))
+
+    def remove_folder(self, path: bytes) -> None:
+        self.in_folder(path, lambda fd, name: os.rmdir(name, dir_fd=fd))
 
     def unlink(self, path: bytes) -> None:
         self.in_folder(path, lambda fd, name: os.unlink(name, dir_fd=fd))

@@ -1,7 +1,6 @@
 """The workspace as a worker thread may reach it. Whatever touches the daemon's state is done on the daemon's thread."""
 
 import functools
-import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -94,14 +93,13 @@ class Worker:
         if data is not None or content.size > KEPT_BYTES or (path := self._on_disk.get(content.digest)) is None:
             return data
         try:
-            data = backing.read_link(path) if stat.S_ISLNK(content.mode) else backing.read(path)
+            data = backing.read_as(path, content.mode)
         except OSError:
             return None
         return data if digest_of(data) == content.digest else None
 
     def is_folder(self, path: bytes) -> bool:
-        status = self._backing.probe(path)
-        return status is not None and stat.S_ISDIR(status.st_mode)
+        return self._backing.is_folder(path)
 
     def listing(self, folder: bytes) -> list[bytes]:
         """The paths of what is in it, those of folders with their slash."""

@@ -72,12 +72,12 @@ class Validation:
         return classify(self._classes, path, is_folder) >= PathClass.DERIVED
 
     def _contents(self, entry: SnapshotEntry, status: os.stat_result) -> tuple[State, State]:
-        kind, backing = stat.S_IFMT(status.st_mode), self._backing
+        kind = stat.S_IFMT(status.st_mode)
         if entry.is_folder:
             return _SAME
         if not is_hashed(entry.status) or status.st_size != entry.status.st_size:
             return _DIFFERENT
-        data = backing.read_link(entry.path) if kind == stat.S_IFLNK else backing.read(entry.path)
+        data = self._backing.read_as(entry.path, kind)
         return State(kind, digest_in(self._transaction.cut, entry)), State(kind, digest_of(data))
 
     def _listings(self, folder: SnapshotEntry) -> tuple[State, State]:
