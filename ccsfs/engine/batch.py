@@ -282,6 +282,8 @@ class _Batch:
         by_path = dataclasses.replace(proposal, file=file, data=None, mode=None, holder=holder)
         if (verdict := self._parts.judge.verdict(by_path)).outcome is Outcome.REFUSE:
             raise self._refuse(dataclasses.replace(proposal, holder=holder), verdict)
+        if verdict.reason and not self._rehearsal:
+            self._parts.judge.let_in(by_path, verdict)
 
     def _judge(self, edit: Edit, proposal: Proposal, file: File, new: Content) -> Content | None:
         """Returns what is to be written."""

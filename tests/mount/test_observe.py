@@ -155,3 +155,11 @@ def test_git_may_wipe_a_peers_work_and_each_file_is_counted(workspace):
     assert alice.run("git reset -q --hard; git clean -qf") == ""
     assert observed(alice)["lost_by_path"] == {"a.md": 1, "new.md": 1}
     assert counts(alice) == (2, 2)
+
+
+def test_a_write_by_the_api_past_an_open_save_counts_as_one_on_the_mount_does(workspace):
+    workspace.mount({"f": TEXT}, flags=["--observe"])
+    bob, alice = workspace.python("bob"), workspace.python("alice")
+    bob.run(f"Path('f').read_text(); f = open('f', 'w'); f.write({THEIRS!r}); f.flush(); os.fsync(f.fileno())")
+    alice.run(f"import ccsfs; ws = ccsfs.Workspace(); ws.read('f'); ws.write('f', {MINE!r}); None")
+    assert (workspace.on_disk("f"), observed(workspace.shell())["would_refuse"]) == (MINE, 1)
