@@ -4,17 +4,42 @@ Use them as `tuning.NAME`, so that a test can change one in one place. Limits th
 beside their code.
 """
 
-# Stale writes (rules/staleness.py)
+# Ownership (rules/ownership.py, text/blame.py)
 
-CURRENT_WORK_SECONDS = 30 * 60.0
-"""A version is protected from writers that never read it until its author has written nothing for this long. An agent
-may think or run tests for many minutes between writes, but yesterday's files must be free to replace."""
+UNCOMMITTED_SECONDS = 24 * 3600.0
+"""How long a change is work outside a repository, where nothing commits it. Last week's files must be replaceable."""
+
+OUT_OF_SIGHT_SECONDS = 30 * 60.0
+"""A writer behind the mount or on another host counts as running for this long after a change; no process tells."""
+
+MOST_VERSIONS = 1000
+"""How far back a file's owners are traced. What is older and uncommitted is guarded as the person's."""
+
+BLAME_BYTES = 32 << 20
+"""How much of a file's earlier texts is compared. Beyond that, the authors of the rest own its changes together."""
+
+HEADER_BYTES = 1000
+"""A file says within this many bytes that it is generated. Further down, those words are about something else."""
+
+NEARBY_LINES = 3
+"""A removed line that comes back this near is put back. A diff may place the same edit a few lines up or down."""
+
+SAME_LINE_SHARE = 0.5
+"""A new line that shares more of its words with one that was removed at that place is an edit of that line."""
+
+REWORDED_LINES = 50
+"""How many new lines of one hunk are compared so, which keeps the work linear."""
+
+# Saves in several steps (rules/staleness.py, rules/knowledge.py)
 
 RETRY_SECONDS = 1.0
 """A read and a new save this soon after a refusal come from a retry loop. A model or a person takes longer."""
 
 JUST_REMOVED_SECONDS = 2.0
 """A file that is made again this soon after its removal is being saved: many editors remove or rename the old one."""
+
+SECOND_BUFFER_SECONDS = 2.0
+"""Two reads this close may be two calls at once, each with a buffer. The second saves within this of the first."""
 
 # Open handles (rules/grants.py)
 

@@ -19,6 +19,7 @@ from ccsfs.cluster.sharing import VIRTUAL, Sharing
 from ccsfs.cluster.writers import Writers
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.barrier import Barrier
+from coordinator.rules.agents import ELSEWHERE
 from coordinator.rules.model import ABSENT, KEPT_BYTES, Cause
 from coordinator.state.contents import digest_of
 from coordinator.state.coordinator import Coordinator
@@ -178,7 +179,9 @@ class Outgoing:
         agents = self._coordinator.agents
         heirs = filter(None, map(agents.first_running, decode_authors(entry.authors)))
         names = dict.fromkeys(heir.name or f"{heir.label}@{self._replica.host_name}" for heir in heirs)
-        return entry._replace(authors=msgspec.json.encode([[f"@{name}"] for name in names]), forced=bool(entry.forced))
+        return entry._replace(
+            authors=msgspec.json.encode([[f"@{name}", ELSEWHERE] for name in names]), forced=bool(entry.forced)
+        )
 
     def add(self, one: Undecided) -> None:
         self._newest = self._pending.add(one, self._tails)

@@ -3,7 +3,7 @@
 import dataclasses
 import errno
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,7 +14,7 @@ from ccsfs.engine.refusals import Draft, Refusals, Refused
 from ccsfs.engine.retry_queue import RetryQueue
 from ccsfs.engine.scopes import Scopes
 from ccsfs.workspace import grant_queue
-from ccsfs.workspace.classes import Classifier
+from ccsfs.workspace.classes import Classifier, is_note_or_setting
 from ccsfs.workspace.git import Git
 from ccsfs.workspace.nodes import Node
 from ccsfs.workspace.processes import Processes
@@ -74,6 +74,24 @@ class LiveFacts:
 
     def unmerged(self, file: File) -> bool:
         return self._git.unmerged(file.path)
+
+    def in_repository(self, file: File) -> bool:
+        return self._git.in_repository(file.path)
+
+    def at_head(self, file: File) -> bytes | None:
+        return self._git.at_head(file.path)
+
+    def was_work(self, file: File, found: Version, also_untracked: bool) -> bool:
+        data, counts = self.content(found.digest), also_untracked or is_note_or_setting(file.path)
+        if data is None and found is not file.version:
+            return False
+        return self._git.is_changed(file.path, found.time, found.size, data, counts)
+
+    def versions(self, file: File) -> Iterator[Version]:
+        return self._coordinator.files.history(file)
+
+    def is_running(self, name: str) -> bool:
+        return any(one.name == name and one.role is not Role.NAME for one in self._coordinator.agents.running.values())
 
     def drain_pipeline(self, agent: Agent, file: File) -> bool:
         return self._processes.drain_pipeline(agent, file)
@@ -155,6 +173,7 @@ class Judge:
             draft=_draft(proposal, answer, self._time()) if keeps_draft else None,
             against=bases.version if bases else None,
             detail=self._claims.tell(agent, answer.bar) if answer.bar else answer.detail,
+            missed=answer.missed,
             is_rehearsal=is_rehearsal,
         )
         if answer.merge and answer.merge.is_invalid:

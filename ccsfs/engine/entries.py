@@ -14,7 +14,7 @@ from ccsfs.workspace.backing import Backing, stamp
 from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.foreign_edits import Care, Inspector, restamp, subject_of
 from ccsfs.workspace.nodes import Folder, Node, Nodes
-from coordinator.rules import staleness
+from coordinator.rules import ownership, staleness
 from coordinator.rules.agents import Agent
 from coordinator.rules.grants import Step, Use
 from coordinator.rules.model import ABSENT, Act, Cause, File, FileClass
@@ -101,11 +101,15 @@ class Entries:
         """The authorship moves with the content, and the agent has seen it unless it is another's work, unread."""
         assert source.file and source.subject
         version, now = source.file.version, time.time()
-        seen = staleness.has_seen(agent, source.subject, now) or not staleness.is_anothers_work(agent, version, now)
+        seen = staleness.has_seen(agent, source.subject, now) or all(
+            ownership.is_own(agent, author, version) for author in version.authors
+        )
         is_move = file.version.digest == ABSENT and source.file.kind is FileClass.GUARDED
         data = None if version.kept or version.product or file.kind is not FileClass.GUARDED else source.data
         cause = Cause.MOVE if is_move else Cause.WRITE
         change = Change(file, version.content(data), cause, seen, version.authors, source.path, before=before)
+        is_finishing = agent in version.authors[-1:] and agent not in file.views  # A command's save by rename.
+        change.is_output = version.is_output and (is_move or is_finishing)
         if is_move and (version.number > 1 or version.cause is Cause.FOUND):  # Else it may be a temporary file.
             change.follows = version.number
         # An agent that renames what it has written is finishing a save, which is made of what that was made of.

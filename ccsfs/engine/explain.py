@@ -74,6 +74,8 @@ def _cause(refusal: Refusal, now: float) -> str:
             return f"{path} was {fate} since you read it ({change})."
         case Reason.UNREAD_WORK:
             return f"{path} holds uncommitted work that you have not read (v{version.number}, {change})."
+        case Reason.UNREAD_CHANGE:
+            return f"{path} has a change that you have not read, and this would undo it (v{version.number}, {change})."
         case Reason.TRANSACTION:
             return f"{path} was {refusal.detail}."
         case Reason.KILLED:
@@ -105,7 +107,7 @@ def next_step(refusal: Refusal) -> str:
             return stopped + explain_claims.REMEDIES[refusal.reason].format(path=shlex.quote(printable(refusal.path)))
         case Reason.DELETED:
             return "If you mean to create it again, save once more."
-        case Reason.UNREAD_WORK:
+        case Reason.UNREAD_WORK | Reason.UNREAD_CHANGE:
             return "Read it first, then redo your edit."
         case Reason.OLD_BUFFER:
             return f"Run `ccsfs reacquire {shlex.quote(printable(refusal.path))}`, then redo your edit on the new text."

@@ -32,8 +32,9 @@ from coordinator import tuning
 from coordinator.rules import attention, staleness
 from coordinator.rules.agents import Agent
 from coordinator.rules.grants import Grant, Step, Use
-from coordinator.rules.model import KEPT_BYTES, Act, Extent, File, FileClass, OnStale, Reason
+from coordinator.rules.model import KEPT_BYTES, Act, Extent, File, FileClass, Reason
 from coordinator.rules.proposal import Basis, Proposal
+from coordinator.rules.verdict import merges
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.trails import BURST_READS
 from coordinator.store.interface import StoreError
@@ -139,7 +140,7 @@ class OpenFiles:
                 care = Care.ALWAYS if flags & os.O_TRUNC else Care.IF_RECENT if reads else Care.NEVER
                 for file in files:
                     data = self._inspector.look(file, handle.readable_fd, status, care)
-            may_merge = waits and handle.writes and self._merges(subject)
+            may_merge = waits and handle.writes and self._merges(agent, subject)
             save = self._grant(handle, agent, turn, subject, flags, may_merge)
             if use is not Use.READ:
                 may_merge = may_merge and handle.readable_fd is not None
@@ -196,7 +197,7 @@ class OpenFiles:
         handle = Handle.of(self._nodes.attach(parent, name, status), fd, flags)
         if file and agent:
             use = _use_of(flags | os.O_TRUNC if flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY else flags)
-            save = self._grant(handle, agent, use, file, flags | os.O_TRUNC, self._merges(file))
+            save = self._grant(handle, agent, use, file, flags | os.O_TRUNC, self._merges(agent, file))
             handle.counts_reads = use is Use.READ and flags & os.O_ACCMODE == os.O_RDWR and not flags & os.O_EXCL
             if save:
                 save.created(file, bases)
@@ -215,8 +216,8 @@ class OpenFiles:
         handle.save = save = Save(self._saves, handle, grant, self._is_checked(handle.node), may_merge)
         return save
 
-    def _merges(self, file: File) -> bool:
-        return self._judge.facts.on_stale(file.path) is OnStale.MERGE
+    def _merges(self, agent: Agent, file: File) -> bool:
+        return merges(agent, self._judge.facts.on_stale(file.path))
 
     def _is_checked(self, node: Node) -> bool:
         return self._schemas.cover_any() and any(map(self._schemas.covers, node.paths()))
@@ -442,10 +443,10 @@ class OpenFiles:
             save = handle.save
             if save and not (save.is_checked or save.stage or save.is_refused()) and self._is_checked(node):
                 save.release()
-                self._grant(handle, save.agent, Use.READ, file, 0, self._merges(file))
+                self._grant(handle, save.agent, Use.READ, file, 0, self._merges(save.agent, file))
             elif handle.writes and save is None and thread in (None, handle.thread):
                 handle.make_readable()
-                self._grant(handle, agent, Use.READ, file, 0, self._merges(file))
+                self._grant(handle, agent, Use.READ, file, 0, self._merges(agent, file))
 
     def before_folder_move(self, source: bytes, target: bytes) -> list[tuple[Node, File]]:
         """Returns the files open for writing that will come under a schema, to be adopted after the move."""

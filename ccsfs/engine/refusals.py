@@ -4,7 +4,7 @@ import errno
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import trio
@@ -28,6 +28,7 @@ from coordinator.store.interface import StoreError
 
 log = logging.getLogger(__name__)
 
+_AUTHORS_NAMED = 5
 _REPEAT_SECONDS = 1.0
 _TELL_SECONDS = 0.25
 _ERRNOS = {
@@ -119,11 +120,12 @@ class Refusals:
         draft: Draft | None = None,
         against: Version | None = None,
         detail: str = "",
+        missed: Sequence[Version] = (),
         is_rehearsal: bool = False,
     ) -> Refused:
         """Returns the error to raise. `against` is the version to name, where that is not the present one."""
         now = self._time()
-        other = holder.label if holder else _changed_by(against or file.version, agent)
+        other = holder.label if holder else _authors(missed) or _changed_by(against or file.version, agent)
         if is_rehearsal:
             return Refused.of(
                 file.path, reason, Refusal(now, file.path, agent, act, reason, file.version, other=other, detail=detail)
@@ -204,6 +206,13 @@ def _listener(agent: Agent) -> Agent:
             break
         agent = above
     return agent
+
+
+def _authors(versions: Sequence[Version]) -> str:
+    *first, last = list(dict.fromkeys(filter(None, (version.changed_by for version in versions)))) or [""]
+    if len(first) > _AUTHORS_NAMED:
+        first, last = first[:_AUTHORS_NAMED], f"{len(first) + 1 - _AUTHORS_NAMED} more"
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def _changed_by(version: Version, agent: Agent) -> str:

@@ -110,6 +110,8 @@ class Renames:
             # Equal bytes are no excuse for a stale view: two workers that both add one to a counter agree.
             if not differs and staleness.has_seen(agent, new.subject, time.time()):
                 proposal.basis = Basis.NOT_NEEDED
+            elif present.digest in arriving.sources and staleness.has_seen(agent, new.subject, time.time()):
+                proposal.basis = Basis.MADE_FROM_IT
             proposal.may_merge = not flags & RENAME_EXCHANGE and _may_be_rewritten(old)
             verdict = self._entries.check_arrival(proposal, old, new.subject)
             if verdict.merge:

@@ -40,7 +40,7 @@ from ccsfs.workspace.overwrite import overwrite
 from ccsfs.workspace.processes import Processes
 from ccsfs.workspace.schemas.validator import TOO_BIG, read_to_check
 from ccsfs.workspace.stage import Stage
-from coordinator.rules import staleness
+from coordinator.rules import ownership, staleness
 from coordinator.rules.agents import SHELLS
 from coordinator.rules.bases import Bases
 from coordinator.rules.grants import Grant, Step, Use
@@ -120,6 +120,7 @@ class Save:
         self._removed: Version | None = None  # What its program took away before it created the file.
         self._merged_stage: Stage | None = None  # The disk holds the merge, and further writes go on from this.
         self._has_data = self._is_closed = self._appends = self._locks_itself = False
+        self._is_whole = self._had_read = False  # It began with an empty file; and its process had read that before.
         self._written = False  # Since the last commit.
         self._only_grew = self._seen = True
         self._room_bytes = self._compared_bytes = 0
@@ -152,6 +153,7 @@ class Save:
     def created(self, file: File, bases: Bases | None) -> None:
         """The handle has just created its file. In the place of one just removed, that is the end of an overwrite."""
         now, removed = time.time(), file.removed
+        self._is_whole, self._had_read = not self._handle.appends, self.agent in file.views
         is_overwrite = self._grant.use is Use.WILL_REWRITE and file.kind is FileClass.GUARDED and bool(file.views)
         if not (self.is_checked or bases or (is_overwrite and staleness.was_just_removed(file, now))):
             return self._begin_on_disk([file])
@@ -166,6 +168,7 @@ class Save:
     def truncate_at_open(self, files: list[File], bases: Bases | None) -> None:
         """The open has had its turn, and the verdict has let it in."""
         subject = subject_of(self.agent, files)
+        self._is_whole, self._had_read = True, self.agent in subject.views
         if subject.kind is FileClass.GUARDED and subject.version.size:
             self._saves.committer.check_store(self.agent, subject)
             self._begin_stage(files, b"", bases)
@@ -268,7 +271,12 @@ class Save:
             self._only_grew = self._only_grew and (offset is None or offset >= self._base.size)
             return self._handle.write_through(offset, data)
         stage.write(end - len(data), data)
-        if (bases := self._bases) and not bases.reason and (end == len(stage.data) or not self._handle.counts_reads):
+        if (
+            (bases := self._bases)
+            and bases.older
+            and not bases.reason
+            and (end == len(stage.data) or not self._handle.counts_reads)
+        ):
             size = len(stage.data)
             if max(size, len(bases.present)) <= _EVERY_WRITE_BYTES or size >= 2 * self._compared_bytes:
                 self._compared_bytes = size
@@ -348,7 +356,7 @@ class Save:
         if stage := self.stage:
             if self._was_killed():
                 return self._refuse_killed(stage)
-            must_be_whole = self.is_checked or (self._may_merge and self._bases)
+            must_be_whole = self.is_checked or (self._bases and (self._may_merge or self._bases.unread))
             if must_be_whole and self._written and not self._error and self._may_go_on(stage):
                 return None
         try:
@@ -521,6 +529,8 @@ class Save:
                 carried = replaced.authors if self._appends or self._locks_itself or not seen else ()
                 change = Change(file, content, cause, seen, carried, amends=version is self._made, before=before)
                 change.basis, change.mark = None if is_merge else self._basis, self._mark
+                if self._is_whole and agent.files_read and not agent.is_top:
+                    change.sources, change.is_output = ownership.sources_of(agent, file, content.digest, self._had_read)
                 changes.append(change)
         if callable(disk):
             saves.committer.commit(agent, changes, disk, self.files)

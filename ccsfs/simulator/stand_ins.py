@@ -46,6 +46,15 @@ class ScriptedGit(Git):
     def committed(self, path: bytes, data: bytes | None) -> bool:
         return bool(self.committed_texts) and self._texts.get(path.decode()) in self.committed_texts
 
+    def in_repository(self, path: bytes) -> bool:
+        return bool(self.committed_texts)
+
+    def at_head(self, path: bytes) -> bytes | None:
+        return b""
+
+    def is_changed(self, path: bytes, mtime: float, size: int, data: bytes | None, also_untracked: bool) -> bool:
+        return False
+
     def unmerged(self, path: bytes) -> bool:
         return path.decode() in self.unmerged_paths
 

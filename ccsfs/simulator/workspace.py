@@ -20,7 +20,7 @@ from ccsfs.workspace.processes import BOOT
 from ccsfs.workspace.schemas.checks import SchemaChecks
 from ccsfs.workspace.schemas.validator import Validator
 from ccsfs.workspace.settings import LiveSettings
-from coordinator.rules import staleness
+from coordinator.rules import knowledge, ownership, staleness
 from coordinator.rules.agents import Agent, Role
 from coordinator.rules.model import ABSENT, NOTHING, Act, Cause, File, Moment, Now, Reason
 from coordinator.rules.proposal import Proposal
@@ -117,8 +117,8 @@ class SimulatedWorkspace:
 
     def older_texts(self, who: str, path: str, *texts: str) -> list[str]:
         """Which of these a save would be compared with, as an old buffer."""
-        older = staleness.older_versions(self._heir(who), self.file(path), self.now().time)
-        return [text for text in texts if older and content_of(text).digest in older.digests]
+        _, older = knowledge.older_versions(self._heir(who), self.file(path), self.judge.facts, self.now().time)
+        return [text for text in texts if content_of(text).digest in older]
 
     def refuse(self, who: str, path: str, reason: Reason) -> None:
         self._refusals.refuse(self.agents[who], self.file(path), Act.OVERWRITE, reason)
@@ -147,7 +147,9 @@ class SimulatedWorkspace:
         if reason := self._check(self._proposal(who, source, Act.MOVE)) or self._check(self._proposal(who, target)):
             return reason
         agent, old, new, now = self.agents[who], self.file(source), self.file(target), self.now().time
-        seen = staleness.has_seen(agent, old, now) or not staleness.is_anothers_work(agent, old.version, now)
+        seen = staleness.has_seen(agent, old, now) or all(
+            ownership.is_own(agent, author, old.version) for author in old.version.authors
+        )
         cause = Cause.WRITE if target in self.disk else Cause.MOVE
         arrival = Change(new, content_of(self.disk[source]), cause, seen, old.version.authors, old.path)
         changes = [arrival, Change(old, NOTHING, Cause.MOVE, other_path=new.path)]

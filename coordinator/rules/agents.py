@@ -10,6 +10,8 @@ from coordinator.rules.addresses import Address
 from coordinator.rules.model import DAWN, File, Known, Moment, Refusal, Spec, Version, View
 
 FOREIGN: Final = "foreign"
+BY_PERSON, BY_GIT, OUTPUT, ELSEWHERE = "+person", "+git", "+output", "+elsewhere"
+"""Marks that follow the keys of an author's lineage in the journal."""
 _NOT_YET: Final = Moment(1 << 62, 0)
 
 
@@ -98,6 +100,11 @@ class Agent:
     shows: bool = False  # It prints whole what it reads, to whoever ran it: a plain `cat`, a pager.
     only_replaces: bool = False  # It opens a file only to replace it, as `rsync` does.
     feeds: frozenset[str] = frozenset()  # The keys of the later commands of its pipeline.
+    wide_reads: tuple[float, float] | None = None  # The times of the first and the last by its commands.
+
+    def note_wide_read(self, first: float, last: float) -> None:
+        known = self.wide_reads or (first, last)
+        self.wide_reads = min(known[0], first), max(known[1], last)
 
     def heir(self) -> "Agent | None":
         """Itself while it runs, then whoever has inherited its views and its authorship."""
@@ -225,7 +232,8 @@ class Agents:
         heir = self.first_running(keys)
         if heir and heir.key == keys[0]:
             return heir
-        return Agent(keys[0] if keys else "", Role.PROGRAM, heir.label if heir else "", parent=heir, ended=True)
+        role, label = Role.GIT if BY_GIT in keys else Role.PROGRAM, heir.label if heir else ""
+        return Agent(keys[0] if keys else "", role, label, parent=heir, ended=True, is_person=BY_PERSON in keys)
 
     def first_running(self, keys: list[str]) -> Agent | None:
         """Finds the heir of an agent from the stored keys of its lineage. A conversation may yet be resumed."""

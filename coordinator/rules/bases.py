@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from coordinator.rules.model import Reason, Version
+from coordinator.rules.ownership import Work
 
 
 @dataclass(slots=True)
@@ -13,11 +14,18 @@ class Bases:
     present: bytes  # Its content.
     digests: tuple[bytes, ...]  # Of the older versions, oldest first.
     older: dict[bytes, bytes]  # The content of those that are kept.
+    unread: Sequence[Work] = ()  # Others' changes that the writer has had only a glance at.
     reason: Reason | None = None  # Once it is known that the save was made from an older version.
 
     @classmethod
-    def load(cls, version: Version, digests: Sequence[bytes], content: Callable[[bytes], bytes | None]) -> Self | None:
-        """None if there is nothing to compare: no older version is kept, or the replaced one is not."""
+    def load(
+        cls,
+        version: Version,
+        digests: Sequence[bytes],
+        content: Callable[[bytes], bytes | None],
+        unread: Sequence[Work] = (),
+    ) -> Self | None:
+        """None if there is nothing to compare, or the replaced version is not kept."""
         older = {digest: data for digest in digests if (data := content(digest))}
-        present = content(version.digest) if older else None
-        return cls(version, present, tuple(digests), older) if present else None
+        present = content(version.digest) if (older or unread) and version.size else None
+        return cls(version, present, tuple(digests), older, unread) if present else None

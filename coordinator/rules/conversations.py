@@ -4,7 +4,7 @@ The process reads a file for many reasons, among them just before each save. A c
 model was shown.
 
 1. A conversation is a child of its process, the host. The commands that it runs are its own children.
-2. Its read tool gives it a view. A read of some lines only is no real look.
+2. Its read tool gives it a view. That is a look, or a glance if it reads some lines only.
 3. A change by the host is the work of the conversation whose open tool call names the file. A whole write refreshes
    that one's view; an edit does so only if the view was fresh.
 4. A change by the host that no call accounts for, such as a formatter's, makes none of its conversations stale.
@@ -177,9 +177,8 @@ class Conversations:
     def shown(self, conversation: Agent, file: File, version: Version, action: ToolAction, now: float) -> None:
         """Rule 2."""
         self._views.on_read(conversation, file, version, now)
-        is_whole = action is ToolAction.READ
-        view = View(version.digest, version.number, now, LONG_AGO if is_whole else NEVER, buffer=True)
-        view.reacquired = is_whole
+        view = View(version.digest, version.number, now, NEVER, buffer=True)
+        view.look = version.digest if action is ToolAction.READ else None
         self._views.show(conversation, file, view)
         self._check_overtaken_writes(conversation, file)
 
@@ -205,6 +204,7 @@ class Conversations:
         view = View(version.digest, version.number, now, NEVER, base=(previous.digest, previous.number))
         if call and call.actions[file.path] is not ToolAction.EDIT:
             view.looked, view.reacquired, view.buffer = LONG_AGO, True, writer is host and version.digest != ABSENT
+            view.look = version.digest
             self._views.show(call.conversation, file, view)
         else:
             view.known = Known(version.digest, version.number, now)

@@ -142,6 +142,9 @@ class Version:
     growth: Growth | None = None
     subagent: str = ""  # The label of the conversation that made it, where hooks have told. The journal has this one.
     inputs: bytes | None = None  # `trails.Inputs`, if it was made since the mount began.
+    is_output: bool = False  # A command wrote it whole from other files.
+    is_from_elsewhere: bool = False  # Another host made it.
+    sources: tuple[bytes, ...] = ()  # The digests of the few files that its command had read. They are not stored.
 
     @property
     def changed_by(self) -> str:
@@ -187,6 +190,13 @@ class View:
     saved: bool = False
     known: Known | None = None
     reacquired_at: float = LONG_AGO  # When its holder last reacquired the file, whatever it has read since.
+    look: bytes | None = None  # The last content that was shown to its holder, or that it wrote knowing all of it.
+    own_look: bytes | None = None  # The same since then, by the holder's own read. Its parent does not inherit that.
+    # The rest is not stored.
+    feeds: frozenset[str] = frozenset()  # The commands that its reader's output went to.
+    is_read: bool = False  # In person, since the last write.
+    is_read_twice: bool = False  # In quick succession, as by two calls at once.
+    second_buffer: bytes | None = None  # What the other of those two still holds, after the first has saved.
 
     def digests(self) -> tuple[bytes, ...]:
         """The contents that must stay in the store for as long as the view lasts."""
@@ -205,6 +215,7 @@ class File:
     stamp: int | None = None  # The disk's stamp when it last held `version`.
     trusted: bool = False  # The stamp was old enough then for any later change to move it.
     views_stored: bool = False
+    was_refused: bool = False  # To anybody, since the mount.
     overruled_for: "Agent | None" = None  # Whose last change the rules would have refused, but for `OnStale.ALLOW`.
 
     @property
@@ -245,6 +256,7 @@ class Reason(StrEnum):
     PARALLEL = "parallel"
     DELETED = "deleted"
     UNREAD_WORK = "unread work"
+    UNREAD_CHANGE = "unread change"  # The writer has had only a glance at it, and would undo it.
     OLD_BUFFER = "old buffer"
     KILLED = "killed"
     TRANSACTION = "transaction"  # The one that wrote it did not commit.

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from coordinator import tuning
-from coordinator.text import decoding
+from coordinator.text import blame, decoding
 from coordinator.text.lines import common_ends
 
 _SPLIT_BYTES = 8192  # A longer stretch is halved in search of equal parts to skip.
@@ -20,6 +20,8 @@ _SPLIT_BYTES = 8192  # A longer stretch is halved in search of equal parts to sk
 _EDGE = b"\n\0\n\0\n"
 _SEAM = re.compile(rb"\n.*+\n.*+\n")
 _WORD = re.compile(rb"[\w\x80-\xff]+")
+_WITH_KEYS = b".json", b".jsonc", b".json5", b".toml", b".yaml", b".yml", b".lock"
+_KEY = re.compile(rb"""("[^"\n]{0,200}"|'[^'\n]{0,200}'|(?<![^\s{,])[\w./@-]{1,200})[ \t]*(?:=|:(?!//))""")
 
 _Runs = Counter[tuple[bytes, bytes, bytes]]
 
@@ -35,6 +37,29 @@ class _Change(NamedTuple):
             for (_, line, _), count in runs.items():
                 net[line] += sign * count
         return -net, +net
+
+
+def is_old_buffer(path: bytes, new: bytes, present: bytes, older: Sequence[bytes]) -> bool:
+    """Of a whole save. One that keeps what was done since, in whatever layout, has nothing to lose."""
+    if path.lower().endswith(_WITH_KEYS) and any(
+        drops_new_key(new, present, base) for base in older if new not in older
+    ):
+        return True
+    if not made_from_older(new, present, older):
+        return False
+    changes = (blame.blame(base, [blame.Step(present, (True,))]) for base in older)
+    return any(blame.undone(change, present, new, bool) for change in changes)
+
+
+def drops_new_key(new: bytes, present: bytes, base: bytes) -> bool:
+    """Does the save lack a key that was added since `base`, and have something of its own?
+
+    In JSON, TOML and YAML one key's line is much like another's, so their words do not tell an edit from a loss.
+    """
+    ours, theirs, before = (Counter(_KEY.findall(text.replace(b"\0", b""))) for text in (new, present, base))
+    if not any(ours[key] <= before[key] for key in theirs - before):
+        return False
+    return bool(Counter(_WORD.findall(new)) - Counter(_WORD.findall(present)))
 
 
 def made_from_older(new: bytes, present: bytes, older: Sequence[bytes]) -> bool:

@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 from coordinator.rules.agents import Agent
 from coordinator.rules.bases import Bases
 from coordinator.rules.claim import Claim, Kind, State
-from coordinator.rules.model import Act, Extent, File, Reason
+from coordinator.rules.model import Act, Extent, File, Reason, Version
 from coordinator.text.merging import Conflict
 
 
@@ -17,8 +17,9 @@ class Basis(Enum):
 
     VIEW = auto()
     STRICT_VIEW = auto()  # Its view holds also for a derived or a deleted file, which a mount refuses once at most.
-    OWN_READ = auto()  # It has read the present version in a transaction.
+    OWN_READ = auto()  # The process that made the bytes has read the present version, and left no view.
     OTHERS_READ = auto()  # Another process of its transaction has.
+    MADE_FROM_IT = auto()  # A filter has made the bytes from the present version, as in `sort f > t; mv t f`.
     GIT = auto()  # A git command in its transaction has made the change.
     OPEN = auto()  # Its handle was let in when the file held `expected`.
     OPEN_UNLINKED = auto()  # The same, and the name has gone to another file since.
@@ -85,6 +86,7 @@ class Verdict(NamedTuple):
     path: bytes | None = None  # Where the objection may be to another name than the proposal's.
     detail: str = ""  # What a scope or a schema has against it, as a clause.
     bar: Bar | None = None
+    missed: Sequence[Version] = ()  # One by each author whose change the writer lacks.
 
 
 ALLOWED: Final = Verdict(Outcome.ALLOW)

@@ -1,46 +1,30 @@
-"""What is refused. You can only destroy what you have seen, and honest work is not refused.
+"""Whether a writer's view lets it begin a change. You can only destroy what you have seen.
 
-The first line that fits decides (another's EXCLUSIVE grant comes before all, in `grants`):
+The first line that fits decides. `knowledge` says what the bytes of a save may then do.
 
     forced                                                      allowed
     appends                                                     allowed, unless its overwrite stands refused
     creates exclusively, or replaces an empty file              allowed
-    is git, and git has the content or the path is unmerged     allowed
-    moves the file to a free name, and is git or has no view    allowed
     re-creates a file deleted since a program saw it in person  refused once
-    was never shown the file, and git has the content           allowed
-    lacks only what its finished children have appended         allowed
-    is git or removes, and its own sub-agent made the version   allowed
-    has a view of other content                                 refused until it reads again
-    has no view of someone else's current work                  refused until it reads
-    saves an old buffer                                         refused (`older_versions` says when to compare)
+    is git, and git has the content or the path is unmerged     allowed
+    has a view of other content                                 refused until it reads again (see `_may_be_stale`)
+    moves the file to a free name                               allowed
+    removes a file that holds only ended agents' work           allowed, but not to git
+    has no view, and the file holds another's work              refused until it reads
+    removes another's change after only a glance                refused until it reads
 """
 
+import itertools
 import stat
-from typing import NamedTuple, Protocol
 
 from coordinator import tuning
-from coordinator.rules import conversations, views
-from coordinator.rules.agents import FOREIGN, GITS, Agent, Role
-from coordinator.rules.model import ABSENT, HELD, Act, File, FileClass, Reason, Version
+from coordinator.rules import conversations, knowledge, ownership, views
+from coordinator.rules.agents import GITS, Agent, Role
+from coordinator.rules.model import ABSENT, HELD, Act, File, FileClass, Reason, Version, View
+from coordinator.rules.ownership import Facts
 
 
-class Repository(Protocol):
-    """What git knows of a file. It is asked only where the answer decides."""
-
-    def committed(self, file: File) -> bool: ...
-
-    def unmerged(self, file: File) -> bool: ...
-
-
-class Older(NamedTuple):
-    """A save is an old buffer if its bytes were made from one of `digests` and not from `present`."""
-
-    present: Version
-    digests: tuple[bytes, ...]
-
-
-def judge(agent: Agent, file: File, act: Act, now: float, repository: Repository) -> Reason | None:
+def judge(agent: Agent, file: File, act: Act, now: float, facts: Facts) -> Reason | None:
     """Why `agent` may not do this, or None."""
     if agent.forced or act is Act.CREATE or file.kind is FileClass.UNTOUCHED:
         return None
@@ -52,17 +36,9 @@ def judge(agent: Agent, file: File, act: Act, now: float, repository: Repository
         if file.version.digest == ABSENT or not _stands_refused(agent, file, now):
             return None
         act = Act.OVERWRITE
-    reason = _objection(agent, file, act, now)
-    if reason is None and agent.role is Role.CONVERSATION and agent not in file.views and file.version.size:
-        return Reason.UNREAD_WORK if conversations.is_siblings_work(agent, file.version) else None
-    if reason is None or (reason is Reason.STALE and _discards_delegated_work(agent, file, act)):
-        return None
-    if agent.role in GITS:
-        excused = act is Act.MOVE or repository.unmerged(file) or repository.committed(file)
-    else:
-        is_blind = reason is Reason.UNREAD_WORK or (reason is Reason.STALE and not views.was_ever_shown(agent, file))
-        excused = is_blind and repository.committed(file)
-    return None if excused else reason
+    is_git = agent.role in GITS
+    reason = None if is_git and act is Act.MOVE else _objection(agent, file, act, now, facts)
+    return None if reason and is_git and (facts.unmerged(file) or facts.committed(file)) else reason
 
 
 def judge_strictly(agent: Agent, file: File, act: Act, now: float) -> Reason | None:
@@ -76,45 +52,29 @@ def judge_strictly(agent: Agent, file: File, act: Act, now: float) -> Reason | N
     return None
 
 
-def buries_work(agent: Agent, file: File, now: float, repository: Repository) -> bool:
-    """Would replacing the file, allowed or not, destroy someone else's current work unseen?"""
-    return (
-        file.kind is FileClass.GUARDED
-        and is_anothers_work(agent, file.version, now)
-        and _objection(agent, file, Act.OVERWRITE, now) is not None
-        and not repository.committed(file)
-    )
+def buries_work(agent: Agent, file: File, now: float, facts: Facts) -> bool:
+    """Would replacing the file, allowed or not, destroy unseen the work of someone else who has not ended?"""
+    version = file.version
+    if (
+        file.kind is not FileClass.GUARDED
+        or not version.authors
+        or not ownership.is_anothers(agent, version, facts, now)
+    ):
+        return False
+    return _objection(agent, file, Act.REMOVE, now, facts) is not None and not facts.committed(file)
 
 
-def older_versions(agent: Agent, file: File, now: float) -> Older | None:
-    """What the bytes of an allowed save must still be compared with."""
-    if agent.forced or agent.role in GITS or file.kind is not FileClass.GUARDED:
-        return None
+def missed_authors(agent: Agent, file: File, reason: Reason, now: float, facts: Facts) -> list[Version]:
+    """A version by each one whose change the refused writer lacks, oldest first."""
     found = views.judged_by(agent, file, now)
-    if found is None or found[1].digest != file.version.digest:
-        return None
-    holder, view = found
-    if agent.role is Role.CONVERSATION and holder is not agent:  # What its process has read, its model has not.
-        return None
-    present = file.version
-    if present.digest == ABSENT:
-        if file.removed is None or view.base is None or now - view.at > tuning.JUST_REMOVED_SECONDS:
-            return None
-        present = file.removed
-    older = tuple(digest for digest in views.possible_bases(file, holder, view, now) if digest != present.digest)
-    if not older or present.size == 0:
-        return None
-    return None if _is_retrying(agent, file, view.at, now) else Older(present, older)
-
-
-def older_despite_read(agent: Agent, file: File, is_own_read: bool, now: float) -> Older | None:
-    """Like `older_versions`, after a read in a transaction, which has not moved the agent's view."""
-    found = views.judged_by(agent, file, now)
-    if agent.forced or found is None or (is_own_read and found[0] is not agent) or not file.version.size:
-        return None
-    seen = *views.possible_bases(file, *found, now), found[1].digest
-    older = tuple(digest for digest in seen if digest not in (ABSENT, file.version.digest))
-    return Older(file.version, older) if older and not (is_own_read and _is_retrying(agent, file, now, now)) else None
+    if reason in (Reason.UNREAD_WORK, Reason.UNREAD_CHANGE):
+        return [owner for work in knowledge.unread_changes(agent, file, facts, now) for owner in work.owners]
+    if found is None or reason not in (Reason.STALE, Reason.OLD_BUFFER):
+        return []
+    seen = found[1].digest if reason is Reason.STALE else next(iter(views.possible_bases(file, *found, now)), None)
+    if seen is None or (reason is Reason.STALE and found[1].number + 1 >= file.version.number):
+        return []
+    return [version for version in _since(file, seen, facts)[::-1] if version.authors and not _is_own(agent, version)]
 
 
 def was_just_removed(file: File, now: float) -> bool:
@@ -135,19 +95,7 @@ def has_seen(agent: Agent, file: File, now: float) -> bool:
     )
 
 
-def is_anothers_work(agent: Agent, version: Version, now: float) -> bool:
-    """Does it hold the work of someone else who is still at work? Whether git has it is a separate question."""
-    for author in version.authors:
-        heir = author.heir()
-        if heir is None or _is_own(agent, author, heir, version):
-            continue
-        active_at = version.time if heir.name == FOREIGN else max(version.time, heir.wrote_at)
-        if now - active_at < tuning.CURRENT_WORK_SECONDS:
-            return True
-    return False
-
-
-def _objection(agent: Agent, file: File, act: Act, now: float) -> Reason | None:
+def _objection(agent: Agent, file: File, act: Act, now: float, facts: Facts) -> Reason | None:
     version = file.version
     found = views.judged_by(agent, file, now)
     if version.digest == ABSENT:
@@ -156,13 +104,15 @@ def _objection(agent: Agent, file: File, act: Act, now: float) -> Reason | None:
     # Reading a symlink's path reads its target, so no view of the link itself could ever be made fresh.
     if version.size == 0 or stat.S_ISLNK(version.mode):
         return None
-    if views.may_have_forgotten(agent, file) and not _is_all_own(agent, version):
+    if views.may_have_forgotten(agent, file) and not _is_own(agent, version):
         return Reason.STALE
     if found is None:
-        return Reason.UNREAD_WORK if act is not Act.MOVE and is_anothers_work(agent, version, now) else None
+        return Reason.UNREAD_WORK if _would_destroy(agent, file, act, now, facts) else None
     holder, view = found
     if view.digest != version.digest:
-        return None if views.lacks_only_own_appends(agent, file, holder, view) else Reason.STALE
+        return None if _may_be_stale(agent, file, act, found, now, facts) else Reason.STALE
+    if agent.role is Role.CONVERSATION and holder is not agent and conversations.is_siblings_work(agent, version):
+        return Reason.UNREAD_WORK
     if views.is_siblings_view(agent, file, holder, view):
         return Reason.PARALLEL
     refusal = views.last_refusal(agent, file)
@@ -170,7 +120,40 @@ def _objection(agent: Agent, file: File, act: Act, now: float) -> Reason | None:
         # Only for those who share the refused view, not for a parallel worker that has read for itself.
         refused = refusal.agent.heir()
         return Reason.OLD_BUFFER if refused and refused.descends_from(holder) else None
-    return None
+    return Reason.UNREAD_CHANGE if act is Act.REMOVE and _would_destroy(agent, file, act, now, facts) else None
+
+
+def _would_destroy(agent: Agent, file: File, act: Act, now: float, facts: Facts) -> bool:
+    """Another's change that it has had no look at."""
+    if act is Act.MOVE or _discards_delegated_work(agent, file, act):
+        return False
+    owners = (owner for work in knowledge.unread_changes(agent, file, facts, now) for owner in work.owners)
+    spares_ended = act is Act.REMOVE and agent.role not in GITS and views.judged_by(agent, file, now) is None
+    return any(not (spares_ended and ownership.has_ended(owner, facts, now)) for owner in owners)
+
+
+def _may_be_stale(agent: Agent, file: File, act: Act, found: tuple[Agent, View], now: float, facts: Facts) -> bool:
+    """Has it nothing in a buffer that it could save over another's change?"""
+    holder, view = found
+    if views.lacks_only_own_appends(agent, file, holder, view) or _discards_delegated_work(agent, file, act):
+        return True
+    if view.buffer:
+        return False
+    if agent.is_person:  # Its other terminals are its own, and git discards for it what has ended.
+        missed = _since(file, view.digest, facts)
+        if all(map(ownership.is_persons, missed)) or (
+            act is Act.REMOVE and not _would_destroy(agent, file, act, now, facts)
+        ):
+            return True
+    if views.was_ever_shown(agent, file):
+        return (file.version.is_output or agent.role in GITS) and ownership.is_output(file.version, agent, facts)
+    return ownership.others_work(agent, file, facts, now) is None
+
+
+def _since(file: File, digest: bytes, facts: Facts) -> list[Version]:
+    """The versions after the last with that content, newest first."""
+    later = itertools.takewhile(lambda version: version.digest != digest, facts.versions(file))
+    return list(itertools.islice(later, tuning.MOST_VERSIONS))
 
 
 def _discards_delegated_work(agent: Agent, file: File, act: Act) -> bool:
@@ -193,12 +176,6 @@ def _judge_derived(agent: Agent, file: File, act: Act) -> Reason | None:
     return Reason.STALE
 
 
-def _is_retrying(agent: Agent, file: File, read_at: float, now: float) -> bool:
-    """A loop that is refused, reads and saves again at once has no old buffer."""
-    refusal = views.last_refusal(agent, file)
-    return refusal is not None and now - refusal.time < tuning.RETRY_SECONDS and read_at > refusal.time
-
-
 def _was_refused_once(agent: Agent, file: File) -> bool:
     refusal = views.last_refusal(agent, file)
     return refusal is not None and refusal.version is file.version and refusal.reason not in HELD
@@ -214,28 +191,5 @@ def _stands_refused(agent: Agent, file: File, now: float) -> bool:
     return found[1].at <= refusal.time
 
 
-def _is_all_own(agent: Agent, version: Version) -> bool:
-    owned = [(heir := author.heir()) and _is_own(agent, author, heir, version) for author in version.authors]
-    return bool(owned) and all(owned)
-
-
-def _is_own(agent: Agent, author: Agent, heir: Agent, version: Version) -> bool:
-    if heir.descends_from(agent) or (agent.name is not None and agent.name == heir.name):
-        return True
-    if agent.descends_from(heir):
-        return author is heir or version.moment.precedes(agent.command_start(heir))
-    return heir.role is Role.NAME and _launched_by(agent, author, version)
-
-
-def _launched_by(agent: Agent, author: Agent, version: Version) -> bool:
-    """Did `agent`, or the shell or program that it is a later command of, launch that named agent?"""
-    top = author
-    while top.launcher is None and top.parent:
-        top = top.parent
-    launcher = top.launcher.heir() if top.launcher else None
-    for ancestor in agent.lineage():
-        if ancestor is launcher:
-            return ancestor is agent or version.moment.precedes(agent.command_start(ancestor))
-        if ancestor.role is Role.PROMPT:
-            break
-    return False
+def _is_own(agent: Agent, version: Version) -> bool:
+    return bool(version.authors) and all(ownership.is_own(agent, author, version) for author in version.authors)

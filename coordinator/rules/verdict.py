@@ -4,20 +4,21 @@
     claim    another's claim or any gate covers it, or the agent has lost its own   (`claims`)
     grant    another's EXCLUSIVE grant has outlasted the wait                   (`grants`)
     view     the agent has not seen what it would destroy                       (`staleness`)
-    bytes    they were made from an older version                               (`old_buffer`)
+    bytes    they undo a change that it has only glanced at, or are an old buffer   (`knowledge`, `old_buffer`)
     schema   they do not conform
 
 An entrance asks again each time it knows more: at `open` without the bytes, and at the commit with them. `--observe`
 and `on_stale` change the answer in `_waive`, and nowhere else.
 """
 
+import stat
 from collections.abc import Sequence
 from typing import Protocol
 
-from coordinator.rules import old_buffer, staleness, views
-from coordinator.rules.agents import Agent
+from coordinator.rules import knowledge, old_buffer, ownership, staleness, views
+from coordinator.rules.agents import GITS, Agent
 from coordinator.rules.bases import Bases
-from coordinator.rules.model import ABSENT, Act, Extent, File, FileClass, OnStale, Reason
+from coordinator.rules.model import ABSENT, Act, Extent, File, FileClass, OnStale, Reason, Version
 from coordinator.rules.proposal import ALLOWED, Bar, Basis, Merge, Outcome, Proposal, Verdict
 
 _BY_VIEW = Basis.VIEW, Basis.STRICT_VIEW, Basis.GIT
@@ -25,7 +26,7 @@ _BY_READ = Basis.OWN_READ, Basis.OTHERS_READ
 _BY_HANDLE = Basis.OPEN, Basis.OPEN_UNLINKED
 
 
-class Facts(staleness.Repository, Protocol):
+class Facts(ownership.Facts, Protocol):
     """What the verdict may need to know. A fact is asked for only where it decides.
 
     One that is not at hand raises, and the entrance asks again once it is.
@@ -42,8 +43,6 @@ class Facts(staleness.Repository, Protocol):
 
     def drain_pipeline(self, agent: Agent, file: File) -> bool:
         """Has an earlier command of the agent's pipeline just handed on a view?"""
-
-    def content(self, digest: bytes) -> bytes | None: ...
 
     def draft_bases(self, agent: Agent, file: File, digests: Sequence[bytes] | None) -> tuple[bytes, ...]:
         """Those of `digests`, or else of the agent's view, that can be the base of a merge."""
@@ -74,6 +73,11 @@ def judge(proposal: Proposal, facts: Facts, now: float) -> Verdict:
     return _merge(proposal, verdict, facts) if verdict.outcome is Outcome.MERGE else verdict
 
 
+def merges(agent: Agent, on_stale: OnStale) -> bool:
+    """A person cannot redo an edit as an agent can, so a stale save from the person's editor is always merged."""
+    return on_stale is OnStale.MERGE or (agent.is_editor and agent.is_person)
+
+
 def stated_digest(proposal: Proposal, file: File, now: float) -> bytes | None:
     """A handle that writes on amends its version, so the agent's view may tell more than the number does."""
     if proposal.expected is not None:
@@ -92,20 +96,30 @@ def is_as_stated(proposal: Proposal, file: File, now: float) -> bool:
 def _judge_knowledge(proposal: Proposal, file: File, facts: Facts, now: float) -> Verdict:
     """The grant, the view and the bytes."""
     agent, bases = proposal.agent.heir() or proposal.agent, proposal.bases
-    if reason := Reason.BUSY if proposal.holder else _view_objection(proposal, agent, file, facts, now):
-        return Verdict(Outcome.REFUSE, reason)
-    if older := _older_versions(proposal, agent, file, now):
-        bases = Bases.load(*older, facts.content)
+    reason = Reason.BUSY if proposal.holder else _view_objection(proposal, agent, file, facts, now)
+    if reason is None and _has_bytes_to_come(proposal, agent, file):
+        unread = _unread_changes(proposal, agent, file, facts, now)
+        bases = Bases.load(*_older_versions(proposal, agent, file, facts, now), facts.content, unread)
+        if unread and (bases is None or any(work.differences is None for work in unread)):
+            reason, bases = Reason.UNREAD_CHANGE, None  # Whatever its bytes are.
+    if reason:
+        missed = staleness.missed_authors(agent, file, reason, now, facts) if proposal.may_wait else ()
+        return Verdict(Outcome.REFUSE, reason, missed=missed)
     if bases is None:
         return ALLOWED
     if bases.reason or _is_old_buffer(proposal, file, bases, facts):
-        return Verdict(Outcome.REFUSE, bases.reason or Reason.OLD_BUFFER, bases)
+        missed = staleness.missed_authors(agent, file, bases.reason or Reason.OLD_BUFFER, now, facts)
+        return Verdict(Outcome.REFUSE, bases.reason or Reason.OLD_BUFFER, bases, missed=missed)
+    if (save := proposal.data) is None or proposal.extent is not Extent.WHOLE:
+        return Verdict(Outcome.ALLOW, bases=bases)
+    if missed := [owner for work in bases.unread if (owner := work.undone_by(bases.present, save))]:
+        return Verdict(Outcome.REFUSE, Reason.UNREAD_CHANGE, bases, missed=missed)
     return Verdict(Outcome.ALLOW, bases=bases)
 
 
 def _view_objection(proposal: Proposal, agent: Agent, file: File, facts: Facts, now: float) -> Reason | None:
     basis = proposal.basis
-    if basis in _BY_VIEW:
+    if basis in _BY_VIEW or basis is Basis.MADE_FROM_IT:
         if basis is Basis.STRICT_VIEW and (reason := staleness.judge_strictly(agent, file, proposal.act, now)):
             return reason
         reason = staleness.judge(agent, file, proposal.act, now, facts)
@@ -119,13 +133,35 @@ def _view_objection(proposal: Proposal, agent: Agent, file: File, facts: Facts, 
     )
 
 
-def _older_versions(proposal: Proposal, agent: Agent, file: File, now: float) -> staleness.Older | None:
-    act, basis = proposal.act, proposal.basis
-    if act in (Act.REMOVE, Act.MOVE) or (act is Act.APPEND and file.version.digest != ABSENT):
-        return None
-    if basis in _BY_READ:
-        return staleness.older_despite_read(agent, file, basis is Basis.OWN_READ, now)
-    return staleness.older_versions(agent, file, now) if basis in _BY_VIEW else None
+def _has_bytes_to_come(proposal: Proposal, agent: Agent, file: File) -> bool:
+    """Is it a save that nobody has vouched for, and whose bases are not known from an earlier verdict?"""
+    if proposal.basis not in _BY_VIEW + _BY_READ or agent.forced or file.kind is not FileClass.GUARDED:
+        return False
+    return proposal.act in (Act.OVERWRITE, Act.CREATE) or (proposal.act is Act.APPEND and file.version.digest == ABSENT)
+
+
+def _unread_changes(proposal: Proposal, agent: Agent, file: File, facts: Facts, now: float) -> list[ownership.Work]:
+    version = file.version
+    if proposal.basis is Basis.OWN_READ or not version.size or stat.S_ISLNK(version.mode):
+        return []
+    if proposal.basis is Basis.OTHERS_READ:
+        refusal = views.last_refusal(agent, file)
+        if refusal and refusal.version.digest == version.digest:  # Any read after a refusal is a look.
+            return []
+    elif not staleness.has_seen(agent, file, now):  # Its view was judged to be all that it needs.
+        return []
+    if proposal.basis is Basis.GIT and facts.committed(file):
+        return []
+    unread = list(knowledge.unread_changes(agent, file, facts, now))
+    return [] if unread and agent.role in GITS and facts.unmerged(file) else unread
+
+
+def _older_versions(
+    proposal: Proposal, agent: Agent, file: File, facts: Facts, now: float
+) -> tuple[Version, tuple[bytes, ...]]:
+    if proposal.basis in _BY_READ:
+        return file.version, knowledge.older_despite_read(agent, file, proposal.basis is Basis.OWN_READ, now)
+    return knowledge.older_versions(agent, file, facts, now)
 
 
 def _is_old_buffer(proposal: Proposal, file: File, bases: Bases, facts: Facts) -> bool:
@@ -137,7 +173,7 @@ def _is_old_buffer(proposal: Proposal, file: File, bases: Bases, facts: Facts) -
     # To save a merged draft again is no revert, since the file never held that.
     if any(data == content and facts.was_merged(file, digest) for digest, content in bases.older.items()):
         return True
-    return old_buffer.made_from_older(data, bases.present, older)
+    return old_buffer.is_old_buffer(file.path, data, bases.present, older)
 
 
 def _waive(proposal: Proposal, file: File, refusal: Verdict, facts: Facts) -> Verdict:
@@ -152,7 +188,11 @@ def _waive(proposal: Proposal, file: File, refusal: Verdict, facts: Facts) -> Ve
     on_stale = facts.on_stale(file.path)
     if on_stale is OnStale.ALLOW:
         return overruled
-    if on_stale is OnStale.MERGE and proposal.may_merge and (bases := _merge_bases(proposal, file, refusal, facts)):
+    if (
+        merges(proposal.agent, on_stale)
+        and proposal.may_merge
+        and (bases := _merge_bases(proposal, file, refusal, facts))
+    ):
         return Verdict(Outcome.MERGE, reason, bases)
     return refusal
 
@@ -164,7 +204,11 @@ def _merge_bases(proposal: Proposal, file: File, refusal: Verdict, facts: Facts)
         return known
     is_stale = refusal.reason is Reason.STALE and proposal.basis in _BY_VIEW and proposal.act is Act.OVERWRITE
     version = known.version if known else file.version
-    if not (known or is_stale) or file.kind is not FileClass.GUARDED or version.binary:
+    if (
+        not ((refusal.reason is Reason.OLD_BUFFER and known) or is_stale)
+        or file.kind is not FileClass.GUARDED
+        or version.binary
+    ):
         return None
     bases = Bases.load(version, facts.draft_bases(agent, file, known.digests if known else None), facts.content)
     if bases is None or len(bases.older) < len(bases.digests):

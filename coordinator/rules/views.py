@@ -3,7 +3,8 @@
 1. A process is judged by its own view; without one, by its nearest ancestor's, unless a farther ancestor has since
    written the file in person.
 2. When a process ends, its views pass to its parent, and last a day there. Init keeps none.
-3. A scan passes up only what it wrote.
+3. A scan passes up only what it wrote, and the time of its reads. What any other child read is a glance for its parent,
+   unless the child showed it whole.
 4. A child's view does not replace that of a parent that holds the file in a buffer, unless the child wrote on top of
    that very version or the parent was refused. If an editor runs a formatter on a newer version, it has not seen that.
 5. A version written after a command began is unseen to it, if the ancestor's view of it comes only from a sibling.
@@ -18,9 +19,23 @@ from typing import Final
 from coordinator import tuning
 from coordinator.rules import attention
 from coordinator.rules.agents import Agent, Role
-from coordinator.rules.model import ABSENT, LONG_AGO, NEVER, File, FileClass, Known, Refusal, Version, View
+from coordinator.rules.model import (
+    ABSENT,
+    HELD,
+    LONG_AGO,
+    NEVER,
+    Cause,
+    File,
+    FileClass,
+    Known,
+    Reason,
+    Refusal,
+    Version,
+    View,
+)
 
 _FROM_NOTHING: Final = ABSENT, 0
+_WHOLE: Final = frozenset({Cause.WRITE, Cause.BEGUN, Cause.API, Cause.APPEND})
 
 
 def judged_by(agent: Agent, file: File, now: float) -> tuple[Agent, View] | None:
@@ -94,8 +109,8 @@ def last_refusal(agent: Agent, file: File) -> Refusal | None:
 
 
 def possible_bases(file: File, holder: Agent, view: View, now: float) -> tuple[bytes, ...]:
-    """The earlier versions that a save may have been made from; none after a real look at the present one."""
-    if _had_real_look(view, now):
+    """The earlier versions that a save may have been made from; none if it has the change itself."""
+    if has_the_change(view, now):
         return ()
     older = view.older
     if not view.buffer and holder.parent:
@@ -103,15 +118,30 @@ def possible_bases(file: File, holder: Agent, view: View, now: float) -> tuple[b
             if farther := file.views.get(ancestor):
                 if farther.digest != view.digest and not _builds_on(view, farther):
                     older = _all_seen(farther, now) + older
-                elif _had_real_look(farther, now):
+                elif has_the_change(farther, now):
                     return ()
                 else:
                     older = farther.older + older
                 break
-    return _trimmed(tuple(digest for digest in older if digest != view.digest))
+    return trimmed(tuple(digest for digest in older if digest != view.digest))
 
 
-def _had_real_look(view: View, now: float) -> bool:
+def all_seen(file: File, holder: Agent, view: View, now: float) -> tuple[bytes, ...]:
+    return tuple(digest for digest in (*possible_bases(file, holder, view, now), view.digest) if digest != ABSENT)
+
+
+def last_look(agent: Agent, file: File, now: float) -> bytes | None:
+    """The latest content of which `agent` has had more than a glance."""
+    looks = [
+        (view.number, look)
+        for holder in agent.lineage()
+        if (view := file.views.get(holder)) and not has_expired(view, now) and (look := view.own_look or view.look)
+    ]
+    present = file.version.digest
+    return present if any(look == present for _, look in looks) else max(looks)[1] if looks else None
+
+
+def has_the_change(view: View, now: float) -> bool:
     return now - view.looked >= tuning.REAL_LOOK_SECONDS
 
 
@@ -120,7 +150,16 @@ def _is_polling(agent: Agent, file: File, view: View, now: float) -> bool:
     refusal = agent.refusals.get(file)
     if not view.buffer or now - view.at >= tuning.POLL_SECONDS or (refusal and refusal.time >= view.at):
         return False
-    return view.looked == NEVER or (now - view.looked >= tuning.POLL_SECONDS and not _had_real_look(view, view.at))
+    return view.looked == NEVER or (now - view.looked >= tuning.POLL_SECONDS and not has_the_change(view, view.at))
+
+
+def _answers_refusal(agent: Agent, file: File, version: Version) -> bool:
+    """Is this a read of the version that stood in the way, or the first read since?"""
+    refusal = last_refusal(agent, file)
+    if refusal is None or refusal.reason in HELD:
+        return False
+    held = (file.views.get(holder) for holder in agent.lineage())
+    return refusal.version.digest == version.digest or all(view.at <= refusal.time for view in held if view)
 
 
 def _builds_on(view: View, earlier: View) -> bool:
@@ -138,11 +177,11 @@ def _joined_base(view: View, earlier: View) -> tuple[bytes, int] | None:
 
 def _all_seen(view: View, now: float) -> tuple[bytes, ...]:
     own = (view.digest,) if view.digest != ABSENT else ()
-    return own if _had_real_look(view, now) else _trimmed(view.older + own)
+    return own if has_the_change(view, now) else trimmed(view.older + own)
 
 
-def _trimmed(digests: tuple[bytes, ...]) -> tuple[bytes, ...]:
-    """Keeps the first, which was the last real look, and the latest."""
+def trimmed(digests: tuple[bytes, ...]) -> tuple[bytes, ...]:
+    """Keeps the first, which it knew best, and the latest."""
     digests = tuple(dict.fromkeys(digests))
     return digests if len(digests) <= tuning.OLDER_VERSIONS else digests[:1] + digests[1 - tuning.OLDER_VERSIONS :]
 
@@ -152,14 +191,17 @@ def _follow(view: View, earlier: View) -> None:
     view.buffer = view.buffer or earlier.buffer
     if _builds_on(view, earlier):
         view.base = _joined_base(view, earlier)
-        if _had_real_look(earlier, view.at):
+        # Its own writes on top of what it has looked at leave nothing unread.
+        view.look = view.digest if earlier.look == earlier.digest else view.look
+        view.own_look = view.digest if earlier.own_look == earlier.digest else view.own_look
+        if has_the_change(earlier, view.at):
             view.looked, view.older = LONG_AGO, ()
         else:
-            view.older = _trimmed(earlier.older + view.older)
+            view.older = trimmed(earlier.older + view.older)
             if view.older and view.base and not view.reacquired:
                 view.looked = NEVER  # An edit tool has changed a part, and the rest is as unseen as it was.
     elif not view.reacquired:
-        view.older = _trimmed(_all_seen(earlier, view.at) + view.older)
+        view.older = trimmed(_all_seen(earlier, view.at) + view.older)
 
 
 class Views:
@@ -177,10 +219,13 @@ class Views:
             if refusal.agent is agent and now - refusal.time < tuning.COPY_SECONDS:
                 return
         self.on_read(agent, file, version, now)
-        buffer = agent.role is Role.PROGRAM
+        buffer = agent.role is Role.PROGRAM and not agent.only_replaces
         earlier = file.views.get(agent)
         known = Known(version.digest, version.number, now) if attention.attends(agent, file, now, self.put) else None
         if earlier and earlier.in_person and earlier.number == version.number and earlier.digest == version.digest:
+            earlier.second_buffer = None
+            earlier.is_read_twice = earlier.is_read and now - earlier.at < tuning.SECOND_BUFFER_SECONDS
+            earlier.is_read = True
             if earlier.older and _is_polling(agent, file, earlier, now):
                 earlier.at, earlier.looked = now, NEVER
                 return self.put(agent, file, earlier)
@@ -192,7 +237,15 @@ class Views:
                 return  # Nothing to save, and nothing to hand on.
         if earlier is None or not (earlier.in_person or earlier.buffer):
             agent.files_read += 1
-        self._merge(agent, file, View(version.digest, version.number, now, now, buffer=buffer, known=known))
+        view = View(version.digest, version.number, now, now, buffer=buffer, known=known, feeds=agent.feeds)
+        if agent.only_replaces:
+            view.looked = NEVER
+        elif agent.shows or (file.was_refused and _answers_refusal(agent, file, version)):
+            view.look = version.digest
+        else:
+            view.own_look = version.digest
+        view.is_read = True
+        self._merge(agent, file, view)
 
     def wrote(self, agent: Agent, file: File, replaced: Version, now: float) -> None:
         """`agent` has made the file's present version, out of `replaced`."""
@@ -200,7 +253,14 @@ class Views:
         base = (replaced.digest, replaced.number) if replaced.number else _FROM_NOTHING
         buffer = agent.role is Role.PROGRAM and version.digest != ABSENT
         view = View(version.digest, version.number, now, LONG_AGO if buffer else NEVER, buffer=buffer, base=base)
-        view.shown = version.digest != ABSENT and agent.role is not Role.GIT
+        view.shown = version.digest != ABSENT and agent.role is not Role.GIT and not version.is_output
+        if (earlier := file.views.get(agent)) is None:
+            if agent.role is not Role.GIT and version.cause in _WHOLE and judged_by(agent, file, now) is None:
+                view.look = version.digest  # It was let in with no view, so nothing of another's is left.
+        elif earlier.is_read_twice and earlier.digest == replaced.digest:
+            view.second_buffer = replaced.digest
+        elif earlier.number == version.number:
+            view.second_buffer = earlier.second_buffer
         if view.shown:
             view.known = Known(version.digest, version.number, now)
             attention.confirm(agent, file)
@@ -218,7 +278,10 @@ class Views:
         """Undoes `wrote` for the first steps of a save that was then refused."""
         version, base = file.version, (replaced.digest, replaced.number)
         buffer = agent.role is Role.PROGRAM
-        self.put(agent, file, View(version.digest, version.number, now, NEVER, buffer=buffer, base=base, older=older))
+        view = View(version.digest, version.number, now, NEVER, buffer=buffer, base=base, older=older)
+        if earlier := file.views.get(agent):
+            view.look = earlier.look if earlier.look != earlier.digest else version.digest
+        self.put(agent, file, view)
 
     def merged(self, agent: Agent, file: File, draft: bytes, now: float) -> None:
         """`agent`'s draft has landed merged. It holds the draft and not the result, so its view is of the draft."""
@@ -229,7 +292,7 @@ class Views:
         buffer, number = agent.role is Role.PROGRAM, min(base[1], file.version.number - 1)
         (agent.heir() or agent).refusals.pop(file, None)
         view = View(draft, number, now, LONG_AGO if buffer else NEVER, buffer=buffer, base=base)
-        view.known = Known(draft, number, now)
+        view.known, view.look = Known(draft, number, now), draft
         self._merge(agent, file, view)
 
     def reacquire(self, agent: Agent, file: File, now: float) -> None:
@@ -238,6 +301,7 @@ class Views:
         known = Known(version.digest, version.number, now)
         attention.confirm(agent, file)
         view = View(version.digest, version.number, now, LONG_AGO, reacquired=True, known=known, reacquired_at=now)
+        view.look = version.digest
         self._merge(agent, file, view)
 
     def show(self, conversation: Agent, file: File, view: View) -> None:
@@ -252,14 +316,16 @@ class Views:
     def add_older(self, agent: Agent, file: File, older: tuple[bytes, ...]) -> None:
         """The agent's next save may have been made from one of `older`."""
         if view := file.views.get(agent):
-            view.looked, view.older = NEVER, _trimmed(older + view.older)
+            view.looked, view.older = NEVER, trimmed(older + view.older)
             self.put(agent, file, view)
 
     def refused(self, agent: Agent, file: File, refusal: Refusal) -> None:
         """Notes the refusal, and that whatever was read just before it was no real look."""
         self._note_refusal(agent, file, refusal)
+        if agent.role is Role.CONVERSATION and agent.parent and refusal.reason is Reason.DELETED:
+            self._note_refusal(agent.parent, file, refusal)  # It counts once, by the hook or by the mount.
         for holder in agent.lineage():
-            if (view := file.views.get(holder)) and not _had_real_look(view, refusal.time):
+            if (view := file.views.get(holder)) and not has_the_change(view, refusal.time):
                 view.looked = NEVER
                 self.put(holder, file, view)
 
@@ -274,6 +340,11 @@ class Views:
                 self._note_refusal(heir, file, refusal)
         views, agent.views, agent.refusals = agent.views, {}, {}
         scan = agent.is_scan()
+        if heir and scan and views and agent.role is not Role.GIT:
+            times = [view.at for view in views.values()]
+            heir.note_wide_read(min(times), max(times))
+        if heir and agent.wide_reads and not agent.is_top:
+            heir.note_wide_read(*agent.wide_reads)
         in_bulk = scan or (agent.role is Role.PROGRAM and len(views) > tuning.BULK_FILES)
         searched = attention.is_search_program(agent)
         for file, view in views.items():
@@ -327,7 +398,7 @@ class Views:
                 agent.forgot_since = min(since, agent.forgot_since or NEVER)
 
     def _note_refusal(self, agent: Agent, file: File, refusal: Refusal) -> None:
-        earlier = agent.refusals.pop(file, refusal)
+        earlier, file.was_refused = agent.refusals.pop(file, refusal), True
         agent.refusals[file] = refusal if refusal.time >= earlier.time else earlier
         if len(agent.refusals) > tuning.STANDING_REFUSALS:
             del agent.refusals[next(iter(agent.refusals))]
@@ -342,13 +413,27 @@ class Views:
                 refusal = heir.refusals.get(file)
                 if refusal is None or not own.at <= refusal.time <= view.at:
                     return
-        looked = NEVER if view.base and not view.reacquired else view.looked
+        looked = view.looked if view.reacquired else NEVER
         known = view.known
         if known and (view.base or view.reacquired):
             attention.confirm(heir, file)
         elif known and not attention.attends(heir, file, known.at, self.put):
             known = None  # One command for each file is a search too.
-        self._merge(heir, file, replace(view, in_person=False, buffer=False, looked=looked, known=known))
+        self._merge(
+            heir,
+            file,
+            replace(
+                view,
+                in_person=False,
+                buffer=False,
+                looked=looked,
+                known=known,
+                own_look=None,
+                second_buffer=None,
+                is_read=False,
+                is_read_twice=False,
+            ),
+        )
 
     def _merge(self, agent: Agent, file: File, view: View) -> None:
         earlier = file.views.get(agent)
@@ -363,8 +448,15 @@ class Views:
             view.in_person = view.in_person or earlier.in_person
             view.buffer = view.buffer or earlier.buffer
             view.older = earlier.older or view.older
+            if not view.in_person or not view.is_read:
+                view.second_buffer = view.second_buffer or earlier.second_buffer
+            view.is_read_twice = view.is_read and earlier.is_read and earlier.is_read_twice
         elif earlier:
             _follow(view, earlier)
+        if earlier and view.digest not in (view.look, view.own_look):
+            view.look, view.own_look = earlier.look or view.look, earlier.own_look or view.own_look
+        elif earlier and view.look is None:
+            view.look = earlier.look
         self.put(agent, file, view)
         if agent.ended:
             self.pass_up(agent)  # A handle has outlived its opener.

@@ -22,7 +22,8 @@ def lend(coordinator: Coordinator, server: Agent, host: Agent, file: File, now: 
         return
     is_reacquired = own.looked == LONG_AGO and own.base is None
     looked = NEVER if held and held.buffer and not is_reacquired else own.looked
-    coordinator.views.show(host, file, View(own.digest, own.number, now, looked, in_person=False, base=own.base))
+    view = View(own.digest, own.number, now, looked, in_person=False, base=own.base, look=own.own_look or own.look)
+    coordinator.views.show(host, file, view)
 
 
 def borrow(coordinator: Coordinator, server: Agent, host: Agent, file: File, save: bytes | None, now: float) -> None:

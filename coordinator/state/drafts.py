@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from coordinator import tuning
 from coordinator.rules import views
 from coordinator.rules.agents import GITS, Agent
-from coordinator.rules.model import ABSENT, File, Refusal, View
+from coordinator.rules.model import File, Refusal, View
 from coordinator.state.coordinator import Coordinator
 from coordinator.text.lines import count_lines, gaps_between
 
@@ -15,8 +15,8 @@ def bases(coordinator: Coordinator, agent: Agent, file: File, now: float) -> tup
     found = views.judged_by(agent, file, now)
     if found is None or agent.role in GITS or _is_a_parallel_workers(coordinator, agent, file, *found):
         return ()
-    digests = *views.possible_bases(file, *found, now), found[1].digest
-    return since_last_merge(coordinator, file, [one for one in digests if one not in (ABSENT, file.version.digest)])
+    digests = views.all_seen(file, *found, now)
+    return since_last_merge(coordinator, file, [one for one in digests if one != file.version.digest])
 
 
 def since_last_merge(coordinator: Coordinator, file: File, digests: Sequence[bytes]) -> tuple[bytes, ...]:

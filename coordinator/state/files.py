@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from coordinator.rules.agents import Agent, Agents
-from coordinator.rules.model import UNKNOWN, Cause, File, Now, Version, View
+from coordinator.rules.agents import ELSEWHERE, OUTPUT, Agent, Agents
+from coordinator.rules.model import ABSENT, UNKNOWN, Cause, File, Now, Version, View
 from coordinator.rules.views import Views
 from coordinator.store.interface import Entry, Store
 from coordinator.store.records import decode_authors
@@ -107,7 +107,33 @@ class Files:
         self._folders.setdefault(folder, {})[name] = file
         self.count += 1
 
+    def history(self, file: File) -> Iterator[Version]:
+        """The versions that changed its content, the present one first, through its earlier names."""
+        later, path, before = file.version, file.path, (file.version.number, 0)
+        while True:
+            moved_from = later.other_path if later.cause is Cause.MOVE and later.digest != ABSENT else None
+            entries = self._store.versions(moved_from or path, None if moved_from else before[0], later.time)
+            if not entries:
+                yield later
+                return
+            path = moved_from or path
+            for entry in entries:
+                if entry.digest == ABSENT and moved_from:  # The other half of the move.
+                    continue
+                version, moved_from, before = self.version_from(entry), None, (entry.number, 0)
+                if version.digest != later.digest:
+                    yield later
+                else:
+                    version.binary = later.binary
+                later = version
+                if later.cause is Cause.MOVE and later.digest != ABSENT:
+                    break
+            if moved_from:
+                yield later
+                return
+
     def version_from(self, entry: Entry) -> Version:
+        authors = decode_authors(entry.authors)
         return Version(
             entry.number,
             entry.digest,
@@ -117,8 +143,10 @@ class Files:
             Cause(entry.cause),
             self._epoch.back_to(entry.time).moment,
             entry.agent,
-            tuple(map(self._agents.author, decode_authors(entry.authors))),
+            tuple(map(self._agents.author, authors)),
             entry.part,
             entry.other_path,
             journaled=True,
+            is_output=bool(authors) and OUTPUT in authors[-1],
+            is_from_elsewhere=bool(authors) and ELSEWHERE in authors[-1],
         )

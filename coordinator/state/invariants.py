@@ -43,7 +43,7 @@ def basis_of(agent: Agent, file: File, now: float) -> bytes | None:
     if digest == version.digest:
         return digest
     is_binding = views.was_ever_shown(agent, file) and not views.lacks_only_own_appends(agent, file, *found)
-    return digest if is_binding else None
+    return digest if is_binding and (found[1].buffer or not (version.is_output or agent.is_person)) else None
 
 
 class Checker:

@@ -31,6 +31,8 @@ class Change:
     basis: bytes | None = None  # See `invariants.basis_of`.
     inputs: bytes | None = None  # In place of those that follow from the agent's trail.
     mark: Mark | None = None
+    is_output: bool = False
+    sources: tuple[bytes, ...] = ()
 
     def is_durable(self) -> bool:
         return self.file.kind is FileClass.GUARDED or self.cause is Cause.DISCARD or self.cause in PUBLISHED
@@ -67,6 +69,7 @@ def _next_version(agent: Agent, change: Change, now: Now) -> Version:
         content.binary,
         content.product,
     )
+    version.is_output, version.sources = change.is_output, change.sources
     if change.cause is Cause.APPEND:
         version.growth = previous.growth or Growth(previous.digest if previous.size else None, previous.number, {})
         version.growth.note(agent, version.number)
@@ -127,7 +130,7 @@ def _entry(
         version.mode,
         version.time,
         version.subagent or version.label,
-        records.encode_authors(version.authors),
+        records.encode_authors(version),
         version.other_path,
         command,
         reason,

@@ -107,6 +107,9 @@ class Store(Protocol):
 
     def latest(self, path: bytes) -> Entry | None: ...
 
+    def versions(self, path: bytes, below: int | None, until: float) -> list[Entry]:
+        """A few of its latest versions, newest first: those numbered below that, or else those made by that time."""
+
     def content(self, digest: bytes) -> bytes | None: ...
 
     def content_threadsafe(self, digest: bytes) -> bytes | None:

@@ -1,10 +1,8 @@
 """How views, agents and refusals are stored: JSON records, part of the format."""
 
-from collections.abc import Iterable
-
 import msgspec
 
-from coordinator.rules.agents import Agent, Agents, Role
+from coordinator.rules.agents import BY_GIT, BY_PERSON, GITS, OUTPUT, Agent, Agents, Role
 from coordinator.rules.model import (
     LONG_AGO,
     NEVER,
@@ -40,6 +38,7 @@ class _View(msgspec.Struct, array_like=True):
     shown: bool
     known: tuple[bytes, int, float, bytes | None, int, bool] | None = None
     reacquired_at: float = LONG_AGO
+    looks: tuple[bytes | None, bytes | None] | None = None  # Format 2 began without: each view was a look then.
 
 
 class _Agent(msgspec.Struct):
@@ -62,6 +61,7 @@ class _Agent(msgspec.Struct):
     is_top: bool = False
     shows: bool = False
     only_replaces: bool = False
+    wide_reads: tuple[float, float] | None = None
 
 
 class StoredRefusal(msgspec.Struct):
@@ -106,8 +106,18 @@ def facts_of(version: Version) -> VersionFacts:
     return version.number, version.digest, version.size, version.mode, version.time, version.cause
 
 
-def encode_authors(authors: Iterable[Agent]) -> bytes:
-    return _encode([[author.key, *lineage_keys(author.parent)] for author in authors])
+def encode_authors(version: Version) -> bytes:
+    authors = [[author.key, *lineage_keys(author.parent)] for author in version.authors]
+    if authors:
+        last = version.authors[-1]
+        # What a program writes that the person has typed is the person's once that has ended.
+        if last.is_person or any(one.is_person for one in last.lineage()):
+            authors[-1].append(BY_PERSON)
+        if last.role in GITS:
+            authors[-1].append(BY_GIT)
+        if version.is_output:
+            authors[-1].append(OUTPUT)
+    return _encode(authors)
 
 
 def encode_views(file: File) -> bytes:
@@ -126,6 +136,7 @@ def encode_views(file: File) -> bytes:
                 view.shown,
                 (one.digest, one.number, one.at, one.told, one.uses, one.expired) if (one := view.known) else None,
                 view.reacquired_at,
+                (view.look, view.own_look),
             )
             for agent, view in file.views.items()
         ]
@@ -146,6 +157,8 @@ def decode_views(record: bytes) -> dict[str, View]:
             view.shown,
             known=Known(*view.known) if view.known else None,
             reacquired_at=view.reacquired_at,
+            look=view.looks[0] if view.looks else view.digest,
+            own_look=view.looks[1] if view.looks else None,
         )
         for view in _decode_views(record)
     }
@@ -173,6 +186,7 @@ def encode_agent(agent: Agent) -> bytes:
             is_top=agent.is_top,
             shows=agent.shows,
             only_replaces=agent.only_replaces,
+            wide_reads=agent.wide_reads,
         )
     )
 
@@ -185,7 +199,7 @@ def decode_agent(record: bytes) -> tuple[Agent, list[str]]:
     agent.forgot_since, agent.outer_names = found.forgot_since, found.outer_names
     agent.spec = Spec.parse(found.spec)
     agent.is_person, agent.is_editor, agent.is_top = found.is_person, found.is_editor, found.is_top
-    agent.shows, agent.only_replaces = found.shows, found.only_replaces
+    agent.shows, agent.only_replaces, agent.wide_reads = found.shows, found.only_replaces, found.wide_reads
     return agent, found.ancestors
 
 

@@ -8,7 +8,7 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
 
 from ccsfs.base.retry import answer
 from ccsfs.workspace.git.cache import Cached, CompactSet
@@ -21,6 +21,7 @@ _TIPS_SECONDS = 10.0
 _AUTOSTASHES = (b"rebase-merge/autostash", b"rebase-apply/autostash", b"MERGE_AUTOSTASH")
 _OWN_REFS = (b"HEAD", b"logs/HEAD", b"reftable/tables.list", *_AUTOSTASHES)
 _SHARED_REFS = (b"refs/stash", b"logs/refs/stash", b"refs/heads", b"packed-refs", b"reftable/tables.list")
+_BLOB_HEADER = re.compile(rb"[0-9a-f]+ blob \d+")
 _OBJECT_ID = re.compile(rb"\b(?:[0-9a-f]{64}|[0-9a-f]{40})\b")
 
 # Without --single-worktree, git looks for the other worktrees by their absolute paths.
@@ -50,6 +51,24 @@ class History:
             return True
         content = self._disk.stamp(self._disk.absolute(path)) if data is None else hashlib.sha1(data).digest()
         return answer((self, path, content), lambda: self._search(path, data))
+
+    def at_head(self, path: bytes) -> bytes | None:
+        """The blob at that path from the top, without filters. Empty if there is none; None if git cannot tell."""
+
+        async def read() -> bytes | None:
+            name = self._heads(self._location.git_dir)[0] + b":" + path
+            with contextlib.suppress(GitFailed), self._backoffs["look"]:
+                header, _, rest = (
+                    await self._runner.run(self._shared, "cat-file", "--batch", stdin=_lines([name]))
+                ).partition(b"\n")
+                return rest[:-1] if _BLOB_HEADER.fullmatch(header) else b""
+            return None
+
+        return None if b"\n" in path else answer((self, "at head", path), read)
+
+    async def in_tips(self, blobs: Iterable[bytes]) -> Iterator[bool]:
+        await self._tips.load(self._refs_stamp())
+        return map(self._is_listed, blobs)
 
     async def _search(self, path: bytes, data: bytes | None) -> bool:
         if await self._tips.load(self._refs_stamp()) is None:

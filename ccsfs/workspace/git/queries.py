@@ -33,6 +33,23 @@ class Git:
         repository.refresh_index()
         return repository.unmerged(path)
 
+    def in_repository(self, path: bytes) -> bool:
+        return self.repository_above(self.disk.absolute(path)) is not None
+
+    def at_head(self, path: bytes) -> bytes | None:
+        """What HEAD has there, which is empty for a new file. None if git cannot tell. May raise `Retry`."""
+        repository = self.repository_above(self.disk.absolute(path))
+        return repository.at_head(path) if repository else None
+
+    def is_changed(self, path: bytes, mtime: float, size: int, data: bytes | None, also_untracked: bool) -> bool:
+        """Is the file's version with that time, size and content not committed? May raise `Retry`."""
+        repository = self.repository_above(self.disk.absolute(path))
+        if repository is None or repository.was_clean(path, mtime, size):
+            return False
+        repository.refresh_index()
+        tracked = repository.tracks(path)
+        return tracked is not None and (tracked or also_untracked) and not repository.history.holds(path, data)
+
     def repository_at(self, top: bytes) -> Repository | None:
         """The work tree whose top is this absolute path."""
         location = locate(self.disk, top)

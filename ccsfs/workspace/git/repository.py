@@ -1,6 +1,8 @@
 """One work tree: where its git folders are, its configuration and its index."""
 
+import itertools
 import os
+import re
 import stat
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -12,6 +14,8 @@ from ccsfs.workspace.git.history import History
 from ccsfs.workspace.git.runner import Location, Runner
 
 _NOTHING = CompactSet()
+# If a later git prints this in another way, nothing matches, and each file is looked up by its content.
+_INDEX_ENTRY = re.compile(rb"\d+ ([0-9a-f]+) 0\t([^\0]*)\0.*\n *mtime: (\d+):(\d+)\n.*\n.*\n *size: (\d+)")
 
 
 class Config(NamedTuple):
@@ -36,6 +40,10 @@ def locate(disk: Disk, top: bytes) -> Location | None:
     return None
 
 
+def _stat_key(path: bytes, mtime: float, size: int) -> bytes:
+    return b"%b\0%.5f %d" % (path, mtime, size & 0xFFFFFFFF)
+
+
 def _follow(disk: Disk, folder: bytes, pointer: bytes) -> bytes:
     return disk.resolve(os.path.join(folder + b"/", pointer.rstrip(b"\r\n").partition(b"\0")[0]))
 
@@ -55,6 +63,7 @@ class Repository:
         self._config = Cached(self._read_config)
         self._tracked = Cached(self._list_tracked)
         self._unmerged = Cached(self._list_unmerged)
+        self._clean = Cached(self._list_clean)
         environment = {name: os.fsencode(value) for name, value in runner.environment(location.owner).items()}
         self._home = environment.get("HOME", b"")
         self._user_folder = (environment.get("XDG_CONFIG_HOME") or self._home + b"/.config") + b"/git"
@@ -99,6 +108,25 @@ class Repository:
 
     def unmerged(self, path: bytes) -> bool:
         return self._in_work_tree(path) in (self._from_index(self._unmerged) or _NOTHING)
+
+    def was_clean(self, path: bytes, mtime: float, size: int) -> bool:
+        """Did the index say, when it was first asked, that a file with this time and size is committed?
+
+        That spares a checkout the hashing of each file, and a filter's run for each.
+        """
+        clean = self._clean.value if self._clean.holds(True) else answer(self._clean, lambda: self._clean.load(True))
+        return _stat_key(self._in_work_tree(path), mtime, size) in (clean or _NOTHING)
+
+    def at_head(self, path: bytes) -> bytes | None:
+        return self.history.at_head(self._in_work_tree(path))
+
+    async def _list_clean(self) -> CompactSet:
+        entries = _INDEX_ENTRY.findall(await self._list_files("--stage", "--debug"))
+        committed = await self.history.in_tips(entry[0] for entry in entries)
+        return CompactSet(
+            _stat_key(path, int(seconds) + int(nanoseconds) * 1e-9, int(size))
+            for _, path, seconds, nanoseconds, size in itertools.compress(entries, committed)
+        )
 
     def _in_work_tree(self, path: bytes) -> bytes:
         return self._disk.absolute(path)[self._top_length :]

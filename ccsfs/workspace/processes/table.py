@@ -9,6 +9,7 @@ import functools
 import os
 import re
 import select
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -22,7 +23,7 @@ from ccsfs.workspace.processes.identity import FILE_TOOLS, Identity, identify, s
 from ccsfs.workspace.processes.outputs import Output, output_of
 from ccsfs.workspace.settings import LiveSettings
 from coordinator.rules.agents import GITS, SHELLS, Agent, Role
-from coordinator.rules.model import File, Moment, Spec
+from coordinator.rules.model import LONG_AGO, File, Moment, Spec
 from coordinator.state.contents import digest_of
 from coordinator.state.coordinator import Coordinator
 from coordinator.store.interface import Batch, StoreError
@@ -285,6 +286,8 @@ class Processes:
         process.identity = identity
         agent = self._place(process, facts, identity, parent.agent if parent else None, was_restored)
         set_traits(agent, facts, identity, output.is_shown, bool(output.feeds))
+        if identity.is_product and not agent.wide_reads:
+            agent.note_wide_read(LONG_AGO, time.time())  # It may have resumed a conversation that read anything.
         if output is not process.output:
             process.output = output
             self._coordinator.trails.feed(agent, output.consumers)

@@ -22,6 +22,7 @@ from coordinator.store.sqlite.redo import RedoLog
 T = TypeVar("T")
 
 _COLUMNS = ", ".join(Entry._fields)
+_PAGE_ROWS = 8
 _INSERT_ENTRY = f"INSERT INTO journal (id, sequence, file, {_COLUMNS}) VALUES (?, ?, ?{', ?' * len(Entry._fields)})"
 _INSERT_RAW = (
     "INSERT OR IGNORE INTO raw (digest, base, data, sequence) VALUES "
@@ -303,6 +304,14 @@ class SqliteStore:
 
     def latest(self, path: bytes) -> Entry | None:
         return self._last_entry("file = (SELECT id FROM files WHERE path = ?)", path)
+
+    def versions(self, path: bytes, below: int | None, until: float) -> list[Entry]:
+        where = f"file = (SELECT id FROM files WHERE path = ?) AND {'time <= ?' if below is None else 'number < ?'}"
+        last_parts = f"SELECT {_COLUMNS}, max(part) FROM journal WHERE {where} GROUP BY number"
+        rows = self._query(
+            f"{last_parts} ORDER BY number DESC LIMIT {_PAGE_ROWS}", path, until if below is None else below
+        )
+        return [Entry(*row[:-1]) for row in rows]
 
     def content(self, digest: bytes) -> bytes | None:
         return self._use(chains.read, self._db, digest)

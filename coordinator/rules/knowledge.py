@@ -1,0 +1,92 @@
+"""How well a writer with a fresh view knows a file, and so what the bytes of its save may do to another's change.
+
+    a glance            one of its commands opened the file              they may only keep it
+    a look              a plain `cat`, its own read just now, its        they may edit, revert or remove it, but not
+                        read tool, any read after a refusal              come from an old buffer
+    the change itself   `ccsfs reacquire`, its own read a while ago,     anything
+                        or it has read only the present version
+
+Without a fresh view a writer has nothing, and `staleness` decides.
+"""
+
+from collections.abc import Iterator
+
+from coordinator import tuning
+from coordinator.rules import ownership, views
+from coordinator.rules.agents import GITS, Agent, Role
+from coordinator.rules.model import ABSENT, File, Version, View
+from coordinator.rules.ownership import Facts, Work
+
+
+def unread_changes(agent: Agent, file: File, facts: Facts, now: float) -> Iterator[Work]:
+    """Others' changes that `agent` has had no look at: all since its last look, or else since its first view, and all
+    that are not committed."""
+    present, found = file.version.digest, views.judged_by(agent, file, now)
+    seen = views.last_look(agent, file, now)
+    if seen == present or present == ABSENT or (found and _is_fed(agent, found[1], present)):
+        return
+    since = seen or (found and next(iter(views.all_seen(file, *found, now)), None))
+    is_kept = bool(since and since != present and facts.content(since) is not None)
+    if is_kept and (work := ownership.others_work(agent, file, facts, now, since)):
+        yield work
+    if not (seen and is_kept) and (work := ownership.others_work(agent, file, facts, now)):
+        yield work
+
+
+def older_versions(agent: Agent, file: File, facts: Facts, now: float) -> tuple[Version, tuple[bytes, ...]]:
+    """The version that a save replaces, and the digests of those that it may have been made from instead."""
+    present, found = file.version, views.judged_by(agent, file, now)
+    if agent.role in GITS or (agent.role is Role.CONVERSATION and found and found[0] is not agent):
+        return present, ()  # What a conversation's process has read, its model has not.
+    if found is None or found[1].digest != present.digest:
+        return present, _from_wide_reads(agent, file, facts, now) if present.digest != ABSENT else ()
+    holder, view = found
+    if present.digest == ABSENT:
+        if file.removed is None or view.base is None or now - view.at > tuning.JUST_REMOVED_SECONDS:
+            return present, ()
+        present = file.removed
+    if view.second_buffer and now - view.at < tuning.SECOND_BUFFER_SECONDS:
+        return present, (view.second_buffer,)
+    if (
+        views.has_the_change(view, now)
+        or _is_fed(agent, view, present.digest)
+        or is_retrying(agent, file, view.at, now)
+    ):
+        return present, ()
+    older = views.possible_bases(file, holder, view, now)
+    if not older and (holder.is_top or not view.buffer) and present is file.version:
+        older = _from_wide_reads(holder if view.buffer else agent, file, facts, now, not view.buffer)
+    return present, tuple(digest for digest in older if digest != present.digest)
+
+
+def older_despite_read(agent: Agent, file: File, is_own_read: bool, now: float) -> tuple[bytes, ...]:
+    """Like `older_versions`, after a read in a transaction, which has not moved the agent's view."""
+    found = views.judged_by(agent, file, now)
+    if found is None or (is_own_read and (found[0] is not agent or is_retrying(agent, file, now, now))):
+        return ()
+    return tuple(digest for digest in views.all_seen(file, *found, now) if digest != file.version.digest)
+
+
+def is_retrying(agent: Agent, file: File, read_at: float, now: float) -> bool:
+    """A loop that is refused, reads and saves again at once has no old buffer."""
+    refusal = views.last_refusal(agent, file)
+    return refusal is not None and now - refusal.time < tuning.RETRY_SECONDS and read_at > refusal.time
+
+
+def _is_fed(agent: Agent, view: View, present: bytes) -> bool:
+    """Has an earlier command of the agent's own pipeline read the present version?"""
+    return bool(view.feeds) and view.digest == present and any(one.key in view.feeds for one in agent.lineage())
+
+
+def _from_wide_reads(
+    agent: Agent, file: File, facts: Facts, now: float, with_ancestors: bool = True
+) -> tuple[bytes, ...]:
+    """A search, or `cat` of many files, leaves no views. But any version of that time may be in a model's context."""
+    spans = [one.wide_reads for one in (agent.lineage() if with_ancestors else [agent]) if one.wide_reads]
+    if not spans:
+        return ()
+    first, last = max(min(spans)[0], now - tuning.PASSED_UP_SECONDS), max(span[1] for span in spans)
+    if file.version.time <= first:
+        return ()
+    older = ownership.versions_between(agent, file, facts, first, last)
+    return views.trimmed(tuple(digest for digest in older if digest != file.version.digest))
