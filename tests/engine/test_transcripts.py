@@ -57,11 +57,11 @@ class TestWhoseView:
         w.wait(2 * MINUTE)
         assert w.verdict("alice", PLAN) is None
 
-    def test_2_init_keeps_neither_views_nor_authorship(self, w):
+    def test_2_init_keeps_no_views(self, w):
         w.spawn("init", role=Role.INIT)
         w.run("init", "edit", PLAN, "second")
         assert w.file(PLAN).views == {}
-        assert w.write("bob", PLAN, "third") is None
+        assert w.write("bob", PLAN, "third") is Reason.UNREAD_WORK
 
     @pytest.mark.parametrize("files, outcome", [(tuning.SCAN_FILES, None), (tuning.SCAN_FILES + 1, Reason.UNREAD_WORK)])
     def test_3_a_scan_passes_up_only_what_it_wrote(self, w, files, outcome):
@@ -227,12 +227,10 @@ class TestWhatIsRefused:
         assert w.coordinator.store.latest(b"out/app") is None
 
 
-class TestCurrentWork:
-    def test_it_lasts_while_its_author_keeps_writing(self, w):
+class TestWork:
+    def test_outside_a_repository_it_lasts_a_day(self, w):
         w.run("bob", "write", PLAN, "bob's")
-        w.wait(20 * MINUTE)
-        w.run("bob", "write", "other.md", "more")
-        w.wait(29 * MINUTE)
+        w.wait(DAY - MINUTE)
         assert w.verdict("alice", PLAN) is Reason.UNREAD_WORK
         w.wait(2 * MINUTE)
         assert w.verdict("alice", PLAN) is None
@@ -244,12 +242,14 @@ class TestCurrentWork:
         w.write("server", "other.md", "more")
         assert w.verdict("alice", PLAN) is Reason.UNREAD_WORK
 
-    def test_it_ends_with_its_author_or_a_git_commit(self, w):
+    def test_it_ends_with_a_git_commit_and_not_with_its_author(self, w):
         w.write("bob", PLAN, "bob's")
         w.write("editor", "notes.md", "notes")
         w.git.committed_texts = {"bob's"}
         w.exit("editor")
-        assert (w.verdict("alice", PLAN), w.verdict("alice", "notes.md")) == (None, None)
+        w.wait(2 * DAY)
+        assert (w.verdict("alice", PLAN), w.verdict("alice", "notes.md")) == (None, Reason.UNREAD_WORK)
+        assert w.verdict("alice", "notes.md", Act.REMOVE) is None
 
     def test_a_foreign_edit_is_work(self, w):
         w.foreign(PLAN, "behind")
