@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import sys
+from collections.abc import Iterable
 
 # Control characters, line separators, marks that reorder or hide text, and the stand-ins for undecodable bytes.
 # It is compiled at its first use, which a hook mostly never comes to.
@@ -24,6 +25,14 @@ def _escape(character: str) -> str:
     if code < 0x80 or 0xDC80 <= code <= 0xDCFF:
         return _SHORT_ESCAPES.get(character, f"\\x{code & 0xFF:02x}")
     return f"\\u{code:04x}"
+
+
+def listed(names: Iterable[str], most: int = 5) -> str:
+    """Each name once, as in "alice, bob and carol"."""
+    *first, last = list(dict.fromkeys(filter(None, names))) or [""]
+    if len(first) > most:
+        first, last = first[:most], f"{len(first) + 1 - most} more"
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def age(seconds: float) -> str:

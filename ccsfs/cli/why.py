@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", nargs="?", help="a file or a folder to keep to")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print everything as JSON")
-    form.add_argument("--draft", action="store_true", help="print only the bytes of the refused save that had arrived")
+    form.add_argument("--draft", action="store_true", help="print only the bytes of your last refused save")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
     report: WhyReply = daemon.report("why", path=path)
     if not arguments.draft:
         print_report(report, arguments.json, lambda report: why.render(report, advice.standing_in()))
-    elif report["refusal"] and (draft := report["refusal"]["draft"]):
+    elif draft := report["draft"]:
         write_content(draft["text"] or "")
     else:
         raise UserError("there is no draft to show; `ccsfs why` tells what was refused.")

@@ -11,7 +11,7 @@ import trio
 
 from ccsfs.base import retry
 from ccsfs.base.linux import stderr
-from ccsfs.base.text import printable
+from ccsfs.base.text import listed, printable
 from ccsfs.engine import explain
 from ccsfs.protocol import advice
 from ccsfs.protocol.encoding import as_text
@@ -28,7 +28,6 @@ from coordinator.store.interface import StoreError
 
 log = logging.getLogger(__name__)
 
-_AUTHORS_NAMED = 5
 _REPEAT_SECONDS = 1.0
 _TELL_SECONDS = 0.25
 _ERRNOS = {
@@ -125,7 +124,11 @@ class Refusals:
     ) -> Refused:
         """Returns the error to raise. `against` is the version to name, where that is not the present one."""
         now = self._time()
-        other = holder.label if holder else _authors(missed) or _changed_by(against or file.version, agent)
+        other = (
+            holder.label
+            if holder
+            else listed(one.changed_by for one in missed) or _changed_by(against or file.version, agent)
+        )
         if is_rehearsal:
             return Refused.of(
                 file.path, reason, Refusal(now, file.path, agent, act, reason, file.version, other=other, detail=detail)
@@ -206,13 +209,6 @@ def _listener(agent: Agent) -> Agent:
             break
         agent = above
     return agent
-
-
-def _authors(versions: Sequence[Version]) -> str:
-    *first, last = list(dict.fromkeys(filter(None, (version.changed_by for version in versions)))) or [""]
-    if len(first) > _AUTHORS_NAMED:
-        first, last = first[:_AUTHORS_NAMED], f"{len(first) + 1 - _AUTHORS_NAMED} more"
-    return f"{', '.join(first)} and {last}" if first else last
 
 
 def _changed_by(version: Version, agent: Agent) -> str:

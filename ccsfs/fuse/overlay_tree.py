@@ -349,6 +349,8 @@ class OverlayTree(Tree):
                 raise error(errno.EEXIST)
             if (item.is_folder or (target and target.is_folder)) and self._access.has_scope(context):
                 raise error(errno.EXDEV)  # So that `mv` moves its files one by one, and each is checked.
+            if tree.transaction and target:
+                tree.transaction.note_rename(item.path().lstrip(b"/"), target.path().lstrip(b"/"))
             self._access.may_change(tree.transaction, folder, name, Act.MOVE, context)
             self._access.may_change(
                 tree.transaction, new_folder, new_name + b"/" * (item.is_folder and not target), Act.OVERWRITE, context

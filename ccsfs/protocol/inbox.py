@@ -55,6 +55,7 @@ class NoticeRow(TypedDict):
     path: str
     version: int
     agent: str | None
+    agents: list[str]
     time: float
     seen_version: int | None
     event: str

@@ -59,4 +59,5 @@ class WhyReply(TypedDict):
     path: str
     now: float
     refusal: Explanation | None
+    draft: DraftRow | None  # The caller's last, which an earlier refusal may have left.
     replacements: list[ReplacementRow]

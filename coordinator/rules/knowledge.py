@@ -25,12 +25,18 @@ def unread_changes(agent: Agent, file: File, facts: Facts, now: float) -> Iterat
     seen = views.last_look(agent, file, now)
     if seen == present or present == ABSENT or (found and _is_fed(agent, found[1], present)):
         return
-    since = seen or (found and next(iter(views.all_seen(file, *found, now)), None))
+    since = last_known(agent, file, now)
     is_kept = bool(since and since != present and facts.content(since) is not None)
     if is_kept and (work := ownership.others_work(agent, file, facts, now, since)):
         yield work
     if not (seen and is_kept) and (work := ownership.others_work(agent, file, facts, now)):
         yield work
+
+
+def last_known(agent: Agent, file: File, now: float) -> bytes | None:
+    """The content of its last look, or else of its first view."""
+    found = views.judged_by(agent, file, now)
+    return views.last_look(agent, file, now) or (next(iter(views.all_seen(file, *found, now)), None) if found else None)
 
 
 def older_versions(agent: Agent, file: File, facts: Facts, now: float) -> tuple[Version, tuple[bytes, ...]]:

@@ -98,8 +98,11 @@ def is_anothers(agent: Agent, version: Version, facts: Facts, now: float) -> boo
 
 
 def is_persons(version: Version) -> bool:
-    author = version.authors[-1] if version.authors else None
-    return (author.heir() or author).is_person if author else version.cause is Cause.FOUND
+    return is_person(version.authors[-1]) if version.authors else version.cause is Cause.FOUND
+
+
+def is_person(author: Agent) -> bool:
+    return (author.heir() or author).is_person
 
 
 def is_own(agent: Agent, author: Agent, version: Version) -> bool:

@@ -18,7 +18,8 @@ class Basis(Enum):
     VIEW = auto()
     STRICT_VIEW = auto()  # Its view holds also for a derived or a deleted file, which a mount refuses once at most.
     OWN_READ = auto()  # The process that made the bytes has read the present version, and left no view.
-    OTHERS_READ = auto()  # Another process of its transaction has.
+    OTHERS_GLANCE = auto()  # Another process of its transaction has.
+    OTHERS_LOOK = auto()  # The same, and that process has shown it whole or made the bytes from it.
     MADE_FROM_IT = auto()  # A filter has made the bytes from the present version, as in `sort f > t; mv t f`.
     GIT = auto()  # A git command in its transaction has made the change.
     OPEN = auto()  # Its handle was let in when the file held `expected`.

@@ -22,7 +22,7 @@ from coordinator.rules.model import ABSENT, Act, Extent, File, FileClass, OnStal
 from coordinator.rules.proposal import ALLOWED, Bar, Basis, Merge, Outcome, Proposal, Verdict
 
 _BY_VIEW = Basis.VIEW, Basis.STRICT_VIEW, Basis.GIT
-_BY_READ = Basis.OWN_READ, Basis.OTHERS_READ
+_BY_READ = Basis.OWN_READ, Basis.OTHERS_GLANCE, Basis.OTHERS_LOOK
 _BY_HANDLE = Basis.OPEN, Basis.OPEN_UNLINKED
 
 
@@ -142,9 +142,9 @@ def _has_bytes_to_come(proposal: Proposal, agent: Agent, file: File) -> bool:
 
 def _unread_changes(proposal: Proposal, agent: Agent, file: File, facts: Facts, now: float) -> list[ownership.Work]:
     version = file.version
-    if proposal.basis is Basis.OWN_READ or not version.size or stat.S_ISLNK(version.mode):
+    if proposal.basis in (Basis.OWN_READ, Basis.OTHERS_LOOK) or not version.size or stat.S_ISLNK(version.mode):
         return []
-    if proposal.basis is Basis.OTHERS_READ:
+    if proposal.basis is Basis.OTHERS_GLANCE:
         refusal = views.last_refusal(agent, file)
         if refusal and refusal.version.digest == version.digest:  # Any read after a refusal is a look.
             return []

@@ -3,6 +3,7 @@
 So a commit costs the same however many have read the file, and many changes make one notice.
 """
 
+import itertools
 from collections.abc import Callable, Iterable
 from enum import StrEnum
 from typing import NamedTuple
@@ -29,7 +30,7 @@ class Notice(NamedTuple):
     file: File
     event: Event
     version: Version
-    author: str
+    authors: list[str]  # The latest comes last.
     policy: Policy
     known: Known | None  # None for the broadcast of a file that the agent does not know.
 
@@ -57,16 +58,16 @@ class KnownVersions:
         """Those about files that it knows, the latest change first."""
         found = []
         for file, (holder, known) in self.files.items():
-            version, event, author = file.version, None, None
+            version, event, authors = file.version, None, []
             if version.digest != known.digest:
                 if version.digest != known.told and version.cause is not Cause.BEGUN:
-                    author = self._other_author(file, holder, known.number)
-                if author is not None:
+                    authors = self._other_authors(file, holder, known.number)
+                if authors:
                     event = _event(version, known.told == ABSENT or known.digest == ABSENT)
             elif now >= self._expires_at(file, known):
-                event, author = Event.EXPIRED, version.changed_by
+                event, authors = Event.EXPIRED, [version.changed_by]
             if event:
-                found.append(Notice(file, event, version, author or "", self._policy_of(file.path), known))
+                found.append(Notice(file, event, version, authors, self._policy_of(file.path), known))
         return sorted(found, key=lambda notice: (notice.event is Event.EXPIRED, -notice.version.time))
 
     def broadcast(self, file: File, after_number: int) -> Notice | None:
@@ -75,9 +76,9 @@ class KnownVersions:
         is_temporary = not after_number and version.digest == ABSENT
         if not policy.tells_everyone or file in self.files or is_temporary:
             return None
-        author = self._other_author(file, self._inbox.owner, after_number)
+        authors = self._other_authors(file, self._inbox.owner, after_number)
         event = _event(version, not after_number)
-        return None if author is None else Notice(file, event, version, author, policy, None)
+        return Notice(file, event, version, authors, policy, None) if authors else None
 
     def next_expiry(self) -> float:
         fresh = ((file, known) for file, (_, known) in self.files.items() if known.digest == file.version.digest)
@@ -110,20 +111,19 @@ class KnownVersions:
     def _expires_at(self, file: File, known: Known) -> float:
         return NEVER if known.expired else self._policy_of(file.path).expires_at(known)
 
-    def _other_author(self, file: File, holder: Agent, after_number: int) -> str | None:
-        """The last to have changed the file since that version, of all who are not this agent. None if nobody has."""
+    def _other_authors(self, file: File, holder: Agent, after_number: int) -> list[str]:
+        """Who has changed the file since that version, other than this agent."""
         present = file.version
-        if not (present.authors and self._is_own(present, holder)):
-            return present.changed_by
-        recent = self._recent_versions().get(file, {})
+        found = [] if present.authors and self._is_own(present, holder) else [present.changed_by]
         for number in range(present.number - 1, after_number, -1):
-            version = recent.get(number)
+            version = self._recent_versions().get(file, {}).get(number)
             if version is None:
                 others = (one.label for one in reversed(present.authors) if not self._inbox.has_done(one, holder))
-                return next(others, None)
+                found = found or list(itertools.islice(others, 1))
+                break
             if version.cause not in (Cause.MODE, Cause.PUT_BACK) and not self._is_own(version, holder):
-                return version.changed_by
-        return None
+                found.append(version.changed_by)
+        return list(dict.fromkeys(found))[::-1]
 
     def _is_own(self, version: Version, holder: Agent) -> bool:
         if version.cause is Cause.MOVE and version.digest != ABSENT:  # Its authors are those of the content.

@@ -5,6 +5,7 @@ from ccsfs.features.requests import Request
 from ccsfs.protocol.encoding import as_text
 from ccsfs.protocol.status import VersionRow
 from ccsfs.protocol.why import RefusalRow, ReplacementRow
+from coordinator.rules import ownership
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import ABSENT, Cause, File, Refusal, Replacement, Version
 from coordinator.state.coordinator import Coordinator
@@ -46,6 +47,11 @@ def of_refusal(coordinator: Coordinator, refusal: Refusal, request: Request[obje
 
 
 def is_own(agent: Agent, caller: Agent) -> bool:
+    """All of the person's terminals are one owner."""
+    return (caller.is_person and ownership.is_person(agent)) or _is_same_writer(agent, caller)
+
+
+def _is_same_writer(agent: Agent, caller: Agent) -> bool:
     heir = agent.heir()
     name = agent.name or (heir.name if heir else None)
     return (heir is not None and caller.descends_from(heir)) or (name is not None and name == caller.name)
@@ -54,7 +60,8 @@ def is_own(agent: Agent, caller: Agent) -> bool:
 def saved_since(coordinator: Coordinator, refusal: Refusal, writer: Agent, file: File) -> bool:
     no_saves = Cause.PUT_BACK, Cause.MODE, Cause.APPEND
     later = (one for one in recent_versions(coordinator, file) if one.time > refusal.time and one.cause not in no_saves)
-    return any(is_own(author, writer) for version in later for author in version.authors[-1:])
+    writers = writer, refusal.agent.heir() or writer
+    return any(_is_same_writer(author, one) for version in later for author in version.authors[-1:] for one in writers)
 
 
 def _may_merge(coordinator: Coordinator, refusal: Refusal, request: Request[object]) -> bool:

@@ -106,6 +106,8 @@ def base_of(coordinator: Coordinator, caller: Agent, file: File) -> Base | None:
     in_doubt = view.digest == file.version.digest or (refusal is not None and refusal.time >= view.at)
     if in_doubt and (older := views.possible_bases(file, holder, view, now)):
         return Base.known_by(older[0], coordinator, file)
+    if view.digest == file.version.digest and (look := views.last_look(caller, file, now)) != view.digest:
+        return Base.known_by(look, coordinator, file) if look else None  # It has had only a glance since.
     # The program above a long-lived shell has its buffer refreshed along with that shell's view.
     above = (file.views.get(ancestor) for ancestor in holder.lineage() if ancestor is not holder)
     farther = next(filter(None, above), None)

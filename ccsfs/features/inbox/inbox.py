@@ -200,7 +200,8 @@ def _as_data(notice: Notice, diff: str | None) -> NoticeRow:
     return {
         "path": as_text(notice.file.path),
         "version": version.number,
-        "agent": notice.author or None,
+        "agent": notice.authors[-1] or None,
+        "agents": [author for author in notice.authors if author],
         "time": version.time,
         "seen_version": notice.known.number if notice.known else None,
         "event": notice.event.value,

@@ -15,7 +15,7 @@ from ccsfs.protocol.why import DraftRow, Explanation, WhyReply, WhyRequest
 from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.processes import Processes
 from coordinator import tuning
-from coordinator.rules import staleness, views
+from coordinator.rules import knowledge, staleness, views
 from coordinator.rules.agents import Agent, Role
 from coordinator.rules.model import BY_SETTINGS, HELD, File, Reason, Refusal
 from coordinator.state.coordinator import Coordinator
@@ -35,9 +35,9 @@ class Explainer:
         caller, scope = request.caller, as_bytes(request.arguments.get("path", ""))
         self._processes.reap()
         refusals = [refusal for refusal in reversed(self._coordinator.refusals) if within(refusal.path, scope)]
-        chosen = next(
-            (refusal for refusal in refusals if events.is_own(refusal.agent, caller)), refusals[0] if refusals else None
-        )
+        own = [refusal for refusal in refusals if events.is_own(refusal.agent, caller)] or refusals[:1]
+        chosen = most_telling(own[0], refusals) if own else None
+        drafted = next((one for one in (chosen, *own) if one and one.draft), None) if request.from_owner else None
         replacements = [
             events.of_replacement(replacement)
             for replacement in reversed(self._coordinator.replacements)
@@ -48,7 +48,8 @@ class Explainer:
             "agent": caller.label,
             "path": as_text(scope),
             "now": time.time(),
-            "refusal": await self.explained(most_telling(chosen, refusals), request) if chosen else None,
+            "refusal": await self.explained(chosen, request) if chosen else None,
+            "draft": _draft(self._coordinator, drafted) if drafted else None,
             "replacements": replacements,
         }
 
@@ -124,6 +125,9 @@ def _base(coordinator: Coordinator, refusal: Refusal, file: File) -> Base | None
     version = refusal.version
     if refusal.reason is Reason.UNREAD_WORK:
         return None
+    if refusal.reason is Reason.UNREAD_CHANGE:
+        digest = knowledge.last_known(refusal.agent, file, refusal.time)
+        return Base.known_by(digest, coordinator, file) if digest and digest != version.digest else None
     if refusal.reason is Reason.MERGED:
         digest = refusal.bases[-1]
         is_view = digest == refusal.seen_digest

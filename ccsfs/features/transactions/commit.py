@@ -164,7 +164,9 @@ class _Edits:
         if Precondition(path, Use.READ) in self._overlay.preconditions or (
             one.old is None and path in transaction.informed
         ):
-            return Basis.OWN_READ if path in transaction.informed else Basis.OTHERS_READ
+            if path in transaction.informed:
+                return Basis.OWN_READ
+            return Basis.OTHERS_LOOK if path in transaction.looked_at else Basis.OTHERS_GLANCE
         return Basis.GIT if path in transaction.removed_by_git else Basis.VIEW
 
     def _inputs(self, one: Difference, agent: Agent, inputs: bytes | None) -> bytes | None:

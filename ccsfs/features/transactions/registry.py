@@ -1,6 +1,8 @@
 """The open transactions. A snapshot is one that is read-only. None outlives the daemon."""
 
 import contextlib
+import itertools
+import math
 import os
 import secrets
 import time
@@ -52,13 +54,25 @@ class Transaction:
         self.why: str | None = None  # In place of the agent's reason.
         self.messages: dict[Address, MessageEdit] = {}  # Those that its commit sends or takes.
         self.informed: set[bytes] = set()  # The paths whose last writer is git, or has read them here itself.
+        self.looked_at: set[bytes] = set()  # Those that a command has shown whole, or filtered into their replacement.
         self._readers: dict[bytes, set[Agent]] = {}
+        self._last_use: dict[bytes, int] = {}  # For each path, the place of its last read or write among all of them.
+        self._uses = itertools.count()
 
     def note_read(self, agent: Agent, path: bytes) -> None:
         if agent.role is Role.PROGRAM and not self.read_only:
             self._readers.setdefault(path, set()).add(agent)
+            self._last_use[path] = next(self._uses)
+            if agent.shows:
+                self.looked_at.add(path)
+
+    def note_rename(self, source: bytes, target: bytes) -> None:
+        """In `sort f > t; mv t f`, the target is read after the source was begun."""
+        if target in self._readers and self._last_use[target] > self._last_use.get(source, math.inf):
+            self.looked_at.add(target)
 
     def note_write(self, agent: Agent, path: bytes) -> None:
+        self._last_use[path] = next(self._uses)
         if agent.role in GITS or agent in self._readers.get(path, ()):
             self.informed.add(path)
         else:

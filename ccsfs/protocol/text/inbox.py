@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ccsfs.base.text import printable
+from ccsfs.base.text import listed, printable
 from ccsfs.protocol.text import merge
 from ccsfs.protocol.text.layout import by, counted, excerpt
 
@@ -55,7 +55,7 @@ def _head(notice: "NoticeRow") -> tuple[str, str] | None:
     path = notice["path"]
     if notice["diff"] or notice["event"] in ("expired", "moved") or ", " in path or ": " in path:
         return None
-    return notice["event"] + by(notice["agent"]), path[: path.rfind("/") + 1]
+    return notice["event"] + by(listed(notice["agents"])), path[: path.rfind("/") + 1]
 
 
 def _notice(notice: "NoticeRow") -> Iterator[str]:
@@ -65,7 +65,7 @@ def _notice(notice: "NoticeRow") -> Iterator[str]:
     elif event == "moved":
         yield f"{path} moved to {notice['other_path']}{by(notice['agent'])}"
     else:
-        yield f"{path} {event} v{notice['version']}{by(notice['agent'])}"
+        yield f"{path} {event} v{notice['version']}{by(listed(notice['agents']))}"
     if notice["diff"]:
         yield from _hunks(notice["diff"]).removesuffix("\n").split("\n")
 
