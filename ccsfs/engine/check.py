@@ -90,6 +90,9 @@ class LiveFacts:
     def versions(self, file: File) -> Iterator[Version]:
         return self._coordinator.files.history(file)
 
+    def present(self, path: bytes) -> Version:
+        return self._coordinator.files.get(path).version
+
     def is_running(self, name: str) -> bool:
         return any(one.name == name and one.role is not Role.NAME for one in self._coordinator.agents.running.values())
 

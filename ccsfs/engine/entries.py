@@ -14,7 +14,7 @@ from ccsfs.workspace.backing import Backing, stamp
 from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.foreign_edits import Care, Inspector, restamp, subject_of
 from ccsfs.workspace.nodes import Folder, Node, Nodes
-from coordinator.rules import ownership, staleness
+from coordinator.rules import ownership, staleness, views
 from coordinator.rules.agents import Agent
 from coordinator.rules.grants import Step, Use
 from coordinator.rules.model import ABSENT, Act, Cause, File, FileClass
@@ -108,6 +108,7 @@ class Entries:
         data = None if version.kept or version.product or file.kind is not FileClass.GUARDED else source.data
         cause = Cause.MOVE if is_move else Cause.WRITE
         change = Change(file, version.content(data), cause, seen, version.authors, source.path, before=before)
+        change.is_look = views.last_look(agent, source.subject, now) == version.digest
         is_finishing = agent in version.authors[-1:] and agent not in file.views  # A command's save by rename.
         change.is_output = version.is_output and (is_move or is_finishing)
         if is_move and (version.number > 1 or version.cause is Cause.FOUND):  # Else it may be a temporary file.

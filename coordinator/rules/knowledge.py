@@ -27,10 +27,17 @@ def unread_changes(agent: Agent, file: File, facts: Facts, now: float) -> Iterat
         return
     since = last_known(agent, file, now)
     is_kept = bool(since and since != present and facts.content(since) is not None)
-    if is_kept and (work := ownership.others_work(agent, file, facts, now, since)):
-        yield work
-    if not (seen and is_kept) and (work := ownership.others_work(agent, file, facts, now)):
-        yield work
+    for base in [since] * is_kept + [None] * (not (seen and is_kept)):
+        if (work := ownership.others_work(agent, file, facts, now, base)) and not _is_backup(file, work, facts):
+            yield work
+
+
+def _is_backup(file: File, work: Work, facts: Facts) -> bool:
+    """Was the file moved here, as by `mv f f.old`, and does its old name hold the same work again?"""
+    source = file.version.other_path
+    original = facts.content(facts.present(source).digest) if source else None
+    backup = facts.content(file.version.digest) if original else None
+    return bool(original and backup and not work.undone_by(backup, original))
 
 
 def last_known(agent: Agent, file: File, now: float) -> bytes | None:

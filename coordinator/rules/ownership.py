@@ -31,6 +31,8 @@ class Facts(Protocol):
     def versions(self, file: File) -> Iterator[Version]:
         """Those that changed its content, the present one first, through its earlier names."""
 
+    def present(self, path: bytes) -> Version: ...
+
     def content(self, digest: bytes) -> bytes | None: ...
 
     def is_running(self, name: str) -> bool:
@@ -91,10 +93,11 @@ def others_work(agent: Agent, file: File, facts: Facts, now: float, since: bytes
 
 def is_anothers(agent: Agent, version: Version, facts: Facts, now: float) -> bool:
     """Is the change that made this version guarded from `agent`? The person may discard an ended agent's."""
-    author = version.authors[-1] if version.authors else None
     if agent.is_person:
         return not is_persons(version) and not has_ended(version, facts, now)
-    return author is None or not is_own(agent, author, version)
+    was_moved_here = version.cause is Cause.WRITE and version.other_path
+    authors = version.authors if was_moved_here else version.authors[-1:]
+    return not authors or not all(is_own(agent, author, version) for author in authors)
 
 
 def is_persons(version: Version) -> bool:
@@ -195,7 +198,9 @@ def _history(
 def _attribute(base: bytes | None, versions: list[Version], others: set[Version], facts: Facts) -> Work:
     present = versions[-1]
     if base is None or present.binary or (text := facts.content(present.digest)) is None:
-        return Work([present] if present in others else [], None)
+        same = (version for version in versions[::-1] if version.digest == present.digest)
+        maker = next((version for version in same if not _brings_back(version)), present)
+        return Work([maker] if maker in others else [], None)
     # A run of versions by one agent is one step. So is one whose texts are not kept, or would take too long to compare.
     steps, budget = [Step(text, (present,), _brings_back(present))], tuning.BLAME_BYTES
     for later, version in zip(versions[:0:-1], versions[-2::-1], strict=True):
@@ -204,10 +209,14 @@ def _attribute(base: bytes | None, versions: list[Version], others: set[Version]
         budget -= version.size
         earlier = b"" if version.digest == ABSENT else facts.content(version.digest) if budget > 0 else None
         if earlier is None:
-            steps[-1] = steps[-1]._replace(owners=(version, *steps[-1].owners))
+            joined = sorted((version, *steps[-1].owners), key=others.__contains__)
+            steps[-1] = steps[-1]._replace(owners=tuple(joined))
         else:
             steps.append(Step(earlier, (version,), _brings_back(version)))
     differences = blame.blame(base, reversed(steps))
+    for lines in (lines for one in differences for lines in (one.removed_by, one.added_by)):
+        # Whoever has changed a line last has seen what it was.
+        lines[:] = [owners if owners and owners[-1] in others else () for owners in lines]
     owners = dict.fromkeys(owner for difference in differences for owner in difference.owners())
     return Work([owner for owner in owners if owner in others], differences)
 

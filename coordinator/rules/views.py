@@ -247,13 +247,14 @@ class Views:
         view.is_read = True
         self._merge(agent, file, view)
 
-    def wrote(self, agent: Agent, file: File, replaced: Version, now: float) -> None:
+    def wrote(self, agent: Agent, file: File, replaced: Version, now: float, is_look: bool = False) -> None:
         """`agent` has made the file's present version, out of `replaced`."""
         version = file.version
         base = (replaced.digest, replaced.number) if replaced.number else _FROM_NOTHING
         buffer = agent.role is Role.PROGRAM and version.digest != ABSENT
         view = View(version.digest, version.number, now, LONG_AGO if buffer else NEVER, buffer=buffer, base=base)
         view.shown = version.digest != ABSENT and agent.role is not Role.GIT and not version.is_output
+        view.look = version.digest if is_look else None
         if (earlier := file.views.get(agent)) is None:
             if agent.role is not Role.GIT and version.cause in _WHOLE and judged_by(agent, file, now) is None:
                 view.look = version.digest  # It was let in with no view, so nothing of another's is left.

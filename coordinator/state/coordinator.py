@@ -135,7 +135,7 @@ class Coordinator:
             if agent.name:
                 self.agents.named(agent.name).wrote_at = now
             if change.seen:
-                self.views.wrote(agent, file, previous, now)
+                self.views.wrote(agent, file, previous, now, change.is_look)
                 if self.conversations.hosts:
                     self.conversations.changed(agent, file, previous, now)
         if self.on_change:

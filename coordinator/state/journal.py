@@ -31,6 +31,7 @@ class Change:
     basis: bytes | None = None  # See `invariants.basis_of`.
     inputs: bytes | None = None  # In place of those that follow from the agent's trail.
     mark: Mark | None = None
+    is_look: bool = False  # The agent has had a look at the content under its earlier name.
     is_output: bool = False
     sources: tuple[bytes, ...] = ()
 

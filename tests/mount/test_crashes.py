@@ -51,7 +51,7 @@ def test_a_repair_by_hand_is_a_foreign_edit(workspace):
     workspace.daemon.wait()
     workspace.put({"notes": "mended\n"})
     workspace.remount()
-    assert "by foreign" in workspace.shell("b").fails("rm notes")
+    assert "by a and foreign" in workspace.shell("b").fails("rm notes")
     assert workspace.on_disk("notes") == "mended\n"
 
 

@@ -51,7 +51,7 @@ def test_an_editor_saves_only_what_it_loaded_last(workspace, editor, copy, stale
     [
         'while IFS= read -r line; do echo "$line" || exit; done < {new} > text',
         "{{ head -2 {new} && tail -n +3 {new}; }} > text",
-        "rm text && cp {new} text",
+        "cat text && rm text && cp {new} text",
         "mv text text.old && cp {new} text",
         "cp {new} draft && mv text text.old && mv draft text",
         "cp {new} draft && mv draft text",

@@ -56,7 +56,7 @@ def test_saves_land_merged_again_and_again_until_edits_touch(workspace, reads_fi
     ways = list((SAVES | TWO_STEPS if reads_first else SAVES).values())
     shell = behind(workspace, "merge", [f"f{n}" for n in range(len(ways))])
     for n, way in enumerate(ways):
-        file, way = f"f{n}", "cp {file} /dev/null && " * reads_first + way
+        file, way = f"f{n}", "cat {file} && " * reads_first + way
         for edits in [OURS], [AGAIN], [AGAIN], [(6, "only this")]:
             code, output = save(workspace, shell, way, text(*edits), file)
             assert (code, workspace.on_disk(file)) == (0, text(*edits, THEIRS)), (way, output)
@@ -73,7 +73,7 @@ def test_saves_land_merged_again_and_again_until_edits_touch(workspace, reads_fi
 @pytest.mark.parametrize("way", ["cat", "rename", "unlink", "rename away"])
 def test_an_old_buffer_that_conflicts_leaves_the_file_as_it_was(workspace, way):
     shell = behind(workspace, "merge")
-    code, output = save(workspace, shell, "cp text /dev/null && " + (SAVES | TWO_STEPS)[way], text((11, "ours")))
+    code, output = save(workspace, shell, "cat text && " + (SAVES | TWO_STEPS)[way], text((11, "ours")))
     assert code != 0
     assert "the edits touch" in output
     workspace.assert_on_disk("text", text(THEIRS))

@@ -93,8 +93,8 @@ def test_one_may_replace_the_work_of_a_named_agent_that_one_launched(workspace):
     workspace.mount()
     launcher, other = workspace.shell(), workspace.shell()
     launcher.run("ccsfs run --as bot -- sh -c 'echo made > one; echo made > two'")
-    other.fails("rm one")
-    launcher.run("rm two")
+    other.fails("echo mine > one")
+    launcher.run("echo mine > two")
 
 
 def test_a_program_owns_what_its_long_lived_shell_wrote_on_top(workspace):

@@ -130,7 +130,7 @@ def facts(pid: int, found: Stat) -> Facts:
             marked = read(marker)
     within = options.names_within(marked or environ) if marked or b"CCSFS_" in environ else frozenset()
     chosen = options.parse(environ if b"CCSFS_" in environ else marked)
-    if not folder and not found.forked:
+    if not (folder or environ or found.forked):
         chosen = _announced_options(pid, found.tick)
     target = output(pid)
     is_captured = _is_file(target) and output(pid, 2) == target

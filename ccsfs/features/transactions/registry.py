@@ -59,11 +59,11 @@ class Transaction:
         self._last_use: dict[bytes, int] = {}  # For each path, the place of its last read or write among all of them.
         self._uses = itertools.count()
 
-    def note_read(self, agent: Agent, path: bytes) -> None:
+    def note_read(self, agent: Agent, path: bytes, is_look: bool = False) -> None:
         if agent.role is Role.PROGRAM and not self.read_only:
             self._readers.setdefault(path, set()).add(agent)
             self._last_use[path] = next(self._uses)
-            if agent.shows:
+            if is_look or agent.shows:
                 self.looked_at.add(path)
 
     def note_rename(self, source: bytes, target: bytes) -> None:

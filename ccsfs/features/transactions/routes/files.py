@@ -127,7 +127,7 @@ class TransactionFileRoutes:
             "mode": None,
             "size": None,
         }
-        transaction.note_read(request.caller, path)
+        transaction.note_read(request.caller, path, is_look=True)
         with transaction.answering():
             if item := _look_up(transaction, path):
                 kind = _TYPES.get(stat.S_IFMT(item.mode))
