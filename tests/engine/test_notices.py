@@ -113,7 +113,15 @@ def test_an_own_append_does_not_hide_anothers_change(simulated):
     simulated.read("alice", "0.md")
     simulated.edit("bob", "0.md", "changed")
     simulated.append("alice", "0.md", " and more")
-    assert take(simulated, "alice")["0.md"].author == "bob"
+    assert take(simulated, "alice")["0.md"].authors == ["bob"]
+
+
+def test_a_notice_names_each_author_once(simulated):
+    simulated.spawn("alice", name="alice")
+    simulated.read("alice", "0.md")
+    for author, text in ("bob", "one"), ("carol", "two"), ("bob", "three"):
+        simulated.edit(author, "0.md", text)
+    assert take(simulated, "alice")["0.md"].authors == ["carol", "bob"]
 
 
 @pytest.mark.parametrize("strategy", Strategy)
