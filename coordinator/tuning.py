@@ -25,10 +25,11 @@ NEARBY_LINES = 3
 """A removed line that comes back this near is put back. A diff may place the same edit a few lines up or down."""
 
 SAME_LINE_SHARE = 0.5
-"""A new line that shares more of its words with one that was removed at that place is an edit of that line."""
+"""A new line that shares more of its words with one that was removed at that place is an edit of that line, unless it
+is more like a line that the save itself replaces."""
 
 REWORDED_LINES = 50
-"""How many new lines of one hunk are compared so, which keeps the work linear."""
+"""How many lines of one hunk are compared so, which keeps the work linear."""
 
 # Saves in several steps (rules/staleness.py, rules/knowledge.py)
 

@@ -41,25 +41,35 @@ class _Change(NamedTuple):
 
 def is_old_buffer(path: bytes, new: bytes, present: bytes, older: Sequence[bytes]) -> bool:
     """Of a whole save. One that keeps what was done since, in whatever layout, has nothing to lose."""
-    if path.lower().endswith(_WITH_KEYS) and any(
-        drops_new_key(new, present, base) for base in older if new not in older
-    ):
+    if path.lower().endswith(_WITH_KEYS) and new not in older and _drops_new_key(new, present, older):
         return True
-    if not made_from_older(new, present, older):
-        return False
-    changes = (blame.blame(base, [blame.Step(present, (True,))]) for base in older)
-    return any(blame.undone(change, present, new, bool) for change in changes)
+    return made_from_older(new, present, older) and any(_loses_change(new, present, base) for base in older)
 
 
-def drops_new_key(new: bytes, present: bytes, base: bytes) -> bool:
-    """Does the save lack a key that was added since `base`, and have something of its own?
+def _loses_change(new: bytes, present: bytes, base: bytes) -> bool:
+    return bool(blame.undone(blame.blame(base, [blame.Step(present, (True,))]), present, new, bool))
+
+
+def _drops_new_key(new: bytes, present: bytes, older: Sequence[bytes]) -> bool:
+    """Does the save lack a key that was added since one of `older`, and have something of its own?
 
     In JSON, TOML and YAML one key's line is much like another's, so their words do not tell an edit from a loss.
     """
-    ours, theirs, before = (Counter(_KEY.findall(text.replace(b"\0", b""))) for text in (new, present, base))
-    if not any(ours[key] <= before[key] for key in theirs - before):
+    if not older:
         return False
-    return bool(Counter(_WORD.findall(new)) - Counter(_WORD.findall(present)))
+    present = blame.plain(present)
+    mine = blame.hunks(present, blame.plain(new))
+    if not (dropped := -_gain(_KEY, mine)):
+        return False
+    added = (+_gain(_KEY, blame.hunks(blame.plain(base), present)) for base in older)
+    return any(dropped[key] >= count for keys in added for key, count in keys.items()) and bool(+_gain(_WORD, mine))
+
+
+def _gain(pattern: re.Pattern[bytes], hunks: list[blame.Hunk]) -> Counter[bytes]:
+    """How many more of each match the new text has; negative if fewer."""
+    gain = Counter(pattern.findall(b"\n".join(line for hunk in hunks for line in hunk.added)))
+    gain.subtract(Counter(pattern.findall(b"\n".join(line for hunk in hunks for line in hunk.removed))))
+    return gain
 
 
 def made_from_older(new: bytes, present: bytes, older: Sequence[bytes]) -> bool:
@@ -83,8 +93,10 @@ def begun_from_older(start: bytes, present: bytes, older: Sequence[bytes]) -> bo
     if any(version.startswith(start) for version in versions):
         return False
     start = start[: start.rindex(b"\n") + 1]
-    mine = _change(present, start + _remainder(start, present))
-    return any(_undoes(mine, _change(base, present)) and _resembles(start + _EDGE[1:], base) for base in bases)
+    whole = start + _remainder(start, present)
+    mine = _change(present, whole)
+    sources = (base for base in bases if _undoes(mine, _change(base, present)) and _resembles(start + _EDGE[1:], base))
+    return any(_loses_change(whole, present, base) for base in sources)
 
 
 def carries_change(new: bytes, present: bytes, base: bytes) -> bool:

@@ -7,17 +7,20 @@ within the file, leaves a line with its owners.
 import bisect
 import itertools
 import re
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
 from coordinator import tuning
-from coordinator.text.lines import count_lines, gaps_between
+from coordinator.text import decoding
+from coordinator.text.lines import common_ends, count_lines, gaps_between
 
 Owner = TypeVar("Owner")
+_Place = tuple[bytes, int]  # A key, and the hunk within which it names one line.
 
 _QUOTES = bytes.maketrans(b"'`", b'""')
-_LAYOUT = b" \t\r\n\f\v\0,;()"
+_LAYOUT = b" \t\r\f\v,;()"
 _WORD = re.compile(rb"[\w\x80-\xff]+")
 
 
@@ -28,6 +31,14 @@ class Hunk(NamedTuple):
     new_start: int
     removed: list[bytes]
     added: list[bytes]
+
+    @property
+    def old_end(self) -> int:
+        return self.old_start + len(self.removed)
+
+    @property
+    def new_end(self) -> int:
+        return self.new_start + len(self.added)
 
     def is_layout(self) -> bool:
         return _key(b"".join(self.removed)) == _key(b"".join(self.added))
@@ -49,8 +60,8 @@ class Difference(NamedTuple, Generic[Owner]):
 
 
 def plain(text: bytes) -> bytes:
-    """Without a byte order mark or CRLF, and with a last newline. Its lines keep their numbers."""
-    text = text.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+    """Without a byte order mark, CRLF or the NULs of UTF-16, and with a last newline. Its lines keep their numbers."""
+    text = decoding.split_mark(text)[1].replace(b"\0", b"").replace(b"\r\n", b"\n")
     return text if not text or text.endswith(b"\n") else text + b"\n"
 
 
@@ -77,59 +88,128 @@ def undone(
     differences: Sequence[Difference[Owner]], present: bytes, save: bytes, counts: Callable[[Owner], bool]
 ) -> Owner | None:
     """The first owner that `counts`, and whose change `save` edits, reverts or removes. They lead to `present`."""
-    mine = hunks(plain(present), plain(save))
-    kept = Counter(_key(line) for hunk in mine for line in hunk.added)
-    ends = [hunk.old_start + len(hunk.removed) for hunk in mine]
-    for theirs in differences:
-        start, stop = theirs.hunk.new_start, theirs.hunk.new_start + len(theirs.hunk.added)
-        for index in range(bisect.bisect_left(ends, start - tuning.NEARBY_LINES), len(mine)):
-            if mine[index].old_start > stop + tuning.NEARBY_LINES:
-                break
-            hit = itertools.chain(_taken_out(theirs, mine[index], kept), _put_back(theirs, mine[index]))
-            if (owner := next(filter(counts, hit), None)) is not None:
-                return owner
-    return None
+    if not any(counts(owner) for theirs in differences for owner in theirs.owners()):
+        return None
+    comparison = _Save(differences, plain(present), plain(save))
+    return next((owner for theirs in differences for owner in comparison.undoes(theirs) if counts(owner)), None)
 
 
-def _taken_out(theirs: Difference[Owner], mine: Hunk, kept: Counter[bytes]) -> Iterator[Owner]:
-    """Blank lines and brackets belong to the words beside them: a diff cannot tell one from another."""
-    their = theirs.hunk
-    first = max(their.new_start, mine.old_start)
-    last = min(their.new_start + len(their.added), mine.old_start + len(mine.removed))
-    if first >= last or (mine.is_layout() and not their.is_layout()):
-        return
-    has_words = any(map(_WORD.search, their.added + their.removed))
-    for number in range(first - their.new_start, last - their.new_start):
-        line = their.added[number]
-        if kept[key := _key(line)]:
-            kept[key] -= 1
-        elif (_WORD.search(line) or not has_words) and not (has_words and mine.is_layout()):
-            yield from reversed(theirs.added_by[number])
+class _Save(Generic[Owner]):
+    """A save's hunks, which lead from the present text, beside the differences that lead to it."""
+
+    def __init__(self, differences: Sequence[Difference[Owner]], present: bytes, save: bytes) -> None:
+        self._differences, self._present, self._save = differences, present, save
+        self._hunks = hunks(present, save)
+        self._edits = [_Edit(hunk) for hunk in self._hunks]
+        self._kept = Counter(_key(line) for hunk in self._hunks for line in hunk.added)
+
+    def undoes(self, theirs: Difference[Owner]) -> Iterator[Owner]:
+        their = theirs.hunk
+        if not (edits := self._edits[_near(self._hunks, their.new_start, their.new_end)]):
+            return
+        yield from self._taken_out(theirs, edits)
+        yield from _put_back(theirs, edits)
+        # Keys do not show that a move or a change of layout is reverted. But the save is then as the base was.
+        if not self._from_base[_near(self._from_base, their.old_start, their.old_end)]:
+            written = {_key(line) for line in their.added if _WORD.search(line)}
+            if not (written and written <= self._beyond_base):  # Else the save has moved their lines.
+                yield from reversed(list(theirs.owners()))
+
+    @cached_property
+    def _beyond_base(self) -> set[bytes]:
+        return {_key(line) for hunk in self._from_base for line in hunk.added}
+
+    @cached_property
+    def _from_base(self) -> list[Hunk]:
+        present, base, done = _lines(self._present), [], 0
+        for theirs in self._differences:
+            base += present[done : theirs.hunk.new_start] + theirs.hunk.removed
+            done = theirs.hunk.new_end
+        return hunks(b"\n".join([*base, *present[done:], b""]), self._save)
+
+    def _taken_out(self, theirs: Difference[Owner], edits: list["_Edit"]) -> Iterator[Owner]:
+        """Blank lines and brackets belong to the words beside them: a diff cannot tell one from another."""
+        their = theirs.hunk
+        has_words = any(map(_WORD.search, their.added + their.removed))
+        for edit in edits:
+            gone = edit.rewritten if has_words else range(edit.hunk.old_start, edit.hunk.old_end)
+            for number in range(max(their.new_start, gone.start), min(their.new_end, gone.stop)):
+                line = their.added[number - their.new_start]
+                if self._kept[key := _key(line)]:
+                    self._kept[key] -= 1
+                elif _WORD.search(line) or not has_words:
+                    yield from reversed(theirs.added_by[number - their.new_start])
 
 
-def _put_back(theirs: Difference[Owner], mine: Hunk) -> Iterator[Owner]:
+class _Edit:
+    """One hunk of a save. What is known of it is worked out once, since it may span many differences."""
+
+    def __init__(self, hunk: Hunk) -> None:
+        self.hunk = hunk
+
+    @cached_property
+    def rewritten(self) -> range:
+        """The numbers of its removed lines, without those at either end that only get another layout."""
+        old, new = ([_key(line) for line in lines] for lines in (self.hunk.removed, self.hunk.added))
+        head, tail = common_ends(b"".join(old), b"".join(new))
+        start, stop = _lines_within(head, old, new), _lines_within(tail, old[::-1], new[::-1])
+        return range(self.hunk.old_start + start, self.hunk.old_end - stop)
+
+    @cached_property
+    def new_lines(self) -> Counter[bytes]:
+        return Counter(self.hunk.added) - Counter(self.hunk.removed)
+
+    @cached_property
+    def _new_words(self) -> list[tuple[set[bytes], float]]:
+        """Those of each new line, with how like it is to the nearest line that it replaces."""
+        replaced = [_words(line) for line in self.hunk.removed[: tuning.REWORDED_LINES]]
+        new = [] if self.hunk.is_layout() else map(_words, itertools.islice(self.new_lines, tuning.REWORDED_LINES))
+        return [(words, max((_likeness(words, one) for one in replaced), default=0)) for words in new if words]
+
+    def rewords(self, line: bytes) -> bool:
+        words = _words(line)
+        return any(_likeness(new, words) > max(rival, tuning.SAME_LINE_SHARE) for new, rival in self._new_words)
+
+
+def _put_back(theirs: Difference[Owner], edits: list[_Edit]) -> Iterator[Owner]:
     """A line that they have removed comes back as it was, or, where they put nothing in its place, reworded."""
     their = theirs.hunk
-    new, stayed = Counter(mine.added) - Counter(mine.removed), set(their.added)
-    if not new:
-        return
-    is_in_place = mine.old_start <= their.new_start <= mine.old_start + len(mine.removed)
-    reworded = [_words(line) for line in itertools.islice(new, tuning.REWORDED_LINES)]
-    if any(map(_WORD.search, their.added)) or not is_in_place or mine.is_layout():
-        reworded = []
-    for line, owners in zip(their.removed, theirs.removed_by, strict=True):
-        words = set() if line in stayed else _words(line)
-        is_reworded = (len(words & other) > tuning.SAME_LINE_SHARE * len(words | other) for other in reworded)
-        if words and (line in new or any(is_reworded)):
-            yield from reversed(owners)
+    stayed = set(their.added)
+    pairs = zip(their.removed, theirs.removed_by, strict=True)
+    gone = {line: owners for line, owners in pairs if line not in stayed and _WORD.search(line)}
+    is_replaced = any(map(_WORD.search, their.added))
+    for edit in edits:
+        back = sorted(gone.keys() & edit.new_lines.keys())
+        if not is_replaced and edit.hunk.old_start <= their.new_start <= edit.hunk.old_end:
+            back += filter(edit.rewords, itertools.islice(gone, tuning.REWORDED_LINES))
+        for line in back:
+            yield from reversed(gone[line])
+
+
+def _near(ordered: list[Hunk], start: int, end: int) -> slice:
+    """The hunks that lie within a few lines of these lines of their old text."""
+    first = bisect.bisect_left(ordered, start - tuning.NEARBY_LINES, key=lambda hunk: hunk.old_end)
+    return slice(first, bisect.bisect_right(ordered, end + tuning.NEARBY_LINES, key=lambda hunk: hunk.old_start))
+
+
+def _lines_within(size: int, old: list[bytes], new: list[bytes]) -> int:
+    """How many of `old` lie within `size` bytes, up to a place where a line of `new` ends too."""
+    new_ends = set(itertools.accumulate(map(len, new), initial=0))
+    old_ends = itertools.takewhile(size.__ge__, itertools.accumulate(map(len, old), initial=0))
+    return max(count for count, end in enumerate(old_ends) if end in new_ends)
+
+
+def _likeness(words: set[bytes], others: set[bytes]) -> float:
+    shared = len(words & others)
+    return shared / (len(words) + len(others) - shared)
 
 
 class _Blame(Generic[Owner]):
     def __init__(self, base: bytes) -> None:
         self._base = self._text = base
-        self._base_lines = set(_lines(base))
+        self._base_lines, self._base_keys = set(_lines(base)), set(_lines(_key(base)))
         self._owners: list[tuple[Owner, ...]] = [()] * base.count(b"\n")
-        self._removed_by: dict[bytes, tuple[Owner, ...]] = {}  # By key.
+        self._removed_by: dict[bytes, tuple[Owner, ...]] = {}  # For lines of the base, by key.
         self._taken_out: dict[bytes, tuple[Owner, ...]] = {}  # The owners of lines that have left, by key.
         self._earlier: dict[bytes, tuple[list[tuple[Owner, ...]], dict[bytes, tuple[Owner, ...]]]] = {}
 
@@ -137,46 +217,48 @@ class _Blame(Generic[Owner]):
         self._earlier[self._text] = self._owners, self._removed_by
         changes = hunks(self._text, step.text)
         had = [self._owners_of(hunk) for hunk in changes]
-        leaving: defaultdict[tuple[bytes, int], deque[tuple[Owner, ...]]] = defaultdict(deque)
-        removed_by = dict(self._removed_by)
-        for hunk, owners_of in zip(changes, had, strict=True):
-            for line, owners in zip(hunk.removed, owners_of, strict=True):
-                leaving[_place(line, hunk)].append(owners)
+        places = [(_places(hunk.removed, hunk), _places(hunk.added, hunk)) for hunk in changes]
+        leaving: defaultdict[_Place, list[tuple[Owner, ...]]] = defaultdict(list)  # The first to leave is last.
+        removed = {}
+        for (old_places, _), owners_of in zip(reversed(places), reversed(had), strict=True):
+            for place, owners in zip(reversed(old_places), reversed(owners_of), strict=True):
+                leaving[place].append(owners)
+                key = place[0]
                 if owners:
-                    self._taken_out[_key(line)] = owners
-                if not (step.brings_back and _key(line) in removed_by):
-                    removed_by[_key(line)] = step.owners
-        arriving = {_place(line, hunk) for hunk in changes for line in hunk.added}
+                    self._taken_out[key] = owners
+                if key in self._base_keys and not (step.brings_back and key in self._removed_by):
+                    removed[key] = step.owners
+        removed_by = self._removed_by | removed if removed else self._removed_by
+        arriving = {place for _, new_places in places for place in new_places}
         result, done = [], 0
-        for hunk, owners_of in zip(changes, had, strict=True):
+        for hunk, (old_places, new_places), owners_of in zip(changes, places, had, strict=True):
             result += self._owners[done : hunk.old_start]
-            done = hunk.old_start + len(hunk.removed)
+            done = hunk.old_end
             if hunk.is_layout() and len(hunk.added) != len(hunk.removed):
                 result += (owners or step.owners for owners in _rewrapped(hunk, owners_of))
                 continue
-            replaced = (
-                one for line, one in zip(hunk.removed, owners_of, strict=True) if _place(line, hunk) not in arriving
-            )
+            replaced = (one for place, one in zip(old_places, owners_of, strict=True) if place not in arriving)
             on_top = _joined([*replaced, step.owners])
-            for line in hunk.added:
-                if same := leaving.get(_place(line, hunk)):
-                    result.append(same.popleft() or step.owners)
+            for place in new_places:
+                if same := leaving.get(place):
+                    result.append(same.pop() or step.owners)
                 else:
-                    result.append(self._taken_out.get(_key(line), on_top) if step.brings_back else on_top)
+                    result.append(self._taken_out.get(place[0], on_top) if step.brings_back else on_top)
         result += self._owners[done:]
-        # Ownership goes with the content, so a text that was there before is owned as it was then.
-        self._text, (self._owners, self._removed_by) = step.text, self._earlier.get(step.text, (result, removed_by))
+        if earlier := self._earlier.get(step.text):  # Ownership goes with the content, so it is as it was then.
+            result, removed_by = earlier[0], removed_by | earlier[1]
+        self._text, self._owners, self._removed_by = step.text, result, removed_by
 
     def _owners_of(self, hunk: Hunk) -> list[tuple[Owner, ...]]:
         """Of its removed lines. One with words that the base has is nobody's any more."""
-        owners = self._owners[hunk.old_start : hunk.old_start + len(hunk.removed)]
+        owners = self._owners[hunk.old_start : hunk.old_end]
         pairs = zip(hunk.removed, owners, strict=True)
         return [() if one and line in self._base_lines and _WORD.search(line) else one for line, one in pairs]
 
     def differences(self) -> list[Difference[Owner]]:
         found = []
         for hunk in hunks(self._base, self._text):
-            added_by = self._owners[hunk.new_start : hunk.new_start + len(hunk.added)]
+            added_by = self._owners[hunk.new_start : hunk.new_end]
             found.append(Difference(hunk, [self._removed_by.get(_key(line), ()) for line in hunk.removed], added_by))
         return found
 
@@ -195,9 +277,9 @@ def _joined(groups: Iterable[tuple[Owner, ...]]) -> tuple[Owner, ...]:
     return tuple(reversed(latest_first))
 
 
-def _place(line: bytes, hunk: Hunk) -> tuple[bytes, int]:
+def _places(lines: list[bytes], hunk: Hunk) -> list[_Place]:
     """A line with words is the same line anywhere in the file, and any other only within its hunk."""
-    return _key(line), -1 if _WORD.search(line) else hunk.old_start
+    return [(_key(line), -1 if _WORD.search(line) else hunk.old_start) for line in lines]
 
 
 def _key(line: bytes) -> bytes:
