@@ -11,7 +11,7 @@ import pytest
 from checkout import CHECKOUT
 
 from coordinator.rules import old_buffer
-from coordinator.rules.old_buffer import begun_from_older, made_from_older
+from coordinator.rules.old_buffer import begun_from_older, is_old_buffer, made_from_older
 
 FIRST = "# Plan\n\n- parse\n- check\n\n## Risks\n\n- none yet\n\n## Owners\n"
 THEIRS = FIRST.replace("none yet", "the parser is slow")
@@ -75,7 +75,7 @@ def edited(lines, place, rng):
 @pytest.mark.parametrize("texts", OLD_BUFFERS.values(), ids=OLD_BUFFERS)
 def test_an_old_buffer_is_caught(texts, encode):
     older, present, new = map(encode, texts)
-    assert made_from_older(new, present, [older])
+    assert is_old_buffer(b"plan.md", new, present, [older])
 
 
 @each_encoding
@@ -99,6 +99,26 @@ def test_any_older_version_may_be_the_source_and_a_revert_to_any_is_allowed():
         assert judge(old_buffer, theirs, [b"", b"unrelated\n", theirs, first])
         assert not judge(old_buffer, theirs, [first, old_buffer])
         assert not judge(old_buffer, theirs, [])
+
+
+@each_encoding
+@pytest.mark.parametrize(
+    ("path", "frame", "entry"),
+    [
+        (b"package.json", '{\n  "needs": {\n%s    "z": "1"\n  }\n}\n', '    "%s": "file:../vendor/%s.tgz",\n'),
+        (b"one-line.JSON", '{"needs": {%s"z": "1"}}\n', '"%s": "file:../vendor/%s.tgz", '),
+        (b"Cargo.toml", '[needs]\n%sz = "1"\n', '%s = { path = "../vendor/%s", optional = true }\n'),
+        (b"ci.yml", "needs:\n%s  z: 1\n", "  %s: https://example.com/vendor/%s.tgz\n"),
+    ],
+)
+def test_a_save_that_drops_a_new_key_is_an_old_buffer_however_alike_the_lines_are(path, frame, entry, encode):
+    def text(*entries):
+        return encode(frame % "".join(entry % pair for pair in entries))
+
+    older, present = text(), text(("left", "left"))
+    assert is_old_buffer(path, text(("right", "right")), present, [older])
+    for honest in older, present, text(("left", "newer")), text(("left", "left"), ("right", "right")):
+        assert not is_old_buffer(path, honest, present, [older])
 
 
 def test_a_counter_is_never_refused():
@@ -177,11 +197,20 @@ def test_the_measurement_counts_a_small_history(tmp_path):
         subprocess.run(["git", *identity, *arguments], cwd=tmp_path, check=True, capture_output=True)
 
     git("init")
-    for text in FIRST, THEIRS, REDONE:
-        (tmp_path / "plan.md").write_text(text)
-        git("add", "plan.md")
+    histories = {
+        "keeps.md": (FIRST, THEIRS, REDONE),
+        "changes.md": (FIRST, THEIRS + "- bob\n", REDONE.replace("slow", "fast now") + "- bob\n"),
+        "keys.yml": ("a: 1\n", "a: 1\nb: 2\n", "c: 3\na: 1\nb: 2\n"),
+    }
+    for turn in range(3):
+        for name, texts in histories.items():
+            (tmp_path / name).write_text(texts[turn])
+        git("add", ".")
         git("commit", "-m", "Edit the plan")
     script = CHECKOUT / "scripts" / "measure-old-buffers"
-    table = subprocess.run([sys.executable, script, tmp_path], check=True, capture_output=True, text=True).stdout
-    assert "| all | 100.00% of 1 | none | 0.00% of 1 | none | 0.00% of 1 |" in table
-    assert "| all | 100.00% of 1 | none | 0.00% of 1 | 0.00% of 1 |" in table
+    output = subprocess.run([sys.executable, script, tmp_path], check=True, capture_output=True, text=True).stdout
+    glance, look, by_line, _ = output.strip().split("\n\n")
+    assert "| all | 100.00% of 2 | 100.00% of 1 | 0.00% of 2 | 33.33% of 3 | 33.33% of 3 |" in glance
+    assert "| all | 100.00% of 2 | 100.00% of 1 | 0.00% of 2 | 0.00% of 3 | none |" in look
+    assert "| JSON, TOML and YAML | 100.00% of 1 | none | 0.00% of 1 | 0.00% of 1 | none |" in look
+    assert "| all | 50.00% of 2 | 0.00% of 1 | 0.00% of 3 | 0.00% of 3 |" in by_line
