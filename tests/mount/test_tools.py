@@ -1,10 +1,10 @@
-"""Real tools, from two terminals in turn. Every step is honest work, so none may be refused."""
+"""Real tools, from two terminals. In turn, every step is honest work, so none may be refused."""
 
 import itertools
 import json
 
 import pytest
-from harness import PYTHON
+from harness import PYTHON, wait_until
 
 IN_NANO = """
 import contextlib, os, pty, sys
@@ -85,3 +85,31 @@ def test_two_terminals_take_turns(workspace, tool, names):
     for terminal, step in zip(terminals, WORK[tool], strict=False):
         assert "ccsfs:" not in terminal.run(step.replace("; ", " && ") if "sqlite3" not in step else step), step
     assert json.loads(workspace.ccsfs("status", workspace.mountpoint, "--json").stdout)["refusals"] == []
+
+
+def test_of_two_npm_installs_at_once_none_that_succeeds_loses_its_dependency(workspace):
+    """npm reads `package.json` again just before it saves from its older tree."""
+    out = workspace.outside
+    for name, script in ("fast", "true"), ("slow", f"touch {out}/ready; until [ -e {out}/go ]; do sleep 0.01; done"):
+        (out / name).mkdir()
+        package = {"name": name, "version": "1.0.0", "scripts": {"install": script}}
+        (out / name / "package.json").write_text(json.dumps(package))
+    workspace.mount({"package.json": '{\n  "name": "app"\n}\n'}, git=True, in_place=True)
+    install = f"npm install --offline --no-audit --no-update-notifier --cache {out}/cache {out}/"
+    slow, fast = workspace.shell(), workspace.shell()
+
+    def installed():
+        locked = json.loads(workspace.on_disk("package-lock.json"))["packages"][""]["dependencies"]
+        assert json.loads(workspace.on_disk("package.json"))["dependencies"] == locked
+        return set(locked)
+
+    slow.send(install + "slow")
+    wait_until((out / "ready").exists, 60)
+    fast.run(install + "fast")
+    (out / "go").touch()
+    code, output = slow.receive()
+    assert code != 0
+    assert "ccsfs: package" in output
+    assert installed() == {"fast"}
+    slow.run(install + "slow")
+    assert installed() == {"fast", "slow"}
