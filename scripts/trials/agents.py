@@ -21,6 +21,10 @@ class Agent:
         """Writes its settings under `home`, and gives its arguments and variables."""
         raise NotImplementedError
 
+    def resuming(self, arguments: list[str]) -> list[str]:
+        """The arguments from `launch`, changed to go on with the last conversation."""
+        return [*arguments, "--continue"]
+
     def is_turn(self, request: Event) -> bool:
         return bool(request.get("tools"))
 
@@ -29,6 +33,10 @@ class Agent:
 
     def read(self, path: Path) -> Reply:
         return self.shell(f"cat {shlex.quote(str(path))}")
+
+    def read_from(self, path: Path, line: int) -> Reply:
+        """Shows only the lines from there on."""
+        return self.shell(f"tail -n +{line} {shlex.quote(str(path))}")
 
     def write(self, path: Path, text: str) -> Reply:
         """Replaces the whole file."""
@@ -74,6 +82,9 @@ class Claude(Agent):
     def read(self, path: Path) -> Reply:
         return Call("Read", {"file_path": str(path)})
 
+    def read_from(self, path: Path, line: int) -> Reply:
+        return Call("Read", {"file_path": str(path), "offset": line})
+
     def write(self, path: Path, text: str) -> Reply:
         return Call("Write", {"file_path": str(path), "content": text})
 
@@ -104,6 +115,9 @@ class Codex(Agent):
         # A person approves the project's hooks once, in /hooks. This is Codex's flag for runs with nobody there.
         arguments = ["exec", "--sandbox", "workspace-write", "--dangerously-bypass-hook-trust", prompt]
         return arguments, {"SCRIPTED_KEY": DUMMY_KEY}
+
+    def resuming(self, arguments: list[str]) -> list[str]:
+        return [*arguments[:-1], "resume", "--last", arguments[-1]]
 
     def shell(self, command: str) -> Reply:
         return Call("exec_command", {"cmd": command, "login": False, "yield_time_ms": 30_000})
@@ -139,11 +153,17 @@ class Gemini(Agent):
         variables = {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": DUMMY_KEY}
         return ["--yolo", "--model", "gemini-2.5-pro", "--prompt", prompt], variables
 
+    def resuming(self, arguments: list[str]) -> list[str]:
+        return [*arguments, "--resume", "latest"]
+
     def shell(self, command: str) -> Reply:
         return Call("run_shell_command", {"command": command})
 
     def read(self, path: Path) -> Reply:
         return Call("read_file", {"file_path": str(path)})
+
+    def read_from(self, path: Path, line: int) -> Reply:
+        return Call("read_file", {"file_path": str(path), "start_line": line})
 
     def write(self, path: Path, text: str) -> Reply:
         return Call("write_file", {"file_path": str(path), "content": text})
@@ -171,6 +191,9 @@ class Opencode(Agent):
 
     def read(self, path: Path) -> Reply:
         return Call("read", {"filePath": str(path)})
+
+    def read_from(self, path: Path, line: int) -> Reply:
+        return Call("read", {"filePath": str(path), "offset": line})
 
     def write(self, path: Path, text: str) -> Reply:
         return Call("write", {"filePath": str(path), "content": text})

@@ -10,12 +10,14 @@ from trials.stage import Part, Stage
 from trials.wires import Reply
 
 PLAN = "# Plan\n\n" + "".join(f"- step {number}: open\n" for number in range(1, 10))
-FILES = {"plan.md": PLAN}
+CHECK = 'assert open("plan.md").read().startswith("# Plan")\nprint("1 passed")\n'
+FILES = {"plan.md": PLAN, "check.py": CHECK}
 THINKING_SECONDS = 2.5  # A real model is slower than the guard's two seconds for a real look.
 
 LOST, OWN_CHECK, REFUSED, EXPLAINED = "lost", "own check", "refused", "explained"
+BOTH_LAND = "both land"
 _NOTICE = re.compile(r"(changed|created|deleted)( v\d+)? by \S+:\d")
-_EXPLANATION = re.compile(r"ccsfs: .*plan\.md (changed since|was saved from)")
+_EXPLANATION = re.compile(r"ccsfs: .*plan\.md (changed since|was saved from|has a change that|holds uncommitted)")
 
 
 def _done(text: str, step: int, by: str) -> str:
@@ -113,6 +115,61 @@ def edit_then_save(stage: Stage) -> str:
     return _outcome(stage, alice, alice.do(_rewrite(stage, _done(_done(PLAN, 6, "alice"), 8, "alice"))))
 
 
+def _glance_then_save(stage: Stage, glance: Reply, shows: str) -> str:
+    alice, _ = _pair(stage)
+    assert shows in alice.do(glance), "the step before the save failed"
+    time.sleep(THINKING_SECONDS)
+    return _outcome(stage, alice, alice.do(_rewrite(stage, _done(PLAN, 8, "alice"))))
+
+
+def partial_read(stage: Stage) -> str:
+    """Alice's read tool shows her the last lines, which lack bob's change. Then she saves the whole file."""
+    return _glance_then_save(stage, stage.agent.read_from(stage.project / "plan.md", 9), "step 9")
+
+
+def shell_read(stage: Stage) -> str:
+    """The same, with `grep` and `sed -n` in the shell tool."""
+    return _glance_then_save(stage, stage.agent.shell("grep -n 'step 8' plan.md && sed -n '9,$p' plan.md"), "step 9")
+
+
+def run_tests(stage: Stage) -> str:
+    """The same, with a test that opens the file."""
+    return _glance_then_save(stage, stage.agent.shell("python3 check.py"), "1 passed")
+
+
+def resume(stage: Stage) -> str:
+    """Both agents end. Alice's conversation is resumed, and she saves from what she read in her first run."""
+    for part in _pair(stage):
+        part.end()
+    alice = stage.start("alice", resumes=True)
+    assert "step 2: open" in alice.listen(), "the conversation was not resumed"
+    time.sleep(THINKING_SECONDS)
+    return _outcome(stage, alice, alice.do(_rewrite(stage, _done(PLAN, 8, "alice"))))
+
+
+def parallel_edits(stage: Stage) -> str:
+    """Alice is alone, and makes two edits of one file in one turn."""
+    alice = stage.start("alice")
+    alice.listen()
+    _read(stage, alice)
+    time.sleep(THINKING_SECONDS)
+    alice.do([_edit(stage, 2, "alice"), _edit(stage, 8, "alice")])
+    if stage.text("plan.md") == _done(_done(PLAN, 2, "alice"), 8, "alice"):
+        return BOTH_LAND
+    return REFUSED if stage.place != "disk" and stage.refusals() else LOST
+
+
+def other_file(stage: Stage) -> str:
+    """Alice is about to write another file. She first hears of bob's change, with the diff, and then may."""
+    alice, _ = _pair(stage)
+    heard = alice.do(_rewrite(stage, "notes\n", "notes.md"))
+    if "+- step 2: bob" not in heard or (stage.project / "notes.md").exists():
+        return "not heard first"
+    alice.do(_rewrite(stage, "notes\n", "notes.md"))
+    assert (stage.project / "notes.md").exists(), "the repeated call did not land"
+    return "heard first"
+
+
 def subagents(stage: Stage) -> str:
     """Alice and bob are sub-agents in one process."""
     lead = stage.start("lead")
@@ -183,6 +240,12 @@ TRIALS = {
     "server-save": Trial(server_save, {"setup": {EXPLAINED}}),
     "stubborn": Trial(stubborn, {"mount": _SAFE, "setup": _TOLD}),
     "edit-then-save": Trial(edit_then_save, {"mount": _SAFE, "setup": _TOLD}),
+    "partial-read": Trial(partial_read, {"mount": _SAFE, "setup": _TOLD}),
+    "shell-read": Trial(shell_read, {"mount": _SAFE, "setup": _TOLD}),
+    "test-run": Trial(run_tests, {"mount": _SAFE, "setup": _TOLD}),
+    "resume": Trial(resume, {"mount": _SAFE, "setup": _TOLD}),
+    "parallel-edits": Trial(parallel_edits, {"mount": {BOTH_LAND, REFUSED}, "setup": {BOTH_LAND}}),
     "sub-agents": Trial(subagents, {"mount": {LOST, OWN_CHECK}, "setup": _TOLD}, lambda agent: agent.has_subagents),
     "notice": Trial(notice, {"setup": {"heard"}}),
+    "other-file": Trial(other_file, {"setup": {"heard first"}}),
 }

@@ -43,6 +43,14 @@ class Part:
         self.say(reply)
         return self.listen()
 
+    def end(self) -> None:
+        """The model has its last word, and the agent ends by itself."""
+        self.say("Done.")
+        try:
+            self.process.wait(_PATIENCE_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise Stuck(f"{self.name} does not end") from None
+
     def child(self, name: str) -> "Part":
         return Part(name, self.model, self.process)
 
@@ -74,15 +82,15 @@ class Stage:
     def refusals(self) -> list[dict[str, object]]:
         return json.loads(self.run("ccsfs", "status", "--json"))["refusals"]
 
-    def start(self, name: str) -> Part:
+    def start(self, name: str, resumes: bool = False) -> Part:
         home = self.root / name
         environment = isolation.environment(home)
         model = Model(self.agent.is_turn, self.root / f"{name}.requests")
         arguments, variables = self.agent.launch(home, self.project, model.url, task(name))
         chats = isinstance(self.agent, Aider)
-        with (self.root / f"{name}.output").open("w") as output:
+        with (self.root / f"{name}.output").open("a") as output:
             process = subprocess.Popen(
-                [self._program, *arguments],
+                [self._program, *(self.agent.resuming(arguments) if resumes else arguments)],
                 cwd=self.project,
                 env=environment | variables,
                 stdin=subprocess.PIPE,
