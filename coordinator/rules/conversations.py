@@ -4,11 +4,11 @@ The process reads a file for many reasons, among them just before each save. A c
 model was shown.
 
 1. A conversation is a child of its process, the host. The commands that it runs are its own children.
-2. Its read tool gives it a view. That is a look, or a glance if it reads some lines only.
+2. Its read tool gives it a view. That is a look, or a glance if it reads some lines only and was not refused.
 3. A change by the host is the work of the conversation whose open tool call names the file. A whole write refreshes
    that one's view; an edit does so only if the view was fresh.
 4. A change by the host that no call accounts for, such as a formatter's, makes none of its conversations stale.
-5. What a conversation has seen, its host has seen (`Views`).
+5. What a conversation has seen, its host has seen (`Views`). What only the host has seen is a glance at most.
 6. A conversation outlasts its host. It counts as ended until another process resumes it, and then has its label, its
    views and its work again.
 """
@@ -16,7 +16,7 @@ model was shown.
 import itertools
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Final
 from urllib.parse import quote
@@ -24,7 +24,7 @@ from urllib.parse import quote
 from coordinator import tuning
 from coordinator.rules.agents import SHELLS, Agent, Agents, Role
 from coordinator.rules.model import ABSENT, LONG_AGO, NEVER, File, FileClass, Known, Refusal, Version, View
-from coordinator.rules.views import Views
+from coordinator.rules.views import Views, answers_refusal
 
 
 class ToolAction(StrEnum):
@@ -146,22 +146,23 @@ class Conversations:
             self._suspend(agent)
 
     def begin(self, identity: str, call: Call) -> None:
-        calls = self._calls(call.conversation)
-        for key, earlier in list(calls.items()):
-            is_old = call.since - earlier.since > tuning.ABANDONED_SECONDS
-            is_abandoned = is_old and earlier.conversation is call.conversation
-            if is_abandoned or len(calls) >= tuning.MOST_CALLS or key == (call.conversation, identity):
-                del calls[key]
         call.command = _words(call.command, tuning.COMMAND_WORDS) if call.command else ""
-        calls[call.conversation, identity] = call
+        self._calls(call.conversation)[call.conversation, identity] = call
+
+    def close_abandoned(self, conversation: Agent, identity: str, now: float) -> None:
+        """Before the conversation's next call, which has that identity."""
+        calls = self._calls(conversation)
+        for key, earlier in list(calls.items()):
+            is_abandoned = now - earlier.since > tuning.ABANDONED_SECONDS and earlier.conversation is conversation
+            if is_abandoned or len(calls) >= tuning.MOST_CALLS or key == (conversation, identity):
+                del calls[key]
 
     def finish(self, conversation: Agent, identity: str) -> Call | None:
         return self._calls(conversation).pop((conversation, identity), None)
 
     def rivals(self, conversation: Agent, path: bytes) -> Iterator[Call]:
-        """The other conversations' open calls that are about to change the file."""
-        calls = self._calls(conversation).values()
-        return (call for call in calls if call.conversation is not conversation and call.changes(path))
+        """The open calls in its process that are about to change the file."""
+        return (call for call in self._calls(conversation).values() if call.changes(path))
 
     def parent_for(self, host: Agent, arguments: list[bytes]) -> Agent:
         """Who has started this child of `host`: the conversation whose open call has that command, else the host."""
@@ -178,18 +179,32 @@ class Conversations:
         """Rule 2."""
         self._views.on_read(conversation, file, version, now)
         view = View(version.digest, version.number, now, NEVER, buffer=True)
-        view.look = version.digest if action is ToolAction.READ else None
+        view.look = (
+            version.digest if action is ToolAction.READ or answers_refusal(conversation, file, version) else None
+        )
         self._views.show(conversation, file, view)
         self._check_overtaken_writes(conversation, file)
 
     def catch_up(self, conversation: Agent, since: float) -> None:
         """For a call whose process is unknown: it may have shown what the host's other children have read."""
-        for file, own in list(conversation.views.items()):
-            if own.digest != file.version.digest:
-                for holder, view in list(file.views.items()):
-                    is_news = view.at >= since and view.digest == file.version.digest
-                    if is_news and self._host_above(holder) is conversation.parent and not conversation_of(holder):
-                        self._views.offer(conversation, file, view)
+        stale = [file for file, own in conversation.views.items() if own.digest != file.version.digest]
+        for file in {*stale, *conversation.refusals}:
+            fresh = [pair for pair in file.views.items() if pair[1].digest == file.version.digest]
+            by_conversations = {view.reacquired_at for holder, view in fresh if conversation_of(holder)}
+            for holder, view in fresh:
+                if view.at >= since and self._host_above(holder) is conversation.parent and not conversation_of(holder):
+                    is_reacquired = view.reacquired_at >= since and view.reacquired_at not in by_conversations
+                    is_look = is_reacquired or answers_refusal(conversation, file, file.version)
+                    offered = replace(view, look=view.digest if is_look else None, reacquired=is_reacquired)
+                    self._views.offer(conversation, file, offered)
+
+    def vouch(self, conversation: Agent, file: File, now: float) -> None:
+        """The call has passed its verdict. The mount is not to doubt it for what the host has read for others."""
+        host, view, version = conversation.parent, file.views.get(conversation), file.version
+        if host is None or any(self.rivals(conversation, file.path)):
+            return
+        if host in file.views if version.digest == ABSENT else view and view.digest == version.digest:
+            self._views.show(host, file, View(version.digest, version.number, now, LONG_AGO, look=version.digest))
 
     def changed(self, writer: Agent, file: File, previous: Version, now: float) -> None:
         """`writer` has made the file's present version (rules 3 and 4)."""
@@ -213,6 +228,8 @@ class Conversations:
                 if shares_change and holder.role is Role.CONVERSATION and held.digest == previous.digest:
                     self._views.offer(holder, file, view)
         self._check_overtaken_writes(author, file)
+        if calls and previous.digest != ABSENT:  # Another edit under way may have read what this one has replaced.
+            self._views.add_older(host, file, (previous.digest,))
 
     def credit(self, writer: Agent, file: File, version: Version) -> Agent | None:
         """Makes a version that is about to be journaled the work of the conversation that it is for (rule 3)."""
@@ -240,9 +257,8 @@ class Conversations:
     def _check_overtaken_writes(self, overtaker: Agent | None, file: File) -> None:
         """A write that was let through may still wait for a person's consent. Only the mount can stop it now."""
         if overtaker and overtaker.parent:
-            waiting = (
-                call for call in self.rivals(overtaker, file.path) if call.actions[file.path] is ToolAction.WRITE
-            )
+            others = (call for call in self.rivals(overtaker, file.path) if call.conversation is not overtaker)
+            waiting = (call for call in others if call.actions[file.path] is ToolAction.WRITE)
             bases = {call.found[file.path].digest for call in waiting} - {file.version.digest, ABSENT}
             if bases:
                 self._views.add_older(overtaker.parent, file, tuple(bases))

@@ -83,7 +83,9 @@ def older_despite_read(agent: Agent, file: File, is_own_read: bool, now: float) 
 def is_retrying(agent: Agent, file: File, read_at: float, now: float) -> bool:
     """A loop that is refused, reads and saves again at once has no old buffer."""
     refusal = views.last_refusal(agent, file)
-    return refusal is not None and now - refusal.time < tuning.RETRY_SECONDS and read_at > refusal.time
+    if refusal is None or agent.role is Role.CONVERSATION:
+        return False
+    return now - refusal.time < tuning.RETRY_SECONDS and read_at > refusal.time
 
 
 def _is_fed(agent: Agent, view: View, present: bytes) -> bool:

@@ -28,7 +28,6 @@ from coordinator.rules.model import (
     File,
     FileClass,
     Known,
-    Reason,
     Refusal,
     Version,
     View,
@@ -118,10 +117,10 @@ def possible_bases(file: File, holder: Agent, view: View, now: float) -> tuple[b
             if farther := file.views.get(ancestor):
                 if farther.digest != view.digest and not _builds_on(view, farther):
                     older = _all_seen(farther, now) + older
-                elif has_the_change(farther, now):
-                    return ()
-                else:
+                elif not has_the_change(farther, now):
                     older = farther.older + older
+                elif holder.role is not Role.CONVERSATION:
+                    return ()
                 break
     return trimmed(tuple(digest for digest in older if digest != view.digest))
 
@@ -131,12 +130,13 @@ def all_seen(file: File, holder: Agent, view: View, now: float) -> tuple[bytes, 
 
 
 def last_look(agent: Agent, file: File, now: float) -> bytes | None:
-    """The latest content of which `agent` has had more than a glance."""
-    looks = [
-        (view.number, look)
-        for holder in agent.lineage()
-        if (view := file.views.get(holder)) and not has_expired(view, now) and (look := view.own_look or view.look)
-    ]
+    """The latest content of which `agent` has had more than a glance. A model has not seen what its process has."""
+    looks = []
+    for holder in agent.lineage():
+        if (view := file.views.get(holder)) and not has_expired(view, now) and (look := view.own_look or view.look):
+            looks.append((view.number, look))
+        if holder.role is Role.CONVERSATION:
+            break
     present = file.version.digest
     return present if any(look == present for _, look in looks) else max(looks)[1] if looks else None
 
@@ -153,7 +153,7 @@ def _is_polling(agent: Agent, file: File, view: View, now: float) -> bool:
     return view.looked == NEVER or (now - view.looked >= tuning.POLL_SECONDS and not has_the_change(view, view.at))
 
 
-def _answers_refusal(agent: Agent, file: File, version: Version) -> bool:
+def answers_refusal(agent: Agent, file: File, version: Version) -> bool:
     """Is this a read of the version that stood in the way, or the first read since?"""
     refusal = last_refusal(agent, file)
     if refusal is None or refusal.reason in HELD:
@@ -240,7 +240,7 @@ class Views:
         view = View(version.digest, version.number, now, now, buffer=buffer, known=known, feeds=agent.feeds)
         if agent.only_replaces:
             view.looked = NEVER
-        elif agent.shows or (file.was_refused and _answers_refusal(agent, file, version)):
+        elif agent.shows or (file.was_refused and answers_refusal(agent, file, version)):
             view.look = version.digest
         else:
             view.own_look = version.digest
@@ -323,8 +323,6 @@ class Views:
     def refused(self, agent: Agent, file: File, refusal: Refusal) -> None:
         """Notes the refusal, and that whatever was read just before it was no real look."""
         self._note_refusal(agent, file, refusal)
-        if agent.role is Role.CONVERSATION and agent.parent and refusal.reason is Reason.DELETED:
-            self._note_refusal(agent.parent, file, refusal)  # It counts once, by the hook or by the mount.
         for holder in agent.lineage():
             if (view := file.views.get(holder)) and not has_the_change(view, refusal.time):
                 view.looked = NEVER

@@ -54,13 +54,13 @@ class KnownVersions:
                     if not nearer or (is_shared and view.known.number > nearer[1].number):
                         self.files[file] = holder, view.known
 
-    def notices(self, now: float) -> list[Notice]:
-        """Those about files that it knows, the latest change first."""
+    def notices(self, now: float, again: bool = False) -> list[Notice]:
+        """Those about files that it knows, the latest change first. `again` adds those that it had without a diff."""
         found = []
         for file, (holder, known) in self.files.items():
             version, event, authors = file.version, None, []
             if version.digest != known.digest:
-                if version.digest != known.told and version.cause is not Cause.BEGUN:
+                if (again or version.digest != known.told) and version.cause is not Cause.BEGUN:
                     authors = self._other_authors(file, holder, known.number)
                 if authors:
                     event = _event(version, known.told == ABSENT or known.digest == ABSENT)

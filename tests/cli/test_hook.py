@@ -112,14 +112,173 @@ def test_a_notice_comes_once_and_an_edit_may_go_on_top_but_shows_nothing(workspa
     assert workspace.on_disk("plan.md") == done(PLAN, 2, 6)
 
 
-def test_a_read_of_some_lines_is_no_real_look(workspace, host):
+EDITS_BOBS_LINE = PLAN.replace("2: open", "2: done, and checked")
+
+
+def overtaken(workspace, *conversations):
+    for conversation in conversations:
+        conversation.read()
+    bob_does(workspace, 2)
+
+
+def test_the_read_tool_is_a_look(workspace, host):
+    overtaken(workspace, agent := Conversation(host))
+    assert agent.read() == agent.write(EDITS_BOBS_LINE) == ""
+    assert workspace.on_disk("plan.md") == EDITS_BOBS_LINE
+
+
+def test_the_read_tool_is_not_the_change_itself(workspace, host):
+    overtaken(workspace, agent := Conversation(host))
+    for _ in range(2):
+        agent.read()
+        assert "saved from an older copy" in agent.write(done(PLAN, 8))
+    assert agent.run("ccsfs reacquire plan.md") == agent.write(done(PLAN, 8)) == ""
+
+
+@pytest.mark.parametrize("save", [EDITS_BOBS_LINE, ""], ids=["edits", "empties"])
+@pytest.mark.parametrize("has_read", [True, False])
+def test_a_read_of_some_lines_is_a_glance_and_after_a_refusal_a_look(workspace, host, has_read, save):
+    agent = Conversation(host)
+    overtaken(workspace, *[agent] * has_read)
+    agent.read(offset=7)
+    assert "a change that you have not read" in agent.write(save)
+    assert agent.read(limit=3) == agent.write(EDITS_BOBS_LINE) == ""
+    assert workspace.on_disk("plan.md") == EDITS_BOBS_LINE
+
+
+def test_a_search_by_the_process_is_a_glance_at_most(workspace, host):
+    overtaken(workspace, agent := Conversation(host))
+    host.read("plan.md")
+    agent.hook("PostToolUse", "Grep", {"pattern": "step 8"})
+    for one in agent, Conversation(host, "aaaa"):
+        assert "refused" in one.write(EDITS_BOBS_LINE)
+    assert workspace.on_disk("plan.md") == done(PLAN, 2)
+
+
+@pytest.mark.parametrize("save", [EDITS_BOBS_LINE, done(PLAN, 8)], ids=["edit", "old buffer"])
+@pytest.mark.parametrize("meanwhile", ["true", "grep -c step plan.md"])
+def test_a_subagent_knows_nothing_by_its_siblings_look(workspace, host, meanwhile, save):
+    first, second, command = Conversation(host, "aaaa"), Conversation(host, "bbbb"), {"command": meanwhile}
+    first.run("cat plan.md")
+    bob_does(workspace, 2)
+    first.hook("PreToolUse", "Bash", command)
+    declined = {"file_path": "plan.md", "content": done(PLAN, 2, 5)}
+    assert second.read() == second.hook("PreToolUse", "Write", declined) == ""
+    second.hook("PostToolUseFailure", "Write", declined)
+    first.finish("Bash", command)
+    assert "refused" in first.write(save)
+    assert workspace.on_disk("plan.md") == done(PLAN, 2)
+
+
+def test_a_command_that_is_not_recognised_answers_a_refusal(workspace, host):
+    agent = Conversation(host)
+    bob_does(workspace, 2)
+    host.read("plan.md")
+    assert "refused" in agent.write(EDITS_BOBS_LINE)
+    agent.hook("PreToolUse", "Bash", {"command": "show the plan"})
+    host.run("subprocess.getoutput('cat plan.md')")
+    agent.hook("PostToolUse", "Bash", {"command": "show the plan"})
+    assert agent.write(EDITS_BOBS_LINE) == ""
+
+
+@pytest.mark.parametrize("removal", ["rm plan.md", "mv plan.md old.md"])
+@pytest.mark.parametrize("second", ["tool", "shell"])
+@pytest.mark.parametrize("first", ["tool", "shell"])
+def test_save_once_more_is_said_once(workspace, host, removal, first, second):
+    agent, sibling = Conversation(host), Conversation(host, "aaaa")
+    saves = {"tool": lambda: agent.write("mine\n"), "shell": lambda: agent.run("echo mine > plan.md")}
+    agent.read()
+    workspace.shell("bob").run(removal)
+    assert "save once more" in saves[first]() and workspace.on_disk("plan.md") is None
+    assert "save once more" in sibling.write("other\n")
+    assert saves[second]() == "" and workspace.on_disk("plan.md") == "mine\n"
+
+
+PARALLEL_EDITS = """
+import threading, time
+
+def replace(step, hooks_first):
+    call = {"tool_name": "replace", "tool_input": {"file_path": "plan.md", "old_string": f"{step}: open"}}
+    hook("gemini", call | {"hook_event_name": "BeforeTool"})
+    if hooks_first:
+        both.wait()
+    text = Path("plan.md").read_text()
+    try:
+        both.wait(None if hooks_first else 0.5)
+    except threading.BrokenBarrierError:
+        pass
+    with saving:
+        Path("plan.md").read_text()  # Gemini CLI looks for the file's line ends.
+        try:
+            Path("plan.md").write_text(text.replace(f"{step}: open", f"{step}: done"))
+            saved.append(step)
+        except OSError:
+            pass
+    hook("gemini", call | {"hook_event_name": "AfterTool"})
+
+def edit_at_once(hooks_first):
+    calls = [threading.Thread(target=replace, args=(step, hooks_first)) for step in (2, 8)]
+    [call.start() for call in calls], [call.join() for call in calls]
+    return saved
+
+both, saving, saved = threading.Barrier(2), threading.Lock(), []
+"""
+
+
+@pytest.mark.parametrize("hooks_first", [False, True])
+def test_the_second_of_two_parallel_edits_waits_for_the_first_or_is_refused(workspace, hooks_first):
+    with workspace.patched_daemon("" if hooks_first else "import ccsfs.features.hooks.hook as h; h._TURN_SECONDS = 7"):
+        host = start(workspace.mount({"plan.md": PLAN}))
+    host.run(PARALLEL_EDITS)
+    saved = host.run(f"edit_at_once({hooks_first})")
+    assert len(saved) == (1 if hooks_first else 2) and workspace.on_disk("plan.md") == done(PLAN, *saved)
+
+
+EDITS_OF_NOTES = {
+    "claude-code": ("PreToolUse", "Edit", {"file_path": "notes.md"}),
+    "codex": ("PreToolUse", "apply_patch", {"command": "*** Begin Patch\n*** Update File: notes.md\n*** End Patch"}),
+    "gemini": ("BeforeTool", "replace", {"file_path": "notes.md"}),
+    "opencode": ("before", "edit", {"filePath": "notes.md"}),
+}
+
+
+@pytest.mark.parametrize("dialect", EDITS_OF_NOTES)
+def test_an_edit_is_put_off_once_for_the_diff_of_another_file_that_was_read(workspace, dialect):
+    host = start(workspace.mount({"plan.md": PLAN, "notes.md": "notes\n"}))
+    Conversation(host).read()
+    event, tool, given = EDITS_OF_NOTES[dialect]
+    call = {"hook_event_name": event, "session_id": "s", "tool_name": tool, "tool_input": given}
+    bob_does(workspace, 2)
+    answer = host.run(f"hook({dialect!r}, {call!r})")
+    assert "+step 2: done" in answer and ('"deny"' in answer or '"refused": true' in answer)
+    bob_does(workspace, 3)
+    assert host.run(f"hook({dialect!r}, {call!r})") == ""
+    assert Conversation(host).run("true") == "plan.md changed v3 by bob\n"
+    answer = host.run(f"hook({dialect!r}, {call!r})")
+    assert "+step 3: done" in answer and "+step 2: done" not in answer
+    assert [host.run(f"hook({dialect!r}, {call!r})") for _ in range(2)] == ["", ""]
+    assert "changed since you read it" in Conversation(host).write(done(PLAN, 8))
+
+
+def test_an_edit_is_put_off_once_for_a_file_that_is_gone(workspace, host):
     agent = Conversation(host)
     agent.read()
-    bob_does(workspace, 2)
-    agent.read(offset=7)
-    assert "saved from an older copy" in agent.write(done(PLAN, 8))
-    agent.read()
-    assert agent.write(done(PLAN, 8)) == "" and workspace.on_disk("plan.md") == done(PLAN, 8)
+    workspace.shell("bob").run("rm plan.md")
+    assert "plan.md deleted" in agent.write("1", "notes.md") and workspace.on_disk("notes.md") is None
+    assert agent.write("1", "notes.md") == agent.write("2", "notes.md") == ""
+
+
+def test_observe_mode_puts_no_edit_off(workspace):
+    overtaken(workspace, agent := Conversation(start(workspace.mount({"plan.md": PLAN}, flags=["--observe"]))))
+    assert agent.write("1", "notes.md") == "plan.md changed v2 by bob\n" and workspace.on_disk("notes.md") == "1"
+
+
+@pytest.mark.parametrize(("path", "words"), [("plan.md", "scope"), ("docs/list.json", "was not saved")])
+def test_a_write_scope_and_a_schema_deny_the_call(workspace, path, words):
+    settings = '[agents.alice]\nwrites = ["docs/"]\n[[files]]\nmatch = "docs/*.json"\nschema = "list.schema.json"\n'
+    workspace.mount({"ccsfs.toml": settings, "list.schema.json": '{"type": "array"}'})
+    told = Conversation(start(workspace, "alice")).hook("PreToolUse", "Write", {"file_path": path, "content": "{}"})
+    assert words in told
 
 
 def test_a_change_between_the_hook_and_the_save_is_refused_by_the_mount_and_explained(workspace, host):
@@ -145,7 +304,7 @@ def test_subagents_in_one_process_have_views_of_their_own(workspace, name):
     assert "+step 8: done" in first.write(done(PLAN, 2, 5))
     assert first.write("notes\n", "notes.md") == ""
     assert "work that you have not read" in second.write("mine\n", "notes.md")
-    assert lead.write("final\n", "notes.md").startswith("plan.md changed v3 by")
+    assert "plan.md changed v3 by" in lead.write("final\n", "notes.md") and lead.write("final\n", "notes.md") == ""
     assert workspace.on_disk("notes.md") == "final\n"
 
 

@@ -1,4 +1,7 @@
-"""What `ccsfs hook` tells of a tool call. Before it, a stale write is refused; after it, the inbox is handed over."""
+"""What `ccsfs hook` tells of a tool call. Before it, a stale write is refused; after it, the inbox is handed over.
+
+Only a denial reaches a model before its tool runs. So an edit is put off to tell of changes to other files.
+"""
 
 import contextlib
 import functools
@@ -32,12 +35,17 @@ from coordinator.state.coordinator import Coordinator
 _TURN_SECONDS = 2.0
 _POLL_SECONDS = 0.02
 _NAME_CHARACTERS = 100
+_PUT_OFF = "ccsfs: This edit was not made, because files that you read have changed. If it still fits, make it again.\n"
 
 
 class _Target(NamedTuple):
     path: bytes
     action: ToolAction
     data: bytes | None
+
+    @property
+    def is_judged_in_full(self) -> bool:
+        return self.data is not None if self.action is ToolAction.WRITE else self.action not in READS
 
 
 @dataclass(eq=False)
@@ -66,7 +74,8 @@ class Hooks:
             call.found = {file.path: file.version for file in files if _host_has_seen(conversation, file)}
             self._after(call, succeeded=True, ran_command="command" in request.arguments)
         if event == "before" and not refusals:
-            return {"refused": False, "text": ""}
+            text = await self._put_off(request, conversation, targets) if conversation else ""
+            return {"refused": bool(text), "text": text}
         # A hook's answer may be cut short or come too late, so it takes no message, and only says that there are some.
         asked: InboxRequest = {"refusals": True, "limit": 0}
         report = await self._inboxes.take(Request(conversation or request.caller, request.from_owner, asked))
@@ -116,24 +125,32 @@ class Hooks:
             if refused:
                 return list(filter(None, refused))
             for file in files:
-                self._refresh_host(conversation, file, by_path[file.path])
+                if by_path[file.path].is_judged_in_full:
+                    known.vouch(conversation, file, time.time())
             actions, found = {one.path: one.action for one in targets}, {file.path: file.version for file in files}
             known.begin(identity, Call(conversation, time.time(), actions, found, command))
             return []
 
         identity, command = request.arguments.get("call", ""), request.arguments.get("command", "")
+        known.close_abandoned(conversation, identity, time.time())
         files = await self._files(targets)
         while (refusals := await retry.run(decide)) is None:
             await trio.sleep(_POLL_SECONDS)
         return refusals
 
-    def _refresh_host(self, conversation: Agent, file: File, target: _Target) -> None:
-        """A save that has passed here is not to be doubted for what the process has read on behalf of others."""
-        view, host, coordinator = file.views.get(conversation), conversation.parent, self._coordinator
-        is_fresh = view and view.digest == file.version.digest != ABSENT
-        is_alone = not any(coordinator.conversations.rivals(conversation, file.path))
-        if host and is_fresh and is_alone and (target.data or target.action is ToolAction.REMOVE):
-            coordinator.views.reacquire(host, file, time.time())
+    async def _put_off(self, request: Request[Hook], conversation: Agent, targets: list[_Target]) -> str:
+        """Never twice in a row, or busy peers could keep a conversation from its work."""
+        if all(target.action in READS for target in targets) or self._judge.facts.observes():
+            return ""
+        if conversation.was_put_off:
+            conversation.was_put_off = False
+            return ""
+        asked: Request[object] = Request(conversation, request.from_owner, {})
+        explained = {file.path for file, refusal in conversation.refusals.items() if refusal.version is file.version}
+        if changes := await self._inboxes.take_changes(asked, explained | {target.path for target in targets}):
+            conversation.was_put_off = True
+            self._coordinator.conversations.finish(conversation, request.arguments.get("call", ""))
+        return changes and _PUT_OFF + changes
 
     def _after(self, call: Call, succeeded: bool, ran_command: bool) -> None:
         """A read shows the version that it found at its start, or a later one."""
@@ -165,7 +182,7 @@ def _proposal(conversation: Agent, target: _Target, file: File | None) -> Propos
     """
     act = Act.REMOVE if target.action is ToolAction.REMOVE else Act.OVERWRITE
     basis = Basis.NOT_NEEDED if target.action is ToolAction.EDIT else Basis.VIEW
-    proposal = Proposal(conversation, target.path, act, file, basis, data=target.data or None)
+    proposal = Proposal(conversation, target.path, act, file, basis, data=target.data)
     proposal.may_merge = file is not None and _host_is_behind(conversation, file)
     return proposal
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -22,6 +23,7 @@ from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.processes import Processes
 from ccsfs.workspace.settings import SETTINGS_FILE, LiveSettings
 from coordinator.rules.model import Reason, Refusal
+from coordinator.rules.strategies import Policy, Strategy
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.inboxes import Cursor, Inbox
 from coordinator.state.notices import Event, KnownVersions, Notice
@@ -71,6 +73,27 @@ class Inboxes:
     async def take(self, request: Request[InboxRequest]) -> InboxReply:
         return await self._answer(request, clears=True)
 
+    async def take_changes(self, request: Request[object], except_paths: Container[bytes]) -> str:
+        """The changes to files that the caller knows, each with its diff where there is one, whatever the strategy."""
+        self._processes.reap()
+        box = Inbox.of(request.caller, self._coordinator.agents)
+        async with self._cursors.lock(box):
+            known = await self._known(box)
+            notices = [
+                notice._replace(policy=Policy(Strategy.EAGER))
+                for notice in known.notices(time.time(), again=True)
+                if notice.event is not Event.EXPIRED and notice.file.path not in except_paths
+            ]
+            cursor = self._cursors.saved.get(box)
+            due = _Due(box, known, cursor.last_entry, notices[:MOST_NOTICES], 0, handed=cursor.refusals)
+            report = await self._describe(request, due, shortest=False)
+            news = [pair for pair in zip(due.notices, report["notices"], strict=True) if _is_news(*pair)]
+            if not news:
+                return ""
+            due.notices, report["notices"] = [notice for notice, _ in news], [row for _, row in news]
+            self._clear(due, report)
+            return inbox.render(report)
+
     async def _answer(self, request: Request[InboxRequest], clears: bool) -> InboxReply:
         ends_at = time.monotonic() + request.arguments.get("wait", 0)
         while True:
@@ -94,14 +117,14 @@ class Inboxes:
                 await changed.wait()
                 await trio.sleep(_SETTLE_SECONDS)  # A save has several steps, and commits come in floods.
 
-    async def _collect(self, request: Request[InboxRequest], box: Inbox) -> _Due:
-        coordinator = self._coordinator
+    async def _known(self, box: Inbox) -> KnownVersions:
         self._classes.changed(SETTINGS_FILE)
-        cursor, known = (
-            self._cursors.saved.get(box),
-            KnownVersions(coordinator, box, self._settings.current.policy_for),
-        )
+        known = KnownVersions(self._coordinator, box, self._settings.current.policy_for)
         await catch_foreign_edits(self._inspector, known)
+        return known
+
+    async def _collect(self, request: Request[InboxRequest], box: Inbox) -> _Due:
+        cursor, known = self._cursors.saved.get(box), await self._known(box)
         notices = known.notices(time.time())
         news, last_entry, left_out = await self._broadcasts.since(
             box, known, cursor.last_entry, MOST_NOTICES - len(notices)
@@ -129,9 +152,9 @@ class Inboxes:
             one.time for one in own
         }
 
-    async def _describe(self, request: Request[object], due: _Due) -> InboxReply:
+    async def _describe(self, request: Request[object], due: _Due, shortest: bool = True) -> InboxReply:
         """Without the messages and the text."""
-        notices = await self._with_diffs(request, due)
+        notices = await self._with_diffs(request, due, shortest)
         refusals = [await self._explainer.explained(refusal, request) for refusal in due.refusals[:MOST_REFUSALS]]
         for refusal in refusals:
             refusal["own"] = True
@@ -149,13 +172,13 @@ class Inboxes:
             "text": "",
         }
 
-    async def _with_diffs(self, request: Request[object], due: _Due) -> list[NoticeRow]:
+    async def _with_diffs(self, request: Request[object], due: _Due, shortest: bool) -> list[NoticeRow]:
         """Once a diff does not fit, those that would bring one wait for the next answer."""
         notices, due.notices, described, room = due.notices, [], [], MOST_DIFF_CHARACTERS
         for notice in notices:
             diff = None
             if notice.policy.carries_diff and request.from_owner:
-                diff = await self._diff(request, notice) if room > 0 else None
+                diff = await self._diff(request, notice, shortest) if room > 0 else None
                 room -= len(diff or "")
                 if room <= 0:
                     due.more += 1
@@ -164,13 +187,13 @@ class Inboxes:
             described.append(_as_data(notice, diff))
         return described
 
-    async def _diff(self, request: Request[object], notice: Notice) -> str | None:
+    async def _diff(self, request: Request[object], notice: Notice, shortest: bool) -> str | None:
         """None where to read the file is the shorter way, or the only one."""
         coordinator, known, version = self._coordinator, notice.known, notice.version
         if known is None or notice.event is not Event.CHANGED or version.binary:
             return None
         base, new = changes.Base(known.digest, known.number), coordinator.contents.get(version.digest)
-        change = await changes.describe(coordinator, notice.file.path, base, version, new, shortest=True)
+        change = await changes.describe(coordinator, notice.file.path, base, version, new, shortest)
         return change["text"] if change["kind"] == "diff" and len(change["text"] or "") < MOST_DIFF_CHARACTERS else None
 
     def _clear(self, due: _Due, report: InboxReply) -> None:
@@ -193,6 +216,10 @@ async def catch_foreign_edits(inspector: Inspector, known: KnownVersions) -> Non
         one for one in files[_CHECKED_FILES:] if one.stamp is None and one.version.digest
     ]
     await inspector.catch_up(doubtful)
+
+
+def _is_news(notice: Notice, row: NoticeRow) -> bool:
+    return row["diff"] is not None or notice.known is None or notice.known.told != notice.version.digest
 
 
 def _as_data(notice: Notice, diff: str | None) -> NoticeRow:
