@@ -98,6 +98,7 @@ class Agent:
     was_put_off: bool = False  # Of a conversation: its last edit was denied, to tell it of changes first.
     is_editor: bool = False  # A terminal editor.
     is_top: bool = False  # A program at the top of a piece of work, or a known agent. Any other process is a command.
+    product: str | None = None  # The known agent that it is. Its commands have none.
     shows: bool = False  # It prints whole what it reads, to whoever ran it: a plain `cat`, a pager.
     only_replaces: bool = False  # It opens a file only to replace it, as `rsync` does.
     feeds: frozenset[str] = frozenset()  # The keys of the later commands of its pipeline.

@@ -6,6 +6,7 @@
     the change itself   `ccsfs reacquire`, its own read a while ago,     anything
                         or it has read only the present version
 
+A known agent that may remember an older version gets no more than a look by its own reads, until it has been refused.
 Without a fresh view a writer has nothing, and `staleness` decides.
 """
 
@@ -58,7 +59,7 @@ def older_versions(agent: Agent, file: File, facts: Facts, now: float) -> tuple[
         if file.removed is None or view.base is None or now - view.at > tuning.JUST_REMOVED_SECONDS:
             return present, ()
         present = file.removed
-    if view.second_buffer and now - view.at < tuning.SECOND_BUFFER_SECONDS:
+    if holder is agent and view.second_buffer and now - view.at < tuning.SECOND_BUFFER_SECONDS:
         return present, (view.second_buffer,)
     if (
         views.has_the_change(view, now)

@@ -203,6 +203,14 @@ class View:
         return self.digest, *self.older, *([self.known.digest] if self.known else [])
 
 
+class EndedRun(NamedTuple):
+    """A version that the process of a known agent may have had in its context when it ended."""
+
+    product: str
+    digest: bytes
+    at: float
+
+
 @dataclass(slots=True, eq=False)
 class File:
     """The history of one path, which follows a renamed folder."""
@@ -215,6 +223,7 @@ class File:
     stamp: int | None = None  # The disk's stamp when it last held `version`.
     trusted: bool = False  # The stamp was old enough then for any later change to move it.
     views_stored: bool = False
+    ended_runs: tuple[EndedRun, ...] = ()  # The latest since the mount.
     was_refused: bool = False  # To anybody, since the mount.
     overruled_for: "Agent | None" = None  # Whose last change the rules would have refused, but for `OnStale.ALLOW`.
 

@@ -9,6 +9,7 @@
    that very version or the parent was refused. If an editor runs a formatter on a newer version, it has not seen that.
 5. A version written after a command began is unseen to it, if the ancestor's view of it comes only from a sibling.
 6. A name is the root of a tree of its own (see `Agents.start`).
+7. A known agent may have resumed the conversation of a run that has ended, and save from what that one saw last.
 """
 
 import itertools
@@ -25,6 +26,7 @@ from coordinator.rules.model import (
     LONG_AGO,
     NEVER,
     Cause,
+    EndedRun,
     File,
     FileClass,
     Known,
@@ -162,6 +164,17 @@ def answers_refusal(agent: Agent, file: File, version: Version) -> bool:
     return refusal.version.digest == version.digest or all(view.at <= refusal.time for view in held if view)
 
 
+def ended_runs(file: File, now: float) -> list[EndedRun]:
+    """Those that may still be resumed (rule 7)."""
+    return [run for run in file.ended_runs if now - run.at < tuning.PASSED_UP_SECONDS]
+
+
+def _note_ended_run(product: str, file: File, view: View) -> None:
+    seen = _all_seen(view, view.at)
+    others = (run for run in file.ended_runs if run.product != product or run.digest not in seen)
+    file.ended_runs = (*others, *(EndedRun(product, digest, view.at) for digest in seen))[-tuning.OLDER_VERSIONS :]
+
+
 def _builds_on(view: View, earlier: View) -> bool:
     """Did `view` come of writes on top of the very version of `earlier`?"""
     return view.base is not None and (view.base[0] == earlier.digest or view.base[1] < earlier.number <= view.number)
@@ -244,6 +257,11 @@ class Views:
             view.look = version.digest
         else:
             view.own_look = version.digest
+            if agent.product and not (earlier and earlier.in_person):
+                seen = (run.digest for run in ended_runs(file, now) if run.product == agent.product)
+                view.older = tuple(digest for digest in seen if digest != version.digest)
+            if agent.product and (view.older or (earlier and (earlier.older or earlier.digest != version.digest))):
+                view.looked = NEVER  # Its tool may have shown some lines only, or none.
         view.is_read = True
         self._merge(agent, file, view)
 
@@ -348,6 +366,8 @@ class Views:
         searched = attention.is_search_program(agent)
         for file, view in views.items():
             del file.views[agent]
+            if agent.product and view.known and file.kind is FileClass.GUARDED:
+                _note_ended_run(agent.product, file, view)
             if not file.views:
                 file.views = {}  # An emptied dictionary keeps its memory.
             if file.views_stored:

@@ -215,7 +215,8 @@ class Coordinator:
             for holder, view in list(file.views.items()):
                 if crowded_out or views.has_expired(view, now):
                     self.views.drop(holder, file)
-            idle = not file.views and file not in self.views.unsaved
+            may_be_resumed = not crowded_out and file.ended_runs and views.ended_runs(file, now)
+            idle = not (file.views or may_be_resumed) and file not in self.views.unsaved
             if idle and self.files.peek(file.path) is file:
                 self.files.forget(file)
         self.agents.forget_idle_names(now - tuning.PASSED_UP_SECONDS)

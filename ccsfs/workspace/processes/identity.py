@@ -73,6 +73,7 @@ def set_traits(agent: Agent, facts: Facts, identity: Identity, is_shown: bool, i
     agent.is_person = identity.is_person and agent.name is None
     starts_name = agent.parent is not None and agent.parent.role is Role.NAME
     agent.is_top = identity.is_top or (starts_name and identity.role is Role.PROGRAM)
+    agent.product = identity.product if identity.is_product else None
     agent.is_editor = program in programs.EDITORS
     agent.only_replaces = program in programs.REPLACERS
     if program in programs.PAGERS:
