@@ -14,6 +14,7 @@ from typing import NamedTuple, Protocol
 
 from coordinator import tuning
 from coordinator.rules.agents import FOREIGN, GITS, Agent, Role
+from coordinator.rules.conversations import conversation_of, is_subagent
 from coordinator.rules.model import ABSENT, LONG_AGO, Cause, File, Version
 from coordinator.text import blame
 from coordinator.text.blame import Difference, Step
@@ -111,6 +112,8 @@ def is_person(author: Agent) -> bool:
 def is_own(agent: Agent, author: Agent, version: Version) -> bool:
     if (heir := author.heir()) is None:
         return False
+    if is_subagent(heir) and (own := conversation_of(agent)) and own is not heir and own.parent is heir.parent:
+        return not is_subagent(own)  # As a child's work is its parent's, and not its sibling's.
     if heir.descends_from(agent) or (agent.name is not None and agent.name == heir.name):
         return True
     if agent.descends_from(heir):

@@ -170,6 +170,14 @@ def test_a_subagent_knows_nothing_by_its_siblings_look(workspace, host, meanwhil
     assert workspace.on_disk("plan.md") == done(PLAN, 2)
 
 
+@pytest.mark.parametrize("name", [None, "team"])
+def test_a_glance_does_not_let_a_subagent_change_its_siblings_lines(workspace, name):
+    host = start(workspace.mount({"plan.md": PLAN}), name)
+    first, second = Conversation(host, "aaaa"), Conversation(host, "bbbb")
+    assert first.read() == first.write(done(PLAN, 2)) == second.read(offset=7) == ""
+    assert "a change that you have not read" in second.write(EDITS_BOBS_LINE)
+
+
 def test_a_command_that_is_not_recognised_answers_a_refusal(workspace, host):
     agent = Conversation(host)
     bob_does(workspace, 2)
