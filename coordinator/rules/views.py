@@ -245,7 +245,8 @@ class Views:
             earlier.at = now
             before = earlier.known
             is_news = known and not (before and before.digest == known.digest and not (before.expired or before.uses))
-            if earlier.looked <= now and agent.role is not Role.PROMPT and not is_news:
+            is_first_look = version.digest not in (earlier.look, earlier.own_look)
+            if earlier.looked <= now and agent.role is not Role.PROMPT and not (is_news or is_first_look):
                 earlier.known = known or before
                 return  # Nothing to save, and nothing to hand on.
         if earlier is None or not (earlier.in_person or earlier.buffer):

@@ -110,9 +110,13 @@ class Files:
     def history(self, file: File) -> Iterator[Version]:
         """The versions that changed its content, the present one first, through its earlier names."""
         later, path, before = file.version, file.path, (file.version.number, 0)
+        followed = set()  # A folder's move can bring a file back to the name that it came from.
         while True:
             moved_from = later.other_path if later.cause is Cause.MOVE and later.digest != ABSENT else None
             entries = self._store.versions(moved_from or path, None if moved_from else before[0], later.time)
+            if moved_from:
+                followed.add((later.number, later.time, later.digest))
+                entries = [one for one in entries if (one.number, one.time, one.digest) not in followed]
             if not entries:
                 yield later
                 return

@@ -35,6 +35,13 @@ def test_an_agent_with_too_many_views_is_stale_on_whatever_has_changed_since(w, 
     assert w.edit("editor", PLAN, "mine") is None
 
 
+def test_a_read_of_what_a_program_has_itself_written_unread_is_a_look(w):
+    w.read("editor", PLAN)
+    w.edit("bob", PLAN, "bob's")
+    w.commit("editor", PLAN, "in a transaction", Cause.TRANSACTION)
+    assert w.edit("editor", PLAN, "mine") is None
+
+
 class TestWhoseView:
     def test_1_its_own_view_comes_before_its_ancestors(self, w):
         w.read("alice", PLAN)
@@ -400,6 +407,13 @@ class TestRestart:
 
 
 class TestFolders:
+    def test_a_file_that_its_folder_takes_back_to_its_old_name_keeps_its_owner(self, w):
+        w.write("bob", "old/x", "bob's")
+        w.move("bob", "old/x", "new/x")
+        w.move_folder("new", "old")
+        assert w.write("alice", "old/x", "mine") is Reason.UNREAD_WORK
+        assert w.write("bob", "old/x", "bob's again") is None
+
     def test_views_and_authorship_follow(self, w):
         w.edit("alice", "src/a", "alice's")
         w.edit("bob", "src/a", "bob's")
