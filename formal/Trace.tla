@@ -13,10 +13,11 @@ Nothing == [call |-> "nothing"]
 Becomes(who, call) == pending' = [pending EXCEPT ![who] = call]
 
 Step(a, call) ==
-    CASE call.call = "read" -> Read(a) /\ (call.outcome = "ok" => disk = call.content)
+    CASE call.call = "read" -> Look(a) /\ (call.outcome = "ok" => disk = call.content)
+      [] call.call = "glance" -> Glance(a)
       [] call.call = "open" -> Open(a)
-      [] call.call = "close" -> Close(a, call.content)
-      [] call.call = "rename" -> Rename(a, call.content)
+      [] call.call = "close" -> Close(a, call.content, call.keeps)
+      [] call.call = "rename" -> Rename(a, call.content, call.keeps)
       [] call.call = "die" -> Release(a)
       [] call.call = "edit" -> ForeignEdit(call.content)
       [] call.call = "kill" -> Crash
@@ -27,8 +28,8 @@ Effect(a) ==
     /\ call # Nothing /\ Becomes(a, Nothing) /\ UNCHANGED done
     /\ CASE call.outcome = "ok" -> Step(a, call) \/ (call.call = "die" /\ grant[a] = "none" /\ UNCHANGED vars)
          [] call.outcome = "cut off" -> Step(a, call) \/ (step = "dead" /\ UNCHANGED vars)
-         [] call.outcome = "EAGAIN" -> call.call \in {"open", "rename"} /\ IsRefused(a) /\ UNCHANGED vars
-         [] call.outcome = "ESTALE" -> call.call = "close" /\ RefuseClose(a)
+         [] call.outcome = "EAGAIN" -> call.call \in {"open", "rename"} /\ IsRefused(a, call.keeps) /\ UNCHANGED vars
+         [] call.outcome = "ESTALE" -> call.call = "close" /\ RefuseClose(a, call.keeps)
          [] OTHER -> FALSE
 
 IsAnswered(event) ==

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
 
@@ -47,8 +48,13 @@ def read(path: str) -> None:
         call.data = file.read()
 
 
-def save_by_rename(path: str, seed: str) -> None:
-    data, temporary = new_content(seed), f"{path}.{seed}"
+def glance(path: str) -> None:
+    with Call("glance"):
+        subprocess.run(["grep", "-q", ".", path], check=True)
+
+
+def save_by_rename(path: str, seed: str, kept: bytes = b"") -> None:
+    data, temporary = kept + new_content(seed), f"{path}.{seed}"
     with open(temporary, "xb") as file:
         file.write(data)
     with Call("rename", data):
@@ -82,6 +88,11 @@ def main(path: str, backing_path: str) -> None:
         try:
             if action == "read":
                 read(path)
+            elif action == "glance":
+                glance(path)
+            elif action == "keep":  # It gets the present bytes behind the mount, which is no read.
+                with open(backing_path, "rb") as file:
+                    save_by_rename(path, seed, file.read())
             elif action == "rename":
                 save_by_rename(path, seed)
             else:

@@ -25,6 +25,7 @@ _CUT_OFF = "ENOTCONN", "ECONNABORTED"
 _QUIET = "import logging; logging.disable(logging.INFO)"
 _SAVES = {"save": 10, "rename": 6, "edit": 2, "die": 1}
 _ATTEMPTS_PER_LIFE = 15
+_AFTER_A_GLANCE = "glance", "keep", "rename", "read", "rename"  # Of the saves, only the second is refused.
 
 # A kill from outside seldom meets a commit, so in most of its lives the daemon ends itself within one.
 _DIES_IN_A_COMMIT = """
@@ -51,6 +52,7 @@ class Call:
     content: str | None = None  # A digest.
     ended: int = 0
     outcome: str = "ok"
+    keeps: bool = False  # The save has all that the file held.
 
 
 @dataclass
@@ -99,6 +101,7 @@ class _Worker:
             told = json.loads(line)
             if "call" in told:
                 self._recording.calls.append(call := Call(self._name, told["call"], told["time"], told["content"]))
+                call.keeps = action == "keep"
             else:
                 call.ended, call.content = told["time"], told["content"]
                 call.outcome = "cut off" if told["outcome"] in _CUT_OFF else told["outcome"]
@@ -166,6 +169,9 @@ def _record(workspace: Workspace, seed: int, kills: int, patch: str) -> Recordin
     ann, bob, cy = workers  # However they were scheduled, every run has a fresh save, a stale one and a killed one.
     for worker, action in (ann, "read"), (bob, "read"), (bob, "save"), (ann, "save"), (cy, "read"), (cy, "die"):
         worker.attempt(action)
+    workers.append(dee := _Worker(workspace, recording, "dee", seed))
+    for action in _AFTER_A_GLANCE:
+        dee.attempt(action)
     for worker in workers:
         worker.attempt("read")
         worker.end()

@@ -71,11 +71,13 @@ def as_module(recording: Recording) -> str:
     numbers: defaultdict[str | None, int] = defaultdict(lambda: len(numbers), {recording.first: 0})
     events = ",\n".join(
         f'    [begins |-> {str(begins).upper()}, who |-> "{call.who}", call |-> "{call.call}", '
-        f'content |-> {numbers[call.content]}, outcome |-> "{call.outcome}"]'
+        f'content |-> {numbers[call.content]}, keeps |-> {str(call.keeps).upper()}, outcome |-> "{call.outcome}"]'
         for call, begins in _events(recording)
     )
+    keeping = {call.content for call in recording.calls if call.keeps}
     journal = ",\n".join(
-        f'    [number |-> {one["version"]}, content |-> {numbers[one["digest"]]}, by |-> "{one["agent"]}"]'
+        f'    [number |-> {one["version"]}, content |-> {numbers[one["digest"]]}, by |-> "{one["agent"]}", '
+        f"keeps |-> {str(one['digest'] in keeping).upper()}]"
         for one in recording.journal
     )
     agents = ", ".join(f'"{name}"' for name in recording.agents)
