@@ -118,7 +118,8 @@ class Renames:
                 return self._merge(proposal, verdict, (old, new), _departure(old, new) * is_tracked, apply)
             if differs:
                 changes.append(self._entries.arrival(agent, old, new.file, new.data))
-                changes[-1].basis = invariants.basis_of(agent, new.subject, time.time())
+                basis = invariants.basis_of(agent, new.subject, self._judge.facts, time.time())
+                changes[-1].basis = invariants.without_glance(basis) if proposal.basis is Basis.MADE_FROM_IT else basis
             else:
                 changes += mode_changes(new.file, arriving.mode, new.data)
         self._committer.commit(agent, changes + _departure(source, target) * (is_tracked and len(moves) == 1), apply)

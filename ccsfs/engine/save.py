@@ -224,7 +224,9 @@ class Save:
         self.files, self._base, self._bases, self._compared_bytes = files, files[0].version, bases, 0
         self.state, self.stage, self._node.staged = State.STAGED, Stage(data), self
         self._grant.use, self._appends, self._seen = Use.REWRITE, False, True
-        self._basis = invariants.basis_of(self.agent, subject_of(self.agent, files), time.time())
+        self._basis = invariants.basis_of(
+            self.agent, subject_of(self.agent, files), self._saves.judge.facts, time.time()
+        )
         self._saves.staged[self] = time.monotonic()
         self._node.edits += 1
 
@@ -505,6 +507,8 @@ class Save:
             return self._end_stage()
         content = content_of(data, status.st_mode)
         content = content._replace(data=None) if point is CommitPoint.OVERFLOW else content
+        if point not in MAY_BE_WHOLE:
+            self._basis = invariants.without_glance(self._basis)
         self._commit(content, old, apply, None if merged is None else Cause.MERGE)
         saves.staged[self] = None
         if self.is_checked:  # This version is whole, so a later refusal goes back no further.

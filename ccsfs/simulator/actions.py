@@ -9,7 +9,7 @@ from typing import Final
 
 from ccsfs.simulator.claim_oracle import ClaimOracle, Lock
 from ccsfs.simulator.disk import content_of
-from ccsfs.simulator.oracle import BUSY, MISSING, OPEN, PASSES, Expectation, Oracle, require
+from ccsfs.simulator.oracle import BUSY, MISSING, OPEN, PASSES, Expectation, Oracle, Reading, require
 from ccsfs.simulator.shared_workspace import SharedWorkspace, Transaction
 from ccsfs.simulator.workspace import Crashed
 from coordinator.rules.agents import Role
@@ -26,6 +26,7 @@ GLOBS: Final = {path: frozenset({path}) for path in PATHS} | {
     "b/**": frozenset(PATHS[2:]),
     "*/1.md": frozenset(PATHS[::2]),
 }
+OTHER_PATHS: Final = tuple(f"lib/{number}.md" for number in range(21))  # Enough to make a read wide.
 TRANSACTION_SECONDS: Final = 60.0
 SAVE_SECONDS: Final = 1.0
 
@@ -55,11 +56,11 @@ class Actions:
     def __init__(self, folder: Path, actors: list[Actor], policies: Mapping[bytes, Policy]) -> None:
         self.actors = actors
         self.workspace = SharedWorkspace(folder, policies)
-        self.workspace.disk.update({path: f"<{path}>" for path in PATHS})
+        self.workspace.disk.update({path: f"<{path}>\n" for path in PATHS + OTHER_PATHS})
         self.oracle, self.claim_oracle = Oracle(self.workspace.disk, PATHS), ClaimOracle(GLOBS)
         self.now = self._saved_at = self.workspace.now().time
         self.counts: Counter[str] = Counter()
-        self._checker, self._next_row = Checker(), 0
+        self._checker, self._next_row = Checker(lambda digest: self.workspace.coordinator.store.content(digest)), 0
         self._acknowledged: deque[tuple[str, str]] = deque()
         for actor in actors:
             self.start(actor)
@@ -67,9 +68,10 @@ class Actions:
     # Processes and time
 
     def start(self, actor: Actor) -> None:
-        self.oracle.meet(actor.name)
+        self.oracle.meet(actor.name, keeps_running=actor.kind is not ActorKind.NAME)
         if actor.kind is not ActorKind.NAME:
-            self.workspace.spawn(actor.name, role=Role.SHELL if actor.kind is ActorKind.SHELL else Role.PROGRAM)
+            is_shell = actor.kind is ActorKind.SHELL
+            self.workspace.spawn(actor.name, role=Role.SHELL if is_shell else Role.PROGRAM, is_top=not is_shell)
 
     def begin_command(self, actor: Actor) -> None:
         if actor.kind is ActorKind.SHELL and not actor.rewriting:
@@ -113,23 +115,36 @@ class Actions:
             if actor.request and actor.request.state is State.WAITING:
                 actor.request = None
         self.workspace.restart(crash)
-        self.oracle.crashed() if crash else self.oracle.saved()
+        self.oracle.restarted(crash)
         self.claim_oracle.restarted()
         self.check_journal()
 
     # Files
 
-    def read(self, actor: Actor, path: str, reacquires: bool = False) -> str:
+    def read(self, actor: Actor, path: str, reading: Reading = Reading.LOOK) -> str:
         if self.oracle.texts[path] == MISSING:
             return MISSING
+        workspace, is_program = self.workspace, actor.kind is ActorKind.PROGRAM
         self.claim_oracle.touch(actor.name, self.now)
-        (self.workspace.reacquire if reacquires else self.workspace.read)(actor.process, path)
-        self.oracle.read(actor.name, path)
-        self.claim_oracle.looked(actor.name, path, reacquires)
+        if reading is Reading.REACQUIRE:
+            workspace.reacquire(actor.process, path)
+        elif reading is Reading.LOOK and is_program:
+            workspace.read(actor.process, path)
+        else:
+            workspace.run(actor.process, "read", path, shows=reading is Reading.LOOK)
+        self.oracle.read(actor.name, path, reading, is_program)
+        is_sure = self.oracle.knowledge[actor.name][path].seen == self.oracle.texts[path]
+        self.claim_oracle.looked(actor.name, path, reading is Reading.REACQUIRE, is_sure)
         return self.oracle.texts[path]
 
+    def read_widely(self, actor: Actor) -> None:
+        paths = [path for path in PATHS if self.oracle.texts[path] != MISSING]
+        self.claim_oracle.touch(actor.name, self.now)
+        self.workspace.run(actor.process, "read", *paths, *OTHER_PATHS)
+        self.oracle.read_widely(actor.name)
+
     def open(self, actor: Actor, path: str) -> Reason | None:
-        expected = self._obstacles(actor, path) | self.oracle.of_replacing(actor.name, path, self.now)
+        expected = self._obstacles(actor, path) | self.oracle.of_replacing(actor.name, path, None, self.now)
         reason = self._judged(actor, path, expected, self.workspace.open(actor.process, path))
         actor.rewriting = None if reason else path
         return reason
@@ -140,7 +155,7 @@ class Actions:
         if actor.rewriting:
             actor.rewriting = None
             del workspace.rewrites[path]
-        expected = self._obstacles(actor, path) | self.oracle.of_replacing(actor.name, path, self.now)
+        expected = self._obstacles(actor, path) | self.oracle.of_replacing(actor.name, path, text, self.now)
         action = (
             (lambda: workspace.remove(process, path))
             if text == MISSING
@@ -161,6 +176,10 @@ class Actions:
         if text == MISSING:
             del self.workspace.disk[path]
         self.oracle.foreign(path, text)
+
+    def git_commit(self) -> None:
+        self.workspace.git.commit()
+        self.oracle.git_commit()
 
     def begin(self, actor: Actor) -> None:
         actor.transaction = Transaction(dict(self.workspace.disk), Lease(TRANSACTION_SECONDS, self.now)), self.now
@@ -189,8 +208,8 @@ class Actions:
             self.counts[f"refused: {reason}"] += 1
             if reason in HELD and reason is not Reason.BUSY:
                 self.claim_oracle.refused(actor.name, path)
-            elif reason not in HELD and reason is not Reason.TRANSACTION:
-                self.oracle.knowledge[actor.name][path].was_refused = True
+            if reason is not Reason.TRANSACTION:
+                self.oracle.refused(actor.name, path, self.now, is_about_view=reason not in HELD)
         return reason
 
     def _commit(
@@ -213,7 +232,7 @@ class Actions:
         if crashes_after != 0:
             self.counts["commits"] += 1
             for path, text in texts.items():
-                self.oracle.wrote(actor.name, path, text, self.now, is_append)
+                self.oracle.wrote(actor.name, path, text, is_append)
                 self._acknowledged.append((path, text))
                 if self.oracle.knowledge[actor.name][path].seen == text:
                     self.claim_oracle.looked(actor.name, path)
@@ -250,6 +269,7 @@ class Actions:
             return None
         expected.check(outcome)
         if outcome is Reason.FENCED:
+            self.oracle.refused(actor.name, path, self.now, is_about_view=False)
             claim_oracle.refused(actor.name, path)
         return outcome
 

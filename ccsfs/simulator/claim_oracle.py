@@ -113,10 +113,11 @@ class ClaimOracle:
         for fence in self.fences:
             fence.is_unsure = fence.is_heeded
 
-    def looked(self, actor: str, path: str, reacquires: bool = False) -> None:
+    def looked(self, actor: str, path: str, reacquires: bool = False, is_sure: bool = True) -> None:
+        """A command's read may not have reached the program that ran it."""
         for fence in self._fences(actor, path):
             if fence.is_told or reacquires:
-                fence.is_heeded, fence.is_unsure = True, False
+                fence.is_heeded, fence.is_unsure = True, not is_sure
 
     def refused(self, actor: str, path: str) -> None:
         for fence in self._fences(actor, path):

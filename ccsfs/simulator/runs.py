@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from ccsfs.simulator.actions import GLOBS, PATHS, Actions, Actor, ActorKind
-from ccsfs.simulator.oracle import MISSING, Broken, require
+from ccsfs.simulator.oracle import MISSING, Broken, Reading, lines_of, require
 from coordinator.rules.claim import Kind
 from coordinator.rules.strategies import Policy, Strategy
 
@@ -18,10 +18,13 @@ RUN_STEPS: Final = 2000
 TRANSCRIPT_STEPS: Final = 25
 
 _NAMES: Final = "ann", "bob", "cat", "dan", "eve"
-_STALL_BUDGET_SECONDS: Final = 12 * 3600.0  # Views that were passed up, and fences, end after a day.
+_STALL_BUDGET_SECONDS: Final = 12 * 3600.0  # Passed-up views, fences and work outside git end after a day.
 _JOURNAL_STEPS: Final = 500
-_ON_FILES: Final = {"read": 25.0, "reacquire": 4, "write": 20, "open": 4, "append": 3, "remove": 1, "inbox": 8}
-_ACTIONS: Final = _ON_FILES | {"begin": 4, "claim": 4, "release": 3, "hand_over": 0.5, "gate": 2}
+_MOST_LINES: Final = 8
+_READINGS: Final = {"read": Reading.LOOK, "glance": Reading.GLANCE, "reacquire": Reading.REACQUIRE}
+_READS: Final = {"read": 18.0, "glance": 14, "reacquire": 4, "wide": 1, "inbox": 8}
+_CHANGES: Final = {"write": 22.0, "open": 4, "append": 3, "remove": 1, "git": 1}
+_ACTIONS: Final = _READS | _CHANGES | {"begin": 4, "claim": 4, "release": 3, "hand_over": 0.5, "gate": 2}
 _FAULTS: Final = {"foreign": 3, "stall": 1.5, "kill": 0.5, "break": 0.5, "sweep": 0.2, "crash": 0.12, "remount": 0.03}
 
 
@@ -67,6 +70,8 @@ class _Run:
         weights = {name: weight * rng.choice((0, 0.3, 1, 1, 3)) for name, weight in (_ACTIONS | _FAULTS).items()}
         weights["read"], weights["write"] = weights["read"] or 10, weights["write"] or 10
         self._kinds, self._weights = list(weights), list(itertools.accumulate(weights.values()))
+        if weights["git"]:  # Or else there is no repository.
+            self.actions.git_commit()
         self._pace_seconds = rng.choice((0.05, 0.3, 3.0))
         self._crash_rate = weights["crash"] / 20
         self._stalled_seconds = 0.0
@@ -94,7 +99,8 @@ class _Run:
 
     def transcript(self) -> list[str]:
         actors = ", ".join(f"{actor.name} is a {actor.kind}" for actor in self.actions.actors)
-        return [actors] + [f"{step:>5}  {' '.join(map(str, words))}" for step, *words in self._log]
+        steps = (f"{step:>5}  {' '.join(map(str, words))}" for step, *words in self._log)
+        return [actors] + [step.replace("\n", "") for step in steps]
 
     def _choices(self) -> Iterator[str]:
         while True:
@@ -116,7 +122,7 @@ class _Run:
         actions, rng = self.actions, self._rng
         if kind == "foreign":  # Some take a change back, which makes an old view good again.
             self._past[path].append(actions.oracle.texts[path])
-            text = rng.choice((f"<{self.step}>",) * 4 + (MISSING, *self._past[path]))
+            text = rng.choice((self._edited(actions.oracle.texts[path]),) * 4 + (MISSING, *self._past[path]))
             self._note("a foreign edit leaves", path, text)
             actions.foreign(path, text)
         elif kind == "stall":
@@ -138,13 +144,13 @@ class _Run:
             actions.restart(crash=kind == "crash")
 
     def _act(self, kind: str, actor: Actor, path: str) -> None:
-        actions, rng, text, due = self.actions, self._rng, f"<{self.step}>", self._due_notices[actor.name]
+        actions, rng, text, due = self.actions, self._rng, f"<{self.step}>\n", self._due_notices[actor.name]
         if actor.request:
             if rng.random() < (0.4 if actor.request.kind is Kind.GATE else 0.1):
                 self._note(actor.name, "ends its gate" if actor.request.kind is Kind.GATE else "stops waiting")
                 actions.give_up(actor)
         elif actor.rewriting:
-            self._save(actor, "closes", actions.write, actor.rewriting, text)
+            self._save(actor, "closes", actions.write, actor.rewriting, self._draft(actor, actor.rewriting))
         elif actor.transaction and rng.random() < 0.5:
             read = rng.sample(self._paths, rng.randint(1, len(self._paths)))
             self._save(
@@ -152,17 +158,20 @@ class _Run:
             )
         elif due and due[0][0] <= actions.now:
             self._do(actor, "has its notice, and reads", actions.read, due.pop(0)[1])
-        elif kind == "read":
-            self._do(actor, "reads", actions.read, path)
-        elif kind == "reacquire":
-            self._do(actor, "reacquires", lambda actor, path: actions.read(actor, path, reacquires=True), path)
+        elif reading := _READINGS.get(kind):
+            self._do(actor, reading, lambda actor, path: actions.read(actor, path, reading), path)
+        elif kind == "wide":
+            self._do(actor, "searches all files", actions.read_widely)
+        elif kind == "git":
+            self._note("git commits all files")
+            actions.git_commit()
         elif kind == "open":
             self._do(actor, "opens to rewrite", actions.open, path)
         elif kind == "append":
             self._save(actor, "appends to", actions.append, path, text)
         elif kind in ("write", "remove"):
             is_removal = kind == "remove" and actions.oracle.texts[path] != MISSING
-            self._save(actor, "saves", actions.write, path, MISSING if is_removal else text)
+            self._save(actor, "saves", actions.write, path, MISSING if is_removal else self._draft(actor, path))
         elif kind == "inbox":
             self._do(actor, "takes its inbox", self._take_inbox)
         elif kind == "begin":
@@ -175,6 +184,20 @@ class _Run:
             self._do(actor, f"hands over to {heir.name}", lambda actor: actions.release(actor, heir))
         else:
             self._do(actor, "releases", actions.release)
+
+    def _draft(self, actor: Actor, path: str) -> str:
+        """An edit of the present text, or of one that the actor was shown."""
+        oracle = self.actions.oracle
+        return self._edited(self._rng.choice([oracle.texts[path]] * 2 + oracle.knowledge[actor.name][path].context))
+
+    def _edited(self, text: str) -> str:
+        """With one new line: among the others, in the place of one, or in the place of all."""
+        lines, rng = lines_of(text), self._rng
+        start, count = rng.randint(0, len(lines)), rng.choice((0, 0, 0, 1, 1))
+        if len(lines) > _MOST_LINES or rng.random() < 0.15:
+            start, count = 0, len(lines)
+        lines[start : start + count] = [f"<{self.step}>\n"]
+        return "".join(lines)
 
     def _save(self, actor: Actor, words: str, action: Callable[..., object], *arguments: object) -> None:
         if self._rng.random() < self._crash_rate:
@@ -198,7 +221,7 @@ class _Run:
         self._note("the faults stop")
         for actor in actions.actors:
             if actor.rewriting:
-                self._without_faults(actor, "closes", actions.write, actor.rewriting, f"<{actor.name} closes>")
+                self._without_faults(actor, "closes", actions.write, actor.rewriting, f"<{actor.name}_closes>\n")
             if actor.request and actor.request.kind is Kind.GATE:
                 actions.give_up(actor)
                 actions.audit()
@@ -211,10 +234,10 @@ class _Run:
             "somebody still waits",
         )
         for actor, path in itertools.product(actions.actors, PATHS):
-            self._without_faults(actor, "reads", actions.read, path)
+            self._without_faults(actor, "reacquires", actions.read, path, Reading.REACQUIRE)
             tries = 2 if actions.oracle.texts[path] == MISSING else 1  # To bring a file back is refused once.
             refusals = (
-                self._without_faults(actor, "saves", actions.write, path, f"<{actor.name}>") for _ in range(tries)
+                self._without_faults(actor, "saves", actions.write, path, f"<{actor.name}>\n") for _ in range(tries)
             )
             require(not all(refusals), "Converges", f"{actor.name} cannot change {path}")
         for actor in actions.actors:

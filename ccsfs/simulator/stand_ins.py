@@ -42,6 +42,12 @@ class ScriptedGit(Git):
         self._texts = disk
         self.committed_texts: set[str] = set()
         self.unmerged_paths: set[str] = set()
+        self._head: dict[str, str] = {}
+
+    def commit(self) -> None:
+        """Of all files."""
+        self._head = dict(self._texts)
+        self.committed_texts.update(self._head.values())
 
     def committed(self, path: bytes, data: bytes | None) -> bool:
         return bool(self.committed_texts) and self._texts.get(path.decode()) in self.committed_texts
@@ -50,7 +56,7 @@ class ScriptedGit(Git):
         return bool(self.committed_texts)
 
     def at_head(self, path: bytes) -> bytes | None:
-        return b""
+        return self._head.get(path.decode(), "").encode()
 
     def is_changed(self, path: bytes, mtime: float, size: int, data: bytes | None, also_untracked: bool) -> bool:
         return False

@@ -45,7 +45,7 @@ class Entry(NamedTuple):
     command: str = ""
     reason: str | None = None
     forced: bool = False
-    basis: bytes | None = None  # The digest of what its writer meant to replace, where a view or an expectation says.
+    basis: bytes | None = None  # What its writer meant to replace: see `invariants.basis_of`.
     spec: str | None = None  # See `model.Spec`.
     inputs: bytes | None = None  # See `trails.Inputs`.
 

@@ -7,6 +7,9 @@ import pytest
 from harness import NO_STREAMS
 
 NO_RULES = "from coordinator.rules import staleness; staleness.judge = lambda *_: None"
+ANY_OPEN_COUNTS = "from coordinator.rules import knowledge; knowledge.unread_changes = lambda *_: iter(())"
+NO_OLD_BUFFERS = "from coordinator.rules import verdict; verdict._is_old_buffer = lambda *_: False"
+PLAN = "one\ntwo\nthree\nfour\n"
 NO_LAST_LOOK = f"""{NO_STREAMS}
 from ccsfs.engine.check import Judge, LiveFacts
 LiveFacts.observes, Judge.let_in = lambda _: True, lambda *_: None
@@ -53,6 +56,53 @@ def test_it_names_the_first_lost_update(workspace, save):
         "In the workspace's root, `ccsfs show -- plan@2` prints the earlier one.\n"
     )
     assert ann.run("ccsfs show -- plan@2") == "theirs\n"
+
+
+def after_a_glance(workspace, read="cat plan", change="sed -i 's/two/theirs/' plan"):
+    ann, bob = workspace.shell("ann"), workspace.shell("bob")
+    ann.run(read)
+    bob.run(f"cat plan; {change}")
+    ann.run("grep -c one plan")
+    return ann
+
+
+@pytest.mark.breaks_invariant
+@pytest.mark.parametrize(
+    ("given", "save"),
+    [
+        ({}, f"printf '{PLAN}mine' > plan"),
+        ({}, "echo mine > new; mv new plan"),
+        ({}, "rm plan"),
+        ({}, f"printf 'one\ntheirs\nthree\nfour\nmine' > plan; printf '{PLAN}mine' > plan"),
+        ({"read": "grep -c one plan"}, f"printf '{PLAN}mine' > plan"),
+        ({"change": "sed -i /two/d plan"}, f"printf '{PLAN}mine' > plan"),
+    ],
+    ids=["in place", "by rename", "removed", "by a second save", "never shown", "a removed line put back"],
+)
+def test_it_finds_work_that_was_destroyed_after_a_glance(workspace, given, save):
+    with workspace.patched_daemon(f"{ANY_OPEN_COUNTS}\n{NO_OLD_BUFFERS}"):
+        workspace.mount({"plan": PLAN})
+    after_a_glance(workspace, **given).run(save)
+    violation = check(workspace)["violation"]
+    assert (violation["invariant"], violation["agent"]) == ("NoLostUpdate", "ann")
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        "printf 'mine\ntheirs\nthree\nfour\n' > plan",
+        "printf 'one\nthree\nfour\n  theirs;\n' > new; mv new plan",
+        "(echo one; sleep 1.5; printf 'theirs\nthree\nfour\nmine\n') > plan",
+        "cat plan; echo mine > plan",
+        "sed -i s/theirs/mine/ plan",
+        "sed s/theirs/mine/ plan > new; mv new plan",
+        "ccsfs run --force -- sh -c 'echo mine > plan'",
+    ],
+    ids=["kept", "moved", "streamed", "after a look", "by its own read", "by a filter", "forced"],
+)
+def test_it_passes_what_the_rules_allow_after_a_glance(workspace, save):
+    after_a_glance(workspace.mount({"plan": PLAN})).run(save)
+    assert check(workspace)["violation"] is None
 
 
 @pytest.mark.breaks_invariant

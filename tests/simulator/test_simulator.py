@@ -10,10 +10,11 @@ import pytest
 
 from ccsfs.cli import main
 from ccsfs.engine import recovery
+from ccsfs.engine.check import LiveFacts
 from ccsfs.engine.commit import Committer
 from ccsfs.simulator import comparison, runs, tokens, workload
 from ccsfs.simulator.workload import FILE_TOKENS, NOTICE_TOKENS, Action
-from coordinator.rules import claim_queue, grants, staleness, transactions, verdict, views
+from coordinator.rules import claim_queue, grants, knowledge, ownership, staleness, transactions, verdict, views
 from coordinator.rules.claims import Claims
 from coordinator.rules.model import Reason
 from coordinator.rules.strategies import Strategy
@@ -32,10 +33,14 @@ def test_the_fixed_seeds_hold_and_meet_every_fault_and_refusal(capsys):
     assert main(["simulate", "--steps", "40,000", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
     assert (report["steps"], report["runs"], report["failure"]) == (40_000, 20, None)
-    reasons = "stale", "unread work", "deleted", "busy", "claimed", "gated", "fenced", "transaction"
+    reasons = "stale", "unread work", "unread change", "old buffer", "deleted", "busy", "claimed", "gated", "fenced"
     faults = "foreign", "stall", "kill", "break", "sweep", "crash", "remount"
     others = "crashes inside a commit", "lapses", "claims: cycle", "gates passed", "notices lost", "notices late"
-    expected = {*(f"refused: {one}" for one in reasons), *(f"faults: {one}" for one in faults), *others}
+    expected = {
+        *(f"refused: {one}" for one in (*reasons, "transaction")),
+        *(f"faults: {one}" for one in faults),
+        *others,
+    }
     assert expected <= {name for name, count in report["counts"].items() if count}
 
 
@@ -74,7 +79,24 @@ def commit_marking_early(self, agent, changes, apply):
     COMMIT(self, agent, changes, lambda: self._mark_applied() or apply())
 
 
+def read_as_a_look(self, agent, *arguments, read=views.Views.read):
+    agent.shows = True
+    read(self, agent, *arguments)
+
+
+def work_of_running_agents(agent, version, facts, now, is_anothers=ownership.is_anothers):
+    return is_anothers(agent, version, facts, now) and not ownership.has_ended(version, facts, now)
+
+
 PLANTED = {
+    "any open counts as a look": (views.Views, "read", read_as_a_look, "NoLostUpdate"),
+    "no read counts as a look": (views, "last_look", answering(None), "NoFalseRefusal"),
+    "a read after a refusal is a glance": (views, "_answers_refusal", answering(False), "NoFalseRefusal"),
+    "a glance allows no save": (ownership.Work, "undone_by", lambda self, *_: self.owners[0], "NoFalseRefusal"),
+    "work ends with its author": (ownership, "is_anothers", work_of_running_agents, "NoLostUpdate"),
+    "a git commit ends no work": (LiveFacts, "in_repository", answering(False), "NoFalseRefusal"),
+    "no old-buffer check": (verdict, "_is_old_buffer", answering(False), "NoLostUpdate"),
+    "a wide read leaves no trace": (knowledge, "_from_wide_reads", answering(()), "NoLostUpdate"),
     "no staleness check": (staleness, "_objection", answering(None), "NoLostUpdate"),
     "no fence": (Claims, "is_heeded", lambda self, agent, claim: claim.fences, "NoStaleApply"),
     "no read-set validation": (transactions, "conflicts", answering([]), "NoWriteSkew"),

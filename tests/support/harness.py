@@ -353,7 +353,7 @@ class Workspace:
         with contextlib.suppress(StoreError):
             if database.is_file():
                 with contextlib.closing(SqliteStore(str(database))) as store, store.history() as history:
-                    return next(filter(None, map(Checker().step, history.rows(0, None))), None)
+                    return next(filter(None, map(Checker(store.content).step, history.rows(0, None))), None)
         return None
 
     def daemon_pids(self):

@@ -239,7 +239,7 @@ def _described(path: bytes, content: Content, source: bytes | None) -> ReplayFil
 
 
 def _check(store: Store) -> CheckReply:
-    checker = Checker()
+    checker = Checker(store.content_threadsafe)
     with store.history() as history:
         violation = next(filter(None, map(checker.step, history.rows(0, None))), None)
     return {
