@@ -133,6 +133,8 @@ class _Run:
         elif kind == "kill":
             self._note(actor.name, "is killed")
             actions.kill(actor)
+            if rng.random() < 0.5:
+                self._begin_with_search(actor, rng.choice(actions.actors), path)
         elif kind == "break":
             self._note("a person breaks", glob := rng.choice(self._globs))
             actions.break_(glob)
@@ -142,6 +144,15 @@ class _Run:
         else:
             self._note("the daemon crashes" if kind == "crash" else "the daemon is restarted")
             actions.restart(crash=kind == "crash")
+
+    def _begin_with_search(self, actor: Actor, peer: Actor, path: str) -> None:
+        """A new agent saves from what a search has shown it, after a peer's change. Chance alone seldom gets there."""
+        actions, text = self.actions, self.actions.oracle.texts[path]
+        self._in_turn(actor, "searches all files", actions.read_widely)
+        if text != MISSING and not (peer.rewriting or peer.request):
+            self._in_turn(peer, "appends to", actions.append, path, f"<{self.step}_peer>\n")
+            self._in_turn(actor, "reads", actions.read, path)
+            self._in_turn(actor, "saves", actions.write, path, self._edited(text))
 
     def _act(self, kind: str, actor: Actor, path: str) -> None:
         actions, rng, text, due = self.actions, self._rng, f"<{self.step}>\n", self._due_notices[actor.name]
@@ -153,9 +164,8 @@ class _Run:
             self._save(actor, "closes", actions.write, actor.rewriting, self._draft(actor, actor.rewriting))
         elif actor.transaction and rng.random() < 0.5:
             read = rng.sample(self._paths, rng.randint(1, len(self._paths)))
-            self._save(
-                actor, "commits, having read", actions.commit, read, dict.fromkeys(read[: rng.randint(1, 3)], text)
-            )
+            texts = dict.fromkeys(read[: rng.randint(1, 3)], text)
+            self._save(actor, "commits, having read", actions.commit, read, texts, files=len(texts))
         elif due and due[0][0] <= actions.now:
             self._do(actor, "has its notice, and reads", actions.read, due.pop(0)[1])
         elif reading := _READINGS.get(kind):
@@ -199,10 +209,13 @@ class _Run:
         lines[start : start + count] = [f"<{self.step}>\n"]
         return "".join(lines)
 
-    def _save(self, actor: Actor, words: str, action: Callable[..., object], *arguments: object) -> None:
-        if self._rng.random() < self._crash_rate:
-            self.actions.workspace.crashes_after = files = self._rng.choice((0, 1, 1, 2))
-            self._note(f"the daemon will crash in the next commit, after {files} of its files")
+    def _save(
+        self, actor: Actor, words: str, action: Callable[..., object], *arguments: object, files: int = 1
+    ) -> None:
+        """Few commits have several files, so a crash is likelier in those."""
+        if self._rng.random() < self._crash_rate * files**3:
+            self.actions.workspace.crashes_after = done = self._rng.choice((0, 1, 1, 2))
+            self._note(f"the daemon will crash in the next commit, after {done} of its files")
         self._do(actor, words, action, *arguments)
 
     def _take_inbox(self, actor: Actor) -> list[str]:
@@ -221,33 +234,32 @@ class _Run:
         self._note("the faults stop")
         for actor in actions.actors:
             if actor.rewriting:
-                self._without_faults(actor, "closes", actions.write, actor.rewriting, f"<{actor.name}_closes>\n")
+                self._in_turn(actor, "closes", actions.write, actor.rewriting, f"<{actor.name}_closes>\n")
             if actor.request and actor.request.kind is Kind.GATE:
                 actions.give_up(actor)
                 actions.audit()
         for actor in actions.actors * len(actions.actors):
             if not actor.request:
-                self._without_faults(actor, "releases", actions.release)
+                self._in_turn(actor, "releases", actions.release)
         require(
             not actions.workspace.claims.table.queue and not actions.workspace.claims.table.held,
             "Converges",
             "somebody still waits",
         )
         for actor, path in itertools.product(actions.actors, PATHS):
-            self._without_faults(actor, "reacquires", actions.read, path, Reading.REACQUIRE)
+            self._in_turn(actor, "reacquires", actions.read, path, Reading.REACQUIRE)
             tries = 2 if actions.oracle.texts[path] == MISSING else 1  # To bring a file back is refused once.
-            refusals = (
-                self._without_faults(actor, "saves", actions.write, path, f"<{actor.name}>\n") for _ in range(tries)
-            )
+            refusals = (self._in_turn(actor, "saves", actions.write, path, f"<{actor.name}>\n") for _ in range(tries))
             require(not all(refusals), "Converges", f"{actor.name} cannot change {path}")
         for actor in actions.actors:
             for path in PATHS:
-                self._without_faults(actor, "reads", actions.read, path)
-            self._without_faults(actor, "takes its inbox", actions.take_inbox)
+                self._in_turn(actor, "reads", actions.read, path)
+            self._in_turn(actor, "takes its inbox", actions.take_inbox)
         actions.check_disk()
         actions.check_journal()
 
-    def _without_faults(self, actor: Actor, words: str, action: Callable[..., object], *arguments: object) -> object:
+    def _in_turn(self, actor: Actor, words: str, action: Callable[..., object], *arguments: object) -> object:
+        """A step that no seed chooses, and that meets no fault."""
         self.actions.pass_time(0.011)
         outcome = self._do(actor, words, action, *arguments)
         self.actions.audit()

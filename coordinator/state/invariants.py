@@ -17,9 +17,9 @@ from enum import StrEnum
 from typing import Final, NamedTuple
 
 from coordinator import tuning
-from coordinator.rules import conversations, ownership, views
+from coordinator.rules import conversations, knowledge, ownership, views
 from coordinator.rules.agents import GITS, Agent
-from coordinator.rules.model import ABSENT, File, FileClass
+from coordinator.rules.model import File, FileClass
 from coordinator.store.history import Row
 
 _DIGEST_BYTES: Final = 16
@@ -66,13 +66,13 @@ def without_glance(basis: bytes | None) -> bytes | None:
 
 def _unread_change(agent: Agent, file: File, facts: ownership.Facts, now: float) -> bytes:
     """The digests before and after the first run of others' versions since the writer's last look or first view."""
-    present, known = file.version, views.last_look(agent, file, now)
-    if known == present.digest or agent.is_person or (found := views.judged_by(agent, file, now)) is None:
+    present, known, found = file.version, knowledge.last_known(agent, file, now), views.judged_by(agent, file, now)
+    if not known or known == present.digest or agent.is_person or ownership.is_output(present, agent, facts):
         return b""
-    known = known or views.all_seen(file, *found, now)[0]
-    is_fed = any(one.key in found[1].feeds for one in agent.lineage())
-    if known in (present.digest, ABSENT) or is_fed or ownership.is_output(present, agent, facts):
-        return b""
+    if found and any(one.key in found[1].feeds for one in agent.lineage()):
+        return b""  # Its pipeline has read the present version.
+    if present.other_path and facts.present(present.other_path).size:
+        return b""  # It may be a backup of a file that is still there.
     author = conversations.conversation_of(present.authors[-1]) if present.authors else None
     if author and conversations.is_subagent(author) and conversations.conversation_of(agent):
         return b""  # A main conversation may discard that.
