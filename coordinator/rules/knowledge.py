@@ -36,7 +36,7 @@ def unread_changes(agent: Agent, file: File, facts: Facts, now: float) -> Iterat
 def _is_backup(file: File, work: Work, facts: Facts) -> bool:
     """Was the file moved here, as by `mv f f.old`, and does its old name hold the same work again?"""
     source = file.version.other_path
-    original = facts.content(facts.present(source).digest) if source else None
+    original = facts.content(facts.present(source).digest) if source and source != file.path else None
     backup = facts.content(file.version.digest) if original else None
     return bool(original and backup and not work.undone_by(backup, original))
 
