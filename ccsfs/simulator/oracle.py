@@ -185,7 +185,7 @@ class Oracle:
                 known.known_lines.update(lines_of(text))
                 known.look, known.has_the_change, known.context = None, False, []
             elif known.look == before:
-                known.look = text
+                known.look = None if text == MISSING else text
                 known.show(text)
             rest = known.maybe - {before} if is_append and before != MISSING else set()
             known.see(text)
