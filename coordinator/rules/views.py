@@ -240,7 +240,7 @@ class Views:
             earlier.is_read_twice = earlier.is_read and now - earlier.at < tuning.SECOND_BUFFER_SECONDS
             earlier.is_read = True
             if earlier.older and _is_polling(agent, file, earlier, now):
-                earlier.at, earlier.looked = now, NEVER
+                earlier.at, earlier.looked, earlier.own_look = now, NEVER, version.digest
                 return self.put(agent, file, earlier)
             earlier.at = now
             before = earlier.known

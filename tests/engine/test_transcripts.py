@@ -42,6 +42,14 @@ def test_a_read_of_what_a_program_has_itself_written_unread_is_a_look(w):
     assert w.edit("editor", PLAN, "mine") is None
 
 
+def test_a_read_right_after_a_save_from_a_glance_is_a_look(w):
+    w.run("editor", "read", PLAN)
+    w.edit("bob", PLAN, "first\nbob's\n")
+    w.run("editor", "read", PLAN)
+    assert w.write("editor", PLAN, "first\nbob's\nmine\n") is None
+    assert w.edit("editor", PLAN, "all new") is None
+
+
 class TestWhoseView:
     def test_1_its_own_view_comes_before_its_ancestors(self, w):
         w.read("alice", PLAN)
