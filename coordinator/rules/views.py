@@ -245,8 +245,8 @@ class Views:
             earlier.at = now
             before = earlier.known
             is_news = known and not (before and before.digest == known.digest and not (before.expired or before.uses))
-            is_first_look = version.digest not in (earlier.look, earlier.own_look)
-            if earlier.looked <= now and agent.role is not Role.PROMPT and not (is_news or is_first_look):
+            adds_to_view = version.digest not in (earlier.look, earlier.own_look) or (buffer and not earlier.buffer)
+            if earlier.looked <= now and agent.role is not Role.PROMPT and not (is_news or adds_to_view):
                 earlier.known = known or before
                 return  # Nothing to save, and nothing to hand on.
         if earlier is None or not (earlier.in_person or earlier.buffer):

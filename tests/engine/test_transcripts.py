@@ -50,6 +50,14 @@ def test_a_read_right_after_a_save_from_a_glance_is_a_look(w):
     assert w.edit("editor", PLAN, "all new") is None
 
 
+def test_a_program_that_reads_what_it_has_reacquired_holds_a_buffer(w):
+    w.reacquire("editor", PLAN)
+    w.read("editor", PLAN)
+    w.edit("bob", PLAN, "bob's")
+    w.run("editor", "read", PLAN)
+    assert w.verdict("editor", PLAN) is Reason.STALE
+
+
 class TestWhoseView:
     def test_1_its_own_view_comes_before_its_ancestors(self, w):
         w.read("alice", PLAN)
