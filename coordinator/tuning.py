@@ -166,6 +166,11 @@ RESUME_LINES = 32
 SAMPLE_BYTES = 256 * 1024
 """Of a longer stretch with no equal part only the start is compared, which bounds the time that a save waits."""
 
+# Git commands (rules/git_commands.py)
+
+SETTLE_SECONDS = 10.0
+"""How long an open waits while a git command is taken back. Thousands of files take about a second."""
+
 # Merging drafts (state/drafts.py)
 
 SURE_ENDING_LINES = 3

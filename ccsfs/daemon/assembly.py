@@ -17,6 +17,10 @@ from ccsfs.engine.commit import Committer
 from ccsfs.engine.discards import Discards
 from ccsfs.engine.drafts import DraftKeeper
 from ccsfs.engine.entries import Entries
+from ccsfs.engine.git.branches import Branches
+from ccsfs.engine.git.settling import Settler
+from ccsfs.engine.git.warnings import Warnings
+from ccsfs.engine.git.watch import GitWatch
 from ccsfs.engine.incidentals import Incidentals
 from ccsfs.engine.metadata import Metadata
 from ccsfs.engine.names import Names
@@ -155,7 +159,12 @@ def assemble(
     replication = hosts.replication if hosts else Replication()
 
     # The entrances
-    path_checks = PathChecks(settings, backing, nodes, processes, schemas, scopes, claims, judge, replication)
+    branches = Branches(coordinator.agents)
+    warnings = Warnings(files, backing, git, processes, inspector, facts, refusals, branches)
+    git_watch = GitWatch(coordinator.git_commands, backing, classes, processes, warnings)
+    path_checks = PathChecks(
+        settings, backing, nodes, processes, schemas, scopes, claims, judge, git_watch, replication
+    )
     open_files = OpenFiles(
         coordinator,
         backing,
@@ -212,6 +221,9 @@ def assemble(
     )
     publisher = Publisher(
         coordinator, backing, nodes, kernel, barrier, inspector, schemas, judge, committer, replication
+    )
+    settler = Settler(
+        coordinator.git_commands, kernel, git, classes, processes, inspector, facts, git_watch, branches, publisher
     )
     submissions = Submissions(coordinator, inspector, refusals, publisher, drafts, retry_queue)
 
@@ -315,6 +327,7 @@ def assemble(
         names,
         renames,
         metadata,
+        settler,
         replication.has_peers,
         control.folder_entry,
     )
@@ -323,5 +336,13 @@ def assemble(
     operations = Operations([live, control, overlays], loop, live.statfs)
     fence = Fence(mountpoint, settings, nodes, classes, processes, transactions)
     transactions.on_commands = lambda any_runs: operations.set_fence(fence if any_runs else None)
-    tasks = [maintenance.run, maintenance.run_upkeep, watcher.run, kernel.run, server.run, lifecycle.end_abandoned]
+    tasks = [
+        maintenance.run,
+        maintenance.run_upkeep,
+        watcher.run,
+        kernel.run,
+        server.run,
+        lifecycle.end_abandoned,
+        settler.run,
+    ]
     return Daemon(operations, loop, router, maintenance, hosts, tasks)

@@ -97,7 +97,8 @@ class Maintenance:
             if self._after_exits:
                 self._after_exits()
             self.notice_activity()
-            await trio.sleep(PERIOD_SECONDS / 2)
+            if not self._coordinator.git_commands.running:  # Work that one leaves aside is put back at once.
+                await trio.sleep(PERIOD_SECONDS / 2)
 
     async def _stream_slow_saves(self) -> None:
         staged = self._saves.staged

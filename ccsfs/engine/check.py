@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import trio
+
 from ccsfs.base import pacing, retry
 from ccsfs.engine import merge
 from ccsfs.engine.claims import LiveClaims
@@ -20,9 +22,11 @@ from ccsfs.workspace.nodes import Node
 from ccsfs.workspace.processes import Processes
 from ccsfs.workspace.schemas.checks import SchemaChecks
 from ccsfs.workspace.settings import LiveSettings
-from coordinator.rules import staleness, verdict
+from coordinator import tuning
+from coordinator.rules import ownership, staleness, verdict
 from coordinator.rules.agents import GITS, Agent, Role
 from coordinator.rules.bases import Bases
+from coordinator.rules.git_commands import Aside
 from coordinator.rules.grants import Step, Use
 from coordinator.rules.model import Act, Content, Extent, File, FileClass, OnStale, Reason, Replacement, Version
 from coordinator.rules.proposal import Bar, Basis, Merge, Outcome, Proposal, Verdict
@@ -70,7 +74,10 @@ class LiveFacts:
         return self._claims.bar(proposal) if self._claims.active else None
 
     def committed(self, file: File) -> bool:
-        return self._git.committed(file.path, self._coordinator.contents.in_memory(file.version.digest))
+        contents, digest = self._coordinator.contents, file.version.digest
+        if file is self._coordinator.files.peek(file.path):  # Git can read the present version from the disk.
+            return self._git.committed(file.path, contents.in_memory(digest))
+        return (data := contents.get(digest)) is not None and self._git.committed(file.path, data)
 
     def unmerged(self, file: File) -> bool:
         return self._git.unmerged(file.path)
@@ -95,6 +102,26 @@ class LiveFacts:
 
     def is_running(self, name: str) -> bool:
         return any(one.name == name and one.role is not Role.NAME for one in self._coordinator.agents.running.values())
+
+    def put_aside_by(self, agent: Agent, file: File) -> Agent | None:
+        commands = self._coordinator.git_commands
+        return commands.holder_against(agent, file) if commands.aside else None
+
+    def may_put_aside(self, agent: Agent, file: File) -> bool:
+        command = self._coordinator.git_commands.of(agent)
+        if command is None or agent.forced or self.observes():
+            return False
+        if command.outer is None and command.has_autostash is None:
+            command.has_autostash = self._git.has_autostash(file.path)
+        return bool(command.outer or command.has_autostash)
+
+    def aside(self, agent: Agent, file: File) -> Aside | None:
+        """What git would take out of the tree, if the file holds another's work."""
+        version, now = file.version, self._time()
+        # Git replaces a file by removing it and making it anew, and those steps hold nothing.
+        holds_any = version.size or (version.authors and ownership.is_anothers(agent, version, self, now))
+        work = ownership.others_work(agent, file, self, now) if holds_any and file.kind is FileClass.GUARDED else None
+        return Aside(file.version, work, self.at_head(file)) if work else None
 
     def drain_pipeline(self, agent: Agent, file: File) -> bool:
         return self._processes.drain_pipeline(agent, file)
@@ -153,9 +180,16 @@ class Judge:
 
     def take_turn(self, agent: Agent, node: Node, file: File, use: Use, step: Step, act: Act) -> None:
         """Waits for other handles. An EXCLUSIVE grant that outlasts the wait goes before the verdict."""
+        if use is not Use.READ and step is Step.OPEN and self.facts.put_aside_by(agent, file):
+            retry.answer(("aside", file), lambda: self._wait_until_back(agent, file))
         is_contested = (node.handles or node.queue) and file.kind is FileClass.GUARDED
         if is_contested and (grant := grant_queue.take_turn(node, agent, use, step)):
             self.check(Proposal(agent, file.path, act, file, holder=grant.agent))
+
+    async def _wait_until_back(self, agent: Agent, file: File) -> None:
+        with trio.move_on_after(tuning.WAIT_SECONDS):
+            while self.facts.put_aside_by(agent, file):
+                await trio.sleep(tuning.RELEASE_SECONDS)
 
     def refuse(
         self, proposal: Proposal, answer: Verdict, keeps_draft: bool = True, is_rehearsal: bool = False
@@ -189,7 +223,13 @@ class Judge:
         agent, file, act = proposal.agent, proposal.file, proposal.act
         if file is None or answer.outcome is Outcome.MERGE:
             return
-        if answer.reason is Reason.BUSY or proposal.basis is Basis.OPEN_UNLINKED:
+        command = self._coordinator.git_commands.of(agent) if proposal.basis is not Basis.NOT_NEEDED else None
+        if command and command.is_refused:
+            raise Refused(errno.ECANCELED)
+        if command and self.facts.may_put_aside(agent, file):
+            if act is not Act.MOVE and (aside := self.facts.aside(agent, file)):
+                self._coordinator.git_commands.put_aside(command, file, aside)
+        elif answer.reason is Reason.BUSY or proposal.basis is Basis.OPEN_UNLINKED:
             self._observe_mode.note(agent, file, act, answer.reason or Reason.STALE, None, self._time())
         elif answer.reason:
             replaced = answer.bases.version if answer.bases else file.version if act in _DESTROYING else None

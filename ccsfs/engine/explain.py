@@ -16,6 +16,19 @@ REMEDIES = {
 }
 
 
+_DISCARDING = (
+    "Name only your own files. To discard or stash that work too, read it first, "
+    "or put `ccsfs run --force --` before the command."
+)
+_GIT_REMEDIES = {
+    Reason.BUSY: "Wait for that to end, then run it again.",
+    Reason.PUT_ASIDE: "Wait for that to end, then run it again.",
+    Reason.OTHERS_WORK: "`ccsfs commit` commits your work alone. To commit theirs too, run the same command again.",
+    Reason.OTHERS_STASH: "`git stash list` shows the others. If you mean that one, run the same command again.",
+    Reason.SWITCHED: "To commit there, run the same command again.",
+}
+
+
 _MESSAGE_REMEDIES = {
     Reason.INVALID: "Mend that, and send it again.",
     Reason.OUT_OF_SCOPE: "Leave this message to someone who may send it; --force does not help.",
@@ -60,6 +73,10 @@ def _cause(refusal: Refusal, now: float) -> str:
             return f"{path} is being written by {other}."
         case Reason.CLAIMED | Reason.GATED | Reason.FENCED:
             return f"{path} {refusal.detail}."
+        case Reason.PUT_ASIDE:
+            return f"{path} {printable(refusal.detail)}, which will bring its uncommitted work back."
+        case Reason.OTHERS_WORK | Reason.OTHERS_STASH | Reason.SWITCHED:
+            return f"{printable(refusal.detail)}."
         case Reason.STALE if refusal.seen_digest == ABSENT and not refusal.seen_number:
             return f"{path} was created since you found it missing (v{version.number}, {change})."
         case Reason.STALE if refusal.seen_digest == ABSENT:
@@ -91,20 +108,22 @@ def _cause(refusal: Refusal, now: float) -> str:
 def next_step(refusal: Refusal) -> str:
     if refusal.message:
         return _MESSAGE_REMEDIES.get(refusal.reason, "Send it again.")
-    if refusal.agent.role in GITS and refusal.reason not in REMEDIES | explain_claims.REMEDIES:
-        look = "Wait for that to end" if refusal.reason is Reason.BUSY else "Read it, or commit or stash it"
-        return (
-            f"This git command stopped part-way. {look}, then run the command again; "
-            "to discard the work, put `ccsfs run --force --` before it."
-        )
+    if refusal.agent.role not in GITS:
+        return _remedy(refusal)
+    outcome = f"This git command {'stopped part-way' if refusal.is_part_way else 'has changed nothing'}."
+    if refusal.reason in REMEDIES or refusal.reason in explain_claims.REMEDIES:
+        return f"{outcome} {_remedy(refusal)}"
+    return f"{outcome} {_GIT_REMEDIES.get(refusal.reason, _DISCARDING)}"
+
+
+def _remedy(refusal: Refusal) -> str:
     match refusal.reason:
         case Reason.INVALID | Reason.OUT_OF_SCOPE | Reason.CUT_OFF | Reason.COLLIDED | Reason.TOO_BIG:
-            return "This git command stopped part-way. " * (refusal.agent.role in GITS) + REMEDIES[refusal.reason]
-        case Reason.BUSY:
+            return REMEDIES[refusal.reason]
+        case Reason.BUSY | Reason.PUT_ASIDE:
             return "Wait for that to end, read it again, then redo your edit."
         case Reason.CLAIMED | Reason.GATED | Reason.FENCED:
-            stopped = "This git command stopped part-way. " if refusal.agent.role in GITS else ""
-            return stopped + explain_claims.REMEDIES[refusal.reason].format(path=shlex.quote(printable(refusal.path)))
+            return explain_claims.REMEDIES[refusal.reason].format(path=shlex.quote(printable(refusal.path)))
         case Reason.DELETED:
             return "If you mean to create it again, save once more."
         case Reason.UNREAD_WORK | Reason.UNREAD_CHANGE:

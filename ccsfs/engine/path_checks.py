@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ccsfs.base import retry
 from ccsfs.engine.check import Judge
 from ccsfs.engine.claims import LiveClaims
+from ccsfs.engine.git.watch import GitWatch
 from ccsfs.engine.replication import Replication
 from ccsfs.engine.scopes import Scopes
 from ccsfs.workspace import walk
@@ -32,21 +33,24 @@ class PathChecks:
     _scopes: Scopes
     _claims: LiveClaims
     _judge: Judge
+    _git_watch: GitWatch
     _replication: Replication
 
     def of_name(self, thread: int, path: bytes, act: Act, mode: int | None = None) -> Agent | None:
         """With a mode, a node is made that is no folder and has no bytes. Returns the agent, if it had to be found."""
+        self._git_watch.before_change(thread, path, act)
         if agent := self._agent(thread, mode is not None):
             self._check(Proposal(agent, path, act, data=b"" if stat.S_ISREG(mode or 0) else None, mode=mode))
         return agent
 
     def of_node(self, thread: int, node: Node, act: Act, may_only_read: bool = False) -> Agent | None:
         """A node is changed under all its names. Many programs open to read and write, and only read."""
-        if agent := self._agent(thread):
-            paths = [node.prefix] if isinstance(node, Folder) and node.prefix is not None else node.paths()
-            if paths:
-                check = self.of_scope if may_only_read else self._check
-                check(Proposal(agent, paths[0], act, links=paths))
+        paths = [node.prefix] if isinstance(node, Folder) and node.prefix is not None else node.paths()
+        if paths:
+            self._git_watch.before_change(thread, paths[0], act)
+        if (agent := self._agent(thread)) and paths:
+            check = self.of_scope if may_only_read else self._check
+            check(Proposal(agent, paths[0], act, links=paths))
         return agent
 
     def of_scope(self, proposal: Proposal) -> None:
@@ -58,6 +62,7 @@ class PathChecks:
     def of_move(self, thread: int, source: bytes, target: bytes, status: os.stat_result) -> None:
         """To move a folder is to move all that it holds."""
         is_folder, is_file = stat.S_ISDIR(status.st_mode), stat.S_ISREG(status.st_mode)
+        self._git_watch.before_change(thread, target + b"/" * is_folder, Act.OVERWRITE, source)
         if (agent := self._agent(thread, not is_file)) is None:
             return
         slash, mode = b"/" * is_folder, None if is_folder or is_file else status.st_mode

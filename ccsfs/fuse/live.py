@@ -16,6 +16,7 @@ from ccsfs.base import retry
 from ccsfs.base.linux import notifier_child
 from ccsfs.base.state_paths import CONTROL_FOLDER
 from ccsfs.engine.entries import Entry
+from ccsfs.engine.git.settling import Settler
 from ccsfs.engine.metadata import Metadata, Target
 from ccsfs.engine.names import Names
 from ccsfs.engine.open_files import OpenFiles
@@ -51,6 +52,7 @@ class LiveTree(Tree):
     _names: Names
     _renames: Renames
     _metadata: Metadata
+    _settler: Settler
     _has_peers: bool
     _control_entry: Callable[[], EntryAttributes]
     _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
@@ -167,6 +169,8 @@ class LiveTree(Tree):
         if context.pid == self._notifier:
             return FileInfo(NO_HANDLE, False, True)
         node = self._nodes.by_id[node_id]
+        if not flags & (os.O_ACCMODE | os.O_TRUNC):
+            self._settler.before_open(node, context.pid)
         if node.aliases:
             self._hard_links.verify(node)
         handle = self._open_files.open(node, flags, context.pid)
@@ -255,6 +259,8 @@ class LiveTree(Tree):
     # Open folders
 
     def opendir(self, node_id: int, context: RequestContext) -> int:
+        if context.pid != self._notifier:
+            self._settler.before_open(self._nodes.folder(node_id), context.pid)
         number = next(self._numbers)
         self._listings.begin(number, self._nodes.folder(node_id))
         return number

@@ -194,6 +194,7 @@ class View:
     own_look: bytes | None = None  # The same since then, by the holder's own read. Its parent does not inherit that.
     # The rest is not stored.
     feeds: frozenset[str] = frozenset()  # The commands that its reader's output went to.
+    by_git: bool = False  # Git took part in its run of writes, and may have brought back another's work.
     is_read: bool = False  # In person, since the last write.
     is_read_twice: bool = False  # In quick succession, as by two calls at once.
     second_buffer: bytes | None = None  # What the other of those two still holds, after the first has saved.
@@ -278,6 +279,10 @@ class Reason(StrEnum):
     CUT_OFF = "cut off"  # Its host cannot reach the database, or could not for too long.
     COLLIDED = "collided"  # It was made here while another host's commit was on its way.
     TOO_BIG = "too big"  # To be shared with other hosts.
+    PUT_ASIDE = "put aside"  # Another's git command has taken the file's work out of the tree for now.
+    OTHERS_WORK = "others' work"  # A git commit would hold it.
+    OTHERS_STASH = "others' stash"
+    SWITCHED = "switched"  # Another has switched the branch that a git commit would go to.
     # What else keeps a commit of several files from the disk. These are never stored.
     CHANGED = "changed"  # Since the commit was planned.
     DATABASE = "database"
@@ -290,8 +295,12 @@ BY_HOSTS: Final = frozenset({Reason.CUT_OFF, Reason.COLLIDED, Reason.TOO_BIG})
 """These say nothing about what the writer has seen."""
 
 
-HELD: Final = frozenset({Reason.BUSY, Reason.CLAIMED, Reason.GATED, Reason.FENCED})
+HELD: Final = frozenset({Reason.BUSY, Reason.CLAIMED, Reason.GATED, Reason.FENCED, Reason.PUT_ASIDE})
 """The reasons that say nothing about the writer's view."""
+
+
+WARNINGS: Final = frozenset({Reason.OTHERS_WORK, Reason.OTHERS_STASH, Reason.SWITCHED})
+"""These stop a git command once, and say nothing about what its caller has seen."""
 
 
 BY_SETTINGS: Final = frozenset({Reason.INVALID, Reason.OUT_OF_SCOPE})
@@ -328,6 +337,7 @@ class Refusal:
     source: bytes | None = None  # The file's name before the transaction moved it.
     mode: int | None = None  # The draft's, where its save brought one.
     base_mode: int | None = None  # That of the file that the draft was made from, where the history need not tell.
+    is_part_way: bool = False  # Its git command could not be taken back. It is not stored.
 
     @property
     def message(self) -> Address | None:

@@ -42,7 +42,7 @@ class Facts(Protocol):
     def in_repository(self, file: File) -> bool: ...
 
     def committed(self, file: File) -> bool:
-        """Is its present content in a commit or a stash?"""
+        """Is its present content in a commit? A stash is none."""
 
     def unmerged(self, file: File) -> bool: ...
 
@@ -63,6 +63,15 @@ class Work(NamedTuple):
         if self.differences is None:
             return self.owners[0] if save != present else None
         return blame.undone(self.differences, present, save, set(self.owners).__contains__)
+
+    def kept_by(self, present: bytes, save: bytes) -> list[Version]:
+        """The owners of what `save` has of this work."""
+        kept = (one for one in self.differences or () if save == present or not self._undoes(one, present, save))
+        owners = {owner for difference in kept for owner in difference.owners()}
+        return [owner for owner in self.owners if owner in owners]
+
+    def _undoes(self, difference: Difference[Version], present: bytes, save: bytes) -> bool:
+        return self._replace(differences=[difference]).undone_by(present, save) is not None
 
 
 def others_work(agent: Agent, file: File, facts: Facts, now: float, since: bytes | None = None) -> Work | None:
@@ -176,20 +185,22 @@ def _history(
 ) -> tuple[list[Version], bool]:
     """Oldest first; and whether the first is what the work is measured against. Else it stands for all before it."""
     versions: list[Version] = []
-    may_come_back = False
+    may_come_back, may_stop = False, since is None
     for version in facts.versions(file):
+        later, is_base = versions[-1] if versions else version, version.digest == since
         versions.append(version)
-        may_come_back = may_come_back or _brings_back(version)
-        if version.digest == since or version.time < oldest:
-            return versions[::-1], True
         if is_against_head and len(versions) > _SHORT_HISTORY:
             if len(versions) == _SHORT_HISTORY + 1 and facts.committed(file):
                 return versions[:1], True
             head = facts.at_head(file)
-            if head and version.size == len(head) and facts.content(version.digest) == head:
-                if not may_come_back:
-                    return versions[::-1], True
-                may_come_back = _brings_back(version)  # A stash took work out here, so its owners lie further back.
+            is_base = bool(head) and version.size == len(head or b"") and facts.content(version.digest) == head
+        # What git has brought back since may be work from further back.
+        if version.time < oldest or (is_base and not may_come_back):
+            return versions[::-1], True
+        ends_run = not brings_back(version) and (brings_back(later) or later.label != version.label)
+        if may_come_back and may_stop and ends_run and facts.committed(File(file.path, version)):
+            return versions[::-1], True
+        may_come_back, may_stop = may_come_back or brings_back(version), may_stop or is_base
         if version.cause is Cause.FOUND or len(versions) > tuning.MOST_VERSIONS:
             break
     root = versions[-1]
@@ -202,10 +213,10 @@ def _attribute(base: bytes | None, versions: list[Version], others: set[Version]
     present = versions[-1]
     if base is None or present.binary or (text := facts.content(present.digest)) is None:
         same = (version for version in versions[::-1] if version.digest == present.digest)
-        maker = next((version for version in same if not _brings_back(version)), present)
+        maker = next((version for version in same if not brings_back(version)), present)
         return Work([maker] if maker in others else [], None)
     # A run of versions by one agent is one step. So is one whose texts are not kept, or would take too long to compare.
-    steps, budget = [Step(text, (present,), _brings_back(present))], tuning.BLAME_BYTES
+    steps, budget = [Step(text, (present,), brings_back(present))], tuning.BLAME_BYTES
     for later, version in zip(versions[:0:-1], versions[-2::-1], strict=True):
         if version is not versions[0] and _is_same_run(version, later, others):
             continue
@@ -215,7 +226,7 @@ def _attribute(base: bytes | None, versions: list[Version], others: set[Version]
             joined = sorted((version, *steps[-1].owners), key=others.__contains__)
             steps[-1] = steps[-1]._replace(owners=tuple(joined))
         else:
-            steps.append(Step(earlier, (version,), _brings_back(version)))
+            steps.append(Step(earlier, (version,), brings_back(version)))
     differences = blame.blame(base, reversed(steps))
     for lines in (lines for one in differences for lines in (one.removed_by, one.added_by)):
         # Whoever has changed a line last has seen what it was.
@@ -226,12 +237,10 @@ def _attribute(base: bytes | None, versions: list[Version], others: set[Version]
 
 def _is_same_run(version: Version, later: Version, others: set[Version]) -> bool:
     is_same_author = version.label == later.label and (version in others) == (later in others)
-    return (
-        is_same_author and _brings_back(version) == _brings_back(later) and not (_brings_back(later) and version.size)
-    )
+    return is_same_author and brings_back(version) == brings_back(later) and not (brings_back(later) and version.size)
 
 
-def _brings_back(version: Version) -> bool:
+def brings_back(version: Version) -> bool:
     return version.cause in _BRINGS_BACK or _was_written_by_git(version)
 
 

@@ -67,7 +67,8 @@ def buries_work(agent: Agent, file: File, now: float, facts: Facts) -> bool:
 def missed_authors(agent: Agent, file: File, reason: Reason, now: float, facts: Facts) -> list[Version]:
     """A version by each one whose change the refused writer lacks, oldest first."""
     found = views.judged_by(agent, file, now)
-    if reason in (Reason.UNREAD_WORK, Reason.UNREAD_CHANGE):
+    is_own_return = reason is Reason.STALE and _is_own(agent, file.version) and ownership.brings_back(file.version)
+    if reason in (Reason.UNREAD_WORK, Reason.UNREAD_CHANGE) or is_own_return:
         return [owner for work in knowledge.unread_changes(agent, file, facts, now) for owner in work.owners]
     if found is None or reason not in (Reason.STALE, Reason.OLD_BUFFER):
         return []

@@ -2,6 +2,7 @@
 
     scope    the path is outside the agent's write scope                        (`scopes`)
     claim    another's claim or any gate covers it, or the agent has lost its own   (`claims`)
+    git      another's git command has put the file's work aside                (`git_commands`)
     grant    another's EXCLUSIVE grant has outlasted the wait                   (`grants`)
     view     the agent has not seen what it would destroy                       (`staleness`)
     bytes    they undo a change that it has only glanced at, or are an old buffer   (`knowledge`, `old_buffer`)
@@ -41,6 +42,12 @@ class Facts(ownership.Facts, Protocol):
 
     def bar(self, proposal: Proposal) -> Bar | None: ...
 
+    def put_aside_by(self, agent: Agent, file: File) -> Agent | None:
+        """Another's git command, which has taken the file's work out of the tree."""
+
+    def may_put_aside(self, agent: Agent, file: File) -> bool:
+        """Is it git, in a hook or with an autostash? What it does not bring back is put back."""
+
     def drain_pipeline(self, agent: Agent, file: File) -> bool:
         """Has an earlier command of the agent's pipeline just handed on a view?"""
 
@@ -61,7 +68,10 @@ def judge(proposal: Proposal, facts: Facts, now: float) -> Verdict:
     if bar := proposal.fence or facts.bar(proposal):
         return Verdict(Outcome.REFUSE, bar.reason, path=bar.path, bar=bar)
     verdict = ALLOWED
-    if file := proposal.file:
+    file = proposal.file
+    if file and (git := facts.put_aside_by(proposal.agent, file)):
+        return Verdict(Outcome.REFUSE, Reason.PUT_ASIDE, detail=f"is put aside by a git command of {git.label}")
+    if file and (proposal.holder or not facts.may_put_aside(proposal.agent, file)):
         verdict = _judge_knowledge(proposal, file, facts, now)
         if verdict.reason:
             verdict = _waive(proposal, file, verdict, facts)
@@ -108,8 +118,10 @@ def _judge_knowledge(proposal: Proposal, file: File, facts: Facts, now: float) -
     if bases is None:
         return ALLOWED
     if bases.reason or _is_old_buffer(proposal, file, bases, facts):
-        missed = staleness.missed_authors(agent, file, bases.reason or Reason.OLD_BUFFER, now, facts)
-        return Verdict(Outcome.REFUSE, bases.reason or Reason.OLD_BUFFER, bases, missed=missed)
+        reason = bases.reason or Reason.OLD_BUFFER
+    if reason:
+        missed = staleness.missed_authors(agent, file, reason, now, facts) if proposal.may_wait else ()
+        return Verdict(Outcome.REFUSE, reason, bases, missed=missed)
     if (save := proposal.data) is None or proposal.extent is not Extent.WHOLE:
         return Verdict(Outcome.ALLOW, bases=bases)
     if missed := [owner for work in bases.unread if (owner := work.undone_by(bases.present, save))]:

@@ -19,7 +19,7 @@ from typing import Final
 
 from coordinator import tuning
 from coordinator.rules import attention
-from coordinator.rules.agents import Agent, Role
+from coordinator.rules.agents import GITS, Agent, Role
 from coordinator.rules.model import (
     ABSENT,
     HELD,
@@ -204,9 +204,10 @@ def _follow(view: View, earlier: View) -> None:
     view.buffer = view.buffer or earlier.buffer
     if _builds_on(view, earlier):
         view.base = _joined_base(view, earlier)
-        # Its own writes on top of what it has looked at leave nothing unread.
-        view.look = view.digest if earlier.look == earlier.digest else view.look
-        view.own_look = view.digest if earlier.own_look == earlier.digest else view.own_look
+        view.by_git = view.by_git or (earlier.by_git and earlier.digest not in (earlier.look, earlier.own_look))
+        if not view.by_git:  # Its own writes on top of what it has looked at leave nothing unread.
+            view.look = view.digest if earlier.look == earlier.digest else view.look
+            view.own_look = view.digest if earlier.own_look == earlier.digest else view.own_look
         if has_the_change(earlier, view.at):
             view.looked, view.older = LONG_AGO, ()
         else:
@@ -273,9 +274,9 @@ class Views:
         buffer = agent.role is Role.PROGRAM and version.digest != ABSENT
         view = View(version.digest, version.number, now, LONG_AGO if buffer else NEVER, buffer=buffer, base=base)
         view.shown = version.digest != ABSENT and agent.role is not Role.GIT and not version.is_output
-        view.look = version.digest if is_look else None
+        view.look, view.by_git = version.digest if is_look else None, agent.role in GITS
         if (earlier := file.views.get(agent)) is None:
-            if agent.role is not Role.GIT and version.cause in _WHOLE and judged_by(agent, file, now) is None:
+            if not view.by_git and version.cause in _WHOLE and judged_by(agent, file, now) is None:
                 view.look = version.digest  # It was let in with no view, so nothing of another's is left.
         elif earlier.is_read_twice and earlier.digest == replaced.digest:
             view.second_buffer = replaced.digest

@@ -9,11 +9,13 @@ from coordinator import tuning
 from coordinator.rules import views
 from coordinator.rules.agents import Agent, Agents
 from coordinator.rules.conversations import Conversations
+from coordinator.rules.git_commands import GitCommands
 from coordinator.rules.model import (
     ABSENT,
     BY_HOSTS,
     BY_SETTINGS,
     DAWN,
+    WARNINGS,
     Act,
     Cause,
     Content,
@@ -41,6 +43,7 @@ class Coordinator:
         self.store = store
         self.agents = Agents()
         self.views = views.Views()
+        self.git_commands = GitCommands()
         self.contents = Contents(store)
         self.files = Files(store, self.agents, self.views, now)
         self.saved_views = SavedViews(store, self.agents, self.views, self.contents)
@@ -66,6 +69,7 @@ class Coordinator:
         self.views.pass_up(agent)
         self.trails.end(agent)
         self.agents.end(agent)
+        self.git_commands.end(agent)
 
     def journal(self, commit: Commit) -> int:
         """Stores a commit, with the views that it makes stale. Follow with `accept`, or withdraw it from the store."""
@@ -124,6 +128,7 @@ class Coordinator:
                 if (heir := agent.heir()) and heir in file.views and change.seen:
                     self.views.wrote(heir, file, previous, now)
                 continue
+            self.git_commands.changed(agent, file, previous)
             if change.cause is Cause.FOREIGN:
                 self.foreign_edits.append((file, version))
             elif not file.path.endswith(b"/"):
@@ -189,7 +194,9 @@ class Coordinator:
             last = agent.refusals.get(file)
             refusal.expects_copy = not (last and last.act is Act.MOVE and now - last.time < tuning.RETRY_SECONDS)
         refusal.id = (self.refusals[-1].id or 0) + 1 if self.refusals else 1
-        if reason in BY_SETTINGS or reason in BY_HOSTS:
+        if command := self.git_commands.refuse(agent):
+            refusal.is_part_way = not command.can_be_taken_back
+        if reason in BY_SETTINGS or reason in BY_HOSTS or reason in WARNINGS:
             refusal.other = ""
         elif reason is not Reason.TRANSACTION and (heir := agent.heir()):  # That says nothing of the agent's view.
             self.views.refused(heir, file, refusal)

@@ -64,12 +64,9 @@ MERGE = "git checkout -qb side; echo s > s; git add s; git commit -qm s; git che
         pytest.param(f"{COMMIT}; git tag -am t t; git reset --hard @~; rm -r .git/logs", True, id="tag"),
         pytest.param(f"{COMMIT}; git reset --hard @~", True, id="reflog"),
         pytest.param(f"{COMMIT}; git reset --hard @~; rm -r .git/logs", False, id="unreachable"),
-        pytest.param("echo two > f; git stash", True, id="stash"),
-        pytest.param("echo two > f; git stash; echo 3 > f; git stash", True, id="older stash"),
-        pytest.param("echo two > new; git stash -u", True, id="untracked in a stash"),
-        pytest.param(f"{AUTOSTASH}; ! git rebase --autostash side", True, id="rebase autostash"),
-        pytest.param(f"{AUTOSTASH}; ! git rebase --apply --autostash side", True, id="apply autostash"),
-        pytest.param(f"{AUTOSTASH}; ! git merge --autostash side", True, id="merge autostash"),
+        pytest.param("echo two > f; git stash", False, id="stash"),
+        pytest.param(f"{AUTOSTASH}; ! git rebase --autostash side", False, id="autostash"),
+        pytest.param("echo two > f; git update-ref refs/tool/1 $(git stash create)", False, id="a tool's snapshot"),
         pytest.param(f"git worktree add --detach ../w; cd ../w; {COMMIT}", True, id="worktree's HEAD"),
         pytest.param(f"git worktree add -d ../w; cd ../w; {COMMIT}; git reset @~", True, id="worktree's reflog"),
         pytest.param(
@@ -85,12 +82,12 @@ async def test_where_content_counts_as_committed(repo, script, expected, caplog)
     assert (caplog.messages, git.pids) == ([], set())
 
 
-async def test_a_popped_stash_no_longer_counts(repo):
+@pytest.mark.parametrize("command", ["rebase", "rebase --apply", "merge"])
+def test_an_autostash_is_found(repo, command):
     git = git_of(repo)
-    sh(repo, "echo two > f; git stash")
-    assert await committed(git, b"two\n")
-    sh(repo, "git stash pop")
-    assert not await committed(git, b"two\n")
+    assert not git.has_autostash(b"f")
+    sh(repo, f"{AUTOSTASH}; ! git {command} --autostash side")
+    assert git.has_autostash(b"f")
 
 
 async def test_a_repository_without_commits(tmp_path, caplog):

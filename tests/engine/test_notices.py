@@ -119,6 +119,7 @@ def test_an_own_append_does_not_hide_anothers_change(simulated):
 def test_a_notice_names_each_author_once(simulated):
     simulated.spawn("alice", name="alice")
     simulated.read("alice", "0.md")
+    simulated.spawn("carol", name="carol")
     for author, text in ("bob", "one"), ("carol", "two"), ("bob", "three"):
         simulated.edit(author, "0.md", text)
     assert take(simulated, "alice")["0.md"].authors == ["carol", "bob"]

@@ -79,7 +79,7 @@ def test_the_refused_hear_who_and_why_and_keep_their_draft(workspace):
         assert (code, said in output) == (75, True), output
     assert bob.attempt("ccsfs release plan.md").code == 75
     assert said in bob.fails("ccsfs run --force -- sh -c 'echo x > plan.md'")
-    assert "This git command stopped part-way" in bob.fails("git reset --hard")
+    assert "This git command has changed nothing" in bob.fails("git reset --hard")
     alice.run("ccsfs release .; ccsfs claim plan.md --reason $'big\\e[2J change'")
     bob.fails("sed -i s/two/mine/ plan.md")
     assert said in bob.run("ccsfs why")

@@ -159,12 +159,12 @@ def test_a_file_too_big_to_hash_is_guarded_by_its_stamp(workspace):
     assert (workspace.disk / "big").stat().st_size == 18_000_005
 
 
-def test_git_is_told_that_it_stopped_part_way(workspace):
+def test_git_is_told_how_to_discard_work(workspace):
     workspace.mount({"app.py": "old\n"}, git=True)
     workspace.shell().run("echo uncommitted > app.py")
     person = workspace.shell()
     said = person.fails("git checkout -- app.py")
-    assert "stopped part-way" in said
+    assert "has changed nothing" in said
     assert "ccsfs run --force" in said
     person.run("ccsfs run --force -- git checkout -- app.py")
     assert workspace.on_disk("app.py") == "old\n"

@@ -17,7 +17,7 @@ from ccsfs.workspace.processes import Processes
 from coordinator import tuning
 from coordinator.rules import knowledge, staleness, views
 from coordinator.rules.agents import Agent, Role
-from coordinator.rules.model import BY_SETTINGS, HELD, File, Reason, Refusal
+from coordinator.rules.model import BY_SETTINGS, HELD, WARNINGS, File, Reason, Refusal
 from coordinator.state.coordinator import Coordinator
 from coordinator.text.decoding import is_binary
 from coordinator.text.globs import within
@@ -76,7 +76,7 @@ class Explainer:
 
     async def _change(self, request: Request[object], refusal: Refusal, file: File) -> Change | None:
         is_as_found = refusal.reason is Reason.TRANSACTION and refusal.seen_digest == refusal.version.digest
-        if refusal.reason in HELD or refusal.reason in BY_SETTINGS or is_as_found:
+        if refusal.reason in HELD | BY_SETTINGS | WARNINGS or is_as_found:
             return None
         coordinator, version = self._coordinator, refusal.version
         base = _base(coordinator, refusal, file)

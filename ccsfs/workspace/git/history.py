@@ -1,7 +1,7 @@
-"""Whether a repository has some content in a commit, a stash or an autostash.
+"""Whether a repository has some content in a commit. A stash is none, nor is a snapshot under a ref of some tool.
 
-Nearly every yes comes from the tips (HEAD, the newest stash, an autostash), whose blobs are listed once and then
-checked without a child. A no costs two children. Only a blob that exists, yet is in no tip, starts a walk.
+Nearly every yes comes from HEAD, whose blobs are listed once and then
+checked without a child. A no costs two children. Only a blob that exists, yet is not in HEAD, starts a walk.
 """
 
 import contextlib
@@ -9,6 +9,7 @@ import hashlib
 import os
 import re
 from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple
 
 from ccsfs.base.retry import answer
 from ccsfs.workspace.git.cache import Cached, CompactSet
@@ -18,9 +19,9 @@ from ccsfs.workspace.git.runner import Backoff, GitFailed, Location, Runner, may
 _TIPS_SECONDS = 10.0
 """Not every way to lose a commit moves a stamp, so a list of blobs is trusted only this long."""
 
-_AUTOSTASHES = (b"rebase-merge/autostash", b"rebase-apply/autostash", b"MERGE_AUTOSTASH")
-_OWN_REFS = (b"HEAD", b"logs/HEAD", b"reftable/tables.list", *_AUTOSTASHES)
-_SHARED_REFS = (b"refs/stash", b"logs/refs/stash", b"refs/heads", b"packed-refs", b"reftable/tables.list")
+_OWN_REFS = (b"HEAD", b"logs/HEAD", b"reftable/tables.list")
+_SHARED_REFS = (b"refs/heads", b"packed-refs", b"reftable/tables.list")
+_STAGED = re.compile(rb":\d+ \d+ ([0-9a-f]+) ([0-9a-f]+) (\w)\0([^\0]*)\0")
 _BLOB_HEADER = re.compile(rb"[0-9a-f]+ blob \d+")
 _OBJECT_ID = re.compile(rb"\b(?:[0-9a-f]{64}|[0-9a-f]{40})\b")
 
@@ -28,9 +29,26 @@ _OBJECT_ID = re.compile(rb"\b(?:[0-9a-f]{64}|[0-9a-f]{40})\b")
 _REVISIONS = ("--single-worktree", "--ignore-missing", "--stdin")
 _LIST_OBJECTS = ("rev-list", "--objects", "--no-object-names", "--no-walk", "--missing=allow-any", *_REVISIONS)
 _FIND_COMMIT = (
-    *("-c", "log.diffMerges=separate", "log", *_REVISIONS, "--all", "--reflog", "--max-count=1", "--format=%H"),
+    *(
+        "-c",
+        "log.diffMerges=separate",
+        "log",
+        *_REVISIONS,
+        "--branches",
+        "--tags",
+        "--remotes",
+        "--max-count=1",
+        "--format=%H",
+    ),
     *("-m", "--root", "--no-patch", "--no-renames", "--no-textconv", "--no-show-signature", "--no-mailmap"),
 )
+
+
+class Staged(NamedTuple):
+    path: bytes  # From the top of the work tree.
+    old_blob: bytes
+    blob: bytes
+    is_new: bool
 
 
 class History:
@@ -55,16 +73,34 @@ class History:
     def at_head(self, path: bytes) -> bytes | None:
         """The blob at that path from the top, without filters. Empty if there is none; None if git cannot tell."""
 
-        async def read() -> bytes | None:
-            name = self._heads(self._location.git_dir)[0] + b":" + path
-            with contextlib.suppress(GitFailed), self._backoffs["look"]:
-                header, _, rest = (
-                    await self._runner.run(self._shared, "cat-file", "--batch", stdin=_lines([name]))
-                ).partition(b"\n")
-                return rest[:-1] if _BLOB_HEADER.fullmatch(header) else b""
-            return None
+        name = self._head(self._location.git_dir) + b":" + path
+        return None if b"\n" in path else answer((self, name), lambda: self._read(name))
 
-        return None if b"\n" in path else answer((self, "at head", path), read)
+    def blob(self, name: bytes, likely: bytes) -> bytes:
+        """Empty if there is none. May raise `Retry`."""
+        return likely if self._blob_id(likely) == name else answer((self, name), lambda: self._read(name)) or b""
+
+    async def staged(self, index: bytes) -> list[Staged]:
+        """How the index with that name differs from HEAD. Nothing, if git cannot tell."""
+        git_dir, common_dir = self._location.git_dir, self._location.common_dir
+        with contextlib.suppress(GitFailed):
+            found = await self._runner.run(
+                self._shared, "cat-file", "--batch-check", stdin=_lines([self._head(git_dir)])
+            )
+            if b" commit " not in found:
+                found = await self._runner.run(self._shared, "hash-object", "-t", "tree", "--stdin")
+            options = "--cached", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules", found.split()[0]
+            index = os.path.relpath(git_dir + b"/" + index, common_dir)
+            listing = await self._runner.run(self._shared, "diff-index", *options, index=index)
+            return [Staged(path, old, new, kind == b"A") for old, new, kind, path in _STAGED.findall(listing)]
+        return []
+
+    async def _read(self, name: bytes) -> bytes | None:
+        with contextlib.suppress(GitFailed), self._backoffs["look"]:
+            output = await self._runner.run(self._shared, "cat-file", "--batch", stdin=_lines([name]))
+            header, _, rest = output.partition(b"\n")
+            return rest[:-1] if _BLOB_HEADER.fullmatch(header) else b""
+        return None
 
     async def in_tips(self, blobs: Iterable[bytes]) -> Iterator[bool]:
         await self._tips.load(self._refs_stamp())
@@ -98,8 +134,7 @@ class History:
         return self._tips.value is not None and (blob in self._tips.value or blob in self._neighbours)
 
     async def _list_tips(self) -> CompactSet:
-        tips = [*self._heads(self._location.git_dir), b"refs/stash", b"refs/stash^2", b"refs/stash^3"]
-        objects = await self._list_objects(tips)
+        objects = await self._list_objects([self._head(self._location.git_dir)])
         self._hash_name = "sha256" if objects and len(objects[0]) == 64 else "sha1"
         self._neighbours = CompactSet()
         return CompactSet(objects)
@@ -107,12 +142,9 @@ class History:
     async def _list_objects(self, revisions: list[bytes], *options: str) -> list[bytes]:
         return (await self._runner.run(self._shared, *_LIST_OBJECTS, *options, stdin=_lines(revisions))).split()
 
-    def _heads(self, git_dir: bytes) -> list[bytes]:
-        """Names for a worktree's HEAD and its autostash."""
-        prefix = b"" if git_dir == self._location.common_dir else b"worktrees/%b/" % os.path.basename(git_dir)
-        stashes = [self._disk.read(git_dir + b"/" + name).strip() for name in _AUTOSTASHES]
-        stashes = [*filter(_OBJECT_ID.fullmatch, stashes), prefix + b"MERGE_AUTOSTASH"]
-        return [prefix + b"HEAD", *stashes, *(stash + b"^2" for stash in stashes)]
+    def _head(self, git_dir: bytes) -> bytes:
+        """The name of a worktree's HEAD."""
+        return b"HEAD" if git_dir == self._location.common_dir else b"worktrees/%b/HEAD" % os.path.basename(git_dir)
 
     async def _filtered_id(self, path: bytes, data: bytes | None) -> bytes:
         disk, location, options = self._disk, self._location, []
@@ -137,11 +169,13 @@ class History:
 
     async def _walk(self, blobs: list[bytes]) -> bool:
         common_dir = self._location.common_dir
-        starts = self._heads(common_dir)
-        for name in self._disk.names(common_dir + b"/worktrees"):
-            git_dir = common_dir + b"/worktrees/" + name
+        starts = []
+        for git_dir in (
+            common_dir,
+            *(common_dir + b"/worktrees/" + one for one in self._disk.names(common_dir + b"/worktrees")),
+        ):
             reflog = self._disk.read(git_dir + b"/logs/HEAD")
-            starts += self._heads(git_dir) + [b"".join(line.split()[1:2]) for line in reflog.splitlines()]
+            starts += [self._head(git_dir), *(b"".join(line.split()[1:2]) for line in reflog.splitlines())]
         wanted = [b"--find-object=" + blob for blob in blobs]
         with self._backoffs["walk"]:
             found = _OBJECT_ID.search(

@@ -7,6 +7,7 @@ from ccsfs.workspace.git.disk import Disk
 from ccsfs.workspace.git.repository import Repository, locate
 from ccsfs.workspace.git.runner import Runner
 
+AUTOSTASHES = b"/rebase-merge/autostash", b"/rebase-apply/autostash", b"/MERGE_AUTOSTASH"
 _MOST_REPOSITORIES = 1024
 
 
@@ -21,7 +22,7 @@ class Git:
         self._repository = functools.lru_cache(_MOST_REPOSITORIES)(functools.partial(Repository, self.disk, runner))
 
     def committed(self, path: bytes, data: bytes | None) -> bool:
-        """Whether `data`, or else the file's content, is in a commit, a stash or an autostash. May raise `Retry`."""
+        """Whether `data`, or else the file's content, is in a commit. A stash is none. May raise `Retry`."""
         repository = self.repository_above(self.disk.absolute(path))
         return repository is not None and repository.history.holds(path, data)
 
@@ -32,6 +33,12 @@ class Git:
             return False
         repository.refresh_index()
         return repository.unmerged(path)
+
+    def has_autostash(self, path: bytes) -> bool:
+        repository = self.repository_above(self.disk.absolute(path))
+        return repository is not None and any(
+            self.disk.status(repository.location.git_dir + one) for one in AUTOSTASHES
+        )
 
     def in_repository(self, path: bytes) -> bool:
         return self.repository_above(self.disk.absolute(path)) is not None

@@ -77,10 +77,12 @@ class Runner:
         home = account.pw_dir if (account := _account(owner)) else "/"
         return {**_QUIET_VARIABLES, "PATH": self._environment["PATH"], "HOME": home}
 
-    async def run(self, location: Location, *arguments: str | bytes, stdin: bytes | int = b"") -> bytes:
-        """What git prints. `stdin` is content, or a descriptor to read it from."""
+    async def run(
+        self, location: Location, *arguments: str | bytes, stdin: bytes | int = b"", index: bytes = b"index"
+    ) -> bytes:
+        """What git prints. `stdin` is content, or a descriptor to read it from. `index` is a path in the git folder."""
         try:
-            child = self._start(arguments, location, stdin)
+            child = self._start(arguments, location, stdin, index)
             output, complaint = await self._finish(child, stdin if isinstance(stdin, bytes) else None)
         except trio.TooSlowError:
             cause = f"no answer in {TIMEOUT_SECONDS:g} s"
@@ -95,7 +97,7 @@ class Runner:
         raise GitFailed
 
     def _start(
-        self, arguments: Sequence[str | bytes], location: Location, stdin: bytes | int
+        self, arguments: Sequence[str | bytes], location: Location, stdin: bytes | int, index: bytes
     ) -> subprocess.Popen[bytes]:
         """Does not yield, so the pid is known before any request of the child's can be served."""
         if self._program is None:
@@ -106,10 +108,15 @@ class Runner:
                 fds.append(self._disk.open(folder))
                 stack.callback(os.close, fds[-1])
             top, git_dir, common_dir = map(descriptor_path, fds)
+            places = {
+                "GIT_DIR": git_dir,
+                "GIT_COMMON_DIR": common_dir,
+                "GIT_INDEX_FILE": f"{git_dir}/{os.fsdecode(index)}",
+            }
             return subprocess.Popen(
                 [self._program, "-C", top, "-c", "core.fsmonitor=", *arguments],
                 cwd="/",  # Git resolves the folder that it starts in by absolute path, but not one given with -C.
-                env={**self.environment(location.owner), "GIT_DIR": git_dir, "GIT_COMMON_DIR": common_dir},
+                env={**self.environment(location.owner), **places},
                 pass_fds=fds,
                 stdin=subprocess.PIPE if isinstance(stdin, bytes) else stdin,
                 stdout=subprocess.PIPE,

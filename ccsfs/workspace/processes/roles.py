@@ -30,7 +30,12 @@ def role_of(facts: Facts, settings: Settings) -> Role:
 
 def prints_patch(git: Facts) -> bool:
     """Of a git that handles a patch: does it print one, and not apply it?"""
-    return _operands(git.arguments[1:], _GIT_OPTIONS_WITH_VALUE)[0].startswith(b"diff")
+    return git_subcommand(git).startswith(b"diff")
+
+
+def git_subcommand(git: Facts) -> bytes:
+    """An alias of a built-in command runs as a child under that command's name."""
+    return b"".join(_operands(git.arguments[1:], _GIT_OPTIONS_WITH_VALUE)[:1])
 
 
 def runs_a_command(arguments: list[bytes]) -> bool:

@@ -9,6 +9,7 @@ import functools
 import os
 import re
 import select
+import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -34,7 +35,7 @@ _COMMAND_CHARACTERS = 300
 _THREADS_REMEMBERED = 256
 _PROC_DESCRIPTORS = 48
 _STAT_BYTES = 1024
-MOST_GUISES = 10_000
+MOST_ALIASES = 10_000
 _NO_OUTPUT = Output()
 
 
@@ -61,7 +62,7 @@ class Process:
     export: Export | None = None  # Of a shell whose last command had a name that the shell has not.
     started_under: Export | None = None  # Of such a command.
     threads: set[int] = field(default_factory=set)
-    guises: dict[str, Agent] = field(default_factory=dict)  # The names that it acts under, the last used at the end.
+    aliases: dict[str, Agent] = field(default_factory=dict)  # The names that it acts under, the last used at the end.
 
 
 def _was_killed(process: Process) -> bool:
@@ -107,25 +108,32 @@ class Processes:
         process = self._process(caller.started.pid)
         if name == caller.name or process is None:
             return caller
-        agent = process.guises.pop(name, None)
+        agent = process.aliases.pop(name, None)
         if agent is None:
-            if len(process.guises) >= MOST_GUISES:
-                oldest = process.guises.pop(next(iter(process.guises)))
+            if len(process.aliases) >= MOST_ALIASES:
+                oldest = process.aliases.pop(next(iter(process.aliases)))
                 oldest.files_read = 0  # It is no scan: its name keeps all of its views.
                 self._coordinator.end(oldest)
             agent = Agent(f"{caller.key}@{name}", Role.PROGRAM, name, caller.started, name)
             above = (self._process(ancestor.started.pid) for ancestor in caller.lineage())
             # A fork has in memory what its parent read under that name.
-            elder = next((one.guises[name] for one in above if one and name in one.guises), None)
+            elder = next((one.aliases[name] for one in above if one and name in one.aliases), None)
             self._coordinator.agents.start(agent, elder or caller)
         agent.launcher, agent.command, agent.is_top = caller, caller.command, True
         agent.forced, agent.reason, agent.spec = caller.forced, caller.reason, caller.spec
-        process.guises[name] = agent
+        process.aliases[name] = agent
         return agent
 
     def facts_of(self, agent: Agent) -> proc.Facts | None:
         process = self._process(agent.started.pid)
         return process.facts if process else None
+
+    def signal_tree(self, top: Agent, number: int) -> None:
+        """Signals the process and those of its descendants that are known, where the daemon may."""
+        for process in self._by_pidfd.values():
+            if process.agent and process.agent.descends_from(top):
+                with contextlib.suppress(OSError):
+                    signal.pidfd_send_signal(process.pidfd, number)
 
     def stranger(self) -> Agent:
         """Stands for each process that cannot be told."""
@@ -144,7 +152,7 @@ class Processes:
                     if process.started_under:
                         process.started_under.end_command(process.agent, self._coordinator.views)
                 self._release(process)
-            self._end([agent for process in ended for agent in (*process.guises.values(), process.agent) if agent])
+            self._end([agent for process in ended for agent in (*process.aliases.values(), process.agent) if agent])
 
     def drain_pipeline(self, agent: Agent, file: File) -> bool:
         """Passes up what earlier commands of a pipeline read, if they have closed their output but not yet ended."""
@@ -377,7 +385,7 @@ class Processes:
                 if same_boot and proc.stat(agent.started.pid).tick == agent.started.tick:
                     process = self._process(agent.started.pid) or self._watch(agent.started.pid)
                     if agent.name and "@" in agent.key:
-                        process.guises[agent.name] = agent
+                        process.aliases[agent.name] = agent
                     else:
                         process.agent = agent
                     continue

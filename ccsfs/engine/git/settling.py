@@ -1,0 +1,190 @@
+"""Takes a refused git command back, and puts back the work that a command has left aside.
+
+Neither can be done within git's own request, which holds kernel locks. So opens wait until it is done.
+"""
+
+import logging
+import math
+import os
+import signal
+import time
+from dataclasses import dataclass, field
+from functools import partial
+
+import trio
+
+from ccsfs.base import pacing, retry
+from ccsfs.base.text import printable
+from ccsfs.engine import merge
+from ccsfs.engine.batch import Edit, Publisher
+from ccsfs.engine.check import LiveFacts
+from ccsfs.engine.git.branches import Branches, Switch, branch_in
+from ccsfs.engine.git.records import Records
+from ccsfs.engine.git.watch import GitWatch
+from ccsfs.engine.refusals import Refused
+from ccsfs.workspace.classes import Classifier
+from ccsfs.workspace.content import content_of
+from ccsfs.workspace.foreign_edits import Inspector
+from ccsfs.workspace.git import AUTOSTASHES, Git
+from ccsfs.workspace.kernel.cache import KernelCache
+from ccsfs.workspace.nodes import Node
+from ccsfs.workspace.processes import Processes, roles
+from coordinator import tuning
+from coordinator.rules.agents import Agent
+from coordinator.rules.git_commands import Aside, GitCommand, GitCommands
+from coordinator.rules.model import ABSENT, Cause, Content, Extent, File
+from coordinator.store.interface import StoreError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Settler:
+    _commands: GitCommands
+    _kernel: KernelCache
+    _git: Git
+    _classes: Classifier
+    _processes: Processes
+    _inspector: Inspector
+    _facts: LiveFacts
+    _watch: GitWatch
+    _branches: Branches
+    _publisher: Publisher
+    _unsettled: int = 0
+    _settled: trio.Event = field(default_factory=trio.Event)
+    _paused: dict[File, Content] = field(default_factory=dict)
+    """What git had left in the files whose work is back, although their autostash waits for a conflict's end."""
+
+    def __post_init__(self) -> None:
+        self._send, self._receive = trio.open_memory_channel[GitCommand](math.inf)
+        self._commands.on_due.append(self._note_due)
+
+    def before_open(self, node: Node, thread: int) -> None:
+        """For an open that only reads, which holds no lock. May raise `Retry`."""
+        if self._commands.aside:
+            self._processes.reap()
+        if self._unsettled:
+            retry.answer(self, self._wait)
+        if self._paused and (agent := self._processes.agent(thread)) and self._resumes(agent, node):
+            retry.answer((self, agent), partial(self._put_aside_again, agent))
+
+    async def run(self) -> None:
+        async for command in self._receive:
+            try:
+                await self._take_back(command)
+                if command.top.ended:
+                    await self._put_back(command)
+                await self._kernel.fresh()
+            except Exception:
+                log.exception("a git command of %s is not settled", command.top.label)
+            self._unsettled -= 1
+            if not self._unsettled:
+                self._settled.set()
+                self._settled = trio.Event()
+
+    async def _wait(self) -> None:
+        with trio.move_on_after(tuning.SETTLE_SECONDS):
+            while self._unsettled:
+                await self._settled.wait()
+
+    def _note_due(self, command: GitCommand) -> None:
+        records = self._watch.records.get(command)
+        if command.top not in self._commands.running:
+            if not (command.is_refused and command.can_be_taken_back):
+                self._note_switches(command.top, self._watch.records.pop(command, None))
+            if not (command.aside or command in self._watch.records):
+                return
+        elif not (records and (records.locks or records.before)) and command.replaced:
+            self._stop_if_out_of_sight(command)
+        self._unsettled += 1
+        self._send.send_nowait(command)
+
+    def _stop_if_out_of_sight(self, command: GitCommand) -> None:
+        """Nothing else keeps it from changing an index and a HEAD outside the mount. Git removes its locks then."""
+        disk = self._git.disk
+        repository = self._git.repository_above(disk.absolute(next(iter(command.replaced)).path))
+        if repository and disk.within(repository.location.git_dir) is None:
+            self._processes.signal_tree(command.top, signal.SIGTERM)
+
+    def _note_switches(self, agent: Agent, records: Records | None) -> None:
+        for path, before in records.before.items() if records else ():
+            if before and path.endswith(b"/HEAD") and b"/logs/" not in path and b"/refs/" not in path:
+                old, new = branch_in(before.data), branch_in(self._git.disk.read(self._git.disk.absolute(path)))
+                if old != new:
+                    self._branches.switched(os.path.dirname(path), Switch(old, new, agent.label, time.time()))
+
+    async def _take_back(self, command: GitCommand) -> None:
+        if not (command.is_refused and command.can_be_taken_back):
+            return
+        if records := self._watch.records.pop(command, None):
+            for path in records.restore():
+                self._classes.changed(path)
+                self._kernel.changed(path)
+        replaced, command.replaced = command.replaced, {}
+        edits = [
+            Edit(file.path, after.digest, before.content(), reason="the git command was refused")
+            for file, (before, after) in replaced.items()
+            if file.version.digest == after.digest
+        ]
+        await self._publish(command.top, edits)
+
+    async def _put_back(self, command: GitCommand) -> None:
+        try:
+            edits = []
+            for file, asides in list(command.aside.items()):
+                await retry.run(partial(self._inspector.inspect, file.path))
+                if await retry.run(partial(self._facts.unmerged, file)):
+                    continue  # Git has the work in a stash, and says so.
+                content = present = file.version.content(self._facts.content(file.version.digest))
+                for aside in asides:
+                    content = await self._with_work(file.path, content, aside)
+                if content.digest != present.digest:
+                    edits.append(Edit(file.path, present.digest, content, seen=False, reason="git had put it aside"))
+                    if self._git.has_autostash(file.path):
+                        self._paused[file] = present._replace(data=None)
+            await self._publish(command.top, edits)
+        finally:
+            for file in list(command.aside):
+                self._commands.release(file)
+
+    async def _with_work(self, path: bytes, present: Content, aside: Aside) -> Content:
+        """Where the two cannot be merged, the work wins: the other side is git's or a hook's, and can be made again."""
+        version, text = aside.version, present.data
+        taken = self._facts.content(version.digest) if version.digest != ABSENT else None
+        if taken is None or text is None or aside.base is None or aside.work.differences is None:
+            return version.content()
+        if not aside.work.undone_by(taken, text):
+            return present
+        merged = await pacing.in_thread(partial(merge.attempt, path, taken, Extent.WHOLE, [aside.base], text))
+        return version.content(taken) if merged.data is None else content_of(merged.data, version.mode)
+
+    def _resumes(self, agent: Agent, node: Node) -> bool:
+        """A rebase goes on only in a clean tree, and an autostash applies only to one."""
+        facts = self._processes.facts_of(agent) if self._commands.of(agent) else None
+        return facts is not None and (
+            roles.git_subcommand(facts) == b"rebase" or any(path.endswith(AUTOSTASHES) for path in node.paths())
+        )
+
+    async def _put_aside_again(self, agent: Agent) -> None:
+        command, paused, self._paused, edits = self._commands.of(agent), self._paused, {}, []
+        for file, left in paused.items():
+            if command and self._git.has_autostash(file.path):
+                await retry.run(partial(self._inspector.inspect, file.path))
+                if aside := await retry.run(partial(self._facts.aside, agent, file)):
+                    self._commands.put_aside(command, file, aside)
+                    edits.append(Edit(file.path, file.version.digest, left, seen=False, reason="git has it in a stash"))
+        await self._publish(agent, edits)
+
+    async def _publish(self, agent: Agent, edits: list[Edit]) -> None:
+        """A file that cannot be changed does not hold up the others. The history has its versions."""
+        while edits:
+            try:
+                await self._publisher.publish(agent, edits, Cause.RESTORE)
+                return
+            except (Refused, OSError, StoreError) as problem:
+                path = problem.path if isinstance(problem, Refused) else getattr(problem, "filename", None)
+                cause = problem.sentence() if isinstance(problem, Refused) else str(problem)
+                rest = [edit for edit in edits if edit.path != path]
+                left_out = printable(path) if path and len(rest) < len(edits) else f"{len(edits)} files"
+                log.warning("%s could not be restored after a git command of %s: %s", left_out, agent.label, cause)
+                edits = rest if len(rest) < len(edits) else []

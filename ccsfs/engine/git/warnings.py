@@ -1,0 +1,141 @@
+"""What git refuses an agent once: a commit with another's work or on another's branch, and dropping another's stash.
+
+Git writes COMMIT_EDITMSG once the index of the commit is ready and the pre-commit hook has passed.
+"""
+
+import contextlib
+import os
+import time
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from ccsfs.base import retry
+from ccsfs.base.pacing import Pacer
+from ccsfs.base.text import age, listed, printable
+from ccsfs.engine.check import LiveFacts
+from ccsfs.engine.git.branches import Branches
+from ccsfs.engine.git.records import Records
+from ccsfs.engine.refusals import Refusals, Refused
+from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.classes import is_note_or_setting
+from ccsfs.workspace.foreign_edits import Inspector
+from ccsfs.workspace.git import Git, Repository
+from ccsfs.workspace.git.history import Staged
+from ccsfs.workspace.processes import Processes, roles
+from coordinator.rules import ownership
+from coordinator.rules.agents import Agent
+from coordinator.rules.model import Act, Cause, FileClass, Reason
+from coordinator.state.files import Files
+
+_REMEMBERED = 10_000
+
+
+class Held(NamedTuple):
+    """Another's work in a commit."""
+
+    path: bytes
+    owner: str
+    old_blob: bytes  # Once the file is committed, new work in it is worth another refusal.
+
+
+@dataclass(eq=False)
+class Warnings:
+    _files: Files
+    _backing: Backing
+    _git: Git
+    _processes: Processes
+    _inspector: Inspector
+    _facts: LiveFacts
+    _refusals: Refusals
+    _branches: Branches
+    _given: dict[tuple[str, Held | bytes], None] = field(default_factory=dict)  # By the agent's label, oldest first.
+    _stashed_by: dict[bytes, str] = field(default_factory=dict)
+
+    def check(self, agent: Agent, path: bytes, source: bytes | None, records: Records) -> None:
+        """Before git changes one of its own files. `source` is what it renames there."""
+        is_warned = not (agent.is_person or agent.forced or self._facts.observes())
+        if path.endswith(b"/logs/refs/stash"):
+            if is_warned and source:
+                self._check_stashes(agent, path, self._stashes(path) - self._stashes(source))
+        elif path.endswith(b"/refs/stash"):
+            if source:
+                self._stashed_by.setdefault(self._backing.read(source).strip(), agent.label)
+        elif path.endswith(b"/COMMIT_EDITMSG") and is_warned:
+            facts = self._processes.facts_of(agent)
+            if facts and roles.git_subcommand(facts) == b"commit":
+                self._check_commit(agent, path.removesuffix(b"/COMMIT_EDITMSG"), records)
+
+    def _stashes(self, log: bytes) -> set[bytes]:
+        lines = self._git.disk.read(self._git.disk.absolute(log)).splitlines()
+        return {stash for line in lines for stash in line.split()[1:2]}
+
+    def _check_stashes(self, agent: Agent, path: bytes, dropped: set[bytes]) -> None:
+        theirs = [stash for stash in dropped if self._stashed_by.get(stash, agent.label) != agent.label]
+        if self._is_news(agent, theirs):
+            makers = listed(self._stashed_by[stash] for stash in theirs)
+            raise self._refuse(agent, path, Reason.OTHERS_STASH, f"That stash was made by {makers}")
+
+    def _check_commit(self, agent: Agent, git_folder: bytes, records: Records) -> None:
+        # With -a the commit is of index.lock, and with paths of next-index-PID.lock, which is made after that.
+        indexes = [lock for lock in records.locks if b"index" in lock.rpartition(b"/")[2] and self._backing.probe(lock)]
+        index = (indexes[-1] if indexes else git_folder + b"/index").rpartition(b"/")[2]
+        repository = self._repository_of(agent, git_folder)
+        held = retry.answer((self, agent), partial(self._others_work, agent, repository, index)) if repository else []
+        clauses, switch = [], self._branches.take(agent, git_folder)
+        if switch:
+            when = f"{age(time.time() - switch.time)} ago"
+            clauses.append(f"{switch.by} has switched the branch from {switch.old} to {switch.new} ({when})")
+        if holds_news := self._is_news(agent, held):
+            owners, paths = listed(one.owner for one in held), listed(printable(one.path) for one in held)
+            clauses.append(f"This commit holds work by {owners}, in {paths}")
+        if clauses:
+            path, reason = (
+                (held[0].path, Reason.OTHERS_WORK) if holds_news else (git_folder + b"/HEAD", Reason.SWITCHED)
+            )
+            raise self._refuse(agent, path, reason, ". ".join(clauses))
+
+    def _repository_of(self, agent: Agent, git_folder: bytes) -> Repository | None:
+        """Git works from the top of its work tree."""
+        with contextlib.suppress(OSError):
+            disk = self._git.disk
+            top = disk.within(os.readlink(b"/proc/%d/cwd" % agent.started.pid))
+            repository = None if top is None else self._git.repository_at(disk.absolute(top))
+            if repository and disk.within(repository.location.git_dir) == git_folder:
+                return repository
+        return None
+
+    async def _others_work(self, agent: Agent, repository: Repository, index: bytes) -> list[Held]:
+        held, pacer, top = [], Pacer(), self._git.disk.within(repository.location.top)
+        for staged in await repository.history.staged(index):
+            path = os.path.join(top or b"", staged.path)
+            owners = await retry.run(partial(self._owners_in, agent, repository, path, staged))
+            held += [Held(path, owner, staged.old_blob) for owner in owners]
+            await pacer.yield_if_due()
+        return held
+
+    def _owners_in(self, agent: Agent, repository: Repository, path: bytes, staged: Staged) -> list[str]:
+        version = self._files.get(path).version
+        if staged.is_new and version.cause is Cause.FOUND and not is_note_or_setting(path):
+            return []  # It was untracked before the mount, and is nobody's work.
+        file = self._inspector.inspect(path)
+        if file is None or file.kind is not FileClass.GUARDED:
+            return []
+        work = ownership.others_work(agent, file, self._facts, time.time())
+        if work is None:
+            return []
+        present, owners = self._facts.content(file.version.digest), work.owners
+        if present is not None and work.differences:
+            owners = work.kept_by(present, repository.history.blob(staged.blob, present))
+        return [owner.changed_by or "the user" for owner in owners]
+
+    def _is_news(self, agent: Agent, subjects: list[Held] | list[bytes]) -> bool:
+        """From now on it is none."""
+        new = [key for subject in subjects if (key := (agent.label, subject)) not in self._given]
+        if new and len(self._given) > _REMEMBERED:
+            self._given = {key: None for key in self._given if key[0] == agent.label and key[1] in subjects}
+        self._given.update(dict.fromkeys(new))
+        return bool(new)
+
+    def _refuse(self, agent: Agent, path: bytes, reason: Reason, sentence: str) -> Refused:
+        return self._refusals.refuse(agent, self._files.get(path), Act.OVERWRITE, reason, detail=sentence)

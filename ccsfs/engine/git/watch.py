@@ -1,0 +1,65 @@
+"""Watches what git does to its own files, and fails the rest of a command that has been refused."""
+
+import errno
+from dataclasses import dataclass, field
+
+from ccsfs.engine.git import records
+from ccsfs.engine.git.records import Records
+from ccsfs.engine.git.warnings import Warnings
+from ccsfs.engine.refusals import Refused
+from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.classes import Classifier
+from ccsfs.workspace.processes import Processes
+from coordinator.rules.git_commands import GitCommand, GitCommands
+from coordinator.rules.model import Act, FileClass
+
+
+@dataclass(eq=False)
+class GitWatch:
+    _commands: GitCommands
+    _backing: Backing
+    _classes: Classifier
+    _processes: Processes
+    _warnings: Warnings
+    records: dict[GitCommand, Records] = field(default_factory=dict)
+
+    def before_change(self, thread: int, path: bytes, act: Act, source: bytes | None = None) -> None:
+        """A folder's path ends with a slash. `source` is what a rename puts there. May raise `Retry` or `Refused`."""
+        is_gits = records.is_in_git_folder(path)
+        if not (is_gits or self._commands.refused or (source and path.endswith(b"/"))):
+            return
+        agent = self._processes.agent(thread)
+        command = self._commands.of(agent) if agent else None
+        if command and command.is_refused:
+            if act is not Act.REMOVE or not self._may_try_removal(path, is_gits):
+                raise Refused(errno.ECANCELED)
+        elif command and source and path.endswith(b"/"):
+            command.can_be_taken_back = False
+        elif is_gits and records.is_record(path):
+            path = path.removesuffix(b"/")
+            if command and agent:
+                self._warnings.check(agent, path, source, self._records_of(command))
+            for changed in filter(records.is_record, (path, source) if source else (path,)):
+                self._note(command, changed)
+        elif command and act is Act.CREATE and path.endswith(b".lock"):
+            self._records_of(command).locks.append(path)
+
+    def _may_try_removal(self, path: bytes, is_gits: bool) -> bool:
+        """Git removes its locks as it fails. A guarded file gets a verdict, so that all in the way are named."""
+        if is_gits:
+            return path.endswith(b".lock") or b"/tmp_" in path
+        return not path.endswith(b"/") and self._classes.of(path).kind is FileClass.GUARDED
+
+    def _note(self, command: GitCommand | None, path: bytes) -> None:
+        for other, its_records in self.records.items():
+            if other is not command and not its_records.give_up(path):
+                other.can_be_taken_back = False
+        if command:
+            command.has_autostash = None
+            if not self._records_of(command).keep(path):
+                command.can_be_taken_back = False
+
+    def _records_of(self, command: GitCommand) -> Records:
+        if command not in self.records:
+            self.records[command] = Records(self._backing)
+        return self.records[command]

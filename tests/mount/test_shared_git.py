@@ -1,0 +1,284 @@
+"""Git among others' work: a command happens whole or not at all, and takes only its caller's work."""
+
+import os
+import random
+import subprocess
+
+import pytest
+from harness import wait_until
+
+START = "".join(f"row {n}\n" for n in range(30))
+FILES = {"first": START, "middle": START, "sub/last": START}
+
+HOOK = """#!/bin/sh
+git diff --binary > {out}/patch; git checkout -q -- .
+echo $PPID $$ > {out}/pids; mv {out}/pids {out}/waiting
+while ! test -e {out}/go; do sleep 0.02; done
+{then}
+"""
+BRING_BACK = "git apply {out}/patch || {{ git checkout -q -- .; git apply {out}/patch; }}"
+
+
+def text(**rows):
+    """`text(r2="x")` has that in place of row 2."""
+    return "".join(f"{rows.get(f'r{n}', f'row {n}')}\n" for n in range(30))
+
+
+def edit(shell, path, row, new):
+    shell.run(f"cat {path} && sed -i '{row + 1}s/.*/{new}/' {path}")
+
+
+def tree(workspace, below=""):
+    """Every file, folder and mode on the disk, with git's own but for its objects."""
+    found = {}
+    for folder, folders, names in os.walk(workspace.folder / below):
+        folders[:] = [name for name in folders if name != "objects"]
+        found[folder] = None
+        for path in (os.path.join(folder, name) for name in names):
+            with open(path, "rb") as file:
+                found[path] = file.read(), os.stat(path).st_mode
+    return found
+
+
+def refused_whole(workspace, shell, command):
+    """The next command of its caller already finds everything as it was."""
+    status = "GIT_OPTIONAL_LOCKS=0 git status --porcelain"
+    before, listed = tree(workspace), shell.run(status)
+    said = shell.fails(command)
+    assert shell.run(status) == listed
+    after = tree(workspace)
+    assert {path for path in before | after if before.get(path, 0) != after.get(path, 0)} == set()
+    assert "has changed nothing" in said
+    return said
+
+
+@pytest.fixture
+def pair(workspace):
+    """Ann has changed the first and the last file, and Ben the one between."""
+    workspace.mount(FILES, git=True)
+    ann, ben = workspace.shell("ann"), workspace.shell("ben")
+    ann.run("git switch -qc side && sed -i '$s/.*/side/' first sub/last && git commit -qam one")
+    ann.run("sed -i '$s/.*/side/' middle && git commit -qam two && git switch -q main && git branch twin")
+    edit(ann, "first", 2, "ann"), edit(ann, "sub/last", 2, "ann"), edit(ben, "middle", 2, "ben")
+    return ann, ben
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git reset -q --hard side",
+        "git restore .",
+        "git switch -q --discard-changes -c new side",
+        "git checkout -qm side",
+        "git clean -fdq",
+        "git stash -qu",
+        "git rm -rqf .",
+    ],
+)
+def test_a_refused_command_has_changed_nothing(workspace, pair, command):
+    ann, ben = pair
+    ann.run("mkdir a z; echo hers > a/new; echo hers > z/new; chmod +x a/new")
+    ben.run("echo his > new")
+    assert "ben" in refused_whole(workspace, ann, command)
+    ann.run("git restore first && rm -r a")
+    ben.run("git restore middle")
+
+
+def test_one_refusal_names_all_the_files_in_the_way(workspace, pair):
+    ann, ben = pair
+    ben.run("echo his > m; echo his > n")
+    said = ann.fails("git clean -fq")
+    assert ("ccsfs: m " in said, "ccsfs: n " in said) == (True, True)
+    ann.run("cat m n && git clean -fq")
+
+
+def test_a_rebase_that_is_refused_at_its_second_commit_leaves_no_trace(workspace):
+    workspace.mount(FILES, git=True)
+    ann, ben = workspace.shell("ann"), workspace.shell("ben")
+    ann.run("git switch -qc topic; echo 1 > one; git add .; git commit -qm 1; sed -i 1d middle; git commit -qam 2")
+    ann.run("git switch -q main; echo 3 > three; git add .; git commit -qm 3")
+    ben.run("ccsfs claim middle")
+    assert "claim" in refused_whole(workspace, ann, "git cherry-pick main..topic")
+    assert "claim" in refused_whole(workspace, ann, "git rebase main topic")
+    assert "claim" in refused_whole(workspace, ann, "git switch topic")
+
+
+def test_a_switch_to_content_that_breaks_a_schema_fails(workspace):
+    settings = '[[files]]\nmatch = "*.json"\nschema = "schema"\n'
+    workspace.mount({"a": "1\n", "n.json": "1\n", "schema": '{"type": "integer"}'}, git=True)
+    ann = workspace.shell("ann")
+    ann.run("git switch -qc bad; echo 2 > a; echo '\"x\"' > n.json; git commit -qam bad; git switch -q main")
+    ann.run(f"printf %s '{settings}' > ccsfs.toml")
+    wait_until(lambda: ann.attempt("echo [] | tee other.json").code)
+    refused_whole(workspace, ann, "git switch bad")
+
+
+def test_a_worktree_keeps_its_records(workspace, pair):
+    ann, ben = pair
+    ann.run("git worktree add -q tree twin")
+    edit(ben, "tree/middle", 5, "ben")
+    refused_whole(workspace, ann, "git worktree remove --force tree")
+    refused_whole(workspace, ann, "git -C tree reset --hard side")
+    assert "tree/middle" in refused_whole(workspace, ann, "git -C tree commit -qam all")
+
+
+def test_a_git_folder_outside_the_mount_is_not_changed_either(workspace):
+    workspace.put(FILES)
+    outside = workspace.outside / "git"
+    script = f"git init -q -b main --separate-git-dir {outside}; git add .; git commit -qm 1; git switch -qc side"
+    script += "; sed -i 1d first middle; git commit -qam 2; git switch -q main"
+    subprocess.run(["sh", "-ec", script], cwd=workspace.folder, env=workspace.environment, check=True)
+    ann, ben = workspace.mount().shell("ann"), workspace.shell("ben")
+    edit(ben, "middle", 9, "ben")
+    refused_whole(workspace, ann, "git switch -f side")
+    assert ann.run("git branch --show-current") == "main\n"
+    assert not list(outside.glob("*.lock"))
+
+
+def test_work_in_a_stash_is_still_work_in_the_tree(workspace, pair):
+    ann, ben = pair
+    ben.run("git stash -q -- middle && git stash apply -q")
+    refused_whole(workspace, ann, "git reset --hard")
+
+
+@pytest.mark.parametrize("command", ["git rebase -q --autostash side", "git merge -q --autostash side"])
+def test_an_autostash_brings_work_back_to_its_owner(workspace, pair, command):
+    ann, ben = pair
+    ben.run(r"printf '\0\1' > picture; git add picture")
+    ann.run(command)
+    assert ben.run("cat middle") == text(r2="ben", r29="side")
+    ann.fails("rm picture"), ann.fails("git restore middle")
+    ben.run("git restore middle; rm picture")
+
+
+@pytest.mark.parametrize("ending", ["git add first; GIT_EDITOR=true git rebase --continue", "git rebase --abort"])
+def test_work_is_in_the_tree_while_a_rebase_waits_for_its_conflict(workspace, pair, ending):
+    ann, ben = pair
+    edit(ann, "first", 29, "clash")
+    ann.run("git commit -qm clash first")
+    assert "CONFLICT" in ann.fails("git rebase --autostash side")
+    assert ben.run("cat middle") == text(r2="ben", r29="side")
+    edit(ben, "middle", 9, "meanwhile")
+    ann.run(f"cat first; sed -i '/^[<=>]/d' first; {ending}")
+    last = {"r29": "side"} if "continue" in ending else {}
+    assert ben.run("cat middle") == text(r2="ben", r9="meanwhile", **last)
+    assert ann.run("cat sub/last; git stash list") == text(r2="ann", **last)
+
+
+def test_a_peer_s_committed_lines_are_nobody_s_work_when_a_rebase_brings_them_back(workspace):
+    ann, ben = workspace.mount(FILES, git=True).shell("ann"), workspace.shell("ben")
+    ann.run("git switch -qc side; sed -i '$s/.*/side/' first middle; git commit -qam side; git switch -q main")
+    edit(ben, "middle", 2, "ben"), edit(ben, "first", 29, "clash")
+    ben.run("git commit -qam his")
+    ann.run("! git rebase side && git rebase --abort && ! git rebase side")
+    ann.run("git checkout --ours first; git add first; GIT_EDITOR=true git rebase --continue")
+    workspace.assert_on_disk("middle", text(r2="ben", r29="side"))
+
+
+def begin_commit(workspace, ann, then=BRING_BACK):
+    out = workspace.outside
+    (out / "pre-commit").write_text(HOOK.format(out=out, then=then.format(out=out)))
+    (out / "pre-commit").chmod(0o755)
+    ann.send(f"git add first sub && git -c core.hooksPath={out} commit -qm hers")
+    wait_until((out / "waiting").exists)
+    return out
+
+
+def test_a_save_is_refused_while_a_hook_has_its_file_s_work(workspace, pair):
+    ann, ben = pair
+    out = begin_commit(workspace, ann)
+    assert "put aside by a git command of ann" in ben.fails("cat middle; echo new > middle")
+    assert "put aside" in ben.fails("echo more >> middle")
+    (out / "go").touch()
+    assert ann.receive().code == 0
+    edit(ben, "middle", 9, "again")
+    workspace.assert_on_disk("middle", text(r2="ben", r9="again"))
+
+
+@pytest.mark.parametrize(
+    ("then", "expected"),
+    [
+        ("exit 1", {}),
+        ("kill -9 $PPID $$", {}),
+        ("sed -i '21s/.*/fixed/' middle", {"r20": "fixed"}),
+        ("sed -i '3s/.*/fixed/' middle; " + BRING_BACK, {}),
+        ("rm middle", {}),
+    ],
+)
+def test_what_a_hook_does_not_bring_back_is_put_back(workspace, pair, then, expected):
+    ann, ben = pair
+    out = begin_commit(workspace, ann, then)
+    edit(workspace.shell("cai"), "first", 15, "cai")
+    (out / "go").touch()
+    ann.receive()
+    wait_until((workspace.folder / "middle").exists)
+    assert ben.run("cat middle") == text(r2="ben", **expected)
+    assert ben.run("cat first") == text(r2="ann", r15="cai")
+    assert "ben" in ann.fails("rm -f .git/index.lock; git checkout -- middle")
+
+
+@pytest.mark.parametrize(
+    "command", ["git commit -qam all", "git commit -qm all middle", "git -c alias.c=commit c -am 1"]
+)
+def test_a_commit_of_another_s_work_is_refused_once(workspace, pair, command):
+    ann, ben = pair
+    assert "holds work by ben, in middle. " in refused_whole(workspace, ann, command)
+    ann.run(command)
+    edit(ben, "middle", 9, "later")
+    ann.fails(command)
+
+
+def test_a_commit_of_one_s_own_lines_in_a_shared_file_lands(workspace, pair):
+    ann, _ = pair
+    edit(ann, "middle", 20, "ann")
+    ann.run("printf 'n\\ny\\n' | git add -p middle && git commit -qm hers")
+    assert ann.run("git show HEAD:middle") == text(r20="ann")
+    ann.run("git commit -qm hers first && ccsfs run --force -- git commit -qam all")
+
+
+def test_a_peer_s_new_and_removed_files_are_its_work(workspace):
+    ann, ben = workspace.mount(FILES, git=True).shell("ann"), workspace.shell("ben")
+    ben.run("rm first; echo his > new")
+    assert "in first and new" in ann.fails("git add -A; git commit -qm all")
+
+
+def test_an_agent_alone_meets_no_rule(workspace):
+    ann = workspace.mount(FILES).shell("ann")
+    ann.run("git init -q; git add .; git commit -qm first; git switch -qc topic")
+    edit(ann, "first", 1, "ann")
+    ann.run("git stash -q; git switch -q -; git stash pop -q; git commit -qam second; git reset -q --hard @~")
+
+
+def test_a_commit_on_a_branch_that_another_has_switched_to_is_refused_once(workspace, pair):
+    ann, ben = pair
+    ben.run("git switch -q twin; git switch -q main")
+    ann.run("git commit -qm one first")
+    ben.run("git switch -q -c his; git commit -qm his middle")
+    assert "ben has switched the branch from main to his" in refused_whole(workspace, ann, "git commit -qm two sub")
+    ann.run("git commit -qm two sub")
+
+
+@pytest.mark.parametrize("command", ["git stash pop -q", "git stash drop -q"])
+def test_another_s_stash_is_dropped_only_at_the_second_try(workspace, pair, command):
+    ann, ben = pair
+    ann.run("git stash -q -- first")
+    ben.run("git stash -q -- middle")
+    assert "stash was made by ben" in refused_whole(workspace, ann, command)
+    ann.run(f"{command} && git stash pop -q")
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_any_command_keeps_a_peer_s_lines_or_changes_nothing(workspace, pair, seed):
+    (ann, ben), chance, rows = pair, random.Random(seed), ["ben"]
+    commands = [
+        *("git reset -q --hard", "git checkout -qf side", "git checkout -qf main", "git stash -q", "git restore ."),
+        *("git rebase -q --autostash side", "git checkout -q side -- .", "git revert --no-edit side", "git rm -rqf ."),
+    ]
+    for step in range(8):
+        edit(ann, chance.choice(["first", "sub/last"]), 4 + step, f"ann {step}")
+        edit(ben, "middle", 4 + step, f"ben {step}")
+        rows.append(f"ben {step}")
+        before, outcome = tree(workspace), ann.attempt(chance.choice(commands))
+        assert set(rows) <= set(ben.run("cat middle").splitlines())
+        if "ccsfs:" in outcome.output:
+            assert (outcome.code != 0, tree(workspace) == before) == (True, True)
