@@ -50,7 +50,10 @@ class ScriptedGit(Git):
         self.committed_texts.update(self._head.values())
 
     def committed(self, path: bytes, data: bytes | None) -> bool:
-        return bool(self.committed_texts) and self._texts.get(path.decode()) in self.committed_texts
+        return (self._texts.get(path.decode()) if data is None else data.decode()) in self.committed_texts
+
+    def has_autostash(self, path: bytes) -> bool:
+        return False
 
     def in_repository(self, path: bytes) -> bool:
         return bool(self.committed_texts)

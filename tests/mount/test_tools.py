@@ -26,7 +26,7 @@ WORK = {
         "git checkout -qb side; sed -i s/1/2/ lib.c; git commit -qam two",
         "git checkout -q main; echo '// note' >> main.c; git commit -qam note; git rebase -q side",
         "echo '// more' >> lib.c; echo new > new.txt",
-        "git stash -qu; git checkout -q side; git checkout -q main; git stash pop -q",
+        "cat lib.c new.txt; git stash -qu; git checkout -q side; git checkout -q main; git stash pop -q",
         "git rebase -qf --autostash HEAD~2; git add -A; git commit -qm more",
         "git clone -q . copy; git worktree add -q tree side; cd tree; echo x >> lib.c; git commit -qam x; cd ..",
         "git worktree remove tree; rm -rf copy; git gc -q; git fsck --no-dangling",
