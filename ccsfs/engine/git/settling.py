@@ -110,7 +110,9 @@ class Settler:
         for path, before in records.before.items() if records else ():
             if before and path.endswith(b"/HEAD") and b"/logs/" not in path and b"/refs/" not in path:
                 old, new = branch_in(before.data), branch_in(self._git.disk.read(self._git.disk.absolute(path)))
-                if old != new:
+                if old == new:  # It has chosen the branch that it is on.
+                    self._branches.take(agent, os.path.dirname(path))
+                else:
                     self._branches.switched(os.path.dirname(path), Switch(old, new, agent.label, time.time()))
 
     async def _take_back(self, command: GitCommand) -> None:
