@@ -5,12 +5,14 @@ import re
 import shlex
 import subprocess
 import sys
+import time
 from pathlib import Path
 
-from workdays.office import SETUP
+from workdays.office import MOUNT, SETUP
 from workdays.workers import Result, Worker
 
 _HEEDS_NOTICE = 0.5
+_ANSWER_SECONDS = 0.35  # A model takes longer to answer what it has read. Only a mount with no hooks goes by that.
 
 
 class Agent(Worker):
@@ -19,6 +21,7 @@ class Agent(Worker):
     def __init__(self, name, office, choose):
         super().__init__(name, office, choose)
         self._program, self._process, self._starts = office.root / "bin" / name, None, 0
+        self._read_times = {}
         self._program.symlink_to(Path(__file__).with_name("host.py"))
 
     def start(self, resumes):
@@ -47,6 +50,13 @@ class Agent(Worker):
             self._process = None
 
     def _use(self, tool, **given):
+        if self.office.place == MOUNT and tool in ("edit", "write", "shell"):
+            read_at = (
+                self._read_times.get(given["file_path"], 0)
+                if tool != "shell"
+                else max(self._read_times.values(), default=0)
+            )
+            time.sleep(max(0, read_at + _ANSWER_SECONDS - time.monotonic()))
         if "file_path" in given:
             given["file_path"] = str(self.office.workspace / given["file_path"])
         print(json.dumps([tool, given]), file=self._process.stdin, flush=True)
@@ -65,7 +75,9 @@ class Agent(Worker):
     def read(self, path, plainly=False):
         if self.choose.random() < 0.1 and not plainly:
             return "cat", self.shell(f"cat {path}"), False  # Its process may still hold an older read.
-        return "read tool", self._use("read", file_path=path), True
+        result = self._use("read", file_path=path)
+        self._read_times[path] = time.monotonic()
+        return "read tool", result, True
 
     def read_part(self, path, first, count):
         if self.choose.random() < 0.5:

@@ -24,7 +24,8 @@ class Ledger:
         self._office, self._title = office, title
         self.step, self.counts, self.intended = 0, Counter(), Counter()
         self.texts = office.texts()
-        self.changes = {}  # Who last added or removed each mark.
+        # Who last added or removed each mark. No commit holds the ignored file.
+        self.changes = dict.fromkeys(marks(self.texts[office.project.ignored]), Change("person", 0))
         self.writers = defaultdict(set)  # Who has changed each file since it was last as a commit has it.
         self.dishonest_steps = set()
         self._log = []

@@ -18,7 +18,7 @@ cd {root}
 while test -e hold; do : >waiting; sleep 0.02; done
 test ! -e fail
 """
-_LEFTOVERS = "index.lock", "rebase-merge", "rebase-apply", "MERGE_HEAD"
+_LEFTOVERS = "index.lock", "rebase-merge", "rebase-apply", "MERGE_HEAD", "refs/stash"
 
 
 class Office:
