@@ -68,6 +68,9 @@ ABOUT_TO_READ_SECONDS = 0.005
 REAL_LOOK_SECONDS = 2.0
 """A read counts as seen once it is this old. Edit tools read a file just before they save, and show that to nobody."""
 
+TOOL_READ_SECONDS = 0.3
+"""A known agent that saves a file this soon after its own read has had a glance. No model answers in that time."""
+
 POLL_SECONDS = 1.0
 """Reads less than this apart are polling, as for a live diff. They do not count as seen, however long they go on."""
 

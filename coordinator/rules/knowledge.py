@@ -7,6 +7,7 @@
                         or it has read only the present version
 
 A known agent that may remember an older version gets no more than a look by its own reads, until it has been refused.
+If it saves at once, it has had only a glance: its edit tool has read the file, and its model has not.
 Without a fresh view a writer has nothing, and `staleness` decides.
 """
 

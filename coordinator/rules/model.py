@@ -193,6 +193,7 @@ class View:
     look: bytes | None = None  # The last content that was shown to its holder, or that it wrote knowing all of it.
     own_look: bytes | None = None  # The same since then, by the holder's own read. Its parent does not inherit that.
     # The rest is not stored.
+    look_due: float = NEVER  # When a known agent's own read becomes a look, unless it has saved by then.
     feeds: frozenset[str] = frozenset()  # The commands that its reader's output went to.
     by_git: bool = False  # Git took part in its run of writes, and may have brought back another's work.
     is_read: bool = False  # In person, since the last write.

@@ -135,12 +135,25 @@ def last_look(agent: Agent, file: File, now: float) -> bytes | None:
     """The latest content of which `agent` has had more than a glance. A model has not seen what its process has."""
     looks = []
     for holder in agent.lineage():
-        if (view := file.views.get(holder)) and not has_expired(view, now) and (look := view.own_look or view.look):
+        view = file.views.get(holder)
+        if view and not has_expired(view, now) and (look := _own_look(view, now) or view.look):
             looks.append((view.number, look))
         if holder.role is Role.CONVERSATION:
             break
     present = file.version.digest
     return present if any(look == present for _, look in looks) else max(looks)[1] if looks else None
+
+
+def _note_own_read(agent: Agent, view: View, now: float) -> None:
+    """A known agent's may be an edit tool's, which saves at once and shows its model nothing."""
+    if agent.product:
+        view.look_due = min(view.look_due, now + tuning.TOOL_READ_SECONDS)
+    else:
+        view.own_look = view.digest
+
+
+def _own_look(view: View, now: float) -> bytes | None:
+    return view.digest if now >= view.look_due else view.own_look
 
 
 def has_the_change(view: View, now: float) -> bool:
@@ -241,7 +254,8 @@ class Views:
             earlier.is_read_twice = earlier.is_read and now - earlier.at < tuning.SECOND_BUFFER_SECONDS
             earlier.is_read = True
             if earlier.older and _is_polling(agent, file, earlier, now):
-                earlier.at, earlier.looked, earlier.own_look = now, NEVER, version.digest
+                earlier.at, earlier.looked = now, NEVER
+                _note_own_read(agent, earlier, now)
                 return self.put(agent, file, earlier)
             earlier.at = now
             before = earlier.known
@@ -258,7 +272,7 @@ class Views:
         elif agent.shows or (file.was_refused and answers_refusal(agent, file, version)):
             view.look = version.digest
         else:
-            view.own_look = version.digest
+            _note_own_read(agent, view, now)
             if agent.product and not (earlier and earlier.in_person):
                 seen = (run.digest for run in ended_runs(file, now) if run.product == agent.product)
                 view.older = tuple(digest for digest in seen if digest != version.digest)
@@ -450,6 +464,7 @@ class Views:
                 looked=looked,
                 known=known,
                 own_look=None,
+                look_due=NEVER,
                 second_buffer=None,
                 is_read=False,
                 is_read_twice=False,
@@ -462,7 +477,10 @@ class Views:
         view.known = view.known or (earlier.known if earlier else None)
         if earlier and earlier.reacquired_at > view.reacquired_at:
             view.reacquired_at = earlier.reacquired_at
+        if earlier:
+            earlier.own_look = _own_look(earlier, view.at)
         if earlier and earlier.digest == view.digest:
+            view.look_due = min(view.look_due, earlier.look_due)
             view.base = _joined_base(view, earlier) if view.number >= earlier.number else earlier.base
             view.number, view.at = max(view.number, earlier.number), max(view.at, earlier.at)
             view.looked = min(view.looked, earlier.looked)

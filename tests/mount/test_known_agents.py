@@ -7,9 +7,9 @@ BOBS = PLAN.replace("2: open", "2: bob")
 OLD_BUFFER, BOTH = (text.replace("8: open", "8: alice") for text in (PLAN, BOBS))
 
 
-def mount(workspace):
+def mount(workspace, tool_read_seconds=0):
     tuning = "from coordinator import tuning; tuning.REAL_LOOK_SECONDS = tuning.RETRY_SECONDS = 0"
-    with workspace.patched_daemon(tuning):
+    with workspace.patched_daemon(f"{tuning}; tuning.TOOL_READ_SECONDS = {tool_read_seconds}"):
         workspace.mount({"plan.md": PLAN}, git=True)
 
 
@@ -75,3 +75,30 @@ def test_its_command_holds_no_second_buffer(workspace):
     agent.read("plan.md"), agent.read("plan.md")
     assert agent.write("plan.md", BOBS) is None
     assert agent.run(f"subprocess.run(['sh', '-c', 'cat > plan.md'], input={OLD_BUFFER!r}, text=True).returncode") == 0
+
+
+def edit(agent, old, new):
+    return agent.write("plan.md", agent.read("plan.md").replace(old, new))
+
+
+def test_its_edit_tool_shows_it_nothing_that_it_could_then_save_over(workspace):
+    mount(workspace, tool_read_seconds=600)
+    agent = start(workspace)
+    agent.read("plan.md")
+    bob_edits(workspace)
+    remembered = PLAN
+    for step in 5, 7, 9:  # Beside these, bob's change is too small a part to tell an old buffer by.
+        assert edit(agent, f"{step}: open", f"{step}: alice") is None
+        remembered = remembered.replace(f"{step}: open", f"{step}: alice")
+    agent.read("plan.md")
+    assert agent.write("plan.md", remembered + "step 10: open\n") and "2: bob" in workspace.on_disk("plan.md")
+    assert edit(agent, "2: bob", "2: alice") is None
+
+
+def test_its_edit_tool_shows_it_nothing_that_it_could_then_discard(workspace):
+    mount(workspace, tool_read_seconds=600)
+    bob_edits(workspace)
+    agent = start(workspace)
+    assert edit(agent, "8: open", "8: alice") is None
+    assert agent.run("subprocess.run(['git', 'restore', 'plan.md']).returncode") != 0
+    assert workspace.on_disk("plan.md") == BOTH
