@@ -18,6 +18,9 @@ MOST_VERSIONS = 1000
 BLAME_BYTES = 32 << 20
 """How much of a file's earlier texts is compared. Beyond that, the authors of the rest own its changes together."""
 
+BLAME_LINES = 20_000
+"""The same, in lines that differ from one text to the next. It bounds the time where whole files are rewritten."""
+
 HEADER_BYTES = 1000
 """A file says within this many bytes that it is generated. Further down, those words are about something else."""
 

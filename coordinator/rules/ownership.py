@@ -217,20 +217,25 @@ def _attribute(base: bytes | None, versions: list[Version], others: set[Version]
         return Work([maker] if maker in others else [], None)
     # A run of versions by one agent is one step. So is one whose texts are not kept, or would take too long to compare.
     steps, budget = [Step(text, (present,), brings_back(present))], tuning.BLAME_BYTES
+    lines, lines_left = set(text.splitlines()), tuning.BLAME_LINES
     for later, version in zip(versions[:0:-1], versions[-2::-1], strict=True):
         if version is not versions[0] and _is_same_run(version, later, others):
             continue
         budget -= version.size
-        earlier = b"" if version.digest == ABSENT else facts.content(version.digest) if budget > 0 else None
+        is_affordable = budget > 0 and lines_left > 0
+        earlier = b"" if version.digest == ABSENT else facts.content(version.digest) if is_affordable else None
         if earlier is None:
             joined = sorted((version, *steps[-1].owners), key=others.__contains__)
             steps[-1] = steps[-1]._replace(owners=tuple(joined))
         else:
             steps.append(Step(earlier, (version,), brings_back(version)))
+            if earlier and version is not versions[0]:
+                later_lines, lines = lines, set(earlier.splitlines())
+                lines_left -= len(lines ^ later_lines)
     differences = blame.blame(base, reversed(steps))
-    for lines in (lines for one in differences for lines in (one.removed_by, one.added_by)):
+    for side in (side for one in differences for side in (one.removed_by, one.added_by)):
         # Whoever has changed a line last has seen what it was.
-        lines[:] = [owners if owners and owners[-1] in others else () for owners in lines]
+        side[:] = [owners if owners and owners[-1] in others else () for owners in side]
     owners = dict.fromkeys(owner for difference in differences for owner in difference.owners())
     return Work([owner for owner in owners if owner in others], differences)
 
