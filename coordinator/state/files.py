@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from coordinator import tuning
 from coordinator.rules.agents import ELSEWHERE, OUTPUT, Agent, Agents
 from coordinator.rules.model import ABSENT, UNKNOWN, Cause, File, Now, Version, View
 from coordinator.rules.views import Views
@@ -108,29 +109,35 @@ class Files:
         self.count += 1
 
     def history(self, file: File) -> Iterator[Version]:
-        """The versions that changed its content, the present one first, through its earlier names."""
-        later, path, before = file.version, file.path, (file.version.number, 0)
+        """The versions that changed its content, the present one first, through its earlier names.
+
+        A removal that was the first step of a save is left out.
+        """
+        later, path, below = file.version, file.path, file.version.number
         followed = set()  # A folder's move can bring a file back to the name that it came from.
         while True:
-            moved_from = later.other_path if later.cause is Cause.MOVE and later.digest != ABSENT else None
-            entries = self._store.versions(moved_from or path, None if moved_from else before[0], later.time)
-            if moved_from:
+            entries, moved_from = self._store.versions(path, below, later.time), None
+            source = _source_of(later) if below == later.number else None
+            if source and not (entries and _begins_save(entries[0], later)):
+                moved_from = self._store.moved_from(path, below) or source
                 followed.add((later.number, later.time, later.digest))
+                entries = self._store.versions(moved_from, None, later.time)
                 entries = [one for one in entries if (one.number, one.time, one.digest) not in followed]
             if not entries:
                 yield later
                 return
             path = moved_from or path
             for entry in entries:
-                if entry.digest == ABSENT and moved_from:  # The other half of the move.
+                below = entry.number
+                if (entry.digest == ABSENT and moved_from) or _begins_save(entry, later):  # Or the move's other half.
                     continue
-                version, moved_from, before = self.version_from(entry), None, (entry.number, 0)
+                version, moved_from = self.version_from(entry), None
                 if version.digest != later.digest:
                     yield later
                 else:
                     version.binary = later.binary
                 later = version
-                if later.cause is Cause.MOVE and later.digest != ABSENT:
+                if _source_of(later):
                     break
             if moved_from:
                 yield later
@@ -154,3 +161,12 @@ class Files:
             is_output=bool(authors) and OUTPUT in authors[-1],
             is_from_elsewhere=bool(authors) and ELSEWHERE in authors[-1],
         )
+
+
+def _source_of(version: Version) -> bytes | None:
+    """Where it was moved from, unless that move was a save by rename."""
+    return version.other_path if version.digest != ABSENT and version.cause not in (Cause.WRITE, Cause.MERGE) else None
+
+
+def _begins_save(entry: Entry, later: Version) -> bool:
+    return entry.digest == ABSENT != later.digest and later.time - entry.time < tuning.JUST_REMOVED_SECONDS

@@ -110,6 +110,9 @@ class Store(Protocol):
     def versions(self, path: bytes, below: int | None, until: float) -> list[Entry]:
         """A few of its latest versions, newest first: those numbered below that, or else those made by that time."""
 
+    def moved_from(self, path: bytes, number: int) -> bytes | None:
+        """The path that now has the history from which that version was moved. Its folder may have moved since."""
+
     def content(self, digest: bytes) -> bytes | None: ...
 
     def content_threadsafe(self, digest: bytes) -> bytes | None:

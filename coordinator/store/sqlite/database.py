@@ -24,6 +24,13 @@ T = TypeVar("T")
 _COLUMNS = ", ".join(Entry._fields)
 _PAGE_ROWS = 8
 _INSERT_ENTRY = f"INSERT INTO journal (id, sequence, file, {_COLUMNS}) VALUES (?, ?, ?{', ?' * len(Entry._fields)})"
+# The halves of a move lie side by side, but for the entry of a version that was found.
+_MOVED_FROM = (
+    "SELECT files.path FROM journal AS arrival "
+    "CROSS JOIN journal AS half ON half.id BETWEEN arrival.id - 2 AND arrival.id + 2 "
+    "JOIN files ON files.id = half.file WHERE half.sequence = arrival.sequence AND half.path = arrival.other_path "
+    "AND arrival.file = (SELECT id FROM files WHERE path = ?) AND arrival.number = ?"
+)
 _INSERT_RAW = (
     "INSERT OR IGNORE INTO raw (digest, base, data, sequence) VALUES "
     "((SELECT ?1 WHERE NOT EXISTS (SELECT 1 FROM packed WHERE digest = ?1)), ?2, ?3, ?4)"
@@ -312,6 +319,10 @@ class SqliteStore:
             f"{last_parts} ORDER BY number DESC LIMIT {_PAGE_ROWS}", path, until if below is None else below
         )
         return [Entry(*row[:-1]) for row in rows]
+
+    def moved_from(self, path: bytes, number: int) -> bytes | None:
+        rows = self._query(_MOVED_FROM, path, number)
+        return rows[0][0] if rows else None
 
     def content(self, digest: bytes) -> bytes | None:
         return self._use(chains.read, self._db, digest)
