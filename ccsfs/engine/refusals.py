@@ -135,6 +135,7 @@ class Refusals:
             )
         refusal = self._coordinator.refuse(agent, file, act, reason, now, other)
         refusal.version, refusal.detail = against or refusal.version, detail
+        refusal.first_missed = min(missed, key=lambda version: version.number, default=None)
         self._store(refusal, file, draft)
         refused, listener = (
             Refused.of(file.path, reason, refusal),

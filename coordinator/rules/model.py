@@ -339,6 +339,7 @@ class Refusal:
     mode: int | None = None  # The draft's, where its save brought one.
     base_mode: int | None = None  # That of the file that the draft was made from, where the history need not tell.
     is_part_way: bool = False  # Its git command could not be taken back. It is not stored.
+    first_missed: Version | None = None  # The earliest whose change the writer lacked. It is not stored.
 
     @property
     def message(self) -> Address | None:

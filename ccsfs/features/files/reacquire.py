@@ -22,7 +22,7 @@ from ccsfs.workspace.foreign_edits import Care, Inspector
 from ccsfs.workspace.nodes import Nodes
 from coordinator.rules import views
 from coordinator.rules.agents import Agent
-from coordinator.rules.model import ABSENT, KEPT_BYTES, UNKNOWN, File, FileClass
+from coordinator.rules.model import ABSENT, KEPT_BYTES, UNKNOWN, File, FileClass, Reason
 from coordinator.state.coordinator import Coordinator
 
 
@@ -103,6 +103,8 @@ def base_of(coordinator: Coordinator, caller: Agent, file: File) -> Base | None:
         return None
     holder, view = found
     refusal = views.last_refusal(caller, file)
+    if refusal and refusal.reason is Reason.UNREAD_CHANGE and views.last_look(caller, file, now) is None:
+        return None  # The unread change may be older than its first glance.
     in_doubt = view.digest == file.version.digest or (refusal is not None and refusal.time >= view.at)
     if in_doubt and (older := views.possible_bases(file, holder, view, now)):
         return Base.known_by(older[0], coordinator, file)

@@ -1,6 +1,7 @@
 """The report behind `ccsfs why`: a refusal, what led to it, and what has become of it. No view changes here."""
 
 import contextlib
+import itertools
 import time
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ from ccsfs.protocol.why import DraftRow, Explanation, WhyReply, WhyRequest
 from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.processes import Processes
 from coordinator import tuning
-from coordinator.rules import knowledge, staleness, views
+from coordinator.rules import staleness, views
 from coordinator.rules.agents import Agent, Role
 from coordinator.rules.model import BY_SETTINGS, HELD, WARNINGS, File, Reason, Refusal
 from coordinator.state.coordinator import Coordinator
@@ -123,11 +124,12 @@ def _draft(coordinator: Coordinator, refusal: Refusal) -> DraftRow | None:
 def _base(coordinator: Coordinator, refusal: Refusal, file: File) -> Base | None:
     """What the writer took the file to hold."""
     version = refusal.version
-    if refusal.reason is Reason.UNREAD_WORK:
+    if refusal.reason is Reason.UNREAD_CHANGE and (missed := refusal.first_missed):
+        history = itertools.islice(coordinator.files.history(file), tuning.MOST_VERSIONS)
+        before = (one for one in history if one.number < missed.number and one.label != missed.label)
+        return next((Base(one.digest, one.number) for one in before), None)
+    if refusal.reason in (Reason.UNREAD_WORK, Reason.UNREAD_CHANGE):
         return None
-    if refusal.reason is Reason.UNREAD_CHANGE:
-        digest = knowledge.last_known(refusal.agent, file, refusal.time)
-        return Base.known_by(digest, coordinator, file) if digest and digest != version.digest else None
     if refusal.reason is Reason.MERGED:
         digest = refusal.bases[-1]
         is_view = digest == refusal.seen_digest
