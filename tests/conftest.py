@@ -1,4 +1,6 @@
+import os
 import signal
+import subprocess
 import threading
 from pathlib import Path
 
@@ -64,3 +66,23 @@ def workspace(request, tmp_path):
         pytest.fail("unexpected in the daemon's log:\n" + "".join(surprises), pytrace=False)
     if not request.node.get_closest_marker("breaks_invariant") and (violation := made.broken_invariant()):
         pytest.fail(f"the journal breaks an invariant: {violation}", pytrace=False)
+
+
+@pytest.fixture
+def type_in(workspace):
+    """Types a command into a new pane of tmux, as the person. Returns a function that presses more keys there."""
+    tmux = ["tmux", "-f", os.devnull, "-S", workspace.outside / "tmux"]
+
+    def type_in(command, *options):
+        environment = {key: workspace.environment[key] for key in ("PATH", "XDG_STATE_HOME", "GIT_CONFIG_GLOBAL")}
+        start = [*tmux, "new", "-d", "-P", *options, "-c", workspace.mountpoint, "bash --norc"]
+        pane = subprocess.check_output(start, env=environment, text=True).strip()
+
+        def press(*keys):
+            subprocess.run([*tmux, "send", "-t", pane, *keys], check=True)
+
+        press(command, "Enter")
+        return press
+
+    yield type_in
+    subprocess.run([*tmux, "kill-server"], check=True)

@@ -108,7 +108,10 @@ class Entries:
         data = None if version.kept or version.product or file.kind is not FileClass.GUARDED else source.data
         cause = Cause.MOVE if is_move else Cause.WRITE
         change = Change(file, version.content(data), cause, seen, version.authors, source.path, before=before)
-        change.is_look = views.last_look(agent, source.subject, now) == version.digest
+        # Who has made a temporary file, as by `sed … f > t`, has not looked at the lines that it took over.
+        found = views.judged_by(agent, source.subject, now)
+        has_made_it = bool(found and found[1].base and found[1].base[0] == ABSENT)
+        change.is_look = not has_made_it and views.last_look(agent, source.subject, now) == version.digest
         is_finishing = agent in version.authors[-1:] and agent not in file.views  # A command's save by rename.
         change.is_output = version.is_output and (is_move or is_finishing)
         if is_move and (version.number > 1 or version.cause is Cause.FOUND):  # Else it may be a temporary file.

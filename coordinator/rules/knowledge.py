@@ -11,12 +11,13 @@ If it saves at once, it has had only a glance: its edit tool has read the file, 
 Without a fresh view a writer has nothing, and `staleness` decides.
 """
 
+import dataclasses
 from collections.abc import Iterator
 
 from coordinator import tuning
 from coordinator.rules import ownership, views
 from coordinator.rules.agents import GITS, Agent, Role
-from coordinator.rules.model import ABSENT, File, Version, View
+from coordinator.rules.model import ABSENT, Cause, File, Version, View
 from coordinator.rules.ownership import Facts, Work
 
 
@@ -32,6 +33,28 @@ def unread_changes(agent: Agent, file: File, facts: Facts, now: float) -> Iterat
     for base in [since] * is_kept + [None] * (not (seen and is_kept)):
         if (work := ownership.others_work(agent, file, facts, now, base)) and not _is_backup(file, work, facts):
             yield work
+
+
+def unread_before_removal(agent: Agent, file: File, facts: Facts, now: float) -> list[Work]:
+    """`unread_changes` for the second step of a save whose first step removed the file, or moved it away.
+
+    One who never opened an ended agent's file may put another in its place.
+    """
+    found = views.judged_by(agent, file, now)
+    removed = _just_removed(file, found[1], now) if found and agent.role not in GITS else None
+    if found is None or removed is None or ABSENT in (found[1].look, found[1].own_look) or not removed.size:
+        return []
+    has_opened = views.was_ever_shown(agent, file)
+    if not has_opened and file.version.cause is not Cause.MOVE:  # Its removal was judged as that of unread work.
+        return []
+    unread = unread_changes(agent, dataclasses.replace(file, version=removed), facts, now)
+    return [work for work in unread if has_opened or not work.has_ended(facts, now)]
+
+
+def _just_removed(file: File, view: View, now: float) -> Version | None:
+    """What the holder of this view took away so recently that it may be saving the file."""
+    is_saving = view.digest == ABSENT and view.base and now - view.at <= tuning.JUST_REMOVED_SECONDS
+    return file.removed if is_saving else None
 
 
 def _is_backup(file: File, work: Work, facts: Facts) -> bool:
@@ -57,9 +80,9 @@ def older_versions(agent: Agent, file: File, facts: Facts, now: float) -> tuple[
         return present, _from_wide_reads(agent, file, facts, now) if present.digest != ABSENT else ()
     holder, view = found
     if present.digest == ABSENT:
-        if file.removed is None or view.base is None or now - view.at > tuning.JUST_REMOVED_SECONDS:
+        if (removed := _just_removed(file, view, now)) is None:
             return present, ()
-        present = file.removed
+        present = removed
     if holder is agent and view.second_buffer and now - view.at < tuning.SECOND_BUFFER_SECONDS:
         return present, (view.second_buffer,)
     if (

@@ -73,6 +73,9 @@ class Work(NamedTuple):
     def _undoes(self, difference: Difference[Version], present: bytes, save: bytes) -> bool:
         return self._replace(differences=[difference]).undone_by(present, save) is not None
 
+    def has_ended(self, facts: Facts, now: float) -> bool:
+        return all(has_ended(owner, facts, now) for owner in self.owners)
+
 
 def others_work(agent: Agent, file: File, facts: Facts, now: float, since: bytes | None = None) -> Work | None:
     """What is not committed; or with `since`, whatever has changed since the file held that content."""

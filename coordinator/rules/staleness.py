@@ -5,7 +5,7 @@ The first line that fits decides. `knowledge` says what the bytes of a save may 
     forced                                                      allowed
     appends                                                     allowed, unless its overwrite stands refused
     creates exclusively, or replaces an empty file              allowed
-    re-creates a file deleted since a program saw it in person  refused once
+    re-creates a file that was deleted since it read it         refused once
     is git, and git has the content or the path is unmerged     allowed
     has a view of other content                                 refused until it reads again (see `_may_be_stale`)
     moves the file to a free name                               allowed
@@ -100,7 +100,7 @@ def _objection(agent: Agent, file: File, act: Act, now: float, facts: Facts) -> 
     version = file.version
     found = views.judged_by(agent, file, now)
     if version.digest == ABSENT:
-        unaware = found and found[1].buffer and found[1].digest != ABSENT
+        unaware = found and found[1].digest != ABSENT and _may_bring_back(agent, file, found[1], now, facts)
         return Reason.DELETED if unaware and not _was_refused_once(agent, file) else None
     # Reading a symlink's path reads its target, so no view of the link itself could ever be made fresh.
     if version.size == 0 or stat.S_ISLNK(version.mode):
@@ -124,13 +124,22 @@ def _objection(agent: Agent, file: File, act: Act, now: float, facts: Facts) -> 
     return Reason.UNREAD_CHANGE if act is Act.REMOVE and _would_destroy(agent, file, act, now, facts) else None
 
 
+def _may_bring_back(agent: Agent, file: File, view: View, now: float, facts: Facts) -> bool:
+    """Could it save what it has read of a file that is gone? A command may make again what a command has made."""
+    if view.buffer:
+        return True
+    has_read = view.shown and (view.base is None or view.base[0] != ABSENT) and agent.role not in GITS
+    is_output = file.removed is not None and file.removed.is_output
+    return has_read and not is_output and ownership.is_anothers(agent, file.version, facts, now)
+
+
 def _would_destroy(agent: Agent, file: File, act: Act, now: float, facts: Facts) -> bool:
     """Another's change that it has had no look at."""
     if act is Act.MOVE or _discards_delegated_work(agent, file, act):
         return False
-    owners = (owner for work in knowledge.unread_changes(agent, file, facts, now) for owner in work.owners)
-    spares_ended = act is Act.REMOVE and agent.role not in GITS and views.judged_by(agent, file, now) is None
-    return any(not (spares_ended and ownership.has_ended(owner, facts, now)) for owner in owners)
+    spares_ended = act is Act.REMOVE and agent.role not in GITS
+    unread = knowledge.unread_changes(agent, file, facts, now)
+    return any(not (spares_ended and work.has_ended(facts, now)) for work in unread)
 
 
 def _may_be_stale(agent: Agent, file: File, act: Act, found: tuple[Agent, View], now: float, facts: Facts) -> bool:

@@ -110,7 +110,8 @@ def _judge_knowledge(proposal: Proposal, file: File, facts: Facts, now: float) -
     if reason is None and _has_bytes_to_come(proposal, agent, file):
         unread = _unread_changes(proposal, agent, file, facts, now)
         bases = Bases.load(*_older_versions(proposal, agent, file, facts, now), facts.content, unread)
-        if unread and (bases is None or any(work.differences is None for work in unread)):
+        is_whole_file = bases is None or any(work.differences is None for work in unread)
+        if unread and is_whole_file and file.version.digest != ABSENT:
             reason, bases = Reason.UNREAD_CHANGE, None  # Whatever its bytes are.
     if reason:
         missed = staleness.missed_authors(agent, file, reason, now, facts) if proposal.may_wait else ()
@@ -138,6 +139,9 @@ def _view_objection(proposal: Proposal, agent: Agent, file: File, facts: Facts, 
         if reason and facts.drain_pipeline(agent, file):
             reason = staleness.judge(agent, file, proposal.act, now, facts)
         return None if reason and basis is Basis.GIT and facts.committed(file) else reason
+    if basis is Basis.OTHERS_GLANCE and proposal.act is Act.REMOVE and not agent.forced:
+        unread = _unread_changes(proposal, agent, file, facts, now)
+        return None if all(work.has_ended(facts, now) for work in unread) else Reason.UNREAD_CHANGE
     if basis is Basis.STATED:
         return None if is_as_stated(proposal, file, now) else Reason.STALE
     return (
@@ -154,6 +158,8 @@ def _has_bytes_to_come(proposal: Proposal, agent: Agent, file: File) -> bool:
 
 def _unread_changes(proposal: Proposal, agent: Agent, file: File, facts: Facts, now: float) -> list[ownership.Work]:
     version = file.version
+    if version.digest == ABSENT and proposal.basis in _BY_VIEW:
+        return knowledge.unread_before_removal(agent, file, facts, now)
     if proposal.basis in (Basis.OWN_READ, Basis.OTHERS_LOOK) or not version.size or stat.S_ISLNK(version.mode):
         return []
     if proposal.basis is Basis.OTHERS_GLANCE:

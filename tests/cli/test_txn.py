@@ -255,7 +255,7 @@ def test_large_files(workspace, alice, bob):
     workspace.put({name: name.encode() * (size // 3) for name in ("one", "two", "six")})
     inode = (workspace.disk / "two").stat().st_ino
     snapshot = Paused(workspace, bob, "true", "tail -qc 3 one two six", "--read-only")
-    alice.run("head -qc 1 one two six")
+    alice.run("head -qc 1 one two; ccsfs reacquire six")
     alice.run(txn("printf end >> one; mv two moved; cp six copy; rm six"))
     assert alice.run("tail -qc 6 one moved copy; ls") == "oneendtwotwosixsixa\nb\ncopy\ndocs\nmoved\none\n"
     assert (workspace.disk / "moved").stat().st_ino == inode and not (workspace.disk / ".ccsfs").exists()

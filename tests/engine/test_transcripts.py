@@ -231,10 +231,10 @@ class TestWhatIsRefused:
         assert w.move("alice", PLAN, "old.md") is None
         assert w.remove("alice", "old.md") is Reason.UNREAD_WORK
 
-    def test_a_program_re_creates_a_deleted_file_at_the_second_try(self, w, stale):
+    @pytest.mark.parametrize("reader", ["editor", "alice"])
+    def test_a_reader_re_creates_a_deleted_file_at_the_second_try(self, w, stale, reader):
         w.remove("bob", PLAN)
-        assert w.verdict("alice", PLAN) is None
-        assert [w.write("editor", PLAN, "mine") for _ in range(2)] == [Reason.DELETED, None]
+        assert [w.write(reader, PLAN, "mine") for _ in range(2)] == [Reason.DELETED, None]
 
     def test_the_backup_after_a_refused_move_is_no_read(self, w, stale):
         assert w.move("editor", PLAN, "plan.md~") is Reason.STALE

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 
 import pytest
 from harness import CCSFS, PYTHON, wait_until
@@ -39,21 +38,6 @@ def reader_of(workspace):
         return found()[-1]
 
     return find
-
-
-@pytest.fixture
-def type_in(workspace):
-    """Types a command into a new pane of tmux."""
-    tmux = ["tmux", "-f", os.devnull, "-S", workspace.outside / "tmux"]
-
-    def type_in(command, *options):
-        environment = {key: workspace.environment[key] for key in ("PATH", "XDG_STATE_HOME", "GIT_CONFIG_GLOBAL")}
-        start = [*tmux, "new", "-d", "-P", *options, "-c", workspace.mountpoint, "bash --norc"]
-        pane = subprocess.check_output(start, env=environment, text=True).strip()
-        subprocess.run([*tmux, "send", "-t", pane, command, "Enter"], check=True)
-
-    yield type_in
-    subprocess.run([*tmux, "kill-server"], check=True)
 
 
 def test_cat_shows_a_file_only_if_its_output_reaches_whoever_ran_it(workspace, reader_of):

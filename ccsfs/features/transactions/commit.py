@@ -159,7 +159,8 @@ class _Edits:
         transaction, path = self._transaction, one.path
         if one.new and GITS_INDEX.fullmatch(path):
             return Basis.GIT
-        if one.path_class is not PathClass.GUARDED or one.is_folder or (one.old and one.old in self._survivors):
+        is_moved_or_grown = one.old in self._survivors and one.old and (one.new is None or one.new.original is one.old)
+        if one.path_class is not PathClass.GUARDED or one.is_folder or is_moved_or_grown:
             return Basis.NOT_NEEDED
         if Precondition(path, Use.READ) in self._overlay.preconditions or (
             one.old is None and path in transaction.informed
