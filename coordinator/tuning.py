@@ -21,6 +21,9 @@ BLAME_BYTES = 32 << 20
 BLAME_LINES = 20_000
 """The same, in lines that differ from one text to the next. It bounds the time where whole files are rewritten."""
 
+BLAME_STEPS = 32
+"""The same at a save, for how often the author has changed. Each costs a diff, and a look makes the rest needless."""
+
 HEADER_BYTES = 1000
 """A file says within this many bytes that it is generated. Further down, those words are about something else."""
 

@@ -23,16 +23,24 @@ from coordinator.rules.ownership import Facts, Work
 
 def unread_changes(agent: Agent, file: File, facts: Facts, now: float) -> Iterator[Work]:
     """Others' changes that `agent` has had no look at: all since its last look, or else since its first view, and all
-    that are not committed."""
+    that are not committed.
+
+    Where there is none, its glance is as good as a look. The view keeps that, to spare the next save the search.
+    """
     present, found = file.version.digest, views.judged_by(agent, file, now)
     seen = views.last_look(agent, file, now)
     if seen == present or present == ABSENT or (found and _is_fed(agent, found[1], present)):
         return
     since = last_known(agent, file, now)
     is_kept = bool(since and since != present and facts.content(since) is not None)
+    is_all_own = True
     for base in [since] * is_kept + [None] * (not (seen and is_kept)):
-        if (work := ownership.others_work(agent, file, facts, now, base)) and not _is_backup(file, work, facts):
-            yield work
+        if work := ownership.others_work(agent, file, facts, now, base, tuning.BLAME_STEPS):
+            is_all_own = False
+            if not _is_backup(file, work, facts):
+                yield work
+    if is_all_own and found and found[1].digest == present and agent.role not in GITS:
+        found[1].look = present
 
 
 def unread_before_removal(agent: Agent, file: File, facts: Facts, now: float) -> list[Work]:

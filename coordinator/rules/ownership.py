@@ -77,7 +77,9 @@ class Work(NamedTuple):
         return all(has_ended(owner, facts, now) for owner in self.owners)
 
 
-def others_work(agent: Agent, file: File, facts: Facts, now: float, since: bytes | None = None) -> Work | None:
+def others_work(
+    agent: Agent, file: File, facts: Facts, now: float, since: bytes | None = None, most_steps: int | None = None
+) -> Work | None:
     """What is not committed; or with `since`, whatever has changed since the file held that content."""
     present, by_git = file.version, agent.role in GITS
     if is_output(present, agent, facts):
@@ -97,10 +99,10 @@ def others_work(agent: Agent, file: File, facts: Facts, now: float, since: bytes
     if not others:
         return None
     if is_against_head:
-        work = _attribute(facts.at_head(file), versions, others, facts)
+        work = _attribute(facts.at_head(file), versions, others, facts, most_steps)
         return work if work.owners and not facts.committed(file) else None
     is_new = (root in others or root.digest == ABSENT) and since is None
-    work = _attribute(b"" if is_new else facts.content(since or root.digest), versions, others, facts)
+    work = _attribute(b"" if is_new else facts.content(since or root.digest), versions, others, facts, most_steps)
     return work if work.owners else None
 
 
@@ -188,15 +190,15 @@ def _history(
 ) -> tuple[list[Version], bool]:
     """Oldest first; and whether the first is what the work is measured against. Else it stands for all before it."""
     versions: list[Version] = []
-    may_come_back, may_stop = False, since is None
+    may_come_back, may_stop, head = False, since is None, None
     for version in facts.versions(file):
         later, is_base = versions[-1] if versions else version, version.digest == since
         versions.append(version)
-        if is_against_head and len(versions) > _SHORT_HISTORY:
-            if len(versions) == _SHORT_HISTORY + 1 and facts.committed(file):
+        if is_against_head and len(versions) == _SHORT_HISTORY + 1:
+            if facts.committed(file):
                 return versions[:1], True
             head = facts.at_head(file)
-            is_base = bool(head) and version.size == len(head or b"") and facts.content(version.digest) == head
+        is_base = is_base or bool(head and version.size == len(head) and facts.content(version.digest) == head)
         # What git has brought back since may be work from further back.
         if version.time < oldest or (is_base and not may_come_back):
             return versions[::-1], True
@@ -212,7 +214,9 @@ def _history(
     return versions[::-1], root.digest == ABSENT
 
 
-def _attribute(base: bytes | None, versions: list[Version], others: set[Version], facts: Facts) -> Work:
+def _attribute(
+    base: bytes | None, versions: list[Version], others: set[Version], facts: Facts, most_steps: int | None
+) -> Work:
     present = versions[-1]
     if base is None or present.binary or (text := facts.content(present.digest)) is None:
         same = (version for version in versions[::-1] if version.digest == present.digest)
@@ -225,11 +229,11 @@ def _attribute(base: bytes | None, versions: list[Version], others: set[Version]
         if version is not versions[0] and _is_same_run(version, later, others):
             continue
         budget -= version.size
-        is_affordable = budget > 0 and lines_left > 0
-        earlier = b"" if version.digest == ABSENT else facts.content(version.digest) if is_affordable else None
+        is_affordable = budget > 0 and lines_left > 0 and len(steps) != most_steps
+        earlier = None if not is_affordable else b"" if version.digest == ABSENT else facts.content(version.digest)
         if earlier is None:
-            joined = sorted((version, *steps[-1].owners), key=others.__contains__)
-            steps[-1] = steps[-1]._replace(owners=tuple(joined))
+            by_author = {(one.label, one in others): one for one in (version, *steps[-1].owners)}
+            steps[-1] = steps[-1]._replace(owners=tuple(sorted(by_author.values(), key=others.__contains__)))
         else:
             steps.append(Step(earlier, (version,), brings_back(version)))
             if earlier and version is not versions[0]:

@@ -86,3 +86,25 @@ def test_the_journal_of_the_last_release_tells_owners(tmp_path):
             w.spawn(name, role=Role.PROMPT, name=name)
         for path in "plan", "new/b":
             assert [guarded_for(w, who, path, "other\n") for who in ("alice", "carol")] == [None, "alice"]
+
+
+def test_a_long_history_costs_a_bounded_number_of_texts_and_stays_guarded(w, monkeypatch):
+    for n in range(3 * tuning.BLAME_STEPS):
+        who = "cyd" if n == 0 else AGENTS[n % 2]
+        assert w.edit(who, "f", w.disk.get("f", "") + f"line_{n}\n") is None
+    asked, get = set(), w.coordinator.contents.get
+    monkeypatch.setattr(w.coordinator.contents, "get", lambda digest: asked.add(digest) or get(digest))
+    w.spawn("reader", role=Role.PROMPT)
+    w.run("reader", "read", "f")
+    assert w.write("reader", "f", w.disk["f"].replace("line_0\n", "")) is Reason.UNREAD_CHANGE
+    assert len(asked) <= tuning.BLAME_STEPS + 2
+
+
+def test_one_who_works_alone_after_glances_is_not_traced_at_each_save(w, monkeypatch):
+    w.disk["f"] = "found\n"
+    traced, history = [], w.coordinator.files.history
+    monkeypatch.setattr(w.coordinator.files, "history", lambda file: traced.append(file.version) or history(file))
+    for n in range(5):
+        w.run("ann", "read", "f")
+        assert w.run("ann", "write", "f", f"line_{n}\n") is None
+    assert {version.number for version in traced} == {1}
