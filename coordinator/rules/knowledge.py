@@ -31,6 +31,8 @@ def unread_changes(agent: Agent, file: File, facts: Facts, now: float) -> Iterat
     seen = views.last_look(agent, file, now)
     if seen == present or present == ABSENT or (found and _is_fed(agent, found[1], present)):
         return
+    if agent.role in GITS and not ownership.others_work(agent, file, facts, now, None, tuning.BLAME_STEPS):
+        return  # Git cannot lose a change that a commit holds.
     since = last_known(agent, file, now)
     is_kept = bool(since and since != present and facts.content(since) is not None)
     is_all_own = True

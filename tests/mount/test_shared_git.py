@@ -165,9 +165,11 @@ def test_work_is_in_the_tree_while_a_rebase_waits_for_its_conflict(workspace, pa
     assert ann.run("cat sub/last; git stash list") == text(r2="ann", **last)
 
 
-def test_a_peer_s_committed_lines_are_nobody_s_work_when_a_rebase_brings_them_back(workspace):
+@pytest.mark.parametrize("read", ["true", "cat middle"])
+def test_a_peer_s_committed_lines_are_nobody_s_work_when_a_rebase_brings_them_back(workspace, read):
     ann, ben = workspace.mount(FILES, git=True).shell("ann"), workspace.shell("ben")
     ann.run("git switch -qc side; sed -i '$s/.*/side/' first middle; git commit -qam side; git switch -q main")
+    ann.run(read)
     edit(ben, "middle", 2, "ben"), edit(ben, "first", 29, "clash")
     ben.run("git commit -qam his")
     ann.run("! git rebase side && git rebase --abort && ! git rebase side")
