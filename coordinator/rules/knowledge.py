@@ -34,9 +34,11 @@ def unread_changes(agent: Agent, file: File, facts: Facts, now: float) -> Iterat
     if agent.role in GITS and not ownership.others_work(agent, file, facts, now, None, tuning.BLAME_STEPS):
         return  # Git cannot lose a change that a commit holds.
     since = last_known(agent, file, now)
-    is_kept = bool(since and since != present and facts.content(since) is not None)
+    known = facts.content(since) if since and since != present else None
+    bases: list[bytes | None]
+    bases = [None] if known is None else [since] if seen or known == facts.at_head(file) else [since, None]
     is_all_own = True
-    for base in [since] * is_kept + [None] * (not (seen and is_kept)):
+    for base in bases:
         if work := ownership.others_work(agent, file, facts, now, base, tuning.BLAME_STEPS):
             is_all_own = False
             if not _is_backup(file, work, facts):

@@ -147,6 +147,13 @@ def test_a_program_s_own_read_is_a_look_and_in_time_the_change_itself(workspace)
     assert program.write("c", SAVES["old"]) is None
 
 
+@pytest.mark.parametrize("reads, outcome", [(1, None), (2, "ESTALE")])
+def test_a_process_has_a_buffer_for_each_read(workspace, reads, outcome):
+    program = Scene(workspace, ["f"]).workspace.python()
+    program.run(f"[Path('f').read_text() for _ in range({reads})]")
+    assert [program.write("f", text) for text in (PEERS, SAVES["old"])] == [None, outcome]
+
+
 @pytest.mark.parametrize("read", ["grep -r corn .", "cat a b lib/*"])
 def test_a_wide_read_makes_nobody_stale_but_its_old_buffer_is_refused(workspace, read):
     scene = Scene(workspace, ["a", "b"])
