@@ -110,6 +110,7 @@ def test_a_draft_that_was_redone_or_whose_file_is_gone_is_left_alone(workspace, 
     refuse(workspace, alice, text(OURS))
     workspace.shell("bob").run("mv text moved")
     assert "the file is gone" in alice.fails("ccsfs merge text")
+    assert "was moved to moved" in alice.fails("echo anew > text")
     alice.run("echo anew > text")
     assert "you have saved text since" in alice.fails("ccsfs merge text")
     assert alice.attempt("ccsfs merge .").code == 2

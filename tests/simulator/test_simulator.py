@@ -91,7 +91,7 @@ def work_of_running_agents(agent, version, facts, now, is_anothers=ownership.is_
 PLANTED = {
     "any open counts as a look": (views.Views, "read", read_as_a_look, "NoLostUpdate"),
     "no read counts as a look": (views, "last_look", answering(None), "NoFalseRefusal"),
-    "a read after a refusal is a glance": (views, "_answers_refusal", answering(False), "NoFalseRefusal"),
+    "a read after a refusal is a glance": (views, "answers_refusal", answering(False), "NoFalseRefusal"),
     "a glance allows no save": (ownership.Work, "undone_by", lambda self, *_: self.owners[0], "NoFalseRefusal"),
     "work ends with its author": (ownership, "is_anothers", work_of_running_agents, "NoLostUpdate"),
     "a git commit ends no work": (LiveFacts, "in_repository", answering(False), "NoFalseRefusal"),
