@@ -21,6 +21,8 @@ COMMANDS = {
     "inbox": "print and clear your messages, and notices of files that changed since you read them",
     "send": "send a typed message to another agent's inbox",
     "reacquire": "print what changed in files since you read them, and let you write again",
+    "commit": "make a git commit of your own work alone, also where others changed the same file",
+    "try": "run a command on HEAD plus one agent's work, and change nothing live",
     "log": "list the versions of a file or a folder, with who made each",
     "show": "print one version of a file",
     "diff": "print the patch between two versions, or all that one agent changed",

@@ -72,6 +72,8 @@ from ccsfs.features.transactions.registry import Transactions
 from ccsfs.features.transactions.routes.checkpoints import CheckpointRoutes
 from ccsfs.features.transactions.routes.files import TransactionFileRoutes
 from ccsfs.features.transactions.routes.lifecycle import TransactionRoutes
+from ccsfs.features.work.routes import WorkRoutes
+from ccsfs.features.work.survey import Surveyor
 from ccsfs.fuse.control import ControlTree
 from ccsfs.fuse.fence import Fence
 from ccsfs.fuse.live import LiveTree
@@ -227,8 +229,12 @@ def assemble(
     )
     submissions = Submissions(coordinator, inspector, refusals, publisher, drafts, retry_queue)
 
+    def host_name() -> str | None:
+        return hosts.name if hosts else None
+
     # History and transactions
     workers = Workers(coordinator, backing, inspector)
+    surveyor = Surveyor(coordinator, git, inspector, facts, workers, host_name)
     cut_versions = CutVersions(coordinator, classes, inspector)
     transaction_drafts = TransactionDrafts(coordinator, backing, space, classes, drafts, transactions)
     transaction_committer = TransactionCommitter(
@@ -277,9 +283,6 @@ def assemble(
         Lineages(coordinator, processes, workers),
     )
 
-    def host_name() -> str | None:
-        return hosts.name if hosts else None
-
     purger.elsewhere = hosts.upkeep.purge_elsewhere if hosts else None
     reverter = RevertRoutes(store, workers, publisher, host_name)
     transaction_files = TransactionFileRoutes(coordinator, classes, path_checks, symlinks, transactions, cut_versions)
@@ -301,6 +304,7 @@ def assemble(
             transaction_files,
         ),
         CheckpointRoutes(coordinator, space, scopes, transactions, cut_versions, lifecycle, workers, reverter),
+        WorkRoutes(surveyor, transactions, lifecycle, workers, reverter),
     )
 
     # Background work, the socket and the mount

@@ -51,6 +51,11 @@ class LiveFacts:
     _claims: LiveClaims
     _schemas: SchemaChecks
     _time: Callable[[], float] = time.time
+    _head: bytes | None = None
+
+    def against(self, head: bytes) -> Self:
+        """For one file that is known to differ from this content of HEAD's."""
+        return dataclasses.replace(self, _head=head)
 
     def after(self, contents: Mapping[bytes, Content]) -> Self:
         """For one commit, whose files are held to the schemas that it leaves behind."""
@@ -75,6 +80,8 @@ class LiveFacts:
 
     def committed(self, file: File) -> bool:
         contents, digest = self._coordinator.contents, file.version.digest
+        if self._head is not None:  # A commit on another branch does not count.
+            return contents.get(digest) == self._head and file is not self._coordinator.files.peek(file.path)
         if file is self._coordinator.files.peek(file.path):  # Git can read the present version from the disk.
             return self._git.committed(file.path, contents.in_memory(digest))
         return (data := contents.get(digest)) is not None and self._git.committed(file.path, data)
@@ -86,7 +93,7 @@ class LiveFacts:
         return self._git.in_repository(file.path)
 
     def at_head(self, file: File) -> bytes | None:
-        return self._git.at_head(file.path)
+        return self._git.at_head(file.path) if self._head is None else self._head
 
     def was_work(self, file: File, found: Version, also_untracked: bool) -> bool:
         data, counts = self.content(found.digest), also_untracked or is_note_or_setting(file.path)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from ccsfs.base.text import printable
+from ccsfs.engine.git.records import is_in_git_folder
 from ccsfs.engine.refusals import Refused
 from ccsfs.features.transactions.registry import Transaction, Transactions
 from ccsfs.workspace.classes import Classifier
@@ -46,6 +47,8 @@ class Fence:
             reads = request == "opendir" or (request == "open" and not arguments[1] & (os.O_ACCMODE | os.O_TRUNC))
             if self._is_inherited(transaction, node) or (reads and self._is_tool(node, path)):
                 return
+        if transaction.shares_git and is_in_git_folder(path):
+            return
         root = f"{self._mountpoint}/{transaction.root}"
         line = (
             f"ccsfs: {printable(path) or '.'} was reached in the live workspace from inside a transaction. "

@@ -106,6 +106,12 @@ def others_work(
     return work if work.owners else None
 
 
+def all_work(file: File, facts: Facts) -> Work:
+    """Everybody's changes since HEAD."""
+    versions, _ = _history(file, facts, True, None, LONG_AGO)
+    return _attribute(facts.at_head(file), versions, set(versions), facts, None)
+
+
 def is_anothers(agent: Agent, version: Version, facts: Facts, now: float) -> bool:
     """Is the change that made this version guarded from `agent`? The person may discard an ended agent's."""
     if agent.is_person:

@@ -19,14 +19,17 @@ _FROM_TERMINAL = signal.SIGINT, signal.SIGQUIT  # The command gets these by itse
 
 
 class ViewRunner:
-    def __init__(self, daemon: Client, folder: str, binds: bool) -> None:
+    def __init__(self, daemon: Client, folder: str, binds: bool, live_folder: str | None = None) -> None:
+        """`live_folder` is the path of one that the view does not cover."""
         if daemon.root is None:
             raise UserError("only a part of the workspace is mounted here; run this where all of it is.")
         self._daemon = daemon
         self._root = daemon.root
         self._folder = os.fsdecode(as_bytes(folder))
         self._binds = binds
+        self._live_folder = live_folder
         self.was_stopped = False
+        self.variables: programs.Environment = {}  # For the command, beside those that this process was given.
 
     def run(self, command: list[str], begun: Report, input_fd: int | None) -> int:
         """Returns the command's exit code. One that was told to stop has not succeeded, whatever it says."""
@@ -102,17 +105,19 @@ class ViewRunner:
         assert main
         others = [one for one in table if one.device == main.device and one is not main]
         source = f"/proc/self/fd/{os.open(view, os.O_PATH)}"
+        live = self._live_folder and f"/proc/self/fd/{os.open(self._live_folder, os.O_PATH)}"
         namespaces.bind(source, self._root)
+        if live and self._live_folder:
+            namespaces.bind(live, self._live_folder)
         for mount in others:
             if mounts.mount_of(mount.mountpoint, table) is mount and not mounts.within(mount.mountpoint, self._root):
                 with contextlib.suppress(OSError):  # Then the daemon refuses the command there.
                     namespaces.bind(source + mount.root, mount.mountpoint)
         return self._root
 
-    @staticmethod
-    def _exec(command: list[str], folder: str, input_fd: int | None) -> None:
+    def _exec(self, command: list[str], folder: str, input_fd: int | None) -> None:
         namespaces.end_with_parent()
         if input_fd is not None:
             os.dup2(input_fd, 0)
         os.chdir(folder)
-        programs.execute(command, programs.inherited_environment() | {b"PWD": os.fsencode(folder)})
+        programs.execute(command, programs.inherited_environment() | self.variables | {b"PWD": os.fsencode(folder)})

@@ -20,14 +20,14 @@ class Collision(Exception):
 def cherry_pick(start: State, end: State, onto: State, read: Read) -> State:
     """Makes the change from `start` to `end` in `onto`. A later name, mode or deletion stands."""
     location = end.location if onto.location == start.location else onto.location
-    return State(location, _content(start.content, end.content, onto.content, read))
+    return State(location, cherry_pick_content(start.content, end.content, onto.content, read))
 
 
 def _kind(content: Content) -> tuple[bytes, int]:
     return content.digest, stat.S_IFMT(content.mode)
 
 
-def _content(start: Content, end: Content, onto: Content, read: Read) -> Content:
+def cherry_pick_content(start: Content, end: Content, onto: Content, read: Read) -> Content:
     if _kind(start) == _kind(end) or _kind(onto) == _kind(end):
         content = onto
     elif _kind(onto) == _kind(start):

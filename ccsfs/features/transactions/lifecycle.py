@@ -60,7 +60,7 @@ class Lifecycle:
 
     async def abandon(self, transaction: Transaction, keeps_drafts: bool) -> KeptWork:
         """Ends it with no commit. Returns the facts that tell where its work is."""
-        transaction.is_open = False
+        transaction.is_open, keeps_drafts = False, keeps_drafts and not transaction.is_throwaway
         try:
             return await self._drafts.keep_work(transaction) if keeps_drafts else {"drafts": []}
         finally:

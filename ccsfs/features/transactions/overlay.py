@@ -76,7 +76,7 @@ class Item:
 class Overlay:
     def __init__(self, source: Source, scratch_prefix: str, log: ScratchLog | None = None) -> None:
         self.source = source
-        self._log = log
+        self.log = log
         self.root = Item.of(source.root)
         self.preconditions: dict[Precondition, SnapshotEntry | None] = {}
         self._scratch_names = (f"{scratch_prefix}-{number}" for number in itertools.count())
@@ -146,8 +146,8 @@ class Overlay:
             raise error(errno.ENOENT)
         if item.is_folder and self.names(item):
             raise error(errno.ENOTEMPTY)
-        if self._log:
-            self._log.remove(folder.path_of(name))
+        if self.log:
+            self.log.remove(folder.path_of(name))
         item.links -= 1
         self._set(folder, name, None)
         return item
@@ -155,8 +155,8 @@ class Overlay:
     def swap(self, folder: Item, name: bytes, other_folder: Item, other_name: bytes) -> None:
         """With nothing at the other name, this is a rename."""
         item, other = self.child(folder, name), self.child(other_folder, other_name)
-        if self._log:
-            self._log.swap(folder.path_of(name), other_folder.path_of(other_name))
+        if self.log:
+            self.log.swap(folder.path_of(name), other_folder.path_of(other_name))
         self._set(folder, name, other)
         self._set(other_folder, other_name, item)
 
@@ -206,10 +206,10 @@ class Overlay:
 
     def _note_file(self, item: Item) -> None:
         is_named = item.parent is not None and item.parent.children.get(item.name) is item
-        if not (self._log and is_named and stat.S_ISREG(item.mode)):
+        if not (self.log and is_named and stat.S_ISREG(item.mode)):
             return
         if item.scratch or (item.original and item.original.path == item.path()):
-            self._log.put(item.path(), item.scratch, item.mode)
+            self.log.put(item.path(), item.scratch, item.mode)
 
     def discard(self, item: Item) -> None:
         """It has neither a name nor a handle any more."""
@@ -218,8 +218,8 @@ class Overlay:
             os.unlink(item.scratch)
 
     def close(self) -> None:
-        if self._log:
-            self._log.erase()
+        if self.log:
+            self.log.erase()
         while self._scratch:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self._scratch.pop())

@@ -48,6 +48,8 @@ class Transaction:
         self.lease = Lease(lease_seconds, time.monotonic())
         self.declared: list[bytes] | None = None  # The files and folders that it may read.
         self.runs_command = False  # The agent's descendants work in it, and it ends with the agent.
+        self.is_throwaway = False  # It can neither commit nor leave drafts.
+        self.shares_git = False  # Its command may reach the live git folders.
         self.is_open = True  # Until its commit begins.
         self.lost: dict[bytes, Lost] = {}  # A command may overlook an error; the commit does not.
         self.removed_by_git: set[bytes] = set()
@@ -58,6 +60,9 @@ class Transaction:
         self._readers: dict[bytes, set[Agent]] = {}
         self._last_use: dict[bytes, int] = {}  # For each path, the place of its last read or write among all of them.
         self._uses = itertools.count()
+
+    def make_throwaway(self, shares_git: bool) -> None:
+        self.is_throwaway, self.shares_git, self.overlay.log = True, shares_git, None
 
     def note_read(self, agent: Agent, path: bytes, is_look: bool = False) -> None:
         if agent.role is Role.PROGRAM and not self.read_only:
@@ -147,6 +152,9 @@ class Transactions:
             self.cuts.end(transaction.cut)
             transaction.overlay.close()
             self.on_end(transaction)
+            if transaction.is_throwaway and transaction.agent in self.commands:  # Its runner goes on, live.
+                del self.commands[transaction.agent]
+                self.on_commands(bool(self.commands))
 
     def forget_ended_runners(self) -> None:
         """Until its runner ends, a command is kept out of the live tree even if its transaction is over."""

@@ -12,6 +12,7 @@ from ccsfs.workspace.git.cache import Cached, CompactSet
 from ccsfs.workspace.git.disk import Disk
 from ccsfs.workspace.git.history import History
 from ccsfs.workspace.git.runner import Location, Runner
+from ccsfs.workspace.git.work_tree import WorkTree
 
 _NOTHING = CompactSet()
 # If a later git prints this in another way, nothing matches, and each file is looked up by its content.
@@ -54,6 +55,7 @@ class Repository:
     def __init__(self, disk: Disk, runner: Runner, location: Location) -> None:
         self.location = location
         self.history = History(disk, runner, location)
+        self.work_tree = WorkTree(runner, location)
         self.index_stamp: int | None = None
         self.excludes_stamp: Hashable = None
         self._disk = disk

@@ -76,17 +76,17 @@ class TransactionRoutes:
         except BaseException:
             self._transactions.end(transaction)
             raise
-        return {**_described(transaction), "versions": versions}
+        return {**described(transaction), "versions": versions}
 
     @Route("GET", "/sessions")
     async def listing(self, request: Request[Nothing]) -> TransactionsReply:
         transactions = self._transactions
         own = transactions.of(request.caller)
-        return {"sessions": [_described(one) for one in transactions.open.values()], "own": own.id if own else None}
+        return {"sessions": [described(one) for one in transactions.open.values()], "own": own.id if own else None}
 
     @Route("POST", "/session/heartbeat")
     async def heartbeat(self, request: Request[OneTransaction]) -> TransactionReply:
-        return _described(self._transactions.named(request.arguments["session"]))
+        return described(self._transactions.named(request.arguments["session"]))
 
     @Route("POST", "/session/abort")
     async def abort(self, request: Request[Abort]) -> AbortReply:
@@ -102,6 +102,8 @@ class TransactionRoutes:
     @Route("POST", "/session/commit")
     async def commit(self, request: Request[CommitTransaction]) -> CommitReply:
         given, transaction = request.arguments, self._transactions.named(request.arguments["session"])
+        if transaction.is_throwaway:
+            raise Problem("this is a view of one agent's work, and nothing in it can land; abort it.")
         is_last_try, transaction.why = not given.get("will_retry"), given.get("why") or None
         for write in list(map(Write.of, given.get("writes", ()))):
             await self._files.apply(request.caller, transaction, write)
@@ -165,7 +167,7 @@ class TransactionRoutes:
         return reply
 
 
-def _described(transaction: Transaction) -> TransactionReply:
+def described(transaction: Transaction) -> TransactionReply:
     return {
         "session": transaction.id,
         "agent": transaction.agent.label,

@@ -1,0 +1,126 @@
+"""Some agents' uncommitted work on the socket: as files, as a patch, and as a private view."""
+
+import stat
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Final, NamedTuple
+
+from ccsfs.features.history.cherry_pick import Collision, cherry_pick_content
+from ccsfs.features.history.plan import Plan, Remark
+from ccsfs.features.history.routes.reverting import RevertRoutes
+from ccsfs.features.history.worker import Worker, Workers
+from ccsfs.features.requests import Problem, Request, Route, content
+from ccsfs.features.transactions.lifecycle import Lifecycle
+from ccsfs.features.transactions.registry import MOST_OPEN, Transactions
+from ccsfs.features.transactions.routes.lifecycle import described
+from ccsfs.features.work import views
+from ccsfs.features.work.shares import FileWork, Share, Takes, git_mode
+from ccsfs.features.work.survey import Survey, Surveyor
+from ccsfs.protocol.encoding import as_bytes, as_text, pack_content
+from ccsfs.protocol.history import PlanReply
+from ccsfs.protocol.transactions import TransactionReply
+from ccsfs.protocol.work import BeginView, Fix, Fixes, SharedFile, ShareReply, Tangle, Whose
+from ccsfs.workspace.content import content_of
+from coordinator.rules.model import ABSENT, NOTHING, Cause
+from coordinator.text.globs import within
+
+_VIEW_LEASE_SECONDS: Final = 86400.0  # It holds nobody up, and ends with its runner.
+
+
+class Chosen(NamedTuple):
+    survey: Survey
+    takes: Takes
+    files: list[FileWork]  # Those among the paths that were asked for.
+
+    def shares(self) -> list[Share]:
+        return [share for work in self.files if (share := work.share(self.takes)).owners]
+
+    def tangles(self) -> list[Tangle]:
+        found: dict[tuple[bytes, tuple[str, ...]], list[int]] = {}
+        for path, others, lines in (tangle for work in self.files for tangle in work.tangles(self.takes)):
+            found.setdefault((path, others), []).extend(line + 1 for line in lines)
+        return [{"path": as_text(path), "agents": [*others], "lines": lines} for (path, others), lines in found.items()]
+
+
+@dataclass(eq=False)
+class WorkRoutes:
+    _surveyor: Surveyor
+    _transactions: Transactions
+    _lifecycle: Lifecycle
+    _workers: Workers
+    _reverter: RevertRoutes
+
+    async def _chosen(self, request: Request[Whose]) -> Chosen:
+        given = request.arguments
+        scopes = list(map(as_bytes, given.get("paths") or [""]))
+        survey = await self._surveyor.survey(as_bytes(given.get("path", "")))
+        files = [
+            work
+            for work in survey.files
+            if any(within(path, scope) for scope in scopes for path in (work.path, work.head_path))
+        ]
+        return Chosen(survey, self._surveyor.chooser(survey, request.caller, given.get("agents", ())), files)
+
+    @Route("POST", "/work/files", live=True)
+    async def files(self, request: Request[Whose]) -> ShareReply:
+        chosen = await self._chosen(request)
+        shares, files = chosen.shares(), dict[bytes, SharedFile]()
+        for work, path, new, _ in shares:
+            files.setdefault(work.head_path, {"path": as_text(work.head_path), "live_path": "", "mode": None})
+            if new.digest != ABSENT:
+                data = {} if new.data is None else pack_content(new.data)
+                files[path] = {"path": as_text(path), "live_path": as_text(work.path), "mode": f"{new.mode:o}", **data}
+        owners = dict.fromkeys(owner for work in chosen.files for owner in work.owners())
+        return {
+            "head": chosen.survey.head,
+            "agents": list(filter(chosen.takes, owners)),
+            "others": [owner for owner in owners if not chosen.takes(owner)],
+            "files": list(files.values()),
+            "entangled": chosen.tangles(),
+        }
+
+    @Route("POST", "/work/view", live=True)
+    async def view(self, request: Request[BeginView]) -> TransactionReply:
+        """The caller's descendants work in it, as in a transaction's. Nothing that they write there can land."""
+        if len(self._transactions.open) >= MOST_OPEN:
+            raise Problem(f"{MOST_OPEN} transactions are open; end some first.", HTTPStatus.TOO_MANY_REQUESTS)
+        transaction = await self._lifecycle.begin(request.caller, False, _VIEW_LEASE_SECONDS, runs_command=True)
+        transaction.make_throwaway(request.arguments.get("shares_git", False))
+        try:
+            survey, takes, files = await self._chosen(request)
+            named = {work.path for work in files}
+            shares = [work.share(takes if work.path in named else lambda _: False) for work in survey.files]
+            with transaction.answering():
+                await views.show_only(transaction.overlay, shares, survey.strays)
+        except BaseException:
+            self._transactions.end(transaction)
+            raise
+        return described(transaction)
+
+    @Route("POST", "/work/fix", live=True, from_history=True)
+    async def fix(self, request: Request[Fixes]) -> PlanReply:
+        """Makes in the live files the changes that hooks have made in a view. Those that collide are left out."""
+        plan = await self._workers.run(lambda worker: _plan_fixes(worker, request.arguments["fixes"]))
+        plan.edits = [edit._replace(seen=False) for edit in plan.edits]
+        return await self._reverter.carry_out(request.caller, plan, Cause.MERGE, dry_run=False)
+
+
+def _plan_fixes(worker: Worker, fixes: list[Fix]) -> Plan:
+    plan = Plan()
+    for fix in fixes:
+        path = as_bytes(fix["path"])
+        live, mode = worker.present(path), git_mode(stat.S_IXUSR * fix["executable"])
+        old_mode = live.mode or mode
+        new_mode = old_mode if git_mode(old_mode) == mode else old_mode & ~0o111 | mode & 0o111
+        old = NOTHING if fix["old"] is None else content_of(content(fix["old"]), old_mode)
+        new = NOTHING if fix["new"] is None else content_of(content(fix["new"]), new_mode)
+        try:
+            fixed = cherry_pick_content(old, new, live, worker.data)
+        except Collision as collision:
+            plan.left.append(Remark(path, f"lacks the hooks' fixes: {collision}"))
+            continue
+        if fixed.digest == ABSENT:
+            plan.vacated.add(path)
+        else:
+            plan.wanted[path] = fixed
+    return plan.finish(worker)

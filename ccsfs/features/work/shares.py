@@ -1,0 +1,76 @@
+"""One file's uncommitted work, and the share of it that some owners have: what HEAD would hold with only theirs."""
+
+import stat
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from ccsfs.workspace.content import content_of
+from coordinator.rules.model import ABSENT, NOTHING, Content
+from coordinator.text import picking
+from coordinator.text.picking import Piece
+
+Takes = Callable[[str], bool]
+
+
+class Tangle(NamedTuple):
+    """Work that is taken and work that is left, one on top of the other."""
+
+    path: bytes
+    others: tuple[str, ...]
+    lines: range  # Of the live file, from 0. It is empty where the whole file is meant.
+
+
+class Share(NamedTuple):
+    work: "FileWork"
+    path: bytes
+    content: Content  # Its data is None only if it is the live file's.
+    owners: list[str]
+
+
+class FileWork(NamedTuple):
+    """Modes are git's."""
+
+    path: bytes
+    head_path: bytes  # Another, if the file has been moved.
+    head: Content
+    live: Content
+    pieces: list[Piece[str]]  # Empty where the content counts as a whole.
+    writer: str | None  # Who has made or deleted it, or changed it as a whole.
+    movers: tuple[str, ...]
+    mode_setter: str | None
+
+    def owners(self) -> list[str]:
+        named = self.writer, *(piece.owners[-1] for piece in self.pieces), *self.movers, self.mode_setter
+        return [owner for owner in dict.fromkeys(named) if owner]
+
+    def share(self, takes: Takes) -> Share:
+        owners, head, live = list(filter(takes, self.owners())), self.head, self.live
+        path = self.path if any(map(takes, self.movers[-1:])) else self.head_path
+        if not owners:
+            return Share(self, path, head, owners)
+        mode = head.mode if self.mode_setter and not takes(self.mode_setter) else live.mode
+        if self.pieces:
+            data = picking.pick(head.data or b"", live.data or b"", self.pieces, takes)
+            return Share(self, path, content_of(data, mode), owners)
+        content = live if self.writer and takes(self.writer) else head
+        return Share(self, path, content._replace(mode=mode) if content.digest != ABSENT else NOTHING, owners)
+
+    def tangles(self, takes: Takes) -> Iterator[Tangle]:
+        for piece in picking.entangled(self.pieces, takes):
+            lines = piece.new or range(piece.new.start, piece.new.start + 1)
+            yield Tangle(self.path, tuple(owner for owner in piece.owners if not takes(owner)), lines)
+        if self.head.digest == ABSENT and self.writer and not takes(self.writer) and any(map(takes, self.owners())):
+            yield Tangle(self.path, (self.writer,), range(0))
+        if len(set(map(takes, self.movers))) > 1:
+            yield Tangle(self.path, tuple(owner for owner in self.movers if not takes(owner)), range(0))
+
+    def counts(self, owner: str) -> tuple[int, int]:
+        """The lines that it has added and removed."""
+        if self.live.digest == ABSENT and not self.head.binary:
+            return 0, len(picking.lines_of(self.head.data or b""))
+        own = [piece for piece in self.pieces if piece.owners[-1] == owner]
+        return sum(len(piece.new) for piece in own), sum(len(piece.old) for piece in own)
+
+
+def git_mode(mode: int) -> int:
+    return stat.S_IFLNK if stat.S_ISLNK(mode) else stat.S_IFREG | (0o755 if mode & stat.S_IXUSR else 0o644)

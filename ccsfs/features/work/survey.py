@@ -1,0 +1,183 @@
+"""Finds all uncommitted work in a repository: git tells which files differ from HEAD, and the journal whose doing."""
+
+import stat
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from http import HTTPStatus
+from typing import NamedTuple
+
+from ccsfs.base import retry
+from ccsfs.base.pacing import Pacer
+from ccsfs.engine.check import LiveFacts
+from ccsfs.features.history.selection import filter_of
+from ccsfs.features.history.worker import Worker, Workers
+from ccsfs.features.requests import Problem
+from ccsfs.features.work.origins import Origin, Origins, agent_of
+from ccsfs.features.work.shares import FileWork, Takes, git_mode
+from ccsfs.protocol.text.work import PERSON
+from ccsfs.workspace.content import content_of
+from ccsfs.workspace.foreign_edits import Inspector
+from ccsfs.workspace.git import Git, Repository
+from ccsfs.workspace.git.runner import GitFailed
+from ccsfs.workspace.git.work_tree import Changed
+from coordinator.rules import ownership
+from coordinator.rules.agents import Agent
+from coordinator.rules.conversations import conversation_of
+from coordinator.rules.model import ABSENT, NOTHING, Cause, File, FileClass, Version
+from coordinator.state.coordinator import Coordinator
+from coordinator.store.history import is_by
+from coordinator.text import decoding, picking
+from coordinator.text.blame import Difference
+
+_CARRY_AUTHORS = Cause.MOVE, Cause.MODE  # Only their label tells who made them.
+
+
+class Survey(NamedTuple):
+    head: str | None  # None before the first commit.
+    files: list[FileWork]
+    strays: list[bytes]  # Untracked files that nobody has changed since the mount.
+    versions: dict[str, Version]  # Each owner's latest.
+
+
+class _Traced(NamedTuple):
+    origins: list[Origin]
+    mode_setter: str
+    folder_mover: str | None
+
+
+@dataclass(eq=False)
+class Surveyor:
+    _coordinator: Coordinator
+    _git: Git
+    _inspector: Inspector
+    _facts: LiveFacts
+    _workers: Workers
+    _host: Callable[[], str | None]
+    _heads: dict[tuple[bytes, bytes], bytes] = field(default_factory=dict)  # The last survey's, by path and blob.
+
+    def repository(self, path: bytes) -> Repository | None:
+        return self._git.repository_above(self._git.disk.absolute(path) + b"/")
+
+    async def survey(self, path: bytes) -> Survey:
+        """Of the repository that holds this path, as far as it lies in the workspace."""
+        repository = self.repository(path)
+        if repository is None:
+            raise Problem("this is in no git repository; make one with `git init`.", HTTPStatus.NOT_FOUND)
+        self._inspector.settle()
+        try:
+            head, changed = await self._changes(repository)
+        except GitFailed:
+            message = "git cannot tell what differs from HEAD; see that `git status` works, and the daemon's log."
+            raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE) from None
+        traced = await self._workers.run(partial(_trace, list(changed)))
+        survey, pacer, files = Survey(head, [], [], {}), Pacer(), {}
+        for name, (entry, _) in changed.items():
+            file = await retry.run(partial(self._inspector.file, name))
+            if entry.is_tracked or (file and file.kind is FileClass.GUARDED):
+                if entry.is_tracked or traced[name].origins or (file and file.version.cause is not Cause.FOUND):
+                    files[name] = await retry.run(partial(self._inspector.read, name))
+                else:
+                    survey.strays.append(name)
+            await pacer.yield_if_due()
+        gone = {name for name, (file, _) in files.items() if file.version.digest == ABSENT and changed[name][0].blob}
+        for name in [*(name for name in files if name not in gone), *sorted(gone)]:
+            origins = traced[name].origins if not changed[name][0].head_mode else []
+            origin = next((one for one in origins if one.path in gone), Origin(name, ()))
+            if files[name][0].version.digest != ABSENT or name in gone:
+                gone.discard(origin.path)
+                find = partial(self._work, survey, *files[name], changed[name][0], changed[origin.path], traced[name])
+                if (work := await retry.run(partial(find, origin))).owners():
+                    survey.files.append(work)
+            await pacer.yield_if_due()
+        survey.files.sort(key=lambda work: work.path)
+        return survey
+
+    async def _changes(self, repository: Repository) -> tuple[str | None, dict[bytes, tuple[Changed, bytes]]]:
+        """By the path in the workspace, with what HEAD has there."""
+        disk, top = self._git.disk, repository.location.top
+        head, found = await repository.work_tree.changes([disk.root[len(top) + 1 :]])
+        heads = {key: self._heads[key] for one in found if (key := (one.path, one.blob)) in self._heads}
+        new = [one for one in found if one.head_mode and (one.path, one.blob) not in heads]
+        heads.update(zip([(one.path, one.blob) for one in new], await repository.work_tree.contents(new), strict=True))
+        self._heads = heads
+        paths = ((disk.within(top + b"/" + one.path), one) for one in found)
+        return head, {path: (one, heads.get((one.path, one.blob), b"")) for path, one in paths if path}
+
+    def _work(
+        self,
+        survey: Survey,
+        file: File,
+        data: bytes | None,
+        entry: Changed,
+        at_head: tuple[Changed, bytes],
+        traced: _Traced,
+        origin: Origin,
+    ) -> FileWork:
+        version, (old, base) = file.version, at_head
+        head = content_of(base, old.head_mode)._replace(mode=old.head_mode) if old.head_mode else NOTHING
+        data = self._coordinator.contents.get(version.digest) if data is None else data
+        live = version.content(data)._replace(mode=entry.mode or git_mode(version.mode)) if version.digest else NOTHING
+        is_new_mode = head.mode and live.mode and head.mode != live.mode
+        setter = traced.mode_setter if is_new_mode and stat.S_IFMT(head.mode ^ live.mode) == 0 else None
+        found = FileWork(file.path, origin.path, head, live, [], None, origin.movers, setter)
+        if head.digest == live.digest and (setter or not is_new_mode):
+            return found
+        # What was found under another name, and is no rename to git, is the work of whoever put it here.
+        mover = traced.origins[0].movers[-1] if traced.origins and not origin.movers else None
+        finder = mover or (traced.folder_mover if live is NOTHING else None) or PERSON
+
+        def name_of(one: Version) -> str:
+            name = finder if one.cause is Cause.FOUND else _owner(one)
+            if one.time >= survey.versions.setdefault(name, one).time and one.cause is not Cause.FOUND:
+                survey.versions[name] = one
+            return name
+
+        def names(lines: Sequence[tuple[Version, ...]]) -> list[tuple[str, ...]]:
+            known = {owners: tuple(dict.fromkeys(map(name_of, owners[::-1])))[::-1] for owners in set(lines)}
+            return [known[owners] for owners in lines]
+
+        if data is not None:
+            self._coordinator.contents.remember(version.digest, data)
+        work = ownership.all_work(file, self._facts.against(base))
+        is_text = data is not None and decoding.has_lines(base) and decoding.has_lines(data)
+        if not (work.differences and is_text and stat.S_ISREG(live.mode) and not stat.S_ISLNK(head.mode)):
+            return found._replace(writer=name_of(max(work.owners, key=_time, default=version)))
+        differences = [Difference(one.hunk, names(one.removed_by), names(one.added_by)) for one in work.differences]
+        maker = name_of(min(work.owners, key=_time, default=version)) if head is NOTHING else None
+        return found._replace(pieces=picking.pieces(base, differences, name_of(version)), writer=maker)
+
+    def chooser(self, survey: Survey, caller: Agent, agents: Sequence[str]) -> Takes:
+        """Takes the work of those agents, or without any, the caller's."""
+        if agents:
+            wanted = [filter_of({"agent": agent}, self._host()).agent or "" for agent in agents]
+            return lambda owner: any(is_by(owner, agent) for agent in wanted)
+        if caller.is_person:
+            return PERSON.__eq__
+        label, own = (conversation_of(caller) or caller).label, set(self._inherited(survey, caller))
+        return lambda owner: owner in own or is_by(owner, label)
+
+    def _inherited(self, survey: Survey, caller: Agent) -> Iterator[str]:
+        """A program that starts its commands from outside the workspace gives each a label of its own."""
+        for name, version in survey.versions.items():
+            heir = version.authors[-1].heir() if version.authors and version.cause not in _CARRY_AUTHORS else None
+            is_callers = heir and not ownership.is_anothers(caller, version, self._facts, time.time())
+            if heir and is_callers and heir.name == caller.name and name != PERSON:
+                yield name
+
+
+def _trace(paths: list[bytes], worker: Worker) -> dict[bytes, _Traced]:
+    with worker.history() as history:
+        found = Origins(history)
+        return {path: _Traced(found.of(path), found.mode_setter(path), found.folder_mover(path)) for path in paths}
+
+
+def _owner(version: Version) -> str:
+    if version.cause in _CARRY_AUTHORS:
+        return agent_of(version.subagent or version.label)
+    return PERSON if ownership.is_persons(version) else version.changed_by or PERSON
+
+
+def _time(version: Version) -> float:
+    return version.time

@@ -1,0 +1,47 @@
+"""Each agent's uncommitted work: `commit`, `try`, `blame` and `diff --agent`."""
+
+from typing import TypedDict
+
+from ccsfs.protocol.fields import Content, OnePath, Path
+
+
+class Whose(TypedDict, total=False):
+    path: Path  # Any in the repository.
+    agents: list[str]  # Without any, the caller.
+    paths: list[Path]  # The files and folders to keep to.
+
+
+class SharedFile(Content):
+    """With neither `text` nor `base64`, it holds what the live file does."""
+
+    path: str
+    live_path: str
+    mode: str | None  # As git writes it. None deletes the file.
+
+
+class Tangle(TypedDict):
+    path: str
+    agents: list[str]
+    lines: list[int]  # From 1. Empty where the whole file is meant.
+
+
+class ShareReply(TypedDict):
+    head: str | None
+    agents: list[str]
+    others: list[str]
+    files: list[SharedFile]
+    entangled: list[Tangle]
+
+
+class BeginView(Whose, total=False):
+    shares_git: bool  # Its command may change the live git folder.
+
+
+class Fix(OnePath):
+    old: Content | None
+    new: Content | None
+    executable: bool
+
+
+class Fixes(TypedDict):
+    fixes: list[Fix]

@@ -1,0 +1,36 @@
+"""`ccsfs try`."""
+
+import pytest
+from trees import ask, numbered, snapshot
+
+
+@pytest.fixture
+def agents(workspace):
+    files = {"a": numbered(9), "old": "x\n", "gone": "x\n", "d/e": "e\n", "own": "x\n", ".gitignore": "deps/\n.env\n"}
+    workspace.mount(files, git=True, in_place=True)
+    workspace.stop()
+    workspace.put({"deps/lib": "installed\n", ".env": "KEY=1\n", "stray": "x\n", "own": "the person's\n"})
+    workspace.remount()
+    ann, bob = workspace.shell("ann"), workspace.shell("bob")
+    ann.run("sed -i s/^3$/ann/ a; echo hers > hers")
+    bob.run("sed -i s/^4$/bob/ a; mkdir his; echo his > his/file; mv old new; rm gone; mv d f; chmod +x a")
+    return ann, bob
+
+
+@pytest.mark.parametrize("flag", ["", "--no-namespace"])
+def test_it_sees_head_and_one_agents_work(workspace, agents, flag):
+    said = agents[0].run(f"ccsfs try {flag} -- sh -c 'ls -F; cat a own d/e deps/lib .env; echo $PWD'")
+    *lines, place = said.splitlines(keepends=True)
+    assert "".join(lines) == "a\nd/\ndeps/\ngone\nhers\nold\nown\n" + numbered(9, l3="ann") + "x\ne\ninstalled\nKEY=1\n"
+    assert (place == f"{workspace.mountpoint}\n") == (not flag)
+    said = agents[0].run(f"ccsfs try {flag} --agent bob --agent person -- sh -c 'ls -F; cat a own'")
+    assert said == "a*\ndeps/\nf/\nhis/\nnew\nown\n" + numbered(9, l4="bob") + "the person's\n"
+
+
+def test_it_changes_nothing_and_passes_on_the_exit_code(workspace, agents):
+    before = snapshot(workspace.disk)
+    assert agents[0].attempt("ccsfs try -- sh -c 'echo x > a; rm -r d deps; git commit -qam x; exit 7'") == (7, "")
+    assert snapshot(workspace.disk) == before
+    assert agents[0].run("git rev-list --count HEAD") == "1\n"
+    assert ask(agents[0], "status")["refusals"] == []
+    assert "live workspace" in agents[0].fails("ccsfs try -- ccsfs commit -m one")
