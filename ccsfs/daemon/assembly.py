@@ -163,7 +163,7 @@ def assemble(
     # The entrances
     branches = Branches(coordinator.agents)
     warnings = Warnings(files, backing, git, processes, inspector, facts, refusals, branches)
-    git_watch = GitWatch(coordinator.git_commands, backing, classes, processes, warnings)
+    git_watch = GitWatch(coordinator.git_commands, backing, git, classes, processes, warnings)
     path_checks = PathChecks(
         settings, backing, nodes, processes, schemas, scopes, claims, judge, git_watch, replication
     )

@@ -20,7 +20,10 @@ from coordinator.text import blame
 from coordinator.text.blame import Difference, Step
 
 _SAYS_GENERATED = re.compile(
-    rb"@generated|generated.{0,200}?(?:not|n't|never) (?:be )?(?:edit|modif|make any)", re.I | re.S
+    rb"""@generated | generated.{0,200}?(?:not|n't|never)\ (?:be\ )?(?:edit|modif|make\ any)
+    | this\ file\ (?:(?:is|was)\ auto(?:matically\ |-)?generated | should\ not\ be\ edited)
+    | generated\ by\ unplugin-""",
+    re.IGNORECASE | re.DOTALL | re.VERBOSE,
 )
 _SHORT_HISTORY = 4  # A longer one is worth the question to git where the work begins.
 _BRINGS_BACK = Cause.PUT_BACK, Cause.RESTORE, Cause.UNDO
@@ -161,7 +164,16 @@ def is_output(version: Version, agent: Agent, facts: Facts) -> bool:
         return False
     if version.is_output and version.authors[-1].ended and agent.role not in GITS:
         return True
-    return _SAYS_GENERATED.search((facts.content(version.digest) or b"")[: tuning.HEADER_BYTES]) is not None
+    return _says_generated(version.digest, facts)
+
+
+def is_restored_output(version: Version, seen: bytes, facts: Facts) -> bool:
+    """Has git replaced or removed a generated file? Its generator, which last saw that digest, may write it again."""
+    return _was_written_by_git(version) and (_says_generated(version.digest, facts) or _says_generated(seen, facts))
+
+
+def _says_generated(digest: bytes, facts: Facts) -> bool:
+    return _SAYS_GENERATED.search((facts.content(digest) or b"")[: tuning.HEADER_BYTES]) is not None
 
 
 def sources_of(command: Agent, file: File, digest: bytes, had_read_it: bool) -> tuple[tuple[bytes, ...], bool]:

@@ -5,6 +5,7 @@ The first line that fits decides. `knowledge` says what the bytes of a save may 
     forced                                                      allowed
     appends                                                     allowed, unless its overwrite stands refused
     creates exclusively, or replaces an empty file              allowed
+    generates a file again that git has restored                allowed
     re-creates a file that was deleted since it read it         refused once
     is git, and git has the content or the path is unmerged     allowed
     has a view of other content                                 refused until it reads again (see `_may_be_stale`)
@@ -99,6 +100,8 @@ def has_seen(agent: Agent, file: File, now: float) -> bool:
 def _objection(agent: Agent, file: File, act: Act, now: float, facts: Facts) -> Reason | None:
     version = file.version
     found = views.judged_by(agent, file, now)
+    if found and _generates_again(file, found[1], facts):
+        return None
     if version.digest == ABSENT:
         unaware = found and found[1].digest != ABSENT and _may_bring_back(agent, file, found[1], now, facts)
         return Reason.DELETED if unaware and not _was_refused_once(agent, file) else None
@@ -131,6 +134,14 @@ def _may_bring_back(agent: Agent, file: File, view: View, now: float, facts: Fac
     has_read = view.shown and (view.base is None or view.base[0] != ABSENT) and agent.role not in GITS
     is_output = file.removed is not None and file.removed.is_output
     return has_read and not is_output and ownership.is_anothers(agent, file.version, facts, now)
+
+
+def _generates_again(file: File, view: View, facts: Facts) -> bool:
+    """A server that still runs need not read what git has put in the place of its output."""
+    version = file.version
+    if not view.buffer or view.digest == version.digest:
+        return False
+    return ownership.is_restored_output(version, view.digest, facts) and (not version.size or facts.committed(file))
 
 
 def _would_destroy(agent: Agent, file: File, act: Act, now: float, facts: Facts) -> bool:

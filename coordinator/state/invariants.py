@@ -55,6 +55,8 @@ def basis_of(agent: Agent, file: File, facts: ownership.Facts, now: float) -> by
     digest = found[1].digest
     if digest == version.digest:
         return digest + _unread_change(agent, file, facts, now)
+    if ownership.is_restored_output(version, digest, facts):
+        return None
     is_binding = views.was_ever_shown(agent, file) and not views.lacks_only_own_appends(agent, file, *found)
     return digest if is_binding and (found[1].buffer or not (version.is_output or agent.is_person)) else None
 

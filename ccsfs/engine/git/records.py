@@ -21,6 +21,11 @@ def is_in_git_folder(path: bytes) -> bool:
     return (b".git" in path or b".jj" in path) and _IN_GIT_FOLDER.search(path) is not None
 
 
+def work_tree_of(path: bytes) -> bytes:
+    """The folder that holds the git folder which `path` is, or is in."""
+    return _IN_GIT_FOLDER.split(path, maxsplit=1)[0]
+
+
 def is_record(path: bytes) -> bool:
     """Of a path in a git folder."""
     return _NO_RECORD.search(path) is None
@@ -63,6 +68,11 @@ class Records:
         is_folder = stat.S_ISDIR(before.status.st_mode) if before else self._backing.is_folder(path)
         return is_folder or path.endswith(b"/logs/HEAD") or _REF.search(path) is None
 
+    def folders_above(self) -> set[bytes]:
+        """Those that hold its git folders, each with a slash at the end."""
+        tops = {work_tree_of(path) + b"/" for path in self.before}
+        return {top[: slash.end()] for top in tops for slash in re.finditer(b"/", top)}
+
     def restore(self) -> list[bytes]:
         """Returns the paths."""
         paths, backing = sorted(self.before), self._backing
@@ -79,6 +89,7 @@ class Records:
 
     def _restore(self, path: bytes, before: Before) -> None:
         backing, (status, data) = self._backing, before
+        self._make_folders(os.path.dirname(path))
         if stat.S_ISDIR(status.st_mode):
             with contextlib.suppress(FileExistsError):
                 backing.in_folder(path, lambda fd, name: os.mkdir(name, stat.S_IMODE(status.st_mode), dir_fd=fd))
@@ -95,3 +106,10 @@ class Records:
         with contextlib.suppress(PermissionError):
             owner = status.st_uid, status.st_gid
             backing.in_folder(path, lambda fd, name: os.chown(name, *owner, dir_fd=fd, follow_symlinks=False))
+
+    def _make_folders(self, path: bytes) -> None:
+        """One that has no history, as in node_modules, comes back with the mode of its parent."""
+        if path and self._backing.probe(path) is None:
+            self._make_folders(os.path.dirname(path))
+            above = self._backing.using(os.path.dirname(path), os.fstat)
+            self._restore(path, Before(above))

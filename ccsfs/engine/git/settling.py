@@ -25,7 +25,7 @@ from ccsfs.engine.refusals import Refused
 from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.content import content_of
 from ccsfs.workspace.foreign_edits import Inspector
-from ccsfs.workspace.git import AUTOSTASHES, Git
+from ccsfs.workspace.git import AUTOSTASHES, Git, reftables
 from ccsfs.workspace.kernel.cache import KernelCache
 from ccsfs.workspace.nodes import Node
 from ccsfs.workspace.processes import Processes, roles
@@ -108,26 +108,47 @@ class Settler:
 
     def _note_switches(self, agent: Agent, records: Records | None) -> None:
         for path, before in records.before.items() if records else ():
-            if before and path.endswith(b"/HEAD") and b"/logs/" not in path and b"/refs/" not in path:
-                old, new = branch_in(before.data), branch_in(self._git.disk.read(self._git.disk.absolute(path)))
+            if records and before and path.endswith(b"/reftable/tables.list"):
+                old, new = (self._branch_in_tables(path, data, records) for data in (before.data, self._read(path)))
+                if old != new:
+                    git_folder = path.removesuffix(b"/reftable/tables.list")
+                    self._branches.switched(git_folder, Switch(old, new, agent.label, time.time()))
+            elif before and path.endswith(b"/HEAD") and b"/logs/" not in path and b"/refs/" not in path:
+                old, new = branch_in(before.data), branch_in(self._read(path))
                 if old == new:  # It has chosen the branch that it is on.
                     self._branches.take(agent, os.path.dirname(path))
                 else:
                     self._branches.switched(os.path.dirname(path), Switch(old, new, agent.label, time.time()))
 
+    def _branch_in_tables(self, path: bytes, listing: bytes, records: Records) -> str:
+        """The command may have merged some of the tables into a new one."""
+
+        def read_table(name: bytes) -> bytes:
+            table = os.path.dirname(path) + b"/" + name
+            return before.data if (before := records.before.get(table)) else self._read(table)
+
+        return branch_in(reftables.head_in(listing, read_table))
+
+    def _read(self, path: bytes) -> bytes:
+        return self._git.disk.read(self._git.disk.absolute(path))
+
     async def _take_back(self, command: GitCommand) -> None:
         if not (command.is_refused and command.can_be_taken_back):
             return
-        if records := self._watch.records.pop(command, None):
-            for path in records.restore():
-                self._classes.changed(path)
-                self._kernel.changed(path)
         replaced, command.replaced = command.replaced, {}
         edits = [
             Edit(file.path, after.digest, before.content(), reason="the git command was refused")
             for file, (before, after) in replaced.items()
             if file.version.digest == after.digest
         ]
+        if records := self._watch.records.get(command):
+            above = records.folders_above()
+            holders = [edit for edit in edits if edit.path in above]
+            await self._publish(command.top, holders)  # The folders of a nested repository that it has removed.
+            edits = [edit for edit in edits if edit.path not in above]
+            for path in self._watch.records.pop(command, records).restore():
+                self._classes.changed(path)
+                self._kernel.changed(path)
         await self._publish(command.top, edits)
 
     async def _put_back(self, command: GitCommand) -> None:

@@ -1,11 +1,13 @@
 """What git refuses an agent once: a commit with another's work or on another's branch, and dropping another's stash.
 
-Git writes COMMIT_EDITMSG once the index of the commit is ready and the pre-commit hook has passed.
+Git writes COMMIT_EDITMSG once the index of the commit is ready and the pre-commit hook has passed. A commit by jj
+gives its working copy another parent.
 """
 
 import contextlib
 import os
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -14,13 +16,13 @@ from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
 from ccsfs.base.text import age, listed, printable
 from ccsfs.engine.check import LiveFacts
-from ccsfs.engine.git.branches import Branches
-from ccsfs.engine.git.records import Records
+from ccsfs.engine.git.branches import Branches, Switch
+from ccsfs.engine.git.records import Records, work_tree_of
 from ccsfs.engine.refusals import Refusals, Refused
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.classes import is_note_or_setting
 from ccsfs.workspace.foreign_edits import Inspector
-from ccsfs.workspace.git import Git, Repository
+from ccsfs.workspace.git import Git, Repository, jj
 from ccsfs.workspace.git.history import Staged
 from ccsfs.workspace.processes import Processes, roles
 from coordinator.rules import ownership
@@ -29,6 +31,7 @@ from coordinator.rules.model import Act, Cause, FileClass, Reason
 from coordinator.state.files import Files
 
 _REMEMBERED = 10_000
+_HEADS = b".git/HEAD", b".git/logs/HEAD"
 
 
 class Held(NamedTuple):
@@ -65,6 +68,26 @@ class Warnings:
             facts = self._processes.facts_of(agent)
             if facts and roles.git_subcommand(facts) == b"commit":
                 self._check_commit(agent, path.removesuffix(b"/COMMIT_EDITMSG"), records)
+        elif is_warned and (commit := self._commit_by_jj(agent, path, source)):
+            repository, parent = commit
+            changes = partial(repository.history.changes_in, parent)
+            self._warn(agent, path, retry.answer((self, agent), partial(self._others_work, agent, repository, changes)))
+
+    def _commit_by_jj(self, agent: Agent, path: bytes, source: bytes | None) -> tuple[Repository, bytes] | None:
+        """Beside a `.git`, jj first moves HEAD: it fills HEAD.lock, and then adds to the reflog."""
+        disk, absolute = self._git.disk, self._git.disk.absolute(path)
+        is_checkout = absolute.endswith(jj.CHECKOUT)
+        facts = self._processes.facts_of(agent) if is_checkout or path.endswith(_HEADS) else None
+        if facts is None or not roles.is_jj(facts):
+            return None
+        repository = self._git.repository_at(disk.absolute(work_tree_of(path)))
+        if repository is None or repository.location.has_head == is_checkout:
+            return None
+        if is_checkout:
+            copy = jj.working_copy(disk, repository.location.top, disk.absolute(source)) if source else b""
+            return (repository, copy + b"^") if copy else None
+        head = disk.read(repository.location.git_dir + b"/HEAD.lock").strip()
+        return (repository, head) if head.isalnum() else None
 
     def _stashes(self, log: bytes) -> set[bytes]:
         lines = self._git.disk.read(self._git.disk.absolute(log)).splitlines()
@@ -81,8 +104,14 @@ class Warnings:
         indexes = [lock for lock in records.locks if b"index" in lock.rpartition(b"/")[2] and self._backing.probe(lock)]
         index = (indexes[-1] if indexes else git_folder + b"/index").rpartition(b"/")[2]
         repository = self._repository_of(agent, git_folder)
-        held = retry.answer((self, agent), partial(self._others_work, agent, repository, index)) if repository else []
-        clauses, switch = [], self._branches.take(agent, git_folder)
+        held = []
+        if repository:
+            changes = partial(repository.history.staged, index)
+            held = retry.answer((self, agent), partial(self._others_work, agent, repository, changes))
+        self._warn(agent, git_folder + b"/HEAD", held, self._branches.take(agent, git_folder))
+
+    def _warn(self, agent: Agent, head: bytes, held: list[Held], switch: Switch | None = None) -> None:
+        clauses = []
         if switch:
             when = f"{age(time.time() - switch.time)} ago"
             clauses.append(f"{switch.by} has switched the branch from {switch.old} to {switch.new} ({when})")
@@ -90,9 +119,7 @@ class Warnings:
             owners, paths = listed(one.owner for one in held), listed(printable(one.path) for one in held)
             clauses.append(f"This commit holds work by {owners}, in {paths}")
         if clauses:
-            path, reason = (
-                (held[0].path, Reason.OTHERS_WORK) if holds_news else (git_folder + b"/HEAD", Reason.SWITCHED)
-            )
+            path, reason = (held[0].path, Reason.OTHERS_WORK) if holds_news else (head, Reason.SWITCHED)
             raise self._refuse(agent, path, reason, ". ".join(clauses))
 
     def _repository_of(self, agent: Agent, git_folder: bytes) -> Repository | None:
@@ -105,9 +132,11 @@ class Warnings:
                 return repository
         return None
 
-    async def _others_work(self, agent: Agent, repository: Repository, index: bytes) -> list[Held]:
+    async def _others_work(
+        self, agent: Agent, repository: Repository, changes: Callable[[], Awaitable[list[Staged]]]
+    ) -> list[Held]:
         held, pacer, top = [], Pacer(), self._git.disk.within(repository.location.top)
-        for staged in await repository.history.staged(index):
+        for staged in await changes():
             path = os.path.join(top or b"", staged.path)
             owners = await retry.run(partial(self._owners_in, agent, repository, path, staged))
             held += [Held(path, owner, staged.old_blob) for owner in owners]
@@ -118,6 +147,8 @@ class Warnings:
         version = self._files.get(path).version
         if staged.is_new and version.cause is Cause.FOUND and not is_note_or_setting(path):
             return []  # It was untracked before the mount, and is nobody's work.
+        if agent in version.authors[-1:]:
+            return []  # Jj has just checked it out.
         file = self._inspector.inspect(path)
         if file is None or file.kind is not FileClass.GUARDED:
             return []

@@ -1,6 +1,8 @@
 """Watches what git does to its own files, and fails the rest of a command that has been refused."""
 
+import contextlib
 import errno
+import os
 from dataclasses import dataclass, field
 
 from ccsfs.engine.git import records
@@ -9,7 +11,9 @@ from ccsfs.engine.git.warnings import Warnings
 from ccsfs.engine.refusals import Refused
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.classes import Classifier
+from ccsfs.workspace.git import Git
 from ccsfs.workspace.processes import Processes
+from coordinator.rules.agents import Agent
 from coordinator.rules.git_commands import GitCommand, GitCommands
 from coordinator.rules.model import Act, FileClass
 
@@ -18,6 +22,7 @@ from coordinator.rules.model import Act, FileClass
 class GitWatch:
     _commands: GitCommands
     _backing: Backing
+    _git: Git
     _classes: Classifier
     _processes: Processes
     _warnings: Warnings
@@ -35,6 +40,9 @@ class GitWatch:
                 raise Refused(errno.ECANCELED)
         elif command and source and path.endswith(b"/"):
             command.can_be_taken_back = False
+        elif is_gits and agent and act is Act.REMOVE and self._removes_repository(agent, command, path):
+            self._git.before_removal(records.work_tree_of(path), agent)
+            self._note(command, path.removesuffix(b"/"))  # Its objects too.
         elif is_gits and records.is_record(path):
             path = path.removesuffix(b"/")
             if command and agent:
@@ -44,10 +52,24 @@ class GitWatch:
         elif command and act is Act.CREATE and path.endswith(b".lock"):
             self._records_of(command).locks.append(path)
 
+    def _removes_repository(self, agent: Agent, command: GitCommand | None, path: bytes) -> bool:
+        """A git that works in a repository only tidies it. One that works above it may be `git clean -ff`."""
+        if _is_temporary(path):
+            return False
+        if command is None or path.endswith(b"/.git"):
+            return True
+        with contextlib.suppress(OSError):
+            folder, top = (
+                self._git.disk.within(os.readlink(b"/proc/%d/cwd" % agent.started.pid)),
+                records.work_tree_of(path),
+            )
+            return folder is not None and folder != top and top.startswith(os.path.join(folder, b""))
+        return False
+
     def _may_try_removal(self, path: bytes, is_gits: bool) -> bool:
         """Git removes its locks as it fails. A guarded file gets a verdict, so that all in the way are named."""
         if is_gits:
-            return path.endswith(b".lock") or b"/tmp_" in path
+            return _is_temporary(path)
         return not path.endswith(b"/") and self._classes.of(path).kind is FileClass.GUARDED
 
     def _note(self, command: GitCommand | None, path: bytes) -> None:
@@ -63,3 +85,7 @@ class GitWatch:
         if command not in self.records:
             self.records[command] = Records(self._backing)
         return self.records[command]
+
+
+def _is_temporary(path: bytes) -> bool:
+    return path.endswith(b".lock") or b"/tmp_" in path

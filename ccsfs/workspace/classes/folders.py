@@ -16,7 +16,7 @@ from ccsfs.workspace.git import Git, Repository
 from coordinator.rules.model import FileClass
 
 MARKERS = {b"pyvenv.cfg": "a virtual environment", b"conda-meta": "a conda environment", b"CACHEDIR.TAG": "a cache"}
-SPECIAL_NAMES = (b".git", b".gitignore", *MARKERS)
+SPECIAL_NAMES = (b".git", b".jj", b".gitignore", *MARKERS)
 
 MARKER_GRACE_SECONDS = 60.0
 """How long a folder stays untouched once its marker is gone, since `rm -rf` may remove that first."""
@@ -148,7 +148,7 @@ class Folders:
             inode, present = self._backing.using(path, _special_names)
         except OSError:
             inode, present = 0, []
-        repository = self._git.repository_at(disk.absolute(path)) if b".git" in present else None
+        repository = self._git.repository_at(disk.absolute(path)) if b".git" in present or b".jj" in present else None
         if parent is None:
             repository = repository or self._git.repository_above(disk.root)
         gitignore = disk.read(disk.absolute(path) + b"/.gitignore") if b".gitignore" in present else b""

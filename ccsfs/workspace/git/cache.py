@@ -20,6 +20,9 @@ class CompactSet:
     def __init__(self, members: Iterable[bytes] = ()) -> None:
         self._hashes = array("Q", sorted(map(xxh3_64_intdigest, members)))
 
+    def __len__(self) -> int:
+        return len(self._hashes)
+
     def __contains__(self, member: bytes) -> bool:
         wanted = xxh3_64_intdigest(member)
         position = bisect_left(self._hashes, wanted)

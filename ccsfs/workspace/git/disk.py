@@ -54,6 +54,10 @@ class Disk:
                     resolved = b"" if target.startswith(b"/") else resolved
         return resolved
 
+    def follow(self, folder: bytes, pointer: bytes) -> bytes:
+        """Where a path leads that a file in `folder` holds."""
+        return self.resolve(os.path.join(folder + b"/", pointer.rstrip(b"\r\n").partition(b"\0")[0]))
+
     def status(self, path: bytes) -> os.stat_result | None:
         return self._using(path, os.fstat)
 

@@ -2,6 +2,7 @@
 
 Nearly every yes comes from HEAD, whose blobs are listed once and then
 checked without a child. A no costs two children. Only a blob that exists, yet is not in HEAD, starts a walk.
+In a jj workspace the working copy's commit is a snapshot too, even if a branch leads to it.
 """
 
 import contextlib
@@ -12,8 +13,11 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from ccsfs.base.retry import answer
+from ccsfs.workspace.git import jj
+from ccsfs.workspace.git.blobs import blob_id, in_index, lfs_pointer, read_index
 from ccsfs.workspace.git.cache import Cached, CompactSet
 from ccsfs.workspace.git.disk import Disk
+from ccsfs.workspace.git.removed import Removed
 from ccsfs.workspace.git.runner import Backoff, GitFailed, Location, Runner, may_run_filters
 
 _TIPS_SECONDS = 10.0
@@ -28,13 +32,13 @@ _OBJECT_ID = re.compile(rb"\b(?:[0-9a-f]{64}|[0-9a-f]{40})\b")
 # Without --single-worktree, git looks for the other worktrees by their absolute paths.
 _REVISIONS = ("--single-worktree", "--ignore-missing", "--stdin")
 _LIST_OBJECTS = ("rev-list", "--objects", "--no-object-names", "--no-walk", "--missing=allow-any", *_REVISIONS)
+_LIST_REFLOGS = ("rev-list", "--walk-reflogs", *_REVISIONS)
 _FIND_COMMIT = (
     *(
         "-c",
         "log.diffMerges=separate",
         "log",
         *_REVISIONS,
-        "--branches",
         "--tags",
         "--remotes",
         "--max-count=1",
@@ -73,7 +77,7 @@ class History:
     def at_head(self, path: bytes) -> bytes | None:
         """The blob at that path from the top, without filters. Empty if there is none; None if git cannot tell."""
 
-        name = self._head(self._location.git_dir) + b":" + path
+        name = self._own_head() + b":" + path
         return None if b"\n" in path else answer((self, name), lambda: self._read(name))
 
     def blob(self, name: bytes, likely: bytes) -> bytes:
@@ -82,18 +86,28 @@ class History:
 
     async def staged(self, index: bytes) -> list[Staged]:
         """How the index with that name differs from HEAD. Nothing, if git cannot tell."""
-        git_dir, common_dir = self._location.git_dir, self._location.common_dir
+        index = os.path.relpath(self._location.git_dir + b"/" + index, self._location.common_dir)
         with contextlib.suppress(GitFailed):
-            found = await self._runner.run(
-                self._shared, "cat-file", "--batch-check", stdin=_lines([self._head(git_dir)])
-            )
-            if b" commit " not in found:
-                found = await self._runner.run(self._shared, "hash-object", "-t", "tree", "--stdin")
-            options = "--cached", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules", found.split()[0]
-            index = os.path.relpath(git_dir + b"/" + index, common_dir)
-            listing = await self._runner.run(self._shared, "diff-index", *options, index=index)
-            return [Staged(path, old, new, kind == b"A") for old, new, kind, path in _STAGED.findall(listing)]
+            return await self._compare("diff-index", "--cached", await self._tree(self._own_head()), index=index)
         return []
+
+    async def changes_in(self, commit: bytes) -> list[Staged]:
+        """The same for a commit that is about to become HEAD."""
+        with contextlib.suppress(GitFailed):
+            return await self._compare("diff-tree", "-r", await self._tree(self._own_head()), await self._tree(commit))
+        return []
+
+    async def _tree(self, commit: bytes) -> bytes:
+        """The commit's id, or that of the empty tree if there is none."""
+        found = await self._runner.run(self._shared, "cat-file", "--batch-check", stdin=_lines([commit]))
+        if b" commit " not in found:
+            found = await self._runner.run(self._shared, "hash-object", "-t", "tree", "--stdin")
+        return found.split()[0]
+
+    async def _compare(self, command: str, *operands: str | bytes, index: bytes = b"index") -> list[Staged]:
+        options = "-z", "--no-abbrev", "--no-renames", "--ignore-submodules"
+        listing = await self._runner.run(self._shared, command, *options, *operands, index=index)
+        return [Staged(path, old, new, kind == b"A") for old, new, kind, path in _STAGED.findall(listing)]
 
     async def _read(self, name: bytes) -> bytes | None:
         with contextlib.suppress(GitFailed), self._backoffs["look"]:
@@ -110,6 +124,8 @@ class History:
         if await self._tips.load(self._refs_stamp()) is None:
             return False
         blobs = set() if data is None else {self._blob_id(data)}
+        if not any(map(self._is_listed, blobs)):
+            blobs |= await self._known_ids(path, data)
         if not any(map(self._is_listed, blobs)) and may_run_filters(self._location.owner):
             with contextlib.suppress(GitFailed, OSError):
                 blobs.add(await self._filtered_id(path, data))
@@ -120,21 +136,45 @@ class History:
             return bool(stored) and await self._walk(stored)
         return False
 
+    async def before_removal(self, remover: Hashable) -> Removed | None:
+        """None if HEAD has nothing, or git cannot tell."""
+        if not (tips := await self._tips.load(self._refs_stamp())):
+            return None
+        index = await read_index(self._disk, self._location.git_dir)
+        return Removed(self._disk, tips, self._hash_name, index, remover)
+
+    async def _known_ids(self, path: bytes, data: bytes | None) -> set[bytes]:
+        """The blobs that a filter is known to make of the content."""
+        disk, git_dir, file = self._disk, self._location.git_dir, self._disk.absolute(path)
+        index_status, status = disk.status(git_dir + b"/index"), disk.status(file)
+        blob = await in_index(disk, await read_index(disk, git_dir), self._hash_name, file, data)
+        # A write in the index's own clock tick may not have moved the times. Git can tell, if it needs no filter.
+        is_older = index_status and status and status.st_mtime_ns < index_status.st_mtime_ns
+        if blob and (is_older or await self._has_filter(path)):
+            return {blob}
+        pointer = await lfs_pointer(disk, file, data) if disk.status(self._location.common_dir + b"/lfs") else None
+        return {self._blob_id(pointer)} if pointer else set()
+
+    async def _has_filter(self, path: bytes) -> bool:
+        location, options, name = self._for_attributes(path)
+        with contextlib.suppress(GitFailed), self._backoffs["look"]:
+            said = await self._runner.run(location, *options, "check-attr", "-z", "filter", "--", name)
+            return not said.endswith((b"\0unspecified\0", b"\0unset\0"))
+        return False
+
     def _refs_stamp(self) -> Hashable:
         own = [self._location.git_dir + b"/" + name for name in _OWN_REFS]
         shared = [self._location.common_dir + b"/" + name for name in _SHARED_REFS]
-        return tuple(map(self._disk.stamp, own + shared))
+        return tuple(map(self._disk.stamp, [*own, *shared, self._location.top + jj.CHECKOUT]))
 
     def _blob_id(self, data: bytes) -> bytes:
-        digest = hashlib.new(self._hash_name, b"blob %d\0" % len(data))
-        digest.update(data)
-        return digest.hexdigest().encode()
+        return blob_id(self._hash_name, data)
 
     def _is_listed(self, blob: bytes) -> bool:
         return self._tips.value is not None and (blob in self._tips.value or blob in self._neighbours)
 
     async def _list_tips(self) -> CompactSet:
-        objects = await self._list_objects([self._head(self._location.git_dir)])
+        objects = await self._list_objects([self._own_head()])
         self._hash_name = "sha256" if objects and len(objects[0]) == 64 else "sha1"
         self._neighbours = CompactSet()
         return CompactSet(objects)
@@ -142,11 +182,23 @@ class History:
     async def _list_objects(self, revisions: list[bytes], *options: str) -> list[bytes]:
         return (await self._runner.run(self._shared, *_LIST_OBJECTS, *options, stdin=_lines(revisions))).split()
 
+    def _own_head(self) -> bytes:
+        location = self._location
+        return self._head(location.git_dir) if location.has_head else jj.working_copy(self._disk, location.top) + b"^"
+
+    async def _branches(self) -> tuple[list[bytes], list[str]]:
+        """The revisions and options that select them."""
+        if not (snapshot := jj.working_copy(self._disk, self._location.top)):
+            return [], ["--branches"]
+        command = "for-each-ref", "--format=%(objectname)", b"--no-contains=" + snapshot, "refs/heads"
+        return [snapshot + b"^@", *(await self._runner.run(self._shared, *command)).split()], []
+
     def _head(self, git_dir: bytes) -> bytes:
         """The name of a worktree's HEAD."""
         return b"HEAD" if git_dir == self._location.common_dir else b"worktrees/%b/HEAD" % os.path.basename(git_dir)
 
-    async def _filtered_id(self, path: bytes, data: bytes | None) -> bytes:
+    def _for_attributes(self, path: bytes) -> tuple[Location, list[bytes], bytes]:
+        """Where git finds the file's attributes, with which options, and under which name."""
         disk, location, options = self._disk, self._location, []
         path = disk.absolute(path)
         if disk.within(location.top) is None:
@@ -154,9 +206,13 @@ class History:
             # workspace's root, and is lent those of the top.
             options = [b"-c", b"core.attributesFile=%b/.gitattributes" % location.top]
             location = location._replace(top=disk.root)
-        command = (*options, b"hash-object", b"--stdin", b"--path", path[len(location.top) + 1 :])
+        return location, options, path[len(location.top) + 1 :]
+
+    async def _filtered_id(self, path: bytes, data: bytes | None) -> bytes:
+        disk, (location, options, name) = self._disk, self._for_attributes(path)
+        command = (*options, b"hash-object", b"--stdin", b"--path", name)
         with contextlib.ExitStack() as stack:
-            content = disk.open(path, os.O_RDONLY | os.O_NONBLOCK) if data is None else data
+            content = disk.open(disk.absolute(path), os.O_RDONLY | os.O_NONBLOCK) if data is None else data
             if isinstance(content, int):
                 stack.callback(os.close, content)
             with self._backoffs["filter"]:
@@ -178,8 +234,11 @@ class History:
             starts += [self._head(git_dir), *(b"".join(line.split()[1:2]) for line in reflog.splitlines())]
         wanted = [b"--find-object=" + blob for blob in blobs]
         with self._backoffs["walk"]:
+            if self._disk.status(common_dir + b"/reftable"):
+                starts += (await self._runner.run(self._shared, *_LIST_REFLOGS, stdin=_lines(starts))).split()
+            branches, options = await self._branches()
             found = _OBJECT_ID.search(
-                await self._runner.run(self._shared, *_FIND_COMMIT, *wanted, stdin=_lines(starts))
+                await self._runner.run(self._shared, *_FIND_COMMIT, *options, *wanted, stdin=_lines(starts + branches))
             )
         if found:
             await self._list_neighbours(found[0])
@@ -189,7 +248,8 @@ class History:
         """The files asked about next are likely to come from the same commit, or from some branch's tip."""
         tips = self._tips.value
         with contextlib.suppress(GitFailed), self._backoffs["walk"]:
-            objects = await self._list_objects([commit, commit + b"^@"], "--branches")
+            branches, options = await self._branches()
+            objects = await self._list_objects([commit, commit + b"^@", *branches], *options)
             if tips is self._tips.value:
                 self._neighbours = CompactSet(objects)
 

@@ -1,12 +1,16 @@
-"""Tells an index that git has only refreshed from one in which something was staged."""
+"""Reads git's index: whether it was only refreshed, and which blob it has for an unchanged file."""
 
+import os
 import struct
 
 _HEAD = struct.Struct("!4sII")
 _EXTENSION = struct.Struct("!4sI")
+_TIME = struct.Struct("!II")
+_CTIME_INODE_SIZE = struct.Struct("!I16xI12xI")
 _STATUS_BYTES = 40
 _MODE = slice(24, 28)
 _EXTENDED = 0x40
+_LOW_BITS = 0xFFFFFFFF
 _HASH_BYTES = 20, 32
 
 
@@ -14,6 +18,22 @@ def has_same_entries(old: bytes, new: bytes) -> bool:
     """False also where that cannot be told. The index does not say which hash it uses, so both are tried."""
     readings = [(found, size) for size in _HASH_BYTES if (found := _entries(old, size)) is not None]
     return bool(readings) and all(found == _entries(new, size) for found, size in readings)
+
+
+def blob_with_status(index: bytes, status: os.stat_result, hash_bytes: int) -> bytes | None:
+    """That of the entry with these times, this inode and this size. Every version stores them alike.
+
+    A save reaches the disk at `close`, just after git has taken its status. So the ctime may be a second off.
+    """
+    seconds, nanoseconds = divmod(status.st_mtime_ns, 10**9)
+    mtime, found = _TIME.pack(seconds & _LOW_BITS, nanoseconds), _HEAD.size
+    while 0 < (found := index.find(mtime, found + 1)) < len(index) - _STATUS_BYTES:
+        start = found - _TIME.size
+        ctime, inode, size = _CTIME_INODE_SIZE.unpack_from(index, start)
+        is_same = (inode, size) == (status.st_ino & _LOW_BITS, status.st_size & _LOW_BITS)
+        if is_same and abs(int(status.st_ctime) - ctime) <= 1:
+            return index[start + _STATUS_BYTES : start + _STATUS_BYTES + hash_bytes].hex().encode()
+    return None
 
 
 def _entries(index: bytes, hash_bytes: int) -> list[bytes] | None:

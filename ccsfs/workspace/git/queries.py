@@ -1,9 +1,13 @@
 """Asks git whether content is committed or a file is unmerged, and finds the repository of a path."""
 
 import functools
+import time
+from collections.abc import Hashable
 
+from ccsfs.base.retry import answer
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.git.disk import Disk
+from ccsfs.workspace.git.removed import Removed
 from ccsfs.workspace.git.repository import Repository, locate
 from ccsfs.workspace.git.runner import Runner
 
@@ -20,9 +24,20 @@ class Git:
         self.pids = runner.pids
         """The live children. Each leads a session of its own, which its filters share."""
         self._repository = functools.lru_cache(_MOST_REPOSITORIES)(functools.partial(Repository, self.disk, runner))
+        self._removed: dict[bytes, Removed] = {}  # By the top of the work tree.
+
+    def before_removal(self, top: bytes, remover: Hashable) -> None:
+        """Git's own files in this folder may be about to go. Its commits count a while longer. May raise `Retry`."""
+        top = self.disk.absolute(top)
+        if (known := self._removed.get(top)) and known.remover is remover and not known.has_expired():
+            known.used_at = time.monotonic()
+        elif repository := self.repository_at(top):
+            self._removed |= answer((self, top), lambda: self._remember(repository, remover))
 
     def committed(self, path: bytes, data: bytes | None) -> bool:
         """Whether `data`, or else the file's content, is in a commit. A stash is none. May raise `Retry`."""
+        if (removed := self._removed_above(path)) and removed.holds(self.disk.absolute(path), data):
+            return True
         repository = self.repository_above(self.disk.absolute(path))
         return repository is not None and repository.history.holds(path, data)
 
@@ -41,7 +56,7 @@ class Git:
         )
 
     def in_repository(self, path: bytes) -> bool:
-        return self.repository_above(self.disk.absolute(path)) is not None
+        return bool(self._removed_above(path) or self.repository_above(self.disk.absolute(path)))
 
     def at_head(self, path: bytes) -> bytes | None:
         """What HEAD has there, which is empty for a new file. None if git cannot tell. May raise `Retry`."""
@@ -55,7 +70,7 @@ class Git:
             return False
         repository.refresh_index()
         tracked = repository.tracks(path)
-        return tracked is not None and (tracked or also_untracked) and not repository.history.holds(path, data)
+        return tracked is not None and (tracked or also_untracked) and not self.committed(path, data)
 
     def repository_at(self, top: bytes) -> Repository | None:
         """The work tree whose top is this absolute path."""
@@ -69,3 +84,25 @@ class Git:
             if repository := self.repository_at(path):
                 return repository
         return None
+
+    def _removed_above(self, path: bytes) -> Removed | None:
+        for top in [top for top, removed in self._removed.items() if removed.has_expired()]:
+            del self._removed[top]
+        path = self.disk.absolute(path)
+        while self._removed and path:
+            path = path.rpartition(b"/")[0]
+            if path in self._removed:
+                return self._removed[path]
+        return None
+
+    async def _remember(self, repository: Repository, remover: Hashable) -> dict[bytes, Removed]:
+        """Its submodules and linked worktrees lose their commits with it."""
+        found, waiting, seen = {}, [repository], {repository}
+        while waiting:
+            one = waiting.pop()
+            if removed := await one.history.before_removal(remover):
+                found[one.location.top] = removed
+            dependents = set(filter(None, map(self.repository_at, one.dependents()))) - seen
+            waiting += dependents
+            seen |= dependents
+        return found

@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from ccsfs.base.retry import answer
+from ccsfs.workspace.git import jj
 from ccsfs.workspace.git.cache import Cached, CompactSet
 from ccsfs.workspace.git.disk import Disk
 from ccsfs.workspace.git.history import History
@@ -17,6 +18,7 @@ from ccsfs.workspace.git.work_tree import WorkTree
 _NOTHING = CompactSet()
 # If a later git prints this in another way, nothing matches, and each file is looked up by its content.
 _INDEX_ENTRY = re.compile(rb"\d+ ([0-9a-f]+) 0\t([^\0]*)\0.*\n *mtime: (\d+):(\d+)\n.*\n.*\n *size: (\d+)")
+_SUBMODULE_PATH = re.compile(rb'^\s*path\s*=\s*"?(.*?)"?\s*$', re.MULTILINE)
 
 
 class Config(NamedTuple):
@@ -28,25 +30,23 @@ def locate(disk: Disk, top: bytes) -> Location | None:
     """Finds the git folders of the work tree whose top is `top`, if it is one."""
     git_dir = top + b"/.git"
     if (entry := disk.status(git_dir)) is None:
-        return None
-    if not stat.S_ISDIR(entry.st_mode):
+        if disk.status(top + b"/.jj") is None or (store := jj.git_folder(disk, top)) is None:
+            return None
+        git_dir = store
+    elif not stat.S_ISDIR(entry.st_mode):
         git_dir = disk.resolve(git_dir)
         if (pointer := disk.read(git_dir)).startswith(b"gitdir: "):
-            git_dir = _follow(disk, top, pointer.removeprefix(b"gitdir: "))
+            git_dir = disk.follow(top, pointer.removeprefix(b"gitdir: "))
     pointer = disk.read(git_dir + b"/commondir")
-    common_dir = _follow(disk, git_dir, pointer) if pointer else git_dir
+    common_dir = disk.follow(git_dir, pointer) if pointer else git_dir
     common = disk.status(common_dir)
-    if common and disk.status(git_dir + b"/HEAD") and disk.status(common_dir + b"/objects"):
-        return Location(top, git_dir, common_dir, common.st_uid)
+    if common and all(map(disk.status, (git_dir + b"/HEAD", common_dir + b"/objects", common_dir + b"/refs"))):
+        return Location(top, git_dir, common_dir, common.st_uid, has_head=entry is not None)
     return None
 
 
 def _stat_key(path: bytes, mtime: float, size: int) -> bytes:
     return b"%b\0%.5f %d" % (path, mtime, size & 0xFFFFFFFF)
-
-
-def _follow(disk: Disk, folder: bytes, pointer: bytes) -> bytes:
-    return disk.resolve(os.path.join(folder + b"/", pointer.rstrip(b"\r\n").partition(b"\0")[0]))
 
 
 class Repository:
@@ -109,7 +109,7 @@ class Repository:
         return self.index_stamp is None or (self._tracked.holds(self.index_stamp) and self._tracked.value is not None)
 
     def unmerged(self, path: bytes) -> bool:
-        return self._in_work_tree(path) in (self._from_index(self._unmerged) or _NOTHING)
+        return self.location.has_head and self._in_work_tree(path) in (self._from_index(self._unmerged) or _NOTHING)
 
     def was_clean(self, path: bytes, mtime: float, size: int) -> bool:
         """Did the index say, when it was first asked, that a file with this time and size is committed?
@@ -118,6 +118,14 @@ class Repository:
         """
         clean = self._clean.value if self._clean.holds(True) else answer(self._clean, lambda: self._clean.load(True))
         return _stat_key(self._in_work_tree(path), mtime, size) in (clean or _NOTHING)
+
+    def dependents(self) -> list[bytes]:
+        """The tops of its submodules and linked worktrees in the workspace."""
+        disk, top, linked = self._disk, self.location.top, self.location.git_dir + b"/worktrees"
+        tops = [disk.follow(top, path) for path in _SUBMODULE_PATH.findall(disk.read(top + b"/.gitmodules"))]
+        for folder in (linked + b"/" + name for name in disk.names(linked)):
+            tops.append(os.path.dirname(disk.follow(folder, disk.read(folder + b"/gitdir"))))
+        return [disk.absolute(inner) for inner in map(disk.within, tops) if inner is not None]
 
     def at_head(self, path: bytes) -> bytes | None:
         return self.history.at_head(self._in_work_tree(path))

@@ -10,6 +10,7 @@ import os
 import pwd
 import signal
 import subprocess
+import tempfile
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -27,6 +28,11 @@ RETRY_SECONDS = 30.0
 
 _NOBODY = 65534
 _CONFIG_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+_SETTINGS = (
+    *("-c", "core.fsmonitor="),
+    # Git LFS enters the mount, and stores a copy of what it is given.
+    *("-c", "filter.lfs.process=", "-c", "filter.lfs.clean=", "-c", "filter.lfs.required=false"),
+)
 _QUIET_VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_NO_LAZY_FETCH": "1",
@@ -48,6 +54,8 @@ class Location(NamedTuple):
     common_dir: bytes
     """Differs from `git_dir` in a linked worktree."""
     owner: int
+    has_head: bool = True
+    """False in a jj workspace without a `.git`: the git folder's HEAD and index are not its own."""
 
 
 class GitFailed(Exception):
@@ -82,8 +90,9 @@ class Runner:
     ) -> bytes:
         """What git prints. `stdin` is content, or a descriptor to read it from. `index` is a path in the git folder."""
         try:
-            child = self._start(arguments, location, stdin, index)
-            output, complaint = await self._finish(child, stdin if isinstance(stdin, bytes) else None)
+            with contextlib.ExitStack() as until_done:
+                child = self._start(arguments, location, stdin, index, until_done)
+                output, complaint = await self._finish(child, stdin if isinstance(stdin, bytes) else None)
         except trio.TooSlowError:
             cause = f"no answer in {TIMEOUT_SECONDS:g} s"
         except OSError as problem:
@@ -97,7 +106,12 @@ class Runner:
         raise GitFailed
 
     def _start(
-        self, arguments: Sequence[str | bytes], location: Location, stdin: bytes | int, index: bytes
+        self,
+        arguments: Sequence[str | bytes],
+        location: Location,
+        stdin: bytes | int,
+        index: bytes,
+        until_done: contextlib.ExitStack,
     ) -> subprocess.Popen[bytes]:
         """Does not yield, so the pid is known before any request of the child's can be served."""
         if self._program is None:
@@ -113,8 +127,12 @@ class Runner:
                 "GIT_COMMON_DIR": common_dir,
                 "GIT_INDEX_FILE": f"{git_dir}/{os.fsdecode(index)}",
             }
+            if self._disk.status(location.common_dir + b"/reftable"):
+                places["GIT_COMMON_DIR"] = self._stand_in(location.common_dir, common_dir, until_done)
+                if location.git_dir == location.common_dir:
+                    places["GIT_DIR"] = places["GIT_COMMON_DIR"]
             return subprocess.Popen(
-                [self._program, "-C", top, "-c", "core.fsmonitor=", *arguments],
+                [self._program, "-C", top, *_SETTINGS, *arguments],
                 cwd="/",  # Git resolves the folder that it starts in by absolute path, but not one given with -C.
                 env={**self.environment(location.owner), **places},
                 pass_fds=fds,
@@ -124,6 +142,20 @@ class Runner:
                 start_new_session=True,
                 **_identity(location.owner),
             )
+
+    def _stand_in(self, folder: bytes, opened: str, until_done: contextlib.ExitStack) -> str:
+        """A folder outside the mount with links to what `folder` holds. With reftables, git resolves its folder."""
+        disk = self._disk
+        places = (disk.resolve(place) for place in (os.environb.get(b"TMPDIR") or b"/tmp", b"/tmp", b"/dev/shm"))
+        outside = next((place for place in places if disk.within(place) is None and os.access(place, os.W_OK)), b"/")
+        made = until_done.enter_context(tempfile.TemporaryDirectory(prefix="ccsfs-git-", dir=os.fsdecode(outside)))
+        for name in map(os.fsdecode, set(disk.names(folder)) - {b"HEAD"}):
+            os.symlink(f"{opened}/{name}", f"{made}/{name}")
+        with open(f"{made}/HEAD", "wb") as head:  # It may be no link, and says nothing with reftables.
+            head.write(b"ref: refs/heads/.invalid\n")
+            os.fchmod(head.fileno(), 0o644)
+        os.chmod(made, 0o711)  # Git may run as the repository's owner.
+        return made
 
     async def _finish(self, child: subprocess.Popen[bytes], data: bytes | None) -> tuple[bytes, bytes]:
         self.pids.add(child.pid)

@@ -6,6 +6,7 @@ from ccsfs.workspace.processes import programs
 from ccsfs.workspace.settings import Settings
 from coordinator.rules.agents import Role
 
+_JJ = "jj"
 _SHELL_OPTIONS_WITH_VALUE = frozenset({b"-o", b"-O", b"--rcfile", b"--init-file", b"--init-command"})
 _GIT_OPTIONS_WITH_VALUE = frozenset({b"-C", b"-c", b"--git-dir", b"--work-tree", b"--namespace", b"--config-env"})
 _PATCH_OPTIONS = frozenset({b"-p", b"-u", b"--patch", b"--binary", b"--patch-with-stat", b"--patch-with-raw"})
@@ -23,9 +24,15 @@ def role_of(facts: Facts, settings: Settings) -> Role:
     # A container's first process may be an agent.
     if names[0] == "systemd" or (facts.pid == 1 and (names[0] in programs.INITS or proc.sees_all_processes())):
         return Role.INIT
+    if names[0] == _JJ:  # It reads files only to take a snapshot, whatever it prints.
+        return Role.GIT
     if names[0] == "git" or programs.is_listed(names, settings.gits):
         return Role.GIT_PATCH if _shows_patch(facts.arguments[1:]) else Role.GIT
     return Role.PROGRAM
+
+
+def is_jj(facts: Facts) -> bool:
+    return programs.names_of(facts)[0] == _JJ
 
 
 def prints_patch(git: Facts) -> bool:
