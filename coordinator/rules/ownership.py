@@ -85,7 +85,8 @@ def others_work(
 ) -> Work | None:
     """What is not committed; or with `since`, whatever has changed since the file held that content."""
     present, by_git = file.version, agent.role in GITS
-    if is_output(present, agent, facts):
+    is_only_version = present.number == 1 and not present.other_path
+    if (is_only_version and not is_anothers(agent, present, facts, now)) or is_output(present, agent, facts):
         return None
     is_likely_committed = by_git or (since is None and _was_written_by_git(present))
     if is_likely_committed and present.cause is not Cause.FOUND and facts.committed(file):
