@@ -43,7 +43,7 @@ class Day:
         self.office = Office(root, self.project, place)
         self._title = f"--place {place} --project {kind.name} --seed {seed}"
         self.is_interlude = False  # A commit's hooks are running.
-        self.switcher = None  # Who has last switched the branch.
+        self.switched_under = set()  # Who has not committed since another switched the branch.
         self.incoming = set()  # The marks that the next pull adds or removes.
 
     def editable(self):

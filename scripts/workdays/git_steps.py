@@ -26,7 +26,7 @@ def _git(day, worker, command, excuse=None, *, flips=frozenset(), optional=froze
     expected = (expected - meanwhile[0]) | meanwhile[1]
     faults = office.leftovers()
     if result.is_refused:
-        ledger.refused(result, excuse)
+        ledger.refused(result, excuse() if callable(excuse) else excuse)
         faults += ["the index or a ref has changed"] * (office.git_state() != state and not run)
         faults += ["files have changed"] * (not _comes_to_hold(day, expected))
     elif result.code:
@@ -132,23 +132,26 @@ def commit(day, worker, with_hooks=False):
         paths = list(changed)
     if not paths:
         return
-    excuses = []
-    if not worker.is_person:
-        staged = [path for path, letters in changed.items() if letters[0] not in " ?"]
-        excuses += [SWEEPS] * bool(_others_files(day, worker, paths + staged))
-        excuses += [SWITCHED] * (day.switcher not in (None, worker.author))
+    taken = paths + [path for path, letters in changed.items() if letters[0] not in " ?"]
+    warned = set()
+
+    def excuse():
+        """Each warning may come once. Somebody may add to the work while the hooks run."""
+        others = {(path, author) for path in taken for author in ledger.writers[path] - {worker.author}}
+        for rule, news in (SWITCHED, {SWITCHED} if worker.author in day.switched_under else set()), (SWEEPS, others):
+            if news - warned and not worker.is_person:
+                warned.update(news)
+                return rule
+        return None
+
     run = (lambda command: _with_interlude(day, worker, command)) if with_hooks else None
     for _ in range(3):
         if not _git(day, worker, f"git add {' '.join(paths)}"):
             return
-        command = f"git commit -q{'' if with_hooks else 'n'}m 'Step {ledger.step}'"
-        result = _git(day, worker, command, excuses[0] if excuses else None, run=run)
+        result = _git(day, worker, f"git commit -q{'' if with_hooks else 'n'}m 'Step {ledger.step}'", excuse, run=run)
         if not result or not result.code:
+            day.switched_under.discard(worker.author)
             break
-        if result.is_refused:
-            excuses = excuses[1:]
-        if with_hooks and not worker.is_person and _others_files(day, worker, paths):
-            excuses = excuses or [SWEEPS]  # Somebody has added to it meanwhile.
     ledger.forget_committed()
 
 
@@ -214,4 +217,4 @@ def switch(day, worker):
         result = _git(day, worker, f"git switch -q main && git merge -q --ff-only {branch}")
         if result and result.code:  # Git will not carry the uncommitted changes there.
             _git(day, worker, f"git branch -f main {branch} && git switch -q main")
-    day.switcher = worker.author
+    day.switched_under = {other.author for other in day.workers if other is not worker}

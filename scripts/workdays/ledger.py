@@ -53,7 +53,7 @@ class Ledger:
     def refused(self, result, excuse, path=None):
         """`excuse` is the rule that intends the refusal, if one does."""
         said = [line for line in (result.output + result.told).splitlines() if "ccsfs: " in line]
-        line = said[0].strip() if said else result.output.strip()[-200:]
+        line = said[0].strip() if said else " ".join(result.output.split())[-200:]
         self._log.append((path, self._log[-1][1], f"{'':5}   refused: {line}"))
         path = path or next((one for one in self.texts if f"ccsfs: {one} " in line), None)
         if excuse:
