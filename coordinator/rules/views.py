@@ -270,7 +270,10 @@ class Views:
         if agent.only_replaces:
             view.looked = NEVER
         elif agent.shows or (file.was_refused and answers_refusal(agent, file, version)):
-            view.look = version.digest
+            if agent.product:
+                _note_own_read(agent, view, now)
+            else:
+                view.look = version.digest
         else:
             _note_own_read(agent, view, now)
             if agent.product and not (earlier and earlier.in_person):

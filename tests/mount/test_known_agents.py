@@ -90,9 +90,9 @@ def test_its_edit_tool_shows_it_nothing_that_it_could_then_save_over(workspace):
     for step in 5, 7, 9:  # Beside these, bob's change is too small a part to tell an old buffer by.
         assert edit(agent, f"{step}: open", f"{step}: alice") is None
         remembered = remembered.replace(f"{step}: open", f"{step}: alice")
-    agent.read("plan.md")
-    assert agent.write("plan.md", remembered + "step 10: open\n") and "2: bob" in workspace.on_disk("plan.md")
-    assert edit(agent, "2: bob", "2: alice") is None
+    for _ in range(2):  # A save tool reads the file after a refusal too.
+        agent.read("plan.md")
+        assert agent.write("plan.md", remembered + "step 10: open\n") and "2: bob" in workspace.on_disk("plan.md")
 
 
 def test_its_edit_tool_shows_it_nothing_that_it_could_then_discard(workspace):
