@@ -65,7 +65,7 @@ def save(path, text):
 def shell(command):
     if PRODUCT != "claude":
         return run(["bash", "-c", command])
-    with tempfile.NamedTemporaryFile("a+") as output:
+    with tempfile.NamedTemporaryFile("a") as output:
         wrapped = ["bash", "-c", f"{command}\ncode=$?; pwd >/dev/null; exit $code"]
         code = subprocess.call(wrapped, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         return code, Path(output.name).read_text()
