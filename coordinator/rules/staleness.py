@@ -158,6 +158,8 @@ def _may_be_stale(agent: Agent, file: File, act: Act, found: tuple[Agent, View],
     holder, view = found
     if views.lacks_only_own_appends(agent, file, holder, view) or _discards_delegated_work(agent, file, act):
         return True
+    if agent.role in GITS and ownership.others_work(agent, file, facts, now, None, tuning.BLAME_STEPS) is None:
+        return True  # What it has missed, a commit holds.
     if view.buffer:
         return False
     if agent.is_person:  # Its other terminals are its own, and git discards for it what has ended.
@@ -167,7 +169,7 @@ def _may_be_stale(agent: Agent, file: File, act: Act, found: tuple[Agent, View],
         ):
             return True
     if views.was_ever_shown(agent, file):
-        return (file.version.is_output or agent.role in GITS) and ownership.is_output(file.version, agent, facts)
+        return file.version.is_output and ownership.is_output(file.version, agent, facts)
     return ownership.others_work(agent, file, facts, now) is None
 
 
