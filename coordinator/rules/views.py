@@ -188,6 +188,11 @@ def _note_ended_run(product: str, file: File, view: View) -> None:
     file.ended_runs = (*others, *(EndedRun(product, digest, view.at) for digest in seen))[-tuning.OLDER_VERSIONS :]
 
 
+def _only_rewrites(agent: Agent, view: View) -> bool:
+    """A command that reads a file and saves it, such as a formatter, shows its caller nothing, even after a refusal."""
+    return agent.role is Role.PROGRAM and not agent.is_top and view.reacquired_at == LONG_AGO
+
+
 def _builds_on(view: View, earlier: View) -> bool:
     """Did `view` come of writes on top of the very version of `earlier`?"""
     return view.base is not None and (view.base[0] == earlier.digest or view.base[1] < earlier.number <= view.number)
@@ -299,6 +304,8 @@ class Views:
             view.second_buffer = replaced.digest
         elif earlier.number == version.number:
             view.second_buffer = earlier.second_buffer
+        if earlier and earlier.is_read and earlier.look == replaced.digest and _only_rewrites(agent, earlier):
+            earlier.look, earlier.own_look = None, earlier.look
         if view.shown:
             view.known = Known(version.digest, version.number, now)
             attention.confirm(agent, file)

@@ -141,6 +141,21 @@ def test_work_in_a_stash_is_still_work_in_the_tree(workspace, pair):
     refused_whole(workspace, ann, "git reset --hard")
 
 
+def test_ones_own_work_may_be_discarded_after_a_peer_has_merged_beneath_it(workspace, pair):
+    ann, ben = pair
+    ann.run("git merge -q --autostash side")
+    ben.run("git restore middle")
+    assert workspace.on_disk("middle") == text(r29="side")
+
+
+def test_an_edit_after_a_refusal_is_no_look_at_the_work_beside_it(workspace, pair):
+    ann, _ = pair
+    ann.fails("git stash")
+    ann.run("sed -i '9s/.*/ann/' middle")
+    ann.fails("git restore middle")
+    assert workspace.on_disk("middle") == text(r2="ben", r8="ann")
+
+
 @pytest.mark.parametrize("command", ["git rebase -q --autostash side", "git merge -q --autostash side"])
 def test_an_autostash_brings_work_back_to_its_owner(workspace, pair, command):
     ann, ben = pair
