@@ -240,3 +240,18 @@ def test_a_server_may_write_its_file_again_at_once(workspace):
     assert "ccsfs" not in ann.attempt("for n in {1..20}; do git restore .; sleep 0.02; done").output
     workspace.assert_on_disk("routeTree.gen.ts", ROUTE_TREE.format("dev"))
     assert server.run("done.set(); watcher.join(); failures") == [], server.stderr()
+
+
+def test_a_refused_clean_leaves_jj_its_store(workspace, new_tools):
+    workspace.mount(FILES)
+    ann, ben = workspace.shell("ann"), workspace.shell("ben")
+    ben.run("jj git init --colocate && jj commit -m one && echo his > new")
+    assert "ben" in refused_whole(workspace, ann, "git clean -qxfd")
+
+
+@pytest.mark.parametrize("start", ["git init --ref-format=reftable && git add .", "jj git init --no-colocate && jj st"])
+def test_before_the_first_commit_all_is_work(workspace, new_tools, start):
+    workspace.mount(in_place=True)
+    ann, ben = workspace.shell("ann"), workspace.shell("ben")
+    ben.run(f"echo his > new && {start}")
+    assert "ben" in ann.fails("rm new")

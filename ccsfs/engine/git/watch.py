@@ -12,7 +12,7 @@ from ccsfs.engine.refusals import Refused
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.git import Git
-from ccsfs.workspace.processes import Processes
+from ccsfs.workspace.processes import Processes, roles
 from coordinator.rules.agents import Agent
 from coordinator.rules.git_commands import GitCommand, GitCommands
 from coordinator.rules.model import Act, FileClass
@@ -58,6 +58,8 @@ class GitWatch:
             return False
         if command is None or path.endswith(b"/.git"):
             return True
+        if b"/.jj/" in b"/" + path and (facts := self._processes.facts_of(agent)) and not roles.is_jj(facts):
+            return True  # To `git clean -x`, that is an ignored folder.
         with contextlib.suppress(OSError):
             folder, top = (
                 self._git.disk.within(os.readlink(b"/proc/%d/cwd" % agent.started.pid)),
