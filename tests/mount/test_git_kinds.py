@@ -237,7 +237,8 @@ def test_a_server_may_write_its_file_again_at_once(workspace):
     server, ann = workspace.python("server"), workspace.shell("ann")
     server.run(f"path, wanted = Path('routeTree.gen.ts'), {ROUTE_TREE.format('dev')!r}\n{WATCHER}")
     # As on a disk, git fails with "File exists" if the server comes between its removal and its new file.
-    assert "ccsfs" not in ann.attempt("for n in {1..20}; do git restore .; sleep 0.02; done").output
+    rounds = "for n in {1..20}; do until grep -qs dev routeTree.gen.ts; do sleep 0.01; done; git restore .; done"
+    assert "ccsfs" not in ann.attempt(rounds).output
     workspace.assert_on_disk("routeTree.gen.ts", ROUTE_TREE.format("dev"))
     assert server.run("done.set(); watcher.join(); failures") == [], server.stderr()
 
