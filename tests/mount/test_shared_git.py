@@ -259,6 +259,11 @@ def test_a_peer_s_new_and_removed_files_are_its_work(workspace):
     assert "in first and new" in ann.fails("git add -A; git commit -qm all")
 
 
+def test_the_first_commit_may_hold_everybody_s_work(workspace):
+    workspace.mount().shell("ben").run("echo his > new")
+    workspace.shell("ann").run("git init -q && git add . && git commit -qm first")
+
+
 def test_an_agent_alone_meets_no_rule(workspace):
     ann = workspace.mount(FILES).shell("ann")
     ann.run("git init -q; git add .; git commit -qm first; git switch -qc topic")

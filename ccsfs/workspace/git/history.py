@@ -85,24 +85,23 @@ class History:
         return likely if self._blob_id(likely) == name else answer((self, name), lambda: self._read(name)) or b""
 
     async def staged(self, index: bytes) -> list[Staged]:
-        """How the index with that name differs from HEAD. Nothing, if git cannot tell."""
+        """How the index with that name differs from HEAD. Nothing, if there is none yet or git cannot tell."""
         index = os.path.relpath(self._location.git_dir + b"/" + index, self._location.common_dir)
         with contextlib.suppress(GitFailed):
-            return await self._compare("diff-index", "--cached", await self._tree(self._own_head()), index=index)
+            if head := await self._commit(self._own_head()):
+                return await self._compare("diff-index", "--cached", head, index=index)
         return []
 
     async def changes_in(self, commit: bytes) -> list[Staged]:
         """The same for a commit that is about to become HEAD."""
         with contextlib.suppress(GitFailed):
-            return await self._compare("diff-tree", "-r", await self._tree(self._own_head()), await self._tree(commit))
+            if (head := await self._commit(self._own_head())) and (found := await self._commit(commit)):
+                return await self._compare("diff-tree", "-r", head, found)
         return []
 
-    async def _tree(self, commit: bytes) -> bytes:
-        """The commit's id, or that of the empty tree if there is none."""
-        found = await self._runner.run(self._shared, "cat-file", "--batch-check", stdin=_lines([commit]))
-        if b" commit " not in found:
-            found = await self._runner.run(self._shared, "hash-object", "-t", "tree", "--stdin")
-        return found.split()[0]
+    async def _commit(self, name: bytes) -> bytes | None:
+        found = await self._runner.run(self._shared, "cat-file", "--batch-check", stdin=_lines([name]))
+        return found.split()[0] if b" commit " in found else None
 
     async def _compare(self, command: str, *operands: str | bytes, index: bytes = b"index") -> list[Staged]:
         options = "-z", "--no-abbrev", "--no-renames", "--ignore-submodules"
