@@ -59,12 +59,18 @@ class Agent(Worker):
             time.sleep(max(0, read_at + _ANSWER_SECONDS - time.monotonic()))
         if "file_path" in given:
             given["file_path"] = str(self.office.workspace / given["file_path"])
-        print(json.dumps([tool, given]), file=self._process.stdin, flush=True)
-        result = Result(**json.loads(self._process.stdout.readline()))
+        result = self._call(tool, given)
+        if result.is_denied and "If it still fits, make it again" in result.output:
+            again = self._call(tool, given)
+            result = again._replace(told=result.output + again.told, was_put_off=True)
         for path in re.findall(r"(?m)^(\S+) changed v\d", result.told):
             if self.choose.random() < _HEEDS_NOTICE:
                 self.memory.pop(path, None)
         return result
+
+    def _call(self, tool, given):
+        print(json.dumps([tool, given]), file=self._process.stdin, flush=True)
+        return Result(**json.loads(self._process.stdout.readline()))
 
     def shell(self, command):
         return self._use("shell", command=command)

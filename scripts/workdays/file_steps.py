@@ -9,6 +9,7 @@ from workdays.projects import NOUNS, VERBS
 
 STALE_VIEW = "its copy is of another version, though no line would be lost"
 GLANCE = "it changes another's line after only a glance"
+HEARS_FIRST = "it is to hear first that other files which it read have changed"
 PUT_ASIDE = "a commit's hooks are running"
 
 
@@ -93,6 +94,8 @@ def _attempt(day, worker, path, is_whole, text):
 
 def _conclude(day, worker, path, change, result, excuse):
     ledger, expected = day.ledger, day.ledger.marks()
+    if result.was_put_off:
+        ledger.intended[HEARS_FIRST] += 1
     if result.is_refused:
         ledger.refused(result, excuse, path)
     elif result.code:

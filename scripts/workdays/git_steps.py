@@ -32,7 +32,7 @@ def _git(day, worker, command, excuse=None, *, flips=frozenset(), optional=froze
     elif result.code:
         ledger.note(worker, f"  fails: {' '.join(result.output.split())[-160:]}")
     if faults:
-        ledger.report(HALF_DONE, ", ".join(faults))
+        ledger.report(HALF_DONE, f"{', '.join(faults)}, after:\n{result.output.strip()}")
         _repair(day)
     else:
         is_done = not result.code

@@ -55,7 +55,7 @@ class Ledger:
         said = [line for line in (result.output + result.told).splitlines() if "ccsfs: " in line]
         line = said[0].strip() if said else " ".join(result.output.split())[-200:]
         self._log.append((path, self._log[-1][1], f"{'':5}   refused: {line}"))
-        path = path or next((one for one in self.texts if f"ccsfs: {one} " in line), None)
+        path = path or next((one for one in self.texts if one in line), None)
         if excuse:
             self.intended[excuse] += 1
         else:

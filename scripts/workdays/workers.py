@@ -13,6 +13,7 @@ class Result(NamedTuple):
     output: str
     told: str = ""  # By a hook.
     is_denied: bool = False
+    was_put_off: bool = False  # A hook denied the first call, to tell of changes to other files.
 
     @property
     def is_refused(self):
