@@ -68,6 +68,6 @@ def _answer(dialect: Dialect, given: Report) -> str | None:
     if report["text"] and not dialect.wants_notices:
         from ccsfs.protocol.text import inbox
 
-        report.update({"notices": [], "more": 0, "more_messages": 0})
+        report.update({"notices": [], "more": 0, "branches": [], "more_messages": 0})
         report["text"] = inbox.render(report)
     return dialect.answer(given, report["text"], report["refused"]) if report["text"] else None

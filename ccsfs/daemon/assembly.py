@@ -256,7 +256,10 @@ def assemble(
     explainer = Explainer(coordinator, processes, inspector, merging)
     broadcasts = Broadcasts(settings, coordinator, clock, barrier, cursors)
     delivery = Delivery(coordinator, publisher, transactions, messages)
-    inboxes = Inboxes(settings, coordinator, classes, processes, inspector, cursors, broadcasts, delivery, explainer)
+    inboxes = Inboxes(
+        settings, coordinator, classes, processes, inspector, cursors, broadcasts, delivery, explainer, branches
+    )
+    branches.on_switch = cursors.wake
     status = Status(
         mountpoint,
         settings,

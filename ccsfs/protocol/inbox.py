@@ -64,11 +64,20 @@ class NoticeRow(TypedDict):
     diff: str | None
 
 
+class BranchRow(TypedDict):
+    git_folder: str
+    old: str
+    new: str
+    agent: str
+    time: float
+
+
 class InboxReply(TypedDict):
     agent: str
     now: float
     notices: list[NoticeRow]
     more: int
+    branches: list[BranchRow]
     refusals: list[Explanation]
     refusals_left_out: int
     messages: list[MessageRow]

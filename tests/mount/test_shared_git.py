@@ -1,5 +1,6 @@
 """Git among others' work: a command happens whole or not at all, and takes only its caller's work."""
 
+import json
 import os
 import random
 import subprocess
@@ -278,6 +279,20 @@ def test_a_commit_on_a_branch_that_another_has_switched_to_is_refused_once(works
     ben.run("git switch -q -c his; git commit -qm his middle")
     assert "ben has switched the branch from main to his" in refused_whole(workspace, ann, "git commit -qm two sub")
     ann.run("git commit -qm two sub")
+
+
+def test_peers_hear_of_a_switch_once(workspace, pair):
+    ann, ben = pair
+    ann.run("ccsfs inbox"), ben.run("ccsfs inbox")
+    ann.send("ccsfs inbox --timeout 20")
+    ben.run("sleep 0.5; git switch -q twin")
+    assert ann.receive() == (0, "branch switched from main to twin by ben\n")
+    assert ann.run("ccsfs inbox") + ben.run("ccsfs inbox") == ""
+    ben.run("git switch -qc his; git switch -q main")
+    (switch,) = json.loads(ann.run("ccsfs inbox --peek --json"))["branches"]
+    assert [switch[key] for key in ("git_folder", "old", "new", "agent")] == [".git", "twin", "main", "ben"]
+    ben.run("git switch -q twin; git init -qb one nested; git -C nested switch -qc two")
+    assert ann.run("ccsfs inbox") == "branch of nested switched from one to two by ben\n"
 
 
 @pytest.mark.parametrize("command", ["git stash pop -q", "git stash drop -q"])

@@ -1,5 +1,6 @@
 """Who was at work when somebody else switched the branch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,32 +20,44 @@ def branch_in(head: bytes) -> str:
     return as_text(head.strip().removeprefix(b"ref: refs/heads/")) if head.startswith(b"ref: ") else "a detached HEAD"
 
 
+Missed = dict[str, dict[bytes, Switch]]
+"""By the agent's label and the git folder."""
+
+
 @dataclass(eq=False)
 class Branches:
     _agents: Agents
-    _missed: dict[str, dict[bytes, Switch]] = field(default_factory=dict)  # By the agent's label and the git folder.
-    _told: dict[str, set[Switch]] = field(default_factory=dict)
+    on_switch: Callable[[], None] = lambda: None
+    _unwarned: Missed = field(default_factory=dict)  # Since the agent's last commit.
+    _untold: Missed = field(default_factory=dict)  # Since its last notice.
 
-    def switched(self, git_folder: bytes, switch: Switch) -> None:
+    def switched(self, git: Agent, git_folder: bytes, switch: Switch) -> None:
+        """To choose the branch that is checked out already is no switch, but its caller then knows where it is."""
         running = self._agents.running.values()
-        for label in self._missed.keys() - {agent.label for agent in running}:
-            del self._missed[label]
-            self._told.pop(label, None)
-        for label in {agent.label for agent in running if agent.views or agent.wrote_at} | self._missed.keys():
-            missed = self._missed.setdefault(label, {})
-            first = missed.pop(git_folder, switch)
-            if label != switch.by and first.old != switch.new:
-                missed[git_folder] = switch._replace(old=first.old)
+        labels = {agent.label for agent in running}
+        at_work = {agent.label for agent in running if agent.views or agent.wrote_at} | self._unwarned.keys()
+        callers = {git.label, *(one.label for one in git.lineage())}
+        for table, aware in (self._unwarned, {git.label}), (self._untold, callers):
+            for label in table.keys() - labels:
+                del table[label]
+            for label in aware:
+                table.get(label, {}).pop(git_folder, None)
+            for label in (at_work & labels) - aware if switch.old != switch.new else ():
+                missed = table.setdefault(label, {})
+                first = missed.pop(git_folder, switch)
+                if first.old != switch.new:
+                    missed[git_folder] = switch._replace(old=first.old)
+        self.on_switch()
 
     def take(self, agent: Agent, git_folder: bytes) -> Switch | None:
-        """The switch that the agent's next commit must be stopped for."""
-        return self._missed.get(agent.label, {}).pop(git_folder, None)
+        """The switch that the agent's next commit must be stopped for. That tells it, too."""
+        self._untold.get(agent.label, {}).pop(git_folder, None)
+        return self._unwarned.get(agent.label, {}).pop(git_folder, None)
 
     def news(self, agent: Agent) -> dict[bytes, Switch]:
-        """Those that it has had no notice of."""
-        told = self._told.get(agent.label, ())
-        return {folder: one for folder, one in self._missed.get(agent.label, {}).items() if one not in told}
+        """Those that it has had no notice of, by their git folder."""
+        return dict(self._untold.get(agent.label, {}))
 
-    def hand_over(self, agent: Agent, switches: list[Switch]) -> None:
-        missed = self._missed.get(agent.label, {}).values()
-        self._told[agent.label] = {*self._told.get(agent.label, ()), *switches}.intersection(missed)
+    def hand_over(self, agent: Agent, switches: dict[bytes, Switch]) -> None:
+        if switches:
+            self._untold[agent.label] = dict(self.news(agent).items() - switches.items())

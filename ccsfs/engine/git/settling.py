@@ -112,13 +112,10 @@ class Settler:
                 old, new = (self._branch_in_tables(path, data, records) for data in (before.data, self._read(path)))
                 if old != new:
                     git_folder = path.removesuffix(b"/reftable/tables.list")
-                    self._branches.switched(git_folder, Switch(old, new, agent.label, time.time()))
+                    self._branches.switched(agent, git_folder, Switch(old, new, agent.label, time.time()))
             elif before and path.endswith(b"/HEAD") and b"/logs/" not in path and b"/refs/" not in path:
                 old, new = branch_in(before.data), branch_in(self._read(path))
-                if old == new:  # It has chosen the branch that it is on.
-                    self._branches.take(agent, os.path.dirname(path))
-                else:
-                    self._branches.switched(os.path.dirname(path), Switch(old, new, agent.label, time.time()))
+                self._branches.switched(agent, os.path.dirname(path), Switch(old, new, agent.label, time.time()))
 
     def _branch_in_tables(self, path: bytes, listing: bytes, records: Records) -> str:
         """The command may have merged some of the tables into a new one."""

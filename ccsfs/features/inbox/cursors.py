@@ -25,11 +25,12 @@ class InboxCursors:
     def next_commit(self) -> trio.Event:
         if self._changed is None:
             self._changed = trio.Event()
-            self._coordinator.on_change.append(self._wake)
+            self._coordinator.on_change.append(self.wake)
         return self._changed
 
-    def _wake(self, _: Commit) -> None:
-        assert self._changed is not None
-        self._changed.set()
-        self._changed = None
-        self._coordinator.on_change.remove(self._wake)
+    def wake(self, _: Commit | None = None) -> None:
+        """Also for news that is no commit."""
+        if self._changed is not None:
+            self._changed.set()
+            self._changed = None
+            self._coordinator.on_change.remove(self.wake)

@@ -8,6 +8,7 @@ from typing import Final
 
 import trio
 
+from ccsfs.engine.git.branches import Branches, Switch
 from ccsfs.features.files import changes, events
 from ccsfs.features.inbox.broadcasts import Broadcasts
 from ccsfs.features.inbox.cursors import InboxCursors
@@ -16,7 +17,7 @@ from ccsfs.features.requests import Request, Route
 from ccsfs.features.status import why
 from ccsfs.features.status.why import Explainer
 from ccsfs.protocol.encoding import as_text
-from ccsfs.protocol.inbox import InboxReply, InboxRequest, NoticeRow
+from ccsfs.protocol.inbox import BranchRow, InboxReply, InboxRequest, NoticeRow
 from ccsfs.protocol.text import inbox
 from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.foreign_edits import Inspector
@@ -64,6 +65,7 @@ class Inboxes:
     _broadcasts: Broadcasts
     _delivery: Delivery
     _explainer: Explainer
+    _branches: Branches
 
     @Route("GET", "/inbox", waits=True)
     async def peek(self, request: Request[InboxRequest]) -> InboxReply:
@@ -105,12 +107,15 @@ class Inboxes:
                 report = await self._describe(request, due)
                 messages = await self._delivery.collect(request, box.owner.label)
                 report |= {"messages": messages.messages, "more_messages": messages.more}
+                switches = self._branches.news(box.owner)
+                report["branches"] = [_branch_row(*one) for one in switches.items()]
                 report["text"] = inbox.render(report)
                 if report["text"] or (left_seconds := ends_at - time.monotonic()) <= 0:
                     if not await self._delivery.hand_over(request, messages, clears):
                         continue
                     if clears:
                         self._clear(due, report)
+                        self._branches.hand_over(box.owner, switches)
                     return report
             longest_seconds = _HELD_SECONDS if messages.held else _LONGEST_SLEEP_SECONDS
             with trio.move_on_after(max(0, min(left_seconds, due.known.next_expiry() - time.time(), longest_seconds))):
@@ -153,7 +158,7 @@ class Inboxes:
         }
 
     async def _describe(self, request: Request[object], due: _Due, shortest: bool = True) -> InboxReply:
-        """Without the messages and the text."""
+        """Without the branches, the messages and the text."""
         notices = await self._with_diffs(request, due, shortest)
         refusals = [await self._explainer.explained(refusal, request) for refusal in due.refusals[:MOST_REFUSALS]]
         for refusal in refusals:
@@ -165,6 +170,7 @@ class Inboxes:
             "now": time.time(),
             "notices": notices,
             "more": due.more,
+            "branches": [],
             "refusals": refusals,
             "refusals_left_out": len(due.refusals) - len(refusals),
             "messages": [],
@@ -220,6 +226,11 @@ async def catch_foreign_edits(inspector: Inspector, known: KnownVersions) -> Non
 
 def _is_news(notice: Notice, row: NoticeRow) -> bool:
     return row["diff"] is not None or notice.known is None or notice.known.told != notice.version.digest
+
+
+def _branch_row(git_folder: bytes, switch: Switch) -> BranchRow:
+    old, new, agent, at = switch
+    return {"git_folder": as_text(git_folder), "old": old, "new": new, "agent": agent, "time": at}
 
 
 def _as_data(notice: Notice, diff: str | None) -> NoticeRow:

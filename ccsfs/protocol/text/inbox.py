@@ -21,6 +21,10 @@ def render(report: "InboxReply", again: str = "run `ccsfs inbox` again") -> str:
     lines = [line for refusal in report["refusals"] for line in _refusal(refusal)]
     if report["refusals_left_out"]:
         lines.append(f"... and {counted(report['refusals_left_out'], 'more refusal')}; `ccsfs status` lists them.")
+    for switch in report.get("branches", ()):  # An older daemon has none.
+        folder = switch["git_folder"].removesuffix("/.git")
+        where = "" if folder == ".git" else f" of {folder}"
+        lines.append(f"branch{where} switched from {switch['old']} to {switch['new']}{by(switch['agent'])}")
     lines += _notices(report["notices"])
     if report["more"]:
         lines.append(f"... and {report['more']:,} more; {again}.")
