@@ -6,6 +6,7 @@ from typing import Final
 
 import trio
 
+from ccsfs.engine.replication import Outage
 from coordinator import tuning
 from coordinator.store.postgres import lock_requests
 from coordinator.store.postgres.footprints import Footprint
@@ -17,7 +18,7 @@ PATIENT_SECONDS: Final = 12.0
 _POLL_SECONDS = 0.25  # Nobody announces that a lease has lapsed.
 
 
-class CutOff(Exception):
+class CutOff(Outage):
     """Its text is a clause that says why."""
 
 

@@ -17,6 +17,7 @@ from ccsfs.engine.commit import Committer
 from ccsfs.engine.discards import Discards
 from ccsfs.engine.drafts import DraftKeeper
 from ccsfs.engine.entries import Entries
+from ccsfs.engine.git.aside_records import AsideRecords
 from ccsfs.engine.git.branches import Branches
 from ccsfs.engine.git.settling import Settler
 from ccsfs.engine.git.warnings import Warnings
@@ -225,7 +226,18 @@ def assemble(
         coordinator, backing, nodes, kernel, barrier, inspector, schemas, judge, committer, replication
     )
     settler = Settler(
-        coordinator.git_commands, kernel, git, classes, processes, inspector, facts, git_watch, branches, publisher
+        coordinator.git_commands,
+        kernel,
+        git,
+        classes,
+        processes,
+        inspector,
+        facts,
+        git_watch,
+        branches,
+        publisher,
+        AsideRecords(coordinator),
+        coordinator.agents.foreign,
     )
     submissions = Submissions(coordinator, inspector, refusals, publisher, drafts, retry_queue)
 

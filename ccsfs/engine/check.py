@@ -76,7 +76,11 @@ class LiveFacts:
         return self._scopes.objection(proposal) if self._settings.current.scopes else None
 
     def bar(self, proposal: Proposal) -> Bar | None:
-        return self._claims.bar(proposal) if self._claims.active else None
+        """A claim that was made while work was aside does not keep that work out of the tree."""
+        if not self._claims.active:
+            return None
+        commands, file = self._coordinator.git_commands, self._coordinator.files.peek(proposal.path)
+        return None if commands.is_putting_back(proposal.agent, file) else self._claims.bar(proposal)
 
     def committed(self, file: File) -> bool:
         contents, digest = self._coordinator.contents, file.version.digest
@@ -122,13 +126,16 @@ class LiveFacts:
             command.has_autostash = self._git.has_autostash(file.path)
         return bool(command.outer or command.has_autostash)
 
-    def aside(self, agent: Agent, file: File) -> Aside | None:
-        """What git would take out of the tree, if the file holds another's work."""
+    def aside(self, agent: Agent, file: File, also_own: bool = False) -> Aside | None:
+        """What git would take out of the tree, if the file holds work."""
         version, now = file.version, self._time()
         # Git replaces a file by removing it and making it anew, and those steps hold nothing.
         holds_any = version.size or (version.authors and ownership.is_anothers(agent, version, self, now))
         work = ownership.others_work(agent, file, self, now) if holds_any and file.kind is FileClass.GUARDED else None
-        return Aside(file.version, work, self.at_head(file)) if work else None
+        if work:
+            return Aside(version, work, self.at_head(file))
+        is_own = also_own and version.size and file.kind is FileClass.GUARDED and not self.committed(file)
+        return Aside(version, None, None) if is_own else None
 
     def drain_pipeline(self, agent: Agent, file: File) -> bool:
         return self._processes.drain_pipeline(agent, file)
@@ -234,7 +241,7 @@ class Judge:
         if command and command.is_refused:
             raise Refused(errno.ECANCELED)
         if command and self.facts.may_put_aside(agent, file):
-            if act is not Act.MOVE and (aside := self.facts.aside(agent, file)):
+            if act is not Act.MOVE and (aside := self.facts.aside(agent, file, also_own=bool(command.outer))):
                 self._coordinator.git_commands.put_aside(command, file, aside)
         elif answer.reason is Reason.BUSY or proposal.basis is Basis.OPEN_UNLINKED:
             self._observe_mode.note(agent, file, act, answer.reason or Reason.STALE, None, self._time())

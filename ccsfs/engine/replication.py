@@ -15,6 +15,10 @@ from coordinator.rules.agents import Agent
 from coordinator.rules.model import Act, Content
 
 
+class Outage(Exception):
+    """The other hosts are out of reach, and nothing has changed."""
+
+
 class Acquired:
     """Paths that are locked until the request ends."""
 

@@ -169,8 +169,7 @@ class LiveTree(Tree):
         if context.pid == self._notifier:
             return FileInfo(NO_HANDLE, False, True)
         node = self._nodes.by_id[node_id]
-        if not flags & (os.O_ACCMODE | os.O_TRUNC):
-            self._settler.before_open(node, context.pid)
+        self._settler.before_open(node, context.pid)
         if node.aliases:
             self._hard_links.verify(node)
         handle = self._open_files.open(node, flags, context.pid)

@@ -194,7 +194,7 @@ class Coordinator:
             last = agent.refusals.get(file)
             refusal.expects_copy = not (last and last.act is Act.MOVE and now - last.time < tuning.RETRY_SECONDS)
         refusal.id = (self.refusals[-1].id or 0) + 1 if self.refusals else 1
-        if command := self.git_commands.refuse(agent):
+        if reason is not Reason.MERGED and (command := self.git_commands.refuse(agent)):
             refusal.is_part_way = not command.can_be_taken_back
         if reason in BY_SETTINGS or reason in BY_HOSTS or reason in WARNINGS:
             refusal.other = ""
@@ -224,6 +224,6 @@ class Coordinator:
                     self.views.drop(holder, file)
             may_be_resumed = not crowded_out and file.ended_runs and views.ended_runs(file, now)
             idle = not (file.views or may_be_resumed) and file not in self.views.unsaved
-            if idle and self.files.peek(file.path) is file:
+            if idle and self.files.peek(file.path) is file and not self.git_commands.needs(file):
                 self.files.forget(file)
         self.agents.forget_idle_names(now - tuning.PASSED_UP_SECONDS)

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parents[2] / "build" / "workday"
-FROM_PYPI = ["pre-commit==4.7.0"]
+FROM_PYPI = ["pre-commit==4.7.0", "prek==0.6.2"]
 FROM_NPM = ["husky@9.1.7", "lint-staged@15.5.2", "prettier@3.10.3"]
 
 

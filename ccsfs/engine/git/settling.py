@@ -3,6 +3,7 @@
 Neither can be done within git's own request, which holds kernel locks. So opens wait until it is done.
 """
 
+import contextlib
 import logging
 import math
 import os
@@ -18,10 +19,12 @@ from ccsfs.base.text import printable
 from ccsfs.engine import merge
 from ccsfs.engine.batch import Edit, Publisher
 from ccsfs.engine.check import LiveFacts
+from ccsfs.engine.git.aside_records import AsideRecords
 from ccsfs.engine.git.branches import Branches, Switch, branch_in
 from ccsfs.engine.git.records import Records
 from ccsfs.engine.git.watch import GitWatch
 from ccsfs.engine.refusals import Refused
+from ccsfs.engine.replication import Outage
 from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.content import content_of
 from ccsfs.workspace.foreign_edits import Inspector
@@ -37,6 +40,8 @@ from coordinator.store.interface import StoreError
 
 log = logging.getLogger(__name__)
 
+_OUTAGE_POLL_SECONDS = 1.0
+
 
 @dataclass(eq=False)
 class Settler:
@@ -50,7 +55,9 @@ class Settler:
     _watch: GitWatch
     _branches: Branches
     _publisher: Publisher
-    _unsettled: int = 0
+    _aside_records: AsideRecords
+    _daemon: Agent  # Who puts back what the last mount has left.
+    _unsettled: int = 1  # That comes first.
     _settled: trio.Event = field(default_factory=trio.Event)
     _paused: dict[File, Content] = field(default_factory=dict)
     """What git had left in the files whose work is back, although their autostash waits for a conflict's end."""
@@ -60,7 +67,7 @@ class Settler:
         self._commands.on_due.append(self._note_due)
 
     def before_open(self, node: Node, thread: int) -> None:
-        """For an open that only reads, which holds no lock. May raise `Retry`."""
+        """The open of a file that exists holds no lock. May raise `Retry`."""
         if self._commands.aside:
             self._processes.reap()
         if self._unsettled:
@@ -69,18 +76,54 @@ class Settler:
             retry.answer((self, agent), partial(self._put_aside_again, agent))
 
     async def run(self) -> None:
-        async for command in self._receive:
+        async with trio.open_nursery() as nursery:
+            self._send.send_nowait(await self._left_by_last_mount())
+            async for command in self._receive:
+                if not await self._settle(command):
+                    nursery.start_soon(self._try_later, command)
+                self._unsettled -= 1
+                if not self._unsettled:
+                    self._settled.set()
+                    self._settled = trio.Event()
+
+    async def _settle(self, command: GitCommand) -> bool:
+        """False if that must wait for the end of an outage."""
+        is_over = command.is_over
+        try:
+            await self._take_back(command)
+            if is_over:
+                await self._put_back(command)
+            await self._kernel.fresh()
+        except Outage:
+            return False
+        except Exception:
+            log.exception("a git command of %s is not settled", command.top.label)
+        if is_over:
+            self._watch.records.pop(command, None)
+            for file in list(command.aside):
+                self._commands.release(file)
+        return True
+
+    async def _try_later(self, command: GitCommand) -> None:
+        await trio.sleep(_OUTAGE_POLL_SECONDS)
+        self._queue(command)
+
+    async def _left_by_last_mount(self) -> GitCommand:
+        command = GitCommand(self._daemon, None, is_over=True)
+        for file, digests in self._aside_records.left():
             try:
-                await self._take_back(command)
-                if command.top.ended:
-                    await self._put_back(command)
-                await self._kernel.fresh()
+                await self._inspect(file)
+                for version in self._aside_records.versions(file, digests):
+                    if aside := await retry.run(partial(self._facts.aside, self._daemon, File(file.path, version))):
+                        self._commands.put_aside(command, file, aside)
+                self._aside_records.store(file)
             except Exception:
-                log.exception("a git command of %s is not settled", command.top.label)
-            self._unsettled -= 1
-            if not self._unsettled:
-                self._settled.set()
-                self._settled = trio.Event()
+                log.exception("the work that git had put aside in %s is not put back", printable(file.path))
+        return command
+
+    async def _inspect(self, file: File) -> File:
+        """What is at its path now. A folder may have been moved there."""
+        return await retry.run(partial(self._inspector.inspect, file.path)) or file
 
     async def _wait(self) -> None:
         with trio.move_on_after(tuning.SETTLE_SECONDS):
@@ -89,13 +132,16 @@ class Settler:
 
     def _note_due(self, command: GitCommand) -> None:
         records = self._watch.records.get(command)
-        if command.top not in self._commands.running:
+        if command.is_over:
             if not (command.is_refused and command.can_be_taken_back):
                 self._note_switches(command.top, self._watch.records.pop(command, None))
-            if not (command.aside or command in self._watch.records):
+            if not (command.aside or (command.is_refused and command.can_be_taken_back)):
                 return
         elif not (records and (records.locks or records.before)) and command.replaced:
             self._stop_if_out_of_sight(command)
+        self._queue(command)
+
+    def _queue(self, command: GitCommand) -> None:
         self._unsettled += 1
         self._send.send_nowait(command)
 
@@ -132,51 +178,56 @@ class Settler:
     async def _take_back(self, command: GitCommand) -> None:
         if not (command.is_refused and command.can_be_taken_back):
             return
-        replaced, command.replaced = command.replaced, {}
-        edits = [
-            Edit(file.path, after.digest, before.content(), reason="the git command was refused")
-            for file, (before, after) in replaced.items()
-            if file.version.digest == after.digest
-        ]
+        edits = {
+            file.path: Edit(file.path, after.digest, before.content(), reason="the git command was refused")
+            for file, (before, after) in command.replaced.items()
+            if self._facts.present(file.path).digest == after.digest and before.content() != after.content()
+        }
         if records := self._watch.records.get(command):
-            above = records.folders_above()
-            holders = [edit for edit in edits if edit.path in above]
+            holders = [edits.pop(path) for path in sorted(records.folders_above() & edits.keys())]
             await self._publish(command.top, holders)  # The folders of a nested repository that it has removed.
-            edits = [edit for edit in edits if edit.path not in above]
             for path in self._watch.records.pop(command, records).restore():
                 self._classes.changed(path)
                 self._kernel.changed(path)
-        await self._publish(command.top, edits)
+        await self._publish(command.top, list(edits.values()))
 
     async def _put_back(self, command: GitCommand) -> None:
-        try:
-            edits = []
-            for file, asides in list(command.aside.items()):
-                await retry.run(partial(self._inspector.inspect, file.path))
-                if await retry.run(partial(self._facts.unmerged, file)):
-                    continue  # Git has the work in a stash, and says so.
-                content = present = file.version.content(self._facts.content(file.version.digest))
-                for aside in asides:
-                    content = await self._with_work(file.path, content, aside)
-                if content.digest != present.digest:
-                    edits.append(Edit(file.path, present.digest, content, seen=False, reason="git had put it aside"))
-                    if self._git.has_autostash(file.path):
-                        self._paused[file] = present._replace(data=None)
-            await self._publish(command.top, edits)
-        finally:
-            for file in list(command.aside):
-                self._commands.release(file)
+        """The caller's own work comes back only along with others', whose return spoils a hook runner's patch."""
+        edits, own = {}, {}
+        for held, asides in list(command.aside.items()):
+            file = await self._inspect(held)
+            if await retry.run(partial(self._facts.unmerged, file)):
+                continue  # Git has the work in a stash, and says so.
+            content = present = file.version.content(self._facts.content(file.version.digest))
+            edit = Edit(file.path, present.digest, present, seen=False, reason="git had put it aside")
+            for aside in asides:
+                content = await self._with_work(file, content, aside)
+                taken = aside.taken_by.replaced.get(held) if aside.taken_by else None
+                if aside.work is None and taken and taken.after is file.version:
+                    own[file.path] = edit._replace(content=aside.version.content())
+            if content.digest != present.digest:
+                edits[file.path] = edit._replace(content=content)
+                if self._git.has_autostash(file.path):
+                    self._paused[file] = present._replace(data=None)
+        await self._publish(command.top, list((own | edits).values()) if edits else [])
 
-    async def _with_work(self, path: bytes, present: Content, aside: Aside) -> Content:
-        """Where the two cannot be merged, the work wins: the other side is git's or a hook's, and can be made again."""
-        version, text = aside.version, present.data
-        taken = self._facts.content(version.digest) if version.digest != ABSENT else None
-        if taken is None or text is None or aside.base is None or aside.work.differences is None:
-            return version.content()
-        if not aside.work.undone_by(taken, text):
+    async def _with_work(self, file: File, present: Content, aside: Aside) -> Content:
+        """Where the two cannot be merged, the work wins over git and its hooks, whose side can be made again.
+
+        A save that nothing could hold back, from another host or behind the mount, wins over the work.
+        """
+        version, text, work, last = aside.version, present.data, aside.work, file.version
+        if work is None:
             return present
-        merged = await pacing.in_thread(partial(merge.attempt, path, taken, Extent.WHOLE, [aside.base], text))
-        return version.content(taken) if merged.data is None else content_of(merged.data, version.mode)
+        is_newer = last.is_from_elsewhere or last.cause is Cause.FOREIGN
+        taken = self._facts.content(version.digest) if version.digest != ABSENT else None
+        if taken is not None and text is not None and aside.base is not None and work.differences is not None:
+            if not work.undone_by(taken, text):
+                return present
+            merged = await pacing.in_thread(partial(merge.attempt, file.path, taken, Extent.WHOLE, [aside.base], text))
+            if merged.data is not None:
+                return content_of(merged.data, version.mode)
+        return present if is_newer else version.content()
 
     def _resumes(self, agent: Agent, node: Node) -> bool:
         """A rebase goes on only in a clean tree, and an autostash applies only to one."""
@@ -187,13 +238,14 @@ class Settler:
 
     async def _put_aside_again(self, agent: Agent) -> None:
         command, paused, self._paused, edits = self._commands.of(agent), self._paused, {}, []
-        for file, left in paused.items():
-            if command and self._git.has_autostash(file.path):
-                await retry.run(partial(self._inspector.inspect, file.path))
+        for held, left in paused.items():
+            if command and self._git.has_autostash(held.path):
+                file = await self._inspect(held)
                 if aside := await retry.run(partial(self._facts.aside, agent, file)):
                     self._commands.put_aside(command, file, aside)
                     edits.append(Edit(file.path, file.version.digest, left, seen=False, reason="git has it in a stash"))
-        await self._publish(agent, edits)
+        with contextlib.suppress(Outage):  # Git then finds the work in its way, and says so.
+            await self._publish(agent, edits)
 
     async def _publish(self, agent: Agent, edits: list[Edit]) -> None:
         """A file that cannot be changed does not hold up the others. The history has its versions."""
