@@ -25,6 +25,7 @@ _GIT_REMEDIES = {
     Reason.PUT_ASIDE: "Wait for that to end, then run it again.",
     Reason.OTHERS_WORK: "`ccsfs commit` commits your work alone. To commit theirs too, run the same command again.",
     Reason.OTHERS_STASH: "`git stash list` shows the others. If you mean that one, run the same command again.",
+    Reason.OTHERS_REMOVAL: "Name only your own files. To bring back theirs too, run the same command again.",
     Reason.SWITCHED: "To commit there, run the same command again.",
 }
 
@@ -75,7 +76,7 @@ def _cause(refusal: Refusal, now: float) -> str:
             return f"{path} {refusal.detail}."
         case Reason.PUT_ASIDE:
             return f"{path} {printable(refusal.detail)}, which will bring its uncommitted work back."
-        case Reason.OTHERS_WORK | Reason.OTHERS_STASH | Reason.SWITCHED:
+        case Reason.OTHERS_WORK | Reason.OTHERS_STASH | Reason.OTHERS_REMOVAL | Reason.SWITCHED:
             return f"{printable(refusal.detail)}."
         case Reason.STALE if refusal.seen_digest == ABSENT and not refusal.seen_number:
             return f"{path} was created since you found it missing (v{version.number}, {change})."

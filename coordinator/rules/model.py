@@ -283,6 +283,7 @@ class Reason(StrEnum):
     PUT_ASIDE = "put aside"  # Another's git command has taken the file's work out of the tree for now.
     OTHERS_WORK = "others' work"  # A git commit would hold it.
     OTHERS_STASH = "others' stash"
+    OTHERS_REMOVAL = "others' removal"  # Git would bring the file back.
     SWITCHED = "switched"  # Another has switched the branch that a git commit would go to.
     # What else keeps a commit of several files from the disk. These are never stored.
     CHANGED = "changed"  # Since the commit was planned.
@@ -300,7 +301,7 @@ HELD: Final = frozenset({Reason.BUSY, Reason.CLAIMED, Reason.GATED, Reason.FENCE
 """The reasons that say nothing about the writer's view."""
 
 
-WARNINGS: Final = frozenset({Reason.OTHERS_WORK, Reason.OTHERS_STASH, Reason.SWITCHED})
+WARNINGS: Final = frozenset({Reason.OTHERS_WORK, Reason.OTHERS_STASH, Reason.OTHERS_REMOVAL, Reason.SWITCHED})
 """These stop a git command once, and say nothing about what its caller has seen."""
 
 

@@ -193,11 +193,11 @@ def test_a_peer_s_committed_lines_are_nobody_s_work_when_a_rebase_brings_them_ba
     workspace.assert_on_disk("middle", text(r2="ben", r29="side"))
 
 
-def begin_commit(workspace, ann, then=BRING_BACK):
+def begin_commit(workspace, ann, then=BRING_BACK, staged="first sub"):
     out = workspace.outside
     (out / "pre-commit").write_text(HOOK.format(out=out, then=then.format(out=out)))
     (out / "pre-commit").chmod(0o755)
-    ann.send(f"git add first sub && git -c core.hooksPath={out} commit -qm hers")
+    ann.send(f"git add {staged}; git -c core.hooksPath={out} commit -qm hers")
     wait_until((out / "waiting").exists)
     return out
 
@@ -235,6 +235,63 @@ def test_what_a_hook_does_not_bring_back_is_put_back(workspace, pair, then, expe
     assert "ben" in ann.fails("rm -f .git/index.lock; git checkout -- middle")
 
 
+SWEEPS = """
+from ccsfs.daemon import maintenance
+from coordinator import tuning
+maintenance._SWEEP_SECONDS = maintenance.PERIOD_SECONDS = tuning.FILES_IN_MEMORY = 0
+from coordinator.rules import views
+views.has_expired = lambda *_: True
+"""
+
+
+@pytest.mark.parametrize(("meanwhile", "path"), [("ccsfs claim sub/last", "sub/last"), ("mv sub new", "new/last")])
+def test_work_comes_back_after_a_claim_a_move_and_a_sweep(workspace, meanwhile, path):
+    with workspace.patched_daemon(SWEEPS):
+        ann, ben = workspace.mount(FILES, git=True).shell("ann"), workspace.shell("ben")
+    ben.run("sed -i '3s/.*/ben/' sub/last")
+    out = begin_commit(workspace, ann, "exit 1", staged="first")
+    ben.run(meanwhile)
+    assert "put aside" in ben.fails(f"sleep 0.2; echo more >> {path}")
+    (out / "go").touch()
+    ann.receive()
+    assert ben.run(f"cat {path}") == text(r2="ben")
+
+
+def test_the_next_mount_puts_back_what_was_aside_when_the_daemon_died(workspace):
+    names = "kept", "changed", "removed", "sub/moved"
+    ann, ben = workspace.mount(dict.fromkeys(names, START), git=True).shell("ann"), workspace.shell("ben")
+    ben.run("sed -i '3s/.*/ben/' kept changed sub/moved; rm removed")
+    begin_commit(workspace, ann, staged="")
+    ben.run("mv sub new")
+    workspace.kill(), workspace.end_actors()
+    workspace.put({"changed": text(r9="later")})
+    workspace.remount()
+    ann, ben = workspace.shell("ann"), workspace.shell("ben")
+    assert "ben" in ann.fails("git checkout -- kept")
+    assert ben.run("cat kept changed new/moved; ! test -e removed") == text(r2="ben") + text(r9="later") + text(
+        r2="ben"
+    )
+    ben.run("git checkout -- kept")
+    workspace.kill(), workspace.end_actors(), workspace.remount()
+    assert workspace.shell("ben").run("cat kept") == START
+
+
+def test_an_append_right_after_a_refused_command_finds_the_file_as_it_was(workspace, pair):
+    slow = """
+import trio
+from ccsfs.engine.git.settling import Settler
+publish = Settler._publish
+async def slowly(*arguments):
+    await trio.sleep(0.3)
+    await publish(*arguments)
+Settler._publish = slowly
+"""
+    with workspace.patched_daemon(slow):
+        workspace.remount()
+    workspace.shell("ann").run("! git restore first middle && echo more >> first")
+    workspace.assert_on_disk("first", text(r2="ann") + "more\n")
+
+
 @pytest.mark.parametrize(
     "command", ["git commit -qam all", "git commit -qm all middle", "git -c alias.c=commit c -am 1"]
 )
@@ -263,6 +320,20 @@ def test_a_peer_s_new_and_removed_files_are_its_work(workspace):
 def test_the_first_commit_may_hold_everybody_s_work(workspace):
     workspace.mount().shell("ben").run("echo his > new")
     workspace.shell("ann").run("git init -q && git add . && git commit -qm first")
+
+
+@pytest.mark.parametrize(
+    ("removal", "command", "fate"),
+    [("rm -r middle sub", "git reset -q --hard", "deleted"), ("mv middle new", "git checkout -q .", "moved to new")],
+)
+def test_to_bring_back_what_a_peer_has_removed_is_refused_once(workspace, removal, command, fate):
+    ann, ben = workspace.mount(FILES, git=True).shell("ann"), workspace.shell("ben")
+    edit(ann, "first", 2, "ann"), ben.run(removal)
+    assert f"bring back middle, which ben has {fate}" in refused_whole(workspace, ann, command)
+    assert ann.run(f"{command} && cat first middle sub/last") == 3 * START
+    ann.run(f"rm first && {command}")
+    ben.run("rm middle")
+    ann.fails(command)
 
 
 def test_an_agent_alone_meets_no_rule(workspace):

@@ -1,4 +1,5 @@
-"""What git refuses an agent once: a commit with another's work or on another's branch, and dropping another's stash.
+"""What git refuses an agent once: to commit another's work or on another's branch, to drop another's stash, and to
+undo another's removal.
 
 Git writes COMMIT_EDITMSG once the index of the commit is ready and the pre-commit hook has passed. A commit by jj
 gives its working copy another parent.
@@ -27,7 +28,8 @@ from ccsfs.workspace.git.history import Staged
 from ccsfs.workspace.processes import Processes, roles
 from coordinator.rules import ownership
 from coordinator.rules.agents import Agent
-from coordinator.rules.model import Act, Cause, FileClass, Reason
+from coordinator.rules.git_commands import GitCommand
+from coordinator.rules.model import ABSENT, LONG_AGO, Act, Cause, FileClass, Reason
 from coordinator.state.files import Files
 
 _REMEMBERED = 10_000
@@ -54,10 +56,11 @@ class Warnings:
     _branches: Branches
     _given: dict[tuple[str, Held | bytes], None] = field(default_factory=dict)  # By the agent's label, oldest first.
     _stashed_by: dict[bytes, str] = field(default_factory=dict)
+    _removals_told: dict[tuple[str, str, str], float] = field(default_factory=dict)  # By agent, command and remover.
 
     def check(self, agent: Agent, path: bytes, source: bytes | None, records: Records) -> None:
         """Before git changes one of its own files. `source` is what it renames there."""
-        is_warned = not (agent.is_person or agent.forced or self._facts.observes())
+        is_warned = self._is_warned(agent)
         if path.endswith(b"/logs/refs/stash"):
             if is_warned and source:
                 self._check_stashes(agent, path, self._stashes(path) - self._stashes(source))
@@ -88,6 +91,26 @@ class Warnings:
             return (repository, copy + b"^") if copy else None
         head = disk.read(repository.location.git_dir + b"/HEAD.lock").strip()
         return (repository, head) if head.isalnum() else None
+
+    def check_creation(self, agent: Agent, command: GitCommand, path: bytes) -> None:
+        """One refusal stands for all that the remover has removed so far, or each file would take a try of its own."""
+        file = self._files.get(path)
+        removal = file.version
+        if removal.digest != ABSENT or not removal.authors or not self._is_warned(agent):
+            return
+        key = agent.label, command.top.command, removal.changed_by
+        if removal.time <= self._removals_told.get(key, LONG_AGO) or self._facts.may_put_aside(agent, file):
+            return
+        if self._facts.aside(agent, file):
+            if len(self._removals_told) > _REMEMBERED:
+                self._removals_told.clear()
+            self._removals_told[key] = max(removal.time, time.time())
+            fate = f"moved to {printable(removal.other_path)}" if removal.other_path else "deleted"
+            sentence = f"This would bring back {printable(path)}, which {removal.changed_by} has {fate}"
+            raise self._refuse(agent, path, Reason.OTHERS_REMOVAL, sentence)
+
+    def _is_warned(self, agent: Agent) -> bool:
+        return not (agent.is_person or agent.forced or self._facts.observes())
 
     def _stashes(self, log: bytes) -> set[bytes]:
         lines = self._git.disk.read(self._git.disk.absolute(log)).splitlines()

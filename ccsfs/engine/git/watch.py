@@ -31,7 +31,8 @@ class GitWatch:
     def before_change(self, thread: int, path: bytes, act: Act, source: bytes | None = None) -> None:
         """A folder's path ends with a slash. `source` is what a rename puts there. May raise `Retry` or `Refused`."""
         is_gits = records.is_in_git_folder(path)
-        if not (is_gits or self._commands.refused or (source and path.endswith(b"/"))):
+        may_bring_back = act is Act.CREATE and not is_gits and self._commands.running and not path.endswith(b"/")
+        if not (is_gits or may_bring_back or self._commands.refused or (source and path.endswith(b"/"))):
             return
         agent = self._processes.agent(thread)
         command = self._commands.of(agent) if agent else None
@@ -49,6 +50,8 @@ class GitWatch:
                 self._warnings.check(agent, path, source, self._records_of(command))
             for changed in filter(records.is_record, (path, source) if source else (path,)):
                 self._note(command, changed)
+        elif command and agent and may_bring_back:
+            self._warnings.check_creation(agent, command, path)
         elif command and act is Act.CREATE and path.endswith(b".lock"):
             self._records_of(command).locks.append(path)
 
