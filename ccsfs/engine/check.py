@@ -28,7 +28,19 @@ from coordinator.rules.agents import GITS, Agent, Role
 from coordinator.rules.bases import Bases
 from coordinator.rules.git_commands import Aside
 from coordinator.rules.grants import Step, Use
-from coordinator.rules.model import Act, Content, Extent, File, FileClass, OnStale, Reason, Replacement, Version
+from coordinator.rules.model import (
+    ABSENT,
+    Act,
+    Cause,
+    Content,
+    Extent,
+    File,
+    FileClass,
+    OnStale,
+    Reason,
+    Replacement,
+    Version,
+)
 from coordinator.rules.proposal import Bar, Basis, Merge, Outcome, Proposal, Verdict
 from coordinator.state import drafts
 from coordinator.state.contents import digest_of
@@ -129,6 +141,9 @@ class LiveFacts:
     def aside(self, agent: Agent, file: File, also_own: bool = False) -> Aside | None:
         """What git would take out of the tree, if the file holds work."""
         version, now = file.version, self._time()
+        if version.cause is Cause.MOVE and version.digest == ABSENT:  # That half of a move has only a label.
+            is_work = version.label != agent.label and file.kind is FileClass.GUARDED and self.at_head(file)
+            return Aside(version, ownership.Work([version], None), None) if is_work else None
         # Git replaces a file by removing it and making it anew, and those steps hold nothing.
         holds_any = version.size or (version.authors and ownership.is_anothers(agent, version, self, now))
         work = ownership.others_work(agent, file, self, now) if holds_any and file.kind is FileClass.GUARDED else None

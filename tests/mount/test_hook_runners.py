@@ -3,14 +3,15 @@
 import json
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from checkout import CHECKOUT
-from harness import wait_until
+from harness import thread_states, wait_until
 from test_shared_git import START, edit, text
 
 TOOLS = CHECKOUT / "build" / "workday"
-FILES = dict.fromkeys(["staged.txt", "partly.txt", "shared.txt", "his.txt", "gone.txt", "quiet.txt"], START)
+FILES = dict.fromkeys(["staged.txt", "partly.txt", "shared.txt", "his.txt", "gone.txt", "old.txt", "quiet.txt"], START)
 CHECK = """#!/bin/sh
 echo $$ > {out}/pid; mv {out}/pid {out}/waiting
 while ! test -e {out}/go; do sleep 0.02; done
@@ -35,6 +36,8 @@ WORK = {
     "his.txt": text(r20="ben"),
     "gone.txt": None,
     "new.txt": "his\n",
+    "old.txt": None,
+    "moved.txt": START,
     "quiet.txt": text(r20="meanwhile"),
 }
 
@@ -61,7 +64,7 @@ def pair(workspace, runner):
     ann, ben = workspace.mount(FILES | settings, git=True).shell("ann"), workspace.shell("ben")
     ann.run(f"{INSTALL[runner]} && sed -i '3s/.*/ann/' staged.txt partly.txt shared.txt && git add -u")
     edit(ann, "partly.txt", 20, "not yet"), edit(ben, "shared.txt", 20, "ben"), edit(ben, "his.txt", 20, "ben")
-    ben.run("rm gone.txt; echo his > new.txt")
+    ben.run("rm gone.txt; mv old.txt moved.txt; echo his > new.txt")
     return ann, ben
 
 
@@ -70,15 +73,10 @@ def begin(workspace, ann, ben, command="git commit -qm hers"):
     ann.send(f"setsid -w {command}")
     waiting = workspace.outside / "waiting"
     pids = [int(wait_until(lambda: waiting.exists() and waiting.read_text(), 40))]
-    while (parent := int(proc(pids[-1], "stat").rpartition(") ")[2].split()[1])) != ann.pid:
+    while (parent := int(Path(f"/proc/{pids[-1]}/stat").read_text().rpartition(") ")[2].split()[1])) != ann.pid:
         pids.append(parent)
     edit(ben, "quiet.txt", 20, "meanwhile")
     return pids
-
-
-def proc(pid, name):
-    with open(f"/proc/{pid}/{name}") as file:
-        return file.read()
 
 
 def finish(workspace, ann, check=""):
@@ -140,7 +138,4 @@ def test_a_kill_loses_nothing(workspace, runner, pair, killed):
 
 
 def has_ended(pid):
-    try:
-        return ") Z " in proc(pid, "stat")
-    except OSError:
-        return True
+    return thread_states(pid) <= {"Z"}

@@ -266,8 +266,8 @@ def test_the_next_mount_puts_back_what_was_aside_when_the_daemon_died(workspace)
     workspace.kill(), workspace.end_actors()
     workspace.put({"changed": text(r9="later")})
     workspace.remount()
-    ann, ben = workspace.shell("ann"), workspace.shell("ben")
-    assert "ben" in ann.fails("git checkout -- kept")
+    ben = workspace.shell("ben")
+    assert "by ben" in workspace.shell("cai").fails("git checkout -- kept")
     assert ben.run("cat kept changed new/moved; ! test -e removed") == text(r2="ben") + text(r9="later") + text(
         r2="ben"
     )

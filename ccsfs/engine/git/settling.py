@@ -110,10 +110,10 @@ class Settler:
 
     async def _left_by_last_mount(self) -> GitCommand:
         command = GitCommand(self._daemon, None, is_over=True)
-        for file, digests in self._aside_records.left():
+        for file, numbers in self._aside_records.left():
             try:
                 await self._inspect(file)
-                for version in self._aside_records.versions(file, digests):
+                for version in self._aside_records.versions(file, numbers):
                     if aside := await retry.run(partial(self._facts.aside, self._daemon, File(file.path, version))):
                         self._commands.put_aside(command, file, aside)
                 self._aside_records.store(file)

@@ -96,7 +96,7 @@ class Warnings:
         """One refusal stands for all that the remover has removed so far, or each file would take a try of its own."""
         file = self._files.get(path)
         removal = file.version
-        if removal.digest != ABSENT or not removal.authors or not self._is_warned(agent):
+        if removal.digest != ABSENT or removal.cause is Cause.FOUND or not self._is_warned(agent):
             return
         key = agent.label, command.top.command, removal.changed_by
         if removal.time <= self._removals_told.get(key, LONG_AGO) or self._facts.may_put_aside(agent, file):
