@@ -178,7 +178,7 @@ SAMPLE_BYTES = 256 * 1024
 # Git commands (rules/git_commands.py)
 
 SETTLE_SECONDS = 10.0
-"""How long an open waits while a git command is taken back. Thousands of files take about a second."""
+"""How long an open waits while a git command is taken back. 2,000 small files take under a second."""
 
 # Merging drafts (state/drafts.py)
 

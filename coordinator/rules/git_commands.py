@@ -42,6 +42,7 @@ class GitCommand:
     hooks: list[Agent] = field(default_factory=list)  # Those that took the work out, outermost first.
     has_autostash: bool | None = None  # None until it is asked.
     is_refused: bool = False
+    has_refused_hook: bool = False
     can_be_taken_back: bool = True
     is_over: bool = False
 
@@ -74,6 +75,8 @@ class GitCommands:
         if command and not command.is_refused:
             command.is_refused = True
             self.refused += 1
+            if command.outer:
+                command.outer.has_refused_hook = True
             self._tell(command)
         return command
 
@@ -84,7 +87,7 @@ class GitCommands:
             self.refused -= command.is_refused
             if command.aside and (hook := next((one for one in command.hooks if not one.ended), None)):
                 heir = self.running.setdefault(hook, GitCommand(hook, None))
-                heir.hooks = command.hooks
+                heir.hooks, heir.has_refused_hook = command.hooks, command.has_refused_hook
                 for file in list(command.aside):
                     self._hand_over(file, heir)
             self._tell(command)

@@ -126,6 +126,18 @@ def test_a_check_that_fails_loses_nothing(workspace, runner, pair, command):
     assert ann.run("git stash list; git log --format=%s") == "start\n"
 
 
+@pytest.mark.parametrize("runner", ["lint-staged"])
+def test_a_runner_that_is_refused_half_way_leaves_its_caller_s_work_in_the_tree(workspace, runner, pair):
+    ann, ben = pair
+    ann.run("git add shared.txt")  # Now the runner takes out only work of hers.
+    begin(workspace, ann, ben, "lint-staged")
+    ben.run("ccsfs claim his.txt")
+    assert "claim" in finish(workspace, ann, "sed -i '26s/.*/fixed/' partly.txt; exit 1").output
+    ben.run("ccsfs release his.txt; cat his.txt")
+    expected = WORK | {"partly.txt": text(r2="ann", r20="not yet", r25="fixed")}
+    assert {name: workspace.on_disk(name) for name in expected} == expected
+
+
 @pytest.mark.parametrize("killed", ["check", "runner", "git", "all"])
 def test_a_kill_loses_nothing(workspace, runner, pair, killed):
     ann, ben = pair

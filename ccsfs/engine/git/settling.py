@@ -35,7 +35,7 @@ from ccsfs.workspace.processes import Processes, roles
 from coordinator import tuning
 from coordinator.rules.agents import Agent
 from coordinator.rules.git_commands import Aside, GitCommand, GitCommands
-from coordinator.rules.model import ABSENT, Cause, Content, Extent, File
+from coordinator.rules.model import ABSENT, Cause, Content, Extent, File, Version
 from coordinator.store.interface import StoreError
 
 log = logging.getLogger(__name__)
@@ -192,7 +192,7 @@ class Settler:
         await self._publish(command.top, list(edits.values()))
 
     async def _put_back(self, command: GitCommand) -> None:
-        """The caller's own work comes back only along with others', whose return spoils a hook runner's patch."""
+        """The caller's own work is left to its hook runner, unless a refusal or others' work is in the way."""
         edits, own = {}, {}
         for held, asides in list(command.aside.items()):
             file = await self._inspect(held)
@@ -202,14 +202,21 @@ class Settler:
             edit = Edit(file.path, present.digest, present, seen=False, reason="git had put it aside")
             for aside in asides:
                 content = await self._with_work(file, content, aside)
-                taken = aside.taken_by.replaced.get(held) if aside.taken_by else None
-                if aside.work is None and taken and taken.after is file.version:
-                    own[file.path] = edit._replace(content=aside.version.content())
+                if aside.work is None and aside.taken_by and (taken := aside.taken_by.replaced.get(held)):
+                    own[file.path] = edit._replace(content=await self._with_own(file.path, present, aside, taken.after))
             if content.digest != present.digest:
                 edits[file.path] = edit._replace(content=content)
                 if self._git.has_autostash(file.path):
                     self._paused[file] = present._replace(data=None)
-        await self._publish(command.top, list((own | edits).values()) if edits else [])
+        if edits or command.has_refused_hook:
+            await self._publish(command.top, list((own | edits).values()))
+
+    async def _with_own(self, path: bytes, present: Content, aside: Aside, left: Version) -> Content:
+        """`left` is what git put in its place. If the merge fails, the runner still has its copy."""
+        if present.digest == left.digest:
+            return aside.version.content()
+        taken, base = self._facts.content(aside.version.digest), self._facts.content(left.digest)
+        return await _merged(path, taken, base, present.data, present.mode) or present
 
     async def _with_work(self, file: File, present: Content, aside: Aside) -> Content:
         """Where the two cannot be merged, the work wins over git and its hooks, whose side can be made again.
@@ -224,9 +231,8 @@ class Settler:
         if taken is not None and text is not None and aside.base is not None and work.differences is not None:
             if not work.undone_by(taken, text):
                 return present
-            merged = await pacing.in_thread(partial(merge.attempt, file.path, taken, Extent.WHOLE, [aside.base], text))
-            if merged.data is not None:
-                return content_of(merged.data, version.mode)
+            if merged := await _merged(file.path, taken, aside.base, text, version.mode):
+                return merged
         return present if is_newer else version.content()
 
     def _resumes(self, agent: Agent, node: Node) -> bool:
@@ -260,3 +266,12 @@ class Settler:
                 left_out = printable(path) if path and len(rest) < len(edits) else f"{len(edits)} files"
                 log.warning("%s could not be restored after a git command of %s: %s", left_out, agent.label, cause)
                 edits = rest if len(rest) < len(edits) else []
+
+
+async def _merged(
+    path: bytes, taken: bytes | None, base: bytes | None, text: bytes | None, mode: int
+) -> Content | None:
+    if taken is None or base is None or text is None:
+        return None
+    merged = await pacing.in_thread(partial(merge.attempt, path, taken, Extent.WHOLE, [base], text))
+    return None if merged.data is None else content_of(merged.data, mode)
