@@ -239,15 +239,22 @@ class _Blame(Generic[Owner]):
                 continue
             replaced = (one for place, one in zip(old_places, owners_of, strict=True) if place not in arriving)
             on_top = _joined([*replaced, step.owners])
+            earlier_owners = self._brought_back(new_places) if step.brings_back else {}
             for place in new_places:
                 if same := leaving.get(place):
                     result.append(same.pop() or step.owners)
                 else:
-                    result.append(self._taken_out.get(place[0], on_top) if step.brings_back else on_top)
+                    result.append(earlier_owners.get(place[0], on_top))
         result += self._owners[done:]
         if earlier := self._earlier.get(step.text):  # Ownership goes with the content, so it is as it was then.
             result, removed_by = earlier[0], removed_by | earlier[1]
         self._text, self._owners, self._removed_by = step.text, result, removed_by
+
+    def _brought_back(self, places: list[_Place]) -> dict[bytes, tuple[Owner, ...]]:
+        """The owners of a hunk's lines, by key. One that the base has too, such as `return`, goes with the others."""
+        found = {key: self._taken_out[key] for key, _ in places if key in self._taken_out}
+        first = next(iter(found.values()), None)
+        return {key: first for key, _ in places if first and key in self._base_keys} | found
 
     def _owners_of(self, hunk: Hunk) -> list[tuple[Owner, ...]]:
         """Of its removed lines. One with words that the base has is nobody's any more."""

@@ -102,6 +102,13 @@ def test_steps_may_begin_before_the_base():
     }
 
 
+def test_a_line_that_the_base_has_elsewhere_keeps_its_owner_through_a_stash():
+    base, added = "def one():\n    return total\n", "def two():\n    return total\n"
+    steps = step("bob", base + added), step("git", base, True), step("git", "top\n" + base, True)
+    found = owners("top\n" + base, *steps, step("git", "top\n" + base + added, True))
+    assert found == {"+def two():": ("bob",), "+    return total": ("bob",)}
+
+
 @pytest.mark.parametrize(("brings_back", "owner"), [(True, "bob"), (False, "git")])
 def test_work_that_comes_back_from_a_stash_onto_other_work_keeps_its_owner(brings_back, owner):
     work = BOB.replace("step(seven)\n", "")
