@@ -15,7 +15,7 @@ from ccsfs.base.text import describe_error, say
 COMMANDS = {
     "mount": "guard a folder against stale writes",
     "unmount": "end a mount and leave plain files",
-    "status": "show who holds what, who is stale, and what was refused",
+    "status": "show each agent's uncommitted work, who is stale, and what was refused",
     "why": "explain your last refusal, with the diff and the next step",
     "report": "write the run as one HTML page: a timeline, contended files, lineage and figures",
     "inbox": "print and clear your messages, and notices of files that changed since you read them",
@@ -25,7 +25,8 @@ COMMANDS = {
     "try": "run a command on HEAD plus one agent's work, and change nothing live",
     "log": "list the versions of a file or a folder, with who made each",
     "show": "print one version of a file",
-    "diff": "print the patch between two versions, or all that one agent changed",
+    "diff": "print the patch between two versions, or one agent's uncommitted work",
+    "blame": "print a file with the owner of each uncommitted line",
     "lineage": "show what a version was made from, or what was built on it",
     "restore": "bring back a file or a folder, also after rm -rf or git reset --hard",
     "undo": "take out one agent's changes and keep everyone else's",

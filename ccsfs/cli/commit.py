@@ -4,7 +4,6 @@ what others have staged, stay as they are. Hooks run in a private view of just t
 import argparse
 from typing import TYPE_CHECKING
 
-from ccsfs.base.errors import EXIT_MISUSE, UserError
 from ccsfs.cli.support import work
 from ccsfs.cli.support.committing import Committer
 from ccsfs.client import connection
@@ -25,9 +24,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     daemon, folder = connection.locate(".")
-    found = list(map(connection.locate_link, arguments.paths))
-    if not all(daemon.is_same_workspace(other) for other, _ in found):
-        raise UserError("a path lies in another workspace; run this there.", EXIT_MISUSE)
-    whose: Whose = {"path": folder, "agents": work.agents_of(arguments), "paths": [path for _, path in found]}
+    whose: Whose = {
+        "path": folder,
+        "agents": work.agents_of(arguments),
+        "paths": work.paths_in(daemon, arguments.paths),
+    }
     options = [word for message in arguments.message for word in ("-m", message)] + ["-n"] * arguments.no_verify
     return Committer(daemon, whose, arguments.branch, options).commit()

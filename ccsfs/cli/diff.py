@@ -1,4 +1,4 @@
-"""Prints a patch that `git apply` takes: between two versions of a file, or all that one agent changed."""
+"""Prints a patch that `git apply` takes: between two versions of a file, or from HEAD to one agent's work."""
 
 import argparse
 import json
@@ -9,13 +9,16 @@ from ccsfs.base.text import say
 from ccsfs.cli.support import history
 from ccsfs.cli.support.output import write_content
 from ccsfs.client import connection
+from ccsfs.protocol.text import patch_stat
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("old", metavar="PATH[@A]", nargs="?", help="from this version; without one, the last change")
     parser.add_argument("new", metavar="PATH[@B]", nargs="?", help="to this version; without it, to the present")
-    history.add_filter(parser, required=False)
-    parser.add_argument("--json", action="store_true", help="print the patch of each file as JSON")
+    history.add_filter(parser, required=False).add_argument("--mine", action="store_true", help="your own work")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--stat", action="store_true", help="print only how many lines of each file have changed")
+    form.add_argument("--json", action="store_true", help="print the patch of each file as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -23,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(report))
     else:
-        for text in report["patches"]:
+        for text in [patch_stat.render(report["patches"])] if arguments.stat else report["patches"]:
             write_content(text)
         for remark in report["entangled"] + report["lost"]:
             say(f"{remark['path']} {remark['text']}.")
@@ -31,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _ask(arguments: argparse.Namespace) -> Any:
-    selected = history.filter_of(arguments)
+    selected = history.filter_of(arguments) | ({"mine": "true"} if arguments.mine else {})
     if selected.keys() - {"since"} and arguments.new is None:
         daemon, path, version = (
             history.locate_version(arguments.old) if arguments.old else (*connection.locate(None), "")
@@ -39,7 +42,7 @@ def _ask(arguments: argparse.Namespace) -> Any:
         if not version:
             return daemon.get("/changes", path=path, **selected)
     if selected or arguments.old is None:
-        raise UserError("give either PATH@VERSION, or --agent NAME; see `ccsfs diff --help`.", EXIT_MISUSE)
+        raise UserError("give either PATH@VERSION, --agent NAME or --mine; see `ccsfs diff --help`.", EXIT_MISUSE)
     daemon, path, version = history.locate_version(arguments.old)
     other, to_path, to_version = (daemon, "", "") if arguments.new is None else history.locate_version(arguments.new)
     if not daemon.is_same_workspace(other):

@@ -1,4 +1,4 @@
-"""Shows agents and their grants, who is stale on what, last writers, recent refusals and foreign edits."""
+"""Shows each agent's uncommitted work and grants, who is stale on what, last writers, refusals and foreign edits."""
 
 import argparse
 import json

@@ -3,13 +3,14 @@
 import argparse
 
 from ccsfs.base.errors import EXIT_STALE, UserError
-from ccsfs.cli.support import history
+from ccsfs.cli.support import history, work
 from ccsfs.cli.support.output import print_report
 from ccsfs.client import connection
 from ccsfs.protocol.text import reverting
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", metavar="PATH", nargs="*", help="only the changes in these files and folders")
     history.add_filter(parser, required=True)
     parser.add_argument(
         "--except",
@@ -24,8 +25,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    query = history.filter_of(arguments) | {"except": [connection.locate_link(path)[1] for path in arguments.spared]}
-    report = connection.locate(None)[0].post("/undo", dry_run=arguments.dry_run, **query)
+    daemon = connection.locate(None)[0]
+    paths = {"paths": work.paths_in(daemon, arguments.paths), "except": work.paths_in(daemon, arguments.spared)}
+    report = daemon.post("/undo", dry_run=arguments.dry_run, **history.filter_of(arguments), **paths)
     print_report(report, arguments.json, reverting.render_undo)
     if report["conflicts"]:
         remedy = "undo the later changes first, or leave those files out with --except PATH"

@@ -73,6 +73,7 @@ from ccsfs.features.transactions.registry import Transactions
 from ccsfs.features.transactions.routes.checkpoints import CheckpointRoutes
 from ccsfs.features.transactions.routes.files import TransactionFileRoutes
 from ccsfs.features.transactions.routes.lifecycle import TransactionRoutes
+from ccsfs.features.work.review import ReviewRoutes
 from ccsfs.features.work.routes import WorkRoutes
 from ccsfs.features.work.survey import Surveyor
 from ccsfs.fuse.control import ControlTree
@@ -282,6 +283,7 @@ def assemble(
         processes,
         inspector,
         claiming,
+        surveyor,
         InvalidFiles(settings, coordinator, backing, inspector, schemas, saves),
         Observations(mountpoint, settings, coordinator, observe_mode),
         hosts.routes.status if hosts else None,
@@ -319,6 +321,7 @@ def assemble(
             transaction_files,
         ),
         CheckpointRoutes(coordinator, space, scopes, transactions, cut_versions, lifecycle, workers, reverter),
+        ReviewRoutes(store, git, inspector, surveyor, workers, host_name),
         WorkRoutes(surveyor, transactions, lifecycle, workers, reverter),
     )
 

@@ -82,6 +82,7 @@ class Diff(TypedDict, total=False):
 
 
 class Changes(ChangeFilter, total=False):
+    mine: bool
     path: Path
 
 
@@ -113,6 +114,7 @@ _Except = TypedDict("_Except", {"except": list[Path]}, total=False)
 
 
 class UndoChanges(ChangeFilter, _Except, total=False):
+    paths: list[Path]
     dry_run: bool
 
 

@@ -7,6 +7,7 @@ from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.fields import Path, Whole
 from ccsfs.protocol.files import Classified
 from ccsfs.protocol.why import RefusalRow, ReplacementRow
+from ccsfs.protocol.work import OwnersWork
 
 
 class StatusRequest(TypedDict, total=False):
@@ -103,6 +104,8 @@ class StatusReply(TypedDict):
     file: FileRow | None
     observed: Observed | None
     totals: dict[str, int]
+    work: list[OwnersWork] | None
+    readers: dict[str, int]
     agents: list[AgentRow]
     invalid_files: list[InvalidFile]
     claims: list[ClaimRow]

@@ -19,7 +19,7 @@ class SharedFile(Content):
     mode: str | None  # As git writes it. None deletes the file.
 
 
-class Tangle(TypedDict):
+class TangleRow(TypedDict):
     path: str
     agents: list[str]
     lines: list[int]  # From 1. Empty where the whole file is meant.
@@ -30,7 +30,7 @@ class ShareReply(TypedDict):
     agents: list[str]
     others: list[str]
     files: list[SharedFile]
-    entangled: list[Tangle]
+    entangled: list[TangleRow]
 
 
 class BeginView(Whose, total=False):
@@ -45,3 +45,38 @@ class Fix(OnePath):
 
 class Fixes(TypedDict):
     fixes: list[Fix]
+
+
+OwnedFile = TypedDict(
+    "OwnedFile",
+    {
+        "path": str,
+        "action": str,
+        "from": str | None,
+        "added": int,
+        "removed": int,
+        "shared_with": list[str],
+        "entangled_with": list[str],
+    },
+)
+
+
+class OwnersWork(TypedDict):
+    agent: str
+    is_caller: bool
+    running: bool | None  # None for the person.
+    files: list[OwnedFile]
+
+
+class BlamedLine(TypedDict):
+    line: int
+    agent: str | None
+    on_top_of: list[str]
+    text: str
+
+
+class BlameReply(TypedDict):
+    path: str
+    repository_path: str
+    head: str | None
+    lines: list[BlamedLine]

@@ -110,10 +110,14 @@ def others_work(
     return work if work.owners else None
 
 
-def all_work(file: File, facts: Facts) -> Work:
-    """Everybody's changes since HEAD."""
-    versions, _ = _history(file, facts, True, None, LONG_AGO)
-    return _attribute(facts.at_head(file), versions, set(versions), facts, None)
+def versions_since_head(file: File, facts: Facts) -> list[Version]:
+    """Those that may have made a difference from HEAD, the oldest first."""
+    return _history(file, facts, True, None, LONG_AGO)[0]
+
+
+def all_work(head: bytes, versions: list[Version], facts: Facts) -> Work:
+    """Everybody's changes, up to the last of these versions."""
+    return _attribute(head, versions, set(versions), facts, None)
 
 
 def is_anothers(agent: Agent, version: Version, facts: Facts, now: float) -> bool:

@@ -4,13 +4,14 @@ A hunk of a diff may hold the lines of several owners. It is cut into pieces tha
 """
 
 import itertools
+import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import Generic, NamedTuple, TypeVar
 
-from coordinator.text.blame import Difference
+from coordinator.text.blame import Difference, Hunk, Step, blame
 
 Owner = TypeVar("Owner")
 _Owners = list[tuple[Owner, ...]]
@@ -26,12 +27,14 @@ class Piece(NamedTuple, Generic[Owner]):
     old: range
     new: range
     owners: tuple[Owner, ...]  # Each has changed what the one before had written. The piece is the last one's.
+    inside: Owner | None = None  # Another, who has begun the indented block that it lies in.
 
 
 def pieces(base: bytes, differences: Sequence[Difference[Owner]], unknown: Owner) -> list[Piece[Owner]]:
     """In the order of the text. `unknown` gets the hunks that have no owner."""
     counts = Counter(map(_key, lines_of(base)))
-    return [piece for difference in differences for piece in _Hunk(difference, counts, unknown).pieces()]
+    hunks = (_nested(_Hunk(one, counts, unknown).pieces(), one.hunk) for one in differences)
+    return list(itertools.chain.from_iterable(hunks))
 
 
 def pick(base: bytes, present: bytes, some: Sequence[Piece[Owner]], takes: Callable[[Owner], bool]) -> bytes:
@@ -49,8 +52,20 @@ def pick(base: bytes, present: bytes, some: Sequence[Piece[Owner]], takes: Calla
 
 
 def entangled(some: Sequence[Piece[Owner]], takes: Callable[[Owner], bool]) -> list[Piece[Owner]]:
-    """Those in which a change that is taken and one that is left lie on top of each other."""
-    return [piece for piece in some if len(set(map(takes, piece.owners))) > 1]
+    """Those in which a change that is taken and one that is left lie on top of each other, or that lose their block."""
+    return [
+        piece
+        for piece in some
+        if len(set(map(takes, piece.owners))) > 1
+        or (piece.inside is not None and takes(piece.owners[-1]) and not takes(piece.inside))
+    ]
+
+
+def without(base: bytes, steps: Sequence[tuple[bytes, bool]]) -> bytes | None:
+    """The last step's text, less the changes of the steps that are marked. None if others' changes build on those."""
+    found = pieces(base, blame(base, (Step(text, (is_marked,)) for text, is_marked in steps)), False)
+    is_known = any(piece.owners[-1] for piece in found)
+    return pick(base, steps[-1][0], found, operator.not_) if is_known and not entangled(found, operator.not_) else None
 
 
 def lines_of(text: bytes) -> list[bytes]:
@@ -140,6 +155,19 @@ class _Hunk(Generic[Owner]):
                     score += 0.1 + len(words & others) / (len(words | others) or 1)
                     best[-1] = max(best[-1], (score, (*pairs, (one, other))))
         return best[-1][1]
+
+
+def _nested(some: Iterator[Piece[Owner]], hunk: Hunk) -> Iterator[Piece[Owner]]:
+    """Notes which lines are indented under one that another owner has inserted."""
+    blocks: list[tuple[int, Owner | None]] = []
+    for piece in some:
+        line, inside = hunk.added[piece.new.start - hunk.new_start] if piece.new else b"", None
+        if line.strip():
+            depth = len(line) - len(line.lstrip())
+            blocks = [block for block in blocks if block[0] < depth]
+            inside = blocks[-1][1] if blocks and blocks[-1][1] != piece.owners[-1] else None
+            blocks.append((depth, None if piece.old else piece.owners[-1]))
+        yield piece._replace(inside=inside)
 
 
 def _filled(owners: _Owners[Owner], anybody: tuple[Owner, ...]) -> _Owners[Owner]:

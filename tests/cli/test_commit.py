@@ -60,13 +60,31 @@ def test_paths_and_what_others_have_staged(agents):
 
 
 def test_work_on_top_of_anothers_is_refused(agents):
-    ann, bob = agents
+    ann, _ = agents
     ann.run("cat a his; sed -i s/^bob$/both/ a; echo more >> his")
     said = ann.fails("ccsfs commit -m one")
     assert "a (line 4, with bob) and his (made or moved by bob)" in said
-    assert "a (line 4, with ann)" in bob.fails("ccsfs commit -m one")
     ann.run(said.split("`")[1] + " -m both")
     assert ann.run("git status --porcelain; git log -1 --format=%b").split() == ["Agent:", "ann", "Agent:", "bob"]
+
+
+def test_the_earlier_owner_commits_its_lines_as_it_left_them(agents):
+    ann, bob = agents
+    ann.run("cat a; sed -i s/^bob$/both/ a")
+    bob.run("ccsfs commit -m his")
+    assert bob.run("git show HEAD:a") == numbered(30, l4="bob")
+    ann.run("ccsfs commit -m hers")
+    assert ann.run("git status --porcelain") == ""
+
+
+def test_a_line_in_anothers_new_block_builds_on_it(agents):
+    ann, bob = agents
+    ann.run(r"printf 'def f():\n    one\n' >> a")
+    bob.run("echo '    two' >> a")
+    assert "a (line 33, with ann)" in bob.fails("ccsfs commit -m his")
+    ann.run("ccsfs commit -m hers")
+    bob.run("ccsfs commit -m his")
+    assert bob.run("git status --porcelain; git show HEAD~:a | tail -1") == "    one\n"
 
 
 def test_a_branch_follows_the_work_and_not_head(workspace, agents):

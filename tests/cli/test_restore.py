@@ -93,3 +93,11 @@ def test_a_restore_buries_nothing_that_cannot_be_kept(workspace):
     shell = workspace.mount({"data": "small\n"}).shell("ann")
     assert "would be lost" in shell.fails("head -c 17M /dev/zero > data; ccsfs restore data@1")
     assert (workspace.disk / "data").stat().st_size == 17 << 20
+
+
+def test_empty_folders_and_files_that_went_later_do_not_hide_a_loss(workspace):
+    workspace.mount({"d/e/file": "text\n", "marker": ""})
+    workspace.shell("ann").run("mkdir d/empty; rm -r d")
+    bob = workspace.shell("bob")
+    bob.run("mkdir .sandbox; rmdir .sandbox; rm marker; ccsfs restore .")
+    assert bob.run("find . -mindepth 1 | sort") == "./d\n./d/e\n./d/e/file\n./d/empty\n"

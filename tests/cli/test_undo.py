@@ -223,3 +223,23 @@ def test_a_symlink_that_replaces_a_file_holding_its_target_is_undone(workspace):
     workspace.mount({"b": "target"})
     workspace.shell("ann").run("cat b; ln -s target t; mv t b; ccsfs undo --agent ann; test ! -L b")
     assert workspace.on_disk("b") == "target"
+
+
+def test_a_formatter_and_a_neighbouring_line_are_no_conflict(workspace, agents):
+    ann, bob = agents
+    ann.run("sed -i 's/^3$/call(one,  two)/' a")
+    bob.run(r"sed -i 's/^call.*/call(\n    one,\n    two,\n)/' a")
+    workspace.shell("cy").run("sed -i s/^4$/cy/ a")
+    ann.run("sed -i s/two/three/ a; mv a moved")
+    bob.run("ccsfs undo --agent ann")
+    assert workspace.on_disk("a") == numbered(20, l4="cy")
+
+
+def test_paths_limit_it_and_the_rest_can_follow(workspace, agents):
+    ann, bob = agents
+    before = snapshot(workspace.disk)
+    ann.run("echo ann | tee a d/c > d/new; mv b moved")
+    bob.run("ccsfs undo --agent ann d b")
+    assert snapshot(workspace.disk) == before | {"a": (before["a"][0], b"ann\n")}
+    bob.run("ccsfs undo --agent ann")
+    assert snapshot(workspace.disk) == before

@@ -31,11 +31,13 @@ def seconds(text: str | None) -> str:
     return "" if text is None else repr(times.parse(text, time.time()))
 
 
-def add_filter(parser: argparse.ArgumentParser, required: bool) -> None:
+def add_filter(parser: argparse.ArgumentParser, required: bool) -> "argparse._MutuallyExclusiveGroup":
+    """Returns the group of the options that say whose changes are meant."""
     author = parser.add_mutually_exclusive_group(required=required)
     author.add_argument("--agent", metavar="NAME", help="an agent's name, or a label such as vim:977")
     author.add_argument("--commit", metavar="NUMBER", help="one commit, as `ccsfs log` numbers it")
     parser.add_argument("--since", metavar="TIME", help=f"only from then on: {TIMES}")
+    return author
 
 
 def filter_of(arguments: argparse.Namespace) -> dict[str, str]:

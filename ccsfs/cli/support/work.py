@@ -1,8 +1,9 @@
-"""The argument that `commit` and `try` share."""
+"""The arguments that `commit`, `try` and `undo` share."""
 
 import argparse
 
 from ccsfs.base.errors import EXIT_MISUSE, UserError
+from ccsfs.client import connection
 
 
 def add_agents(parser: argparse.ArgumentParser) -> None:
@@ -15,3 +16,11 @@ def agents_of(arguments: argparse.Namespace) -> list[str]:
     if "" in agents:
         raise UserError("the agent is empty; take one from `ccsfs status`.", EXIT_MISUSE)
     return agents
+
+
+def paths_in(daemon: connection.Client, given: list[str]) -> list[str]:
+    """From the root of that workspace."""
+    found = list(map(connection.locate_link, given))
+    if not all(daemon.is_same_workspace(other) for other, _ in found):
+        raise UserError("a path lies in another workspace; run this there.", EXIT_MISUSE)
+    return [path for _, path in found]

@@ -1,5 +1,6 @@
 """Finds the last command that deleted files or discarded edits in a folder, and plans to restore them."""
 
+from collections.abc import Callable
 from typing import Final
 
 from ccsfs.features.history import events, saves
@@ -20,7 +21,7 @@ _HARMLESS: Final = (Action.CREATED, Action.MOVED_HERE)
 def last_deletion(worker: Worker, folder: bytes) -> tuple[Plan, Row] | None:
     """With the deletion's newest entry. It removes nothing, and leaves alone what has been changed since."""
     with worker.history() as history:
-        deletion = _find(history, folder, skips_scratch=True) or _find(history, folder, skips_scratch=False)
+        deletion = _last(history, folder)
     if not deletion:
         return None
     newest: dict[bytes, Event] = {}
@@ -45,7 +46,31 @@ def last_deletion(worker: Worker, folder: bytes) -> tuple[Plan, Row] | None:
     return plan.finish(worker), deletion[0].row
 
 
-def _find(history: History, folder: bytes, skips_scratch: bool) -> list[Event]:
+def _last(history: History, folder: bytes) -> list[Event]:
+    """Sandboxes and locks come and go as empty folders and files. Those count only where no content was lost."""
+
+    def is_lasting(event: Event) -> bool:
+        return not _is_scratch(history, event.row)
+
+    def took_content(event: Event) -> bool:
+        had_content = event.previous is None or event.previous.size > 0
+        return had_content and not event.row.path.endswith(b"/") and is_lasting(event)
+
+    if not (loss := _find(history, folder, took_content)):
+        return _find(history, folder, is_lasting) or _find(history, folder, lambda _: True)
+    last = loss[0].row
+
+    def ends_it(event: Event) -> bool:
+        """As the removal of the emptied folders does."""
+        row = event.row
+        is_near = row.agent == last.agent and row.time - last.time <= PAUSE_SECONDS
+        return is_near and _is_same_job(row.command, last.command) and is_lasting(event)
+
+    whole = _find(history, folder, ends_it)
+    return whole if any(event.row.id == last.id for event in whole) else loss
+
+
+def _find(history: History, folder: bytes, may_be_last: Callable[[Event], bool]) -> list[Event]:
     """Newest first."""
     deletion: list[Event] = []
     for event in events.of_folder(history, folder, Filter()):
@@ -53,7 +78,7 @@ def _find(history: History, folder: bytes, skips_scratch: bool) -> list[Event]:
         if row.message:
             continue
         if not deletion:
-            if _destroys(event) and event.action not in _HARMLESS and not (skips_scratch and _is_scratch(history, row)):
+            if _destroys(event) and event.action not in _HARMLESS and may_be_last(event):
                 deletion.append(event)
         elif deletion[-1].row.time - row.time > PAUSE_SECONDS and row.cause != Cause.FOREIGN:
             break

@@ -12,8 +12,11 @@ from ccsfs.features.history.plan import Plan, Remark
 from ccsfs.features.history.selection import Selection, Undo
 from ccsfs.features.history.worker import Worker
 from ccsfs.protocol.encoding import as_text
+from ccsfs.workspace.content import content_of
+from coordinator import tuning
 from coordinator.rules.model import ABSENT, FOLDER, Cause
 from coordinator.store.history import Filter, Row
+from coordinator.text import decoding, picking
 from coordinator.text.globs import within
 
 
@@ -29,7 +32,11 @@ def replayed(worker: Worker, wanted: Filter, undos: list[Undo]) -> tuple[Selecti
 
 
 class UndoPlanner:
-    def __init__(self, worker: Worker, wanted: Filter, undos: list[Undo], spared: Collection[bytes]) -> None:
+    def __init__(
+        self, worker: Worker, wanted: Filter, undos: list[Undo], spared: Collection[bytes], scopes: Collection[bytes]
+    ) -> None:
+        """With `scopes`, all is spared that neither lies nor lay there."""
+        self._scopes = scopes
         self._worker = worker
         self._spared = spared
         self._selection, self._tree, self._touched = replayed(worker, wanted, undos)
@@ -65,7 +72,9 @@ class UndoPlanner:
     def _set_goal(self, item: Item) -> None:
         path, chooses = self._present.path(item), self._selection.chooses
         rows = [step.row for step in item.steps if step.row]
-        if any(spared and within(path, spared) for spared in self._spared):
+        names = path, *(row.other_path for row in rows if row.other_path and chooses(row))
+        is_named = not self._scopes or any(within(name, scope) for name in names for scope in self._scopes)
+        if not is_named or any(spared and within(path, spared) for spared in self._spared):
             self._spared_rows += rows
             return
         if item.first.content == EXPIRED and chooses(rows[0]):
@@ -85,9 +94,30 @@ class UndoPlanner:
 
     def _without(self, item: Item, is_chosen: Callable[[Row], bool]) -> State:
         state = item.last
-        for before, after in reversed(list(runs(item, is_chosen))):
-            state = cherry_pick(after, before, state, self._worker.data)
+        try:
+            for before, after in reversed(list(runs(item, is_chosen))):
+                state = cherry_pick(after, before, state, self._worker.data)
+        except Collision:
+            if (data := self._text_without(item, is_chosen)) is None:
+                raise
+            state = item.last
+            for before, after in reversed(list(runs(item, is_chosen))):  # Its name and mode.
+                start, end = (
+                    one._replace(content=state.content._replace(mode=one.content.mode)) for one in (after, before)
+                )
+                state = cherry_pick(start, end, state, self._worker.data)
+            return state._replace(content=content_of(data, state.content.mode))
         return state
+
+    def _text_without(self, item: Item, is_chosen: Callable[[Row], bool]) -> bytes | None:
+        """Follows each line through every later version, as a formatter's pass between two edits needs."""
+        steps = [(item.first.content, False), *((one.content, bool(row and is_chosen(row))) for one, row in item.steps)]
+        steps = steps[next(index for index, (_, chosen) in enumerate(steps) if chosen) - 1 :]
+        if sum(content.size for content, _ in steps) > tuning.BLAME_BYTES:
+            return None
+        texts = [self._worker.data(content) if stat.S_ISREG(content.mode) else None for content, _ in steps]
+        known = [(text, step[1]) for text, step in zip(texts, steps, strict=True) if text and decoding.has_lines(text)]
+        return picking.without(known[0][0], known[1:]) if len(known) == len(steps) else None
 
     def _origin_without_history(self, item: Item) -> State | None:
         """An ignored file that was given a guarded name only looks new. It goes back, since it may be the only copy."""

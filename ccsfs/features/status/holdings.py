@@ -55,8 +55,10 @@ class Holding(NamedTuple):
 class Holdings:
     """The grants on some files: all or the newest of each mode, and how many of each mode each label has."""
 
-    def __init__(self, limit: int | None) -> None:
+    def __init__(self, limit: int | None, unlisted: Container[str]) -> None:
+        """The grants of `unlisted` labels are only counted."""
         self._limit = limit
+        self._unlisted = unlisted
         self._kept: dict[Mode, list[Holding]] = {mode: [] for mode in Mode}
         self.counts: Counter[tuple[str, Mode]] = Counter()
 
@@ -67,12 +69,16 @@ class Holdings:
             for file in self._count_unlisted(some, handles, now):
                 for holding in _on(file, handles.get(file, ()), now, with_absent):
                     self.counts[holding.label, holding.mode] += 1
-                    self._kept[holding.mode].append(holding)
+                    if holding.label not in self._unlisted:
+                        self._kept[holding.mode].append(holding)
             if self._limit is not None:
                 self._kept = {mode: self._newest(mode) for mode in Mode}
 
     def listed(self) -> list[Holding]:
         return [holding for mode in (Mode.EXCLUSIVE, Mode.INVALID, Mode.SHARED) for holding in self._newest(mode)]
+
+    def of(self, label: str) -> int:
+        return sum(self.counts[label, mode] for mode in Mode)
 
     def total(self, mode: Mode) -> int:
         return sum(count for (_, counted), count in self.counts.items() if counted is mode)

@@ -13,6 +13,7 @@ from ccsfs.features.requests import Request, Route
 from ccsfs.features.status.holdings import Holdings, Mode, open_grants
 from ccsfs.features.status.invalid import InvalidFiles
 from ccsfs.features.status.observe_mode import Observations
+from ccsfs.features.work.survey import Surveyor
 from ccsfs.protocol.encoding import Report, as_bytes, as_text
 from ccsfs.protocol.status import AgentRow, FileRow, StatusReply, StatusRequest
 from ccsfs.workspace.backing import Backing
@@ -26,6 +27,8 @@ from coordinator.rules.model import ABSENT, UNKNOWN, Cause, File, Version
 from coordinator.state.coordinator import Coordinator
 from coordinator.text.globs import within
 
+_MANY_VIEWS = 10
+
 
 @dataclass(eq=False)
 class Status:
@@ -38,6 +41,7 @@ class Status:
     _processes: Processes
     _inspector: Inspector
     _claiming: Claiming
+    _surveyor: Surveyor
     _invalid_files: InvalidFiles
     _observations: Observations
     _hosts_status: Callable[[bytes, bool], Awaitable[Report]] | None
@@ -50,10 +54,12 @@ class Status:
         self._processes.reap()
         self._classes.changed(SETTINGS_FILE)
         about_file = await retry.run(lambda: self._file(scope)) if scope and request.from_owner else None
+        work = await self._surveyor.summary(request.caller, scope) if request.from_owner else None
         files = await self._files(scope, about_file)
         if about_file:
             limit = None
-        holdings = Holdings(limit)
+        readers = self._readers(request.caller) if limit is not None else set()
+        holdings = Holdings(limit, readers)
         await holdings.gather(open_grants(self._nodes, coordinator), files, with_absent=about_file is not None)
         if about_file:
             writes = [(file, version) for file in files for version in events.recent_versions(coordinator, file)]
@@ -89,6 +95,8 @@ class Status:
                 "replacements": len(replaced),
                 "invalid_files": len(invalid_files),
             },
+            "work": work,
+            "readers": {label: count for label in sorted(readers) if (count := holdings.of(label))},
             "agents": agents[:limit],
             "invalid_files": invalid_files[:limit],
             "claims": claimed["claims"][:limit],
@@ -152,6 +160,12 @@ class Status:
             }
         writes = [(file, new) for file, new in last.values() if not (new.digest == ABSENT and new.other_path)]
         return sorted(writes, key=lambda write: write[1].time, reverse=True)
+
+    def _readers(self, caller: Agent) -> set[str]:
+        """The labels of dev servers and watchers: programs that are no agent, hold many views, and have not written."""
+        running = [one for one in self._coordinator.agents.running.values() if one.role is not Role.NAME]
+        others = {one.label for one in running if one.wrote_at or one.name or one.product or one is caller}
+        return {one.label for one in running if one.is_top and len(one.views) >= _MANY_VIEWS} - others
 
     def _agents(self, request: Request[object], holdings: Holdings, scope: bytes) -> list[AgentRow]:
         """One row for each label that holds a grant or, in the whole workspace, has written. The last writers first."""

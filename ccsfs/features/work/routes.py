@@ -3,7 +3,7 @@
 import stat
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Final, NamedTuple
+from typing import Final
 
 from ccsfs.features.history.cherry_pick import Collision, cherry_pick_content
 from ccsfs.features.history.plan import Plan, Remark
@@ -14,32 +14,16 @@ from ccsfs.features.transactions.lifecycle import Lifecycle
 from ccsfs.features.transactions.registry import MOST_OPEN, Transactions
 from ccsfs.features.transactions.routes.lifecycle import described
 from ccsfs.features.work import views
-from ccsfs.features.work.shares import FileWork, Share, Takes, git_mode
-from ccsfs.features.work.survey import Survey, Surveyor
+from ccsfs.features.work.shares import Chosen, git_mode
+from ccsfs.features.work.survey import Surveyor
 from ccsfs.protocol.encoding import as_bytes, as_text, pack_content
 from ccsfs.protocol.history import PlanReply
 from ccsfs.protocol.transactions import TransactionReply
-from ccsfs.protocol.work import BeginView, Fix, Fixes, SharedFile, ShareReply, Tangle, Whose
+from ccsfs.protocol.work import BeginView, Fix, Fixes, SharedFile, ShareReply, Whose
 from ccsfs.workspace.content import content_of
 from coordinator.rules.model import ABSENT, NOTHING, Cause
-from coordinator.text.globs import within
 
 _VIEW_LEASE_SECONDS: Final = 86400.0  # It holds nobody up, and ends with its runner.
-
-
-class Chosen(NamedTuple):
-    survey: Survey
-    takes: Takes
-    files: list[FileWork]  # Those among the paths that were asked for.
-
-    def shares(self) -> list[Share]:
-        return [share for work in self.files if (share := work.share(self.takes)).owners]
-
-    def tangles(self) -> list[Tangle]:
-        found: dict[tuple[bytes, tuple[str, ...]], list[int]] = {}
-        for path, others, lines in (tangle for work in self.files for tangle in work.tangles(self.takes)):
-            found.setdefault((path, others), []).extend(line + 1 for line in lines)
-        return [{"path": as_text(path), "agents": [*others], "lines": lines} for (path, others), lines in found.items()]
 
 
 @dataclass(eq=False)
@@ -52,14 +36,9 @@ class WorkRoutes:
 
     async def _chosen(self, request: Request[Whose]) -> Chosen:
         given = request.arguments
-        scopes = list(map(as_bytes, given.get("paths") or [""]))
         survey = await self._surveyor.survey(as_bytes(given.get("path", "")))
-        files = [
-            work
-            for work in survey.files
-            if any(within(path, scope) for scope in scopes for path in (work.path, work.head_path))
-        ]
-        return Chosen(survey, self._surveyor.chooser(survey, request.caller, given.get("agents", ())), files)
+        takes = self._surveyor.chooser(survey, request.caller, given.get("agents", ()))
+        return survey.choose(takes, list(map(as_bytes, given.get("paths") or [""])))
 
     @Route("POST", "/work/files", live=True)
     async def files(self, request: Request[Whose]) -> ShareReply:

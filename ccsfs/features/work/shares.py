@@ -1,12 +1,15 @@
 """One file's uncommitted work, and the share of it that some owners have: what HEAD would hold with only theirs."""
 
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+from ccsfs.protocol.encoding import as_text
+from ccsfs.protocol.work import TangleRow
 from ccsfs.workspace.content import content_of
-from coordinator.rules.model import ABSENT, NOTHING, Content
+from coordinator.rules.model import ABSENT, NOTHING, Content, Version
 from coordinator.text import picking
+from coordinator.text.globs import within
 from coordinator.text.picking import Piece
 
 Takes = Callable[[str], bool]
@@ -38,10 +41,18 @@ class FileWork(NamedTuple):
     writer: str | None  # Who has made or deleted it, or changed it as a whole.
     movers: tuple[str, ...]
     mode_setter: str | None
+    overwritten: Mapping[str, "FileWork"] = {}  # The file as each owner left it whose lines another has changed since.
+
+    def is_within(self, scope: bytes) -> bool:
+        return within(self.path, scope) or within(self.head_path, scope)
 
     def owners(self) -> list[str]:
         named = self.writer, *(piece.owners[-1] for piece in self.pieces), *self.movers, self.mode_setter
-        return [owner for owner in dict.fromkeys(named) if owner]
+        return [owner for owner in dict.fromkeys([*named, *self.overwritten]) if owner]
+
+    def _as_left_by(self, takes: Takes) -> "FileWork":
+        taken = list(filter(takes, self.owners()))
+        return self.overwritten.get(taken[0], self) if len(taken) == 1 else self
 
     def share(self, takes: Takes) -> Share:
         owners, head, live = list(filter(takes, self.owners())), self.head, self.live
@@ -50,15 +61,17 @@ class FileWork(NamedTuple):
             return Share(self, path, head, owners)
         mode = head.mode if self.mode_setter and not takes(self.mode_setter) else live.mode
         if self.pieces:
-            data = picking.pick(head.data or b"", live.data or b"", self.pieces, takes)
+            then = self._as_left_by(takes)
+            data = picking.pick(head.data or b"", then.live.data or b"", then.pieces, takes)
             return Share(self, path, content_of(data, mode), owners)
         content = live if self.writer and takes(self.writer) else head
         return Share(self, path, content._replace(mode=mode) if content.digest != ABSENT else NOTHING, owners)
 
     def tangles(self, takes: Takes) -> Iterator[Tangle]:
-        for piece in picking.entangled(self.pieces, takes):
+        for piece in picking.entangled(self._as_left_by(takes).pieces, takes):
             lines = piece.new or range(piece.new.start, piece.new.start + 1)
-            yield Tangle(self.path, tuple(owner for owner in piece.owners if not takes(owner)), lines)
+            others = dict.fromkeys(owner for owner in (*piece.owners, piece.inside) if owner and not takes(owner))
+            yield Tangle(self.path, tuple(others), lines)
         if self.head.digest == ABSENT and self.writer and not takes(self.writer) and any(map(takes, self.owners())):
             yield Tangle(self.path, (self.writer,), range(0))
         if len(set(map(takes, self.movers))) > 1:
@@ -68,8 +81,33 @@ class FileWork(NamedTuple):
         """The lines that it has added and removed."""
         if self.live.digest == ABSENT and not self.head.binary:
             return 0, len(picking.lines_of(self.head.data or b""))
-        own = [piece for piece in self.pieces if piece.owners[-1] == owner]
+        own = [piece for piece in self._as_left_by(owner.__eq__).pieces if piece.owners[-1] == owner]
         return sum(len(piece.new) for piece in own), sum(len(piece.old) for piece in own)
+
+
+class Survey(NamedTuple):
+    head: str | None  # None before the first commit.
+    files: list[FileWork]
+    strays: list[bytes]  # Untracked files that nobody has changed since the mount.
+    versions: dict[str, Version]  # Each owner's latest.
+
+    def choose(self, takes: Takes, scopes: list[bytes]) -> "Chosen":
+        return Chosen(self, takes, [work for work in self.files if any(map(work.is_within, scopes))])
+
+
+class Chosen(NamedTuple):
+    survey: Survey
+    takes: Takes
+    files: list[FileWork]  # Those among the paths that were asked for.
+
+    def shares(self) -> list[Share]:
+        return [share for work in self.files if (share := work.share(self.takes)).owners]
+
+    def tangles(self) -> list[TangleRow]:
+        found: dict[tuple[bytes, tuple[str, ...]], list[int]] = {}
+        for path, others, lines in (tangle for work in self.files for tangle in work.tangles(self.takes)):
+            found.setdefault((path, others), []).extend(line + 1 for line in lines)
+        return [{"path": as_text(path), "agents": [*others], "lines": lines} for (path, others), lines in found.items()]
 
 
 def git_mode(mode: int) -> int:

@@ -15,30 +15,27 @@ from ccsfs.features.history.selection import filter_of
 from ccsfs.features.history.worker import Worker, Workers
 from ccsfs.features.requests import Problem
 from ccsfs.features.work.origins import Origin, Origins, agent_of
-from ccsfs.features.work.shares import FileWork, Takes, git_mode
+from ccsfs.features.work.shares import FileWork, Survey, Takes, git_mode
+from ccsfs.features.work.summary import summary
 from ccsfs.protocol.text.work import PERSON
+from ccsfs.protocol.work import OwnersWork
 from ccsfs.workspace.content import content_of
 from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.git import Git, Repository
 from ccsfs.workspace.git.runner import GitFailed
 from ccsfs.workspace.git.work_tree import Changed
 from coordinator.rules import ownership
-from coordinator.rules.agents import Agent
+from coordinator.rules.agents import Agent, Role
 from coordinator.rules.conversations import conversation_of
 from coordinator.rules.model import ABSENT, NOTHING, Cause, File, FileClass, Version
+from coordinator.rules.ownership import Work
 from coordinator.state.coordinator import Coordinator
 from coordinator.store.history import is_by
 from coordinator.text import decoding, picking
 from coordinator.text.blame import Difference
+from coordinator.text.picking import Piece
 
 _CARRY_AUTHORS = Cause.MOVE, Cause.MODE  # Only their label tells who made them.
-
-
-class Survey(NamedTuple):
-    head: str | None  # None before the first commit.
-    files: list[FileWork]
-    strays: list[bytes]  # Untracked files that nobody has changed since the mount.
-    versions: dict[str, Version]  # Each owner's latest.
 
 
 class _Traced(NamedTuple):
@@ -56,6 +53,7 @@ class Surveyor:
     _workers: Workers
     _host: Callable[[], str | None]
     _heads: dict[tuple[bytes, bytes], bytes] = field(default_factory=dict)  # The last survey's, by path and blob.
+    _blames: dict[bytes, tuple[object, list[Version], Work]] = field(default_factory=dict)  # The same, by path.
 
     def repository(self, path: bytes) -> Repository | None:
         return self._git.repository_above(self._git.disk.absolute(path) + b"/")
@@ -91,6 +89,7 @@ class Surveyor:
                 if (work := await retry.run(partial(find, origin))).owners():
                     survey.files.append(work)
             await pacer.yield_if_due()
+        self._blames = {name: known for name, known in self._blames.items() if name in files}
         survey.files.sort(key=lambda work: work.path)
         return survey
 
@@ -140,13 +139,39 @@ class Surveyor:
 
         if data is not None:
             self._coordinator.contents.remember(version.digest, data)
-        work = ownership.all_work(file, self._facts.against(base))
+        versions, work = self._blamed(file, base, head.digest)
         is_text = data is not None and decoding.has_lines(base) and decoding.has_lines(data)
         if not (work.differences and is_text and stat.S_ISREG(live.mode) and not stat.S_ISLNK(head.mode)):
             return found._replace(writer=name_of(max(work.owners, key=_time, default=version)))
-        differences = [Difference(one.hunk, names(one.removed_by), names(one.added_by)) for one in work.differences]
+
+        def pieces(work: Work, last: Version) -> list[Piece[str]]:
+            named = [Difference(one.hunk, names(one.removed_by), names(one.added_by)) for one in work.differences or ()]
+            return picking.pieces(base, named, name_of(last))
+
         maker = name_of(min(work.owners, key=_time, default=version)) if head is NOTHING else None
-        return found._replace(pieces=picking.pieces(base, differences, name_of(version)), writer=maker)
+        found, overwritten = found._replace(pieces=pieces(work, version), writer=maker), {}
+        for owner in {owner for piece in found.pieces for owner in piece.owners[:-1]}:
+            count = max((index + 1 for index, one in enumerate(versions) if name_of(one) == owner), default=0)
+            if 0 < count < len(versions) and (text := self._facts.content(versions[count - 1].digest)):
+                then = pieces(ownership.all_work(base, versions[:count], self._facts), versions[count - 1])
+                overwritten[owner] = found._replace(live=content_of(text, live.mode), pieces=then)
+        return found._replace(overwritten=overwritten)
+
+    def _blamed(self, file: File, base: bytes, base_digest: bytes) -> tuple[list[Version], Work]:
+        key = file.version, file.version.digest, base_digest
+        if (known := self._blames.get(file.path)) is None or known[0] != key:
+            versions = ownership.versions_since_head(file, self._facts.against(base))
+            known = self._blames[file.path] = key, versions, ownership.all_work(base, versions, self._facts)
+        return known[1:]
+
+    async def summary(self, caller: Agent, scope: bytes) -> list[OwnersWork] | None:
+        """None outside a repository, or if git cannot tell."""
+        try:
+            survey = await self.survey(scope)
+        except Problem:
+            return None
+        running = {one.label for one in self._coordinator.agents.running.values() if one.role is not Role.NAME}
+        return summary(survey, scope, self.chooser(survey, caller, ()), running)
 
     def chooser(self, survey: Survey, caller: Agent, agents: Sequence[str]) -> Takes:
         """Takes the work of those agents, or without any, the caller's."""
@@ -155,7 +180,7 @@ class Surveyor:
             return lambda owner: any(is_by(owner, agent) for agent in wanted)
         if caller.is_person:
             return PERSON.__eq__
-        label, own = (conversation_of(caller) or caller).label, set(self._inherited(survey, caller))
+        label, own = label_of(caller), set(self._inherited(survey, caller))
         return lambda owner: owner in own or is_by(owner, label)
 
     def _inherited(self, survey: Survey, caller: Agent) -> Iterator[str]:
@@ -165,6 +190,10 @@ class Surveyor:
             is_callers = heir and not ownership.is_anothers(caller, version, self._facts, time.time())
             if heir and is_callers and heir.name == caller.name and name != PERSON:
                 yield name
+
+
+def label_of(caller: Agent) -> str:
+    return (conversation_of(caller) or caller).label
 
 
 def _trace(paths: list[bytes], worker: Worker) -> dict[bytes, _Traced]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ccsfs.base.text import age, printable
-from ccsfs.protocol.text import claims, hosts, merge, observe_mode
+from ccsfs.protocol.text import claims, hosts, merge, observe_mode, work
 from ccsfs.protocol.text.layout import ago, by, counted, table
 
 if TYPE_CHECKING:
@@ -65,6 +65,8 @@ def _head(report: "StatusReply") -> Iterator[str]:
         grants = totals["shared"] + totals["exclusive"] + totals["invalid"]
         place = f"{report['mountpoint']}/{report['path']}".removesuffix("/")
         yield f"{place}: {counted(totals['agents'], 'agent')}, {counted(grants, 'grant')}, {totals['invalid']:,} stale"
+    if report["readers"]:
+        yield f"Only reading: {', '.join(f'{label} ({count:,})' for label, count in report['readers'].items())}"
     if report["settings_problem"]:
         yield f"{report['settings_problem']} The last good settings stay."
     for problem in report["schema_problems"]:
@@ -115,8 +117,12 @@ def _sections(report: "StatusReply") -> Iterator[_Section]:
 
     stale = [[*path(grant), *_stale(grant, now)] for grant in report["grants"] if grant["mode"] == "INVALID"]
     held = [[*path(grant), *_held(grant)] for grant in report["grants"] if grant["mode"] != "INVALID"]
+    owners, readers = report["work"] or [], [row for row in report["agents"] if row["agent"] in report["readers"]]
+    rows = work.status_rows(owners)[len(owners) * one_file :]
+    yield _Section("Uncommitted work", sum(len(owner["files"]) + (not one_file) for owner in owners), rows)
     if not one_file:
-        yield listed("Agents", "agents", [_agent(agent, now) for agent in report["agents"]])
+        agents = [_agent(agent, now) for agent in report["agents"] if agent not in readers]
+        yield _Section("Agents", totals["agents"] - len(report["readers"]), agents)
     yield listed(
         "Against their schema", "invalid_files", [[*path(row), _invalid(row)] for row in report["invalid_files"]]
     )
@@ -125,10 +131,12 @@ def _sections(report: "StatusReply") -> Iterator[_Section]:
     yield listed("Reclaimed", "reclaims", [claims.row(claim, now) for claim in report["reclaims"]])
     for title, rows in hosts.sections(report["shared"], now) if "shared" in report else ():
         yield _Section(title, len(rows), rows)
-    yield listed("Stale", "invalid", stale)
+    unlisted_stale = sum(row["invalid"] for row in readers)
+    yield _Section("Stale", totals["invalid"] - unlisted_stale, stale)
     yield listed("Refusals", "refusals", [[*path(row), *_refusal(row, now)] for row in report["refusals"]])
     yield listed("Replaced unseen", "replacements", [[*path(row), *_lost(row, now)] for row in report["replacements"]])
-    yield _Section("Grants", totals["exclusive"] + totals["shared"], held if one_file else held[:MOST_ROWS])
+    grants = totals["exclusive"] + totals["shared"] - (sum(report["readers"].values()) - unlisted_stale)
+    yield _Section("Grants", grants, held if one_file else held[:MOST_ROWS])
     yield listed("Recent versions" if one_file else "Last writers", "writes", versions(report["writes"]))
     if not one_file:
         yield listed("Foreign edits", "foreign_edits", versions(report["foreign_edits"]))

@@ -45,11 +45,14 @@ class RevertRoutes:
     async def undo(self, request: Request[UndoChanges]) -> UndoReply:
         given = request.arguments
         wanted, spared = filter_of(given, self._host()), list(map(as_bytes, given.get("except", ())))
+        scopes = list(map(as_bytes, given.get("paths", ())))
         if bool(wanted.agent) == bool(wanted.commit):
             raise Problem("what to undo is not clear; give either `agent` or `commit`.")
         async with self._one_undo_at_a_time:
             undos = load_undos(self._store)
-            plan, record = await self._workers.run(lambda worker: UndoPlanner(worker, wanted, undos, spared).plan())
+            plan, record = await self._workers.run(
+                lambda worker: UndoPlanner(worker, wanted, undos, spared, scopes).plan()
+            )
             with trio.CancelScope(shield=True):
                 reply = await self.carry_out(request.caller, plan, Cause.UNDO, given.get("dry_run", False))
                 if record and not plan.conflicts and not reply["dry_run"]:

@@ -9,15 +9,13 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 from ccsfs.features.history import events, patches, versions
-from ccsfs.features.history.agent_diff import agent_diff
 from ccsfs.features.history.events import Action, Event
 from ccsfs.features.history.patches import Side
-from ccsfs.features.history.plan import remarks
-from ccsfs.features.history.selection import filter_of, load_undos
+from ccsfs.features.history.selection import filter_of
 from ccsfs.features.history.worker import Worker, Workers
 from ccsfs.features.requests import Problem, Request, Route
 from ccsfs.protocol.encoding import as_bytes, as_text
-from ccsfs.protocol.history import Changes, Diff, DiffReply, Log, LogEntry, LogReply, Show, ShowReply
+from ccsfs.protocol.history import Diff, DiffReply, Log, LogEntry, LogReply, Show, ShowReply
 from coordinator.rules.model import ABSENT, KEPT_BYTES, NOTHING, Version
 from coordinator.store.history import Filter, Row
 from coordinator.store.interface import Store
@@ -80,16 +78,6 @@ class VersionRoutes:
             return {"patches": [as_text(text)] if text else [], "entangled": [], "lost": []}
 
         return await self._workers.run(work)
-
-    @Route("GET", "/changes")
-    async def changes(self, request: Request[Changes]) -> DiffReply:
-        wanted, scope = filter_of(request.arguments, self._host()), as_bytes(request.arguments.get("path", ""))
-        if not (wanted.agent or wanted.commit):
-            raise Problem("whose changes is not said; give `agent` or `commit`.")
-        undos = load_undos(self._store)
-        found = await self._workers.run(lambda worker: agent_diff(worker, wanted, undos, scope))
-        texts = list(map(as_text, found.patches))
-        return {"patches": texts, "entangled": remarks(found.entangled), "lost": remarks(found.lost)}
 
 
 def _before_creation(worker: Worker, first: versions.Chosen) -> versions.Chosen:

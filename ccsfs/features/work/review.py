@@ -1,0 +1,106 @@
+"""`ccsfs diff --agent` and `ccsfs blame`. Neither changes a view."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
+
+from ccsfs.base import retry
+from ccsfs.features.history import patches
+from ccsfs.features.history.agent_diff import AgentDiff, agent_diff
+from ccsfs.features.history.patches import NotKept, Side
+from ccsfs.features.history.plan import Remark, remarks
+from ccsfs.features.history.selection import filter_of, load_undos
+from ccsfs.features.history.worker import Worker, Workers
+from ccsfs.features.requests import Problem, Request, Route
+from ccsfs.features.work.shares import Chosen
+from ccsfs.features.work.survey import Surveyor, label_of
+from ccsfs.protocol.encoding import as_bytes, as_text
+from ccsfs.protocol.history import Changes, DiffReply, Scope
+from ccsfs.protocol.text import work as words
+from ccsfs.protocol.work import BlameReply
+from ccsfs.workspace.foreign_edits import Inspector
+from ccsfs.workspace.git import Git
+from coordinator.rules.model import ABSENT, KEPT_BYTES
+from coordinator.store.interface import Store
+from coordinator.text import decoding, picking
+
+
+@dataclass(eq=False)
+class ReviewRoutes:
+    _store: Store
+    _git: Git
+    _inspector: Inspector
+    _surveyor: Surveyor
+    _workers: Workers
+    _host: Callable[[], str | None]
+
+    @Route("GET", "/changes")
+    async def changes(self, request: Request[Changes]) -> DiffReply:
+        """Against HEAD, unless there is no repository, or a step or a time is given. Then the journal alone tells."""
+        given = request.arguments
+        scope, is_mine = as_bytes(given.get("path", "")), given.get("mine", False)
+        if is_mine:
+            given["agent"] = label_of(request.caller)
+        wanted = filter_of(given, self._host())
+        if not (wanted.agent or wanted.commit):
+            raise Problem("whose changes is not said; give `agent`, `mine` or `commit`.")
+        if wanted.commit or wanted.since > -math.inf or not self._surveyor.repository(scope):
+            undos = load_undos(self._store)
+            found = await self._workers.run(lambda worker: agent_diff(worker, wanted, undos, scope))
+        else:
+            survey = await self._surveyor.survey(scope)
+            takes = self._surveyor.chooser(survey, request.caller, [] if is_mine else [given["agent"]])
+            found = await self._workers.run(partial(_against_head, survey.choose(takes, [scope])))
+        texts = list(map(as_text, found.patches))
+        return {"patches": texts, "entangled": remarks(found.entangled), "lost": remarks(found.lost)}
+
+    @Route("GET", "/blame")
+    async def blame(self, request: Request[Scope]) -> BlameReply:
+        path = as_bytes(request.arguments.get("path", ""))
+        name = as_text(path) or "."
+        survey, repository = await self._surveyor.survey(path), self._surveyor.repository(path)
+        assert repository
+        work = next((one for one in survey.files if one.path == path), None)
+        data = work.live.data if work else (await retry.run(partial(self._inspector.read, path)))[1]
+        if data is None or not decoding.has_lines(data):
+            if work and work.live.digest != ABSENT:
+                raise Problem(f"{name} has no lines; as a whole it is the work of {', '.join(work.owners())}.")
+            raise Problem(f"{name} is no text file of up to {KEPT_BYTES >> 20} MiB; name one.", HTTPStatus.NOT_FOUND)
+        owners = {line: piece.owners for piece in (work.pieces if work else ()) for line in piece.new}
+        repository.refresh_index()
+        if work is None and path not in survey.strays and not await retry.run(partial(repository.tracks, path)):
+            raise Problem(f"git ignores {name}, so it is nobody's work; `ccsfs log` shows who has changed it.")
+        usual = (words.PERSON,) if path in survey.strays else (None,)
+        lines = ((index, owners.get(index, usual), text) for index, text in enumerate(picking.lines_of(data)))
+        return {
+            "path": name,
+            "repository_path": as_text(self._git.disk.absolute(path)[len(repository.location.top) + 1 :]),
+            "head": survey.head,
+            "lines": [
+                {
+                    "line": index + 1,
+                    "agent": by[-1],
+                    "on_top_of": list(filter(None, by[:-1])),
+                    "text": as_text(text.rstrip(b"\r\n")),
+                }
+                for index, by, text in lines
+            ],
+        }
+
+
+def _against_head(chosen: Chosen, worker: Worker) -> AgentDiff:
+    entangled = [
+        Remark(as_bytes(tangle["path"]), f"holds another's work too ({words.entangled(tangle)})")
+        for tangle in chosen.tangles()
+    ]
+    found = AgentDiff([], entangled, [])
+    # git makes room before it needs it, as long as deletions come first.
+    for work, path, content, _ in sorted(chosen.shares(), key=lambda share: share.content.digest != ABSENT):
+        try:
+            if text := patches.patch(Side(work.head_path, work.head), Side(path, content), worker.data):
+                found.patches.append(text)
+        except NotKept as problem:
+            found.lost.append(Remark(path, f"is left out: {problem}"))
+    return found

@@ -1,0 +1,44 @@
+"""Each owner's uncommitted files, for the top of `ccsfs status`."""
+
+from collections.abc import Collection
+
+from ccsfs.features.work.shares import FileWork, Survey, Takes
+from ccsfs.protocol.encoding import as_text
+from ccsfs.protocol.text.work import PERSON
+from ccsfs.protocol.work import OwnedFile, OwnersWork
+from coordinator.rules.model import ABSENT
+
+
+def summary(survey: Survey, scope: bytes, is_callers: Takes, running: Collection[str]) -> list[OwnersWork]:
+    """The caller comes first, then the last to have written. `running` has the labels of the processes."""
+    files: dict[str, list[OwnedFile]] = {}
+    for work in survey.files:
+        for owner in work.owners() if work.is_within(scope) else ():
+            files.setdefault(owner, []).append(_owned(work, owner))
+    times = {owner: version.time for owner, version in survey.versions.items()}
+    return [
+        {
+            "agent": owner,
+            "is_caller": is_callers(owner),
+            "running": None if owner == PERSON else owner in running,
+            "files": files[owner],
+        }
+        for owner in sorted(files, key=lambda owner: (not is_callers(owner), -times.get(owner, 0)))
+    ]
+
+
+def _owned(work: FileWork, owner: str) -> OwnedFile:
+    action, (added, removed) = "changed", work.counts(owner)
+    if owner in work.movers:
+        action = "moved"
+    elif owner == work.writer and ABSENT in (work.head.digest, work.live.digest):
+        action = "created" if work.head.digest == ABSENT else "deleted"
+    return {
+        "path": as_text(work.path),
+        "action": action,
+        "from": as_text(work.head_path) if action == "moved" else None,
+        "added": added,
+        "removed": removed,
+        "shared_with": [other for other in work.owners() if other != owner],
+        "entangled_with": sorted({other for tangle in work.tangles(owner.__eq__) for other in tangle.others}),
+    }
