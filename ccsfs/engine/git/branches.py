@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ccsfs.protocol.encoding import as_text
 from coordinator.rules.agents import Agent, Agents
 
 
@@ -13,11 +12,6 @@ class Switch(NamedTuple):
     new: str
     by: str
     time: float
-
-
-def branch_in(head: bytes) -> str:
-    """What the content of a HEAD file names."""
-    return as_text(head.strip().removeprefix(b"ref: refs/heads/")) if head.startswith(b"ref: ") else "a detached HEAD"
 
 
 Missed = dict[str, dict[bytes, Switch]]

@@ -6,7 +6,6 @@ Neither can be done within git's own request, which holds kernel locks. So opens
 import contextlib
 import logging
 import math
-import os
 import signal
 import time
 from dataclasses import dataclass, field
@@ -14,28 +13,26 @@ from functools import partial
 
 import trio
 
-from ccsfs.base import pacing, retry
+from ccsfs.base import retry
 from ccsfs.base.text import printable
-from ccsfs.engine import merge
 from ccsfs.engine.batch import Edit, Publisher
 from ccsfs.engine.check import LiveFacts
+from ccsfs.engine.git import heads, returning
 from ccsfs.engine.git.aside_records import AsideRecords
-from ccsfs.engine.git.branches import Branches, Switch, branch_in
-from ccsfs.engine.git.records import Records
+from ccsfs.engine.git.branches import Branches, Switch
 from ccsfs.engine.git.watch import GitWatch
 from ccsfs.engine.refusals import Refused
 from ccsfs.engine.replication import Outage
 from ccsfs.workspace.classes import Classifier
-from ccsfs.workspace.content import content_of
 from ccsfs.workspace.foreign_edits import Inspector
-from ccsfs.workspace.git import AUTOSTASHES, Git, reftables
+from ccsfs.workspace.git import AUTOSTASHES, Git
 from ccsfs.workspace.kernel.cache import KernelCache
 from ccsfs.workspace.nodes import Node
 from ccsfs.workspace.processes import Processes, roles
 from coordinator import tuning
 from coordinator.rules.agents import Agent
-from coordinator.rules.git_commands import Aside, GitCommand, GitCommands
-from coordinator.rules.model import ABSENT, Cause, Content, Extent, File, Version
+from coordinator.rules.git_commands import GitCommand, GitCommands
+from coordinator.rules.model import Cause, Content, File
 from coordinator.store.interface import StoreError
 
 log = logging.getLogger(__name__)
@@ -134,7 +131,7 @@ class Settler:
         records = self._watch.records.get(command)
         if command.is_over:
             if not (command.is_refused and command.can_be_taken_back):
-                self._note_switches(command.top, self._watch.records.pop(command, None))
+                self._note_switches(command)
             if not (command.aside or (command.is_refused and command.can_be_taken_back)):
                 return
         elif not (records and (records.locks or records.before)) and command.replaced:
@@ -152,28 +149,10 @@ class Settler:
         if repository and disk.within(repository.location.git_dir) is None:
             self._processes.signal_tree(command.top, signal.SIGTERM)
 
-    def _note_switches(self, agent: Agent, records: Records | None) -> None:
-        for path, before in records.before.items() if records else ():
-            if records and before and path.endswith(b"/reftable/tables.list"):
-                old, new = (self._branch_in_tables(path, data, records) for data in (before.data, self._read(path)))
-                if old != new:
-                    git_folder = path.removesuffix(b"/reftable/tables.list")
-                    self._branches.switched(agent, git_folder, Switch(old, new, agent.label, time.time()))
-            elif before and path.endswith(b"/HEAD") and b"/logs/" not in path and b"/refs/" not in path:
-                old, new = branch_in(before.data), branch_in(self._read(path))
-                self._branches.switched(agent, os.path.dirname(path), Switch(old, new, agent.label, time.time()))
-
-    def _branch_in_tables(self, path: bytes, listing: bytes, records: Records) -> str:
-        """The command may have merged some of the tables into a new one."""
-
-        def read_table(name: bytes) -> bytes:
-            table = os.path.dirname(path) + b"/" + name
-            return before.data if (before := records.before.get(table)) else self._read(table)
-
-        return branch_in(reftables.head_in(listing, read_table))
-
-    def _read(self, path: bytes) -> bytes:
-        return self._git.disk.read(self._git.disk.absolute(path))
+    def _note_switches(self, command: GitCommand) -> None:
+        if records := self._watch.records.pop(command, None):
+            for git_folder, old, new in heads.changed(self._git.disk, records):
+                self._branches.switched(command.top, git_folder, Switch(old, new, command.top.label, time.time()))
 
     async def _take_back(self, command: GitCommand) -> None:
         if not (command.is_refused and command.can_be_taken_back):
@@ -201,39 +180,16 @@ class Settler:
             content = present = file.version.content(self._facts.content(file.version.digest))
             edit = Edit(file.path, present.digest, present, seen=False, reason="git had put it aside")
             for aside in asides:
-                content = await self._with_work(file, content, aside)
+                content = await returning.with_work(self._facts, file, content, aside)
                 if aside.work is None and aside.taken_by and (taken := aside.taken_by.replaced.get(held)):
-                    own[file.path] = edit._replace(content=await self._with_own(file.path, present, aside, taken.after))
+                    own_content = await returning.with_own(self._facts, file.path, present, aside, taken.after)
+                    own[file.path] = edit._replace(content=own_content)
             if content.digest != present.digest:
                 edits[file.path] = edit._replace(content=content)
                 if self._git.has_autostash(file.path):
                     self._paused[file] = present._replace(data=None)
         if edits or command.has_refused_hook:
             await self._publish(command.top, list((own | edits).values()))
-
-    async def _with_own(self, path: bytes, present: Content, aside: Aside, left: Version) -> Content:
-        """`left` is what git put in its place. If the merge fails, the runner still has its copy."""
-        if present.digest == left.digest:
-            return aside.version.content()
-        taken, base = self._facts.content(aside.version.digest), self._facts.content(left.digest)
-        return await _merged(path, taken, base, present.data, present.mode) or present
-
-    async def _with_work(self, file: File, present: Content, aside: Aside) -> Content:
-        """Where the two cannot be merged, the work wins over git and its hooks, whose side can be made again.
-
-        A save that nothing could hold back, from another host or behind the mount, wins over the work.
-        """
-        version, text, work, last = aside.version, present.data, aside.work, file.version
-        if work is None:
-            return present
-        is_newer = last.is_from_elsewhere or last.cause is Cause.FOREIGN
-        taken = self._facts.content(version.digest) if version.digest != ABSENT else None
-        if taken is not None and text is not None and aside.base is not None and work.differences is not None:
-            if not work.undone_by(taken, text):
-                return present
-            if merged := await _merged(file.path, taken, aside.base, text, version.mode):
-                return merged
-        return present if is_newer else version.content()
 
     def _resumes(self, agent: Agent, node: Node) -> bool:
         """A rebase goes on only in a clean tree, and an autostash applies only to one."""
@@ -266,12 +222,3 @@ class Settler:
                 left_out = printable(path) if path and len(rest) < len(edits) else f"{len(edits)} files"
                 log.warning("%s could not be restored after a git command of %s: %s", left_out, agent.label, cause)
                 edits = rest if len(rest) < len(edits) else []
-
-
-async def _merged(
-    path: bytes, taken: bytes | None, base: bytes | None, text: bytes | None, mode: int
-) -> Content | None:
-    if taken is None or base is None or text is None:
-        return None
-    merged = await pacing.in_thread(partial(merge.attempt, path, taken, Extent.WHOLE, [base], text))
-    return None if merged.data is None else content_of(merged.data, mode)
