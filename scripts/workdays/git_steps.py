@@ -135,19 +135,26 @@ def commit(day, worker, with_hooks=False):
     taken = paths + [path for path, letters in changed.items() if letters[0] not in " ?"]
     warned = set()
 
+    def others_work():
+        return {(path, author) for path in taken for author in ledger.writers[path] - {worker.author}}
+
     def excuse():
-        """Each warning may come once. Somebody may add to the work while the hooks run."""
-        others = {(path, author) for path in taken for author in ledger.writers[path] - {worker.author}}
-        for rule, news in (SWITCHED, {SWITCHED} if worker.author in day.switched_under else set()), (SWEEPS, others):
-            if news - warned and not worker.is_person:
-                warned.update(news)
-                return rule
+        """Each warning may come once. What somebody adds while the hooks run may be in this commit or the next."""
+        if worker.is_person:
+            return None
+        if worker.author in day.switched_under and SWITCHED not in warned:
+            warned.add(SWITCHED)
+            return SWITCHED
+        if others_work() - warned:
+            warned.update(added)
+            return SWEEPS
         return None
 
     run = (lambda command: _with_interlude(day, worker, command)) if with_hooks else None
     for _ in range(3):
         if not _git(day, worker, f"git add {' '.join(paths)}"):
             return
+        added = others_work()
         result = _git(day, worker, f"git commit -q{'' if with_hooks else 'n'}m 'Step {ledger.step}'", excuse, run=run)
         if not result or not result.code:
             day.switched_under.discard(worker.author)
