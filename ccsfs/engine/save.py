@@ -41,7 +41,7 @@ from ccsfs.workspace.processes import Processes
 from ccsfs.workspace.schemas.validator import TOO_BIG, read_to_check
 from ccsfs.workspace.stage import Stage
 from coordinator.rules import ownership, staleness
-from coordinator.rules.agents import SHELLS
+from coordinator.rules.agents import GITS, SHELLS
 from coordinator.rules.bases import Bases
 from coordinator.rules.grants import Grant, Step, Use
 from coordinator.rules.model import (
@@ -155,6 +155,8 @@ class Save:
         now, removed = time.time(), file.removed
         self._is_whole, self._had_read = not self._handle.appends, self.agent in file.views
         is_overwrite = self._grant.use is Use.WILL_REWRITE and file.kind is FileClass.GUARDED and bool(file.views)
+        # Git notes a file's ctime before it closes it, and takes a later one for a local change. A stage would move it.
+        is_overwrite = is_overwrite and self.agent.role not in GITS
         if not (self.is_checked or bases or (is_overwrite and staleness.was_just_removed(file, now))):
             return self._begin_on_disk([file])
         if self.is_checked:

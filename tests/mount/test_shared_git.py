@@ -390,3 +390,14 @@ def test_any_command_keeps_a_peer_s_lines_or_changes_nothing(workspace, pair, se
         assert set(rows) <= set(ben.run("cat middle").splitlines())
         if "ccsfs:" in outcome.output:
             assert (outcome.code != 0, tree(workspace) == before) == (True, True)
+
+
+def test_the_times_that_git_notes_before_it_closes_a_file_stay(workspace):
+    """If they moved into the next second, the next pick of a rebase would stop at "local changes"."""
+    workspace.mount(FILES | {"ccsfs.toml": 'gits = ["python", "python3"]\n'}, git=True)
+    workspace.shell("ann").run("cat first")
+    git = workspace.python()
+    git.run("os.unlink('first'); fd = os.open('first', os.O_WRONLY | os.O_CREAT | os.O_EXCL); os.write(fd, b'new')")
+    noted = git.run("status = os.fstat(fd); time.sleep(0.02); os.close(fd); [status.st_mtime_ns, status.st_ctime_ns]")
+    status = (workspace.folder / "first").stat()
+    assert [status.st_mtime_ns, status.st_ctime_ns] == noted
