@@ -228,7 +228,8 @@ def _history(
         ends_run = not brings_back(version) and (brings_back(later) or later.label != version.label)
         if may_come_back and may_stop and ends_run and facts.committed(File(file.path, version)):
             return versions[::-1], True
-        may_come_back, may_stop = may_come_back or brings_back(version), may_stop or is_base
+        may_come_back = may_come_back or brings_back(version)
+        may_stop = may_stop or (is_base and not brings_back(version))  # A rebase may pass through that content again.
         if version.cause is Cause.FOUND or len(versions) > tuning.MOST_VERSIONS:
             break
     root = versions[-1]

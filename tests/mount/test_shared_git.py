@@ -401,3 +401,15 @@ def test_the_times_that_git_notes_before_it_closes_a_file_stay(workspace):
     noted = git.run("status = os.fstat(fd); time.sleep(0.02); os.close(fd); [status.st_mtime_ns, status.st_ctime_ns]")
     status = (workspace.folder / "first").stat()
     assert [status.st_mtime_ns, status.st_ctime_ns] == noted
+
+
+def test_a_rebase_through_the_version_of_a_look_hides_no_later_change(workspace):
+    workspace.mount(FILES, git=True)
+    ann, ben = workspace.shell("ann"), workspace.shell("ben")
+    ann.run("git branch start && sed -i '1s/.*/ann/' first && git commit -qam one && cat first")
+    edit(ben, "first", 9, "ben")
+    ann.run("sed -i '21s/.*/ann/' first && git rebase -qf --autostash start")
+    ben.run("git commit -qam two || git commit -qam two")
+    (workspace.outside / "old").write_text(text(r0="ann", r8="ann", r20="ann"))
+    ann.fails(f"grep -c row first; cp {workspace.outside}/old first")
+    assert workspace.on_disk("first") == text(r0="ann", r9="ben", r20="ann")
