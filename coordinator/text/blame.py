@@ -41,7 +41,7 @@ class Hunk(NamedTuple):
         return self.new_start + len(self.added)
 
     def is_layout(self) -> bool:
-        return _key(b"".join(self.removed)) == _key(b"".join(self.added))
+        return layout_free(b"".join(self.removed)) == layout_free(b"".join(self.added))
 
 
 class Step(NamedTuple, Generic[Owner]):
@@ -101,7 +101,7 @@ class _Save(Generic[Owner]):
         self._differences, self._present, self._save = differences, present, save
         self._hunks = hunks(present, save)
         self._edits = [_Edit(hunk) for hunk in self._hunks]
-        self._kept = Counter(_key(line) for hunk in self._hunks for line in hunk.added)
+        self._kept = Counter(layout_free(line) for hunk in self._hunks for line in hunk.added)
 
     def undoes(self, theirs: Difference[Owner]) -> Iterator[Owner]:
         their = theirs.hunk
@@ -111,13 +111,13 @@ class _Save(Generic[Owner]):
         yield from _put_back(theirs, edits)
         # Keys do not show that a move or a change of layout is reverted. But the save is then as the base was.
         if not self._from_base[_near(self._from_base, their.old_start, their.old_end)]:
-            written = {_key(line) for line in their.added if _WORD.search(line)}
+            written = {layout_free(line) for line in their.added if _WORD.search(line)}
             if not (written and written <= self._beyond_base):  # Else the save has moved their lines.
                 yield from reversed(list(theirs.owners()))
 
     @cached_property
     def _beyond_base(self) -> set[bytes]:
-        return {_key(line) for hunk in self._from_base for line in hunk.added}
+        return {layout_free(line) for hunk in self._from_base for line in hunk.added}
 
     @cached_property
     def _from_base(self) -> list[Hunk]:
@@ -135,7 +135,7 @@ class _Save(Generic[Owner]):
             gone = edit.rewritten if has_words else range(edit.hunk.old_start, edit.hunk.old_end)
             for number in range(max(their.new_start, gone.start), min(their.new_end, gone.stop)):
                 line = their.added[number - their.new_start]
-                if self._kept[key := _key(line)]:
+                if self._kept[key := layout_free(line)]:
                     self._kept[key] -= 1
                 elif _WORD.search(line) or not has_words:
                     yield from reversed(theirs.added_by[number - their.new_start])
@@ -150,7 +150,7 @@ class _Edit:
     @cached_property
     def rewritten(self) -> range:
         """The numbers of its removed lines, without those at either end that only get another layout."""
-        old, new = ([_key(line) for line in lines] for lines in (self.hunk.removed, self.hunk.added))
+        old, new = ([layout_free(line) for line in lines] for lines in (self.hunk.removed, self.hunk.added))
         head, tail = common_ends(b"".join(old), b"".join(new))
         start, stop = _lines_within(head, old, new), _lines_within(tail, old[::-1], new[::-1])
         return range(self.hunk.old_start + start, self.hunk.old_end - stop)
@@ -207,7 +207,7 @@ def _likeness(words: set[bytes], others: set[bytes]) -> float:
 class _Blame(Generic[Owner]):
     def __init__(self, base: bytes) -> None:
         self._base = self._text = base
-        self._base_lines, self._base_keys = set(_lines(base)), set(_lines(_key(base)))
+        self._base_lines, self._base_keys = set(_lines(base)), set(_lines(layout_free(base)))
         self._owners: list[tuple[Owner, ...]] = [()] * base.count(b"\n")
         self._removed_by: dict[bytes, tuple[Owner, ...]] = {}  # For lines of the base, by key.
         self._taken_out: dict[bytes, tuple[Owner, ...]] = {}  # The owners of lines that have left, by key.
@@ -266,14 +266,16 @@ class _Blame(Generic[Owner]):
         found = []
         for hunk in hunks(self._base, self._text):
             added_by = self._owners[hunk.new_start : hunk.new_end]
-            found.append(Difference(hunk, [self._removed_by.get(_key(line), ()) for line in hunk.removed], added_by))
+            found.append(
+                Difference(hunk, [self._removed_by.get(layout_free(line), ()) for line in hunk.removed], added_by)
+            )
         return found
 
 
 def _rewrapped(hunk: Hunk, owners: list[tuple[Owner, ...]]) -> Iterator[tuple[Owner, ...]]:
     """Each new line goes to the owners of the old lines that it has characters of."""
-    ends, start = list(itertools.accumulate(len(_key(line)) for line in hunk.removed)), 0
-    for end in itertools.accumulate(len(_key(line)) for line in hunk.added):
+    ends, start = list(itertools.accumulate(len(layout_free(line)) for line in hunk.removed)), 0
+    for end in itertools.accumulate(len(layout_free(line)) for line in hunk.added):
         first = min(bisect.bisect_right(ends, start), len(ends) - 1) if end > start else bisect.bisect_left(ends, end)
         yield _joined(owners[max(0, first) : bisect.bisect_left(ends, end) + 1])
         start = end
@@ -286,10 +288,10 @@ def _joined(groups: Iterable[tuple[Owner, ...]]) -> tuple[Owner, ...]:
 
 def _places(lines: list[bytes], hunk: Hunk) -> list[_Place]:
     """A line with words is the same line anywhere in the file, and any other only within its hunk."""
-    return [(_key(line), -1 if _WORD.search(line) else hunk.old_start) for line in lines]
+    return [(layout_free(line), -1 if _WORD.search(line) else hunk.old_start) for line in lines]
 
 
-def _key(line: bytes) -> bytes:
+def layout_free(line: bytes) -> bytes:
     return line.translate(_QUOTES, _LAYOUT)
 
 

@@ -7,7 +7,7 @@ from ccsfs.features.history.items import State
 from ccsfs.features.history.plan import why_not_kept
 from ccsfs.workspace.content import content_of
 from coordinator.rules.model import ABSENT, NOTHING, Content
-from coordinator.text import decoding, picking
+from coordinator.text import decoding
 from coordinator.text.merging import merge
 
 Read = Callable[[Content], bytes | None]
@@ -53,9 +53,6 @@ def _merged(start: Content, end: Content, onto: Content, read: Read) -> bytes:
     if end.digest == ABSENT:
         raise Collision("removing it would take the later changes with it")
     merged = merge(base, ours, theirs)
-    # Where the edits only touch, or one is a formatter's, the lines' owners tell them apart.
-    if merged.conflicts and (data := picking.without(theirs, [(base, True), (ours, False)])) is not None:
-        return data
     if merged.data is None:
         lines = ", ".join(str(conflict.ours.line) for conflict in merged.conflicts[:5])
         plural = "s" * (len(merged.conflicts) > 1)

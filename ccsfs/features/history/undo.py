@@ -16,7 +16,7 @@ from ccsfs.workspace.content import content_of
 from coordinator import tuning
 from coordinator.rules.model import ABSENT, FOLDER, Cause
 from coordinator.store.history import Filter, Row
-from coordinator.text import decoding, picking
+from coordinator.text import decoding, weave
 from coordinator.text.globs import within
 
 
@@ -117,7 +117,7 @@ class UndoPlanner:
             return None
         texts = [self._worker.data(content) if stat.S_ISREG(content.mode) else None for content, _ in steps]
         known = [(text, step[1]) for text, step in zip(texts, steps, strict=True) if text and decoding.has_lines(text)]
-        return picking.without(known[0][0], known[1:]) if len(known) == len(steps) else None
+        return weave.without(known[0][0], known[1:]) if len(known) == len(steps) else None
 
     def _origin_without_history(self, item: Item) -> State | None:
         """An ignored file that was given a guarded name only looks new. It goes back, since it may be the only copy."""

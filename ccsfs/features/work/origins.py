@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ccsfs.features.history import saves
 from ccsfs.features.work.shares import git_mode
 from ccsfs.protocol.text.work import PERSON
 from ccsfs.workspace.processes.identity import FILE_TOOLS
@@ -26,10 +27,17 @@ class Origins:
     def of(self, path: bytes) -> list[Origin]:
         """The file's earlier names, the latest first."""
         found = self._before(self._history.file_at(path), Origin(path, ()), math.inf)
-        return list(itertools.islice(found, tuning.MOST_VERSIONS))
+        origins: dict[bytes, Origin] = {path: Origin(path, ())}
+        skipped = range(0)  # The movers of a round trip, counted from the last.
+        for name, movers in itertools.islice(found, tuning.MOST_VERSIONS):
+            if name in origins:
+                skipped = range(len(origins[name].movers), len(movers))
+            lasting = [mover for index, mover in enumerate(movers[::-1]) if index not in skipped]
+            origins.setdefault(name, Origin(name, tuple(lasting[::-1])))
+        return [origin for origin in origins.values() if origin.movers]
 
     def _before(self, file: int | None, here: Origin, until: float) -> Iterator[Origin]:
-        arrivals = [row for row in self._rows(file) if row.cause == Cause.MOVE and row.exists and row.other_path]
+        arrivals = [row for row in self._rows(file) if saves.is_arrival(row)]
         for row in sorted(arrivals + self._folder_moves, key=lambda row: -row.id):
             movers, source = (agent_of(row.agent), *here.movers), row.other_path or b""
             if row.id < until and row.file is None and here.path.startswith(row.path + b"/"):

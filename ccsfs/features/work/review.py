@@ -24,7 +24,7 @@ from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.git import Git
 from coordinator.rules.model import ABSENT, KEPT_BYTES
 from coordinator.store.interface import Store
-from coordinator.text import decoding, picking
+from coordinator.text import decoding, pieces
 
 
 @dataclass(eq=False)
@@ -68,12 +68,12 @@ class ReviewRoutes:
             if work and work.live.digest != ABSENT:
                 raise Problem(f"{name} has no lines; as a whole it is the work of {', '.join(work.owners())}.")
             raise Problem(f"{name} is no text file of up to {KEPT_BYTES >> 20} MiB; name one.", HTTPStatus.NOT_FOUND)
-        owners = {line: piece.owners for piece in (work.pieces if work else ()) for line in piece.new}
+        owners = {line: by for line, by in enumerate(work.lines.blame() if work and work.lines else ()) if by}
         repository.refresh_index()
         if work is None and path not in survey.strays and not await retry.run(partial(repository.tracks, path)):
             raise Problem(f"git ignores {name}, so it is nobody's work; `ccsfs log` shows who has changed it.")
         usual = (words.PERSON,) if path in survey.strays else (None,)
-        lines = ((index, owners.get(index, usual), text) for index, text in enumerate(picking.lines_of(data)))
+        lines = ((index, owners.get(index, usual), text) for index, text in enumerate(pieces.lines_of(data)))
         return {
             "path": name,
             "repository_path": as_text(self._git.disk.absolute(path)[len(repository.location.top) + 1 :]),

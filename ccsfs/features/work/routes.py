@@ -22,6 +22,7 @@ from ccsfs.protocol.transactions import TransactionReply
 from ccsfs.protocol.work import BeginView, Fix, Fixes, SharedFile, ShareReply, Whose
 from ccsfs.workspace.content import content_of
 from coordinator.rules.model import ABSENT, NOTHING, Cause
+from coordinator.text import decoding, weave
 
 _VIEW_LEASE_SECONDS: Final = 86400.0  # It holds nobody up, and ends with its runner.
 
@@ -96,8 +97,13 @@ def _plan_fixes(worker: Worker, fixes: list[Fix]) -> Plan:
         try:
             fixed = cherry_pick_content(old, new, live, worker.data)
         except Collision as collision:
-            plan.left.append(Remark(path, f"lacks the hooks' fixes: {collision}"))
-            continue
+            # The fix may only touch another's lines. The live file is then the fixed one, unfixed and edited.
+            texts = [text for one in (new, old, live) if (text := worker.data(one)) and decoding.has_lines(text)]
+            data = weave.without(texts[0], [(texts[1], True), (texts[2], False)]) if len(texts) == 3 else None
+            if data is None:
+                plan.left.append(Remark(path, f"lacks the hooks' fixes: {collision}"))
+                continue
+            fixed = content_of(data, new_mode)
         if fixed.digest == ABSENT:
             plan.vacated.add(path)
         else:

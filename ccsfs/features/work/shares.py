@@ -1,16 +1,16 @@
 """One file's uncommitted work, and the share of it that some owners have: what HEAD would hold with only theirs."""
 
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ccsfs.protocol.encoding import as_text
 from ccsfs.protocol.work import TangleRow
 from ccsfs.workspace.content import content_of
 from coordinator.rules.model import ABSENT, NOTHING, Content, Version
-from coordinator.text import picking
+from coordinator.text import blame
 from coordinator.text.globs import within
-from coordinator.text.picking import Piece
+from coordinator.text.weave import Weave
 
 Takes = Callable[[str], bool]
 
@@ -37,22 +37,17 @@ class FileWork(NamedTuple):
     head_path: bytes  # Another, if the file has been moved.
     head: Content
     live: Content
-    pieces: list[Piece[str]]  # Empty where the content counts as a whole.
     writer: str | None  # Who has made or deleted it, or changed it as a whole.
     movers: tuple[str, ...]
     mode_setter: str | None
-    overwritten: Mapping[str, "FileWork"] = {}  # The file as each owner left it whose lines another has changed since.
+    lines: Weave[str] | None = None  # None where the content counts as a whole.
+    editors: tuple[str, ...] = ()  # The owners of `lines`.
 
     def is_within(self, scope: bytes) -> bool:
         return within(self.path, scope) or within(self.head_path, scope)
 
     def owners(self) -> list[str]:
-        named = self.writer, *(piece.owners[-1] for piece in self.pieces), *self.movers, self.mode_setter
-        return [owner for owner in dict.fromkeys([*named, *self.overwritten]) if owner]
-
-    def _as_left_by(self, takes: Takes) -> "FileWork":
-        taken = list(filter(takes, self.owners()))
-        return self.overwritten.get(taken[0], self) if len(taken) == 1 else self
+        return [owner for owner in dict.fromkeys((self.writer, *self.editors, *self.movers, self.mode_setter)) if owner]
 
     def share(self, takes: Takes) -> Share:
         owners, head, live = list(filter(takes, self.owners())), self.head, self.live
@@ -60,18 +55,14 @@ class FileWork(NamedTuple):
         if not owners:
             return Share(self, path, head, owners)
         mode = head.mode if self.mode_setter and not takes(self.mode_setter) else live.mode
-        if self.pieces:
-            then = self._as_left_by(takes)
-            data = picking.pick(head.data or b"", then.live.data or b"", then.pieces, takes)
-            return Share(self, path, content_of(data, mode), owners)
+        if self.lines:
+            return Share(self, path, content_of(self.lines.pick(takes), mode), owners)
         content = live if self.writer and takes(self.writer) else head
         return Share(self, path, content._replace(mode=mode) if content.digest != ABSENT else NOTHING, owners)
 
     def tangles(self, takes: Takes) -> Iterator[Tangle]:
-        for piece in picking.entangled(self._as_left_by(takes).pieces, takes):
-            lines = piece.new or range(piece.new.start, piece.new.start + 1)
-            others = dict.fromkeys(owner for owner in (*piece.owners, piece.inside) if owner and not takes(owner))
-            yield Tangle(self.path, tuple(others), lines)
+        for line, others in self.lines.entangled(takes) if self.lines else ():
+            yield Tangle(self.path, others, range(line, line + 1))
         if self.head.digest == ABSENT and self.writer and not takes(self.writer) and any(map(takes, self.owners())):
             yield Tangle(self.path, (self.writer,), range(0))
         if len(set(map(takes, self.movers))) > 1:
@@ -79,10 +70,11 @@ class FileWork(NamedTuple):
 
     def counts(self, owner: str) -> tuple[int, int]:
         """The lines that it has added and removed."""
-        if self.live.digest == ABSENT and not self.head.binary:
-            return 0, len(picking.lines_of(self.head.data or b""))
-        own = [piece for piece in self._as_left_by(owner.__eq__).pieces if piece.owners[-1] == owner]
-        return sum(len(piece.new) for piece in own), sum(len(piece.old) for piece in own)
+        old, new = self.head, self.share(owner.__eq__).content
+        if old.binary or new.binary or (new.data is None and new.digest != ABSENT):
+            return 0, 0
+        hunks = blame.hunks(blame.plain(old.data or b""), blame.plain(new.data or b""))
+        return sum(len(hunk.added) for hunk in hunks), sum(len(hunk.removed) for hunk in hunks)
 
 
 class Survey(NamedTuple):
@@ -107,7 +99,10 @@ class Chosen(NamedTuple):
         found: dict[tuple[bytes, tuple[str, ...]], list[int]] = {}
         for path, others, lines in (tangle for work in self.files for tangle in work.tangles(self.takes)):
             found.setdefault((path, others), []).extend(line + 1 for line in lines)
-        return [{"path": as_text(path), "agents": [*others], "lines": lines} for (path, others), lines in found.items()]
+        return [
+            {"path": as_text(path), "agents": [*others], "lines": sorted(set(lines))}
+            for (path, others), lines in found.items()
+        ]
 
 
 def git_mode(mode: int) -> int:

@@ -25,17 +25,29 @@ from ccsfs.workspace.git import Git, Repository
 from ccsfs.workspace.git.runner import GitFailed
 from ccsfs.workspace.git.work_tree import Changed
 from coordinator.rules import ownership
-from coordinator.rules.agents import Agent, Role
+from coordinator.rules.agents import GITS, Agent, Role
 from coordinator.rules.conversations import conversation_of
 from coordinator.rules.model import ABSENT, NOTHING, Cause, File, FileClass, Version
 from coordinator.rules.ownership import Work
+from coordinator.state.contents import digest_of
 from coordinator.state.coordinator import Coordinator
 from coordinator.store.history import is_by
-from coordinator.text import decoding, picking
+from coordinator.text import decoding, weave
 from coordinator.text.blame import Difference
-from coordinator.text.picking import Piece
+from coordinator.text.weave import Weave
 
+_WOVEN_VERSIONS = 200
+_WOVEN_BYTES = 4 << 20
 _CARRY_AUTHORS = Cause.MOVE, Cause.MODE  # Only their label tells who made them.
+
+
+class _Blamed(NamedTuple):
+    key: tuple[Version, bytes, bytes]  # With its digest, and HEAD's.
+    versions: list[Version]
+    work: Work
+    names: list[str] | None = None  # The owner of each version.
+    lines: Weave[str] | None = None
+    editors: tuple[str, ...] = ()
 
 
 class _Traced(NamedTuple):
@@ -53,7 +65,7 @@ class Surveyor:
     _workers: Workers
     _host: Callable[[], str | None]
     _heads: dict[tuple[bytes, bytes], bytes] = field(default_factory=dict)  # The last survey's, by path and blob.
-    _blames: dict[bytes, tuple[object, list[Version], Work]] = field(default_factory=dict)  # The same, by path.
+    _blames: dict[bytes, _Blamed] = field(default_factory=dict)  # The same, by path.
 
     def repository(self, path: bytes) -> Repository | None:
         return self._git.repository_above(self._git.disk.absolute(path) + b"/")
@@ -120,7 +132,7 @@ class Surveyor:
         live = version.content(data)._replace(mode=entry.mode or git_mode(version.mode)) if version.digest else NOTHING
         is_new_mode = head.mode and live.mode and head.mode != live.mode
         setter = traced.mode_setter if is_new_mode and stat.S_IFMT(head.mode ^ live.mode) == 0 else None
-        found = FileWork(file.path, origin.path, head, live, [], None, origin.movers, setter)
+        found = FileWork(file.path, origin.path, head, live, None, origin.movers, setter)
         if head.digest == live.digest and (setter or not is_new_mode):
             return found
         # What was found under another name, and is no rename to git, is the work of whoever put it here.
@@ -133,36 +145,43 @@ class Surveyor:
                 survey.versions[name] = one
             return name
 
-        def names(lines: Sequence[tuple[Version, ...]]) -> list[tuple[str, ...]]:
-            known = {owners: tuple(dict.fromkeys(map(name_of, owners[::-1])))[::-1] for owners in set(lines)}
-            return [known[owners] for owners in lines]
-
         if data is not None:
             self._coordinator.contents.remember(version.digest, data)
-        versions, work = self._blamed(file, base, head.digest)
-        is_text = data is not None and decoding.has_lines(base) and decoding.has_lines(data)
-        if not (work.differences and is_text and stat.S_ISREG(live.mode) and not stat.S_ISLNK(head.mode)):
-            return found._replace(writer=name_of(max(work.owners, key=_time, default=version)))
-
-        def pieces(work: Work, last: Version) -> list[Piece[str]]:
-            named = [Difference(one.hunk, names(one.removed_by), names(one.added_by)) for one in work.differences or ()]
-            return picking.pieces(base, named, name_of(last))
-
-        maker = name_of(min(work.owners, key=_time, default=version)) if head is NOTHING else None
-        found, overwritten = found._replace(pieces=pieces(work, version), writer=maker), {}
-        for owner in {owner for piece in found.pieces for owner in piece.owners[:-1]}:
-            count = max((index + 1 for index, one in enumerate(versions) if name_of(one) == owner), default=0)
-            if 0 < count < len(versions) and (text := self._facts.content(versions[count - 1].digest)):
-                then = pieces(ownership.all_work(base, versions[:count], self._facts), versions[count - 1])
-                overwritten[owner] = found._replace(live=content_of(text, live.mode), pieces=then)
-        return found._replace(overwritten=overwritten)
-
-    def _blamed(self, file: File, base: bytes, base_digest: bytes) -> tuple[list[Version], Work]:
-        key = file.version, file.version.digest, base_digest
-        if (known := self._blames.get(file.path)) is None or known[0] != key:
+        known = self._blames.get(file.path)
+        if known is None or known.key != (version, version.digest, head.digest):
             versions = ownership.versions_since_head(file, self._facts.against(base))
-            known = self._blames[file.path] = key, versions, ownership.all_work(base, versions, self._facts)
-        return known[1:]
+            work = ownership.all_work(base, versions, self._facts)
+            known = _Blamed((version, version.digest, head.digest), versions, work)
+        versions, work, names = known.versions, known.work, list(map(name_of, known.versions))
+        is_text = data is not None and decoding.has_lines(base) and decoding.has_lines(data)
+        if not (data and work.differences and is_text and stat.S_ISREG(live.mode) and not stat.S_ISLNK(head.mode)):
+            self._blames[file.path] = known
+            return found._replace(writer=name_of(max(work.owners, key=_time, default=version)))
+        if known.lines is None or known.names != names:  # A program's work passes to the person when it ends.
+            lines = self._woven(base, versions, names) or _from_blame(base, data, work, name_of, names[-1])
+            known = known._replace(names=names, lines=lines, editors=tuple(lines.owners()))
+        self._blames[file.path] = known
+        maker = name_of(min(work.owners, key=_time, default=version)) if head is NOTHING else None
+        return found._replace(lines=known.lines, editors=known.editors, writer=maker)
+
+    def _woven(self, base: bytes, versions: list[Version], names: list[str]) -> Weave[str] | None:
+        """None unless each version since HEAD is at hand. What git has moved about, only the blame can follow."""
+        kept: list[tuple[Version, str]] = []
+        for version, name in zip(versions, names, strict=True):
+            is_round_trip = len(kept) > 1 and kept[-2][0].digest == version.digest  # As a stash and its return are.
+            if is_round_trip and ownership.brings_back(version) and ownership.brings_back(kept[-1][0]):
+                kept.pop()
+            else:
+                kept.append((version, name))
+        head = digest_of(base)
+        kept = kept[max((index for index, (one, _) in enumerate(kept) if one.digest == head), default=0) :]
+        if len(kept) > _WOVEN_VERSIONS or sum(one.size for one, _ in kept) > _WOVEN_BYTES:
+            return None
+        if any(author.role in GITS for one, _ in kept[1:] for author in one.authors[-1:]):
+            return None
+        texts = [(self._facts.content(one.digest) if one.digest != ABSENT else b"", name) for one, name in kept]
+        steps = [(text, name) for text, name in texts if text is not None and decoding.has_lines(text)]
+        return weave.since(base, steps) if len(steps) == len(kept) else None
 
     async def summary(self, caller: Agent, scope: bytes) -> list[OwnersWork] | None:
         """None outside a repository, or if git cannot tell."""
@@ -194,6 +213,15 @@ class Surveyor:
 
 def label_of(caller: Agent) -> str:
     return (conversation_of(caller) or caller).label
+
+
+def _from_blame(base: bytes, present: bytes, work: Work, name_of: Callable[[Version], str], last: str) -> Weave[str]:
+    def names(lines: Sequence[tuple[Version, ...]]) -> list[tuple[str, ...]]:
+        known = {owners: tuple(dict.fromkeys(map(name_of, owners[::-1])))[::-1] for owners in set(lines)}
+        return [known[owners] for owners in lines]
+
+    named = [Difference(one.hunk, names(one.removed_by), names(one.added_by)) for one in work.differences or ()]
+    return Weave[str].of_blame(base, present, named, last)
 
 
 def _trace(paths: list[bytes], worker: Worker) -> dict[bytes, _Traced]:

@@ -1,17 +1,13 @@
-"""Makes the text that has some owners' changes of a base, and nobody else's.
-
-A hunk of a diff may hold the lines of several owners. It is cut into pieces that can each be taken or left alone.
-"""
+"""Cuts the hunks of a blame, which may hold the lines of several owners, into pieces that can each be taken or left."""
 
 import itertools
-import operator
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import Generic, NamedTuple, TypeVar
 
-from coordinator.text.blame import Difference, Hunk, Step, blame
+from coordinator.text.blame import Difference, Hunk
 
 Owner = TypeVar("Owner")
 _Owners = list[tuple[Owner, ...]]
@@ -35,37 +31,6 @@ def pieces(base: bytes, differences: Sequence[Difference[Owner]], unknown: Owner
     counts = Counter(map(_key, lines_of(base)))
     hunks = (_nested(_Hunk(one, counts, unknown).pieces(), one.hunk) for one in differences)
     return list(itertools.chain.from_iterable(hunks))
-
-
-def pick(base: bytes, present: bytes, some: Sequence[Piece[Owner]], takes: Callable[[Owner], bool]) -> bytes:
-    """`some` are all the pieces that lead from `base` to `present`."""
-    taken = [piece for piece in some if takes(piece.owners[-1])]
-    if len(taken) == len(some):
-        return present
-    old, new, done = lines_of(base), lines_of(present), 0
-    lines: list[bytes] = []
-    for piece in taken:
-        lines += old[done : piece.old.start] + new[piece.new.start : piece.new.stop]
-        done = piece.old.stop
-    lines += old[done:]
-    return b"".join([*(line if line.endswith(b"\n") else line + b"\n" for line in lines[:-1]), *lines[-1:]])
-
-
-def entangled(some: Sequence[Piece[Owner]], takes: Callable[[Owner], bool]) -> list[Piece[Owner]]:
-    """Those in which a change that is taken and one that is left lie on top of each other, or that lose their block."""
-    return [
-        piece
-        for piece in some
-        if len(set(map(takes, piece.owners))) > 1
-        or (piece.inside is not None and takes(piece.owners[-1]) and not takes(piece.inside))
-    ]
-
-
-def without(base: bytes, steps: Sequence[tuple[bytes, bool]]) -> bytes | None:
-    """The last step's text, less the changes of the steps that are marked. None if others' changes build on those."""
-    found = pieces(base, blame(base, (Step(text, (is_marked,)) for text, is_marked in steps)), False)
-    is_known = any(piece.owners[-1] for piece in found)
-    return pick(base, steps[-1][0], found, operator.not_) if is_known and not entangled(found, operator.not_) else None
 
 
 def lines_of(text: bytes) -> list[bytes]:
