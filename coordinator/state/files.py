@@ -118,7 +118,8 @@ class Files:
         while True:
             entries, moved_from = self._store.versions(path, below, later.time), None
             source = _source_of(later) if below == later.number else None
-            if source and not (entries and _begins_save(entries[0], later)):
+            is_return = bool(entries) and (entries[0].other_path == source or later.cause is Cause.UNDO)
+            if source and (is_return or not (entries and _begins_save(entries[0], later))):
                 moved_from = self._store.moved_from(path, below) or source
                 followed.add((later.number, later.time, later.digest))
                 entries = self._store.versions(moved_from, None, later.time)
