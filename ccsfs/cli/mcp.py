@@ -15,6 +15,9 @@ OTHER_NAME = "stale-write-guard-fs"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", nargs="?", help="the folder that the tools may not leave")
+    parser.add_argument(
+        "--files-only", action="store_true", help="leave out swg_try and swg_commit, which run programs"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -31,7 +34,8 @@ def run(arguments: argparse.Namespace) -> int:
     root = Root(named or ".", None, may_mount=bool(named) or is_other)
     managed = [glob.strip() for glob in os.environ.get("SWG_MANAGED", "").split(",") if glob.strip()]
     os.chdir("/")  # Or the server would keep the mount busy.
-    server.serve(OTHER_NAME if is_other else "ccsfs", Toolbox(root, for_host=True, managed=managed or EVERYTHING))
+    toolbox = Toolbox(root, for_host=True, managed=managed or EVERYTHING)
+    server.serve(OTHER_NAME if is_other else "ccsfs", toolbox, runs_programs=not (is_other or arguments.files_only))
     return 0
 
 

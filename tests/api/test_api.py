@@ -301,3 +301,15 @@ def test_a_stream_hears_of_a_foreign_edit_to_a_file_that_was_read_long_ago(works
     changes = alice.changes(wait=20)
     workspace.put({"far/0": "edited"})
     assert next(iter(changes)).path == "far/0"
+
+
+def test_each_name_tries_and_commits_its_own_work(workspace):
+    alice, bob = agents(workspace.mount({"a": LINES}, git=True), "alice", "bob")
+    alice.write("a", alice.read("a").text.replace("line 1\n", "alice\n"))
+    bob.write("a", bob.read("a").text.replace("line 2\n", "bob\n"))
+    done = bob.try_command(["sh", "-c", "head -3 a; exit 4"])
+    assert (done.returncode, done.stdout) == (4, "line 0\nline 1\nbob\n")
+    assert "1 file changed" in alice.commit("-hers", ["a"])
+    assert workspace.shell().run("git show HEAD:a | head -3") == "line 0\nalice\nline 2\n"
+    assert "that of bob" in str(refused(ccsfs.Rejected, alice.commit, "again"))
+    refused(ccsfs.BadRequest, alice.commit, "his", agents=["bob"], branch="a..b")

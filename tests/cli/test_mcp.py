@@ -279,3 +279,16 @@ def test_without_the_sdk_it_names_the_extra():
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (ended.returncode, ended.stdout, ended.stderr.count("\n")) == (1, "", 1)
     assert "pip install 'ccsfs[mcp]'" in ended.stderr
+
+
+def test_try_and_commit_take_the_hosts_work(workspace):
+    host = new_host(workspace.mount({"a": "a\n"}, git=True))
+    server = Server(host)
+    workspace.shell("bob").run("echo his > his")
+    host.write("own", "by its own tool\n")
+    server.write("by the server\n", path="served")
+    assert server.call("try", command="ls; exit 3")["text"] == "a\nown\nserved\nexit code 3"
+    assert server.verdict("try", command="sleep 30", timeout=0.5)[0] == "timeout"
+    assert "2 files changed" in server.call("commit", message="mine")["text"]
+    assert server.verdict("commit", message="again")[0] == "rejected"
+    assert Server(host, [CCSFS, "mcp", "--files-only"]).verdict("try", command="ls")[0] == "unknown_tool"

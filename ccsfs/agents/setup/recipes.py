@@ -22,6 +22,8 @@ INSTRUCTIONS = (
     'If a write fails with EAGAIN, ESTALE or a message from "ccsfs", do not repeat it or go round it: read the file\n'
     "again, then redo your edit on the new text. `ccsfs why` shows what changed. A notice such as\n"
     '"plan.md changed v4 by bob" means that what you read of that file is out of date.\n'
+    "To test your changes without the others' half-done edits, run `ccsfs try -- CMD`. To commit only yours, run\n"
+    "`ccsfs commit -m MESSAGE` in place of `git add` and `git commit`; `ccsfs diff --mine` shows them.\n"
 )
 _AIDER_INSTRUCTIONS = (
     f'{_SHARED}When "ccsfs" says that your change was refused, redo it on the latest text of the file in the chat.\n'

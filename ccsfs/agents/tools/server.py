@@ -8,6 +8,7 @@ from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
+from ccsfs.agents.tools.own_work import OwnWork
 from ccsfs.agents.tools.results import Refusal
 from ccsfs.agents.tools.tool import Tool, tools_of
 from ccsfs.agents.tools.toolbox import Toolbox
@@ -16,9 +17,9 @@ _INSTRUCTIONS = "Other agents share these files. When a write is refused, read t
 _READ_ONLY = frozenset({"swg_read", "swg_reacquire", "swg_gate", "swg_status"})
 
 
-def serve(name: str, toolbox: Toolbox) -> None:
+def serve(name: str, toolbox: Toolbox, runs_programs: bool) -> None:
     """Until stdin ends."""
-    tools = {tool.name: tool for tool in tools_of(toolbox)}
+    tools = {tool.name: tool for tool in tools_of(toolbox) + tools_of(OwnWork(toolbox.root)) * runs_programs}
 
     async def list_tools(_: ServerRequestContext[Any], __: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_described(tool) for tool in tools.values()])

@@ -7,6 +7,7 @@ from typing import Any
 import pydantic
 
 from ccsfs.agents.tools import results
+from ccsfs.agents.tools.own_work import OwnWork
 from ccsfs.agents.tools.results import Refusal, Result
 from ccsfs.agents.tools.root import Root
 from ccsfs.agents.tools.toolbox import Toolbox
@@ -66,8 +67,8 @@ class Tool:
             raise errors.BadRequest(f"`{subject}`: {fault['msg']}; {self.name} takes {takes}.") from None
 
 
-def tools_of(toolbox: Toolbox) -> list[Tool]:
-    return [Tool(getattr(toolbox, name), toolbox.root) for name in vars(Toolbox) if name.startswith("swg_")]
+def tools_of(toolbox: Toolbox | OwnWork) -> list[Tool]:
+    return [Tool(getattr(toolbox, name), toolbox.root) for name in vars(type(toolbox)) if name.startswith("swg_")]
 
 
 def tools_for(agent: str, path: StrPath, *, blocking: bool = False) -> list[Tool]:

@@ -6,7 +6,7 @@ import posixpath
 import socket
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import sniffio
 
@@ -19,6 +19,8 @@ from ccsfs.client.api import errors
 from ccsfs.client.api.values import Published, StrPath
 from ccsfs.client.connection import Arguments
 from ccsfs.protocol.encoding import Report, as_text
+
+T = TypeVar("T")
 
 _WITHDRAW_SECONDS = 5.0
 
@@ -134,6 +136,13 @@ class Channel:
 
     def published(self, answer: Report) -> Published:
         return Published(answer["commit"], {self.shown(path): number for path, number in answer["versions"].items()})
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        if self.is_blocking:
+            return work()
+        library = _library()
+        result: T = await (library.to_thread.run_sync if library.__name__ == "trio" else library.to_thread)(work)
+        return result
 
     async def sleep(self, seconds: float) -> None:
         if self.is_blocking:

@@ -2,11 +2,12 @@
 
 import inspect
 import random
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+import subprocess
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Final, Self, TypeVar
 
-from ccsfs.client.api import errors, messages, sessions
+from ccsfs.client.api import errors, messages, own_work, sessions
 from ccsfs.client.api.changes import AsyncChanges
 from ccsfs.client.api.channel import Channel
 from ccsfs.client.api.must_enter import must_enter
@@ -196,6 +197,18 @@ class AsyncWorkspace:
         request: Release = {"globs": self._channel.covered(globs), "to": to}
         answer: ReleaseReply = await self._channel.ask("POST", "/release", request)
         return [_claim(facts) for facts in answer["released"]]
+
+    async def commit(
+        self, message: str, paths: Iterable[StrPath] = (), *, agents: Iterable[str] = (), branch: str | None = None
+    ) -> str:
+        """Makes a git commit of the agent's uncommitted work alone, or of `agents`'. Returns what git has printed."""
+        return await own_work.commit(self._channel, message, paths, agents, branch)
+
+    async def try_command(
+        self, command: Sequence[StrPath], *, agents: Iterable[str] = (), timeout: float | None = None
+    ) -> "subprocess.CompletedProcess[str]":
+        """Runs a command on HEAD plus the agent's work, and changes nothing live. `stdout` has its stderr too."""
+        return await own_work.run(self._channel, command, agents, timeout)
 
     def changes(self, path: StrPath = "", *, after: int | None = None, wait: float | None = None) -> AsyncChanges:
         """Every change at or below `path`, in order, from the cursor `after` on, or else from the first step on.

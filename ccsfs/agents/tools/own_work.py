@@ -1,0 +1,29 @@
+"""The MCP server's tools that run programs. The frameworks' file tools do not have them."""
+
+import subprocess
+from collections.abc import Sequence
+from typing import Final
+
+from ccsfs.agents.tools.results import Refusal, Result
+from ccsfs.agents.tools.root import Root
+
+_MOST_CHARACTERS: Final = 20_000
+
+
+class OwnWork:
+    def __init__(self, root: Root) -> None:
+        self.root = root
+
+    async def swg_try(self, command: str, timeout: float = 600) -> Result:
+        """Run a shell command on HEAD plus only your changes."""
+        try:
+            done = await self.root.workspace().try_command(["sh", "-c", command], timeout=timeout)
+        except subprocess.TimeoutExpired:
+            raise Refusal(f"it was stopped after {timeout:g} s; give a longer timeout.", "timeout", "none") from None
+        output = done.stdout[-_MOST_CHARACTERS:]
+        return Result(f"{output}exit code {done.returncode}", {"exit_code": done.returncode, "output": output})
+
+    async def swg_commit(self, message: str, paths: Sequence[str] = (), branch: str = "") -> Result:
+        """Git-commit only your changes."""
+        inside = [self.root.inside(path) for path in paths or ["."]]
+        return Result(await self.root.workspace().commit(message, inside, branch=branch or None), {"ok": True})
