@@ -95,6 +95,6 @@ def test_a_closed_pipe_is_quiet():
 
 
 def test_commands_start_without_the_daemons_packages():
-    imports = ", ".join(f"ccsfs.cli.{command}" for command in cli.COMMANDS if command != "simulate")
-    code = f"import sys, {imports}; print({{'trio', 'pyfuse3', 'rich'}} & set(sys.modules))"
+    modules = [f"ccsfs.cli.{command}" for command in cli.COMMANDS if command != "simulate"]
+    code = f"import sys; [*map(__import__, {modules})]; print({{'trio', 'pyfuse3', 'rich'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
