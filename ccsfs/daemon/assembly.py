@@ -75,6 +75,7 @@ from ccsfs.features.transactions.routes.files import TransactionFileRoutes
 from ccsfs.features.transactions.routes.lifecycle import TransactionRoutes
 from ccsfs.features.work.review import ReviewRoutes
 from ccsfs.features.work.routes import WorkRoutes
+from ccsfs.features.work.scans import Scanner
 from ccsfs.features.work.survey import Surveyor
 from ccsfs.fuse.control import ControlTree
 from ccsfs.fuse.fence import Fence
@@ -247,7 +248,8 @@ def assemble(
 
     # History and transactions
     workers = Workers(coordinator, backing, inspector)
-    surveyor = Surveyor(coordinator, git, inspector, facts, workers, host_name)
+    scanner = Scanner(git, workers, mountpoint == backing.folder)
+    surveyor = Surveyor(coordinator, git, scanner, inspector, facts, workers, host_name)
     cut_versions = CutVersions(coordinator, classes, inspector)
     transaction_drafts = TransactionDrafts(coordinator, backing, space, classes, drafts, transactions)
     transaction_committer = TransactionCommitter(

@@ -156,3 +156,14 @@ def test_the_first_commit_and_no_repository(workspace):
     bob.run("git init -q; echo his > his")
     ann.run("echo hers > hers; ccsfs commit -m one")
     assert ann.run("git ls-tree --name-only HEAD; git status --porcelain") == "hers\n?? before\n?? his\n"
+
+
+@pytest.mark.parametrize("meanwhile", ["true", "sed -i s/^20$/cy/ a; git commit -qm cy a"])
+def test_work_keeps_its_owners_through_a_stash(workspace, agents, meanwhile):
+    ann, bob = agents
+    workspace.environment["CCSFS_FORCE"] = "1"
+    workspace.shell("cy").run(f"git stash -qu; {meanwhile}; git stash pop -q")
+    ann.run("ccsfs commit -m hers")
+    assert [line for line in ann.run("git show --format=").splitlines()[4:] if line[0] in "+-"] == ["-3", "+ann"]
+    bob.run("ccsfs commit -m his")
+    assert bob.run("git status --porcelain") == ""

@@ -34,3 +34,17 @@ def test_it_changes_nothing_and_passes_on_the_exit_code(workspace, agents):
     assert agents[0].run("git rev-list --count HEAD") == "1\n"
     assert ask(agents[0], "status")["refusals"] == []
     assert "live workspace" in agents[0].fails("ccsfs try -- ccsfs commit -m one")
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["echo x > d/new", "echo x >> old", "rm old", "mv d moved", "echo > .gitignore", "git reset -q --soft HEAD~"],
+)
+def test_what_a_peer_changes_between_two_runs_stays_out(workspace, change):
+    workspace.mount({"old": "x\n", "d/e": "e\n", ".gitignore": "kept\n"}, git=True, in_place=True)
+    ann, bob, show = workspace.shell("ann"), workspace.shell("bob"), "ccsfs try -- sh -c 'grep -r . *'"
+    bob.run("echo his > his; git add his; git commit -qm his; echo x > kept")
+    before = set(ann.run(show).split())
+    bob.run(change)
+    gone = {"kept:x"} if "gitignore" in change else {"his:his"} if "reset" in change else set()
+    assert set(ann.run(show).split()) == before - gone

@@ -15,6 +15,7 @@ from ccsfs.features.history.selection import filter_of
 from ccsfs.features.history.worker import Worker, Workers
 from ccsfs.features.requests import Problem
 from ccsfs.features.work.origins import Origin, Origins, agent_of
+from ccsfs.features.work.scans import Scanner
 from ccsfs.features.work.shares import FileWork, Survey, Takes, git_mode
 from ccsfs.features.work.summary import summary
 from ccsfs.protocol.text.work import PERSON
@@ -60,12 +61,12 @@ class _Traced(NamedTuple):
 class Surveyor:
     _coordinator: Coordinator
     _git: Git
+    _scanner: Scanner
     _inspector: Inspector
     _facts: LiveFacts
     _workers: Workers
     _host: Callable[[], str | None]
-    _heads: dict[tuple[bytes, bytes], bytes] = field(default_factory=dict)  # The last survey's, by path and blob.
-    _blames: dict[bytes, _Blamed] = field(default_factory=dict)  # The same, by path.
+    _blames: dict[bytes, _Blamed] = field(default_factory=dict)  # The last survey's, by path.
 
     def repository(self, path: bytes) -> Repository | None:
         return self._git.repository_above(self._git.disk.absolute(path) + b"/")
@@ -107,14 +108,9 @@ class Surveyor:
 
     async def _changes(self, repository: Repository) -> tuple[str | None, dict[bytes, tuple[Changed, bytes]]]:
         """By the path in the workspace, with what HEAD has there."""
-        disk, top = self._git.disk, repository.location.top
-        head, found = await repository.work_tree.changes([disk.root[len(top) + 1 :]])
-        heads = {key: self._heads[key] for one in found if (key := (one.path, one.blob)) in self._heads}
-        new = [one for one in found if one.head_mode and (one.path, one.blob) not in heads]
-        heads.update(zip([(one.path, one.blob) for one in new], await repository.work_tree.contents(new), strict=True))
-        self._heads = heads
-        paths = ((disk.within(top + b"/" + one.path), one) for one in found)
-        return head, {path: (one, heads.get((one.path, one.blob), b"")) for path, one in paths if path}
+        scan, top = await self._scanner.scan(repository), repository.location.top
+        paths = ((self._git.disk.within(top + b"/" + one.path), one) for one in scan.found)
+        return scan.head, {path: (one, scan.contents.get((one.path, one.blob), b"")) for path, one in paths if path}
 
     def _work(
         self,

@@ -1,0 +1,67 @@
+"""Asks git which files differ from HEAD.
+
+With a mount in place git looks at each file through the mount, which is slow. But nothing changes behind that mount.
+So while HEAD and the index stay, git is asked only about what it found last time, and what the journal has had since.
+"""
+
+import itertools
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from ccsfs.features.history.worker import Worker, Workers
+from ccsfs.workspace.git import Git, Repository
+from ccsfs.workspace.git.work_tree import Changed
+
+_MOST_PATHS = 200  # Git compares each with each entry of the index.
+_MOST_ENTRIES = 5000
+_SETTINGS = b".gitignore", b".gitattributes"
+
+
+class Scan(NamedTuple):
+    stamp: Hashable
+    last_id: int  # Of the journal, before git was asked.
+    head: str | None
+    found: list[Changed]
+    contents: dict[tuple[bytes, bytes], bytes]  # HEAD's, by path and blob.
+
+
+@dataclass(eq=False)
+class Scanner:
+    _git: Git
+    _workers: Workers
+    _is_in_place: bool
+    _last: Scan | None = None
+
+    async def scan(self, repository: Repository) -> Scan:
+        """Raises `GitFailed`."""
+        disk, top, last = self._git.disk, repository.location.top, self._last
+        repository.refresh()
+        stamp = repository, repository.index_stamp, repository.excludes_stamp
+        last_id, written = await self._workers.run(partial(_written_after, last.last_id if last else None))
+        answer = None
+        if self._is_in_place and last and last.stamp == stamp and written is not None:
+            inside = (path[len(top) + 1 :] for path in map(disk.absolute, written) if path.startswith(top + b"/"))
+            if len(paths := {*inside, *(one.path for one in last.found)}) <= _MOST_PATHS:
+                answer = await repository.work_tree.changes([*paths] or [_SETTINGS[0]])
+        if answer is None or (last and answer[0] != last.head):
+            answer = await repository.work_tree.changes([disk.root[len(top) + 1 :]])
+        (head, found), known = answer, last.contents if last else {}
+        contents = {key: known[key] for one in found if (key := (one.path, one.blob)) in known}
+        new = [one for one in found if one.head_mode and (one.path, one.blob) not in contents]
+        for one, data in zip(new, await repository.work_tree.contents(new), strict=True):
+            contents[one.path, one.blob] = data
+        self._last = Scan(stamp, last_id, head, found, contents)
+        return self._last
+
+
+def _written_after(known_id: int | None, worker: Worker) -> tuple[int, set[bytes] | None]:
+    """The journal's last id, and the files with later entries than the known one. None if others may differ too."""
+    with worker.history() as history:
+        rows = [] if known_id is None else history.rows(known_id + 1, None, with_messages=False)
+        last_id, later = history.last_id(), list(itertools.islice(rows, _MOST_ENTRIES))
+    moves_folder = any(row.file is None or (row.other_path and row.path.endswith(b"/")) for row in later)
+    if len(later) == _MOST_ENTRIES or moves_folder or any(row.path.endswith(_SETTINGS) for row in later):
+        return last_id, None
+    return last_id, {row.path for row in later if not row.path.endswith(b"/")}
