@@ -96,8 +96,8 @@ class LiveFacts:
 
     def committed(self, file: File) -> bool:
         contents, digest = self._coordinator.contents, file.version.digest
-        if self._head is not None:  # A commit on another branch does not count.
-            return contents.get(digest) == self._head and file is not self._coordinator.files.peek(file.path)
+        if self._head is not None:  # Another branch does not count, and a stash may bring work from before a commit.
+            return False
         if file is self._coordinator.files.peek(file.path):  # Git can read the present version from the disk.
             return self._git.committed(file.path, contents.in_memory(digest))
         return (data := contents.get(digest)) is not None and self._git.committed(file.path, data)
