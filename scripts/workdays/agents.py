@@ -100,6 +100,8 @@ class Agent(Worker):
 class ShellAgent(Agent):
     """With commands alone, as Codex works."""
 
+    has_own_reads = False
+
     def search(self, pattern):
         return self.shell(f"rg -n {shlex.quote(pattern)} .")
 

@@ -27,6 +27,7 @@ class Worker:
     """
 
     is_person = False
+    has_own_reads = True  # Once such a read is stale, the rules let no command's read refresh it.
 
     def __init__(self, name, office, choose):
         self.name = self.author = name  # The author changes whenever ccsfs cannot know that it is the same.
@@ -46,7 +47,9 @@ class Worker:
 
     def learn(self, path, text, step, is_look):
         self.shown |= marks(text)
-        self.memory[path], self.known[path], self.read_at[path] = text, text, step
+        self.memory[path], self.read_at[path] = text, step
+        if is_look or not self.has_own_reads:
+            self.known[path] = text
         if is_look:
             self.looked[path] = text
             self.looked_marks |= marks(text)
