@@ -10,7 +10,7 @@ from ccsfs.protocol.text import reverting
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH[@VERSION]", help="a folder's version is the number of a commit")
+    parser.add_argument("path", metavar="PATH[@VERSION]", help="a folder's version is the number of a step")
     parser.add_argument("--at", metavar="TIME", help=f"as it was then: {history.TIMES}")
     parser.add_argument("--dry-run", action="store_true", help="only list what would change")
     parser.add_argument("--json", action="store_true", help="print everything as JSON")

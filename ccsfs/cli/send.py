@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--to", metavar="NAME", required=True, help="the receiver, which need not be running")
     parser.add_argument("--type", metavar="TYPE@VERSION", required=True, help="one of those under [messages]")
     parser.add_argument("--conversation", metavar="ID", help="the one that it belongs to (default: it begins one)")
-    parser.add_argument("--json", action="store_true", help="print the message and the commit as JSON")
+    parser.add_argument("--json", action="store_true", help="print the message and its step as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -35,13 +35,15 @@ def add_filter(parser: argparse.ArgumentParser, required: bool) -> "argparse._Mu
     """Returns the group of the options that say whose changes are meant."""
     author = parser.add_mutually_exclusive_group(required=required)
     author.add_argument("--agent", metavar="NAME", help="an agent's name, or a label such as vim:977")
-    author.add_argument("--commit", metavar="NUMBER", help="one commit, as `ccsfs log` numbers it")
+    author.add_argument(
+        "--step", "--commit", dest="commit", metavar="NUMBER", help="one step, as `ccsfs log` numbers it"
+    )
     parser.add_argument("--since", metavar="TIME", help=f"only from then on: {TIMES}")
     return author
 
 
 def filter_of(arguments: argparse.Namespace) -> dict[str, str]:
     if "" in (arguments.agent, arguments.commit):
-        raise UserError("the agent or the commit is empty; take one from `ccsfs log`.", EXIT_MISUSE)
+        raise UserError("the agent or the step is empty; take one from `ccsfs log`.", EXIT_MISUSE)
     given = {"agent": arguments.agent, "commit": arguments.commit, "since": seconds(arguments.since)}
     return {name: value for name, value in given.items() if value}

@@ -49,7 +49,7 @@ def filter_of(arguments: ChangeFilter, host: str | None) -> Filter:
 
 def _no_such_changes(wanted: Filter, recent_agents: list[str]) -> Problem:
     if wanted.commit:
-        return Problem(f"the history has no commit {wanted.commit}; `ccsfs log` lists them.", HTTPStatus.NOT_FOUND)
+        return Problem(f"the history has no step {wanted.commit}; `ccsfs log` lists them.", HTTPStatus.NOT_FOUND)
     agent = (wanted.agent or "").removesuffix(ON_ANY_HOST)
     when = " in that time" if wanted.since > -math.inf else ""
     others = f"the latest are by {', '.join(recent_agents)}" if recent_agents else "see `ccsfs log`"

@@ -15,7 +15,7 @@ def lines(shared: Report, now: float) -> Iterator[str]:
     peers = f", with {', '.join(others)}" if others else ""
     yield f"Host {shared['host']} of the workspace {shared['workspace']}{store}{peers}"
     if shared["connected"]:
-        yield "Connected" + f", {counted(shared['undecided'], 'commit')} on the way" * bool(shared["undecided"])
+        yield "Connected" + f", {counted(shared['undecided'], 'step')} on the way" * bool(shared["undecided"])
     else:
         yield f"Cut off for {age(now - shared['outage_since'])}, so shared files can only be read: {shared['outage']}"
 

@@ -7,7 +7,7 @@ from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.text.layout import table
 
 _OWN_COMMAND = re.compile(r"^\S*python\S* \S*/ccsfs ")
-_HEAD = ("version", "commit", "time", "agent", "change", "bytes", "mode", "command")
+_HEAD = ("version", "step", "time", "agent", "change", "bytes", "mode", "command")
 _SAID_BY_THE_ACTION = ("found", "foreign", "write", "append", "move", "remove", "mode", "move folder", "discard")
 
 

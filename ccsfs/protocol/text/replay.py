@@ -11,7 +11,7 @@ _FAULTS = {
     "MonotonicVersion": "{this} comes after {previous}",
     "SingleWriter": "{this} was written on after {previous} had been made",
     "NoLostUpdate": "{this} replaced {previous}, which its writer had not seen",
-    "NoPartialPublish": "{this} was stored apart from the rest of its commit, after {previous}",
+    "NoPartialPublish": "{this} was stored apart from the rest of its step, after {previous}",
 }
 
 

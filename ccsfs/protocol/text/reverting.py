@@ -25,7 +25,7 @@ def render_checkpoint(report: Report) -> str:
 
 
 def render_undo(report: Report) -> str:
-    subject = f"the changes by {report['agent']}" if report["agent"] else f"commit {report['undone_commit']}"
+    subject = f"the changes by {report['agent']}" if report["agent"] else f"step {report['undone_commit']}"
     return _render(report, "undo", "Undid", subject)
 
 
@@ -45,7 +45,7 @@ def _render(report: Report, verb: str, past_tense: str, subject: str) -> str:
     remarks = report["conflicts"] or report["left"] + report["lost"]
     lines += (f"  {remark['path']} {remark['text']}." for remark in remarks)
     if report["commit"]:
-        lines.append(f"To take this back: ccsfs undo --commit {report['commit']}")
+        lines.append(f"To take this back: ccsfs undo --step {report['commit']}")
     return "\n".join(map(printable, lines))
 
 

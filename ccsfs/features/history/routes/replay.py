@@ -119,7 +119,7 @@ class ReplayRoutes:
             )
             raise Problem(message, HTTPStatus.GONE)
         if not state.exists:
-            raise Problem(f"the history has no step {step}; `ccsfs log` lists the commits.", HTTPStatus.NOT_FOUND)
+            raise Problem(f"the history has no step {step}; `ccsfs log` lists them.", HTTPStatus.NOT_FOUND)
         return tree, state
 
     async def _present(self) -> PathTree:

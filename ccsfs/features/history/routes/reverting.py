@@ -97,7 +97,7 @@ def _plan_restore(
         return *_plan_file(worker, path, number), None
     elif number:
         if number > last_id:
-            raise Problem(f"the history has no commit {number}; `ccsfs log` lists them.", HTTPStatus.NOT_FOUND)
+            raise Problem(f"the history has no step {number}; `ccsfs log` lists them.", HTTPStatus.NOT_FOUND)
         plan = after_commit(worker, path, number)
     elif found := deletions.last_deletion(worker, folder):
         plan, row = found
