@@ -26,7 +26,7 @@ from coordinator import tuning
 from coordinator.rules import ownership, staleness, verdict
 from coordinator.rules.agents import GITS, Agent, Role
 from coordinator.rules.bases import Bases
-from coordinator.rules.git_commands import Aside
+from coordinator.rules.git_commands import Aside, GitCommand
 from coordinator.rules.grants import Step, Use
 from coordinator.rules.model import (
     ABSENT,
@@ -256,7 +256,7 @@ class Judge:
         if command and command.is_refused:
             raise Refused(errno.ECANCELED)
         if command and self.facts.may_put_aside(agent, file):
-            if act is not Act.MOVE and (aside := self.facts.aside(agent, file, also_own=bool(command.outer))):
+            for aside in self._asides(agent, file, command.outer) if act is not Act.MOVE else ():
                 self._coordinator.git_commands.put_aside(command, file, aside)
         elif answer.reason is Reason.BUSY or proposal.basis is Basis.OPEN_UNLINKED:
             self._observe_mode.note(agent, file, act, answer.reason or Reason.STALE, None, self._time())
@@ -280,6 +280,14 @@ class Judge:
         digest = bases.digests[-1] if added_nothing else digest_of(data)
         for one in files:
             self._coordinator.views.merged(agent, one, digest, self._time())
+
+    def _asides(self, agent: Agent, file: File, outer: GitCommand | None) -> list[Aside]:
+        """The file's work, and what others have saved while a hook ran. The hook's rollback knows nothing of that."""
+        asides = [aside] if (aside := self.facts.aside(agent, file, also_own=bool(outer))) else []
+        if outer and file.version.size and file.kind is FileClass.GUARDED:
+            saved = ownership.others_changes_after(agent, file, self.facts, self._time(), outer.top.started)
+            asides += [Aside(file.version, *saved)] if saved else []
+        return asides
 
     def _note_buried(self, agent: Agent, file: File) -> None:
         if staleness.buries_work(agent.heir() or agent, file, now := self._time(), self.facts):

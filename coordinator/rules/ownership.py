@@ -15,7 +15,7 @@ from typing import NamedTuple, Protocol
 from coordinator import tuning
 from coordinator.rules.agents import FOREIGN, GITS, Agent, Role
 from coordinator.rules.conversations import conversation_of, is_subagent
-from coordinator.rules.model import ABSENT, LONG_AGO, Cause, File, Version
+from coordinator.rules.model import ABSENT, LONG_AGO, Cause, File, Moment, Version
 from coordinator.text import blame
 from coordinator.text.blame import Difference, Step
 
@@ -108,6 +108,21 @@ def others_work(
     is_new = (root in others or root.digest == ABSENT) and since is None
     work = _attribute(b"" if is_new else facts.content(since or root.digest), versions, others, facts, most_steps)
     return work if work.owners else None
+
+
+def others_changes_after(
+    agent: Agent, file: File, facts: Facts, now: float, start: Moment
+) -> tuple[Work, bytes] | None:
+    """With the content before them. They need be no work: the removal of an uncommitted line leaves none."""
+    versions: list[Version] = []
+    for version in () if file.version.moment.precedes(start) else facts.versions(file):
+        versions.insert(0, version)
+        if version.moment.precedes(start):
+            others = {one for one in versions[1:] if is_anothers(agent, one, facts, now)}
+            base = facts.content(version.digest) if others else None
+            work = _attribute(base, versions, others, facts, None) if base is not None else None
+            return (work, base) if work and work.owners and base is not None else None
+    return None
 
 
 def versions_since_head(file: File, facts: Facts) -> list[Version]:

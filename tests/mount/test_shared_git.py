@@ -303,6 +303,21 @@ def test_a_commit_of_another_s_work_is_refused_once(workspace, pair, command):
     ann.fails(command)
 
 
+@pytest.mark.parametrize("also", [{}, {"r20": "ben"}])
+def test_a_hook_s_rollback_does_not_bring_back_a_line_that_a_peer_has_removed(workspace, pair, also):
+    (ann, ben), out = pair, workspace.outside
+    wait = f"touch {out}/waiting; while ! test -e {out}/go; do sleep 0.02; done"
+    script = f"#!/bin/sh\ns=$(git stash create); {wait}; git reset -q --hard; git stash apply -q --index $s; exit 1\n"
+    (out / "pre-commit").write_text(script)
+    (out / "pre-commit").chmod(0o755)
+    ann.send(f"git add first && git -c core.hooksPath={out} commit -qm hers")
+    wait_until((out / "waiting").exists)
+    edit(ben, "first", 2, "row 2"), edit(ben, "first", 20, also.get("r20", "row 20"))
+    (out / "go").touch()
+    assert ann.receive().code == 1
+    assert ben.run("cat first middle") == text(**also) + text(r2="ben")
+
+
 def test_a_commit_of_one_s_own_lines_in_a_shared_file_lands(workspace, pair):
     ann, _ = pair
     edit(ann, "middle", 20, "ann")
