@@ -229,6 +229,7 @@ def _history(
     """Oldest first; and whether the first is what the work is measured against. Else it stands for all before it."""
     versions: list[Version] = []
     may_come_back, may_stop, head = False, since is None, None
+    own_commit = 0  # The place of a commit by whoever has brought work back: it may lie between a stash and its pop.
     for version in facts.versions(file):
         later, is_base = versions[-1] if versions else version, version.digest == since
         versions.append(version)
@@ -241,8 +242,15 @@ def _history(
         if version.time < oldest or (is_base and not may_come_back):
             return versions[::-1], True
         ends_run = not brings_back(version) and (brings_back(later) or later.label != version.label)
-        if may_come_back and may_stop and ends_run and facts.committed(File(file.path, version)):
-            return versions[::-1], True
+        if own_commit and ends_run and not brings_back(later):
+            return versions[own_commit - 1 :: -1], True
+        if may_come_back and may_stop and ends_run:
+            if not facts.committed(File(file.path, version)):
+                own_commit = 0
+            elif own_commit or version.label != later.label:
+                return versions[(own_commit or len(versions)) - 1 :: -1], True
+            else:
+                own_commit = len(versions)
         may_come_back = may_come_back or brings_back(version)
         may_stop = may_stop or (is_base and not brings_back(version))  # A rebase may pass through that content again.
         if version.cause is Cause.FOUND or len(versions) > tuning.MOST_VERSIONS:

@@ -193,6 +193,14 @@ def test_a_peer_s_committed_lines_are_nobody_s_work_when_a_rebase_brings_them_ba
     workspace.assert_on_disk("middle", text(r2="ben", r29="side"))
 
 
+def test_work_keeps_its_owner_through_a_commit_between_a_stash_and_its_pop(workspace, pair):
+    ann, _ = pair
+    ann.run("ccsfs run --force -- git stash -q")
+    edit(ann, "middle", 20, "ann")
+    ann.run("git commit -qam hers && git stash pop -q")
+    assert "by ben" in ann.fails("git restore middle")
+
+
 def begin_commit(workspace, ann, then=BRING_BACK, staged="first sub"):
     out = workspace.outside
     (out / "pre-commit").write_text(HOOK.format(out=out, then=then.format(out=out)))
