@@ -15,9 +15,7 @@ OTHER_NAME = "stale-write-guard-fs"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", nargs="?", help="the folder that the tools may not leave")
-    parser.add_argument(
-        "--files-only", action="store_true", help="leave out swg_try and swg_commit, which run programs"
-    )
+    parser.add_argument("--commands", action="store_true", help="also offer swg_try and swg_commit, which run programs")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -35,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     managed = [glob.strip() for glob in os.environ.get("SWG_MANAGED", "").split(",") if glob.strip()]
     os.chdir("/")  # Or the server would keep the mount busy.
     toolbox = Toolbox(root, for_host=True, managed=managed or EVERYTHING)
-    server.serve(OTHER_NAME if is_other else "ccsfs", toolbox, runs_programs=not (is_other or arguments.files_only))
+    server.serve(OTHER_NAME if is_other else "ccsfs", toolbox, runs_programs=arguments.commands)
     return 0
 
 

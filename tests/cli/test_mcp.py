@@ -283,7 +283,7 @@ def test_without_the_sdk_it_names_the_extra():
 
 def test_try_and_commit_take_the_hosts_work(workspace):
     host = new_host(workspace.mount({"a": "a\n"}, git=True))
-    server = Server(host)
+    server = Server(host, [CCSFS, "mcp", "--commands"])
     workspace.shell("bob").run("echo his > his")
     host.write("own", "by its own tool\n")
     server.write("by the server\n", path="served")
@@ -291,4 +291,4 @@ def test_try_and_commit_take_the_hosts_work(workspace):
     assert server.verdict("try", command="sleep 30", timeout=0.5)[0] == "timeout"
     assert "2 files changed" in server.call("commit", message="mine")["text"]
     assert server.verdict("commit", message="again")[0] == "rejected"
-    assert Server(host, [CCSFS, "mcp", "--files-only"]).verdict("try", command="ls")[0] == "unknown_tool"
+    assert Server(host).verdict("try", command="ls")[0] == "unknown_tool"
