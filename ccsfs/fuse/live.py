@@ -82,7 +82,11 @@ class LiveTree(Tree):
         missing = self._attributes.missing(folder, name)
         # The notifier is about to remove it, for which the kernel has to ask again. Or a refused rename may put it
         # back, under a lock that keeps any notice out.
-        if self._synthetic.event_of(folder, name) or self._schemas.covers(path):
+        if (
+            self._synthetic.event_of(folder, name)
+            or self._schemas.covers(path)
+            or self._inspector.was_just_removed(path)
+        ):
             missing.entry_timeout = 0
         return missing
 

@@ -19,7 +19,7 @@ from ccsfs.workspace.classes import Classifier, is_side_file
 from ccsfs.workspace.clock import Clock
 from ccsfs.workspace.content import HEAD_BYTES, content_of, folder_content, is_old_enough, read_content
 from ccsfs.workspace.nodes import Node
-from coordinator.rules import views
+from coordinator.rules import staleness, views
 from coordinator.rules.addresses import is_reserved
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import ABSENT, KEPT_BYTES, NOTHING, Cause, Content, File, FileClass, Now, Version
@@ -147,6 +147,10 @@ class Inspector:
             file = self._coordinator.files.get(path)
             file.kind = self._classes.of(path).kind
         return file, self.look_at_path(file, Care.ALWAYS)[1]
+
+    def was_just_removed(self, path: bytes) -> bool:
+        file = self._coordinator.files.peek(path)
+        return file is not None and staleness.was_just_removed(file, self._clock.now().time)
 
     def present(self, path: bytes) -> File:
         """For a commit that holds the barrier: it has read its own files, and to ask again would wait for itself."""

@@ -246,6 +246,6 @@ def test_one_large_hunk_beside_many_small_ones_is_not_gone_through_for_each(whol
         assert undone(base, present, save) is None
         return sum(seen)
 
-    seen, key = [], blame._key
-    monkeypatch.setattr(blame, "_key", lambda text: seen.append(len(text)) or key(text))
+    seen, key = [], blame.layout_free
+    monkeypatch.setattr(blame, "layout_free", lambda text: seen.append(len(text)) or key(text))
     assert calls(1000) < 3 * calls(500)

@@ -85,12 +85,13 @@ class Settler:
 
     async def _settle(self, command: GitCommand) -> bool:
         """False if that must wait for the end of an outage."""
-        is_over = command.is_over
+        is_over, had_aside = command.is_over, bool(command.aside)
         try:
             await self._take_back(command)
             if is_over:
                 await self._put_back(command)
-            await self._kernel.fresh()
+            if command.is_refused or had_aside:
+                await self._kernel.fresh()
         except Outage:
             return False
         except Exception:
