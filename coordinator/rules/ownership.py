@@ -103,7 +103,9 @@ def others_work(
     if not others:
         return None
     if is_against_head:
-        work = _attribute(facts.at_head(file), versions, others, facts, most_steps)
+        if (head := facts.at_head(file)) == b"" and present.digest == ABSENT:
+            return None
+        work = _attribute(head, versions, others, facts, most_steps)
         return work if work.owners and not facts.committed(file) else None
     is_new = (root in others or root.digest == ABSENT) and since is None
     work = _attribute(b"" if is_new else facts.content(since or root.digest), versions, others, facts, most_steps)

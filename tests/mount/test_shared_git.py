@@ -359,6 +359,13 @@ def test_to_bring_back_what_a_peer_has_removed_is_refused_once(workspace, remova
     ann.fails(command)
 
 
+def test_a_removal_that_head_has_is_nobody_s_work(workspace):
+    ann, ben = workspace.mount(FILES, git=True).shell("ann"), workspace.shell("ben")
+    ben.run("git switch -qc his; git rm -q middle; git commit -qm his")
+    assert ann.run("git switch -q main; cat middle") == START
+    assert ben.run("git switch -q his") + ann.run("git revert --no-edit HEAD > /dev/null; cat middle") == START
+
+
 def test_an_agent_alone_meets_no_rule(workspace):
     ann = workspace.mount(FILES).shell("ann")
     ann.run("git init -q; git add .; git commit -qm first; git switch -qc topic")
