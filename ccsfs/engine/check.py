@@ -286,7 +286,7 @@ class Judge:
         asides = [aside] if (aside := self.facts.aside(agent, file, also_own=bool(outer))) else []
         if outer and file.version.size and file.kind is FileClass.GUARDED:
             saved = ownership.others_changes_after(agent, file, self.facts, self._time(), outer.top.started)
-            asides += [Aside(file.version, *saved)] if saved else []
+            asides += [Aside(*saved)] if saved else []
         return asides
 
     def _note_buried(self, agent: Agent, file: File) -> None:

@@ -116,7 +116,7 @@ class GitCommands:
         if holder.top in callers:
             holder.hooks = callers[: callers.index(holder.top)][::-1]
         taken = holder.aside[file]
-        is_known = any(one.version is aside.version and one.base == aside.base for one in taken)
+        is_known = any(one.version.digest == aside.version.digest and one.base == aside.base for one in taken)
         if not taken or (aside.work and not is_known):
             taken.append(aside._replace(taken_by=command))
             self.on_aside(file)

@@ -114,16 +114,21 @@ def others_work(
 
 def others_changes_after(
     agent: Agent, file: File, facts: Facts, now: float, start: Moment
-) -> tuple[Work, bytes] | None:
-    """With the content before them. They need be no work: the removal of an uncommitted line leaves none."""
+) -> tuple[Version, Work, bytes] | None:
+    """The last version that another has made since, the changes up to it, and the content before them.
+
+    They need be no work: the removal of an uncommitted line leaves none.
+    """
     versions: list[Version] = []
     for version in () if file.version.moment.precedes(start) else facts.versions(file):
-        versions.insert(0, version)
         if version.moment.precedes(start):
-            others = {one for one in versions[1:] if is_anothers(agent, one, facts, now)}
-            base = facts.content(version.digest) if others else None
-            work = _attribute(base, versions, others, facts, None) if base is not None else None
-            return (work, base) if work and work.owners and base is not None else None
+            if not versions or (base := facts.content(version.digest)) is None:
+                return None
+            others = {one for one in versions if is_anothers(agent, one, facts, now)}
+            work = _attribute(base, [version, *reversed(versions)], others, facts, None)
+            return (versions[0], work, base) if work.owners else None
+        if versions or is_anothers(agent, version, facts, now):
+            versions.append(version)
     return None
 
 

@@ -311,19 +311,21 @@ def test_a_commit_of_another_s_work_is_refused_once(workspace, pair, command):
     ann.fails(command)
 
 
-@pytest.mark.parametrize("also", [{}, {"r20": "ben"}])
-def test_a_hook_s_rollback_does_not_bring_back_a_line_that_a_peer_has_removed(workspace, pair, also):
-    (ann, ben), out = pair, workspace.outside
+@pytest.mark.parametrize("has_more", [False, True])
+@pytest.mark.parametrize("saved", [{}, {"r20": "ben"}, {"r2": "ben"}])
+def test_a_hook_s_rollback_keeps_what_a_peer_has_made_of_a_staged_line(workspace, pair, saved, has_more):
+    (ann, ben), out, more = pair, workspace.outside, {"r10": "more"} if has_more else {}
+    edit(ann, "first", 10, more.get("r10", "row 10"))
     wait = f"touch {out}/waiting; while ! test -e {out}/go; do sleep 0.02; done"
     script = f"#!/bin/sh\ns=$(git stash create); {wait}; git reset -q --hard; git stash apply -q --index $s; exit 1\n"
     (out / "pre-commit").write_text(script)
     (out / "pre-commit").chmod(0o755)
     ann.send(f"git add first && git -c core.hooksPath={out} commit -qm hers")
     wait_until((out / "waiting").exists)
-    edit(ben, "first", 2, "row 2"), edit(ben, "first", 20, also.get("r20", "row 20"))
+    edit(ben, "first", 2, saved.get("r2", "row 2")), edit(ben, "first", 20, saved.get("r20", "row 20"))
     (out / "go").touch()
     assert ann.receive().code == 1
-    assert ben.run("cat first middle") == text(**also) + text(r2="ben")
+    assert ben.run("cat first middle") == text(**saved, **more) + text(r2="ben")
 
 
 def test_a_commit_of_one_s_own_lines_in_a_shared_file_lands(workspace, pair):
