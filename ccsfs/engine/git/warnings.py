@@ -5,7 +5,6 @@ Git writes COMMIT_EDITMSG once the index of the commit is ready and the pre-comm
 gives its working copy another parent.
 """
 
-import contextlib
 import os
 import time
 from collections.abc import Awaitable, Callable
@@ -147,13 +146,10 @@ class Warnings:
 
     def _repository_of(self, agent: Agent, git_folder: bytes) -> Repository | None:
         """Git works from the top of its work tree."""
-        with contextlib.suppress(OSError):
-            disk = self._git.disk
-            top = disk.within(os.readlink(b"/proc/%d/cwd" % agent.started.pid))
-            repository = None if top is None else self._git.repository_at(disk.absolute(top))
-            if repository and disk.within(repository.location.git_dir) == git_folder:
-                return repository
-        return None
+        disk = self._git.disk
+        top = disk.folder_of(agent.started.pid)
+        repository = None if top is None else self._git.repository_at(disk.absolute(top))
+        return repository if repository and disk.within(repository.location.git_dir) == git_folder else None
 
     async def _others_work(
         self, agent: Agent, repository: Repository, changes: Callable[[], Awaitable[list[Staged]]]

@@ -1,6 +1,5 @@
 """Watches what git does to its own files, and fails the rest of a command that has been refused."""
 
-import contextlib
 import errno
 import os
 from dataclasses import dataclass, field
@@ -63,13 +62,8 @@ class GitWatch:
             return True
         if b"/.jj/" in b"/" + path and (facts := self._processes.facts_of(agent)) and not roles.is_jj(facts):
             return True  # To `git clean -x`, that is an ignored folder.
-        with contextlib.suppress(OSError):
-            folder, top = (
-                self._git.disk.within(os.readlink(b"/proc/%d/cwd" % agent.started.pid)),
-                records.work_tree_of(path),
-            )
-            return folder is not None and folder != top and top.startswith(os.path.join(folder, b""))
-        return False
+        folder, top = self._git.disk.folder_of(agent.started.pid), records.work_tree_of(path)
+        return folder is not None and folder != top and top.startswith(os.path.join(folder, b""))
 
     def _may_try_removal(self, path: bytes, is_gits: bool) -> bool:
         """Git removes its locks as it fails. A guarded file gets a verdict, so that all in the way are named."""

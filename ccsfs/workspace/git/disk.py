@@ -33,6 +33,13 @@ class Disk:
                 return path[len(root) + 1 :]
         return None
 
+    def folder_of(self, pid: int) -> bytes | None:
+        """The process's current folder, if that can be told and lies in the workspace."""
+        try:
+            return self.within(os.readlink(b"/proc/%d/cwd" % pid))
+        except OSError:
+            return None
+
     def open(self, path: bytes, flags: int = os.O_PATH) -> int:
         inner = self.within(path)
         return self._outside.open(path[1:], flags) if inner is None else self._backing.open(inner, flags)
