@@ -307,7 +307,9 @@ def assemble(
     transaction_files = TransactionFileRoutes(coordinator, classes, path_checks, symlinks, transactions, cut_versions)
     router.add(
         VersionRoutes(store, workers, host_name),
-        StoreRoutes(mountpoint, coordinator, backing, workers, partial(lineage.store_reads, coordinator, processes)),
+        StoreRoutes(
+            mountpoint, settings, coordinator, backing, workers, partial(lineage.store_reads, coordinator, processes)
+        ),
         ReplayRoutes(coordinator, backing, classes, inspector, workers),
         WatchRoutes(settings, coordinator, barrier, cursors, inspector),
         reverter,

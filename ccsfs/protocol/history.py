@@ -102,6 +102,7 @@ class StoreReply(TypedDict):
     workspace: str
     is_folder: bool
     as_of: float
+    secrets: list[tuple[str, bool]]  # The pattern and the value of each entry of ccsfs.toml that sets `secret`.
 
 
 class Restore(OnePath, total=False):

@@ -19,6 +19,7 @@ from ccsfs.base.options import name_fault
 from ccsfs.workspace.backing import Backing, read_range
 from ccsfs.workspace.globs import Glob
 from ccsfs.workspace.schemas.syntaxes import by_suffix
+from ccsfs.workspace.secret_files import SecretFiles
 from coordinator.rules import strategies
 from coordinator.rules.model import FileClass, OnStale
 from coordinator.rules.strategies import Policy, Strategy
@@ -49,6 +50,7 @@ class FileRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
     uses: int | None = None
     schema: str | None = None  # Empty for none.
     share: bool | None = None  # With other hosts.
+    secret: bool | None = None
 
     def __post_init__(self) -> None:
         try:
@@ -211,6 +213,10 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
     @functools.cached_property
     def checked(self) -> list[FileRule]:
         return [rule for rule in self.files if rule.schema]
+
+    @functools.cached_property
+    def secrets(self) -> SecretFiles:
+        return SecretFiles((rule.match, rule.secret) for rule in self.files if rule.secret is not None)
 
     def schemas(self) -> set[bytes]:
         """All that the settings name."""

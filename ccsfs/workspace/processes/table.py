@@ -7,7 +7,6 @@ last child read, and a known pid can never be a reused one.
 import contextlib
 import functools
 import os
-import re
 import select
 import signal
 import time
@@ -28,10 +27,11 @@ from coordinator.rules.model import LONG_AGO, File, Moment, Spec
 from coordinator.state.contents import digest_of
 from coordinator.state.coordinator import Coordinator
 from coordinator.store.interface import Batch, StoreError
+from coordinator.text.masking import mask_command
 
 BOOT = "boot"
-_PASSWORD = re.compile(rb"(postgres(?:ql)?://[^:/@\s]*:)\S*(?=@)|((?:password|PGPASSWORD)=)[^\s&]+")
 _COMMAND_CHARACTERS = 300
+_MASKED_BYTES = 1000  # What shows a value to be secret may come after it.
 _THREADS_REMEMBERED = 256
 _PROC_DESCRIPTORS = 48
 _STAT_BYTES = 1024
@@ -39,15 +39,11 @@ MOST_ALIASES = 10_000
 _NO_OUTPUT = Output()
 
 
-def _as_typed(arguments: list[bytes]) -> bytes:
-    """Two long paths before each `ccsfs txn` would crowd its command out of every listing."""
+def _as_typed(arguments: list[bytes]) -> str:
+    """Without secret values. Two long paths before each `ccsfs txn` would crowd its command out of every listing."""
     is_ours = len(arguments) > 1 and b"python" in arguments[0] and arguments[1].endswith(b"/bin/ccsfs")
-    return b" ".join([b"ccsfs", *arguments[2:]] if is_ours else arguments)
-
-
-def _without_passwords(command: bytes) -> bytes:
-    """A shell that mounts a shared workspace may have the database's in its command."""
-    return _PASSWORD.sub(rb"\1\2***", command) if b"postgres" in command or b"PGPASSWORD" in command else command
+    line = b"\0".join([b"ccsfs", *arguments[2:]] if is_ours else arguments)[:_MASKED_BYTES]
+    return mask_command(line.decode(errors="replace"))[:_COMMAND_CHARACTERS].replace("\0", " ")
 
 
 @dataclass(slots=True, eq=False)
@@ -319,7 +315,7 @@ class Processes:
         self, process: Process, facts: proc.Facts, identity: Identity, above: Agent | None, was_restored: bool
     ) -> Agent:
         """Brings the process's agent up to date, or starts one."""
-        command = _without_passwords(_as_typed(facts.arguments))[:_COMMAND_CHARACTERS].decode(errors="replace")
+        command = _as_typed(facts.arguments)
         name, forced, reason, spec_text = facts.options
         agent, role, label = process.agent, identity.role, identity.label
         spec = self._spec_of(facts.pid, spec_text, (None if was_restored else agent, above)) if spec_text else None

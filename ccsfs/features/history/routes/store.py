@@ -12,12 +12,14 @@ from ccsfs.features.requests import Request, Route
 from ccsfs.protocol.encoding import as_bytes
 from ccsfs.protocol.history import Scope, StoreReply
 from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.settings import LiveSettings
 from coordinator.state.coordinator import Coordinator
 
 
 @dataclass(eq=False)
 class StoreRoutes:
     _mountpoint: str
+    _settings: LiveSettings
     _coordinator: Coordinator
     _backing: Backing
     _workers: Workers
@@ -36,6 +38,12 @@ class StoreRoutes:
             as_of = trio.from_thread.run(self._store_reads)
             with worker.history():  # Which first moves the redo log's commits into the database.
                 database = f"{state_folder(self._backing.folder)}/{DATABASE}"
-                return {"database": database, "workspace": self._mountpoint, "is_folder": is_folder, "as_of": as_of}
+                return {
+                    "database": database,
+                    "workspace": self._mountpoint,
+                    "is_folder": is_folder,
+                    "as_of": as_of,
+                    "secrets": self._settings.current.secrets.rules,
+                }
 
         return await self._workers.run(work)

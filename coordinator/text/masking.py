@@ -1,0 +1,71 @@
+"""Takes secret values out of a command line, or another line of text.
+
+A value is known by its name (`--token x`, `API_KEY=x`, `"password": "x"`), by its place (in a URL, after `Bearer`), or
+by its issuer's prefix. A command that names a secret file may spell out its content, as `echo x > .env` does, so only
+its program, its options and that name stay.
+"""
+
+import functools
+import itertools
+import re
+from typing import Final
+
+from coordinator.text.secret_names import is_secret_name
+
+MASK: Final = "***"
+
+_NAME: Final = r"""(?i:token|secrets?|passw(?:or)?d|passphrase|credentials?|authorization|cookie|signature
+    | (?:api|access|secret|private|license)key | (?<![a-z])(?:key|pass|pwd|auth|pat|dsn|sig) | secret_key_base)"""
+_VALUE: Final = r"""(?: \*{3} | \\?"[^"\0]*"? | '[^'\0]*'? | [^\s\0"';&|]+ )"""
+_SCHEME: Final = r"(?i:bearer|basic|token)[ ]+"
+_IN_NAMES: Final = "token secret pass credential auth cookie sig key pwd pat dsn"
+_PREFIXES: Final = """ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- xoxb- xoxp- xapp- sk_live_ sk_test_ rk_live_ whsec_ sk-
+    pypi-AgE AIza ya29. SG. dop_v1_ hvs. eyJ"""
+_ISSUED: Final = rf"""(?:{"|".join(map(re.escape, _PREFIXES.split()))}) (?=[\w.-]*[\dA-Z]) [\w.-]{{16,}}"""
+# Each pattern keeps its first group, and masks the rest of its match. Since every new process's command comes here, it
+# is tried only on a text that holds one of its words. A NUL separates two arguments.
+_PATTERNS: Final = [
+    (words.lower().split(), re.compile(pattern, re.VERBOSE))
+    for words, pattern in (
+        ("://", r"""(://[^:/@\s\0]*:) [^\s\0]*(?=@)"""),
+        (_IN_NAMES, rf"""(\0-[\w-]*?{_NAME}[=\0]) (?!--)[^\0]+"""),
+        (_IN_NAMES, rf"""((?<![\w-])-[\w-]*?{_NAME}[ ]+) (?!-){_VALUE}"""),
+        (_IN_NAMES, rf"""({_NAME} (?:\\?["']?[ ]?=(?!=)[ ]? | \\?["']:[ ]* | :[ ]+) (?:{_SCHEME})?) {_VALUE}"""),
+        ("bearer basic", r"""(\bBearer[ ]+ | :Basic[ ]+) [\w.~+/=-]{8,}"""),
+        ("curl", r"""(\bcurl\b.*?[ \0](?:-u|--user)[ \0=]?["']?[^\s\0:]*:) [^\s\0"']+"""),
+        ("mysql mariadb", rf"""(\b(?:mysql|mariadb)[^;&|]*?[ \0]-p) {_VALUE}"""),
+        ("sshpass login", rf"""(\b(?:sshpass|login)\b[^;&|]*?[ \0]-p[ \0]?) {_VALUE}"""),
+        (_PREFIXES, rf"""() (?<![A-Za-z0-9]) {_ISSUED}"""),
+        ("npm_ hf_ AKIA ASIA", r"""() \b (?: (?:npm|hf)_[A-Za-z0-9]{30,} | (?:AKIA|ASIA)[0-9A-Z]{16} )"""),
+        ("-----BEGIN", r"""(-----BEGIN[ A-Z]*PRIVATE[ ]KEY-----) [^\0]+"""),
+    )
+]
+_WORD: Final = re.compile(r"""[^\s\0"'`=<>|;&(),]+""")
+_OPTION: Final = re.compile(r"-[A-Za-z]{1,3}|--[a-z-]+")
+_ONLY_LOADS: Final = frozenset({"--env-file", "--env_file", "-var-file", "source", "."})
+
+
+def mask(text: str) -> str:
+    """`text` with `***` for each secret value. Masking twice changes nothing more."""
+    lower = text.lower()
+    for words, pattern in _PATTERNS:
+        if any(map(lower.__contains__, words)):
+            text = pattern.sub(rf"\1{MASK}", text)
+    return text
+
+
+@functools.lru_cache(maxsize=1024)
+def mask_command(command: str) -> str:
+    """Where a NUL separates its arguments, an option's value is masked whole, also if it has spaces."""
+    command = mask(command)
+    words = _WORD.findall(command)
+    named = {word for before, word in itertools.pairwise(words) if before not in _ONLY_LOADS and _names_secret(word)}
+    if not named:
+        return command
+    kept = [word if word in named or _OPTION.fullmatch(word) else MASK for word in words[1:]]
+    return " ".join([words[0], *(word for word, after in itertools.pairwise([*kept, ""]) if word != after)])
+
+
+def _names_secret(word: str) -> bool:
+    name = word.rpartition("/")[2]
+    return ("." in name or name.startswith("id_")) and is_secret_name(name.encode(errors="replace"))
