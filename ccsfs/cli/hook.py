@@ -9,7 +9,7 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from ccsfs.agents.hooks import BEFORE, DIALECTS, Dialect
+from ccsfs.agents.hooks import BEFORE, DIALECTS, PROMPT, Dialect
 from ccsfs.base.errors import UserError
 from ccsfs.base.text import say
 from ccsfs.cli.support.output import write_exactly
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _PATIENCE_SECONDS = 8.0  # The agent itself gives up after 10.
 _LONGEST_TEXT = 4 << 20
+_LONGEST_PROMPT = 2000  # The daemon keeps less.
 
 
 def configure(parser: "argparse.ArgumentParser") -> None:
@@ -53,6 +54,8 @@ def _answer(dialect: Dialect, given: Report) -> str | None:
     call, folder = dialect.call(given), dialect.folder(given)
     if phase is None or (phase == BEFORE and not ("files" in call or "command" in call)):
         return None
+    if phase == PROMPT:
+        call["prompt"] = str(given.get("prompt") or "").strip().partition("\n")[0][:_LONGEST_PROMPT]
     daemon, files = None, []
     for file in call.get("files", []):
         with contextlib.suppress(UserError, TypeError, ValueError):

@@ -19,6 +19,7 @@ class Hook(TypedDict, total=False):
     call: str
     files: list[ToolFile]
     command: str
+    prompt: str  # With it, the event `prompt` begins a turn.
 
 
 class HookReply(TypedDict):

@@ -13,6 +13,9 @@ EXPIRED_NAME: Final = b""
 TICKS_PER_SECOND: Final = 1_000_000
 """Of the clock that orders the reads in trails."""
 
+TURN: Final = "turn"
+"""The kind of the records that say when an agent got a prompt. Each is a JSON object with a `time`."""
+
 ON_ANY_HOST: Final = "@*"
 """After a name in a filter."""
 
@@ -64,10 +67,12 @@ class Filter(NamedTuple):
     since: float = -math.inf
     until: float = math.inf
     commit: int | None = None
+    other_agents: tuple[str, ...] = ()  # Labelled like its sub-agents, but not meant. The queries leave them in.
 
     def admits(self, row: Row) -> bool:
-        is_in_time = self.since <= row.time <= self.until
-        return is_in_time and (self.agent is None or is_by(row.agent, self.agent)) and self.commit in (None, row.commit)
+        if not self.since <= row.time <= self.until or any(is_by(row.agent, other) for other in self.other_agents):
+            return False
+        return (self.agent is None or is_by(row.agent, self.agent)) and self.commit in (None, row.commit)
 
 
 class TrailRow(NamedTuple):
@@ -158,3 +163,6 @@ class History(Protocol):
         """Oldest first, with every move of a folder."""
 
     def recent_agents(self, most: int) -> list[str]: ...
+
+    def records(self, kind: str) -> list[bytes]:
+        """In the order of their keys."""

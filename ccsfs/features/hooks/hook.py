@@ -15,6 +15,7 @@ from ccsfs.base import retry
 from ccsfs.base.text import printable
 from ccsfs.engine import explain
 from ccsfs.engine.check import Judge
+from ccsfs.features.history import turns
 from ccsfs.features.inbox.inbox import Inboxes
 from ccsfs.features.requests import Request, Route
 from ccsfs.protocol.encoding import as_bytes
@@ -61,7 +62,9 @@ class Hooks:
     async def handle(self, request: Request[Hook]) -> HookReply:
         event, targets = request.arguments["event"], _targets(request.arguments.get("files", []))
         conversation, refusals = self._conversation(request), []
-        if conversation and event == "before":
+        if event == "prompt":
+            self._begin_turn(request, conversation)
+        elif conversation and event == "before":
             refusals = await self._before(request, conversation, targets)
         elif conversation and (
             call := self._coordinator.conversations.finish(conversation, request.arguments.get("call", ""))
@@ -91,6 +94,12 @@ class Hooks:
             return None
         subagent = printable(subagent[:_NAME_CHARACTERS]) if subagent else None
         return self._coordinator.conversations.get(host, printable(identity[-_NAME_CHARACTERS:]), subagent)
+
+    def _begin_turn(self, request: Request[Hook], conversation: Agent | None) -> None:
+        """What a sub-agent is asked to do is part of its parent's turn."""
+        agent = conversation or conversations.host_of(request.caller)
+        if agent and "prompt" in request.arguments and not conversations.is_subagent(agent):
+            turns.begin(self._coordinator.store, agent.label, request.arguments["prompt"], time.time())
 
     async def _files(self, targets: list[_Target]) -> list[File]:
         def look(path: bytes) -> File | None:

@@ -161,3 +161,7 @@ class SqliteHistory:
     def recent_agents(self, most: int) -> list[str]:
         query = "SELECT agent FROM journal WHERE id > ? AND agent != '' GROUP BY agent ORDER BY max(id) DESC LIMIT ?"
         return [agent for (agent,) in self._db.execute(query, (self.last_id() - _RECENT_ENTRIES, most))]
+
+    def records(self, kind: str) -> list[bytes]:
+        query = "SELECT record FROM records WHERE kind = ? ORDER BY key"
+        return [record for (record,) in self._db.execute(query, (kind,))]
