@@ -5,10 +5,10 @@ import json
 import sqlite3
 from typing import Final
 
+from ccsfs.html_report.cached import CachedContents
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.rules.model import ABSENT
 from coordinator.state.contents import digest_of
-from coordinator.store.sqlite import chains
 from coordinator.text import decoding, diffs
 
 MOST_TEXTS: Final = 20_000
@@ -16,20 +16,20 @@ TEXT_BYTES: Final = 32 << 10
 ALL_TEXT_BYTES: Final = 16 << 20
 CONTENT_BYTES: Final = 1 << 20
 ALL_CONTENT_BYTES: Final = 512 << 20
-_CACHED_CONTENTS: Final = 256
+_CHECKED_CONTENTS: Final = 256
 
 
 class Excerpts:
     """Each answer has `text` and `cut`, or `missing` with the cause. Ask for those that matter most first."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+        self._stored = CachedContents(db, CONTENT_BYTES)
         self._texts_left, self._text_bytes_left, self._content_bytes_left = (
             MOST_TEXTS,
             ALL_TEXT_BYTES,
             ALL_CONTENT_BYTES,
         )
-        self._content = functools.lru_cache(_CACHED_CONTENTS)(self._read)
+        self._content = functools.lru_cache(_CHECKED_CONTENTS)(self._read)
 
     def diff(self, old: bytes | None, new: bytes, size: int = 0) -> Report:
         """Between two digests. `size` is the larger one's, where that is known."""
@@ -68,7 +68,7 @@ class Excerpts:
     def _read(self, digest: bytes) -> bytes | str:
         if digest == ABSENT:
             return b""
-        data = chains.read(self._db, digest)
+        data = self._stored.read(digest)
         if data is None or digest_of(data) != digest:
             return "not kept"
         if len(data) > CONTENT_BYTES:

@@ -18,6 +18,7 @@ from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.text.lineage import GAPS
 
 MOST_BYTES: Final = 50 << 20
+_CONTAINERS: Final = dict, list
 _SCRIPTS: Final = "parts.js", "timeline.js", "painting.js", "graph.js", "details.js", "main.js"
 
 
@@ -50,7 +51,13 @@ _line = functools.lru_cache(1 << 16)(printable)
 def _visible(value: object) -> object:
     """With escapes for what would hide or reorder text."""
     if isinstance(value, dict):
-        return {key: printable(one, "\n\t") if key == "text" else _visible(one) for key, one in value.items()}
+        shown = value.copy()
+        for key, one in value.items():
+            if isinstance(one, str):
+                shown[key] = printable(one, "\n\t") if key == "text" else _line(one)
+            elif isinstance(one, _CONTAINERS):
+                shown[key] = _visible(one)
+        return shown
     if isinstance(value, list):
         return list(map(_visible, value))
     return _line(value) if isinstance(value, str) else value

@@ -10,12 +10,12 @@ from typing import Final, NamedTuple
 
 from ccsfs.features.history import events
 from ccsfs.features.history.events import Action, Event
+from ccsfs.html_report.cached import CachedHistory
 from coordinator.rules.agents import Agents, Read
 from coordinator.rules.model import Refusal
 from coordinator.state.lineage import Lineage
 from coordinator.store import records
 from coordinator.store.history import Filter
-from coordinator.store.sqlite.history import SqliteHistory
 
 MOST_CHANGES: Final = 100_000
 MOST_REFUSALS: Final = 50_000
@@ -40,7 +40,7 @@ class Refused(NamedTuple):
 
 class Run:
     def __init__(self, db: sqlite3.Connection, scope: Scope) -> None:
-        self.history = SqliteHistory(db)
+        self.history = CachedHistory(db)
         self.lineage = Lineage(self.history)
         self.path, self.since, self.until, self.is_cut = scope.path, scope.since, scope.until, False
         changes = list(itertools.islice(self._changes(scope.is_folder), MOST_CHANGES + 1))
