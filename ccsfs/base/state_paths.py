@@ -14,6 +14,11 @@ LOG = "daemon.log"
 LOCK = "lock"
 SCRATCH = "scratch"
 UNLANDED = "unlanded"
+FOLDER = "folder.json"
+
+# In the state's home, beside the workspaces' folders.
+REMEMBERED = "remembered"
+HIDDEN_MOUNTS = "mounts"
 
 
 def state_home() -> str:
@@ -27,3 +32,22 @@ def state_folder(backing_folder: str) -> str:
 
     digest = hashlib.sha256(os.fsencode(backing_folder)).hexdigest()[:16]
     return os.path.join(state_home(), f"{os.path.basename(backing_folder)[:40]}-{digest}")
+
+
+def is_hidden(mountpoint: str) -> bool:
+    """Whether the MCP server has made this mount, for a folder in which everybody else works as before."""
+    return os.path.dirname(mountpoint) == os.path.realpath(os.path.join(state_home(), HIDDEN_MOUNTS))
+
+
+def write_whole(path: str, text: str) -> None:
+    """Replaces a file of the state in one step that outlasts a power cut."""
+    temporary = f"{path}.{os.getpid()}.tmp"
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(os.fsencode(text))
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    finally:
+        if os.path.exists(temporary):
+            os.unlink(temporary)

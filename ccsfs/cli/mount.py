@@ -3,6 +3,7 @@
 import argparse
 import os
 
+from ccsfs.base import remembered
 from ccsfs.base.errors import EXIT_MISUSE, UserError, refuse_empty_path
 from ccsfs.base.linux import argv, mounts
 from ccsfs.base.mount_options import MountOptions, Shared
@@ -56,4 +57,9 @@ def run(arguments: argparse.Namespace) -> int:
         _shared(arguments),
         arguments.leave,
     )
-    return mount.in_foreground(request) if arguments.foreground else mount.detached(request)
+    if not arguments.foreground:
+        return mount.detached(request)
+    exit_code = mount.in_foreground(request)
+    if exit_code == 0:  # Ctrl-C is this mount's `ccsfs unmount`.
+        remembered.forget(folder)
+    return exit_code

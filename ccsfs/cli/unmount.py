@@ -1,9 +1,14 @@
-"""Ends a mount and leaves plain files. It returns when the daemon has saved its state and ended."""
+"""Ends a mount and leaves plain files. It returns when the daemon has saved its state and ended.
+
+The folder is no longer remembered, also if it was not mounted just now.
+"""
 
 import argparse
 import os
 
-from ccsfs.base.errors import refuse_empty_path
+from ccsfs.base import remembered
+from ccsfs.base.errors import UserError, refuse_empty_path
+from ccsfs.base.linux import mounts
 from ccsfs.base.text import printable
 from ccsfs.daemon import unmount
 
@@ -14,8 +19,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     refuse_empty_path(arguments.path)
-    mount = unmount.mount_named_by(arguments.path)
+    try:
+        mount = unmount.mount_named_by(arguments.path)
+    except UserError:
+        if (entry := remembered.holding(mounts.real_path(arguments.path))) is None:
+            raise
+        remembered.forget(entry.folder)
+        print(printable(f"{entry.folder} was not mounted, and is no longer remembered."))
+        return 0
     os.chdir("/")  # This process must not be what keeps the mount busy.
-    unmount.unmount(mount)
+    entry = remembered.forget(mount.folder)  # First, or a hook could mount it again in between.
+    try:
+        unmount.unmount(mount)
+    finally:
+        if entry and any(one.is_ccsfs and one.mountpoint == entry.mountpoint for one in mounts.read_table()):
+            remembered.add(entry)
     print(printable(f"Unmounted {mount.mountpoint}; the plain files are in {mount.folder}."))
     return 0

@@ -15,7 +15,7 @@ from ccsfs.base.errors import UserError
 from ccsfs.base.linux import mounts
 from ccsfs.base.mount_options import MountOptions, Shared
 from ccsfs.base.text import printable, say
-from ccsfs.daemon import doctor, folder_users, fusermount, locks, mount_checks
+from ccsfs.daemon import doctor, folder_users, fusermount, locks, mount_checks, remembering
 from ccsfs.daemon.detach import DaemonFork, notify_service_manager
 from ccsfs.daemon.log import Log
 
@@ -92,11 +92,13 @@ def _serve(request: MountOptions, on_ready: Callable[[Log], None], launcher_pid:
     with contextlib.ExitStack() as starting:
         starting.enter_context(locks.starting(folder, mountpoint))
         dead = mount_checks.check(folder, mountpoint)  # Again, now that no other mount can come up in between.
+        remember = remembering.prepare(request, foreground=launcher_pid is None)
         log = Log(locks.lock_state(folder), foreground=launcher_pid is None)
         folder_users.refuse_writers(folder, ignore=[launcher_pid or os.getpid()])
 
         def ready() -> None:
             dead.clear()
+            remember()
             starting.close()
             on_ready(log)
 

@@ -26,7 +26,7 @@ def mount_named_by(path: str) -> Mount:
     served = (mount for mount in mounts.read_table() if mount.is_ccsfs and mounts.within(real, mount.folder))
     if mount := mounts.find(real) or next(served, None):
         return mount
-    raise UserError(f"{real} is not in a ccsfs mount; `findmnt -t fuse.ccsfs` lists the ones there are.")
+    raise UserError(f"{real} is not in a ccsfs mount; `ccsfs mounts` lists the ones there are.")
 
 
 def unmount(mount: Mount) -> None:

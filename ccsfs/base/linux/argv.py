@@ -21,3 +21,10 @@ def hide_password(url: str) -> None:
         with contextlib.suppress(OSError), (own / "mem").open("r+b", buffering=0) as memory:
             memory.seek(int((own / "stat").read_bytes().rpartition(b")")[2].split()[_ARGUMENTS_START]))
             memory.write((own / "cmdline").read_bytes().replace(secret, hidden))
+
+
+def without_password(url: str) -> str:
+    """For a URL that is stored. libpq then takes the password from ~/.pgpass."""
+    address, _, query = re.sub(r"(://[^:/@]*):.*@", r"\1@", url, flags=re.DOTALL).partition("?")
+    kept = "&".join(pair for pair in query.split("&") if not pair.partition("=")[0].endswith("password"))
+    return f"{address}?{kept}" if kept else address

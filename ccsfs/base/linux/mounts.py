@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ccsfs.base.state_paths import CONTROL_FOLDER, FILESYSTEM_TYPE, VIEWS
 
 DEAD_ERRNOS = (errno.ENOTCONN, errno.ECONNABORTED)  # From a call on a mount whose daemon is gone.
+OWN_NAMESPACE = "/proc/self/ns/mnt"
 _VIEW = rf"^/{re.escape(CONTROL_FOLDER)}/{VIEWS}/[^/]+"
 
 
