@@ -76,6 +76,10 @@ def hunks(old: bytes, new: bytes) -> list[Hunk]:
     return found
 
 
+def differs_in_layout_only(old: bytes, new: bytes) -> bool:
+    return Hunk(0, 0, _lines(plain(old)), _lines(plain(new))).is_layout()
+
+
 def blame(base: bytes, steps: Iterable[Step[Owner]]) -> list[Difference[Owner]]:
     """The differences between `base` and the last step's text. The steps may begin before `base`."""
     state = _Blame[Owner](plain(base))
@@ -128,15 +132,21 @@ class _Save(Generic[Owner]):
         return hunks(b"\n".join([*base, *present[done:], b""]), self._save)
 
     def _taken_out(self, theirs: Difference[Owner], edits: list["_Edit"]) -> Iterator[Owner]:
-        """Blank lines and brackets belong to the words beside them: a diff cannot tell one from another."""
+        """Blank lines and brackets belong to the words beside them: a diff cannot tell one from another.
+
+        A line that they have only laid out anew may be edited or removed, unless its old layout comes back.
+        """
         their = theirs.hunk
         has_words = any(map(_WORD.search, their.added + their.removed))
+        relaid = _relaid(their) if has_words else set()
         for edit in edits:
             gone = edit.rewritten if has_words else range(edit.hunk.old_start, edit.hunk.old_end)
             for number in range(max(their.new_start, gone.start), min(their.new_end, gone.stop)):
                 line = their.added[number - their.new_start]
                 if self._kept[key := layout_free(line)]:
                     self._kept[key] -= 1
+                elif number in relaid and not edit.has_old_layout(line, their):
+                    continue
                 elif _WORD.search(line) or not has_words:
                     yield from reversed(theirs.added_by[number - their.new_start])
 
@@ -169,6 +179,26 @@ class _Edit:
     def rewords(self, line: bytes) -> bool:
         words = _words(line)
         return any(_likeness(new, words) > max(rival, tuning.SAME_LINE_SHARE) for new, rival in self._new_words)
+
+    def has_old_layout(self, line: bytes, their: Hunk) -> bool:
+        """Does what replaces `line` begin and end more as that did before `their` change of its layout?"""
+        key, most = layout_free(line), tuning.REWORDED_LINES
+        if max(len(their.removed), len(self.hunk.added)) > most:
+            return bool(self.hunk.added)
+        before = [old for old in their.removed if (old_key := layout_free(old)) in key or key in old_key]
+
+        def closeness(lines: list[bytes]) -> int:
+            return max((sum(common_ends(new, one)) for new in self.hunk.added for one in lines), default=0)
+
+        return closeness(before) > closeness([line])
+
+
+def _relaid(hunk: Hunk) -> set[int]:
+    """The numbers of its added lines that differ from removed ones in layout alone."""
+    rewritten = _Edit(Hunk(hunk.new_start, hunk.old_start, hunk.added, hunk.removed)).rewritten
+    new_keys = Counter(map(layout_free, hunk.added)) - Counter(map(layout_free, hunk.removed))
+    numbered = enumerate(hunk.added, hunk.new_start)
+    return {number for number, line in numbered if number not in rewritten or layout_free(line) not in new_keys}
 
 
 def _put_back(theirs: Difference[Owner], edits: list[_Edit]) -> Iterator[Owner]:

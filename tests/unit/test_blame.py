@@ -15,6 +15,8 @@ BOB = BASE.replace("step(three)\n", "step(three)\ncheck(disk, 'full')\n")
 CUT = BASE.replace("step(three)\n", "")
 SWAPPED = BASE.replace("step(two)\nstep(three)\n", "step(three)\nstep(two)\n")
 INDENTED = BASE.replace("step(three)", "    step(three)")
+TIDIED = BASE.replace("step(three)\nstep(four)\nstep(five)\n", "step( three );\nstep( five );\n")
+WRAPPED = BASE.replace("step(three)", "step(\n    three,\n)")
 MINE = "step(twelve)", "step(last)"
 
 # The peer's version of BASE, and the save.
@@ -30,6 +32,9 @@ UNDOING = {
     "move reverted": (SWAPPED, BASE.replace(*MINE)),
     "indentation reverted": (INDENTED, BASE.replace(*MINE)),
     "indentation reverted beside an edit": (INDENTED, BASE.replace("four", "vier")),
+    "line edited in its old indentation": (INDENTED, BASE.replace("three", "drei")),
+    "line edited in its old layout": (TIDIED, TIDIED.replace("step( three );", "step(drei)")),
+    "line edited as it was before the wrapping": (WRAPPED, BASE.replace("three", "drei")),
     "brackets reverted": (BASE.replace("step(three)", "(step(three))"), BASE.replace(*MINE)),
     "blank line taken out": (BASE.replace("step(three)\n", "step(three)\n\n"), BASE.replace(*MINE)),
     "second copy taken out": (BASE.replace("step(three)\n", "step(three)\n" * 2), BASE.replace(*MINE)),
@@ -46,6 +51,10 @@ KEEPING = {
     "their line wrapped beside an edit": (BOB, BOB.replace("disk, ", "disk,\n  ").replace("four", "vier")),
     "a line beside their removal edited": (CUT, CUT.replace("step(four)", "step(four, three)")),
     "edit apart from their move": (SWAPPED, SWAPPED.replace(*MINE)),
+    "a line that they indented edited": (INDENTED, INDENTED.replace("three", "drei")),
+    "a line that they indented removed": (INDENTED, CUT),
+    "a line that they wrapped edited": (WRAPPED, WRAPPED.replace("three", "drei")),
+    "a line that they tidied edited, beside their removal": (TIDIED, TIDIED.replace("three", "drei")),
     "edit beside their indentation": (INDENTED, INDENTED.replace("four", "vier")),
 }
 ENCODINGS = {
