@@ -146,7 +146,7 @@ class Conversations:
             self._suspend(agent)
 
     def begin(self, identity: str, call: Call) -> None:
-        call.command = _words(call.command, tuning.COMMAND_WORDS) if call.command else ""
+        call.command = _words(call.command) if call.command else ""
         self._calls(call.conversation)[call.conversation, identity] = call
 
     def close_abandoned(self, conversation: Agent, identity: str, now: float) -> None:
@@ -168,7 +168,8 @@ class Conversations:
         """Who has started this child of `host`: the conversation whose open call has that command, else the host."""
         waiting = [call for call in self.hosts[host].calls.values() if call.command.strip()]
         given = _words(b" ".join(arguments).decode(errors="replace")) if waiting else ""
-        matching = [call for call in waiting if call.command in given]
+        matching = [call for call in waiting if _words(call.command, tuning.COMMAND_WORDS) in given]
+        matching = matching or _ending_in(arguments, waiting)
         if not matching:
             return host
         call = max(matching, key=lambda call: (len(call.command), not call.has_process))
@@ -286,6 +287,21 @@ class Conversations:
         if len(resumable) > tuning.RESUMABLE_CONVERSATIONS:
             self._views.pass_up(resumable.pop(next(iter(resumable))))
         return None
+
+
+def _ending_in(arguments: list[bytes], calls: list[Call]) -> list[Call]:
+    """The calls that may have run this program, if all are one conversation's.
+
+    A shell becomes its command's last program, as in `cd src && A=1 sed -i s/a/b/ *.py`. Little more than the
+    program's name and the next word is then as the call has it. A script's name follows its interpreter's.
+    """
+    openings = []
+    for program, operand in itertools.pairwise(one.decode(errors="replace") for one in arguments[:3]):
+        name, word = _words(program.rpartition("/")[2]).rstrip(), _words(operand, 1)
+        if name and word.strip() and not program.startswith("-"):
+            openings.append(name + word)
+    found = [call for call in calls if any(opening in call.command for opening in openings)]
+    return found if len({call.conversation for call in found}) == 1 else []
 
 
 def _words(command: str, most: int | None = None) -> str:
