@@ -276,6 +276,15 @@ def test_an_edit_is_put_off_once_for_a_file_that_is_gone(workspace, host):
     assert agent.write("1", "notes.md") == agent.write("2", "notes.md") == ""
 
 
+def test_no_edit_is_put_off_for_a_change_of_layout(workspace, host):
+    agent = Conversation(host)
+    agent.read()
+    workspace.shell("bob").run("sed -i 's/: /:  /' plan.md")
+    assert agent.write("1", "notes.md") == "plan.md changed v2 by bob\n" and workspace.on_disk("notes.md") == "1"
+    workspace.shell("bob").run("sed -i 's/2:  open/2: done/' plan.md")
+    assert "+step 2: done" in agent.write("2", "notes.md") and workspace.on_disk("notes.md") == "1"
+
+
 def test_observe_mode_puts_no_edit_off(workspace):
     overtaken(workspace, agent := Conversation(start(workspace.mount({"plan.md": PLAN}, flags=["--observe"]))))
     assert agent.write("1", "notes.md") == "plan.md changed v2 by bob\n" and workspace.on_disk("notes.md") == "1"

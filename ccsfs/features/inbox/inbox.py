@@ -29,6 +29,7 @@ from coordinator.state.coordinator import Coordinator
 from coordinator.state.inboxes import Cursor, Inbox
 from coordinator.state.notices import Event, KnownVersions, Notice
 from coordinator.store.interface import StoreError
+from coordinator.text import blame
 
 MOST_NOTICES: Final = 50
 MOST_REFUSALS: Final = 5
@@ -76,7 +77,10 @@ class Inboxes:
         return await self._answer(request, clears=True)
 
     async def take_changes(self, request: Request[object], except_paths: Container[bytes]) -> str:
-        """The changes to files that the caller knows, each with its diff where there is one, whatever the strategy."""
+        """The changes to files that the caller knows, each with its diff where there is one, whatever the strategy.
+
+        Empty if a formatter could have made them all.
+        """
         self._processes.reap()
         box = Inbox.of(request.caller, self._coordinator.agents)
         async with self._cursors.lock(box):
@@ -90,11 +94,16 @@ class Inboxes:
             due = _Due(box, known, cursor.last_entry, notices[:MOST_NOTICES], 0, handed=cursor.refusals)
             report = await self._describe(request, due, shortest=False)
             news = [pair for pair in zip(due.notices, report["notices"], strict=True) if _is_news(*pair)]
-            if not news:
+            if all(row["diff"] and self._is_layout(notice) for notice, row in news):
                 return ""
             due.notices, report["notices"] = [notice for notice, _ in news], [row for _, row in news]
             self._clear(due, report)
             return inbox.render(report)
+
+    def _is_layout(self, notice: Notice) -> bool:
+        contents = self._coordinator.contents
+        old, new = contents.get(notice.known.digest) if notice.known else None, contents.get(notice.version.digest)
+        return old is not None and new is not None and blame.differs_in_layout_only(old, new)
 
     async def _answer(self, request: Request[InboxRequest], clears: bool) -> InboxReply:
         ends_at = time.monotonic() + request.arguments.get("wait", 0)
