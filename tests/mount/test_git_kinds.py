@@ -57,7 +57,7 @@ def test_a_submodule_goes_whole_or_not_at_all(workspace, origin, command):
     workspace.mount(FILES, git=True)
     ann, ben = workspace.shell("ann"), workspace.shell("ben")
     ben.run(f"{SUBMODULE} add {origin} inner && git commit -qm inner && echo his >> inner/d/x")
-    assert "ben" in refused_whole(workspace, ann, f"{command} && test ! -e inner/a")  # A refused deinit exits with 0.
+    assert "ben" in refused_whole(workspace, ann, command)
     ben.run("git -C inner restore .")
     assert "ccsfs" not in ann.run(command)
     assert list(workspace.disk.glob("inner/*")) == []
@@ -107,6 +107,21 @@ def test_the_rules_hold_with_reftables(workspace, new_tools):
     assert "ben has switched the branch from main to side" in ann.fails("git commit -qm hers first")
     ann.run("git commit -qm hers first && git worktree add -q linked main")
     ben.run("rm linked/first")
+
+
+@pytest.mark.parametrize("options", ["", "--ref-format=reftable", "--ref-format=reftable --object-format=sha256"])
+def test_the_maker_of_a_stash_is_known(workspace, new_tools, options):
+    workspace.put(FILES)
+    prepare(workspace, f"git init -q {options}; git add .; git commit -qm start")
+    workspace.mount()
+    ann, ben = workspace.shell("ann"), workspace.shell("ben")
+    edit(ben, "middle", 2, "ben"), ben.run("git stash -q -m $(seq -s, 300)")
+    edit(ann, "first", 2, "ann"), ann.run("git stash -q && git stash pop -q")
+    assert "stash was made by ben" in refused_whole(workspace, ann, "git stash pop -q")
+    ann.run("git stash pop -q")
+    ben.run("git stash -q -- middle")
+    assert "stash was made by ben" in refused_whole(workspace, ann, "git stash clear")
+    assert ann.run("git stash list | wc -l; git stash clear; git stash list") == "1\n"
 
 
 @pytest.mark.parametrize("required", ["true", "false"])

@@ -8,16 +8,14 @@ from ccsfs.protocol.encoding import as_text
 from ccsfs.workspace.git import reftables
 from ccsfs.workspace.git.disk import Disk
 
-_TABLES = b"/reftable/tables.list"
-
 
 def changed(disk: Disk, records: Records) -> Iterator[tuple[bytes, str, str]]:
     """The git folder, the old branch and the new. They are the same where the command has chosen the present one."""
     for path, before in records.before.items():
-        if before and path.endswith(_TABLES):
+        if before and path.endswith(reftables.LIST):
             old, new = (_branch_in_tables(disk, path, data, records) for data in (before.data, _read(disk, path)))
             if old != new:  # Any change to a ref rewrites the list.
-                yield path.removesuffix(_TABLES), old, new
+                yield path.removesuffix(reftables.LIST), old, new
         elif before and path.endswith(b"/HEAD") and b"/logs/" not in path and b"/refs/" not in path:
             yield os.path.dirname(path), _branch_in(before.data), _branch_in(_read(disk, path))
 

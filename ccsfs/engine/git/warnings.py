@@ -22,7 +22,7 @@ from ccsfs.engine.refusals import Refusals, Refused
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.classes import is_note_or_setting
 from ccsfs.workspace.foreign_edits import Inspector
-from ccsfs.workspace.git import Git, Repository, jj
+from ccsfs.workspace.git import Git, Repository, jj, reftables
 from ccsfs.workspace.git.history import Staged
 from ccsfs.workspace.processes import Processes, roles
 from coordinator.rules import ownership
@@ -57,18 +57,23 @@ class Warnings:
     _stashed_by: dict[bytes, str] = field(default_factory=dict)
     _removals_told: dict[tuple[str, str, str], float] = field(default_factory=dict)  # By agent, command and remover.
 
-    def check(self, agent: Agent, path: bytes, source: bytes | None, records: Records) -> None:
+    def check(self, agent: Agent, path: bytes, act: Act, source: bytes | None, records: Records) -> None:
         """Before git changes one of its own files. `source` is what it renames there."""
         is_warned = self._is_warned(agent)
         if path.endswith(b"/logs/refs/stash"):
-            if is_warned and source:
-                self._check_stashes(agent, path, self._stashes(path) - self._stashes(source))
+            if is_warned and (source or act is Act.REMOVE):
+                self._check_stashes(agent, path, self._stashes(path) - (self._stashes(source) if source else set()))
+        elif path.endswith(reftables.LIST):
+            if source and self._runs(agent, b"stash"):
+                old, new = self._stashes(path), self._stashes(source)
+                self._stashed_by |= dict.fromkeys(new - old - self._stashed_by.keys(), agent.label)
+                if is_warned:
+                    self._check_stashes(agent, path, old - new)
         elif path.endswith(b"/refs/stash"):
             if source:
                 self._stashed_by.setdefault(self._backing.read(source).strip(), agent.label)
         elif path.endswith(b"/COMMIT_EDITMSG") and is_warned:
-            facts = self._processes.facts_of(agent)
-            if facts and roles.git_subcommand(facts) == b"commit":
+            if self._runs(agent, b"commit"):
                 self._check_commit(agent, path.removesuffix(b"/COMMIT_EDITMSG"), records)
         elif is_warned and (commit := self._commit_by_jj(agent, path, source)):
             repository, parent = commit
@@ -111,9 +116,17 @@ class Warnings:
     def _is_warned(self, agent: Agent) -> bool:
         return not (agent.is_person or agent.forced or self._facts.observes())
 
-    def _stashes(self, log: bytes) -> set[bytes]:
-        lines = self._git.disk.read(self._git.disk.absolute(log)).splitlines()
-        return {stash for line in lines for stash in line.split()[1:2]}
+    def _runs(self, agent: Agent, subcommand: bytes) -> bool:
+        facts = self._processes.facts_of(agent)
+        return facts is not None and roles.git_subcommand(facts) == subcommand
+
+    def _stashes(self, path: bytes) -> set[bytes]:
+        """Those in a reflog, or in a list of reftables."""
+        disk = self._git.disk
+        text, folder = disk.read(disk.absolute(path)), os.path.dirname(disk.absolute(path))
+        if folder.endswith(b"/reftable"):
+            return reftables.stashes_in(text, lambda name: disk.read(os.path.join(folder, name)))
+        return {stash for line in text.splitlines() for stash in line.split()[1:2]}
 
     def _check_stashes(self, agent: Agent, path: bytes, dropped: set[bytes]) -> None:
         theirs = [stash for stash in dropped if self._stashed_by.get(stash, agent.label) != agent.label]

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 from dataclasses import dataclass, field
 
 from ccsfs.engine.git import records
@@ -36,6 +37,9 @@ class GitWatch:
         agent = self._processes.agent(thread)
         command = self._commands.of(agent) if agent else None
         if command and command.is_refused:
+            if agent and is_gits and path.endswith(b"/config.lock"):
+                # Git only warns if it cannot write its config, so `git submodule deinit` would go on and succeed.
+                self._processes.signal_tree(agent, signal.SIGTERM)
             if act is not Act.REMOVE or not self._may_try_removal(path, is_gits):
                 raise Refused(errno.ECANCELED)
         elif command and source and path.endswith(b"/"):
@@ -46,7 +50,7 @@ class GitWatch:
         elif is_gits and records.is_record(path):
             path = path.removesuffix(b"/")
             if command and agent:
-                self._warnings.check(agent, path, source, self._records_of(command))
+                self._warnings.check(agent, path, act, source, self._records_of(command))
             for changed in filter(records.is_record, (path, source) if source else (path,)):
                 self._note(command, changed)
         elif command and agent and may_bring_back:
