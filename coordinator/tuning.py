@@ -69,7 +69,7 @@ INHERITED_HANDLE_SECONDS = 1.0
 ABOUT_TO_READ_SECONDS = 0.005
 """A handle whose agent has just asked for the attributes is about to read, so another's read sets its view too."""
 
-# Views (rules/views.py)
+# Views (rules/views.py, view_updates.py, view_history.py)
 
 REAL_LOOK_SECONDS = 2.0
 """A read counts as seen once it is this old. Edit tools read a file just before they save, and show that to nobody."""

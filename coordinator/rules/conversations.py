@@ -24,7 +24,8 @@ from urllib.parse import quote
 from coordinator import tuning
 from coordinator.rules.agents import SHELLS, Agent, Agents, Role
 from coordinator.rules.model import ABSENT, LONG_AGO, NEVER, File, FileClass, Known, Refusal, Version, View
-from coordinator.rules.views import Views, answers_refusal
+from coordinator.rules.view_updates import Views
+from coordinator.rules.views import answers_refusal
 
 
 class ToolAction(StrEnum):

@@ -15,7 +15,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from coordinator import tuning
-from coordinator.rules import ownership, views
+from coordinator.rules import ownership, view_history, views
 from coordinator.rules.agents import GITS, Agent, Role
 from coordinator.rules.model import ABSENT, Cause, File, Version, View
 from coordinator.rules.ownership import Facts, Work
@@ -98,7 +98,7 @@ def older_versions(agent: Agent, file: File, facts: Facts, now: float) -> tuple[
     if holder is agent and view.second_buffer and now - view.at < tuning.SECOND_BUFFER_SECONDS:
         return present, (view.second_buffer,)
     if (
-        views.has_the_change(view, now)
+        view_history.has_the_change(view, now)
         or _is_fed(agent, view, present.digest)
         or is_retrying(agent, file, view.at, now)
     ):
@@ -141,4 +141,4 @@ def _from_wide_reads(
     if file.version.time <= first:
         return ()
     older = ownership.versions_between(agent, file, facts, first, last)
-    return views.trimmed(tuple(digest for digest in older if digest != file.version.digest))
+    return view_history.trimmed(tuple(digest for digest in older if digest != file.version.digest))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Final
 
 from coordinator import tuning
-from coordinator.rules import views
+from coordinator.rules import view_updates, views
 from coordinator.rules.agents import Agent, Agents
 from coordinator.rules.conversations import Conversations
 from coordinator.rules.git_commands import GitCommands
@@ -42,7 +42,7 @@ class Coordinator:
     def __init__(self, store: Store, now: Now) -> None:
         self.store = store
         self.agents = Agents()
-        self.views = views.Views()
+        self.views = view_updates.Views()
         self.git_commands = GitCommands()
         self.contents = Contents(store)
         self.files = Files(store, self.agents, self.views, now)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from coordinator import tuning
 from coordinator.rules.agents import ELSEWHERE, OUTPUT, Agent, Agents
 from coordinator.rules.model import ABSENT, UNKNOWN, Cause, File, Now, Version, View
-from coordinator.rules.views import Views
+from coordinator.rules.view_updates import Views
 from coordinator.store.interface import Entry, Store
 from coordinator.store.records import decode_authors
 

@@ -5,7 +5,7 @@ from typing import Final
 
 from coordinator.rules.agents import Agent, Agents, Role
 from coordinator.rules.model import ABSENT, UNKNOWN, Cause, File, FileClass, Version, View
-from coordinator.rules.views import Views
+from coordinator.rules.view_updates import Views
 from coordinator.state.contents import Contents
 from coordinator.state.files import Files
 from coordinator.store import records

@@ -10,7 +10,7 @@ from users import become_ordinary
 
 RECORD_READERS = """
 import json
-from coordinator.rules.views import Views
+from coordinator.rules.view_updates import Views
 read = Views.read
 def recorded(self, agent, file, *rest):
     traits = [one for one in ("is_person", "is_editor", "is_top", "shows", "only_replaces") if getattr(agent, one)]

@@ -14,7 +14,17 @@ from ccsfs.engine.check import LiveFacts
 from ccsfs.engine.commit import Committer
 from ccsfs.simulator import comparison, runs, tokens, workload
 from ccsfs.simulator.workload import FILE_TOKENS, NOTICE_TOKENS, Action
-from coordinator.rules import claim_queue, grants, knowledge, ownership, staleness, transactions, verdict, views
+from coordinator.rules import (
+    claim_queue,
+    grants,
+    knowledge,
+    ownership,
+    staleness,
+    transactions,
+    verdict,
+    view_updates,
+    views,
+)
 from coordinator.rules.claims import Claims
 from coordinator.rules.model import Reason
 from coordinator.rules.strategies import Strategy
@@ -79,7 +89,7 @@ def commit_marking_early(self, agent, changes, apply):
     COMMIT(self, agent, changes, lambda: self._mark_applied() or apply())
 
 
-def read_as_a_look(self, agent, *arguments, read=views.Views.read):
+def read_as_a_look(self, agent, *arguments, read=view_updates.Views.read):
     agent.shows = True
     read(self, agent, *arguments)
 
@@ -89,7 +99,7 @@ def work_of_running_agents(agent, version, facts, now, is_anothers=ownership.is_
 
 
 PLANTED = {
-    "any open counts as a look": (views.Views, "read", read_as_a_look, "NoLostUpdate"),
+    "any open counts as a look": (view_updates.Views, "read", read_as_a_look, "NoLostUpdate"),
     "no read counts as a look": (views, "last_look", answering(None), "NoFalseRefusal"),
     "a read after a refusal is a glance": (views, "answers_refusal", answering(False), "NoFalseRefusal"),
     "a glance allows no save": (ownership.Work, "undone_by", lambda self, *_: self.owners[0], "NoFalseRefusal"),
@@ -101,7 +111,7 @@ PLANTED = {
     "no fence": (Claims, "is_heeded", lambda self, agent, claim: claim.fences, "NoStaleApply"),
     "no read-set validation": (transactions, "conflicts", answering([]), "NoWriteSkew"),
     "views not saved": (SavedViews, "add", answering(None), "NoLostUpdate"),
-    "views not passed up": (views.Views, "offer", answering(None), "NoFalseRefusal"),
+    "views not passed up": (view_updates.Views, "offer", answering(None), "NoFalseRefusal"),
     "all is stale": (staleness, "_objection", answering(Reason.STALE), "NoFalseRefusal"),
     "no grants": (grants, "obstacle", answering(None), "SingleWriter"),
     "claims bar nobody": (Claims, "bars", answering([]), "OnlyHolderWrites"),

@@ -4,7 +4,7 @@ import pytest
 
 from coordinator.rules.agents import Agent, Agents, Role
 from coordinator.rules.conversations import Call, Conversations
-from coordinator.rules.views import Views
+from coordinator.rules.view_updates import Views
 
 LONG_TEXT = "word " * 300
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import File
-from coordinator.rules.views import Views
+from coordinator.rules.view_updates import Views
 
 
 @dataclass(slots=True, eq=False)
