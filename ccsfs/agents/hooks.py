@@ -9,6 +9,8 @@ from collections.abc import Callable
 from ccsfs.protocol.encoding import Report
 
 BEFORE, AFTER, FAILED, PROMPT = "before", "after", "failed", "prompt"
+TURN = "turn"
+"""A prompt, where the hook's answer cannot reach the model."""
 
 Tool = Callable[[Report], Report]
 """From a tool's arguments to the `files` and the `command` of `POST /hook`."""
@@ -101,6 +103,7 @@ class Dialect:
         call = {
             "conversation": child or given.get("session_id") or "main",
             "subagent": child and f"{given.get('agent_type') or 'agent'}-{child[-4:]}",
+            "parent": child and given.get("session_id"),
             "call": given.get("tool_use_id") or f"{name} {zlib.crc32(json.dumps(arguments, sort_keys=True).encode())}",
         }
         try:
@@ -182,9 +185,9 @@ DIALECTS = {
             "run_shell_command": _shell,
         },
     ),
-    "cursor": _Cursor({"postToolUse": AFTER}, {}),
+    "cursor": _Cursor({"postToolUse": AFTER, "beforeSubmitPrompt": TURN}, {}),
     "opencode": _Opencode(
-        {BEFORE: BEFORE, AFTER: AFTER, FAILED: FAILED},
+        {BEFORE: BEFORE, AFTER: AFTER, FAILED: FAILED, TURN: TURN},
         {
             "read": _read("filePath", "offset", "limit"),
             "write": _write("filePath"),

@@ -15,7 +15,7 @@ from ccsfs.protocol.text import patch_stat
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("old", metavar="PATH[@A]", nargs="?", help="from this version; without one, the last change")
     parser.add_argument("new", metavar="PATH[@B]", nargs="?", help="to this version; without it, to the present")
-    history.add_filter(parser, required=False).add_argument("--mine", action="store_true", help="your own work")
+    history.add_filter(parser).add_argument("--mine", action="store_true", help="your own work")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--stat", action="store_true", help="print only how many lines of each file have changed")
     form.add_argument("--json", action="store_true", help="print the patch of each file as JSON")
@@ -42,7 +42,9 @@ def _ask(arguments: argparse.Namespace) -> Any:
         if not version:
             return daemon.get("/changes", path=path, **selected)
     if selected or arguments.old is None:
-        raise UserError("give either PATH@VERSION, --agent NAME or --mine; see `ccsfs diff --help`.", EXIT_MISUSE)
+        raise UserError(
+            "give either PATH@VERSION, --agent NAME, --mine or --turn; see `ccsfs diff --help`.", EXIT_MISUSE
+        )
     daemon, path, version = history.locate_version(arguments.old)
     other, to_path, to_version = (daemon, "", "") if arguments.new is None else history.locate_version(arguments.new)
     if not daemon.is_same_workspace(other):

@@ -9,7 +9,7 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from ccsfs.agents.hooks import BEFORE, DIALECTS, PROMPT, Dialect
+from ccsfs.agents.hooks import BEFORE, DIALECTS, PROMPT, TURN, Dialect
 from ccsfs.base.errors import UserError
 from ccsfs.base.text import say
 from ccsfs.cli.support.output import write_exactly
@@ -54,7 +54,7 @@ def _answer(dialect: Dialect, given: Report) -> str | None:
     call, folder = dialect.call(given), dialect.folder(given)
     if phase is None or (phase == BEFORE and not ("files" in call or "command" in call)):
         return None
-    if phase == PROMPT:
+    if phase in (PROMPT, TURN):
         call["prompt"] = str(given.get("prompt") or "").strip().partition("\n")[0][:_LONGEST_PROMPT]
     daemon, files = None, []
     for file in call.get("files", []):

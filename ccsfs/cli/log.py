@@ -12,7 +12,7 @@ _USUAL_LIMIT = "100"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", nargs="?", help="a file or a folder; without it, the whole workspace")
-    history.add_filter(parser, required=False)
+    history.add_filter(parser)
     parser.add_argument("--until", metavar="TIME", help="only up to then")
     parser.add_argument("-n", "--limit", default=_USUAL_LIMIT, help="how many to list; 0 is all (default: %(default)s)")
     parser.add_argument("--json", action="store_true", help="print everything as JSON")

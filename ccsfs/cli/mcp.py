@@ -15,7 +15,7 @@ OTHER_NAME = "stale-write-guard-fs"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", nargs="?", help="the folder that the tools may not leave")
-    parser.add_argument("--commands", action="store_true", help="also offer swg_try and swg_commit, which run programs")
+    parser.add_argument("--commands", action="store_true", help="also offer the tools for diff, undo, try and commit")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from ccsfs.base.errors import EXIT_STALE, UserError
+from ccsfs.base.errors import EXIT_MISUSE, EXIT_STALE, UserError
 from ccsfs.cli.support import history, work
 from ccsfs.cli.support.output import print_report
 from ccsfs.client import connection
@@ -11,7 +11,7 @@ from ccsfs.protocol.text import reverting
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", metavar="PATH", nargs="*", help="only the changes in these files and folders")
-    history.add_filter(parser, required=True)
+    history.add_filter(parser)
     parser.add_argument(
         "--except",
         dest="spared",
@@ -25,9 +25,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    selected = history.filter_of(arguments)
+    if not selected.keys() - {"since"}:
+        raise UserError("what to undo is not said; give --agent NAME, --turn or --step NUMBER.", EXIT_MISUSE)
     daemon = connection.locate(None)[0]
     paths = {"paths": work.paths_in(daemon, arguments.paths), "except": work.paths_in(daemon, arguments.spared)}
-    report = daemon.post("/undo", dry_run=arguments.dry_run, **history.filter_of(arguments), **paths)
+    report = daemon.post("/undo", dry_run=arguments.dry_run, **selected, **paths)
     print_report(report, arguments.json, reverting.render_undo)
     if report["conflicts"]:
         remedy = "undo the later changes first, or leave those files out with --except PATH"

@@ -48,6 +48,7 @@ from ccsfs.features.history.routes.reverting import RevertRoutes
 from ccsfs.features.history.routes.store import StoreRoutes
 from ccsfs.features.history.routes.versions import VersionRoutes
 from ccsfs.features.history.routes.watch import WatchRoutes
+from ccsfs.features.history.turns import Selector
 from ccsfs.features.history.worker import Workers
 from ccsfs.features.hooks.delegates import Delegates
 from ccsfs.features.hooks.hook import Hooks
@@ -248,6 +249,7 @@ def assemble(
 
     # History and transactions
     workers = Workers(coordinator, backing, inspector)
+    selector = Selector(coordinator.conversations, workers, host_name)
     scanner = Scanner(git, workers, mountpoint == backing.folder)
     surveyor = Surveyor(coordinator, git, scanner, inspector, facts, workers, host_name)
     cut_versions = CutVersions(coordinator, classes, inspector)
@@ -303,10 +305,10 @@ def assemble(
     )
 
     purger.elsewhere = hosts.upkeep.purge_elsewhere if hosts else None
-    reverter = RevertRoutes(store, workers, publisher, host_name)
+    reverter = RevertRoutes(store, workers, publisher, selector)
     transaction_files = TransactionFileRoutes(coordinator, classes, path_checks, symlinks, transactions, cut_versions)
     router.add(
-        VersionRoutes(store, workers, host_name),
+        VersionRoutes(store, workers, selector),
         StoreRoutes(
             mountpoint, settings, coordinator, backing, workers, partial(lineage.store_reads, coordinator, processes)
         ),
@@ -325,7 +327,7 @@ def assemble(
             transaction_files,
         ),
         CheckpointRoutes(coordinator, space, scopes, transactions, cut_versions, lifecycle, workers, reverter),
-        ReviewRoutes(store, git, inspector, surveyor, workers, host_name),
+        ReviewRoutes(store, git, inspector, surveyor, workers, selector),
         WorkRoutes(surveyor, transactions, lifecycle, workers, reverter),
     )
 

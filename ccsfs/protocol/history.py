@@ -15,10 +15,23 @@ def _finite(seconds: float) -> float:
 Time = Annotated[float, Field("is not a time; give it in seconds since 1970.", _finite)]
 
 
+def _turn(given: int | str) -> int:
+    if given != "last" and not 0 < int(given) < 2**63:
+        raise ValueError(given)
+    return LAST_TURN if given == "last" else int(given)
+
+
+LAST_TURN = 0
+TurnNumber = Annotated[
+    int, Field("is neither `last` nor a number from 1 up; `ccsfs log` lists them.", _turn, int | str)
+]
+
+
 class ChangeFilter(TypedDict, total=False):
     agent: str
     commit: Positive | None
     since: Time | None
+    turn: TurnNumber | None
 
 
 class Scope(TypedDict, total=False):
@@ -34,6 +47,7 @@ class LogEntry(TypedDict):
     path: str
     version: int | None
     commit: int | None
+    turn: int | None
     action: str
     cause: str
     agent: str | None
@@ -52,10 +66,18 @@ class LogEntry(TypedDict):
     message: NotRequired[dict[str, str]]
 
 
+class TurnRow(TypedDict):
+    turn: int
+    agent: str
+    time: float
+    prompt: str
+
+
 class LogReply(TypedDict):
     path: str
     now: float
     versions: list[LogEntry]
+    turns: list[TurnRow]  # Those of the versions, or the one that was asked for.
     more: bool
 
 
@@ -146,6 +168,7 @@ class RestoreReply(PlanReply):
 class UndoReply(PlanReply):
     agent: str | None
     undone_commit: int | None
+    turn: TurnRow | None
 
 
 class PurgePath(TypedDict):

@@ -13,13 +13,14 @@ class ToolFile(TypedDict):
 
 
 class Hook(TypedDict, total=False):
-    event: Required[Literal["before", "after", "failed", "prompt"]]
+    event: Required[Literal["before", "after", "failed", "prompt", "turn"]]  # `turn` is `prompt` without the inbox.
     conversation: str | None
     subagent: str | None
+    parent: str | None  # A sub-agent's main conversation.
     call: str
     files: list[ToolFile]
     command: str
-    prompt: str  # With it, the event `prompt` begins a turn.
+    prompt: str  # It begins a turn.
 
 
 class HookReply(TypedDict):

@@ -104,7 +104,7 @@ class Conversations:
                 self._suspend(agent)
         return processes
 
-    def get(self, host: Agent, identity: str, subagent: str | None) -> Agent:
+    def get(self, host: Agent, identity: str, subagent: str | None, parent: str = "") -> Agent:
         """`subagent` is what people are to call it. A main conversation goes by its first host's label."""
         known = self.hosts.setdefault(host, Host()).conversations
         path = f"{'sub' if subagent else 'main'}/{identity}"
@@ -115,14 +115,13 @@ class Conversations:
                 self._suspend(known.pop(next(iter(known))))
             # Two processes may go on with one conversation at once.
             key = own_key if identity == _NO_IDENTITY or lasting_key in self._agents.running else lasting_key
-            agent = self._start(key, host, subagent)
+            agent = self._start(key, host, subagent and f"{self._main_label(host, parent)}/{subagent}")
         known[agent.key] = agent
         return agent
 
-    def _start(self, key: str, host: Agent, subagent: str | None) -> Agent:
+    def _start(self, key: str, host: Agent, label: str | None) -> Agent:
         agent = self._agents.resumable.pop(key, None) or Agent(key, Role.CONVERSATION, "")
-        label = agent.label or (f"{self._main_label(host)}/{subagent}" if subagent else host.label)
-        label = self._free_label(label, host)
+        label = self._free_label(agent.label or label or host.label, host)
         agent.ended, agent.started, agent.command = False, host.started, host.command
         agent.forced, agent.reason, agent.spec, agent.outer_names = False, None, None, frozenset()
         self._agents.start(agent, host).label = label
@@ -130,9 +129,15 @@ class Conversations:
             self._views.put(agent, file, view)  # Saves them with its new host.
         return agent
 
-    def _main_label(self, host: Agent) -> str:
-        mains = (one for one in reversed(self.hosts[host].conversations.values()) if not is_subagent(one))
-        return next(mains, host).label
+    def served_by(self, caller: Agent) -> str:
+        """The label of whoever it works for. A tool server works for its host's latest main conversation."""
+        own, host = conversation_of(caller), self._host_above(caller)
+        return self._main_label(host) if host and not own else (own or caller).label
+
+    def _main_label(self, host: Agent, identity: str = "") -> str:
+        """That of the main conversation with this identity, or else of the one used last."""
+        mains = [one for one in reversed(self.hosts[host].conversations.values()) if not is_subagent(one)]
+        return next((one for one in mains if one.key.endswith(f"/main/{identity}")), mains[0] if mains else host).label
 
     def _free_label(self, label: str, host: Agent) -> str:
         """A name may go to one conversation after another. A pid comes again by chance."""

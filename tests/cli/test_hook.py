@@ -53,6 +53,11 @@ class Conversation:
         assert told["hookEventName"] == event and told.get("permissionDecision", "deny") == "deny"
         return told.get("permissionDecisionReason") or told.get("additionalContext", "")
 
+    def prompt(self, text):
+        message = {"hook_event_name": "UserPromptSubmit", "session_id": self.session, "prompt": text}
+        message |= {"agent_id": self.subagent} if self.subagent else {}
+        return self.host.run(f"hook('claude-code', {message!r})")
+
     def finish(self, tool, given):
         worked = self.host.run(f"carry_out({tool!r}, {given!r})")
         return self.hook("PostToolUse" if worked else "PostToolUseFailure", tool, given)
@@ -426,6 +431,8 @@ def test_the_opencode_plugin_refuses_and_explains_a_failed_tool(workspace):
         const hooks = await (await import(process.argv[1])).Ccsfs({ directory: process.cwd() })
         const call = (tool, callID) => ({ tool, callID, sessionID: "s", args: { filePath: "plan.md" } })
         const before = (input) => hooks["tool.execute.before"](input, input)
+        const parts = [{ type: "text", text: "attached", synthetic: true }, { type: "text", text: "Do step 1" }]
+        await hooks["chat.message"]({ sessionID: "s" }, { parts })
         await before(call("read", "1"))
         fs.readFileSync("plan.md")
         await hooks["tool.execute.after"](call("read", "1"), { output: "" })
@@ -443,6 +450,7 @@ def test_the_opencode_plugin_refuses_and_explains_a_failed_tool(workspace):
     command = ["node", "--input-type=module", "-e", script, str(plugin)]
     told = json.loads(workspace.python().run(f"subprocess.check_output({command!r}, text=True)"))
     assert [text.count("+step 2: done") for text in told] == [1, 1]
+    assert "Do step 1" in workspace.shell().run("ccsfs log --turn 1")
 
 
 def test_bad_input_never_breaks_the_agent(workspace, host):

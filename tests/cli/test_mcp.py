@@ -292,3 +292,11 @@ def test_try_and_commit_take_the_hosts_work(workspace):
     assert "2 files changed" in server.call("commit", message="mine")["text"]
     assert server.verdict("commit", message="again")[0] == "rejected"
     assert Server(host).verdict("try", command="ls")[0] == "unknown_tool"
+    host.run(TOOLS)
+    for session in "first", "second":
+        Conversation(host, session=session).prompt("Add a file")
+        Conversation(host, session=session).write("x\n", session)
+    assert server.call("diff", turn="last")["text"] == server.call("diff", turn=2)["text"] != "No changes."
+    assert server.call("undo")["paths"] == ["second"]
+    assert "+++ b/first" in server.call("diff")["text"]
+    assert server.refusal("undo", turn=9)["text"].startswith("the history has no turn 9")

@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 import pytest
 from quick_tier import seeds
 
+from ccsfs.features.history import turns
 from ccsfs.simulator.workspace import Crashed, SimulatedWorkspace
 from coordinator.rules.model import NOTHING, Act, Cause, Content, Reason
 from coordinator.state import retention
@@ -93,6 +94,15 @@ def after_survey(job):
                 answer = step() if step else None
 
     return finish
+
+
+def test_turns_expire_and_their_numbers_do_not_come_again(w):
+    for age in 8 * DAY, DAY:
+        turns.begin(w.store, "w", "a prompt", w.now().time - age)
+    assert w.prune() == pytest.approx(w.now().time + 6 * DAY, abs=60)
+    turns.begin(w.store, "w", "a prompt", w.now().time)
+    with w.store.history() as history:
+        assert [turn.number for turn in turns.Turns(history).all] == [2, 3]
 
 
 def test_age_counts_from_when_a_version_was_replaced(w):

@@ -1,10 +1,10 @@
-// Made by `ccsfs setup`, which overwrites this file. opencode has no command hooks, so this passes each tool call on.
+// Made by `ccsfs setup`, which overwrites this file. opencode has no command hooks, so this passes prompts and tool calls on.
 import { execFile } from "node:child_process"
 
 const PROGRAM = "ccsfs"
 
 export const Ccsfs = async ({ directory }) => {
-  const subagents = new Set()
+  const mainSessions = new Map() // By sub-agent.
   const running = new Map()
   const toldAfterFailure = new Map()
 
@@ -22,8 +22,8 @@ export const Ccsfs = async ({ directory }) => {
     }).catch(() => ({}))
 
   const describe = ({ tool, sessionID, callID }, args) => ({
-    session_id: sessionID,
-    agent_id: subagents.has(sessionID) ? sessionID : undefined,
+    session_id: mainSessions.get(sessionID) ?? sessionID,
+    agent_id: mainSessions.has(sessionID) ? sessionID : undefined,
     tool_name: tool,
     tool_use_id: callID,
     tool_input: args,
@@ -32,7 +32,11 @@ export const Ccsfs = async ({ directory }) => {
   return {
     event: async ({ event }) => {
       const session = event.type.startsWith("session.") && event.properties?.info
-      if (session?.parentID) subagents.add(session.id)
+      if (session?.parentID) mainSessions.set(session.id, mainSessions.get(session.parentID) ?? session.parentID)
+    },
+    "chat.message": async (input, { parts }) => {
+      const typed = parts.find((part) => part.type === "text" && !part.synthetic)
+      if (typed) await tell("turn", { ...describe(input), prompt: typed.text })
     },
     "tool.execute.before": async (input, { args }) => {
       const call = describe(input, args)

@@ -14,7 +14,7 @@ from ccsfs.agents.tools.tool import Tool, tools_of
 from ccsfs.agents.tools.toolbox import Toolbox
 
 _INSTRUCTIONS = "Other agents share these files. When a write is refused, read the file again and redo your edit."
-_READ_ONLY = frozenset({"swg_read", "swg_reacquire", "swg_gate", "swg_status"})
+_READ_ONLY = frozenset({"swg_read", "swg_reacquire", "swg_gate", "swg_status", "swg_diff"})
 
 
 def serve(name: str, toolbox: Toolbox, runs_programs: bool) -> None:

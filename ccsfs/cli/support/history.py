@@ -1,4 +1,4 @@
-"""The arguments that the history commands share: PATH@VERSION, times, --agent and --commit."""
+"""The arguments that the history commands share: PATH@VERSION, times, --agent, --step and --turn."""
 
 import argparse
 import os
@@ -31,19 +31,28 @@ def seconds(text: str | None) -> str:
     return "" if text is None else repr(times.parse(text, time.time()))
 
 
-def add_filter(parser: argparse.ArgumentParser, required: bool) -> "argparse._MutuallyExclusiveGroup":
+def add_filter(parser: argparse.ArgumentParser) -> "argparse._MutuallyExclusiveGroup":
     """Returns the group of the options that say whose changes are meant."""
-    author = parser.add_mutually_exclusive_group(required=required)
+    author = parser.add_mutually_exclusive_group()
     author.add_argument("--agent", metavar="NAME", help="an agent's name, or a label such as vim:977")
     author.add_argument(
         "--step", "--commit", dest="commit", metavar="NUMBER", help="one step, as `ccsfs log` numbers it"
+    )
+    parser.add_argument(
+        "--turn",
+        metavar="NUMBER",
+        nargs="?",
+        const="last",
+        help="what followed one prompt, as `ccsfs log` numbers it; without a number, your last turn or that of --agent",
     )
     parser.add_argument("--since", metavar="TIME", help=f"only from then on: {TIMES}")
     return author
 
 
 def filter_of(arguments: argparse.Namespace) -> dict[str, str]:
-    if "" in (arguments.agent, arguments.commit):
-        raise UserError("the agent or the step is empty; take one from `ccsfs log`.", EXIT_MISUSE)
-    given = {"agent": arguments.agent, "commit": arguments.commit, "since": seconds(arguments.since)}
-    return {name: value for name, value in given.items() if value}
+    given = {"agent": arguments.agent, "commit": arguments.commit, "turn": arguments.turn}
+    if "" in given.values():
+        raise UserError("the agent, step or turn is empty; take one from `ccsfs log`.", EXIT_MISUSE)
+    if arguments.turn not in (None, "last") and not arguments.turn.isdecimal():
+        raise UserError(f"{arguments.turn} is not a turn's number; put paths before --turn.", EXIT_MISUSE)
+    return {name: value for name, value in (given | {"since": seconds(arguments.since)}).items() if value}

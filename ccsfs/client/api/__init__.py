@@ -18,7 +18,7 @@ from ccsfs.client.api.errors import (
     Unconfirmed,
 )
 from ccsfs.client.api.sessions import AsyncSnapshot, AsyncTransaction
-from ccsfs.client.api.values import Change, Claim, File, Inbox, Message, Notice, Published, Reacquired, Written
+from ccsfs.client.api.values import Change, Claim, File, Inbox, Message, Notice, Published, Reacquired, Undone, Written
 from ccsfs.client.api.workspace import AsyncWorkspace
 
 __all__ = [
@@ -50,6 +50,7 @@ __all__ = [
     "Transaction",
     "Unavailable",
     "Unconfirmed",
+    "Undone",
     "Workspace",
     "Written",
 ]  # fmt: skip

@@ -119,6 +119,8 @@ class Workspace:
     write_cas_at = blocking(AsyncWorkspace.write_cas_at)
     atomic_publish = blocking(AsyncWorkspace.atomic_publish)
     release = blocking(AsyncWorkspace.release)
+    diff = blocking(AsyncWorkspace.diff)
+    undo = blocking(AsyncWorkspace.undo)
     commit = blocking(AsyncWorkspace.commit)
     try_command = blocking(AsyncWorkspace.try_command)
     claim = blocking_context(AsyncWorkspace.claim)

@@ -1,15 +1,39 @@
-"""`ccsfs commit` and `ccsfs try` for the API. Each needs a process of its own, for git and for a mount namespace."""
+"""An agent's own work, for the API. `commit` and `try` need a process of their own, for git and a mount namespace."""
 
 import os
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Literal
 
 from ccsfs.base import options
 from ccsfs.base.errors import EXIT_MISUSE
 from ccsfs.client.api import errors
 from ccsfs.client.api.channel import Channel
-from ccsfs.client.api.values import StrPath
+from ccsfs.client.api.values import StrPath, Undone
+
+if TYPE_CHECKING:
+    from ccsfs.protocol.history import DiffReply, UndoReply
+
+TurnNumber = int | Literal["last"]
+
+
+async def diff(channel: Channel, path: StrPath, agent: str | None, turn: TurnNumber | None) -> str:
+    whose = {"agent": agent, "turn": turn, "mine": agent is None and turn is None}
+    answer: DiffReply = await channel.ask("GET", "/changes", {"path": channel.inner(path), **whose})
+    if lost := answer["lost"]:
+        raise errors.Expired(f"{channel.shown(lost[0]['path'])} {lost[0]['text']}; name another path.", dict(answer))
+    return "".join(answer["patches"])
+
+
+async def undo(channel: Channel, paths: Iterable[StrPath], agent: str | None, turn: TurnNumber | None) -> Undone:
+    inner = [channel.inner(path) for path in _several(paths) or ["."]]
+    answer: UndoReply = await channel.ask("POST", "/undo", {"paths": inner, "agent": agent, "turn": turn})
+    remarks = answer["conflicts"] or answer["left"] + answer["lost"]
+    sentences = tuple(f"{channel.shown(remark['path'])} {remark['text']}." for remark in remarks)
+    if answer["conflicts"]:
+        raise errors.Rejected(f"{' '.join(sentences)} Nothing was changed; undo the later changes first.", dict(answer))
+    return Undone(answer["commit"], tuple(channel.shown(change["path"]) for change in answer["changes"]), sentences)
 
 
 async def commit(

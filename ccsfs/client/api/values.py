@@ -43,6 +43,13 @@ class Published:
 
 
 @dataclass(frozen=True, slots=True)
+class Undone:
+    commit: int | None  # None if nothing had to change.
+    paths: tuple[str, ...]
+    left: tuple[str, ...]  # A sentence for each change that could not be undone.
+
+
+@dataclass(frozen=True, slots=True)
 class Reacquired:
     path: str
     version: int

@@ -11,6 +11,7 @@ from ccsfs.client.api import errors, messages, own_work, sessions
 from ccsfs.client.api.changes import AsyncChanges
 from ccsfs.client.api.channel import Channel
 from ccsfs.client.api.must_enter import must_enter
+from ccsfs.client.api.own_work import TurnNumber
 from ccsfs.client.api.sessions import AsyncSnapshot, AsyncTransaction, inner_paths
 from ccsfs.client.api.values import (
     Claim,
@@ -21,6 +22,7 @@ from ccsfs.client.api.values import (
     Published,
     Reacquired,
     StrPath,
+    Undone,
     Written,
     content_fields,
     required,
@@ -197,6 +199,16 @@ class AsyncWorkspace:
         request: Release = {"globs": self._channel.covered(globs), "to": to}
         answer: ReleaseReply = await self._channel.ask("POST", "/release", request)
         return [_claim(facts) for facts in answer["released"]]
+
+    async def diff(self, path: StrPath = ".", *, agent: str | None = None, turn: TurnNumber | None = None) -> str:
+        """The patch from HEAD to the uncommitted work of this agent or of `agent`, or else the patch of one turn."""
+        return await own_work.diff(self._channel, path, agent, turn)
+
+    async def undo(
+        self, paths: Iterable[StrPath] = (), *, agent: str | None = None, turn: TurnNumber | None = None
+    ) -> Undone:
+        """Takes out an agent's changes, or those of one turn, and keeps everybody else's."""
+        return await own_work.undo(self._channel, paths, agent, turn)
 
     async def commit(
         self, message: str, paths: Iterable[StrPath] = (), *, agents: Iterable[str] = (), branch: str | None = None

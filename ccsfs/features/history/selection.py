@@ -9,7 +9,7 @@ import msgspec
 from ccsfs.features.requests import Problem
 from ccsfs.protocol.history import ChangeFilter
 from coordinator.rules.model import Cause
-from coordinator.store.history import ON_ANY_HOST, Filter, History, Row, is_by
+from coordinator.store.history import ON_ANY_HOST, Filter, History, Row
 from coordinator.store.interface import Batch, Store
 
 _UNDOS: Final = "undos"
@@ -27,6 +27,11 @@ class Undo(msgspec.Struct, frozen=True):
     spared_files: frozenset[int] = frozenset()
     spared_moves: frozenset[int] = frozenset()  # The entries that moved spared folders.
     commit: int | None = None  # Its own, unless it had nothing to change.
+    until: float | None = None
+    other_agents: tuple[str, ...] = ()  # See `Filter`.
+
+    def wanted(self) -> Filter:
+        return Filter(self.agent, self.since or -math.inf, self.until or math.inf, other_agents=self.other_agents)
 
 
 def load_undos(store: Store) -> list[Undo]:
@@ -71,7 +76,8 @@ class Selection:
         change = _first_change(history, first_id)
         since = wanted.since if wanted.since > -math.inf else None
         agent = wanted.agent or (change.agent if change else "")
-        self.undo = Undo(agent, since, wanted.commit, first_id, history.last_id())
+        until, others = wanted.until if wanted.until < math.inf else None, wanted.other_agents
+        self.undo = Undo(agent, since, wanted.commit, first_id, history.last_id(), until=until, other_agents=others)
         self._later = [undo for undo in self._in_force if undo.last_id >= first_id]
         self.start = min([first_id, *(undo.first_id for undo in self._later)])
         self.files = None if None in first_ids else {file for file in first_ids if file}
@@ -87,7 +93,7 @@ class Selection:
             return row.commit == undo.only_commit
         # When an agent undoes its own work, that is no further change of its own to take out.
         is_own_undo = row.commit in self._commits and self._commits[row.commit].agent == row.agent
-        return is_by(row.agent, undo.agent) and row.time >= (undo.since or -math.inf) and not is_own_undo
+        return undo.wanted().admits(row) and not is_own_undo
 
     def _undone_by(self, row: Row) -> Undo | None:
         return next((undo for undo in self._in_force if self._takes_out(undo, row)), None)

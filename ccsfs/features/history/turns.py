@@ -2,6 +2,8 @@
 
 import bisect
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Final
 
@@ -9,27 +11,37 @@ import msgspec
 
 from ccsfs.base.text import listed, printable
 from ccsfs.features.history import events
+from ccsfs.features.history.selection import filter_of
+from ccsfs.features.history.worker import Worker, Workers
 from ccsfs.features.requests import Problem
+from ccsfs.protocol.history import LAST_TURN, ChangeFilter, TurnRow
+from coordinator.rules.agents import Agent
+from coordinator.rules.conversations import Conversations
 from coordinator.rules.model import Cause
 from coordinator.store.history import ON_ANY_HOST, TURN, Filter, History, Row, is_by
 from coordinator.store.interface import Batch, Store
+from coordinator.text.masking import mask_command
 
 _LAST_NUMBER: Final = "last turn"
 _PROMPT_CHARACTERS: Final = 80
+_MASKED_CHARACTERS: Final = 1000  # More than is kept, so that a cut hides no secret from the mask.
 
 
 class Turn(msgspec.Struct, frozen=True):
     number: int  # Counted through the whole workspace.
     agent: str
     time: float
-    prompt: str  # The start of its first line.
+    prompt: str  # The start of its first line, without secrets.
+
+    def row(self) -> TurnRow:
+        return {"turn": self.number, "agent": self.agent, "time": self.time, "prompt": self.prompt}
 
 
 _decode = msgspec.json.Decoder(Turn).decode
 
 
 def begin(store: Store, agent: str, prompt: str, now: float) -> None:
-    line = printable(" ".join(prompt.strip().partition("\n")[0].split()))
+    line = printable(mask_command(" ".join(prompt.strip().partition("\n")[0][:_MASKED_CHARACTERS].split())))
     line = line if len(line) <= _PROMPT_CHARACTERS else line[: _PROMPT_CHARACTERS - 1] + "…"
     number = int(store.fact(_LAST_NUMBER) or 0) + 1
     record = TURN, b"%012d" % number, msgspec.json.encode(Turn(number, agent, now, line))
@@ -91,6 +103,31 @@ class Turns:
 
     def _takes_part(self, agent: str, turn: Turn) -> bool:
         return is_by(turn.agent, agent) or self._prompted(agent.removesuffix(ON_ANY_HOST)) == turn.agent
+
+
+@dataclass(eq=False)
+class Selector:
+    _conversations: Conversations
+    _workers: Workers
+    _host: Callable[[], str | None]
+
+    async def select(self, given: ChangeFilter, caller: Agent) -> tuple[Filter, Turn | None]:
+        """The changes that a request means, and the turn if it names one."""
+        wanted, number = filter_of(given, self._host()), given.get("turn")
+        if number is None:
+            return wanted, None
+        if wanted.commit:
+            raise Problem("a step and a turn were both given; choose one.")
+        agent, own = wanted.agent, self._conversations.served_by(caller)
+
+        def narrow(worker: Worker) -> tuple[Filter, Turn]:
+            with worker.history() as history:
+                turns = Turns(history)
+                turn = turns.last(agent or own, not agent) if number == LAST_TURN else turns.numbered(number, agent)
+            whole, label = turns.changes_in(turn), agent if agent and not is_by(turn.agent, agent) else turn.agent
+            return whole._replace(agent=label, since=max(whole.since, wanted.since)), turn
+
+        return await self._workers.run(narrow)
 
 
 def _time(turn: Turn) -> float:

@@ -62,9 +62,10 @@ class Hooks:
     async def handle(self, request: Request[Hook]) -> HookReply:
         event, targets = request.arguments["event"], _targets(request.arguments.get("files", []))
         conversation, refusals = self._conversation(request), []
-        if event == "prompt":
-            self._begin_turn(request, conversation)
-        elif conversation and event == "before":
+        self._begin_turn(request, conversation)
+        if event == "turn":
+            return {"refused": False, "text": ""}
+        if conversation and event == "before":
             refusals = await self._before(request, conversation, targets)
         elif conversation and (
             call := self._coordinator.conversations.finish(conversation, request.arguments.get("call", ""))
@@ -93,7 +94,10 @@ class Hooks:
         if host is None or identity is None:
             return None
         subagent = printable(subagent[:_NAME_CHARACTERS]) if subagent else None
-        return self._coordinator.conversations.get(host, printable(identity[-_NAME_CHARACTERS:]), subagent)
+        identity, parent = (
+            printable(one[-_NAME_CHARACTERS:]) for one in (identity, request.arguments.get("parent") or "")
+        )
+        return self._coordinator.conversations.get(host, identity, subagent, parent)
 
     def _begin_turn(self, request: Request[Hook], conversation: Agent | None) -> None:
         """What a sub-agent is asked to do is part of its parent's turn."""

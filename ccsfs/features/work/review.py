@@ -1,7 +1,6 @@
 """`ccsfs diff --agent` and `ccsfs blame`. Neither changes a view."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
@@ -11,13 +10,14 @@ from ccsfs.features.history import patches
 from ccsfs.features.history.agent_diff import AgentDiff, agent_diff
 from ccsfs.features.history.patches import NotKept, Side
 from ccsfs.features.history.plan import Remark, remarks
-from ccsfs.features.history.selection import filter_of, load_undos
+from ccsfs.features.history.selection import load_undos
+from ccsfs.features.history.turns import Selector
 from ccsfs.features.history.worker import Worker, Workers
 from ccsfs.features.requests import Problem, Request, Route
 from ccsfs.features.work.shares import Chosen
 from ccsfs.features.work.survey import Surveyor, label_of
 from ccsfs.protocol.encoding import as_bytes, as_text
-from ccsfs.protocol.history import Changes, DiffReply, Scope
+from ccsfs.protocol.history import LAST_TURN, Changes, DiffReply, Scope
 from ccsfs.protocol.text import work as words
 from ccsfs.protocol.work import BlameReply
 from ccsfs.workspace.foreign_edits import Inspector
@@ -34,18 +34,18 @@ class ReviewRoutes:
     _inspector: Inspector
     _surveyor: Surveyor
     _workers: Workers
-    _host: Callable[[], str | None]
+    _selector: Selector
 
     @Route("GET", "/changes")
     async def changes(self, request: Request[Changes]) -> DiffReply:
-        """Against HEAD, unless there is no repository, or a step or a time is given. Then the journal alone tells."""
+        """Against HEAD, unless there is no repository, or a step, turn or time is given. Then the journal tells."""
         given = request.arguments
         scope, is_mine = as_bytes(given.get("path", "")), given.get("mine", False)
-        if is_mine:
+        if is_mine and given.get("turn") != LAST_TURN:
             given["agent"] = label_of(request.caller)
-        wanted = filter_of(given, self._host())
+        wanted, _ = await self._selector.select(given, request.caller)
         if not (wanted.agent or wanted.commit):
-            raise Problem("whose changes is not said; give `agent`, `mine` or `commit`.")
+            raise Problem("whose changes is not said; give `agent`, `mine`, `turn` or `commit`.")
         if wanted.commit or wanted.since > -math.inf or not self._surveyor.repository(scope):
             undos = load_undos(self._store)
             found = await self._workers.run(lambda worker: agent_diff(worker, wanted, undos, scope))

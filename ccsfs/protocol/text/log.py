@@ -2,22 +2,35 @@
 
 import re
 import time
+from collections.abc import Sequence
 
 from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.text.layout import table
 
 _OWN_COMMAND = re.compile(r"^\S*python\S* \S*/ccsfs ")
-_HEAD = ("version", "step", "time", "agent", "change", "bytes", "mode", "command")
+_HEAD = ("version", "step", "turn", "time", "agent", "change", "bytes", "mode", "command")
 _SAID_BY_THE_ACTION = ("found", "foreign", "write", "append", "move", "remove", "mode", "move folder", "discard")
 
 
 def render(report: Report, width: int | None) -> str:
-    if not report["versions"]:
-        return "No versions."
-    lines = [line.removeprefix("  ") for line in table([_HEAD, *map(_row, report["versions"])], width)]
+    rows, turns = [_HEAD, *map(_row, report["versions"])], report["turns"]
+    if not turns:
+        rows = [row[:2] + row[3:] for row in rows]
+    lines = _table(rows, width) if report["versions"] else ["No versions."]
     if report["more"]:
         lines.append("There are older versions; --limit 0 lists them all.")
+    if turns:
+        prompts = [(str(one["turn"]), _time(one["time"]), one["agent"], one["prompt"]) for one in turns]
+        lines += "", *_table([("turn", "time", "agent", "prompt"), *prompts], width)
     return "\n".join(lines)
+
+
+def _table(rows: Sequence[tuple[str, ...]], width: int | None) -> list[str]:
+    return [line.removeprefix("  ") for line in table(rows, width)]
+
+
+def _time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
 def _row(version: Report) -> tuple[str, ...]:
@@ -26,7 +39,8 @@ def _row(version: Report) -> tuple[str, ...]:
     return (
         f"message {version['message']['id']}" if "message" in version else name,
         str(version["commit"] or "-"),
-        time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(version["time"])),
+        str(version["turn"] or "-"),
+        _time(version["time"]),
         version["agent"] or "-",
         _change(version),
         "-" if version["size"] is None else f"{version['size']:,}",

@@ -26,6 +26,8 @@ def render_checkpoint(report: Report) -> str:
 
 def render_undo(report: Report) -> str:
     subject = f"the changes by {report['agent']}" if report["agent"] else f"step {report['undone_commit']}"
+    if turn := report["turn"]:
+        subject = f'turn {turn["turn"]} of {report["agent"] or turn["agent"]} ("{turn["prompt"]}")'
     return _render(report, "undo", "Undid", subject)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import xxhash
 
 from coordinator.rules.model import LONG_AGO, Cause, Spec
-from coordinator.store.history import Row
+from coordinator.store.history import TURN, Row
 from coordinator.store.records import decode_stored_refusal
 from coordinator.store.sqlite import pins, removal, space, trails
 from coordinator.store.sqlite.database import SqliteStore
@@ -110,6 +110,7 @@ def carry_out(store: SqliteStore, scope: bytes, found: Purge, present: set[bytes
         db.executemany("DELETE FROM refusals WHERE id = ?", zip(found.refusals))
         if not scope:
             trails.drop_all(db)
+            db.execute("DELETE FROM records WHERE kind = ?", (TURN,))
     complete(removal.carry_out(store, found.contents))
     return space.scrub(store)
 

@@ -18,7 +18,7 @@ from typing import Final, NamedTuple
 from coordinator.rules.addresses import MESSAGE_FOLDER
 from coordinator.rules.model import Cause
 from coordinator.store.formats import HORIZON
-from coordinator.store.history import EXPIRED_NAME, TICKS_PER_SECOND
+from coordinator.store.history import EXPIRED_NAME, TICKS_PER_SECOND, TURN
 from coordinator.store.interface import Limits
 from coordinator.store.sqlite import pins, removal, space, trails
 from coordinator.store.sqlite.database import SqliteStore
@@ -94,12 +94,14 @@ _MOVE_HORIZON = f"""
     REPLACE INTO facts SELECT '{HORIZON}', sequence FROM journal WHERE id = ? AND cause != '{Cause.DISCARD}'
     AND sequence > coalesce((SELECT CAST(value AS INTEGER) FROM facts WHERE name = '{HORIZON}'), 0)
 """
+_TURNS = f"SELECT key, json_extract(CAST(record AS TEXT), '$.time') AS time FROM records WHERE kind = '{TURN}'"
 # Views end by age too, and then no longer hold content, or the last entry of a file that is gone.
 _NEXT_EXPIRY = f"""
     SELECT min(due) FROM (
         SELECT {_DUE} AS due FROM journal WHERE due > :cut
         AND (number > 1 OR part > 0 OR digest = x'' OR file IN unguarded)
         UNION ALL SELECT time + :keep FROM refusals WHERE time >= :now - :keep
+        UNION ALL SELECT time + :keep FROM ({_TURNS}) WHERE time >= :now - :keep
         UNION ALL SELECT :now + :discarded WHERE EXISTS (SELECT 1 FROM views UNION ALL SELECT 1 FROM expired)
         UNION ALL SELECT 9e999
     )
@@ -109,6 +111,7 @@ _NEXT_EXPIRY = f"""
 class Expired(NamedTuple):
     entries: list[tuple[int, int | None, bool, bytes | None]]  # id, file, whether it is the last, the file's path
     refusals: list[int]
+    turns: list[bytes]
     contents: removal.Removal
     marks: list[bytes]  # Digests that a purge has noted, to no purpose any more.
     reads: list[tuple[str, int, int]]
@@ -141,6 +144,7 @@ def plan(db: sqlite3.Connection, limits: Limits, now: float, pinned: set[bytes],
     return Expired(
         db.execute(_ENTRIES).fetchall(),
         [refusal_id for (refusal_id,) in db.execute("SELECT id FROM refusals WHERE time < ?", (now - keep,))],
+        [key for (key,) in db.execute(f"SELECT key FROM ({_TURNS}) WHERE time < ?", (now - keep,))],
         removal.plan(db),
         [digest for (digest,) in db.execute(_MARKS)],
         reads,
@@ -149,9 +153,10 @@ def plan(db: sqlite3.Connection, limits: Limits, now: float, pinned: set[bytes],
 
 
 def drop_rows(store: SqliteStore, expired: Expired, is_in_use: Callable[[bytes], object]) -> Job[None]:
-    """Removes the entries, refusals and reads. A path that is in use keeps its last entry (rule 3)."""
+    """Removes the entries, refusals, turns and reads. A path that is in use keeps its last entry (rule 3)."""
     yield from in_slices(store, expired.entries, lambda db, entry: _drop_entry(db, is_in_use, *entry))
     yield from in_slices(store, expired.refusals, _drop_refusal)
+    yield from in_slices(store, expired.turns, _drop_turn)
     yield from in_slices(store, expired.reads, trails.drop)
 
 
@@ -191,3 +196,7 @@ def drop_marks(db: sqlite3.Connection, digest: bytes) -> None:
 
 def _drop_refusal(db: sqlite3.Connection, refusal_id: int) -> None:
     db.execute("DELETE FROM refusals WHERE id = ?", (refusal_id,))
+
+
+def _drop_turn(db: sqlite3.Connection, key: bytes) -> None:
+    db.execute("DELETE FROM records WHERE kind = ? AND key = ?", (TURN, key))

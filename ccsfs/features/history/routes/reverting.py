@@ -1,6 +1,5 @@
 """`ccsfs restore` and `ccsfs undo`: each plans in a worker thread, and publishes the plan as one commit."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
@@ -12,7 +11,8 @@ from ccsfs.engine.refusals import Refused
 from ccsfs.features.history import deletions, versions
 from ccsfs.features.history.plan import Plan, remarks
 from ccsfs.features.history.restore import after_commit, at_time
-from ccsfs.features.history.selection import filter_of, load_undos, save_undos
+from ccsfs.features.history.selection import load_undos, save_undos
+from ccsfs.features.history.turns import Selector
 from ccsfs.features.history.undo import UndoPlanner
 from ccsfs.features.history.worker import Worker, Workers
 from ccsfs.features.requests import Problem, Request, Route
@@ -28,7 +28,7 @@ class RevertRoutes:
     _store: Store
     _workers: Workers
     _publisher: Publisher
-    _host: Callable[[], str | None]
+    _selector: Selector
     _one_undo_at_a_time: trio.Lock = field(default_factory=trio.Lock)
 
     @Route("POST", "/restore", live=True, from_history=True)
@@ -44,10 +44,10 @@ class RevertRoutes:
     @Route("POST", "/undo", live=True, from_history=True)
     async def undo(self, request: Request[UndoChanges]) -> UndoReply:
         given = request.arguments
-        wanted, spared = filter_of(given, self._host()), list(map(as_bytes, given.get("except", ())))
-        scopes = list(map(as_bytes, given.get("paths", ())))
+        wanted, turn = await self._selector.select(given, request.caller)
+        spared, scopes = list(map(as_bytes, given.get("except", ()))), list(map(as_bytes, given.get("paths", ())))
         if bool(wanted.agent) == bool(wanted.commit):
-            raise Problem("what to undo is not clear; give either `agent` or `commit`.")
+            raise Problem("what to undo is not clear; give `agent`, `turn` or `commit`.")
         async with self._one_undo_at_a_time:
             undos = load_undos(self._store)
             plan, record = await self._workers.run(
@@ -57,7 +57,8 @@ class RevertRoutes:
                 reply = await self.carry_out(request.caller, plan, Cause.UNDO, given.get("dry_run", False))
                 if record and not plan.conflicts and not reply["dry_run"]:
                     save_undos(self._store, [*undos, msgspec.structs.replace(record, commit=reply["commit"])])
-        return {"agent": given.get("agent") or None, "undone_commit": wanted.commit, **reply}
+        row = turn.row() if turn else None
+        return {"agent": given.get("agent") or None, "undone_commit": wanted.commit, "turn": row, **reply}
 
     async def carry_out(self, caller: Agent, plan: Plan, cause: Cause, dry_run: bool) -> PlanReply:
         edits, commit = plan.edits, None

@@ -4,14 +4,13 @@ import base64
 import itertools
 import stat
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
 
 from ccsfs.features.history import events, patches, versions
 from ccsfs.features.history.events import Action, Event
 from ccsfs.features.history.patches import Side
-from ccsfs.features.history.selection import filter_of
+from ccsfs.features.history.turns import Selector, Turn, Turns
 from ccsfs.features.history.worker import Worker, Workers
 from ccsfs.features.requests import Problem, Request, Route
 from ccsfs.protocol.encoding import as_bytes, as_text
@@ -25,15 +24,16 @@ from coordinator.store.interface import Store
 class VersionRoutes:
     _store: Store
     _workers: Workers
-    _host: Callable[[], str | None]
+    _selector: Selector
 
     @Route("GET", "/log")
     async def log(self, request: Request[Log]) -> LogReply:
-        given, wanted = request.arguments, filter_of(request.arguments, self._host())
+        given = request.arguments
+        wanted, turn = await self._selector.select(given, request.caller)
         if (until := given.get("until")) is not None:
-            wanted = wanted._replace(until=until)
+            wanted = wanted._replace(until=min(until, wanted.until))
         path = as_bytes(given.get("path", ""))
-        return await self._workers.run(lambda worker: _log(worker, path, wanted, given.get("limit")))
+        return await self._workers.run(lambda worker: _log(worker, path, wanted, turn, given.get("limit")))
 
     @Route("GET", "/show")
     async def show(self, request: Request[Show]) -> ShowReply:
@@ -87,7 +87,7 @@ def _before_creation(worker: Worker, first: versions.Chosen) -> versions.Chosen:
     return first._replace(content=NOTHING)
 
 
-def _log(worker: Worker, path: bytes, wanted: Filter, limit: int | None) -> LogReply:
+def _log(worker: Worker, path: bytes, wanted: Filter, turn: Turn | None, limit: int | None) -> LogReply:
     is_folder = versions.is_folder(worker, path)
     present = None if is_folder else worker.found[path].version
     with worker.history() as history:
@@ -100,6 +100,8 @@ def _log(worker: Worker, path: bytes, wanted: Filter, limit: int | None) -> LogR
             row = _not_journaled(path, present)
             found = itertools.chain([Event(row, Action.FOUND)] if wanted.admits(row) else [], found)
         some = list(itertools.islice(found, limit + 1 if limit else None))
+        known = Turns(history)
+    listed = [(event, known.of(event.row)) for event in some[: limit or None]]
     if present and present.number == 0:
         raise versions.no_history(worker, path)
     lacking = worker.lacking(event.row.digest for event in some)
@@ -108,7 +110,8 @@ def _log(worker: Worker, path: bytes, wanted: Filter, limit: int | None) -> LogR
     return {
         "path": as_text(path),
         "now": time.time(),
-        "versions": [_log_entry(event, event.row.digest not in lacking) for event in some[: limit or None]],
+        "versions": [_log_entry(event, its_turn, event.row.digest not in lacking) for event, its_turn in listed],
+        "turns": [one.row() for one in dict.fromkeys([turn, *(its_turn for _, its_turn in listed)]) if one],
         "more": bool(limit and len(some) > limit),
     }
 
@@ -119,12 +122,13 @@ def _not_journaled(path: bytes, version: Version) -> Row:
     return Row(0, 0, 0, path, path, version.number, 0, *facts, None, "", None, False)
 
 
-def _log_entry(event: Event, is_kept: bool) -> LogEntry:
+def _log_entry(event: Event, turn: Turn | None, is_kept: bool) -> LogEntry:
     row, is_move = event.row, event.action in (Action.MOVED_HERE, Action.MOVED_AWAY)
     facts: LogEntry = {
         "path": as_text(row.present_path or row.path),
         "version": row.number or None,
         "commit": row.commit or None,
+        "turn": turn.number if turn else None,
         "action": event.action.value,
         "cause": row.cause,
         "agent": row.agent or None,
