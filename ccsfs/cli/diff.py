@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         for text in [patch_stat.render(report["patches"])] if arguments.stat else report["patches"]:
             write_content(text)
-        for remark in report["entangled"] + report["lost"]:
+        for remark in report["entangled"] + report["lost"] + report.get("withheld", []):
             say(f"{remark['path']} {remark['text']}.")
     return EXIT_FAILED if report["lost"] else 0
 

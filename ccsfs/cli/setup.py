@@ -15,6 +15,7 @@ from ccsfs.base.state_paths import CONTROL_FOLDER
 from ccsfs.base.text import printable
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.text import diffs
+from coordinator.text.masking import mask
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -74,7 +75,7 @@ def _described(change: Change, root: Path) -> Report:
     new_title = b"/dev/null" if change.new is None else diffs.quoted(b"b/" + name)
     diff = diffs.unified(change.old or b"", change.new or b"", old_title, new_title)
     event = "created" if change.old is None else "deleted" if change.new is None else "changed"
-    return {"path": as_text(name), "event": event, "diff": as_text(diff)}
+    return {"path": as_text(name), "event": event, "diff": "\n".join(map(mask, as_text(diff).split("\n")))}
 
 
 def _is_confirmed() -> bool:

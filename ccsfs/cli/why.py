@@ -26,7 +26,9 @@ def run(arguments: argparse.Namespace) -> int:
     if not arguments.draft:
         print_report(report, arguments.json, lambda report: why.render(report, advice.standing_in()))
     elif draft := report["draft"]:
-        write_content(draft["text"] or "")
+        if draft["text"] is None:
+            raise UserError("the draft is of a secret; to print it, name its file, as in `ccsfs why --draft .env`.")
+        write_content(draft["text"])
     else:
         raise UserError("there is no draft to show; `ccsfs why` tells what was refused.")
     return 0

@@ -30,7 +30,8 @@ from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.clock import Clock
 from ccsfs.workspace.git import Git
 from ccsfs.workspace.settings import LiveSettings
-from coordinator.store.interface import Store, StoreError
+from coordinator.state.coordinator import Coordinator
+from coordinator.store.interface import StoreError
 from coordinator.store.postgres.connection import Address
 from coordinator.store.postgres.replica import Replica
 
@@ -45,12 +46,13 @@ class Hosting:
         except StoreError as problem:
             raise UserError(f"{problem}.", EXIT_MISUSE) from None
 
-    def classifier(self, backing: Backing, settings: LiveSettings, git: Git, store: Store) -> Sharing:
+    def classifier(self, backing: Backing, settings: LiveSettings, git: Git, coordinator: Coordinator) -> Sharing:
+        store = coordinator.store
         assert isinstance(store, Replica)
         if (membership := store.membership()) and membership.name != self._shared.workspace:
             remedy = f"mount it with --workspace {printable(membership.name)}, or with --leave first"
             raise UserError(f"this folder belongs to the workspace {printable(membership.name)}; {remedy}.")
-        self._replica, self._sharing = store, Sharing(backing, settings, git, store.paths)
+        self._replica, self._sharing = store, Sharing(backing, settings, git, coordinator.secrets, store.paths)
         return self._sharing
 
     def claim_records(self) -> SharedRecords:

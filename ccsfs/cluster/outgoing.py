@@ -29,6 +29,7 @@ from coordinator.store.postgres.commits import SharedCommit, has_content, specs_
 from coordinator.store.postgres.footprints import Footprint
 from coordinator.store.postgres.replica import SHARED_KINDS, Replica, Undecided, with_dependents
 from coordinator.store.records import decode_authors
+from coordinator.text.masking import mask_command
 
 TOO_BIG: Final = f"it is larger than the {KEPT_BYTES >> 20} MiB that can be shared with other hosts"
 
@@ -180,7 +181,9 @@ class Outgoing:
         heirs = filter(None, map(agents.first_running, decode_authors(entry.authors)))
         names = dict.fromkeys(heir.name or f"{heir.label}@{self._replica.host_name}" for heir in heirs)
         return entry._replace(
-            authors=msgspec.json.encode([[f"@{name}", ELSEWHERE] for name in names]), forced=bool(entry.forced)
+            authors=msgspec.json.encode([[f"@{name}", ELSEWHERE] for name in names]),
+            forced=bool(entry.forced),
+            command=mask_command(entry.command),
         )
 
     def add(self, one: Undecided) -> None:

@@ -4,7 +4,7 @@
 2. what ccsfs.toml says, with `share` or with a class other than guarded
 3. what is shared already, until it is removed: shared, as git goes on tracking what it would ignore
 4. databases, and a file that `mkstemp` has just made: stay
-5. derived and untouched files, `.env`, and a backup or temporary copy of what stays: stay, unless git tracks them
+5. derived and untouched files, secrets, and a backup or temporary copy of what stays: stay, unless git tracks them
 6. what `.gitignore` covers, with a repository or without: stays
 7. anything else: shared
 """
@@ -32,6 +32,8 @@ from ccsfs.workspace.git import Git
 from ccsfs.workspace.settings import LiveSettings
 from coordinator import tuning
 from coordinator.rules.model import FileClass
+from coordinator.state.secrets import Secrets
+from coordinator.text.secret_names import originals
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +44,6 @@ TEMPORARY_SECONDS: Final = 5.0
 """How long a file that `mkstemp` has made is given to be renamed, before it is shared as it is."""
 
 _SHARED: Final = Classification(FileClass.GUARDED, "shared with other hosts")
-_SECRETS_NAME = re.compile(rb"\.env(?!.*\.(?:example|sample|template|dist)\Z)(?:rc|[._-].*)?", re.DOTALL)
-_COPY_NAME = re.compile(rb"(.+?)(?:\.te?mp(?:[._-].*|\d*)|\.(?:bak|backup|orig|old|new|save|part)\d*|~)", re.DOTALL)
 _RANDOM_NAME = re.compile(rb"(?!.*(?:lock|pid)).*\w{6}", re.DOTALL | re.IGNORECASE)
 _MKSTEMP = os.O_RDWR | os.O_EXCL
 
@@ -53,8 +53,9 @@ class Sharing(Classifier):
 
     _IGNORES_WITHOUT_REPOSITORY = True  # A host that has filled an empty folder has none.
 
-    def __init__(self, backing: Backing, settings: LiveSettings, git: Git, paths: Set[bytes]) -> None:
+    def __init__(self, backing: Backing, settings: LiveSettings, git: Git, secrets: Secrets, paths: Set[bytes]) -> None:
         super().__init__(backing, settings, git)
+        self._secrets = secrets
         self._paths = paths
         self._just_removed: dict[bytes, float] = {}
         self.too_big: set[bytes] = set()
@@ -105,15 +106,17 @@ class Sharing(Classifier):
             return False
         folder = self._folder(parent)
         is_ignored = found is not classification.ORDINARY and self._ignoring(folder, path)
-        if is_ignored or _SECRETS_NAME.fullmatch(name) or path in self.temporary or self._is_copy_of_own(path, name):
+        if is_ignored or self._is_secret(path) or path in self.temporary or self._is_copy_of_own(path):
             return bool(folder.facts.repository and folder.facts.repository.tracks(path))
         return True
 
-    def _is_copy_of_own(self, path: bytes, name: bytes) -> bool:
+    def _is_copy_of_own(self, path: bytes) -> bool:
         """As `keys.json.bak` or `.keys.json.tmp.412` is, where `keys.json` stays."""
-        copy, prefix = _COPY_NAME.fullmatch(name), path[: -len(name)]
-        originals = {copy[1], copy[1].removeprefix(b".")} - {b"", b".", b".."} if copy else ()
-        return any(not self.shares(prefix + original) for original in originals)
+        return not all(map(self.shares, originals(path)))
+
+    def _is_secret(self, path: bytes) -> bool:
+        """The copy of a secret that is shared anyway is like any other file."""
+        return self._secrets.holds(path) and self._secrets.names_of(path)[-1] not in self._paths
 
     def is_temporary(self, path: bytes, mode: int, flags: int) -> bool:
         """Is this how `mkstemp` creates a file? A lock file is made alike, and must be one on all hosts."""
@@ -121,7 +124,9 @@ class Sharing(Classifier):
         return is_alike and bool(_RANDOM_NAME.match(os.path.basename(path))) and self._is_settled(path) is None
 
     def stays_for_content(self, path: bytes, head: bytes, had_content: bool) -> bool:
-        """Does a database or a build product keep the path on this host? May raise `Retry`."""
+        """Does a database, a build product or a secret keep the path on this host? May raise `Retry`."""
+        if not had_content and self._is_secret(path) and not (self.setting(path) or self._shares_anew(path)):
+            return self._secrets.names_of(path) != [path]  # It was made empty, and was shared before it became a copy.
         if not (is_database(head) or is_product(head)) or self.setting(path):
             return False
         return is_database(head) or (not had_content and super().of(path, True).kind is not FileClass.GUARDED)

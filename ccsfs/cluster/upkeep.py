@@ -98,7 +98,7 @@ class Upkeep:
             try:
                 await self._on_own_connection(
                     lambda postgres: upkeep.purge(
-                        postgres, lambda path: within(path, scope) or path in names, found.digests
+                        postgres, lambda path: within(path, scope) or path in names, found.digests, found.masked
                     )
                 )
             except StoreError as problem:

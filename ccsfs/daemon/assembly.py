@@ -136,8 +136,10 @@ def assemble(
     # The workspace
     clock, barrier, nodes, handles = Clock(), Barrier(), Nodes(backing), dict[int, Handle]()
     coordinator = Coordinator(store, clock.now())
+    coordinator.secrets.declared = lambda path: settings.current.secrets.declared(path)
+    coordinator.secrets.scopes = lambda: settings.current.scopes
     files, git, space = coordinator.files, Git(backing, mountpoint), DiskSpace(backing.fd, state_folder)
-    classes = hosting.classifier(backing, settings, git, store) if hosting else Classifier(backing, settings, git)
+    classes = hosting.classifier(backing, settings, git, coordinator) if hosting else Classifier(backing, settings, git)
     processes = Processes(coordinator, settings, mountpoint)
     kernel = KernelCache(backing, nodes, mountpoint)
     schemas = SchemaChecks(settings, backing, coordinator.contents, Validator(backing, mountpoint))
@@ -146,7 +148,9 @@ def assemble(
 
     # The verdict
     observe_mode, retry_queue = ObserveMode(coordinator), RetryQueue()
-    scopes = Scopes(settings, backing, schemas.validator, Incidentals(settings, backing, classes, files))
+    scopes = Scopes(
+        settings, backing, coordinator.secrets, schemas.validator, Incidentals(settings, backing, classes, files)
+    )
     records = hosting.claim_records() if hosting else None
     claims = LiveClaims(coordinator, backing, nodes, classes, processes, handles.values(), records=records)
     processes.on_end = claims.note_end
@@ -268,7 +272,7 @@ def assemble(
     # The features
     symlinks, cursors = Symlinks(backing, mountpoint), InboxCursors(coordinator)
     claiming = Claiming(coordinator, backing, processes, claims, symlinks)
-    router = Router(claims, transactions, partial(hosts.routes.answer, claiming) if hosts else None)
+    router = Router(claims, transactions, scopes, partial(hosts.routes.answer, claiming) if hosts else None)
     merging = Merging(coordinator, backing, processes, inspector, schemas, publisher)
     explainer = Explainer(coordinator, processes, inspector, merging)
     broadcasts = Broadcasts(settings, coordinator, clock, barrier, cursors)
@@ -294,7 +298,7 @@ def assemble(
     )
     router.add(merging, explainer, inboxes, status, claiming)
     router.add(
-        Reading(coordinator, nodes, inspector, retry_queue, symlinks),
+        Reading(coordinator, scopes, nodes, inspector, retry_queue, symlinks),
         Writing(submissions, symlinks),
         Reacquiring(coordinator, backing, nodes, classes, inspector),
         Gates(backing, barrier, processes, inspector, claims, claiming),
@@ -306,7 +310,9 @@ def assemble(
 
     purger.elsewhere = hosts.upkeep.purge_elsewhere if hosts else None
     reverter = RevertRoutes(store, workers, publisher, selector)
-    transaction_files = TransactionFileRoutes(coordinator, classes, path_checks, symlinks, transactions, cut_versions)
+    transaction_files = TransactionFileRoutes(
+        coordinator, classes, scopes, path_checks, symlinks, transactions, cut_versions
+    )
     router.add(
         VersionRoutes(store, workers, selector),
         StoreRoutes(
@@ -327,8 +333,8 @@ def assemble(
             transaction_files,
         ),
         CheckpointRoutes(coordinator, space, scopes, transactions, cut_versions, lifecycle, workers, reverter),
-        ReviewRoutes(store, git, inspector, surveyor, workers, selector),
-        WorkRoutes(surveyor, transactions, lifecycle, workers, reverter),
+        ReviewRoutes(store, coordinator.secrets, git, inspector, surveyor, workers, selector),
+        WorkRoutes(coordinator.secrets, surveyor, transactions, lifecycle, workers, reverter),
     )
 
     # Background work, the socket and the mount

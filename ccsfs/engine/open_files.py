@@ -87,8 +87,10 @@ class OpenFiles:
             acquired = self._replication.acquire_open(thread, node, act, flags)
             if flags & os.O_TRUNC and self._backing.witness:
                 self._nodes.using(node, self._backing.will_change)
-        elif self._claims.active and (opener := self._processes.agent(thread)):
-            self._claims.touch(opener)
+        else:
+            self._path_checks.of_read(thread, node.paths)
+            if self._claims.active and (opener := self._processes.agent(thread)):
+                self._claims.touch(opener)
         handle = self._open(node, flags, thread, waits)
         handle.opener, handle.thread = opener, thread
         if acquired:

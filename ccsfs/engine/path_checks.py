@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ccsfs.base import retry
@@ -52,6 +53,11 @@ class PathChecks:
             check = self.of_scope if may_only_read else self._check
             check(Proposal(agent, paths[0], act, links=paths))
         return agent
+
+    def of_read(self, thread: int, paths: Callable[[], list[bytes]]) -> None:
+        """Every open comes to the daemon, so pages that the kernel has cached for one agent reach no other."""
+        if self._settings.current.hides_any and (agent := self._processes.agent(thread)):
+            self._scopes.check_read(agent, paths())
 
     def of_scope(self, proposal: Proposal) -> None:
         """For a call that changes nothing yet, and opens a way to change the path. A claim may have ended by then."""

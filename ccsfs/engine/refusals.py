@@ -57,6 +57,7 @@ class Refused(OSError):
         self.line = line  # For that process's stderr.
         self.reason: Reason | None = None
         self.path = b""
+        self.clause = ""  # About the path, where there is no record and the reason alone does not say it.
         self.refusal: Refusal | None = None
         self.bar: Bar | None = None
         self.unseen: dict[bytes, Reason] = {}  # Of a transaction: all that it would replace unseen.
@@ -71,7 +72,9 @@ class Refused(OSError):
         """What happened, and what to do next."""
         if self.refusal:
             return f"{explain.what_happened(self.refusal, time.time())} {explain.next_step(self.refusal)}"
-        return f"{as_text(self.path)} {explain.OBSTACLES[self.reason]}." if self.reason else f"{self.strerror}."
+        if self.reason:
+            return f"{as_text(self.path)} {self.clause or explain.OBSTACLES[self.reason]}."
+        return f"{self.strerror}."
 
     async def tell(self) -> None:
         """Call this before the process gets its error, so that the line comes before its own complaint."""

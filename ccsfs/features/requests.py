@@ -42,6 +42,7 @@ class Route:
     resource: str
     waits: bool = False  # It may block for long, and is cancelled when its client leaves.
     live: bool = False  # It works on the live workspace, so it is refused inside a transaction.
+    reads_all: bool = False  # It gives access to any file's content, so it is refused if some are hidden.
     renews_claims: bool = False  # It counts as activity of the caller, as every POST does.
     from_history: bool = False  # It plans a commit from the history, so a host first catches up with the others.
     changes_claims: bool = False  # With several hosts, it is repeated until the database accepts its change.

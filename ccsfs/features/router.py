@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 
 from ccsfs.engine.claims import LiveClaims
 from ccsfs.engine.refusals import Refused
+from ccsfs.engine.scopes import Scopes
 from ccsfs.features.arguments import Check, check_for
 from ccsfs.features.files import conflicts
 from ccsfs.features.requests import Handler, Problem, Reply, Request, Route
 from ccsfs.features.transactions.registry import Transactions
+from ccsfs.protocol.encoding import as_bytes
 from coordinator.store.interface import StoreError
 
 Around = Callable[[Route, Request[Any], Handler], Awaitable[Reply]]
@@ -31,6 +33,7 @@ class Endpoint(NamedTuple):
 class Router:
     claims: LiveClaims
     transactions: Transactions
+    scopes: Scopes
     around: Around | None = None  # Calls each handler, when several hosts share the workspace.
     endpoints: dict[tuple[str, str], Endpoint] = field(default_factory=dict)
 
@@ -56,6 +59,10 @@ class Router:
             cause = f"{resource[1:]} works on the live workspace, and this process runs in a transaction"
             raise Problem(f"{cause}; do it outside.", reason="in a transaction")
         try:
+            if route.reads_all:
+                self.scopes.check_read_of_all(request.caller)
+            named = filter(None, map(request.arguments.get, ("path", "to_path")))
+            self.scopes.check_read(request.caller, map(as_bytes, named))
             return await (self.around(route, request, handler) if self.around else handler(request))
         except Refused as refused:
             raise conflicts.of_refused(refused) from None

@@ -1,6 +1,7 @@
 """What a process may read and change in an overlay, and what its transaction notes of that. A checkpoint has none."""
 
 import errno
+import stat
 import time
 from dataclasses import dataclass
 
@@ -58,6 +59,8 @@ class OverlayAccess:
             raise self.refusal(errno.EROFS, context, f"{printable(path)} is read-only in a snapshot; {remedy}.")
 
     def may_read(self, transaction: Transaction | None, item: Item, context: RequestContext) -> None:
+        if stat.S_ISREG(item.mode):
+            self._path_checks.of_read(context.pid, item.known_paths)
         if transaction and item.original and not transaction.may_read(item.original.path):
             raise self.refusal(
                 errno.EACCES, context, f"{printable(item.original.path)} is outside the declared read set."

@@ -117,6 +117,7 @@ class DiffReply(TypedDict):
     patches: list[str]
     entangled: list[PathRemark]
     lost: list[PathRemark]
+    withheld: list[PathRemark]
 
 
 class StoreReply(TypedDict):
@@ -125,6 +126,7 @@ class StoreReply(TypedDict):
     is_folder: bool
     as_of: float
     secrets: list[tuple[str, bool]]  # The pattern and the value of each entry of ccsfs.toml that sets `secret`.
+    secret_copies: list[str]  # The other paths that a secret's content has had.
 
 
 class Restore(OnePath, total=False):

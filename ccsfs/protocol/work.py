@@ -31,6 +31,7 @@ class ShareReply(TypedDict):
     others: list[str]
     files: list[SharedFile]
     entangled: list[TangleRow]
+    secrets: list[str]  # Those that are left out.
 
 
 class BeginView(Whose, total=False):

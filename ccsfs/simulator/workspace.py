@@ -253,7 +253,13 @@ class SimulatedWorkspace:
         settings, observe_mode = LiveSettings(backing), ObserveMode(coordinator)
         processes = stand_ins.ScriptedProcesses()
         schemas = SchemaChecks(settings, backing, coordinator.contents, self._validator)
-        scopes = Scopes(settings, backing, self._validator, Incidentals(settings, backing, classes, coordinator.files))
+        scopes = Scopes(
+            settings,
+            backing,
+            coordinator.secrets,
+            self._validator,
+            Incidentals(settings, backing, classes, coordinator.files),
+        )
         claims = self.claims = LiveClaims(coordinator, backing, stand_ins.NoNodes(), classes, processes, (), time)
         facts = LiveFacts(settings, coordinator, processes, self.git, observe_mode, scopes, claims, schemas, time)
         self._refusals = Refusals(coordinator, settings, observe_mode, time)

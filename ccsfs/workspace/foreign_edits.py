@@ -248,6 +248,8 @@ class Inspector:
 
     def _found(self, file: File, content: Content, status: os.stat_result | None, care: Care) -> None:
         version, guarded = file.version, file.kind is FileClass.GUARDED
+        if content.data:
+            self._coordinator.secrets.learn(file.path, content.data)
         # Text is the base of a later diff. Other bytes matter only when they are about to be replaced.
         if not guarded or (content.binary and care is not Care.ALWAYS):
             content = content._replace(data=None)

@@ -25,6 +25,7 @@ from coordinator.rules.model import FileClass, OnStale
 from coordinator.rules.strategies import Policy, Strategy
 from coordinator.store.interface import Limits
 from coordinator.text import decoding
+from coordinator.text.secret_names import originals
 
 log = logging.getLogger(__name__)
 
@@ -97,19 +98,24 @@ class AgentRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tr
 
     writes: tuple[str, ...] | None = None
     sends_to: tuple[str, ...] | None = None
+    hides: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        for text in self.writes or ():
+        for text in *(self.writes or ()), *self.hides:
             try:
                 Glob(text)
             except ValueError as problem:
-                cause = "`writes` takes no exceptions; list what is allowed" if text.startswith("!") else problem
+                key, listed = ("hides", "hidden") if text in self.hides else ("writes", "allowed")
+                cause = f"`{key}` takes no exceptions; list what is {listed}" if text.startswith("!") else problem
                 raise ValueError(f"the pattern {text!r} cannot be used: {cause}") from None
 
     def covers(self, path: bytes) -> bool:
         """A folder is covered if whatever it may hold is."""
-        any_file = path + b"\0" if path.endswith(b"/") or not path else path
-        return any(glob.covers(any_file) for glob in self._globs)
+        return self.writes is None or any(glob.covers(_any_file(path)) for glob in self._globs)
+
+    def conceals(self, path: bytes) -> bool:
+        """A backup or an editor's copy is hidden with its file."""
+        return any(glob.covers(one) for glob in self._hidden for one in (_any_file(path), *originals(path)))
 
     def may_send_to(self, name: str) -> bool:
         return self.sends_to is None or any(name == one or fnmatch.fnmatchcase(name, one) for one in self.sends_to)
@@ -123,6 +129,14 @@ class AgentRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tr
     @functools.cached_property
     def _globs(self) -> list[Glob]:
         return [Glob(text) for text in self.writes or ()]
+
+    @functools.cached_property
+    def _hidden(self) -> list[Glob]:
+        return [Glob(text) for text in self.hides]
+
+
+def _any_file(path: bytes) -> bytes:
+    return path + b"\0" if path.endswith(b"/") or not path else path
 
 
 class MessageType(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -208,7 +222,11 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
 
     @functools.cached_property
     def scopes(self) -> dict[str, AgentRule]:
-        return {name: rule for name, rule in self.agents.items() if rule.writes is not None}
+        return {name: rule for name, rule in self.agents.items() if rule.writes is not None or rule.hides}
+
+    @functools.cached_property
+    def hides_any(self) -> bool:
+        return any(rule.hides for rule in self.agents.values())
 
     @functools.cached_property
     def checked(self) -> list[FileRule]:

@@ -1,6 +1,6 @@
 """May this change land? Every entrance asks here. The first objection decides:
 
-    scope    the path is outside the agent's write scope                        (`scopes`)
+    scope    the path is hidden from the agent, or outside its write scope      (`scopes`)
     claim    another's claim or any gate covers it, or the agent has lost its own   (`claims`)
     git      another's git command has put the file's work aside                (`git_commands`)
     grant    another's EXCLUSIVE grant has outlasted the wait                   (`grants`)

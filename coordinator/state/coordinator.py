@@ -31,6 +31,7 @@ from coordinator.state.contents import Contents, digest_of
 from coordinator.state.files import Files
 from coordinator.state.journal import Commit
 from coordinator.state.saved_views import SavedViews
+from coordinator.state.secrets import Secrets
 from coordinator.state.trails import Trails
 from coordinator.store import records
 from coordinator.store.interface import Batch, Blob, Entry, Store, StoreError
@@ -46,7 +47,8 @@ class Coordinator:
         self.git_commands = GitCommands()
         self.contents = Contents(store)
         self.files = Files(store, self.agents, self.views, now)
-        self.saved_views = SavedViews(store, self.agents, self.views, self.contents)
+        self.secrets = Secrets(store)
+        self.saved_views = SavedViews(store, self.agents, self.views, self.contents, self.secrets)
         self.conversations = Conversations(self.agents, self.views)
         self.restored = self.conversations.resume(self.saved_views.restore(self.files))
         readers = [agent for agent in self.agents.running.values() if agent is not self.agents.foreign]
@@ -74,6 +76,7 @@ class Coordinator:
     def journal(self, commit: Commit) -> int:
         """Stores a commit, with the views that it makes stale. Follow with `accept`, or withdraw it from the store."""
         self._find_inputs(commit)
+        self.secrets.follow(commit, self.commits)
         conversations = self._credit_conversations(commit) if self.conversations.hosts else ()
         batch, kept = journal.batch_for(commit, self.contents, self.overruled_by)
         outdated = []
@@ -170,6 +173,8 @@ class Coordinator:
             Entry(target, 0, 0, Cause.MOVE_FOLDER.value, ABSENT, 0, 0, now, label, other_path=source, command=command)
             for source, target in moves
         ]
+        for source, target in moves:
+            self.secrets.move_folder(source, target)
         self.store.write(Batch(entries, folder_moves=moves))
         self.folders_moved(agent, moves, now)
 

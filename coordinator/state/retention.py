@@ -66,4 +66,6 @@ def purge(coordinator: Coordinator, store: SqliteStore, scope: bytes) -> tuple[p
     gone = set(found.refusals)
     for refusal in [refusal for refusal in coordinator.refusals if refusal.id in gone]:
         coordinator.refusals.remove(refusal)
+    for agent in {*coordinator.agents.running.values(), *(refusal.agent for refusal in coordinator.refusals)}:
+        agent.command = found.masked(agent.command)
     return found, purging.carry_out(store, scope, found, present)

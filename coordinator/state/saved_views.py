@@ -8,6 +8,7 @@ from coordinator.rules.model import ABSENT, UNKNOWN, Cause, File, FileClass, Ver
 from coordinator.rules.view_updates import Views
 from coordinator.state.contents import Contents
 from coordinator.state.files import Files
+from coordinator.state.secrets import Secrets
 from coordinator.store import records
 from coordinator.store.interface import Batch, Blob, Store
 
@@ -16,11 +17,12 @@ SAVED_AT: Final = "views saved at"
 
 
 class SavedViews:
-    def __init__(self, store: Store, agents: Agents, views: Views, contents: Contents) -> None:
+    def __init__(self, store: Store, agents: Agents, views: Views, contents: Contents, secrets: Secrets) -> None:
         self._store = store
         self._agents = agents
         self._views = views
         self._contents = contents
+        self._secrets = secrets
         self._stored_agents: set[str] = set()
 
     def add(self, batch: Batch, file: File) -> None:
@@ -71,7 +73,7 @@ class SavedViews:
             self.add(batch, file)
             version = file.version
             if not version.kept and batch.views.get(file.path) and (data := self._contents.in_memory(version.digest)):
-                if self._store.was_purged(version.digest):
+                if self._store.was_purged(version.digest) or self._secrets.holds(file.path):
                     continue
                 if all(holder.is_scan() for holder in file.views):
                     if len(data) > scan_budget_bytes:

@@ -6,6 +6,7 @@ from typing import Final, NamedTuple, Protocol
 
 from coordinator.rules.addresses import Address
 from coordinator.rules.model import ABSENT, Content
+from coordinator.text.masking import mask_command
 
 EXPIRED_NAME: Final = b""
 """The `other_path` of a rename whose first half has expired, so that it does not pass for the file's creation."""
@@ -53,6 +54,11 @@ class Row(NamedTuple):
     @property
     def exists(self) -> bool:
         return self.digest != ABSENT
+
+    @property
+    def shown_command(self) -> str | None:
+        """An older release has stored it with its secret values."""
+        return mask_command(self.command) or None
 
     def content(self) -> Content:
         return Content(self.digest, self.size, self.mode)

@@ -1,5 +1,7 @@
 """How views, agents and refusals are stored: JSON records, part of the format."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from coordinator.rules.agents import BY_GIT, BY_PERSON, GITS, OUTPUT, Agent, Agents, Role
@@ -18,6 +20,7 @@ from coordinator.rules.model import (
     Version,
     View,
 )
+from coordinator.text.masking import mask_command
 
 _encode = msgspec.json.Encoder().encode
 
@@ -96,6 +99,12 @@ class StoredRefusal(msgspec.Struct):
 _decode_views = msgspec.json.Decoder(list[_View]).decode
 decode_authors = msgspec.json.Decoder(list[list[str]]).decode
 decode_stored_refusal = msgspec.json.Decoder(StoredRefusal).decode
+
+
+def with_command(record: bytes, change: Callable[[str], str]) -> bytes:
+    """An agent's or a refusal's record, with its command line changed."""
+    fields = msgspec.json.decode(record)
+    return _encode(fields | {"command": change(fields["command"])})
 
 
 def lineage_keys(agent: Agent | None) -> list[str]:
@@ -195,6 +204,7 @@ def decode_agent(record: bytes) -> tuple[Agent, list[str]]:
     """The agent without its parent, and the keys of its ancestors."""
     found = msgspec.json.decode(record, type=_Agent)
     agent = Agent(found.key, found.role, found.label, Moment(*found.started), found.name, found.command, found.forced)
+    agent.command = mask_command(agent.command)  # An older release has stored it with its secret values.
     agent.reason, agent.files_read, agent.wrote_at = found.reason, found.files_read, found.wrote_at
     agent.forgot_since, agent.outer_names = found.forgot_since, found.outer_names
     agent.spec = Spec.parse(found.spec)
@@ -236,7 +246,7 @@ def encode_refusal(refusal: Refusal) -> bytes:
 def decode_refusal(record: bytes, agents: Agents) -> Refusal:
     found = decode_stored_refusal(record)
     heir = agents.first_running(found.lineage)
-    agent = Agent("", Role.PROGRAM, found.label, command=found.command, parent=heir, ended=True)
+    agent = Agent("", Role.PROGRAM, found.label, command=mask_command(found.command), parent=heir, ended=True)
     version = Version(*found.version, label=found.other, other_path=found.other_path)
     refusal = Refusal(found.time, found.path, agent, found.act, found.reason, version, found.seen_number)
     refusal.seen_digest, refusal.other = found.seen_digest, found.other

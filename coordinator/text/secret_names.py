@@ -26,13 +26,19 @@ _MOST_SUFFIXES: Final = 3
 
 
 def is_secret_name(name: bytes) -> bool:
-    return _SECRET.fullmatch(name) is not None and not _TEMPLATE.search(name)
+    return _SECRET.fullmatch(name) is not None and not is_template(name)
 
 
-def originals(name: bytes) -> Iterator[bytes]:
-    """The names of which this may be a backup or a temporary copy: `.keys.json.tmp.412` gives `keys.json`."""
+def is_template(name: bytes) -> bool:
+    return _TEMPLATE.search(name) is not None
+
+
+def originals(path: bytes) -> Iterator[bytes]:
+    """The paths of which this may be a backup or a temporary copy: `.keys.json.tmp.412` gives `keys.json`."""
+    folder, slash, name = path.rpartition(b"/")
     for _ in range(_MOST_SUFFIXES):
         if not (copy := _COPY.fullmatch(name)):
             return
         name = copy[1] or copy[2]
-        yield from (one for one in dict.fromkeys((name, name.removeprefix(b"."))) if one not in (b"", b".", b".."))
+        names = dict.fromkeys((name, name.removeprefix(b".")))
+        yield from (folder + slash + one for one in names if one not in (b"", b".", b".."))

@@ -81,14 +81,14 @@ def test_every_trace_goes_and_the_rest_stays(workspace, packed):
 
 
 def test_the_present_file_is_untouched_and_reading_it_stores_nothing(workspace):
-    workspace.mount({".env": SECRET, "later": "later"})
+    workspace.mount({"config.py": SECRET, "later": "later"})
     reader = workspace.python()
-    reader.read(".env")
+    reader.read("config.py")
     wait_until(lambda: is_kept(workspace, SECRET))
-    assert ".env itself is untouched" in purge(workspace, ".env")
+    assert "config.py itself is untouched" in purge(workspace, "config.py")
     workspace.remount()
     reader = workspace.python()
-    assert [reader.read(".env"), reader.read("later")] == [SECRET, "later"]
+    assert [reader.read("config.py"), reader.read("later")] == [SECRET, "later"]
     wait_until(lambda: is_kept(workspace, "later"))
     assert_no_trace(workspace)
 

@@ -99,6 +99,8 @@ class Committer:
             raise _Overtaken
         if share["entangled"]:
             raise UserError(words.refusal(share))
+        if share["secrets"]:
+            say(f"left out as secret: {listed(share['secrets'])}. To commit a secret, name its path.")
         if not share["files"]:
             raise UserError(words.nothing_to_commit(self._whose, share))
         entries: Entries = {self._in_repository(file["path"]): self._entry(file) for file in share["files"]}

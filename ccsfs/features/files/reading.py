@@ -6,6 +6,7 @@ from http import HTTPStatus
 
 from ccsfs.base import retry
 from ccsfs.engine.retry_queue import RetryQueue
+from ccsfs.engine.scopes import Scopes
 from ccsfs.features.files import changes, conflicts, reacquire
 from ccsfs.features.files.symlinks import Symlinks
 from ccsfs.features.requests import Problem, Request, Route
@@ -23,6 +24,7 @@ from coordinator.state.coordinator import Coordinator
 @dataclass(eq=False)
 class Reading:
     _coordinator: Coordinator
+    _scopes: Scopes
     _nodes: Nodes
     _inspector: Inspector
     _retry_queue: RetryQueue
@@ -62,6 +64,7 @@ class Reading:
 
     def _look(self, caller: Agent, asked: bytes) -> tuple[File, bytes | None]:
         path = self._symlinks.resolve(asked)
+        self._scopes.check_read(caller, [path])
         if self._retry_queue.open and (known := self._coordinator.files.peek(path)):
             self._retry_queue.before_read(caller, known)
         grant_queue.before_reading(self._nodes.find(path), caller)

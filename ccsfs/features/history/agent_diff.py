@@ -1,7 +1,8 @@
 """All that one agent changed, as a patch without others' edits."""
 
 import contextlib
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from ccsfs.features.history import patches
 from ccsfs.features.history.cherry_pick import Collision, Read, cherry_pick
@@ -16,14 +17,28 @@ from coordinator.store.history import Filter
 from coordinator.text.globs import within
 
 
-class AgentDiff(NamedTuple):
-    patches: list[bytes]
-    entangled: list[Remark]  # In the patch, but it will not apply there without others' changes.
-    lost: list[Remark]
+@dataclass
+class AgentDiff:
+    withholds: Callable[[bytes, bytes], bool]  # A file with that old and new path.
+    patches: list[bytes] = field(default_factory=list)
+    entangled: list[Remark] = field(default_factory=list)  # In the patch, but it needs others' changes to apply.
+    lost: list[Remark] = field(default_factory=list)
+    withheld: set[bytes] = field(default_factory=set)
+
+    def add(self, before: Side, after: Side, read: Read) -> None:
+        try:
+            text = patches.patch(before, after, read)
+        except NotKept as problem:
+            self.lost.append(Remark(after.path, f"is left out: {problem}"))
+            return
+        if text and self.withholds(before.path, after.path):
+            self.withheld.add(after.path)
+        elif text:
+            self.patches.append(text)
 
 
-def agent_diff(worker: Worker, wanted: Filter, undos: list[Undo], scope: bytes) -> AgentDiff:
-    """`scope` is a file or a folder, before or after a rename. The empty path is the whole workspace."""
+def agent_diff(worker: Worker, wanted: Filter, undos: list[Undo], scope: bytes, result: AgentDiff) -> None:
+    """Fills `result`. `scope` is a file or a folder, before or after a rename, or empty for the whole workspace."""
     selection, tree, touched = replayed(worker, wanted, undos)
     series = {
         item: list(runs(item, lambda row: selection.chooses(row) and row.cause != Cause.DISCARD)) for item in touched
@@ -44,7 +59,6 @@ def agent_diff(worker: Worker, wanted: Filter, undos: list[Undo], scope: bytes) 
             inside = [one for one in worker.items_in(tree, present.path(item)) if not one.is_known]
             worker.look_at_items(inside, present)
     old, new = Layout(old_location), Layout(new_location)
-    result = AgentDiff([], [], [])
     pairs: list[tuple[Side, Side]] = []
     for item in (item for item in tree.items if not item.is_folder):
         try:
@@ -71,12 +85,7 @@ def agent_diff(worker: Worker, wanted: Filter, undos: list[Undo], scope: bytes) 
     for before, after in sorted(
         pairs, key=lambda pair: (pair[1].exists or pair[1].path not in once_deleted, pair[1].path)
     ):
-        try:
-            if text := patches.patch(before, after, worker.data):
-                result.patches.append(text)
-        except NotKept as problem:
-            result.lost.append(Remark(after.path, f"is left out: {problem}"))
-    return result
+        result.add(before, after, worker.data)
 
 
 def _contents(series: list[tuple[State, State]], read: Read) -> list[tuple[Content, Content]]:

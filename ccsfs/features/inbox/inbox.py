@@ -207,6 +207,8 @@ class Inboxes:
         coordinator, known, version = self._coordinator, notice.known, notice.version
         if known is None or notice.event is not Event.CHANGED or version.binary:
             return None
+        if coordinator.secrets.withholds(request.caller, notice.file.path):
+            return None
         base, new = changes.Base(known.digest, known.number), coordinator.contents.get(version.digest)
         change = await changes.describe(coordinator, notice.file.path, base, version, new, shortest)
         return change["text"] if change["kind"] == "diff" and len(change["text"] or "") < MOST_DIFF_CHARACTERS else None

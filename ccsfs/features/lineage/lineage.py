@@ -50,7 +50,7 @@ class Lineages:
 
         return await self._workers.run(work)
 
-    @Route("GET", "/spec")
+    @Route("GET", "/spec", reads_all=True)
     async def spec(self, request: Request[SpecRequest]) -> SpecReply:
         found = Spec.parse(f"{request.arguments['digest']} ")
         if found is None:
@@ -108,7 +108,7 @@ def describe(worker: Worker, graph: Graph) -> LineageGraph:
                 "commit": row.commit if row else None,
                 "time": row.time if row else None,
                 "agent": row.agent if row and row.agent else None,
-                "command": row.command if row and row.command else None,
+                "command": row.shown_command if row else None,
                 "reason": row.reason if row else None,
                 "spec": {
                     "digest": governing.digest.hex(),

@@ -50,7 +50,7 @@ class Explainer:
             "path": as_text(scope),
             "now": time.time(),
             "refusal": await self.explained(chosen, request) if chosen else None,
-            "draft": _draft(self._coordinator, drafted) if drafted else None,
+            "draft": _draft(self._coordinator, drafted, caller, scope) if drafted else None,
             "replacements": replacements,
         }
 
@@ -71,7 +71,7 @@ class Explainer:
             "resolved": resolution is not None,
             "resolution": resolution,
             "present_version": file.version.number,
-            "draft": _draft(coordinator, refusal) if request.from_owner else None,
+            "draft": _draft(coordinator, refusal, request.caller) if request.from_owner else None,
             "change": await self._change(request, refusal, file),
         }
 
@@ -83,6 +83,8 @@ class Explainer:
         base = _base(coordinator, refusal, file)
         if not request.from_owner:
             return changes.without_text("withheld", version, base)
+        if coordinator.secrets.withholds(request.caller, refusal.path):
+            return changes.without_text("secret", version, base)
         new = coordinator.contents.get(version.digest)
         change = await changes.describe(coordinator, refusal.path, base, version, new, shortest=False)
         if base is None and refusal.reason is Reason.OLD_BUFFER:
@@ -116,9 +118,13 @@ def _resolution(coordinator: Coordinator, refusal: Refusal, writer: Agent, file:
     return None if refusal.reason is Reason.OLD_BUFFER and views.possible_bases(file, *found, now) else "read"
 
 
-def _draft(coordinator: Coordinator, refusal: Refusal) -> DraftRow | None:
-    data = coordinator.contents.get(refusal.draft) if refusal.draft else None
-    return None if data is None else {"size": len(data), "binary": is_binary(data), "text": as_text(data)}
+def _draft(coordinator: Coordinator, refusal: Refusal, caller: Agent, named: bytes | None = None) -> DraftRow | None:
+    data, secrets = coordinator.contents.get(refusal.draft) if refusal.draft else None, coordinator.secrets
+    if data is None:
+        return None
+    paths = [path for path in (refusal.path, refusal.source, secrets.resembled(data)) if path]
+    is_withheld = secrets.withholds(caller, *paths, named=named)
+    return {"size": len(data), "binary": is_binary(data), "text": None if is_withheld else as_text(data)}
 
 
 def _base(coordinator: Coordinator, refusal: Refusal, file: File) -> Base | None:

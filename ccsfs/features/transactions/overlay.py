@@ -62,6 +62,10 @@ class Item:
             yield item
             item = item.parent
 
+    def known_paths(self) -> list[bytes]:
+        """Its present one, and that in the cut."""
+        return [self.path().lstrip(b"/"), *([self.original.path] if self.original else [])]
+
     def path(self) -> bytes:
         return b"/".join(reversed([item.name for item in self.ancestors() if item.parent]))
 

@@ -6,9 +6,8 @@ from functools import partial
 from http import HTTPStatus
 
 from ccsfs.base import retry
-from ccsfs.features.history import patches
 from ccsfs.features.history.agent_diff import AgentDiff, agent_diff
-from ccsfs.features.history.patches import NotKept, Side
+from ccsfs.features.history.patches import Side
 from ccsfs.features.history.plan import Remark, remarks
 from ccsfs.features.history.selection import load_undos
 from ccsfs.features.history.turns import Selector
@@ -23,6 +22,7 @@ from ccsfs.protocol.work import BlameReply
 from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.git import Git
 from coordinator.rules.model import ABSENT, KEPT_BYTES
+from coordinator.state.secrets import Secrets
 from coordinator.store.interface import Store
 from coordinator.text import decoding, pieces
 
@@ -30,6 +30,7 @@ from coordinator.text import decoding, pieces
 @dataclass(eq=False)
 class ReviewRoutes:
     _store: Store
+    _secrets: Secrets
     _git: Git
     _inspector: Inspector
     _surveyor: Surveyor
@@ -46,15 +47,24 @@ class ReviewRoutes:
         wanted, _ = await self._selector.select(given, request.caller)
         if not (wanted.agent or wanted.commit):
             raise Problem("whose changes is not said; give `agent`, `mine`, `turn` or `commit`.")
+        secrets, caller = self._secrets, request.caller
+        found = AgentDiff(lambda *paths: secrets.withholds(caller, *paths, named=scope))
         if wanted.commit or wanted.since > -math.inf or not self._surveyor.repository(scope):
             undos = load_undos(self._store)
-            found = await self._workers.run(lambda worker: agent_diff(worker, wanted, undos, scope))
+            await self._workers.run(lambda worker: agent_diff(worker, wanted, undos, scope, found))
         else:
             survey = await self._surveyor.survey(scope)
             takes = self._surveyor.chooser(survey, request.caller, [] if is_mine else [given["agent"]])
-            found = await self._workers.run(partial(_against_head, survey.choose(takes, [scope])))
-        texts = list(map(as_text, found.patches))
-        return {"patches": texts, "entangled": remarks(found.entangled), "lost": remarks(found.lost)}
+            await self._workers.run(partial(_against_head, survey.choose(takes, [scope]), found))
+        secret, hidden = "is left out, since it is a secret; name it to see its changes", "is hidden from you"
+        return {
+            "patches": list(map(as_text, found.patches)),
+            "entangled": remarks(found.entangled),
+            "lost": remarks(found.lost),
+            "withheld": remarks(
+                [Remark(one, hidden if secrets.hidden_from(caller, one) else secret) for one in found.withheld]
+            ),
+        }
 
     @Route("GET", "/blame")
     async def blame(self, request: Request[Scope]) -> BlameReply:
@@ -90,17 +100,11 @@ class ReviewRoutes:
         }
 
 
-def _against_head(chosen: Chosen, worker: Worker) -> AgentDiff:
-    entangled = [
+def _against_head(chosen: Chosen, found: AgentDiff, worker: Worker) -> None:
+    found.entangled += (
         Remark(as_bytes(tangle["path"]), f"holds another's work too ({words.entangled(tangle)})")
         for tangle in chosen.tangles()
-    ]
-    found = AgentDiff([], entangled, [])
+    )
     # git makes room before it needs it, as long as deletions come first.
     for work, path, content, _ in sorted(chosen.shares(), key=lambda share: share.content.digest != ABSENT):
-        try:
-            if text := patches.patch(Side(work.head_path, work.head), Side(path, content), worker.data):
-                found.patches.append(text)
-        except NotKept as problem:
-            found.lost.append(Remark(path, f"is left out: {problem}"))
-    return found
+        found.add(Side(work.head_path, work.head), Side(path, content), worker.data)

@@ -14,7 +14,7 @@ from ccsfs.features.transactions.lifecycle import Lifecycle
 from ccsfs.features.transactions.registry import MOST_OPEN, Transactions
 from ccsfs.features.transactions.routes.lifecycle import described
 from ccsfs.features.work import views
-from ccsfs.features.work.shares import Chosen, git_mode
+from ccsfs.features.work.shares import Chosen, FileWork, git_mode
 from ccsfs.features.work.survey import Surveyor
 from ccsfs.protocol.encoding import as_bytes, as_text, pack_content
 from ccsfs.protocol.history import PlanReply
@@ -22,6 +22,7 @@ from ccsfs.protocol.transactions import TransactionReply
 from ccsfs.protocol.work import BeginView, Fix, Fixes, SharedFile, ShareReply, Whose
 from ccsfs.workspace.content import content_of
 from coordinator.rules.model import ABSENT, NOTHING, Cause
+from coordinator.state.secrets import Secrets
 from coordinator.text import decoding, weave
 
 _VIEW_LEASE_SECONDS: Final = 86400.0  # It holds nobody up, and ends with its runner.
@@ -29,6 +30,7 @@ _VIEW_LEASE_SECONDS: Final = 86400.0  # It holds nobody up, and ends with its ru
 
 @dataclass(eq=False)
 class WorkRoutes:
+    _secrets: Secrets
     _surveyor: Surveyor
     _transactions: Transactions
     _lifecycle: Lifecycle
@@ -43,7 +45,18 @@ class WorkRoutes:
 
     @Route("POST", "/work/files", live=True)
     async def files(self, request: Request[Whose]) -> ShareReply:
-        chosen = await self._chosen(request)
+        """Without what is hidden from the caller, and without a secret that is new to git, unless `paths` names it."""
+        chosen, secrets = await self._chosen(request), self._secrets
+        named = set(map(as_bytes, request.arguments.get("paths", ())))
+
+        def is_left(work: FileWork) -> bool:
+            is_new_secret = work.head.digest == ABSENT and work.path not in named and secrets.holds(work.path)
+            return is_new_secret or any(secrets.hidden_from(request.caller, one) for one in (work.path, work.head_path))
+
+        left_out = [
+            as_text(work.path) for work in chosen.files if is_left(work) and any(map(chosen.takes, work.owners()))
+        ]
+        chosen = chosen._replace(files=[work for work in chosen.files if not is_left(work)])
         shares, files = chosen.shares(), dict[bytes, SharedFile]()
         for work, path, new, _ in shares:
             files.setdefault(work.head_path, {"path": as_text(work.head_path), "live_path": "", "mode": None})
@@ -57,6 +70,7 @@ class WorkRoutes:
             "others": [owner for owner in owners if not chosen.takes(owner)],
             "files": list(files.values()),
             "entangled": chosen.tangles(),
+            "secrets": left_out,
         }
 
     @Route("POST", "/work/view", live=True)

@@ -27,6 +27,7 @@ _NO_TEXT = {
     "binary": "The file is binary, so there is no diff.",
     "too big": "The file is too big to keep, so there is no diff.",
     "not kept": "That version's content was not kept, so there is no diff.",
+    "secret": "The file is a secret, so there is no diff here.",
     "withheld": "Only the mount's owner is shown diffs and drafts.",
 }
 

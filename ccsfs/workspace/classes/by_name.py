@@ -2,6 +2,8 @@
 
 import re
 
+from coordinator.text.secret_names import is_secret_name
+
 _UNTOUCHED_FOLDERS = {
     **dict.fromkeys(b"node_modules bower_components site-packages __pypackages__ .pnpm-store".split(), "packages"),
     **dict.fromkeys(b".venv .tox .nox".split(), "a virtual environment"),
@@ -21,11 +23,9 @@ _BUILD_FOLDERS = frozenset(
 )
 _SETTINGS = frozenset(b"ccsfs.toml .mcp.json .cursorrules .clinerules .windsurfrules opencode.json".split())
 _NOTE_OR_SETTING = re.compile(
-    rb""".*\.(?:md|markdown|org|cfg|ini|conf|env|local|tfvars|tfvars\.json|pem|key|p12|pfx|jks|keystore|ovpn)
+    rb""".*\.(?:md|markdown|org|cfg|ini|conf|local)
     | (?:notes?|todos?|plans?|scratch)(?:[._-].*\.txt|\.txt|\.rst)?
-    | \.env.* | \.flaskenv | \.dev\.vars | \.(?:npm|yarn|net|pypi)rc | \.(?:pgpass|htpasswd)
-    | id_(?:rsa|dsa|ecdsa|ed25519)
-    | \.?(?:credentials|secrets?)(?:\.\w+)?
+    | \.env.* | \.yarnrc | \.?(?:credentials|secrets?)(?:\.\w+)?
     | (?:local[._-](?:settings|config)|(?:settings|config)[_-]local|.*\.(?:local|override))\.\w+""",
     re.DOTALL | re.IGNORECASE | re.VERBOSE,
 )
@@ -121,7 +121,7 @@ def is_output_folder(name: bytes) -> bool:
 def is_note_or_setting(path: bytes) -> bool:
     """Whether people write this file by hand, although git often does not track it."""
     name = path.rpartition(b"/")[2]
-    if name not in _SETTINGS and not _NOTE_OR_SETTING.fullmatch(name):
+    if name not in _SETTINGS and not (_NOTE_OR_SETTING.fullmatch(name) or is_secret_name(name)):
         return False
     return not (name in _REGENERATED_SETTINGS or is_remade(path) or is_log_or_lock(name) or is_database_name(name))
 

@@ -139,7 +139,12 @@ class Classifier:
         if self._rules and (schema := self._settings.current.schema_for(path)):
             return classification.shared(FileClass.GUARDED, f"checked against {schema.decode()}")
         rule = self._settings.current.rule_for(path, "kind") if self._rules else None
-        return classification.shared(rule.kind, f"set by ccsfs.toml: {rule.match}") if rule and rule.kind else None
+        if rule and rule.kind:
+            return classification.shared(rule.kind, f"set by ccsfs.toml: {rule.match}")
+        rule = self._settings.current.rule_for(path, "secret") if self._rules else None
+        if rule and rule.secret and not by_name.is_editors_file(path.rpartition(b"/")[2]):
+            return classification.shared(FileClass.GUARDED, f"a secret, by ccsfs.toml: {rule.match}")
+        return None
 
     @staticmethod
     def _by_name(folder: Folder, name: bytes) -> Classification | None:

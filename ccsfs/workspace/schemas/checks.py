@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import re
 import stat
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -57,7 +58,8 @@ class SchemaChecks:
         if data is None:
             return f"cannot be read, or {TOO_BIG}"
         stays = not self._coming or self._coming.keys().isdisjoint(self.validator.files_of(schema))
-        return (self.validator if stays else self._coming_validator).verdict(schema, data, syntax_of(path))
+        validator = self.validator if stays else self._coming_validator
+        return _discreet(settings, path, validator.verdict(schema, data, syntax_of(path)))
 
     async def objection_to_file(self, path: bytes, source: bytes) -> str | None:
         """To what is at `source` now."""
@@ -68,7 +70,8 @@ class SchemaChecks:
         if data is None:
             return _misplaced(self._settings.current, path)
         schema = self._settings.current.schema_for(path)
-        return await self.validator.judge(schema, data, syntax_of(path)) if schema else None
+        objection = await self.validator.judge(schema, data, syntax_of(path)) if schema else None
+        return _discreet(self._settings.current, path, objection)
 
     def files_in(self, folder: bytes, new_name: bytes | None = None) -> Iterator[tuple[bytes, bytes | None]]:
         """The entries that a schema may be about, each with its path if the folder had that name and one is."""
@@ -103,6 +106,16 @@ class SchemaChecks:
         if content.digest == ABSENT:
             return NO_FILE
         return self.data_of(content) if stat.S_ISREG(content.mode) else None
+
+
+def _discreet(settings: Settings, path: bytes, objection: str | None) -> str | None:
+    """Others can read of a refusal. After its colon, an objection may quote keys, or what a parser has met."""
+    is_hidden = any(scope.conceals(path) for scope in settings.scopes.values())
+    if not (objection and (is_hidden or settings.secrets.covers(path))):
+        return objection
+    clause, _, details = objection.partition(": ")
+    line = re.search(r"\bline \d+(?=,? column \d+)", details)
+    return f"{clause} ({line[0]})" if line else clause
 
 
 def _misplaced(settings: Settings, path: bytes) -> str | None:

@@ -78,10 +78,12 @@ def _fold(postgres: PostgresClient, horizon: int) -> None:
         _remove(postgres, doomed - _named(postgres, seen, last))
 
 
-def purge(postgres: PostgresClient, is_purged: Callable[[bytes], bool], digests: set[bytes]) -> None:
+def purge(
+    postgres: PostgresClient, is_purged: Callable[[bytes], bool], digests: set[bytes], masked: Callable[[str], str]
+) -> None:
     """Removes these contents and all that the purged paths have held, unless another path has it or a file holds it.
 
-    Their entries lose their command lines, which may quote the content.
+    Their entries lose their command lines, which may quote the content. All other command lines are masked.
     """
     tree, doomed, others, scrubbed = Tree(), set(digests), set[bytes](), list[Logged]()
 
@@ -94,6 +96,8 @@ def purge(postgres: PostgresClient, is_purged: Callable[[bytes], bool], digests:
                 (doomed if is_own else others).add(entry.digest)
             if is_own and (entry.command or entry.reason):
                 entries[index], is_changed = entry._replace(command="", reason=None), True
+            elif (command := masked(entry.command)) != entry.command:
+                entries[index], is_changed = entry._replace(command=command), True
         scrubbed.extend([one._replace(blob=None)] * is_changed)
 
     with _alone(postgres):

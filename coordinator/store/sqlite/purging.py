@@ -1,5 +1,9 @@
-"""Removes a path's content for good. Its entries stay, without their command lines, which may quote the content."""
+"""Removes a path's content for good. Its entries stay, without their command lines, which may quote the content.
 
+All other command lines lose the values in that content, and those that an older release has not masked.
+"""
+
+import functools
 import itertools
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -9,14 +13,17 @@ import xxhash
 
 from coordinator.rules.model import LONG_AGO, Cause, Spec
 from coordinator.store.history import TURN, Row
-from coordinator.store.records import decode_stored_refusal
-from coordinator.store.sqlite import pins, removal, space, trails
+from coordinator.store.records import decode_stored_refusal, with_command
+from coordinator.store.sqlite import chains, pins, removal, space, trails
 from coordinator.store.sqlite.database import SqliteStore
 from coordinator.store.sqlite.history import IN_SCOPE, SqliteHistory, scope_parameters
 from coordinator.store.sqlite.jobs import complete
+from coordinator.text import masking
 from coordinator.text.globs import within
 
 _TEMPORARY_SECONDS = 60.0  # A copy that was made and removed within this time was part of a save.
+_SEARCHED_BYTES = 8 << 20
+_SEARCHED_BYTES_PER_FILE = 256 << 10
 _EMPTY = xxhash.xxh3_128_digest(b"")
 _ENTRIES = "SELECT digest, coalesce(files.path, journal.path) FROM journal JOIN files ON files.id = file"
 _OWN = f"""
@@ -41,6 +48,10 @@ class Purge(NamedTuple):
     superseded: set[bytes]  # Those of them that no file holds any more.
     released: list[tuple[bytes, bytes]]  # Each shared digest, with the purged path that had it.
     contents: removal.Removal
+    values: set[str]  # Those in the purged content that may be secret.
+
+    def masked(self, command: str) -> str:
+        return masking.mask_values(command, self.values)
 
 
 def plan(db: sqlite3.Connection, scope: bytes, needs: list[tuple[bytes, bytes]]) -> Purge:
@@ -96,7 +107,29 @@ def plan(db: sqlite3.Connection, scope: bytes, needs: list[tuple[bytes, bytes]])
         {digest for (digest,) in db.execute(superseded)} | drafts,
         db.execute("SELECT digest, path FROM wanted WHERE digest IN (SELECT digest FROM others)").fetchall(),
         contents,
+        _values(db, wanted),
     )
+
+
+def _values(db: sqlite3.Connection, digests: set[bytes]) -> set[str]:
+    values, left = set[str](), _SEARCHED_BYTES
+    for digest in sorted(digests):
+        data = (chains.read(db, digest) or b"")[:_SEARCHED_BYTES_PER_FILE]
+        values |= masking.values_in(data)
+        if (left := left - len(data)) <= 0:
+            break
+    return values
+
+
+def _mask_commands(db: sqlite3.Connection, found: Purge) -> None:
+    masked = functools.cache(found.masked)
+    rows = db.execute("SELECT command, id FROM journal")
+    changed = [(masked(command), key) for command, key in rows if masked(command) != command]
+    db.executemany("UPDATE journal SET command = ? WHERE id = ?", changed)
+    for table, column in ("refusals", "id"), ("agents", "key"):
+        for key, record in db.execute(f"SELECT {column}, record FROM {table}").fetchall():
+            if (new := with_command(record, masked)) != record:
+                db.execute(f"UPDATE {table} SET record = ? WHERE {column} = ?", (new, key))
 
 
 def carry_out(store: SqliteStore, scope: bytes, found: Purge, present: set[bytes]) -> bool:
@@ -108,6 +141,7 @@ def carry_out(store: SqliteStore, scope: bytes, found: Purge, present: set[bytes
         db.executemany("DELETE FROM released WHERE digest = ?", zip(found.digests))
         db.executemany("UPDATE journal SET command = '', reason = NULL WHERE id = ?", zip(found.entries))
         db.executemany("DELETE FROM refusals WHERE id = ?", zip(found.refusals))
+        _mask_commands(db, found)
         if not scope:
             trails.drop_all(db)
             db.execute("DELETE FROM records WHERE kind = ?", (TURN,))

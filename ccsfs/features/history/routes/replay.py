@@ -59,7 +59,7 @@ class ReplayRoutes:
     _inspector: Inspector
     _workers: Workers
 
-    @Route("GET", "/replay")
+    @Route("GET", "/replay", reads_all=True)
     async def replay(self, request: Request[Replay]) -> ReplayReply:
         step = request.arguments["step"]
         tree, state = await self._state_at(step)
@@ -195,7 +195,7 @@ class ReplayRoutes:
         is_at_hand = digest in (present, _EMPTY) or coordinator.contents.is_kept(digest)
         return None if is_at_hand else f"is left out: {why_not_kept(content)}"
 
-    @Route("POST", "/replay/content")
+    @Route("POST", "/replay/content", reads_all=True)
     async def content(self, request: Request[ReplayContent]) -> ReplayContentReply:
         """For each of the list's files its bytes, or null. A file over 16 MiB comes in pieces, from `offset` on."""
         offset, contents, size, pacer = request.arguments.get("offset") or 0, [], 0, Pacer()

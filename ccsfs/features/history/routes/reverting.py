@@ -102,7 +102,7 @@ def _plan_restore(
         plan = after_commit(worker, path, number)
     elif found := deletions.last_deletion(worker, folder):
         plan, row = found
-        return plan, None, {"agent": row.agent, "command": row.command or None, "time": row.time}
+        return plan, None, {"agent": row.agent, "command": row.shown_command, "time": row.time}
     else:
         message = f"the history has no deletion in {name}; say when it was as you want it, with --at TIME."
         raise Problem(message, HTTPStatus.NOT_FOUND)

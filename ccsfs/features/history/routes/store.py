@@ -9,7 +9,7 @@ from ccsfs.base.state_paths import DATABASE, state_folder
 from ccsfs.features.history import versions
 from ccsfs.features.history.worker import Worker, Workers
 from ccsfs.features.requests import Request, Route
-from ccsfs.protocol.encoding import as_bytes
+from ccsfs.protocol.encoding import as_bytes, as_text
 from ccsfs.protocol.history import Scope, StoreReply
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.settings import LiveSettings
@@ -25,7 +25,7 @@ class StoreRoutes:
     _workers: Workers
     _store_reads: Callable[[], Awaitable[float]]
 
-    @Route("GET", "/store")
+    @Route("GET", "/store", reads_all=True)
     async def locate(self, request: Request[Scope]) -> StoreReply:
         path = as_bytes(request.arguments.get("path", ""))
 
@@ -44,6 +44,7 @@ class StoreRoutes:
                     "is_folder": is_folder,
                     "as_of": as_of,
                     "secrets": self._settings.current.secrets.rules,
+                    "secret_copies": list(map(as_text, self._coordinator.secrets.copies())),
                 }
 
         return await self._workers.run(work)

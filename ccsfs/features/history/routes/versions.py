@@ -75,7 +75,7 @@ class VersionRoutes:
             text = patches.patch(
                 Side(old.path, old.content), Side(new.path, new.content), lambda one: data.get(one.digest)
             )
-            return {"patches": [as_text(text)] if text else [], "entangled": [], "lost": []}
+            return {"patches": [as_text(text)] if text else [], "entangled": [], "lost": [], "withheld": []}
 
         return await self._workers.run(work)
 
@@ -132,7 +132,7 @@ def _log_entry(event: Event, turn: Turn | None, is_kept: bool) -> LogEntry:
         "action": event.action.value,
         "cause": row.cause,
         "agent": row.agent or None,
-        "command": row.command or None,
+        "command": row.shown_command,
         "reason": row.reason,
         "forced": bool(row.forced),
         "time": row.time,

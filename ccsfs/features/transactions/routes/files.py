@@ -11,6 +11,7 @@ from ccsfs.base import retry
 from ccsfs.base.linux import proc
 from ccsfs.engine.incidentals import GITS_INDEX
 from ccsfs.engine.path_checks import PathChecks
+from ccsfs.engine.scopes import Scopes
 from ccsfs.features.files.symlinks import Symlinks
 from ccsfs.features.requests import Problem, Request, Route, content
 from ccsfs.features.transactions.cut_versions import CutVersions
@@ -88,6 +89,7 @@ def _create(transaction: Transaction, path: bytes) -> Item:
 class TransactionFileRoutes:
     _coordinator: Coordinator
     _classes: Classifier
+    _scopes: Scopes
     _path_checks: PathChecks
     _symlinks: Symlinks
     _transactions: Transactions
@@ -130,6 +132,7 @@ class TransactionFileRoutes:
         transaction.note_read(request.caller, path, is_look=True)
         with transaction.answering():
             if item := _look_up(transaction, path):
+                self._scopes.check_read(request.caller, item.known_paths())
                 kind = _TYPES.get(stat.S_IFMT(item.mode))
                 if kind not in ("file", "symlink"):
                     raise Problem(f"{as_text(path) or '.'} is not a file; /session/list lists a folder.")

@@ -1,0 +1,150 @@
+"""Whose content is kept from whom: a secret's from every explanation, and a hidden file's from some agents.
+
+A name or a setting makes a file a secret. Its content also passes through other names, as in `sed -i .env`, `mv .env x`
+or `grep -v OLD .env > t`. Such a path is noted as a copy:
+
+1. a file that is renamed or linked from a secret, or to one
+2. a new file whose lines are mostly those of a secret that has been read or written since the mount
+3. a file that was just written, and whose bytes a secret gets
+
+It holds the secret until it is removed or filled with other lines. Its history does for as long as that is kept.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Final, NamedTuple
+
+import msgspec
+
+from coordinator.rules import scopes
+from coordinator.rules.agents import GITS, Agent
+from coordinator.rules.model import ABSENT, Cause, File, Version
+from coordinator.state.journal import Change, Commit
+from coordinator.store.interface import Batch, Store
+
+_KIND: Final = "secret copy"
+_TEMPORARY_SECONDS: Final = 60.0
+_LEARNED_BYTES: Final = 32 << 10
+_COMPARED_BYTES: Final = 1 << 10
+_MOST_LINES: Final = 20_000
+_LIKENESS: Final = 2 / 3
+# An assignment is known by its name, since its value is what an edit changes. Short lines and comments tell nothing.
+_LINE: Final = re.compile(rb"^[ \t]*(?:(?:export )?([\w./:@-]+=)|([^\s#][^\r\n]{11,}))", re.MULTILINE)
+
+
+class Copy(NamedTuple):
+    origin: bytes
+    is_present: bool  # Else only its history holds the content.
+
+
+class Secrets:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._origins: dict[int, bytes] = {}  # By the hash of a line.
+        self._copies = {path: msgspec.msgpack.decode(record, type=Copy) for path, record in store.records(_KIND)}
+        self.declared: Callable[[bytes], bool | None] = lambda _: None
+        """What a path's name or a setting says, if anything."""
+        self.scopes: Callable[[], Mapping[str, scopes.Scope]] = dict
+
+    def holds(self, path: bytes) -> bool:
+        """Is the file a secret now?"""
+        return self._secret_in(path) is not None
+
+    def has_held(self, path: bytes) -> bool:
+        """Or was one of its versions?"""
+        return any(map(self.declared, self.names_of(path)))
+
+    def withholds(self, agent: Agent, *paths: bytes, named: bytes | None = None) -> bool:
+        """Must an answer to the agent leave out content that has had these paths? `named` is the one it asked for."""
+        is_secret = named not in paths and any(map(self.has_held, paths))
+        return is_secret or any(self.hidden_from(agent, path) for path in paths)
+
+    def hidden_from(self, agent: Agent, path: bytes) -> str | None:
+        """The one of the agent's names that it is hidden from."""
+        return scopes.hidden_from(agent, self.names_of(path), self.scopes())
+
+    def hides_any(self, agent: Agent) -> bool:
+        rules = self.scopes()
+        return any(rules[name].hides for name in scopes.names_of(agent) if name in rules)
+
+    def names_of(self, path: bytes) -> list[bytes]:
+        """The path, and that of which it is or was a copy."""
+        copy = self._copies.get(path)
+        return [path, copy.origin] if copy and self.declared(path) is not False else [path]
+
+    def copies(self) -> list[bytes]:
+        return list(filter(self.has_held, list(self._copies)))
+
+    def resembled(self, data: bytes) -> bytes | None:
+        """The secret that has most of its first lines."""
+        lines = [self._origins.get(line) for line in _lines(data, _COMPARED_BYTES)] if self._origins else []
+        found = list(filter(None, lines))
+        return found[0] if found and len(found) >= _LIKENESS * len(lines) else None
+
+    def learn(self, path: bytes, data: bytes) -> None:
+        """The file holds this."""
+        if origin := self._secret_in(path):
+            self._origins.update(dict.fromkeys(_lines(data, _LEARNED_BYTES), origin))
+            if len(self._origins) > _MOST_LINES:
+                self._origins = dict(list(self._origins.items())[-_MOST_LINES // 2 :])
+
+    def follow(self, commit: Commit, recent: Iterable[tuple[File, Version]]) -> None:
+        """Before the commit is stored, which is when it leaves for other hosts."""
+        found = [one for change in commit.changes for one in self._copies_by(commit, change, recent)]
+        if found:
+            self._note({path: copy for path, copy in found if self.declared(path) is None})
+
+    def move_folder(self, source: bytes, target: bytes) -> None:
+        inside = [path for path in self._copies if path.startswith(source + b"/")]
+        self._note({target + path[len(source) :]: self._copies[path] for path in inside})
+
+    def forget_expired(self) -> None:
+        gone = [path for path, copy in self._copies.items() if not (copy.is_present or self._store.latest(path))]
+        if gone:
+            self._store.write(Batch(records=[(_KIND, path, None) for path in gone]))
+            for path in gone:
+                del self._copies[path]
+
+    def _secret_in(self, path: bytes) -> bytes | None:
+        if (declared := self.declared(path)) is not None:
+            return path if declared else None
+        copy = self._copies.get(path)
+        return copy.origin if copy and copy.is_present and self.declared(copy.origin) else None
+
+    def _copies_by(
+        self, commit: Commit, change: Change, recent: Iterable[tuple[File, Version]]
+    ) -> Iterator[tuple[bytes, Copy]]:
+        path, content, other, old = change.file.path, change.content, change.other_path, change.file.version
+        since, known = commit.now.time - _TEMPORARY_SECONDS, self._copies.get(path)
+        if content.digest == ABSENT:
+            is_temporary = old.time > since and old.cause is Cause.WRITE
+            if other and (self.declared(other) or (is_temporary and self._is_hidden(other))):
+                yield path, Copy(other, False)
+            elif known:
+                yield path, known._replace(is_present=False)
+        elif self.declared(path):
+            self.learn(path, content.data or b"")
+            for file, version in recent if content.size and not other else ():
+                if version.time > since and version.digest == content.digest:
+                    yield file.path, Copy(path, file.version is version)
+        elif other and (origin := self._secret_in(other)):
+            yield path, Copy(origin, True)
+        elif content.data and (not old.size or (known and not content.base)) and commit.agent.role not in GITS:
+            origin = self.resembled(content.data)
+            if origin and not self.hidden_from(commit.agent, origin):
+                yield path, Copy(origin, True)
+            elif known:
+                yield path, known._replace(is_present=False)
+
+    def _is_hidden(self, path: bytes) -> bool:
+        return any(scope.conceals(path) for scope in self.scopes().values())
+
+    def _note(self, copies: dict[bytes, Copy]) -> None:
+        if new := {path: copy for path, copy in copies.items() if self._copies.get(path) != copy}:
+            self._store.write(Batch(records=[(_KIND, path, msgspec.msgpack.encode(one)) for path, one in new.items()]))
+            self._copies |= new
+
+
+def _lines(data: bytes, most_bytes: int) -> Iterator[int]:
+    end = data.find(b"\n", most_bytes, _LEARNED_BYTES)
+    return map(hash, _LINE.findall(data, 0, _LEARNED_BYTES if end < 0 else end))
