@@ -3,6 +3,7 @@
 EXIT_FAILED = 1
 EXIT_MISUSE = 2
 EXIT_STALE = 75
+EXIT_INTERRUPTED = 130  # What a shell reports for a process that SIGINT has ended.
 
 
 class UserError(Exception):

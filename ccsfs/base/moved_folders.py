@@ -25,6 +25,17 @@ def identity_of(folder: str) -> str | None:
     return None
 
 
+def obstacle_to_mounting(entry: remembered.Remembered) -> str | None:
+    """Why a remembered folder may not be mounted without being asked for."""
+    if entry.foreground:
+        return "it was mounted with --foreground, so whatever started that is to start it again."
+    if not os.path.isdir(entry.folder):
+        return "it is gone."
+    if entry.identity and identity_of(entry.folder) != entry.identity:
+        return "another folder has taken its place."
+    return None
+
+
 def record(folder: str, identity: str | None) -> None:
     """The caller holds the state's lock."""
     state_folder = state_paths.state_folder(folder)

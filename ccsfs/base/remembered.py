@@ -37,6 +37,9 @@ class Remembered:
         self.identity = identity  # Of the folder itself, whatever its path.
         self.namespace = namespace  # The mount namespace that it was mounted in.
 
+    def is_mounted(self) -> bool:
+        return any(mount.is_ccsfs and mount.folder == self.folder for mount in mounts.read_table())
+
     def options(self) -> list[str]:
         shared = [f"--store={self.store}", f"--workspace={self.workspace}"] if self.store else []
         return ["--observe"] * self.observe + ["--allow-other"] * self.allow_other + shared
@@ -55,20 +58,26 @@ class Remembered:
         )
 
 
-def path_of(folder: str) -> str:
+def _path_of(folder: str) -> str:
     return os.path.join(_home(), os.path.basename(state_paths.state_folder(folder)) + ".json")
+
+
+def attempt_path(folder: str) -> str:
+    """Of the file that hooks lock while they mount the folder."""
+    return _path_of(folder).removesuffix(".json") + ".attempt"
 
 
 def add(entry: Remembered) -> None:
     os.makedirs(_home(), 0o700, exist_ok=True)
-    state_paths.write_whole(path_of(entry.folder), json.dumps(vars(entry), indent=2) + "\n")
+    state_paths.write_whole(_path_of(entry.folder), json.dumps(vars(entry), indent=2) + "\n")
 
 
 def forget(folder: str) -> Remembered | None:
     """Returns what was remembered of it."""
-    entry = _load(path := path_of(folder))
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-        os.unlink(path)
+    entry = _load(_path_of(folder))
+    for path in _path_of(folder), attempt_path(folder):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            os.unlink(path)
     return entry
 
 

@@ -23,7 +23,11 @@ HIDDEN_MOUNTS = "mounts"
 
 def state_home() -> str:
     base = os.environ.get("XDG_STATE_HOME", "")
-    return os.path.join(base if os.path.isabs(base) else os.path.expanduser("~/.local/state"), "ccsfs")
+    return os.path.join(base, "ccsfs") if os.path.isabs(base) else usual_state_home()
+
+
+def usual_state_home() -> str:
+    return os.path.expanduser("~/.local/state/ccsfs")
 
 
 def state_folder(backing_folder: str) -> str:

@@ -9,12 +9,13 @@ import os
 import sys
 from collections.abc import Sequence
 
-from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError
+from ccsfs.base.errors import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_MISUSE, UserError
 from ccsfs.base.text import describe_error, say
 
 COMMANDS = {
     "mount": "guard a folder against stale writes",
     "unmount": "end a mount and leave plain files",
+    "mounts": "list the folders that are mounted or remembered, with their state",
     "status": "show each agent's uncommitted work, who is stale, and what was refused",
     "why": "explain your last refusal, with the diff and the next step",
     "report": "write the run as one HTML page: a timeline, contended files, lineage and figures",
@@ -47,9 +48,11 @@ COMMANDS = {
     "doctor": "say what this machine lacks, and how to fix it",
 }
 
-# What a shell reports for a process that the signal has ended.
-_EXIT_INTERRUPTED = 130
-_EXIT_CLOSED_PIPE = 141
+_EXIT_CLOSED_PIPE = 141  # What a shell reports for a process that SIGPIPE has ended.
+
+_TELL_OF_THEIR_FOLDER = "unmount", "doctor", "hook"  # Each in a way of its own, if at all.
+_NEED_NO_MOUNT = "run", "setup", "simulate"
+_ONE_THREAD = "mount", "run", "txn", "try", "commit", "gate", "mcp", "simulate"  # They fork or enter namespaces.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -70,7 +73,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         say(str(problem))
         return problem.exit_code
     except KeyboardInterrupt:
-        return _EXIT_INTERRUPTED
+        return EXIT_INTERRUPTED
     except BrokenPipeError:
         _discard_output()
         return _EXIT_CLOSED_PIPE
@@ -87,7 +90,7 @@ def _be_hook(agent: str) -> None:
 
         hook.serve(agent)
     except KeyboardInterrupt:
-        os._exit(_EXIT_INTERRUPTED)
+        os._exit(EXIT_INTERRUPTED)
     os._exit(0)
 
 
@@ -96,13 +99,33 @@ def _dispatch(words: list[str]) -> int:
         return _without_command(words)
     import importlib
 
+    from ccsfs.cli.support import watchdog
     from ccsfs.cli.support.parser import Parser
 
     module = importlib.import_module(f"{__name__}.{words[0]}")
     parser = Parser(prog=f"ccsfs {words[0]}", description=module.__doc__, allow_abbrev=False)
     module.configure(parser)
-    exit_code: int = module.run(parser.parse_args(words[1:]))
+    arguments = parser.parse_args(words[1:])
+    if words[0] not in _TELL_OF_THEIR_FOLDER:
+        _warn_if_unguarded(words[0])
+    if words[0] not in (*_ONE_THREAD, "hook"):
+        watchdog.start(words[1:])
+    try:
+        exit_code: int = module.run(arguments)
+    finally:
+        watchdog.stop()
     return exit_code
+
+
+def _warn_if_unguarded(command: str) -> None:
+    from ccsfs.base import unguarded
+
+    if warning := unguarded.warning():
+        say(warning)
+    elif command in _NEED_NO_MOUNT and (
+        entry := unguarded.unmounted_folder(unguarded.current_folder())
+    ):  # The others fail with this.
+        say(entry.complaint())
 
 
 def _without_command(words: list[str]) -> int:

@@ -8,7 +8,6 @@ from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError
 from ccsfs.base.text import say
 from ccsfs.cli.support import history
 from ccsfs.cli.support.output import write_content
-from ccsfs.client import connection
 from ccsfs.protocol.text import patch_stat
 
 
@@ -36,9 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _ask(arguments: argparse.Namespace) -> Any:
     selected = history.filter_of(arguments) | ({"mine": "true"} if arguments.mine else {})
     if selected.keys() - {"since"} and arguments.new is None:
-        daemon, path, version = (
-            history.locate_version(arguments.old) if arguments.old else (*connection.locate(None), "")
-        )
+        daemon, path, version = history.locate_version(arguments.old) if arguments.old else (*history.locate(None), "")
         if not version:
             return daemon.get("/changes", path=path, **selected)
     if selected or arguments.old is None:

@@ -4,7 +4,6 @@ import argparse
 
 from ccsfs.cli.support import history
 from ccsfs.cli.support.output import print_report, terminal_size
-from ccsfs.client import connection
 from ccsfs.protocol.text import log
 
 _USUAL_LIMIT = "100"
@@ -23,7 +22,7 @@ def run(arguments: argparse.Namespace) -> int:
         "until": history.seconds(arguments.until),
         "limit": arguments.limit,
     }
-    daemon, path = connection.locate_link(arguments.path)
+    daemon, path = history.locate(arguments.path)
     report = daemon.get("/log", path=path, **query)
     print_report(report, arguments.json, lambda report: log.render(report, terminal_size()[0]))
     return 0

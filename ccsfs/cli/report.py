@@ -12,7 +12,6 @@ import tempfile
 from ccsfs.base.errors import EXIT_MISUSE, UserError
 from ccsfs.cli.support import history
 from ccsfs.cli.support.output import write_exactly
-from ccsfs.client import connection
 from ccsfs.html_report import page
 from ccsfs.html_report.facts import gather
 from ccsfs.html_report.run import Scope
@@ -32,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
     since, output = max(0.0, float(history.seconds(arguments.since) or 0)), arguments.output
     if output is not None and (not os.path.basename(output) or os.path.isdir(output)):
         raise UserError(f"'{output}' is not a file's name; give one such as report.html.", EXIT_MISUSE)
-    daemon, path = connection.locate_link(arguments.path)
+    daemon, path = history.locate(arguments.path)
     store = daemon.get("/store", path=path)
     gc.disable()  # Hardly anything here is garbage, and looking for it is slow.
     scope = Scope(as_bytes(path), store["is_folder"], since, store["as_of"])

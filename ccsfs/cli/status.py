@@ -10,6 +10,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from ccsfs.base.errors import EXIT_FAILED
+from ccsfs.base.text import say
+from ccsfs.cli.support import watchdog
 from ccsfs.cli.support.output import terminal_size
 from ccsfs.client import connection
 from ccsfs.protocol import advice
@@ -35,6 +38,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if not arguments.watch:
+        watchdog.on_stopped = _give_up
     daemon, path = connection.locate(arguments.path)
 
     def fetch() -> "StatusReply":
@@ -51,10 +56,16 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         _print_changes(fetch, _as_json)
     elif os.isatty(1) and os.environ.get("TERM") != "dumb":
+        fetch()  # Connects before the screen is taken, since that may wait where no cleaning up can follow.
         _redraw(fetch)
     else:
         _print_changes(fetch, lambda report: f"{time.strftime('%H:%M:%S')} {status.render(report)}\n")
     return 0
+
+
+def _give_up(sentence: str) -> None:
+    say(sentence)
+    os._exit(EXIT_FAILED)
 
 
 def _as_json(report: "StatusReply") -> str:

@@ -5,7 +5,6 @@ import argparse
 from ccsfs.base.errors import EXIT_MISUSE, EXIT_STALE, UserError
 from ccsfs.cli.support import history, work
 from ccsfs.cli.support.output import print_report
-from ccsfs.client import connection
 from ccsfs.protocol.text import reverting
 
 
@@ -28,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
     selected = history.filter_of(arguments)
     if not selected.keys() - {"since"}:
         raise UserError("what to undo is not said; give --agent NAME, --turn or --step NUMBER.", EXIT_MISUSE)
-    daemon = connection.locate(None)[0]
+    daemon = history.locate(None)[0]
     paths = {"paths": work.paths_in(daemon, arguments.paths), "except": work.paths_in(daemon, arguments.spared)}
     report = daemon.post("/undo", dry_run=arguments.dry_run, **selected, **paths)
     print_report(report, arguments.json, reverting.render_undo)

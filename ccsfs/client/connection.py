@@ -5,7 +5,6 @@ import errno
 import json
 import os
 import re
-import shlex
 import socket
 from collections.abc import Mapping
 from typing import Any
@@ -29,6 +28,21 @@ _LASTING_REASONS = ("invalid", "out of scope")  # Reading again would not help, 
 
 class OutOfReach(UserError):
     """The mount is there, and its socket cannot be reached from here."""
+
+
+class Broken(UserError):
+    """The mount is there, but its daemon has died or has lost its state."""
+
+
+class NotMounted(UserError):
+    """The path lies in no mount. `entry` is the remembered folder that holds it, if one does."""
+
+    def __init__(self, real: str) -> None:
+        from ccsfs.base import unguarded
+
+        self.entry = unguarded.unmounted_folder(real)
+        unknown = f"{real} is not in a ccsfs mount; name a path in one, or run `ccsfs mount DIR` first."
+        super().__init__(self.entry.complaint() if self.entry else unknown)
 
 
 class NoAnswer(UserError):
@@ -82,7 +96,7 @@ class Client:
                     "the path is too long to ask about without the socket; name a folder above it."
                 ) from None
             raise
-        return _checked(answer["status"] if "error" in answer else _OK, answer)
+        return checked(answer["status"] if "error" in answer else _OK, answer)
 
     def get(self, resource: str, **query: str) -> Any:
         return self.ask("GET", resource + _encoded(query))
@@ -117,7 +131,7 @@ class Client:
                 self._pool.keep(connection)
             else:
                 connection.close()
-            return _checked(status, report)
+            return checked(status, report)
 
     def close(self) -> None:
         """Closes the idle connections. The next request opens one again."""
@@ -128,6 +142,8 @@ class Client:
             folder, name = os.path.split(self._socket_path())
             folder_fd = os.open(folder, os.O_PATH | os.O_DIRECTORY)
             try:
+                if not os.access(state_paths.DATABASE, os.F_OK, dir_fd=folder_fd):
+                    self._check_state()
                 connection = socket.socket(socket.AF_UNIX)
                 # The real path may be too long for an address.
                 if code := connection.connect_ex(f"/proc/self/fd/{folder_fd}/{name}"):
@@ -139,6 +155,7 @@ class Client:
                 os.close(folder_fd)
         except OSError as problem:
             self._check_mount(problem)
+            self._check_state()
             raise OutOfReach(
                 f"the socket of {self._mount.mountpoint} is out of reach ({problem.strerror}); "
                 "run this as the mount's owner and outside any sandbox, or just read the file again."
@@ -149,13 +166,22 @@ class Client:
             return os.path.join(state_paths.state_folder(self._mount.folder), state_paths.SOCKET)
         return os.readlink(os.path.join(self.root, state_paths.CONTROL_FOLDER, state_paths.SOCKET))
 
+    def _check_state(self) -> None:
+        """To this process, a state that a sandbox hides looks like one that was deleted."""
+        from ccsfs.base import health
+
+        if (trouble := health.trouble_of(self._mount)) and trouble.state == "state lost":
+            raise Broken(str(trouble)) from None
+
     def _check_mount(self, problem: OSError) -> None:
         """Raises if the fault lies with the mount itself."""
         mount = self._mount
         mountpoint = self.root or mount.mountpoint
         if problem.errno in mounts.DEAD_ERRNOS:
-            command = shlex.join(["ccsfs", "mount", *dict.fromkeys((mount.folder, mountpoint))])
-            raise UserError(f'the daemon of {mountpoint} has died; run `{command}`, then `cd "$PWD"`.') from None
+            from ccsfs.base import health
+
+            command = health.mount_command(mount._replace(mountpoint=mountpoint))
+            raise Broken(f'the daemon of {mountpoint} has died; run `{command}`, then `cd "$PWD"`.') from None
         if not any(one.device == mount.device and one.is_ccsfs for one in mounts.read_table()):
             raise UserError(f"{mountpoint} is no longer mounted; mount it again with `ccsfs mount`.") from None
         if mount.owner != os.getuid() and not os.access(mountpoint, os.X_OK):
@@ -172,7 +198,7 @@ def locate(path: str | None) -> tuple[Client, str]:
         folder, name = os.path.split(given)
         found = _mount_and_path(os.path.join(mounts.real_path(folder or "."), name), table)
     if found is None:
-        raise UserError(f"{real} is not in a ccsfs mount; name a path in one, or run `ccsfs mount DIR` first.")
+        raise NotMounted(real)
     return Client(found[0], table), as_text(os.fsencode(found[1].strip("/"))) if path else ""
 
 
@@ -214,7 +240,7 @@ def _encoded(query: dict[str, str]) -> str:
     return pairs and f"?{pairs}"
 
 
-def _checked(status: int, report: Report) -> Report:
+def checked(status: int, report: Report) -> Report:
     if status != _OK:
         raise Declined(status, report)
     return report

@@ -95,7 +95,7 @@ from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.git import Git
 from ccsfs.workspace.handles import Handle
 from ccsfs.workspace.hard_links import HardLinks
-from ccsfs.workspace.kernel.cache import KernelCache
+from ccsfs.workspace.kernel.cache import KernelCache, NothingCached
 from ccsfs.workspace.kernel.watcher import Watcher
 from ccsfs.workspace.nodes import Nodes
 from ccsfs.workspace.processes import Processes
@@ -118,6 +118,7 @@ class Daemon:
     operations: Operations
     loop: RequestLoop
     router: Router
+    processes: Processes
     maintenance: Maintenance
     hosts: "Hosts | None"
     tasks: Sequence[Callable[[], Awaitable[None]]]  # They run for as long as the mount does.
@@ -132,6 +133,7 @@ def assemble(
     listener: socket.socket,
     hosting: "Hosting | None" = None,
     observe: bool = False,
+    is_mounted: bool = True,
 ) -> Daemon:
     # The workspace
     clock, barrier, nodes, handles = Clock(), Barrier(), Nodes(backing), dict[int, Handle]()
@@ -141,7 +143,7 @@ def assemble(
     files, git, space = coordinator.files, Git(backing, mountpoint), DiskSpace(backing.fd, state_folder)
     classes = hosting.classifier(backing, settings, git, coordinator) if hosting else Classifier(backing, settings, git)
     processes = Processes(coordinator, settings, mountpoint)
-    kernel = KernelCache(backing, nodes, mountpoint)
+    kernel = (KernelCache if is_mounted else NothingCached)(backing, nodes, mountpoint)
     schemas = SchemaChecks(settings, backing, coordinator.contents, Validator(backing, mountpoint))
     committer = Committer(coordinator, clock, space, backing, classes, kernel)
     inspector = Inspector(coordinator, clock, backing, barrier, classes, committer.record_foreign)
@@ -379,4 +381,4 @@ def assemble(
         lifecycle.end_abandoned,
         settler.run,
     ]
-    return Daemon(operations, loop, router, maintenance, hosts, tasks)
+    return Daemon(operations, loop, router, processes, maintenance, hosts, tasks)

@@ -10,11 +10,10 @@ import stat
 import sys
 from typing import Literal, NamedTuple
 
-from ccsfs.base import state_paths
+from ccsfs.base import state_paths, unguarded
 from ccsfs.base.errors import UserError
-from ccsfs.base.linux import mounts
 from ccsfs.base.text import describe_error
-from ccsfs.daemon import fusermount
+from ccsfs.daemon import fusermount, login, mount_list
 
 DEVICE = "/dev/fuse"
 FUSE_SETTINGS = "/etc/fuse.conf"
@@ -159,11 +158,23 @@ def _allow_other() -> Finding:
 
 def _mounts() -> list[Finding]:
     try:
-        ours = [mount for mount in mounts.read_table() if mount.is_ccsfs and mount.owner == os.getuid()]
+        rows = mount_list.rows()
     except OSError:
         return []  # The check of /proc has said why.
-    findings = []
-    for mount in filter(fusermount.is_dead, ours):
-        fix = shlex.join(["ccsfs", "mount", *dict.fromkeys([mount.folder, mount.mountpoint])])
-        findings.append(Finding("mounts", "problem", f"the daemon of {mount.mountpoint} is dead", fix))
-    return findings or [Finding("mounts", "ok", f"{len(ours)} mounted, none dead")]
+    findings = [
+        Finding("mounts", "note" if row.state == mount_list.MISSING else "problem", row.detail, row.fix)
+        for row in rows
+        if row.detail
+    ] or [Finding("mounts", "ok", f"{len(rows)} mounted, none dead")]
+    if found := unguarded.check():
+        findings.append(Finding("folder", "problem", *found))
+    return [*findings, _login()] if any(row.remembered for row in rows) else findings
+
+
+def _login() -> Finding:
+    if login.is_enabled():
+        return Finding("login", "ok", f"{login.UNIT} mounts the remembered folders")
+    detail = "the remembered folders are not mounted at login"
+    if obstacle := login.obstacle():
+        return Finding("login", "note", f"{detail}, since {obstacle}", "ccsfs mount --remembered  # in ~/.profile")
+    return Finding("login", "note", detail, f"systemctl --user enable {shlex.quote(login.unit_path())}")

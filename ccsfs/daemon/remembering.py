@@ -7,6 +7,7 @@ from ccsfs.base import moved_folders, remembered, state_paths
 from ccsfs.base.linux import argv, mounts
 from ccsfs.base.mount_options import MountOptions
 from ccsfs.base.text import describe_error, say
+from ccsfs.daemon import login
 
 
 def prepare(request: MountOptions, foreground: bool) -> Callable[[], None]:
@@ -30,6 +31,9 @@ def prepare(request: MountOptions, foreground: bool) -> Callable[[], None]:
     )
     is_hidden = state_paths.is_hidden(request.mountpoint)  # The MCP server mounts that again whenever it starts.
 
+    if not (foreground or is_hidden):
+        _come_back_at_login()
+
     def remember() -> None:
         try:
             moved_folders.record(folder, identity)
@@ -39,3 +43,12 @@ def prepare(request: MountOptions, foreground: bool) -> Callable[[], None]:
             say(f"{folder} is not remembered ({describe_error(problem)}), so mount it yourself after a reboot.")
 
     return remember
+
+
+def _come_back_at_login() -> None:
+    try:
+        complaint = login.install()
+    except OSError as problem:
+        complaint = describe_error(problem)
+    if complaint:
+        say(f"mounts will not come back at login ({complaint}); `ccsfs doctor` tells how to mend that.")

@@ -8,7 +8,7 @@ import signal
 import time
 from collections.abc import Iterator
 
-from ccsfs.base import state_paths
+from ccsfs.base import health, state_paths
 from ccsfs.base.errors import UserError
 from ccsfs.base.linux import holders, mounts
 from ccsfs.base.linux.holders import DevicePath, Hold, Use
@@ -33,6 +33,8 @@ def unmount(mount: Mount) -> None:
     """Returns when the mount is gone and its daemon has saved and ended."""
     if os.getuid() not in (0, mount.owner):
         raise UserError(f"{mount.mountpoint} was mounted by user {mount.owner}; unmount it as that user or as root.")
+    if (trouble := health.trouble_of(mount)) and trouble.state == "stopped":
+        raise UserError(str(trouble))
     if fusermount.is_dead(mount):
         fusermount.unmount(mount, lazily=True)
         folder_users.warn_of_dead([mount])

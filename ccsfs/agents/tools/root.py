@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+from ccsfs.agents import remounting
 from ccsfs.agents.tools.results import bad_path
 from ccsfs.base import state_paths
 from ccsfs.base.errors import UserError
@@ -59,13 +60,16 @@ class Root:
 
     def _mount_hidden(self) -> str | None:
         """Gives the reason if that fails, as it does for all but one of several servers that start together."""
-        parent = mounts.real_path(os.path.join(state_paths.state_home(), "mounts"))
+        parent = mounts.real_path(os.path.join(state_paths.state_home(), state_paths.HIDDEN_MOUNTS))
         mountpoint = os.path.join(parent, os.path.basename(state_paths.state_folder(self.path)))
         try:
             found, _ = connection.locate(self.path)
             if found.root == mountpoint:
                 os.statvfs(mountpoint)  # Fails if the daemon has died.
             return None
+        except connection.NotMounted as problem:
+            if problem.entry:  # A hidden mount would leave the user's own off.
+                return remounting.remount(problem.entry)
         except (UserError, OSError):
             pass
         try:

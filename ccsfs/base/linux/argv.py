@@ -25,6 +25,6 @@ def hide_password(url: str) -> None:
 
 def without_password(url: str) -> str:
     """For a URL that is stored. libpq then takes the password from ~/.pgpass."""
-    address, _, query = re.sub(r"(://[^:/@]*):.*@", r"\1@", url, flags=re.DOTALL).partition("?")
+    address, _, query = re.sub(r"^(\w+://[^:/@]*):[^/]*@", r"\1@", url).partition("?")
     kept = "&".join(pair for pair in query.split("&") if not pair.partition("=")[0].endswith("password"))
     return f"{address}?{kept}" if kept else address

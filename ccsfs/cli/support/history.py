@@ -14,16 +14,28 @@ TIMES = "10m, 2h, 14:30, yesterday or an ISO date and time"
 _WITH_VERSION = re.compile(r"(.+)@(?:v?([0-9]+))?", re.DOTALL)
 
 
+def locate(path: str | None) -> tuple[connection.Client, str]:
+    """As `connection.locate_link`, but the folder need not be mounted."""
+    try:
+        return connection.locate_link(path)
+    except connection.NotMounted:
+        from ccsfs.cli.support import unmounted
+
+        if found := unmounted.locate(path):
+            return found
+        raise
+
+
 def locate_version(given: str) -> tuple[connection.Client, str, str]:
     """A file that has, or had, the whole name comes first: `icon@2`."""
     found = _WITH_VERSION.fullmatch(given)
     if found is None or os.path.lexists(given):
-        return *connection.locate_link(given), ""
+        return *locate(given), ""
     try:
-        daemon, path = connection.locate_link(given)
+        daemon, path = locate(given)
         daemon.get("/log", path=path, limit="1")
     except UserError:
-        return *connection.locate_link(found[1]), found[2] or ""
+        return *locate(found[1]), found[2] or ""
     return daemon, path, ""
 
 

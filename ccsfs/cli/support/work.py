@@ -3,6 +3,7 @@
 import argparse
 
 from ccsfs.base.errors import EXIT_MISUSE, UserError
+from ccsfs.cli.support import history
 from ccsfs.client import connection
 
 
@@ -20,7 +21,7 @@ def agents_of(arguments: argparse.Namespace) -> list[str]:
 
 def paths_in(daemon: connection.Client, given: list[str]) -> list[str]:
     """From the root of that workspace."""
-    found = list(map(connection.locate_link, given))
+    found = list(map(history.locate, given))
     if not all(daemon.is_same_workspace(other) for other, _ in found):
         raise UserError("a path lies in another workspace; run this there.", EXIT_MISUSE)
     return [path for _, path in found]

@@ -173,3 +173,13 @@ class KernelCache:
                 await self.inotify_events.send(event)
                 # An event keeps the mount busy, so a flood of them leaves gaps for `unmount` and for real requests.
                 await trio.sleep(trio.current_time() - began)
+
+
+class NothingCached(KernelCache):
+    """For a folder that is not mounted."""
+
+    def drop_attributes(self, node: Node) -> None:
+        pass
+
+    def _queue(self, notice: bytes) -> None:
+        pass

@@ -1,0 +1,57 @@
+"""Answers one request about a folder that is not mounted, with the daemon's own parts and no background work."""
+
+import os
+from http import HTTPStatus
+
+import trio
+
+from ccsfs.base import retry, state_paths
+from ccsfs.base.errors import UserError
+from ccsfs.daemon import locks
+from ccsfs.daemon.assembly import Daemon, assemble
+from ccsfs.daemon.log import Log
+from ccsfs.engine.recovery import recover
+from ccsfs.features import report_json
+from ccsfs.features.arguments import parse_query
+from ccsfs.features.requests import Problem, Request
+from ccsfs.server.socket import listening
+from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.settings import LiveSettings
+from coordinator.store.interface import MEMBERSHIP, StoreError
+from coordinator.store.sqlite.database import SqliteStore
+
+
+def answer(folder: str, method: str, target: str, arguments: dict[str, object]) -> tuple[int, bytes]:
+    """The status and the JSON. Call it in a fork: it acts for the parent, and holds the state's lock until it ends."""
+    resource, _, query = target.partition("?")
+    arguments = parse_query(query.encode()) | arguments
+    backing = Backing(folder)
+    settings = LiveSettings(backing)
+    state_folder = locks.lock_state(folder)
+    Log(state_folder, foreground=False)
+    os.umask(0)  # The history has each file's whole mode.
+    try:
+        store = SqliteStore(os.path.join(state_folder, state_paths.DATABASE))
+        try:
+            if store.fact(MEMBERSHIP):
+                raise UserError(f"{folder} shares its history with other hosts; mount it with --store to read that.")
+            recover(backing, store)
+            with listening(state_folder) as listener:
+                daemon = assemble(backing, settings, store, folder, state_folder, listener, is_mounted=False)
+                return trio.run(_answer, daemon, method, resource, arguments)
+        finally:
+            store.close()
+    except StoreError as problem:
+        raise UserError(f"the workspace's state cannot be used ({problem}); run `ccsfs doctor`.") from None
+
+
+async def _answer(daemon: Daemon, method: str, resource: str, arguments: dict[str, object]) -> tuple[int, bytes]:
+    daemon.maintenance.start()
+    caller = await retry.run(lambda: daemon.processes.agent(os.getppid(), waiting=False))
+    request = Request(caller or daemon.processes.stranger(), True, arguments)
+    try:
+        status, reply = HTTPStatus.OK, await daemon.router.answer(method, resource, request)
+    except Problem as problem:
+        status, reply = problem.status, {"error": str(problem), **problem.facts}
+    daemon.maintenance.finish()
+    return status.value, await report_json.encode(reply)
