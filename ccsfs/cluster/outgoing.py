@@ -131,7 +131,7 @@ class Outgoing:
             return [entry]
         previous = self._replica.latest(path) if was_shared else None
         tail = next((blob for blob in batch.blobs[-2:] if blob.digest == entry.digest and blob.base), None)
-        if tail and previous and tail.base == previous.digest and not found:
+        if tail and previous and previous.size and tail.base == previous.digest and not found:
             self._tails[tail.digest] = tail
             return [entry]
         data = self._keep_content(entry, batch)

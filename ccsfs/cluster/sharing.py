@@ -3,7 +3,7 @@
 1. git's own files: stay
 2. what ccsfs.toml says, with `share` or with a class other than guarded
 3. what is shared already, until it is removed: shared, as git goes on tracking what it would ignore
-4. databases, and a file that `mkstemp` has just made: stay
+4. databases, a copy of a secret that stays, and a file that `mkstemp` has just made: stay
 5. derived and untouched files, secrets, and a backup or temporary copy of what stays: stay, unless git tracks them
 6. what `.gitignore` covers, with a repository or without: stays
 7. anything else: shared
@@ -101,12 +101,14 @@ class Sharing(Classifier):
         parent, _, name = path.removesuffix(b"/").rpartition(b"/")
         if path.endswith(b"/"):
             return not (self.untouched_folder(path[:-1]) or self._ignoring(self._folder(parent), path[:-1], True))
+        if self._is_copy_of_secret(path):
+            return False
         found = super().of(path)
         if found.kind is not FileClass.GUARDED or found is classification.UNKNOWN or is_database_name(name):
             return False
         folder = self._folder(parent)
         is_ignored = found is not classification.ORDINARY and self._ignoring(folder, path)
-        if is_ignored or self._is_secret(path) or path in self.temporary or self._is_copy_of_own(path):
+        if is_ignored or self._secrets.declared(path) or path in self.temporary or self._is_copy_of_own(path):
             return bool(folder.facts.repository and folder.facts.repository.tracks(path))
         return True
 
@@ -114,9 +116,10 @@ class Sharing(Classifier):
         """As `keys.json.bak` or `.keys.json.tmp.412` is, where `keys.json` stays."""
         return not all(map(self.shares, originals(path)))
 
-    def _is_secret(self, path: bytes) -> bool:
-        """The copy of a secret that is shared anyway is like any other file."""
-        return self._secrets.holds(path) and self._secrets.names_of(path)[-1] not in self._paths
+    def _is_copy_of_secret(self, path: bytes) -> bool:
+        """Of one that stays. This is known only at the commit, which cannot wait for git."""
+        origin = self._secrets.origin_of(path)
+        return origin not in (None, path) and origin not in self._paths
 
     def is_temporary(self, path: bytes, mode: int, flags: int) -> bool:
         """Is this how `mkstemp` creates a file? A lock file is made alike, and must be one on all hosts."""
@@ -125,8 +128,8 @@ class Sharing(Classifier):
 
     def stays_for_content(self, path: bytes, head: bytes, had_content: bool) -> bool:
         """Does a database, a build product or a secret keep the path on this host? May raise `Retry`."""
-        if not had_content and self._is_secret(path) and not (self.setting(path) or self._shares_anew(path)):
-            return self._secrets.names_of(path) != [path]  # It was made empty, and was shared before it became a copy.
+        if not had_content and self._is_copy_of_secret(path):  # It was shared while it was empty.
+            return not self.setting(path)
         if not (is_database(head) or is_product(head)) or self.setting(path):
             return False
         return is_database(head) or (not had_content and super().of(path, True).kind is not FileClass.GUARDED)

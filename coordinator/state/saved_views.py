@@ -73,7 +73,7 @@ class SavedViews:
             self.add(batch, file)
             version = file.version
             if not version.kept and batch.views.get(file.path) and (data := self._contents.in_memory(version.digest)):
-                if self._store.was_purged(version.digest) or self._secrets.holds(file.path):
+                if self._store.was_purged(version.digest) or self._secrets.origin_of(file.path):
                     continue
                 if all(holder.is_scan() for holder in file.views):
                     if len(data) > scan_budget_bytes:

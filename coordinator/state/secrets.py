@@ -46,12 +46,15 @@ class Secrets:
         """What a path's name or a setting says, if anything."""
         self.scopes: Callable[[], Mapping[str, scopes.Scope]] = dict
 
-    def holds(self, path: bytes) -> bool:
-        """Is the file a secret now?"""
-        return self._secret_in(path) is not None
+    def origin_of(self, path: bytes) -> bytes | None:
+        """The secret that the file is, or is a copy of."""
+        if (declared := self.declared(path)) is not None:
+            return path if declared else None
+        copy = self._copies.get(path)
+        return copy.origin if copy and copy.is_present and self.declared(copy.origin) else None
 
     def has_held(self, path: bytes) -> bool:
-        """Or was one of its versions?"""
+        """Is any of its versions a secret?"""
         return any(map(self.declared, self.names_of(path)))
 
     def withholds(self, agent: Agent, *paths: bytes, named: bytes | None = None) -> bool:
@@ -83,7 +86,7 @@ class Secrets:
 
     def learn(self, path: bytes, data: bytes) -> None:
         """The file holds this."""
-        if origin := self._secret_in(path):
+        if origin := self.origin_of(path):
             self._origins.update(dict.fromkeys(_lines(data, _LEARNED_BYTES), origin))
             if len(self._origins) > _MOST_LINES:
                 self._origins = dict(list(self._origins.items())[-_MOST_LINES // 2 :])
@@ -105,12 +108,6 @@ class Secrets:
             for path in gone:
                 del self._copies[path]
 
-    def _secret_in(self, path: bytes) -> bytes | None:
-        if (declared := self.declared(path)) is not None:
-            return path if declared else None
-        copy = self._copies.get(path)
-        return copy.origin if copy and copy.is_present and self.declared(copy.origin) else None
-
     def _copies_by(
         self, commit: Commit, change: Change, recent: Iterable[tuple[File, Version]]
     ) -> Iterator[tuple[bytes, Copy]]:
@@ -127,7 +124,7 @@ class Secrets:
             for file, version in recent if content.size and not other else ():
                 if version.time > since and version.digest == content.digest:
                     yield file.path, Copy(path, file.version is version)
-        elif other and (origin := self._secret_in(other)):
+        elif other and (origin := self.origin_of(other)):
             yield path, Copy(origin, True)
         elif content.data and (not old.size or (known and not content.base)) and commit.agent.role not in GITS:
             origin = self.resembled(content.data)

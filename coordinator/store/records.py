@@ -101,10 +101,10 @@ decode_authors = msgspec.json.Decoder(list[list[str]]).decode
 decode_stored_refusal = msgspec.json.Decoder(StoredRefusal).decode
 
 
-def with_command(record: bytes, change: Callable[[str], str]) -> bytes:
-    """An agent's or a refusal's record, with its command line changed."""
+def with_text(record: bytes, name: str, change: Callable[[str], str]) -> bytes:
+    """A record that is a JSON object, with one of its texts changed."""
     fields = msgspec.json.decode(record)
-    return _encode(fields | {"command": change(fields["command"])})
+    return _encode(fields | {name: change(fields[name])})
 
 
 def lineage_keys(agent: Agent | None) -> list[str]:

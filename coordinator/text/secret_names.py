@@ -10,8 +10,8 @@ _SECRET: Final = re.compile(
     | id_(?:rsa|dsa|ecdsa|ed25519)[\w-]* | ssh_host_\w+_key | .*\.(?:pem|key|p8|p12|pfx|ppk|jks|keystore|ovpn)
     | \.(?:npm|net|pypi)rc | _netrc | \.(?:pgpass|htpasswd|git-credentials|vault-token|s3cfg) | kubeconfig
     | .*\.(?:tfvars(?:\.json)? | tfstate)
-    | \.?(?:credentials|secrets)
-    | (?:.*[._-])?(?:credentials|secrets|client_secret|service[_-]?account)(?:[._-].*)?\.%b"""
+    | \.?(?:credentials|secrets) | .*(?:client_secret|service[_-]?account).*\.json
+    | (?:.*[._-])?(?:credentials|secrets)(?:[._-].*)?\.%b"""
     % _DATA,
     re.DOTALL | re.IGNORECASE | re.VERBOSE,
 )

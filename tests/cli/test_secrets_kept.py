@@ -73,10 +73,16 @@ def test_reading_stores_no_secret_and_a_purge_reaches_all_command_lines(workspac
     workspace.mount({".env.prod": f"DB={OLD}\n", ".env": "DB=x\n", "read.md": "only read\n"})
     shell = workspace.shell("alice")
     shell.run(f"cat .env .env.prod read.md; echo DB={NEW} > .env; sh -c 'echo 1 > one.md' {NEW}; echo 2 > two.md")
+    prompt = {"hook_event_name": "UserPromptSubmit", "session_id": "s", "prompt": f"use {NEW}"}
+    agent = workspace.python("bob")
+    agent.run(
+        f"subprocess.run('ccsfs hook claude-code', shell=True, text=True, input={json.dumps(prompt)!r}).returncode"
+    )
     wait_until(lambda: b"only read" in stored_contents(workspace))
     workspace.stop()
     assert OLD.encode() not in stored_contents(workspace)
     with closing(sqlite3.connect(workspace.state_folder / "state.db")) as db, db:  # As an older release has left it.
+        assert NEW.encode() in db.execute("SELECT record FROM records WHERE kind = 'turn'").fetchone()[0]
         db.execute("UPDATE journal SET command = ? WHERE path = ?", (f"deploy --token={DRAFT}", b"two.md"))
     workspace.remount()
     shell = workspace.shell("alice")

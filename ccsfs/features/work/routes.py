@@ -50,7 +50,7 @@ class WorkRoutes:
         named = set(map(as_bytes, request.arguments.get("paths", ())))
 
         def is_left(work: FileWork) -> bool:
-            is_new_secret = work.head.digest == ABSENT and work.path not in named and secrets.holds(work.path)
+            is_new_secret = work.head.digest == ABSENT and work.path not in named and bool(secrets.origin_of(work.path))
             return is_new_secret or any(secrets.hidden_from(request.caller, one) for one in (work.path, work.head_path))
 
         left_out = [

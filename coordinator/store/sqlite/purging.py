@@ -13,7 +13,7 @@ import xxhash
 
 from coordinator.rules.model import LONG_AGO, Cause, Spec
 from coordinator.store.history import TURN, Row
-from coordinator.store.records import decode_stored_refusal, with_command
+from coordinator.store.records import decode_stored_refusal, with_text
 from coordinator.store.sqlite import chains, pins, removal, space, trails
 from coordinator.store.sqlite.database import SqliteStore
 from coordinator.store.sqlite.history import IN_SCOPE, SqliteHistory, scope_parameters
@@ -128,8 +128,11 @@ def _mask_commands(db: sqlite3.Connection, found: Purge) -> None:
     db.executemany("UPDATE journal SET command = ? WHERE id = ?", changed)
     for table, column in ("refusals", "id"), ("agents", "key"):
         for key, record in db.execute(f"SELECT {column}, record FROM {table}").fetchall():
-            if (new := with_command(record, masked)) != record:
+            if (new := with_text(record, "command", masked)) != record:
                 db.execute(f"UPDATE {table} SET record = ? WHERE {column} = ?", (new, key))
+    turns = db.execute("SELECT record, key FROM records WHERE kind = ?", (TURN,)).fetchall()
+    prompts = [(with_text(record, "prompt", masked), TURN, key) for record, key in turns]
+    db.executemany("UPDATE records SET record = ? WHERE kind = ? AND key = ?", prompts)
 
 
 def carry_out(store: SqliteStore, scope: bytes, found: Purge, present: set[bytes]) -> bool:
