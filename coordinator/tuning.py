@@ -101,6 +101,9 @@ MOST_VIEWS = 64_000
 STANDING_REFUSALS = 10_000
 """Bounds the refusals that one agent has not yet answered with a read. Past it the oldest goes."""
 
+GIT_WARNINGS = 100_000
+"""Bounds what agents are remembered to have been warned of by git. Past it, each warning may come once more."""
+
 FILES_IN_MEMORY = 25_000
 """With more files in memory, the views that only checkouts and other bulk writes made are dropped."""
 

@@ -18,9 +18,8 @@ from ccsfs.engine.discards import Discards
 from ccsfs.engine.drafts import DraftKeeper
 from ccsfs.engine.entries import Entries
 from ccsfs.engine.git.aside_records import AsideRecords
-from ccsfs.engine.git.branches import Branches
 from ccsfs.engine.git.settling import Settler
-from ccsfs.engine.git.warnings import Warnings
+from ccsfs.engine.git.steps import GitSteps
 from ccsfs.engine.git.watch import GitWatch
 from ccsfs.engine.incidentals import Incidentals
 from ccsfs.engine.metadata import Metadata
@@ -171,9 +170,9 @@ def assemble(
     replication = hosts.replication if hosts else Replication()
 
     # The entrances
-    branches = Branches(coordinator.agents)
-    warnings = Warnings(files, backing, git, processes, inspector, facts, refusals, branches)
-    git_watch = GitWatch(coordinator.git_commands, backing, git, classes, processes, warnings)
+    branches = coordinator.git_warnings.branches
+    git_steps = GitSteps(files, backing, git, processes, inspector, judge, coordinator.git_warnings)
+    git_watch = GitWatch(coordinator.git_commands, backing, git, classes, processes, git_steps)
     path_checks = PathChecks(
         settings, backing, nodes, processes, schemas, scopes, claims, judge, git_watch, replication
     )

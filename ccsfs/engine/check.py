@@ -27,6 +27,7 @@ from coordinator.rules import ownership, staleness, verdict
 from coordinator.rules.agents import GITS, Agent, Role
 from coordinator.rules.bases import Bases
 from coordinator.rules.git_commands import Aside, GitCommand
+from coordinator.rules.git_warnings import GitWarnings
 from coordinator.rules.grants import Step, Use
 from coordinator.rules.model import (
     ABSENT,
@@ -129,6 +130,9 @@ class LiveFacts:
     def put_aside_by(self, agent: Agent, file: File) -> Agent | None:
         commands = self._coordinator.git_commands
         return commands.holder_against(agent, file) if commands.aside else None
+
+    def git_warnings(self) -> GitWarnings:
+        return self._coordinator.git_warnings
 
     def may_put_aside(self, agent: Agent, file: File) -> bool:
         command = self._coordinator.git_commands.of(agent)

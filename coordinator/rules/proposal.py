@@ -8,6 +8,7 @@ from typing import Final, NamedTuple
 from coordinator.rules.agents import Agent
 from coordinator.rules.bases import Bases
 from coordinator.rules.claim import Claim, Kind, State
+from coordinator.rules.git_warnings import GitStep, GitWarning
 from coordinator.rules.model import Act, Extent, File, Reason, Version
 from coordinator.text.merging import Conflict
 
@@ -62,6 +63,7 @@ class Proposal:
     fence: Bar | None = None  # A claim that the writer has lost since it opened the file.
     holder: Agent | None = None  # Whose EXCLUSIVE grant has outlasted the wait.
     expected_number: int | None = None  # 0: the file must not exist.
+    git_step: GitStep | None = None  # With it, only that is judged: the change to the path has a proposal of its own.
 
 
 class Merge(NamedTuple):
@@ -88,6 +90,7 @@ class Verdict(NamedTuple):
     detail: str = ""  # What a scope or a schema has against it, as a clause.
     bar: Bar | None = None
     missed: Sequence[Version] = ()  # One by each author whose change the writer lacks.
+    warning: GitWarning | None = None
 
 
 ALLOWED: Final = Verdict(Outcome.ALLOW)

@@ -8,15 +8,17 @@
     bytes    they undo a change that it has only glanced at, or are an old buffer   (`knowledge`, `old_buffer`)
     schema   they do not conform
 
+A step of a git command, such as a commit, has one question instead: is it to be refused once? (`git_warnings`)
+
 An entrance asks again each time it knows more: at `open` without the bytes, and at the commit with them. `--observe`
-and `on_stale` change the answer in `_waive`, and nowhere else.
+and `on_stale` change the answer in `_waive`. Under `--observe` no step of git is refused.
 """
 
 import stat
 from collections.abc import Sequence
 from typing import Protocol
 
-from coordinator.rules import knowledge, old_buffer, ownership, staleness, views
+from coordinator.rules import git_warnings, knowledge, old_buffer, ownership, staleness, views
 from coordinator.rules.agents import GITS, Agent
 from coordinator.rules.bases import Bases
 from coordinator.rules.model import ABSENT, Act, Extent, File, FileClass, OnStale, Reason, Version
@@ -27,7 +29,7 @@ _BY_READ = Basis.OWN_READ, Basis.OTHERS_GLANCE, Basis.OTHERS_LOOK
 _BY_HANDLE = Basis.OPEN, Basis.OPEN_UNLINKED
 
 
-class Facts(ownership.Facts, Protocol):
+class Facts(git_warnings.Facts, Protocol):
     """What the verdict may need to know. A fact is asked for only where it decides.
 
     One that is not at hand raises, and the entrance asks again once it is.
@@ -45,9 +47,6 @@ class Facts(ownership.Facts, Protocol):
     def put_aside_by(self, agent: Agent, file: File) -> Agent | None:
         """Another's git command, which has taken the file's work out of the tree."""
 
-    def may_put_aside(self, agent: Agent, file: File) -> bool:
-        """Is it git, in a hook or with an autostash? What it does not bring back is put back."""
-
     def drain_pipeline(self, agent: Agent, file: File) -> bool:
         """Has an earlier command of the agent's pipeline just handed on a view?"""
 
@@ -63,6 +62,9 @@ class Facts(ownership.Facts, Protocol):
 
 
 def judge(proposal: Proposal, facts: Facts, now: float) -> Verdict:
+    if step := proposal.git_step:
+        warning = None if facts.observes() else facts.git_warnings().objection(proposal.agent, step, facts)
+        return Verdict(Outcome.REFUSE, warning.reason, warning=warning) if warning else ALLOWED
     if proposal.basis not in _BY_HANDLE and (breach := facts.scope_objection(proposal)):
         return Verdict(Outcome.REFUSE, Reason.OUT_OF_SCOPE, path=breach[0], detail=breach[1])
     if bar := proposal.fence or facts.bar(proposal):

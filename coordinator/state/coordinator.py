@@ -10,6 +10,7 @@ from coordinator.rules import view_updates, views
 from coordinator.rules.agents import Agent, Agents
 from coordinator.rules.conversations import Conversations
 from coordinator.rules.git_commands import GitCommands
+from coordinator.rules.git_warnings import GitWarnings
 from coordinator.rules.model import (
     ABSENT,
     BY_HOSTS,
@@ -49,6 +50,7 @@ class Coordinator:
         self.files = Files(store, self.agents, self.views, now)
         self.secrets = Secrets(store)
         self.saved_views = SavedViews(store, self.agents, self.views, self.contents, self.secrets)
+        self.git_warnings = GitWarnings(self.agents)
         self.conversations = Conversations(self.agents, self.views)
         self.restored = self.conversations.resume(self.saved_views.restore(self.files))
         readers = [agent for agent in self.agents.running.values() if agent is not self.agents.foreign]

@@ -19,7 +19,6 @@ from ccsfs.engine.batch import Edit, Publisher
 from ccsfs.engine.check import LiveFacts
 from ccsfs.engine.git import heads, returning
 from ccsfs.engine.git.aside_records import AsideRecords
-from ccsfs.engine.git.branches import Branches, Switch
 from ccsfs.engine.git.watch import GitWatch
 from ccsfs.engine.refusals import Refused
 from ccsfs.engine.replication import Outage
@@ -31,6 +30,7 @@ from ccsfs.workspace.nodes import Node
 from ccsfs.workspace.processes import Processes, roles
 from coordinator import tuning
 from coordinator.rules.agents import Agent
+from coordinator.rules.branches import Branches, Switch
 from coordinator.rules.git_commands import GitCommand, GitCommands
 from coordinator.rules.model import Cause, Content, File
 from coordinator.store.interface import StoreError

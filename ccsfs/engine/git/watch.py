@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ccsfs.engine.git import records
 from ccsfs.engine.git.records import Records
-from ccsfs.engine.git.warnings import Warnings
+from ccsfs.engine.git.steps import GitSteps
 from ccsfs.engine.refusals import Refused
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.classes import Classifier
@@ -25,7 +25,7 @@ class GitWatch:
     _git: Git
     _classes: Classifier
     _processes: Processes
-    _warnings: Warnings
+    _steps: GitSteps
     records: dict[GitCommand, Records] = field(default_factory=dict)
 
     def before_change(self, thread: int, path: bytes, act: Act, source: bytes | None = None) -> None:
@@ -50,11 +50,11 @@ class GitWatch:
         elif is_gits and records.is_record(path):
             path = path.removesuffix(b"/")
             if command and agent:
-                self._warnings.check(agent, path, act, source, self._records_of(command))
+                self._steps.check(agent, path, act, source, self._records_of(command))
             for changed in filter(records.is_record, (path, source) if source else (path,)):
                 self._note(command, changed)
         elif command and agent and may_bring_back:
-            self._warnings.check_creation(agent, command, path)
+            self._steps.check_creation(agent, command, path)
         elif command and act is Act.CREATE and path.endswith(b".lock"):
             self._records_of(command).locks.append(path)
 

@@ -8,7 +8,6 @@ from typing import Final
 
 import trio
 
-from ccsfs.engine.git.branches import Branches, Switch
 from ccsfs.features.files import changes, events
 from ccsfs.features.inbox.broadcasts import Broadcasts
 from ccsfs.features.inbox.cursors import InboxCursors
@@ -23,6 +22,7 @@ from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.processes import Processes
 from ccsfs.workspace.settings import SETTINGS_FILE, LiveSettings
+from coordinator.rules.branches import Branches, Switch
 from coordinator.rules.model import Reason, Refusal
 from coordinator.rules.strategies import Policy, Strategy
 from coordinator.state.coordinator import Coordinator

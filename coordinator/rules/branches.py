@@ -43,10 +43,14 @@ class Branches:
                     missed[git_folder] = switch._replace(old=first.old)
         self.on_switch()
 
-    def take(self, agent: Agent, git_folder: bytes) -> Switch | None:
-        """The switch that the agent's next commit must be stopped for. That tells it, too."""
-        self._untold.get(agent.label, {}).pop(git_folder, None)
-        return self._unwarned.get(agent.label, {}).pop(git_folder, None)
+    def missed(self, agent: Agent, git_folder: bytes) -> Switch | None:
+        """The switch that the agent's next commit must be stopped for."""
+        return self._unwarned.get(agent.label, {}).get(git_folder)
+
+    def warned(self, agent: Agent, git_folder: bytes) -> None:
+        """That stands for its notice too."""
+        for table in self._unwarned, self._untold:
+            table.get(agent.label, {}).pop(git_folder, None)
 
     def news(self, agent: Agent) -> dict[bytes, Switch]:
         """Those that it has had no notice of, by their git folder."""
