@@ -73,6 +73,7 @@ from ccsfs.features.transactions.registry import Transactions
 from ccsfs.features.transactions.routes.checkpoints import CheckpointRoutes
 from ccsfs.features.transactions.routes.files import TransactionFileRoutes
 from ccsfs.features.transactions.routes.lifecycle import TransactionRoutes
+from ccsfs.features.work.overview import OverviewRoutes
 from ccsfs.features.work.review import ReviewRoutes
 from ccsfs.features.work.routes import WorkRoutes
 from ccsfs.features.work.scans import Scanner
@@ -336,6 +337,7 @@ def assemble(
         CheckpointRoutes(coordinator, space, scopes, transactions, cut_versions, lifecycle, workers, reverter),
         ReviewRoutes(store, coordinator.secrets, git, inspector, surveyor, workers, selector),
         WorkRoutes(coordinator.secrets, surveyor, transactions, lifecycle, workers, reverter),
+        OverviewRoutes(coordinator.secrets, surveyor, workers),
     )
 
     # Background work, the socket and the mount

@@ -55,16 +55,19 @@ def objection(path: str, reason: Reason, clause: str) -> str:
     return f"{subject} {printable(clause)}."
 
 
-def what_happened(refusal: Refusal, now: float) -> str:
+def what_happened(refusal: Refusal, now: float, to_writer: bool = True) -> str:
+    """Any other reader is told the writer's name in place of "you"."""
     if address := refusal.message:
         return printable(f"The {address.type} for {address.receiver} was not sent: {refusal.detail}.")
     unmerged = f" The save was not merged, because {refusal.obstacle}." if refusal.obstacle else ""
-    return _cause(refusal, now) + unmerged
+    return _cause(refusal, now, to_writer) + unmerged
 
 
-def _cause(refusal: Refusal, now: float) -> str:
+def _cause(refusal: Refusal, now: float, to_writer: bool) -> str:
     path, version, other = printable(refusal.path), refusal.version, printable(refusal.other)
-    change = f"{f'by {other}, ' if other else ''}{age(now - version.time)} ago"
+    name = printable(refusal.agent.label)
+    you, your, have, ago = ("you", "your", "have", "ago") if to_writer else (name, f"{name}'s", "had", "earlier")
+    change = f"{f'by {other}, ' if other else ''}{age(now - version.time)} {ago}"
     match refusal.reason:
         case Reason.INVALID | Reason.OUT_OF_SCOPE:
             return objection(path, refusal.reason, refusal.detail)
@@ -73,27 +76,29 @@ def _cause(refusal: Refusal, now: float) -> str:
         case Reason.BUSY:
             return f"{path} is being written by {other}."
         case Reason.CLAIMED | Reason.GATED | Reason.FENCED:
-            return f"{path} {refusal.detail}."
+            return f"{path} {refusal.detail if to_writer else explain_claims.about(name, refusal.detail)}."
         case Reason.PUT_ASIDE:
             return f"{path} {printable(refusal.detail)}, which will bring its uncommitted work back."
         case Reason.OTHERS_WORK | Reason.OTHERS_STASH | Reason.OTHERS_REMOVAL | Reason.SWITCHED:
             return f"{printable(refusal.detail)}."
         case Reason.STALE if refusal.seen_digest == ABSENT and not refusal.seen_number:
-            return f"{path} was created since you found it missing (v{version.number}, {change})."
+            return f"{path} was created since {you} found it missing (v{version.number}, {change})."
         case Reason.STALE if refusal.seen_digest == ABSENT:
-            return f"{path} was created again since you removed it (v{version.number}, {change})."
+            return f"{path} was created again since {you} removed it (v{version.number}, {change})."
         case Reason.STALE:
             span = f"v{refusal.seen_number} to v{version.number}" if refusal.seen_number else f"v{version.number}"
-            return f"{path} changed since you read it ({span}, {change})."
+            return f"{path} changed since {you} read it ({span}, {change})."
         case Reason.PARALLEL:
-            return f"{path} changed after this command started (v{version.number}, {change})."
+            whose = "this" if to_writer else your
+            return f"{path} changed after {whose} command started (v{version.number}, {change})."
         case Reason.DELETED:
             fate = f"moved to {printable(version.other_path)}" if version.other_path else "deleted"
-            return f"{path} was {fate} since you read it ({change})."
+            return f"{path} was {fate} since {you} read it ({change})."
         case Reason.UNREAD_WORK:
-            return f"{path} holds uncommitted work that you have not read (v{version.number}, {change})."
+            return f"{path} holds uncommitted work that {you} {have} not read (v{version.number}, {change})."
         case Reason.UNREAD_CHANGE:
-            return f"{path} has a change that you have not read, and this would undo it (v{version.number}, {change})."
+            unread = f"a change that {you} {have} not read"
+            return f"{path} has {unread}, and this would undo it (v{version.number}, {change})."
         case Reason.TRANSACTION:
             return f"{path} was {refusal.detail}."
         case Reason.KILLED:
@@ -101,8 +106,8 @@ def _cause(refusal: Refusal, now: float) -> str:
         case Reason.OLD_BUFFER:
             return f"{path} was saved from an older copy, which would undo a change (v{version.number}, {change})."
         case Reason.MERGED:
-            fate = f"so your save was merged into v{refusal.merged}"
-            return f"{path} had changed since you read it (v{version.number}, {change}), {fate}."
+            fate = f"so {your} save was merged into v{refusal.merged}"
+            return f"{path} had changed since {you} read it (v{version.number}, {change}), {fate}."
     raise AssertionError(refusal.reason)
 
 

@@ -28,6 +28,12 @@ def obstacle(claim: Claim, lost: Claim | None, now: float) -> str:
     return f"{held}, and your own claim {fate(lost, now)}" if lost else held
 
 
+def about(name: str, clause: str) -> str:
+    """An `obstacle`, which is stored as its writer got it, for another reader."""
+    lost = clause.replace("is no longer yours: your claim", f"is no longer {name}'s: the claim")
+    return lost.replace("), and your own claim", f"), and {name}'s own claim")
+
+
 def fate(claim: Claim, now: float) -> str:
     ago = f"{age(now - (claim.ended_at or now))} ago"
     if claim.state is State.LAPSED:

@@ -5,6 +5,7 @@ const MISSING = {
   "not kept": "This content is not kept: it has expired, was purged, or was never read through the mount.",
   "too big": "This is too big for the report.",
   binary: "This is binary, or text in UTF-16 or UTF-32.",
+  secret: "This is a secret, or a copy of one, so its content is left out.",
   "over budget": "The report had no room for this. Narrow it with --since or a path.",
 };
 
@@ -13,14 +14,31 @@ function verb(event) {
   return event.other_path ? "moved" : event.action ?? event.kind;
 }
 
-function quoted(title, found, isDiff) {
-  if (!found) return [];
-  const heading = html("h3", {}, title);
-  if (found.missing) return [heading, html("p", { class: "quiet" }, MISSING[found.missing])];
-  if (!found.text) return [heading, html("p", { class: "quiet" }, "No lines differ.")];
+function excerpt(found, isDiff) {
+  if (found.missing) return [html("p", { class: "quiet" }, MISSING[found.missing])];
+  if (!found.text) return [html("p", { class: "quiet" }, "No lines differ.")];
   const classes = isDiff ? { "+": "added", "-": "removed", "@": "quiet", "\\": "quiet" } : {};
   const lines = found.text.replace(/\n$/, "").split("\n").map((line) => html("span", { class: classes[line[0]] ?? "" }, line));
-  return [heading, html("pre", {}, lines), found.cut && html("p", { class: "quiet hint" }, "The rest is left out.")];
+  return [html("pre", {}, lines), ...(found.cut ? [html("p", { class: "quiet hint" }, "The rest is left out.")] : [])];
+}
+
+const quoted = (title, found, isDiff) => (found ? [html("h3", {}, title), ...excerpt(found, isDiff)] : []);
+
+function missedVersions({ path, missed, more_missed: hasMore }, page) {
+  const rows = missed.map(({ version, agent }) => {
+    const key = versionKey({ path, version }), made = page.made.get(key), node = page.nodes.get(key);
+    const name = made ? link(key, () => page.choose(made)) : node ? link(key, () => page.chooseNode(node)) : key;
+    return html("div", {}, name, agent ? ` by ${agent}` : ", as it was found");
+  });
+  return [hasMore && "Earlier versions, and", ...rows];
+}
+
+// Steps through the events that share the chosen one's mark.
+function markPager(event, page) {
+  const events = event?.lane ? page.timeline.markOf(event).events : [], at = events.indexOf(event);
+  const step = (text, label, by) => html("button", { "aria-label": label, click: () => page.choose(events.at((at + by) % events.length)) }, text);
+  return events.length > 1 && html("p", { id: "pager", class: "quiet", "data-count": events.length },
+    step("‹", "Previous in this mark", -1), step("›", "Next in this mark", 1), `${number(at + 1)} of ${number(events.length)} in this mark`);
 }
 
 function showDetails(event, node, page) {
@@ -32,7 +50,9 @@ function showDetails(event, node, page) {
     html("div", {}, `${verb(member)} `, link(subject(member), () => page.choose(member))));
   const rows = [
     ["Agent", one.agent],
-    ["Commit", event?.commit && `${event.commit}${event.cause ? `, ${event.cause}` : ""}${event.forced ? ", forced" : ""}`],
+    ["Missed", event?.missed?.length && missedVersions(event, page)],
+    ["Turn", event?.turn && turnLink(event.turn, page)],
+    ["Step", event?.commit && `${event.commit}${event.cause ? `, ${event.cause}` : ""}${event.forced ? ", forced" : ""}`],
     [event?.action === "moved to" ? "To" : "From", event?.other_path],
     ["Conversation", one.message?.conversation],
     [relation, other && link(`by ${other.agent} at ${clock(other.time, true)}`, () => page.choose(other))],
@@ -40,23 +60,26 @@ function showDetails(event, node, page) {
     ["Command", event?.command && html("code", {}, event.command)],
     ["Spec", node?.spec && `${node.spec.name} (${node.spec.digest.slice(0, 8)})`],
     ["Made from", node?.inputs.length && [...links(node.inputs), node.more && "and more"]],
-    ["Same commit", members.length && [...members, together.length > MOST_MEMBERS && "and more"]],
+    ["Same step", members.length && [...members, together.length > MOST_MEMBERS && "and more"]],
     ["Incomplete", node?.gaps.map((gap) => page.facts.gap_texts[gap]).join("; ")],
   ].filter(([, value]) => value);
   const texts = event?.kind === "taken" ? other : event;
   const parts = [
+    markPager(event, page),
     event && html("p", { class: "quiet" },
       html("span", { class: `badge ${GROUPS[event.kind]}` }, verb(event)), `${day(event.time)}, ${clock(event.time, true)}`),
+    event && !event.lane && html("p", { class: "quiet hint" }, "The timeline hides this event. ", link("Show all", () => page.showAll())),
     html("h2", {}, isRefusal && !one.message ? one.path : subject(one)),
     isRefusal && html("p", {}, event.explanation),
     !event && html("p", { class: "quiet" }, "No event in this report made this version."),
     html("dl", {}, rows.flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)])),
-    ...quoted(isRefusal ? "What its writer had missed" : "Diff", texts?.diff, true),
+    ...quoted(isRefusal ? `What ${event.agent} had missed` : "Diff", texts?.diff, true),
     ...quoted("What the save would have done to the file", texts?.draft, true),
     ...quoted("Body", texts?.body, false),
   ];
-  const panel = byId("details"), hadFocus = panel.contains(document.activeElement);
+  const panel = byId("details"), hadFocus = panel.contains(document.activeElement), label = document.activeElement.ariaLabel;
   panel.replaceChildren(...parts.filter(Boolean));
   panel.scrollTop = 0;
-  if (hadFocus) panel.focus({ preventScroll: true });
+  const button = [...panel.querySelectorAll("#pager button")].find((one) => one.ariaLabel === label);
+  if (hadFocus) (button ?? panel).focus({ preventScroll: true });
 }

@@ -40,8 +40,10 @@ class Excerpts:
         sides = "not kept" if old is None else self._contents(old, new)
         if isinstance(sides, str):
             return {"missing": sides}
-        hunks = diffs.unified(sides[0], sides[1], b"", b"").split(b"\n", 2)[-1]
-        return self._text(hunks)
+        return self._text(diffs.hunks(*sides))
+
+    def hunks(self, hunks: bytes) -> Report:
+        return self._text(hunks) if self._take_one() else {"missing": "over budget"}
 
     def body(self, digest: bytes, in_envelope: bool) -> Report:
         found = self._contents(digest)
@@ -56,10 +58,13 @@ class Excerpts:
         except RecursionError:
             return {"missing": "too big"}
 
-    def _contents(self, *digests: bytes) -> list[bytes] | str:
-        if min(self._texts_left, self._text_bytes_left - TEXT_BYTES, self._content_bytes_left) <= 0:
-            return "over budget"
+    def _take_one(self) -> bool:
         self._texts_left -= 1
+        return self._texts_left >= 0 and self._text_bytes_left > TEXT_BYTES and self._content_bytes_left > 0
+
+    def _contents(self, *digests: bytes) -> list[bytes] | str:
+        if not self._take_one():
+            return "over budget"
         found = list(map(self._content, digests))
         contents = [one for one in found if isinstance(one, bytes)]
         self._content_bytes_left -= sum(map(len, contents))

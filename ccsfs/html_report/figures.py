@@ -4,7 +4,8 @@ import bisect
 import itertools
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import Final
 
 from ccsfs.features.history.events import Action
@@ -16,7 +17,12 @@ from coordinator.store.history import Row
 
 MOST_CONTENDED: Final = 100
 
-_STALE: Final = frozenset({Reason.STALE, Reason.PARALLEL, Reason.DELETED, Reason.UNREAD_WORK, Reason.OLD_BUFFER})
+Counted = dict[str, Sequence[Refusal | Row]]
+"""The events behind some figures, by the figure's key."""
+
+_STALE: Final = frozenset(
+    {Reason.STALE, Reason.PARALLEL, Reason.DELETED, Reason.UNREAD_WORK, Reason.UNREAD_CHANGE, Reason.OLD_BUFFER}
+)
 _MEETINGS: Final = HELD | {Reason.MERGED, Reason.COLLIDED}
 _NO_SAVES: Final = frozenset({Cause.PUT_BACK, Cause.MODE, Cause.APPEND})
 
@@ -28,27 +34,34 @@ def is_stale(refusal: Refusal) -> bool:
     return refusal.reason in _STALE
 
 
-def figures(run: Run) -> Report:
+def figures(run: Run) -> tuple[Report, Counted]:
     attempts = [one.refusal for one in _attempts(run)]
     stale = [one for one in _attempts(run) if is_stale(one.refusal)]
-    seconds, unrecovered = _recoveries(run, stale)
-    reasons = Counter((bool(one.message), one.reason) for one in attempts)
-    messages = [one.row for one in run.changes if one.row.message]
-    return {
+    outcomes = _recoveries(run, stale)
+    recoveries = [(refusal, save) for refusal, save in outcomes if save]
+    seconds = [save.time - refusal.time for refusal, save in recoveries]
+    counted: Counted = {
+        "stale_saves_stopped": [one.refusal for one in stale],
+        "merged_saves": [one for one in attempts if one.reason is Reason.MERGED],
+        "unrecovered": [refusal for refusal, save in outcomes if not save],
+        "invalid_messages": [one for one in attempts if one.reason is Reason.INVALID and one.message],
+        "invalid_saves": [one for one in attempts if one.reason is Reason.INVALID and not one.message],
+        "out_of_scope": [one for one in attempts if one.reason is Reason.OUT_OF_SCOPE],
+        "messages": [one.row for one in run.changes if one.row.message and one.row.exists],
+    }
+    totals = {
         "reads": run.read_counts.total(),
         "commits": len({row.commit for row in _of_files(run)}),
         "refusals": sum(one.refusal.reason is not Reason.MERGED for one in run.refused),
-        "messages": sum(row.exists for row in messages),
-        "stale_saves_stopped": len(stale),
-        "merged_saves": reasons[False, Reason.MERGED],
         "recoveries": len(seconds),
-        "unrecovered": unrecovered,
         "median_recovery_seconds": statistics.median(seconds) if seconds else None,
         "longest_recovery_seconds": max(seconds, default=None),
-        "invalid_messages": reasons[True, Reason.INVALID],
-        "invalid_saves": reasons[False, Reason.INVALID],
-        "out_of_scope": reasons[False, Reason.OUT_OF_SCOPE] + reasons[True, Reason.OUT_OF_SCOPE],
     }
+    timed: Counted = {
+        "recoveries": [one for pair in recoveries for one in pair],
+        "longest_recovery_seconds": recoveries[seconds.index(max(seconds))] if seconds else (),
+    }
+    return totals | {key: len(events) for key, events in counted.items()}, counted | timed
 
 
 def _of_files(run: Run) -> Iterator[Row]:
@@ -67,19 +80,18 @@ def _attempts(run: Run) -> Iterator[Refused]:
             yield one
 
 
-def _recoveries(run: Run, stale: list[Refused]) -> tuple[list[float], int]:
-    """From an agent's first stale save of a file to its next that lands, and how many have had none."""
-    saves: dict[tuple[str, bytes], list[float]] = defaultdict(list)
+def _recoveries(run: Run, stale: list[Refused]) -> list[tuple[Refusal, Row | None]]:
+    """An agent's first stale save of a file, and its next that lands, if there is one."""
+    saves: dict[tuple[str, bytes], list[Row]] = defaultdict(list)
     for row in _of_files(run):
         if row.cause not in _NO_SAVES:
-            saves[row.agent, row.present_path or row.path].append(row.time)
-    began: dict[tuple[str, bytes, float | None], float] = {}
+            saves[row.agent, row.present_path or row.path].append(row)
+    began: dict[tuple[str, bytes, Row | None], Refusal] = {}
     for refusal, _, path in stale:
-        times = saves[refusal.agent.label, path]
-        at = bisect.bisect(times, refusal.time)
-        began.setdefault((refusal.agent.label, path, times[at] if at < len(times) else None), refusal.time)
-    seconds = [end - start for (_, _, end), start in began.items() if end is not None]
-    return seconds, len(began) - len(seconds)
+        rows = saves[refusal.agent.label, path]
+        at = bisect.bisect(rows, refusal.time, key=attrgetter("time"))
+        began.setdefault((refusal.agent.label, path, rows[at] if at < len(rows) else None), refusal)
+    return [(refusal, save) for (_, _, save), refusal in began.items()]
 
 
 def agents(run: Run) -> list[Report]:

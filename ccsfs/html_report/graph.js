@@ -46,6 +46,7 @@ class Graph {
   draw(node, { x, y }, chosen, some) {
     const kind = node.gaps.length ? "merged" : node.message ? "message" : node.agent ? "commit" : "read";
     const hasMore = node.more || node.inputs.some((input) => !some.has(input)), choose = () => this.choose(node);
+    const name = subject({ ...node, sender: null }); // The second line has the sender.
     const attributes = {
       class: `${kind} ${node.changed ? "changed" : ""} ${node === chosen ? "chosen" : ""}`,
       transform: `translate(${x} ${y})`,
@@ -57,7 +58,7 @@ class Graph {
     return svg("g", attributes,
       svg("title", {}, subject(node)),
       svg("rect", { width: NODE_WIDTH, height: NODE_HEIGHT, rx: node.message ? 16 : 5 }),
-      svg("text", { x: 10, y: 16 }, shortened(subject(node).length > 19 ? subject(node).replace(/^.*\//, "…/") : subject(node), 20)),
+      svg("text", { x: 10, y: 16 }, shortened(name.length > 19 ? name.replace(/^.*\//, "…/") : name, 20)),
       svg("text", { x: 10, y: 31, class: "quiet" }, shortened(`${node.agent ?? "found"}${hasMore ? " · and more" : ""}`, 23)));
   }
 }

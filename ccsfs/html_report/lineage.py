@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Final
 
+from ccsfs.html_report.figures import Counted
 from ccsfs.html_report.run import Run
 from ccsfs.protocol.encoding import Report, as_text
-from coordinator.rules.model import Spec
+from coordinator.rules.model import Cause, Spec
 from coordinator.state.lineage import Node, Origin
 
 MOST_STEPS: Final = 1_000_000
@@ -62,7 +63,7 @@ class LineageGraph:
         last = history.last(node.row.file if node.row else history.file_at(node.path))
         return last is not None and last.number > node.number and last.digest != node.digest
 
-    def figures(self) -> Report:
+    def figures(self) -> tuple[Report, Counted]:
         """An output's lineage is complete if no version in it, however far back, has a gap."""
         users: dict[Node, list[Node]] = defaultdict(list)
         with_gap: dict[str, list[Node]] = defaultdict(list)
@@ -82,12 +83,14 @@ class LineageGraph:
         affected = {gap: outputs_on(nodes) for gap, nodes in with_gap.items()}
         incomplete = set[Node]().union(*affected.values())
         unjudged = outputs_on([node for node in {*users, *self._outputs} if node not in self._origins]) - incomplete
+        complete = set(self._outputs) - incomplete - unjudged
+        counted = {"complete_outputs": complete, "unjudged_outputs": unjudged, "gaps": incomplete}
         return {
             "outputs": len(self._outputs),
-            "complete_outputs": len(self._outputs) - len(incomplete) - len(unjudged),
+            "complete_outputs": len(complete),
             "unjudged_outputs": len(unjudged),
             "gaps": dict(Counter({gap: len(nodes) for gap, nodes in affected.items() if nodes}).most_common()),
-        }
+        }, {key: [node.row for node in nodes if node.row] for key, nodes in counted.items()}
 
     def graph(self) -> list[Report]:
         return list(map(self._described, self.numbers))
@@ -110,4 +113,5 @@ class LineageGraph:
 
 
 def _age(node: Node) -> int:
-    return node.row.id if node.row else 0
+    """What was found may reach the journal after what was made from it."""
+    return node.row.id if node.row and node.row.cause != Cause.FOUND else 0

@@ -19,7 +19,17 @@ from ccsfs.protocol.text.lineage import GAPS
 
 MOST_BYTES: Final = 50 << 20
 _CONTAINERS: Final = dict, list
-_SCRIPTS: Final = "parts.js", "timeline.js", "painting.js", "graph.js", "details.js", "main.js"
+_SCRIPTS: Final = (
+    "parts.js",
+    "marks.js",
+    "timeline.js",
+    "painting.js",
+    "graph.js",
+    "details.js",
+    "filter.js",
+    "work.js",
+    "main.js",
+)
 
 
 def render(facts: Report) -> bytes:

@@ -31,7 +31,7 @@ function paintTimeline(view) {
   context.beginPath();
   context.rect(left - MARGIN, 0, whole, height);
   context.clip();
-  const size = clamp(laneHeight / 6, 3.5, 6.5), messages = view.arrows.slice(...inSight(view.arrows));
+  const messages = view.arrows.slice(...inSight(view.arrows));
   const arrows = messages.length <= 2 * MOST_ARROWS ? messages : messages.filter((event) => event === view.chosen);
   Object.assign(context, { strokeStyle: colour("message"), globalAlpha: 0.5 }).beginPath();
   for (const { position: from, lane, other } of arrows) {
@@ -40,21 +40,23 @@ function paintTimeline(view) {
   }
   context.stroke();
   context.globalAlpha = 1;
+  Object.assign(context, { font: "600 10px system-ui, sans-serif", textAlign: "center" });
   for (const lane of lanes) {
-    const small = clamp(width / count(lane.events), Math.max(2, size / 2), size);
-    for (const [kind, group] of Object.entries(GROUPS)) {
-      const y = view.y(lane, kind), radius = kind === "refusal" ? Math.max(small, 3) : small;
-      context.fillStyle = context.strokeStyle = colour(group);
-      const events = lane.byKind[kind] ?? [], step = (kind === "read" ? 1 : radius) / pixels;
-      for (let [at, end] = inSight(events); at < end; at = Math.max(at + 1, firstFrom(events, events[at].position + step, position))) {
-        mark(context, kind, left + (events[at].position - start) * pixels, y, radius);
+    for (const { position: at, events, top: { kind } } of view.marks(lane).flatMap((marks) => marks.slice(...inSight(marks)))) {
+      const x = view.x(at), y = view.y(lane, kind);
+      context.fillStyle = context.strokeStyle = colour(GROUPS[kind]);
+      if (events.length === 1) shape(context, kind, x, y, MARK_RADIUS);
+      else {
+        context.fillStyle = colour(kind === "read" ? "line" : GROUPS[kind]);
+        outline(context, x, y, events.length, 0).fill();
+        write(kind === "read" ? "text" : "card", countLabel(events.length), x + (markWidth(events.length) - markWidth(1)) / 2, y + 0.5);
       }
     }
   }
   if (view.chosen?.lane) {
-    Object.assign(context, { strokeStyle: colour("text"), lineWidth: 1.5 }).beginPath();
-    context.arc(view.x(view.chosen.position), view.y(view.chosen.lane, view.chosen.kind), size + 5, 0, 2 * Math.PI);
-    context.stroke();
+    const { position: at, events } = view.markOf(view.chosen);
+    Object.assign(context, { strokeStyle: colour("text"), lineWidth: 1.5 });
+    outline(context, view.x(at), view.y(view.chosen.lane, view.chosen.kind), events.length, 3.5).stroke();
   }
   context.restore();
 
@@ -64,7 +66,15 @@ function paintTimeline(view) {
   paintOverview(view, colour, count(view.shown));
 }
 
-function mark(context, kind, x, y, size) {
+// Begins the path around a mark of so many events.
+function outline(context, x, y, count, padding) {
+  const radius = markWidth(1) / 2 + padding;
+  context.beginPath();
+  context.roundRect(x - radius, y - radius, markWidth(count) + 2 * padding, 2 * radius, radius);
+  return context;
+}
+
+function shape(context, kind, x, y, size) {
   if (kind === "read") return context.fillRect(x - 0.75, y - size, 1.5, 2 * size);
   context.beginPath();
   if (kind === "commit") context.arc(x, y, size, 0, 2 * Math.PI);

@@ -7,8 +7,9 @@ const number = (value) => value.toLocaleString("en");
 const counted = (value, thing) => `${number(value)} ${thing}${value === 1 ? "" : "s"}`;
 const versionKey = (one) => `${one.path}@${one.version}`;
 
-// Each kind's colour and switch, in the order of drawing.
+// Each kind's colour and switch. Of several events in one mark, the last kind shows.
 const GROUPS = { read: "read", commit: "commit", sent: "message", taken: "message", merged: "merged", refusal: "refusal" };
+const GROUP_NAMES = { read: "reads", commit: "steps", message: "messages", merged: "merged saves", refusal: "refusals" };
 
 function filled(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -39,8 +40,9 @@ function clock(time, withFraction) {
 
 const day = (time) => new Date(time * 1000).toLocaleDateString("en-GB", { dateStyle: "medium" });
 
+// Of an event or a version. A message has its `sender` from `Page.connect`.
 function subject(one) {
-  if (one.message) return `${one.message.type} to ${one.message.receiver}`;
+  if (one.message) return `${one.message.type}${one.sender ? ` from ${one.sender}` : ""} to ${one.message.receiver}`;
   return one.version ? versionKey(one) : one.path;
 }
 

@@ -1,16 +1,20 @@
 """What happened in a part of the workspace since some time: changes, refusals and reads, each oldest first."""
 
+import functools
 import heapq
 import itertools
 import math
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Final, NamedTuple
 
 from ccsfs.features.history import events
 from ccsfs.features.history.events import Action, Event
+from ccsfs.features.history.turns import Turns
 from ccsfs.html_report.cached import CachedHistory
+from ccsfs.protocol.encoding import as_bytes
+from ccsfs.workspace.secret_files import SecretFiles
 from coordinator.rules.agents import Agents, Read
 from coordinator.rules.model import Refusal
 from coordinator.state.lineage import Lineage
@@ -30,6 +34,8 @@ class Scope(NamedTuple):
     is_folder: bool = True
     since: float = 0.0
     until: float = math.inf  # Reads after this may not be stored yet, and would look lost.
+    secrets: Iterable[tuple[str, bool]] = ()  # See `SecretFiles`.
+    secret_copies: Iterable[str] = ()
 
 
 class Refused(NamedTuple):
@@ -51,8 +57,18 @@ class Run:
             self._start_after(refused.pop().refusal.time)
         self.changes = [one for one in reversed(changes) if one.row.time >= self.since]
         self.refused = refused[::-1]
+        self._is_named_secret = functools.cache(SecretFiles(scope.secrets).covers)
+        self._secret_copies = set(map(as_bytes, scope.secret_copies))
+        # A temporary file whose rename was refused holds what a secret was to get.
+        drafts = {one.refusal.draft for one in refused if self.is_secret(one.refusal.path)}
+        self._secret_copies.update(row.path for row, _, _ in changes if row.size and row.digest in drafts)
+        self.turns = Turns(self.history)
         self.read_counts = Counter[str]()
         self.reads = heapq.nlargest(MOST_READS, self._reads())[::-1]
+
+    def is_secret(self, *paths: bytes | None) -> bool:
+        """Has a secret's content been at one of these?"""
+        return any(path in self._secret_copies or self._is_named_secret(path) for path in paths if path)
 
     def _start_after(self, time: float) -> None:
         self.since, self.is_cut = max(self.since, math.nextafter(time, math.inf)), True

@@ -1,15 +1,13 @@
-// A lane for each agent, on a canvas. Only the lanes in sight are drawn, and no mark that another would cover.
+// A lane for each agent, on a canvas. Only the lanes in sight are drawn.
 
-const AXIS_HEIGHT = 24, MARGIN = 14, MOST_ARROWS = 150, REACH = 10, FEW_LANES = 20;
+const AXIS_HEIGHT = 24, MARGIN = 20, MOST_ARROWS = 150, REACH = 10, FEW_LANES = 20, TALL_LANES = 7;
 const STEPS_SECONDS = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900,
   1800, 3600, 7200, 10800, 21600, 43200, 86400];
-// Where in its lane a kind of event lies, so that a step's files and messages do not cover each other.
-const TRACKS = { sent: -0.3, taken: -0.3, refusal: -0.1, merged: -0.1, commit: 0.1, read: 0.31 };
 const position = (event) => event.position;
 
 class Timeline {
-  constructor(events, choose) {
-    Object.assign(this, { events, choose, text: "", hidden: new Set(), even: false, chosen: null });
+  constructor(events, choose, painted) {
+    Object.assign(this, { events, choose, painted, matches: () => true, hidden: new Set(), even: false, chosen: null });
     this.box = byId("lanes");
     this.canvas = byId("canvas");
     this.arrange();
@@ -18,15 +16,13 @@ class Timeline {
 
   // Applies the filter, the switches and the spacing.
   arrange() {
-    const text = this.text.toLowerCase(), lanes = new Map();
-    const matches = (event) => !text || event.agent.toLowerCase().includes(text) || event.path.toLowerCase().includes(text);
-    this.shown = this.events.filter((event) => !this.hidden.has(GROUPS[event.kind]) && matches(event));
+    const lanes = new Map();
+    this.shown = this.events.filter((event) => !this.hidden.has(GROUPS[event.kind]) && this.matches(event));
     for (const event of this.events) event.lane = null;
     this.shown.forEach((event, at) => {
-      if (!lanes.has(event.agent)) lanes.set(event.agent, { name: event.agent, events: [], byKind: {} });
+      if (!lanes.has(event.agent)) lanes.set(event.agent, { name: event.agent, events: [] });
       Object.assign(event, { at, position: this.even ? at : event.time, lane: lanes.get(event.agent) });
       event.lane.events.push(event);
-      (event.lane.byKind[event.kind] ??= []).push(event);
     });
     this.lanes = [...lanes.values()];
     const byName = new Intl.Collator("en", { numeric: true }).compare; // A few tell a story in the order of their entry.
@@ -34,7 +30,8 @@ class Timeline {
     this.lanes.forEach((lane, at) => Object.assign(lane, { at }));
     this.arrows = this.shown.filter((event) => event.message && event.other?.lane);
     this.bins = null;
-    this.laneHeight = clamp(Math.floor(340 / this.lanes.length), 22, 100);
+    this.hasTracks = this.lanes.length <= TALL_LANES;
+    this.laneHeight = clamp(Math.floor(340 / this.lanes.length), this.hasTracks ? TRACK_COUNT * TRACK_HEIGHT : 22, 100);
     this.first = this.shown[0]?.position ?? 0;
     this.last = Math.max(this.shown.at(-1)?.position ?? 0, this.first + this.narrowest);
     byId("extent").style.height = `${AXIS_HEIGHT + Math.max(1, this.lanes.length) * this.laneHeight}px`;
@@ -45,9 +42,28 @@ class Timeline {
   get left() { return Math.min(130, this.box.clientWidth / 4) + MARGIN; }
   get width() { return this.box.clientWidth - this.left - MARGIN; }
   x(value) { return this.left + ((value - this.start) / this.span) * this.width; }
-  y(lane, kind) { return AXIS_HEIGHT + (lane.at + 0.5 + (TRACKS[kind] ?? 0)) * this.laneHeight - this.box.scrollTop; }
   isInSight(event) { return Math.abs(this.x(event.position) - this.left - this.width / 2) <= this.width / 2 + 1; }
   valueAt(x) { return this.start + ((x - this.left) / this.width) * this.span; }
+
+  y(lane, kind) {
+    const inLane = this.hasTracks && kind ? (TRACKS[kind] + 0.5) / TRACK_COUNT : 0.5;
+    return AXIS_HEIGHT + (lane.at + inLane) * this.laneHeight - this.box.scrollTop;
+  }
+
+  // A list for each of the lane's tracks.
+  marks(lane) {
+    const pixels = this.width / this.span;
+    lane.tracks ??= this.hasTracks
+      ? Array.from({ length: TRACK_COUNT }, (_, track) => lane.events.filter((event) => TRACKS[event.kind] === track))
+      : [lane.events];
+    if (lane.pixels !== pixels) Object.assign(lane, { pixels, marks: lane.tracks.map((events) => marksOf(events, pixels)) });
+    return lane.marks;
+  }
+
+  markOf(event) {
+    const marks = this.marks(event.lane)[this.hasTracks ? TRACKS[event.kind] : 0], at = firstFrom(marks, event.position, position);
+    return marks[marks[at]?.position === event.position ? at : at - 1];
+  }
 
   look(start, span) {
     this.span = clamp(span, this.narrowest, this.last - this.first);
@@ -71,15 +87,20 @@ class Timeline {
     this.redraw();
   }
 
-  // The nearest to a point. A refusal is drawn on top, so it wins when another is about as near.
-  eventAt(x, y) {
+  // The nearest to a point.
+  markAt(x, y) {
     const lane = this.lanes[Math.floor((y + this.box.scrollTop - AXIS_HEIGHT) / this.laneHeight)];
     if (!lane || y < AXIS_HEIGHT) return null;
-    const [from, to] = [-REACH, REACH].map((off) => firstFrom(lane.events, this.valueAt(x + off), position));
-    const pixels = this.width / this.span, value = this.valueAt(x);
-    const distance = (event) =>
-      Math.hypot((event.position - value) * pixels, this.y(lane, event.kind) - y) + (event.kind === "refusal" ? 0 : 2);
-    return lane.events.slice(from, to).reduce((best, one) => (best && distance(best) < distance(one) ? best : one), null);
+    const across = (mark) => {
+      const left = this.x(mark.position), right = left + markWidth(mark.events.length) - markWidth(1);
+      return Math.abs(x - clamp(x, left, right));
+    };
+    const distance = (mark) => Math.hypot(across(mark), this.y(lane, mark.top.kind) - y);
+    const near = this.marks(lane).flatMap((marks) => {
+      const next = firstFrom(marks, this.valueAt(x), position);
+      return marks.slice(Math.max(0, next - 1), next + 1).filter((mark) => across(mark) <= REACH);
+    });
+    return near.sort((one, other) => distance(one) - distance(other))[0];
   }
 
   press(key) {
@@ -125,17 +146,19 @@ class Timeline {
         box.scrollTop = drag.top + drag.y - pointer.clientY;
         this.look(drag.start + ((drag.x - pointer.clientX) / this.width) * this.span, this.span);
       }
-      const event = drag ? null : this.eventAt(pointer.offsetX, pointer.offsetY);
-      canvas.style.cursor = event ? "pointer" : drag ? "grabbing" : "grab";
-      tip.hidden = !event;
-      tip.textContent = event ? `${event.agent}: ${verb(event)} ${subject(event)}` : "";
+      const mark = drag ? null : this.markAt(pointer.offsetX, pointer.offsetY), others = mark?.events.length - 1;
+      canvas.style.cursor = mark ? "pointer" : drag ? "grabbing" : "grab";
+      tip.hidden = !mark;
+      tip.textContent = mark ? `${mark.top.agent}: ${verb(mark.top)} ${subject(mark.top)}${others ? `, and ${number(others)} more` : ""}` : "";
       tip.style.left = `${Math.min(pointer.clientX + 12, innerWidth - tip.offsetWidth - 20)}px`;
       tip.style.top = `${pointer.clientY + 16}px`;
     };
     canvas.onpointerup = (pointer) => {
-      const event = drag && !drag.moved && this.eventAt(pointer.offsetX, pointer.offsetY);
+      const mark = drag && !drag.moved && this.markAt(pointer.offsetX, pointer.offsetY);
       drag = null;
-      if (event) this.choose(event);
+      if (!mark) return;
+      const at = mark.events.indexOf(this.chosen); // Each further click chooses the mark's next event.
+      this.choose(at < 0 ? mark.top : mark.events[(at + 1) % mark.events.length]);
     };
     canvas.onpointercancel = canvas.onpointerleave = () => { drag = null; tip.hidden = true; };
     canvas.ondblclick = (pointer) => this.zoom(0.25, this.valueAt(pointer.offsetX));
@@ -160,6 +183,7 @@ class Timeline {
     this.frame ||= requestAnimationFrame(() => {
       this.frame = null;
       paintTimeline(this);
+      this.painted();
     });
   }
 }

@@ -1,6 +1,6 @@
 """Each agent's uncommitted work: `commit`, `try`, `blame` and `diff --agent`."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from ccsfs.protocol.fields import Content, OnePath, Path
 
@@ -48,18 +48,12 @@ class Fixes(TypedDict):
     fixes: list[Fix]
 
 
-OwnedFile = TypedDict(
-    "OwnedFile",
-    {
-        "path": str,
-        "action": str,
-        "from": str | None,
-        "added": int,
-        "removed": int,
-        "shared_with": list[str],
-        "entangled_with": list[str],
-    },
-)
+_ChangedFile = TypedDict("_ChangedFile", {"path": str, "action": str, "from": str | None, "added": int, "removed": int})
+
+
+class OwnedFile(_ChangedFile):
+    shared_with: list[str]
+    entangled_with: list[str]
 
 
 class OwnersWork(TypedDict):
@@ -67,6 +61,37 @@ class OwnersWork(TypedDict):
     is_caller: bool
     running: bool | None  # None for the person.
     files: list[OwnedFile]
+
+
+class Overview(TypedDict, total=False):
+    path: Path
+    diffs: bool
+
+
+class FileChange(_ChangedFile):
+    hunks: NotRequired[str]
+    missing: NotRequired[str]  # Why it has none.
+
+
+class OwnedChange(OwnedFile, FileChange):
+    pass
+
+
+class TurnsChanges(TypedDict):
+    turn: int | None  # None for what was done before the owner's first turn.
+    files: list[FileChange]
+
+
+class OwnersChanges(TypedDict):
+    agent: str
+    running: bool | None
+    files: list[OwnedChange]
+    turns: list[TurnsChanges]  # Empty if none of the work was done in a turn.
+
+
+class OverviewReply(TypedDict):
+    head: str | None
+    owners: list[OwnersChanges]
 
 
 class BlamedLine(TypedDict):

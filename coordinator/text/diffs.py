@@ -8,11 +8,16 @@ NO_NEWLINE = b"\n\\ No newline at end of file\n"
 
 def unified(old: bytes, new: bytes, old_title: bytes, new_title: bytes) -> bytes:
     """Empty if the two are equal."""
+    return b"" if old == new else b"--- %s\n+++ %s\n%s" % (old_title, new_title, hunks(old, new))
+
+
+def hunks(old: bytes, new: bytes) -> bytes:
+    """A unified diff without its titles."""
     if old == new:
         return b""
-    pieces = [b"--- %s\n+++ %s\n" % (old_title, new_title)]
+    pieces: list[bytes] = []
     old_line = new_line = old_at = 0
-    for gaps in _hunks(old, gaps_between(old, new)):
+    for gaps in _grouped(old, gaps_between(old, new)):
         start, end = _lines_back(old, gaps[0].old_start), lines_on(old, gaps[-1].old_end, CONTEXT_LINES)
         skipped = old.count(b"\n", old_at, start)
         body, old_at = [], start
@@ -42,13 +47,13 @@ def quoted(path: bytes) -> bytes:
     return path
 
 
-def _hunks(old: bytes, gaps: list[Gap]) -> list[list[Gap]]:
-    hunks = [gaps[:1]]
+def _grouped(old: bytes, gaps: list[Gap]) -> list[list[Gap]]:
+    groups = [gaps[:1]]
     for gap in gaps[1:]:
-        if old.count(b"\n", hunks[-1][-1].old_end, gap.old_start) > 2 * CONTEXT_LINES:
-            hunks.append([])
-        hunks[-1].append(gap)
-    return hunks
+        if old.count(b"\n", groups[-1][-1].old_end, gap.old_start) > 2 * CONTEXT_LINES:
+            groups.append([])
+        groups[-1].append(gap)
+    return groups
 
 
 def _lines_back(text: bytes, offset: int) -> int:

@@ -1,7 +1,10 @@
 """The report's facts, against runs whose truth the test knows."""
 
+import base64
+import gzip
 import json
 import random
+import re
 import stat
 import time
 from collections import Counter
@@ -9,6 +12,7 @@ from datetime import datetime
 
 import pytest
 from test_api import agents
+from test_hook import PLAN, TOOLS, Conversation
 
 import ccsfs
 
@@ -40,6 +44,16 @@ def told(report):
         f"{one['agent']} {one['kind']} {one['message']['type'] if 'message' in one else one['path']}"
         for one in report["events"]
     ]
+
+
+def conversation(workspace, name):
+    host = workspace.python(name)
+    host.run(f"import json, shlex\n{TOOLS}None")
+    return Conversation(host, session=name)
+
+
+def changed_lines(file):
+    return [line for line in file["diff"]["text"].splitlines() if line[0] in "+-"]
 
 
 def refused(call, *arguments):
@@ -87,6 +101,7 @@ def test_the_facts_of_a_known_run(workspace):
     assert events["alice commit plan.md"]["reason"] == "a step was missing"
     assert events["bob refusal plan.md"]["diff"] == events["alice commit plan.md"]["diff"]
     assert events["bob refusal plan.md"]["draft"]["text"] == "@@ -1,2 +1,2 @@\n one\n-two\n+three\n"
+    assert events["bob refusal plan.md"]["explanation"].startswith("plan.md changed since bob read it (v1 to v2")
     assert json.loads(events["alice sent task@1"]["body"]["text"]) == {"goal": "sum"}
     assert events["bob commit b"]["diff"] == {"missing": "binary"}
     figures = report["figures"]
@@ -96,6 +111,9 @@ def test_the_facts_of_a_known_run(workspace):
     # The plan and the message are complete. The foreign edit is not, nor is what rests on it, however far back.
     expected |= {"outputs": 6, "complete_outputs": 2, "gaps": {"foreign": 4}, "unjudged_outputs": 0}
     assert figures.items() >= expected.items()
+    behind = Counter(key for one in report["events"] for key in one.get("counted_in", ()))
+    assert behind == {key: figures[key] for key in behind} | {"recoveries": 2, "longest_recovery_seconds": 2, "gaps": 4}
+    assert (len(behind), report["work"]) == (10, None)
     assert {"name": "bob", "reads": 3, "commits": 2, "refusals": 1, "messages": 0} in report["agents"]
     assert report["contended"] == [{"path": "plan.md", "collisions": 2, "handovers": 1, "versions": 2, "agents": 2}]
     graph = report["lineage"]
@@ -199,3 +217,61 @@ def test_the_file_is_private_and_what_is_purged_is_not_in_it(workspace):
     }.items():
         output = shell.fails(f"ccsfs report {arguments}")
         assert (cause in output, output.count("\n")) == (True, 1)
+
+
+def test_uncommitted_work_by_owner_and_by_turn(workspace):
+    workspace.mount({"plan.md": PLAN, "docs/old": "same\n", "logo": b"\0"}, git=True)
+    alice, bob = conversation(workspace, "alice"), workspace.shell("bob")
+    bob.run("cat plan.md; sed -i 's/9: open/9: done/' plan.md; printf '\\0\\1' > logo")
+    for prompt, command in {
+        "is committed": "sed -i 's/1: open/1: done/' plan.md; ccsfs commit -m one",
+        "begins": "sed -i 's/3: open/3: begun/' plan.md; echo gone > scratch",
+        "ends": "sed -i 's/3: begun/3: done/' plan.md; rm scratch; mv docs/old docs/new",
+    }.items():
+        alice.prompt(prompt)
+        alice.use("Bash", command=f"cat plan.md; {command}")
+    report = facts(workspace)
+    prompts = {one["turn"]: one["prompt"] for one in report["turns"]}
+    owners = {one["agent"]: one for one in report["work"]["owners"]}
+    assert report["work"]["head"] == bob.run("git rev-parse HEAD").strip()
+    moved, plan = owners["alice"]["files"]
+    assert (moved["path"], moved["action"], moved["from"]) == ("docs/new", "moved", "docs/old")
+    assert (changed_lines(plan), plan["shared_with"]) == (["-step 3: open", "+step 3: done"], ["bob"])
+    assert {
+        prompts[turn["turn"]]: {one["path"]: changed_lines(one) for one in turn["files"]}
+        for turn in owners["alice"]["turns"]
+    } == {
+        "begins": {"plan.md": ["-step 3: open", "+step 3: begun"]},
+        "ends": {"docs/new": [], "plan.md": ["-step 3: begun", "+step 3: done"]},
+    }
+    logo, plan = owners["bob"]["files"]
+    assert (logo["diff"], owners["bob"]["turns"]) == ({"missing": "binary"}, [])
+    assert changed_lines(plan) == ["-step 9: open", "+step 9: done"]
+    assert [prompts[one["turn"]] for one in report["events"] if one["path"] == "scratch"] == ["begins", "ends"]
+    bare = facts(workspace, "docs", "--no-content")
+    [owner] = bare["work"]["owners"]
+    assert [(len(one["files"]), "diff" in one["files"][0]) for one in (owner, *owner["turns"])] == [(1, False)] * 2
+    assert "begins" not in json.dumps(bare)
+
+
+def test_no_content_of_a_secret_is_in_it(workspace):
+    settings = '[[files]]\nmatch = "vault.json"\nsecret = true\nschema = "any.json"\n'
+    files = {".env": "A=hunter1\n", "vault.json": "1", "keys/id_rsa": "hunter1\n", ".env.example": "A=\n"}
+    workspace.mount(files | {"ccsfs.toml": settings, "any.json": '{"type": "integer"}'}, git=True)
+    alice, bob = workspace.shell("alice"), workspace.python("bob")
+    bob.read(".env")
+    alice.run("cat .env; sed -i s/r1/r2/ .env; cp .env copy; echo B= >> copy; mv keys/id_rsa moved")
+    alice.run("echo shown >> .env.example")
+    alice.fails("""cat vault.json; /bin/echo '"hunter3"' > vault.json""")
+    bob.run("Path('sedX4f2Qa').write_text('hunter' + '4')")
+    assert bob.errno("os.rename('sedX4f2Qa', '.env')")
+    bob.run("os.unlink('sedX4f2Qa')")
+    report = facts(workspace)
+    assert {one["reason"] for one in report["events"] if one["kind"] == "refusal"} == {"stale", "invalid"}
+    diffs = {file["path"]: file["diff"] for owner in report["work"]["owners"] for file in owner["files"]}
+    assert "+shown" in diffs.pop(".env.example")["text"]
+    assert diffs == {path: {"missing": "secret"} for path in (".env", "copy", "moved")}
+    page = workspace.ccsfs("report", "-o", "-", cwd=workspace.mountpoint).stdout
+    packed = re.search('<script id="facts"[^>]*>([^<]*)', page)[1]
+    texts = json.dumps([report, facts(workspace, ".env")]), gzip.decompress(base64.b64decode(packed)).decode()
+    assert [("+shown" in text, "hunter" in text) for text in texts] == [(True, False)] * 2

@@ -8,7 +8,7 @@ import large_run
 import pytest
 from browser import browser
 from test_api import agents
-from test_report import refused
+from test_report import conversation, refused
 
 from ccsfs.base import state_paths
 
@@ -53,11 +53,11 @@ def test_five_events_by_mouse_and_by_keyboard(workspace, tab):
     bob.write("notes.md", "later\n")
     page = written(workspace)
     tab.open(page)
-    assert tab.text("#summary").startswith("2 agents · 2 commits · 2 reads · 0 messages · 1 refusal · ")
+    assert tab.text("#summary").startswith("2 agents · 2 steps · 2 reads · 0 messages · 1 refusal · ")
     assert figures(tab) == ["1", "\N{EN DASH}", "0", "100%"]
     assert tab.text("#contended tr + tr").split() == ["plan.md", "1", "0", "2"]
     assert tab.value("['g', 'path'].map((tag) => document.querySelectorAll(`#graph ${tag}`).length)") == [3, 2]
-    assert "plan.md changed since you read it (v1 to v2, by alice" in tab.text("#details")
+    assert "plan.md changed since bob read it (v1 to v2, by alice" in tab.text("#details")
 
     tab.click("#even")
     commit, refusal = "page.facts.events[2]", "page.facts.events[3]"
@@ -99,6 +99,68 @@ def test_five_events_by_mouse_and_by_keyboard(workspace, tab):
     assert tab.value("document.documentElement.scrollWidth <= innerWidth")
     tab.open(written(workspace, "--since", "2099-01-01"))
     assert (tab.text("#details"), figures(tab)[3]) == ("Nothing happened in this time.", "\N{EN DASH}")
+
+
+def test_three_agents_from_their_work_to_each_event(workspace, tab):
+    settings = {"ccsfs.toml": '[messages]\n"say@1" = "any.json"\n', "any.json": "{}"}
+    workspace.mount({"plan.md": "one\n\n\n\ntwo\n", **settings}, git=True)
+    alice, (bob, carol) = conversation(workspace, "alice"), agents(workspace, "bob", "carol")
+    carol.read("plan.md")
+    alice.prompt("Shout <b>")
+    alice.use("Bash", command="cat plan.md; sed -i s/one/ONE/ plan.md")
+    bob.write("plan.md", bob.read("plan.md").text.replace("two", "TWO"))
+    refused(carol.write, "plan.md", "mine\n")
+    carol.send("bob", "say@1", "hello")
+    bob.inbox()
+    bob.atomic_publish({f"part{number}": "text\n" for number in range(3)})
+    page = written(workspace)
+    tab.open(page)
+    shown, heading = "page.timeline.shown.map((one) => `${one.agent} ${one.kind}`)", "#details h2"
+
+    def filtered(text):
+        tab.value("byId('filter').select()")
+        tab.call("Input.insertText", text=text)
+        return tab.value(shown)
+
+    assert tab.text("#owners article:has(h4) h4") == "Turn 1 Shout <b>"
+    assert tab.text("#owners article:has(h4) .added") == "+ONE"
+    tab.click("#owners h4 button")
+    assert (tab.text(heading), tab.value("page.timeline.lanes.length")) == ("plan.md@2", 1)
+    tab.click("#by-turn")
+    assert tab.value("['h4', '.added'].map((tag) => byId('owners').querySelectorAll(tag).length)") == [0, 4]
+
+    tab.click("#figures .value button")
+    assert tab.value(shown) == ["carol refusal"]
+    assert "Missed\nplan.md@2 by alice\nplan.md@3 by bob\n" in tab.text("#details dl")
+    tab.click("#details dd button")
+    assert (tab.text(heading), "hides this event" in tab.text("#details")) == ("plan.md@2", True)
+
+    assert filtered("  BOB   plan.md@3 ") == ["bob commit"]
+    assert filtered("plan.md@1 carol bob") == ["carol read"]
+    assert filtered("say@1") == ["carol sent", "bob taken"]
+    assert filtered("part0 part2") == ["bob commit"] * 2
+    assert tab.complaints() == []
+    tab.leave_and_go_back()
+    assert tab.value(f"[byId('filter').value, {shown}]") == ["part0 part2", ["bob commit"] * 2]
+
+    assert len(filtered(" ")) == len(tab.value("page.facts.events.map(() => 0)"))
+    reached = []
+    for _ in range(3):
+        tab.value("byId('timeline').scrollIntoView()")
+        tab.drag(*[tab.value(PLACE % "page.timeline.markOf(page.facts.events.at(-1)).top")] * 2)
+        reached.append(tab.text(heading))
+    assert (sorted(reached), "of 3 in this mark" in tab.text("#pager")) == (["part0@1", "part1@1", "part2@1"], True)
+    tab.click("#pager button + button")
+    assert tab.text(heading) == reached[0]
+    assert "say@1 from carol to bob" in tab.text("#details dl")
+
+    tab.open(page, width=400, height=600)
+    tab.value("byId('lanes').focus()")
+    for key in "Home", "ArrowDown", "ArrowDown":
+        tab.press(key)
+        top, bottom = (tab.value(f"byId('details').getBoundingClientRect().{side}") for side in ("top", "bottom"))
+        assert 0 < tab.value(PLACE % "page.timeline.chosen")[1] < top < bottom <= 600
+    assert tab.value("document.documentElement.scrollWidth <= innerWidth")
 
 
 def test_what_users_wrote_stays_text(workspace, tab):

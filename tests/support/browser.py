@@ -12,9 +12,10 @@ import tempfile
 
 _FLAGS = (
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
-    *("--disable-component-update", "--disable-sync", "--remote-debugging-pipe"),
+    *("--disable-component-update", "--disable-sync", "--remote-debugging-pipe", "--disable-back-forward-cache"),
 )
 _COMPLAINTS = "Runtime.exceptionThrown", "Log.entryAdded", "Page.javascriptDialogOpening"
+_READY = "ready.then((page) => { globalThis.page = page; })"
 _PAINTED = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
 
@@ -64,11 +65,21 @@ class Tab:
         self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
         scheme = {"name": "prefers-color-scheme", "value": "dark" if dark else "light"}
         self.call("Emulation.setEmulatedMedia", features=[scheme])
+        self._load("Page.navigate", url="about:blank")  # To open the same address again would keep its state.
+        self._load("Page.navigate", url=path.as_uri())
+        self.value(_READY)
+
+    def leave_and_go_back(self):
+        visits = self.call("Page.getNavigationHistory")
+        self._load("Page.navigate", url="about:blank")
+        self._load("Page.navigateToHistoryEntry", entryId=visits["entries"][visits["currentIndex"]]["id"])
+        self.value(_READY)
+
+    def _load(self, method, **params):
         self.events.clear()
-        self.call("Page.navigate", url=path.as_uri())
+        self.call(method, **params)
         while not self.heard("Page.loadEventFired"):
             self._receive()
-        self.value("ready.then((page) => { globalThis.page = page; })")
 
     def heard(self, *methods):
         return [event["params"] for event in self.events if event["method"] in methods]

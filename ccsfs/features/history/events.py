@@ -87,10 +87,10 @@ def _concerns(move: Row, folder: bytes) -> bool:
 
 def _event(history: History, row: Row) -> Event | None:
     """None for a step that the next version completes, and for a save that was refused and put back."""
-    if _is_step(history, row):
+    if is_step(history, row):
         return None
     previous = history.before(row.file, row.number)
-    while previous and _is_step(history, previous):
+    while previous and is_step(history, previous):
         previous = history.before(previous.file, previous.number)
     if row.cause == Cause.PUT_BACK and not (row.exists or (previous and previous.exists)):
         return None
@@ -110,7 +110,7 @@ def _event(history: History, row: Row) -> Event | None:
     return Event(row, Action.APPENDED if row.cause == Cause.APPEND else Action.EDITED, previous)
 
 
-def _is_step(history: History, row: Row) -> bool:
+def is_step(history: History, row: Row) -> bool:
     if row.cause == Cause.BEGUN:
         return history.after(row.file, row.number) is not None
     return saves.begins_save(history, row)

@@ -61,8 +61,11 @@ class Turns:
 
     def of(self, row: Row) -> Turn | None:
         """The turn in which that entry was made."""
-        own = self._by_agent.get(self._prompted(row.agent), [])
-        index = bisect.bisect_right(own, row.time, key=_time)
+        return self.at(row.agent, row.time)
+
+    def at(self, agent: str, time: float) -> Turn | None:
+        own = self._by_agent.get(self._prompted(agent), [])
+        index = bisect.bisect_right(own, time, key=_time)
         return own[index - 1] if index else None
 
     def _prompted(self, label: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ccsfs.features.history import saves
-from ccsfs.features.work.shares import git_mode
+from ccsfs.features.work.shares import Namer, git_mode
 from ccsfs.protocol.text.work import PERSON
 from ccsfs.workspace.processes.identity import FILE_TOOLS
 from coordinator import tuning
@@ -20,8 +20,8 @@ class Origin(NamedTuple):
 
 
 class Origins:
-    def __init__(self, history: History) -> None:
-        self._history = history
+    def __init__(self, history: History, namer: Namer) -> None:
+        self._history, self._namer = history, namer
         self._folder_moves = history.folder_moves()
 
     def of(self, path: bytes) -> list[Origin]:
@@ -39,7 +39,7 @@ class Origins:
     def _before(self, file: int | None, here: Origin, until: float) -> Iterator[Origin]:
         arrivals = [row for row in self._rows(file) if saves.is_arrival(row)]
         for row in sorted(arrivals + self._folder_moves, key=lambda row: -row.id):
-            movers, source = (agent_of(row.agent), *here.movers), row.other_path or b""
+            movers, source = (self._owner(row), *here.movers), row.other_path or b""
             if row.id < until and row.file is None and here.path.startswith(row.path + b"/"):
                 yield (here := Origin(source + here.path[len(row.path) :], movers))
             elif row.id < until and row.file is not None:
@@ -50,7 +50,7 @@ class Origins:
     def folder_mover(self, path: bytes) -> str | None:
         """Who has last moved away a folder above that path."""
         moves = (row for row in self._folder_moves if path.startswith((row.other_path or b"") + b"/"))
-        return next((agent_of(row.agent) for row in moves), None)
+        return next(map(self._owner, moves), None)
 
     def mode_setter(self, path: bytes) -> str:
         """Whose change gave the file the mode that git sees now."""
@@ -59,9 +59,12 @@ class Origins:
             same = list(next(itertools.groupby(rows, lambda row: git_mode(row.mode)))[1])
             source = self._history.counterpart(same[-1]) if same[-1].cause == Cause.MOVE else None
             if source is None:
-                return agent_of(same[-1].agent) if same[-1].cause != Cause.FOUND else PERSON
+                return self._owner(same[-1]) if same[-1].cause != Cause.FOUND else PERSON
             rows = [row for row in self._rows(source.file) if row.exists and row.id < source.id]
         return PERSON
+
+    def _owner(self, row: Row) -> str:
+        return self._namer(agent_of(row.agent), row.time)
 
     def _rows(self, file: int | None) -> Iterator[Row]:
         return itertools.islice(self._history.of_file(file, Filter()) if file else (), tuning.MOST_VERSIONS)

@@ -13,6 +13,8 @@ from coordinator.text.globs import within
 from coordinator.text.weave import Weave
 
 Takes = Callable[[str], bool]
+Namer = Callable[[str, float], str]
+"""Under which name a survey lists what an owner has done at some time."""
 
 
 class Tangle(NamedTuple):
@@ -70,11 +72,7 @@ class FileWork(NamedTuple):
 
     def counts(self, owner: str) -> tuple[int, int]:
         """The lines that it has added and removed."""
-        old, new = self.head, self.share(owner.__eq__).content
-        if old.binary or new.binary or (new.data is None and new.digest != ABSENT):
-            return 0, 0
-        hunks = blame.hunks(blame.plain(old.data or b""), blame.plain(new.data or b""))
-        return sum(len(hunk.added) for hunk in hunks), sum(len(hunk.removed) for hunk in hunks)
+        return line_counts(self.head, self.share(owner.__eq__).content)
 
 
 class Survey(NamedTuple):
@@ -103,6 +101,13 @@ class Chosen(NamedTuple):
             {"path": as_text(path), "agents": [*others], "lines": sorted(set(lines))}
             for (path, others), lines in found.items()
         ]
+
+
+def line_counts(old: Content, new: Content) -> tuple[int, int]:
+    if old.binary or new.binary or (new.data is None and new.digest != ABSENT):
+        return 0, 0
+    hunks = blame.hunks(blame.plain(old.data or b""), blame.plain(new.data or b""))
+    return sum(len(hunk.added) for hunk in hunks), sum(len(hunk.removed) for hunk in hunks)
 
 
 def git_mode(mode: int) -> int:

@@ -16,7 +16,7 @@ from ccsfs.features.history.worker import Worker, Workers
 from ccsfs.features.requests import Problem
 from ccsfs.features.work.origins import Origin, Origins, agent_of
 from ccsfs.features.work.scans import Scanner
-from ccsfs.features.work.shares import FileWork, Survey, Takes, git_mode
+from ccsfs.features.work.shares import FileWork, Namer, Survey, Takes, git_mode
 from ccsfs.features.work.summary import summary
 from ccsfs.protocol.text.work import PERSON
 from ccsfs.protocol.work import OwnersWork
@@ -71,7 +71,7 @@ class Surveyor:
     def repository(self, path: bytes) -> Repository | None:
         return self._git.repository_above(self._git.disk.absolute(path) + b"/")
 
-    async def survey(self, path: bytes) -> Survey:
+    async def survey(self, path: bytes, namer: Namer = lambda owner, _: owner) -> Survey:
         """Of the repository that holds this path, as far as it lies in the workspace."""
         repository = self.repository(path)
         if repository is None:
@@ -82,7 +82,7 @@ class Surveyor:
         except GitFailed:
             message = "git cannot tell what differs from HEAD; see that `git status` works, and the daemon's log."
             raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE) from None
-        traced = await self._workers.run(partial(_trace, list(changed)))
+        traced = await self._workers.run(partial(_trace, list(changed), namer))
         survey, pacer, files = Survey(head, [], [], {}), Pacer(), {}
         for name, (entry, _) in changed.items():
             file = await retry.run(partial(self._inspector.file, name))
@@ -99,7 +99,7 @@ class Surveyor:
             if files[name][0].version.digest != ABSENT or name in gone:
                 gone.discard(origin.path)
                 find = partial(self._work, survey, *files[name], changed[name][0], changed[origin.path], traced[name])
-                if (work := await retry.run(partial(find, origin))).owners():
+                if (work := await retry.run(partial(find, origin, namer))).owners():
                     survey.files.append(work)
             await pacer.yield_if_due()
         self._blames = {name: known for name, known in self._blames.items() if name in files}
@@ -121,6 +121,7 @@ class Surveyor:
         at_head: tuple[Changed, bytes],
         traced: _Traced,
         origin: Origin,
+        namer: Namer,
     ) -> FileWork:
         version, (old, base) = file.version, at_head
         head = content_of(base, old.head_mode)._replace(mode=old.head_mode) if old.head_mode else NOTHING
@@ -136,7 +137,7 @@ class Surveyor:
         finder = mover or (traced.folder_mover if live is NOTHING else None) or PERSON
 
         def name_of(one: Version) -> str:
-            name = finder if one.cause is Cause.FOUND else _owner(one)
+            name = finder if one.cause is Cause.FOUND else namer(_owner(one), one.time)
             if one.time >= survey.versions.setdefault(name, one).time and one.cause is not Cause.FOUND:
                 survey.versions[name] = one
             return name
@@ -182,9 +183,11 @@ class Surveyor:
     async def summary(self, caller: Agent, scope: bytes) -> list[OwnersWork] | None:
         """None outside a repository, or if git cannot tell."""
         try:
-            survey = await self.survey(scope)
+            return self.summarize(await self.survey(scope), caller, scope)
         except Problem:
             return None
+
+    def summarize(self, survey: Survey, caller: Agent, scope: bytes) -> list[OwnersWork]:
         running = {one.label for one in self._coordinator.agents.running.values() if one.role is not Role.NAME}
         return summary(survey, scope, self.chooser(survey, caller, ()), running)
 
@@ -220,9 +223,9 @@ def _from_blame(base: bytes, present: bytes, work: Work, name_of: Callable[[Vers
     return Weave[str].of_blame(base, present, named, last)
 
 
-def _trace(paths: list[bytes], worker: Worker) -> dict[bytes, _Traced]:
+def _trace(paths: list[bytes], namer: Namer, worker: Worker) -> dict[bytes, _Traced]:
     with worker.history() as history:
-        found = Origins(history)
+        found = Origins(history, namer)
         return {path: _Traced(found.of(path), found.mode_setter(path), found.folder_mover(path)) for path in paths}
 
 
