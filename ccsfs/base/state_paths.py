@@ -10,6 +10,8 @@ FILESYSTEM_TYPE = "fuse.ccsfs"
 
 DATABASE = "state.db"
 SOCKET = "socket"
+RESTART_SOCKET = "restart"
+FAILURE = "failure"  # Why the keeper gave up.
 LOG = "daemon.log"
 LOCK = "lock"
 SCRATCH = "scratch"

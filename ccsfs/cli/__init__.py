@@ -16,6 +16,7 @@ COMMANDS = {
     "mount": "guard a folder against stale writes",
     "unmount": "end a mount and leave plain files",
     "mounts": "list the folders that are mounted or remembered, with their state",
+    "restart": "replace a mount's daemon, as after an upgrade, without a failed call",
     "status": "show each agent's uncommitted work, who is stale, and what was refused",
     "why": "explain your last refusal, with the diff and the next step",
     "report": "write the run as one HTML page: a timeline, contended files, lineage and figures",

@@ -115,13 +115,12 @@ class Client:
     ) -> Any:
         request = http.request(method, target, arguments, self.agent and _escaped(self.agent))
         while True:
-            kept = self._pool.take()
-            connection = kept or self._connect()
+            connection = self._pool.take() or self._connect()
             try:
                 status, report, is_reusable = await http.exchange(connection, request, patience, wait)
             except BaseException as problem:
                 connection.close()
-                if kept and isinstance(problem, http.NotReceived):
+                if isinstance(problem, http.NotReceived):
                     continue
                 if isinstance(problem, OSError | ValueError):
                     message = f"the daemon of {self._mount.mountpoint} gave no answer; run `ccsfs doctor`."
@@ -180,8 +179,11 @@ class Client:
         if problem.errno in mounts.DEAD_ERRNOS:
             from ccsfs.base import health
 
-            command = health.mount_command(mount._replace(mountpoint=mountpoint))
-            raise Broken(f'the daemon of {mountpoint} has died; run `{command}`, then `cd "$PWD"`.') from None
+            command, how = health.mount_command(mount._replace(mountpoint=mountpoint)), ""
+            failure = os.path.join(state_paths.state_folder(mount.folder), state_paths.FAILURE)
+            with contextlib.suppress(OSError), open(failure) as file:
+                how = f" {file.read()}"
+            raise Broken(f'the daemon of {mountpoint} has died{how}; run `{command}`, then `cd "$PWD"`.') from None
         if not any(one.device == mount.device and one.is_ccsfs for one in mounts.read_table()):
             raise UserError(f"{mountpoint} is no longer mounted; mount it again with `ccsfs mount`.") from None
         if mount.owner != os.getuid() and not os.access(mountpoint, os.X_OK):

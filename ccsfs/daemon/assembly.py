@@ -29,6 +29,7 @@ from ccsfs.engine.path_checks import PathChecks
 from ccsfs.engine.recovery import put_back_begun
 from ccsfs.engine.refusals import Refusals
 from ccsfs.engine.rename import Renames
+from ccsfs.engine.reopening import Reopener
 from ccsfs.engine.replication import Replication
 from ccsfs.engine.retry_queue import RetryQueue
 from ccsfs.engine.save import Saves
@@ -82,6 +83,7 @@ from ccsfs.fuse.control import ControlTree
 from ccsfs.fuse.fence import Fence
 from ccsfs.fuse.live import LiveTree
 from ccsfs.fuse.loop import RequestLoop
+from ccsfs.fuse.open_table import OpenTable
 from ccsfs.fuse.operations import Operations
 from ccsfs.fuse.overlay_access import OverlayAccess
 from ccsfs.fuse.overlay_tree import OverlayTree
@@ -95,9 +97,13 @@ from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.git import Git
 from ccsfs.workspace.handles import Handle
 from ccsfs.workspace.hard_links import HardLinks
+from ccsfs.workspace.inheritance import Inheritance
 from ccsfs.workspace.kernel.cache import KernelCache, NothingCached
+from ccsfs.workspace.kernel.handle_table import HandleTable
+from ccsfs.workspace.kernel.name_log import NameLog
+from ccsfs.workspace.kernel.notifier import Notifier, NotifierProcess
 from ccsfs.workspace.kernel.watcher import Watcher
-from ccsfs.workspace.nodes import Nodes
+from ccsfs.workspace.nodes import ById, Nodes
 from ccsfs.workspace.processes import Processes
 from ccsfs.workspace.schemas.checks import SchemaChecks
 from ccsfs.workspace.schemas.validator import Validator
@@ -110,6 +116,8 @@ if TYPE_CHECKING:
     from ccsfs.cluster.hosting import Hosting
     from ccsfs.cluster.hosts import Hosts
 
+_SERIAL_BITS = 24
+
 
 @dataclass(eq=False)
 class Daemon:
@@ -117,11 +125,15 @@ class Daemon:
 
     operations: Operations
     loop: RequestLoop
+    notifier: Notifier
+    open_table: OpenTable
+    server: Server
     router: Router
     processes: Processes
     maintenance: Maintenance
     hosts: "Hosts | None"
     tasks: Sequence[Callable[[], Awaitable[None]]]  # They run for as long as the mount does.
+    obstacles: Sequence[Callable[[], object]]  # To a restart.
 
 
 def assemble(
@@ -131,22 +143,31 @@ def assemble(
     mountpoint: str,
     state_folder: str,
     listener: socket.socket,
+    inheritance: Inheritance | None = None,
+    hold: Callable[[int, int | None], None] = lambda *_: None,
     hosting: "Hosting | None" = None,
     observe: bool = False,
-    is_mounted: bool = True,
 ) -> Daemon:
+    """Without an inheritance, the folder is not mounted."""
+    cache = KernelCache if inheritance else NothingCached
+    inheritance = inheritance or Inheritance.new(NotifierProcess.none())
+
     # The workspace
-    clock, barrier, nodes, handles = Clock(), Barrier(), Nodes(backing), dict[int, Handle]()
+    clock, barrier, handles, restarts = Clock(), Barrier(), ById[Handle](), inheritance.earlier_daemons
+    nodes = Nodes(backing, NameLog(inheritance.name_logs), restarts)
+    uncertain_names = nodes.resume()
     coordinator = Coordinator(store, clock.now())
     coordinator.secrets.declared = lambda path: settings.current.secrets.declared(path)
     coordinator.secrets.scopes = lambda: settings.current.scopes
     files, git, space = coordinator.files, Git(backing, mountpoint), DiskSpace(backing.fd, state_folder)
     classes = hosting.classifier(backing, settings, git, coordinator) if hosting else Classifier(backing, settings, git)
     processes = Processes(coordinator, settings, mountpoint)
-    kernel = (KernelCache if is_mounted else NothingCached)(backing, nodes, mountpoint)
-    schemas = SchemaChecks(settings, backing, coordinator.contents, Validator(backing, mountpoint))
+    kernel = cache(backing, nodes, Notifier(mountpoint, inheritance.notifier))
+    schemas = SchemaChecks(settings, backing, coordinator.contents, Validator(backing))
     committer = Committer(coordinator, clock, space, backing, classes, kernel)
-    inspector = Inspector(coordinator, clock, backing, barrier, classes, committer.record_foreign)
+    inspector = Inspector(
+        coordinator, clock, backing, barrier, classes, committer.record_foreign, inheritance.mounted_ns
+    )
 
     # The verdict
     observe_mode, retry_queue = ObserveMode(coordinator), RetryQueue()
@@ -285,6 +306,7 @@ def assemble(
     branches.on_switch = cursors.wake
     status = Status(
         mountpoint,
+        restarts,
         settings,
         coordinator,
         backing,
@@ -347,7 +369,11 @@ def assemble(
     server = Server(router, processes, listener, maintenance.notice_activity)
     loop = RequestLoop(maintenance.notice_activity)
     loop.wake_for(server.arrivals.fileno())
-    control = ControlTree(router, processes, state_folder)
+    first_serial = restarts << _SERIAL_BITS  # The kernel still has the numbers that earlier daemons made up.
+    control = ControlTree(router, processes, state_folder, first_serial)
+    open_table = OpenTable(
+        nodes, HandleTable(inheritance.handle_table), Reopener(settings, saves, open_files), handles, hold
+    )
     on_news = hosts.scan.notice if hosts else lambda _: None
     watcher = Watcher(files, backing, nodes, kernel, barrier, classes, inspector, on_news)
     hard_links = HardLinks(files, backing, nodes, inspector, watcher.cover)
@@ -367,9 +393,10 @@ def assemble(
         settler,
         replication.has_peers,
         control.folder_entry,
+        open_table,
     )
     access = OverlayAccess(settings, classes, processes, scopes, path_checks, cut_versions)
-    overlays = OverlayTree(coordinator, kernel, transactions, access, control)
+    overlays = OverlayTree(coordinator, kernel, transactions, access, control, first_serial)
     operations = Operations([live, control, overlays], loop, live.statfs)
     fence = Fence(mountpoint, settings, nodes, classes, processes, transactions)
     transactions.on_commands = lambda any_runs: operations.set_fence(fence if any_runs else None)
@@ -382,4 +409,14 @@ def assemble(
         lifecycle.end_abandoned,
         settler.run,
     ]
-    return Daemon(operations, loop, router, processes, maintenance, hosts, tasks)
+    if restarts:
+        tasks += watcher.catch_up, partial(kernel.expire_names, uncertain_names)
+    obstacles = [
+        lambda: transactions.open and "a transaction is open",
+        lambda: coordinator.git_commands.running and "a git command is still at work",
+        lambda: barrier.paths and "files are being committed",
+        *(part.under_way for part in (open_table, control, server, loop)),
+    ]
+    return Daemon(
+        operations, loop, kernel.notifier, open_table, server, router, processes, maintenance, hosts, tasks, obstacles
+    )

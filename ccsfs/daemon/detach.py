@@ -1,4 +1,4 @@
-"""Forks the daemon into the background. The launcher waits until the mount is ready or has failed."""
+"""Forks the keeper into the background. The launcher waits until the mount is ready or has failed."""
 
 import os
 import signal
@@ -7,27 +7,27 @@ import socket
 from ccsfs.base.errors import UserError
 
 
-class DaemonFork:
-    """The daemon keeps the caller's stderr until it is ready, so it reports its own failures there."""
+class KeeperFork:
+    """The keeper has the caller's stderr until the mount is ready, so it reports its own failures there."""
 
     def __init__(self) -> None:
         _keep_standard_streams_only()
         reader, writer = os.pipe()
-        self.launcher_pid = os.getpid()
-        self.daemon_pid = os.fork()
-        self.in_daemon = self.daemon_pid == 0
-        self._pipe, unused = (writer, reader) if self.in_daemon else (reader, writer)
+        self.launcher_pid, self.daemon_pid = os.getpid(), 0
+        self.keeper_pid = os.fork()
+        self.in_keeper = self.keeper_pid == 0
+        self._pipe, unused = (writer, reader) if self.in_keeper else (reader, writer)
         os.close(unused)
-        if self.in_daemon:
+        if self.in_keeper:
             os.setsid()
             null = os.open(os.devnull, os.O_RDWR)
             os.dup2(null, 0)
             os.dup2(null, 1)
             os.close(null)
 
-    def announce(self) -> None:
+    def announce(self, daemon_pid: int) -> None:
         try:
-            os.write(self._pipe, b"!")
+            os.write(self._pipe, b"%d" % daemon_pid)
         except BrokenPipeError:
             pass  # The launcher was killed, which is no reason to end a good mount.
         finally:
@@ -36,13 +36,14 @@ class DaemonFork:
     def wait(self) -> int | None:
         """In the launcher: None once the daemon is ready, or the exit code with which it gave up."""
         try:
-            if os.read(self._pipe, 1):
+            if announced := os.read(self._pipe, 32):
+                self.daemon_pid = int(announced)
                 return None
         except KeyboardInterrupt:
-            os.kill(self.daemon_pid, signal.SIGTERM)
-            os.waitpid(self.daemon_pid, 0)
+            os.kill(self.keeper_pid, signal.SIGTERM)
+            os.waitpid(self.keeper_pid, 0)
             raise
-        exit_code = os.waitstatus_to_exitcode(os.waitpid(self.daemon_pid, 0)[1])
+        exit_code = os.waitstatus_to_exitcode(os.waitpid(self.keeper_pid, 0)[1])
         if exit_code <= 0:
             cause = signal.strsignal(-exit_code) if exit_code else "told to stop"
             raise UserError(f"the daemon ended as it started ({cause}); mount with --foreground to watch it.")

@@ -38,8 +38,8 @@ def starting(*paths: str) -> Iterator[None]:
         yield
 
 
-def lock_state(folder: str) -> str:
-    """Makes the workspace's state folder and returns it, locked until this process ends."""
+def lock_state(folder: str) -> tuple[str, int]:
+    """Makes the workspace's state folder. Returns it, and the descriptor that locks it."""
     state_folder = state_paths.state_folder(folder)
     try:
         os.makedirs(state_paths.state_home(), 0o700, exist_ok=True)
@@ -55,16 +55,25 @@ def lock_state(folder: str) -> str:
         pid = daemon_of(folder)
         remedy = f"end it with `kill {pid}`" if pid else "end it"
         raise UserError(f"a daemon still serves {folder}, through a mount that is not visible here; {remedy} first.")
-    return state_folder
+    return state_folder, fd
 
 
 def daemon_of(folder: str) -> int | None:
-    """The process that holds the workspace's state, under whichever XDG_STATE_HOME."""
+    """The keeper, which holds the workspace's state under whichever XDG_STATE_HOME, and ends after its daemon."""
+    return next((pid for pid, _ in _state_locks(folder)), None)
+
+
+def locked_state(folder: str) -> str | None:
+    """The state folder that a keeper holds for the workspace."""
+    return next((os.path.dirname(path) for _, path in _state_locks(folder)), None)
+
+
+def _state_locks(folder: str) -> Iterator[tuple[int, str]]:
     ending = f"/{os.path.basename(state_paths.state_folder(folder))}/{state_paths.LOCK}"
     for pid in _lock_holders():
-        if any(path.endswith(ending) and b"\nlock:" in details for path, details in holders.open_files(pid)):
-            return pid
-    return None
+        for path, details in holders.open_files(pid):
+            if path.endswith(ending) and b"\nlock:" in details:
+                yield pid, path
 
 
 def _lock_holders() -> set[int]:

@@ -1,5 +1,6 @@
 """Where the daemon's log goes."""
 
+import contextlib
 import logging
 import logging.handlers
 import os
@@ -26,7 +27,7 @@ class Log(logging.handlers.RotatingFileHandler):
         super().__init__(
             os.path.join(state_folder, state_paths.LOG), "a", _SIZE_MAX_BYTES, backupCount=1, encoding="utf-8"
         )
-        self._has_stderr = False
+        self._has_stderr, self._foreground = False, foreground
         self._adopt_file()
         self.setFormatter(_Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
         self._copy = logging.StreamHandler()
@@ -38,10 +39,18 @@ class Log(logging.handlers.RotatingFileHandler):
         logging.captureWarnings(True)
 
     def take_stderr(self) -> None:
-        """Lets go of the caller's stderr. What libfuse and Python print by themselves goes to the log from now on."""
-        logging.getLogger().removeHandler(self._copy)
-        self._has_stderr = True
-        self._adopt_file()
+        """In the background, lets go of the caller's stderr: what libfuse and Python print goes to the log."""
+        if not self._foreground:
+            logging.getLogger().removeHandler(self._copy)
+            self._has_stderr = True
+            self._adopt_file()
+
+    def reopen(self) -> None:
+        """The daemon may have begun a new file."""
+        with contextlib.suppress(OSError):
+            if earlier := self.setStream(self._open()):
+                earlier.close()
+            self._adopt_file()
 
     def doRollover(self) -> None:
         super().doRollover()

@@ -1,26 +1,21 @@
-"""Mounting: checks the folder, takes its locks and starts the daemon."""
+"""Mounting: checks the folder, takes its locks and becomes the keeper."""
 
 import contextlib
 import gc
-import importlib.util
 import logging
 import os
 import shlex
-import threading
+import socket
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ccsfs.base.errors import UserError
+from ccsfs.base import state_paths
 from ccsfs.base.linux import mounts
-from ccsfs.base.mount_options import MountOptions, Shared
+from ccsfs.base.mount_options import MountOptions
 from ccsfs.base.text import printable, say
-from ccsfs.daemon import doctor, folder_users, fusermount, locks, mount_checks, remembering
-from ccsfs.daemon.detach import DaemonFork, notify_service_manager
+from ccsfs.daemon import doctor, folder_users, fusermount, locks, mount_checks, remembering, sockets
+from ccsfs.daemon.detach import KeeperFork, notify_service_manager
 from ccsfs.daemon.log import Log
-
-if TYPE_CHECKING:
-    from ccsfs.cluster.hosting import Hosting
 
 logger = logging.getLogger(__name__)
 
@@ -28,26 +23,24 @@ logger = logging.getLogger(__name__)
 def in_foreground(request: MountOptions) -> int:
     earlier = mounts.read_table()
 
-    def ready(_: Log) -> None:
+    def ready(_: Log, daemon_pid: int) -> None:
         notify_service_manager()
-        # In a thread, because requests are waiting to be served.
-        arguments = (request.folder, request.mountpoint, earlier, ())
-        threading.Thread(target=folder_users.warn, args=arguments, daemon=True).start()
+        folder_users.warn(request.folder, request.mountpoint, earlier, [daemon_pid])
 
     _serve(request, ready, launcher_pid=None)
     return 0
 
 
 def detached(request: MountOptions) -> int:
-    """Returns twice: in the caller's process when the mount is ready, and in the daemon when it has ended."""
+    """Returns twice: in the caller's process when the mount is ready, and in the keeper when it has ended."""
     earlier = mounts.read_table()
-    fork = DaemonFork()
+    fork = KeeperFork()
 
-    def ready(log: Log) -> None:
+    def ready(log: Log, daemon_pid: int) -> None:
         log.take_stderr()
-        fork.announce()
+        fork.announce(daemon_pid)
 
-    if fork.in_daemon:
+    if fork.in_keeper:
         _serve(request, ready, fork.launcher_pid)
         return 0
     if exit_code := fork.wait():
@@ -56,7 +49,7 @@ def detached(request: MountOptions) -> int:
     where += ", only to observe: nothing is refused" * request.observe
     undo = f"ccsfs unmount {shlex.quote(request.mountpoint)}"
     print(printable(f"Mounted {request.folder} {where}; `{undo}` ends it."), flush=True)
-    folder_users.warn(request.folder, request.mountpoint, earlier, ignore=[fork.daemon_pid])
+    folder_users.warn(request.folder, request.mountpoint, earlier, ignore=[fork.keeper_pid, fork.daemon_pid])
     return 0
 
 
@@ -69,58 +62,54 @@ def _warn_of_outer_repository(folder: str, mountpoint: str) -> None:
         )
 
 
-def _hosting(shared: Shared) -> "Hosting":
-    if importlib.util.find_spec("psycopg") is None:
-        raise UserError("--store needs psycopg; install it with `pip install 'ccsfs[postgres]'`.")
-    from ccsfs.cluster.hosting import Hosting
-
-    return Hosting(shared)
-
-
-def _serve(request: MountOptions, on_ready: Callable[[Log], None], launcher_pid: int | None) -> None:
+def _serve(request: MountOptions, on_ready: Callable[[Log, int], None], launcher_pid: int | None) -> None:
     folder, mountpoint, allow_other = request.folder, request.mountpoint, request.allow_other
     mount_checks.check(folder, mountpoint)
     doctor.require(allow_other)
     gc.disable()  # Importing makes no garbage to look for.
-    # Everything slow, this import above all, comes before a dead mount is cleared: from then until the new mount is
+    # Everything slow, these imports above all, comes before a dead mount is cleared: from then until the new mount is
     # up, the folder is unguarded.
-    from ccsfs.daemon.serve import serve
+    from ccsfs.daemon import serve
+    from ccsfs.daemon.holdings import Holdings
+    from ccsfs.daemon.keeper import Keeper
+    from ccsfs.workspace.inheritance import Inheritance
+    from ccsfs.workspace.kernel.notifier import NotifierProcess
 
-    hosting = _hosting(request.shared) if request.shared else None
+    serve.hosting_for(request)
     gc.freeze()
     gc.enable()
     with contextlib.ExitStack() as starting:
         starting.enter_context(locks.starting(folder, mountpoint))
         dead = mount_checks.check(folder, mountpoint)  # Again, now that no other mount can come up in between.
         remember = remembering.prepare(request, foreground=launcher_pid is None)
-        log = Log(locks.lock_state(folder), foreground=launcher_pid is None)
+        state_folder, lock = locks.lock_state(folder)
+        log = Log(state_folder, foreground=launcher_pid is None)
         folder_users.refuse_writers(folder, ignore=[launcher_pid or os.getpid()])
 
-        def ready() -> None:
+        def ready(daemon_pid: int) -> None:
             dead.clear()
             remember()
             starting.close()
-            on_ready(log)
+            on_ready(log, daemon_pid)
 
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(os.path.join(state_folder, state_paths.FAILURE))
+        listener = sockets.listen(state_folder, state_paths.SOCKET, socket.SOCK_STREAM)
+        restarts = sockets.listen(state_folder, state_paths.RESTART_SOCKET, socket.SOCK_SEQPACKET)
+        inheritance = Inheritance.new(NotifierProcess.start())
         for mount in dead:
             logger.info("clearing the dead mount at %s", mount.mountpoint)
             fusermount.unmount(mount, lazily=True)
-        _warn_of_outer_repository(folder, mountpoint)
         try:
-            serve(
-                folder,
-                mountpoint,
-                allow_other=allow_other,
-                observe=request.observe,
-                hosting=hosting,
-                leave=request.leave,
-                ready=ready,
-            )
-        except UserError:
-            raise
-        except Exception as problem:
-            logger.critical("the daemon failed", exc_info=True)
-            raise UserError(f"the daemon failed ({problem!r}); see {log.baseFilename}, then mount again.") from None
+            _warn_of_outer_repository(folder, mountpoint)
+            backing = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            serve.prepare(request, backing)
+            foreground = launcher_pid is None
+            holdings = Holdings(request, state_folder, foreground, lock, backing, listener, restarts, inheritance)
+            keeper = Keeper(holdings, log, ready)
+            if dead:  # Calls wait from now on, and do not reach the plain folder.
+                keeper.mount()
+            keeper.run()
         finally:
             if dead:
                 say(f"the dead mount is cleared, so {folder} is unguarded until it is mounted again.")

@@ -1,24 +1,29 @@
-"""One process for each workspace: the mount, the coordinator and the control socket."""
+"""The daemon: one process that serves a workspace's mount and its control socket, as a child of the keeper."""
 
 import errno
 import gc
+import importlib.util
 import logging
 import os
 import resource
 import signal
+import socket
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 import pyfuse3
 import trio
 
 from ccsfs.base import state_paths
 from ccsfs.base.errors import UserError
-from ccsfs.base.linux import mounts
+from ccsfs.base.mount_options import MountOptions
 from ccsfs.daemon.assembly import Daemon, assemble
+from ccsfs.daemon.handover import Handover
+from ccsfs.daemon.holdings import Holdings
+from ccsfs.daemon.line import Kind, Line
+from ccsfs.daemon.log import Log
 from ccsfs.engine.recovery import recover
-from ccsfs.fuse.operations import Operations
-from ccsfs.server.socket import listening
+from ccsfs.fuse import session
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.own_code import keep_out_of_mount
 from ccsfs.workspace.settings import LiveSettings
@@ -31,6 +36,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+EXIT_RESTART: Final = 75
+"""The daemon has saved all, and asks for a successor."""
+ENDING_SIGNALS: Final = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
+
 _MOST_DESCRIPTORS = 1 << 20
 _RESTART_SECONDS = 1.0
 # A full collection of a large tree stalls the mount for a second. Maintenance makes one, seldom and in a lull.
@@ -41,26 +50,43 @@ _BELONGS_ELSEWHERE = (
 _REMEDIES = {errno.ENOSPC: "free some space there", errno.EPROTO: "use the ccsfs that wrote it, or a later one"}
 
 
-def serve(
-    folder: str,
-    mountpoint: str,
-    *,
-    allow_other: bool,
-    observe: bool = False,
-    hosting: "Hosting | None" = None,
-    leave: bool = False,
-    ready: Callable[[], None],
-) -> None:
-    """Mounts `folder`, calls `ready`, and returns once it is unmounted and its state is saved."""
-    backing = Backing(folder)
-    settings = LiveSettings(backing)
-    keep_out_of_mount(mountpoint)
+def hosting_for(options: MountOptions) -> "Hosting | None":
+    if options.shared is None:
+        return None
+    if importlib.util.find_spec("psycopg") is None:
+        raise UserError("--store needs psycopg; install it with `pip install 'ccsfs[postgres]'`.")
+    from ccsfs.cluster.hosting import Hosting
+
+    return Hosting(options.shared)
+
+
+def prepare(options: MountOptions, backing_fd: int) -> None:
+    """In the keeper, for all of its daemons."""
+    hosting_for(options)
+    keep_out_of_mount((options.mountpoint, options.folder), backing_fd)
     os.chdir("/")
-    os.umask(0)  # The kernel has applied the caller's.
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, _MOST_DESCRIPTORS), hard_limit))
+    gc.freeze()
     gc.set_threshold(*_COLLECT_ONLY_THE_YOUNG)
-    state_folder = state_paths.state_folder(folder)
+
+
+def serve(held: Holdings, line: Line, own_log: Log) -> int:
+    """Returns the exit code, once the mount has ended or a restart is due, and the state is saved."""
+    options, inheritance, state_folder = held.options, held.inheritance, held.state_folder
+    is_first = inheritance.earlier_daemons == 0
+    os.umask(0)  # The kernel has applied the caller's.
+    backing, hosting = Backing(options.folder, held.backing), hosting_for(options)
+    settings = LiveSettings(backing, inheritance.settings, resumes=not is_first)
+    leave = options.leave and is_first
+
+    def hold(number: int, fd: int | None) -> None:
+        line.send(Kind.RELEASE if fd is None else Kind.HOLD, number, fd)
+
+    def ready() -> None:
+        own_log.take_stderr()
+        line.send(Kind.READY)
+
     try:
         store = (Replica if hosting or leave else SqliteStore)(os.path.join(state_folder, state_paths.DATABASE))
         try:
@@ -69,9 +95,22 @@ def serve(
                 store.leave()
             if not hosting and store.fact(MEMBERSHIP):
                 raise UserError(_BELONGS_ELSEWHERE)
-            with listening(state_folder) as listener:
-                daemon = assemble(backing, settings, store, mountpoint, state_folder, listener, hosting, observe)
-                trio.run(_run, daemon, backing.folder, mountpoint, allow_other, ready)
+            listener = socket.socket(fileno=held.listener)
+            daemon = assemble(
+                backing,
+                settings,
+                store,
+                options.mountpoint,
+                state_folder,
+                listener,
+                inheritance,
+                hold,
+                hosting,
+                options.observe,
+            )
+            # Else the kernel would take an access list's mask for the group's rights.
+            daemon.operations.enable_acl = options.allow_other
+            return trio.run(_run, daemon, line, inheritance.held_files, ready)
         finally:
             store.close()
     except StoreError as problem:
@@ -79,49 +118,57 @@ def serve(
         raise UserError(f"the workspace's state cannot be used ({problem}); {remedy}.") from problem
 
 
-async def _run(daemon: Daemon, folder: str, mountpoint: str, allow_other: bool, ready: Callable[[], None]) -> None:
+async def _run(daemon: Daemon, line: Line, held_files: dict[int, int], ready: Callable[[], None]) -> int:
     if hosts := daemon.hosts:
         await hosts.prepare()
     daemon.maintenance.start()
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+
+    def stop() -> None:
+        pyfuse3.terminate()
+        daemon.server.stop()
+
+    handover = Handover(line, daemon.obstacles, stop)
+    with trio.open_signal_receiver(*ENDING_SIGNALS) as signals:
 
         async def stop_at_signal() -> None:
             await anext(signals)
             pyfuse3.terminate()
 
-        _mount(daemon.operations, folder, mountpoint, allow_other)
+        await _connect(daemon, line)
         try:
+            await daemon.open_table.resume(held_files)
             async with trio.open_nursery() as nursery:
                 for task in *daemon.tasks, *(hosts.tasks() if hosts else ()):
                     nursery.start_soon(_keep_running, task)
                 nursery.start_soon(stop_at_signal)
+                nursery.start_soon(handover.run)
                 if hosts:
                     nursery.start_soon(hosts.announce, ready)
                 else:
                     ready()
                 await daemon.loop.run()
+                if handover.is_restart:
+                    await daemon.server.stopped()
                 nursery.cancel_scope.cancel()
         finally:
-            pyfuse3.close(unmount=_is_mounted(mountpoint))
+            pyfuse3.close(unmount=False)
         daemon.maintenance.finish()
+        if handover.is_restart:
+            daemon.open_table.hand_over()
         if hosts:
             await hosts.finish()
+    return EXIT_RESTART if handover.is_restart else 0
 
 
-def _is_mounted(mountpoint: str) -> bool:
-    """If only a copy in another namespace is left, to unmount would take away what the mountpoint shows now."""
-    return any(one.is_ccsfs and one.mountpoint == mountpoint for one in mounts.read_table())
-
-
-def _mount(operations: Operations, folder: str, mountpoint: str, allow_other: bool) -> None:
-    options = {"default_permissions", "subtype=ccsfs", f"fsname={mounts.source_name(folder)}"}
-    if allow_other:
-        options.add("allow_other")
-        operations.enable_acl = True  # Else the kernel would take an access list's mask for the group's rights.
-    try:
-        pyfuse3.init(operations, mountpoint, options)
-    except RuntimeError as problem:
-        raise UserError(f"{mountpoint} could not be mounted; `ccsfs doctor` tells what is missing") from problem
+async def _connect(daemon: Daemon, line: Line) -> None:
+    """The keeper mounts now, if it has not yet."""
+    line.send(Kind.CONNECT)
+    answer = line.receive()
+    if answer is None or answer.fd is None:
+        raise UserError(answer.value if answer else "the keeper has gone.")
+    daemon.notifier.device = answer.fd
+    reply = await session.start(daemon.operations, daemon.loop, answer.fd, bytes.fromhex(answer.value[0]))
+    line.send(Kind.INIT_REPLY, reply.hex())
 
 
 async def _keep_running(task: Callable[[], Awaitable[None]]) -> None:

@@ -1,6 +1,7 @@
 """Answers one request about a folder that is not mounted, with the daemon's own parts and no background work."""
 
 import os
+import socket
 from http import HTTPStatus
 
 import trio
@@ -14,7 +15,6 @@ from ccsfs.engine.recovery import recover
 from ccsfs.features import report_json
 from ccsfs.features.arguments import parse_query
 from ccsfs.features.requests import Problem, Request
-from ccsfs.server.socket import listening
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.settings import LiveSettings
 from coordinator.store.interface import MEMBERSHIP, StoreError
@@ -27,7 +27,7 @@ def answer(folder: str, method: str, target: str, arguments: dict[str, object]) 
     arguments = parse_query(query.encode()) | arguments
     backing = Backing(folder)
     settings = LiveSettings(backing)
-    state_folder = locks.lock_state(folder)
+    state_folder, _ = locks.lock_state(folder)
     Log(state_folder, foreground=False)
     os.umask(0)  # The history has each file's whole mode.
     try:
@@ -36,8 +36,8 @@ def answer(folder: str, method: str, target: str, arguments: dict[str, object]) 
             if store.fact(MEMBERSHIP):
                 raise UserError(f"{folder} shares its history with other hosts; mount it with --store to read that.")
             recover(backing, store)
-            with listening(state_folder) as listener:
-                daemon = assemble(backing, settings, store, folder, state_folder, listener, is_mounted=False)
+            with socket.socket(socket.AF_UNIX) as listener:
+                daemon = assemble(backing, settings, store, folder, state_folder, listener)
                 return trio.run(_answer, daemon, method, resource, arguments)
         finally:
             store.close()

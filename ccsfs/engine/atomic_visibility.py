@@ -38,7 +38,7 @@ async def drop_names(
         uncached.update(folders_above(path), [b""])
         folder = nodes.root
         for name in path.split(b"/"):
-            folder.listed, child = False, folder.children.get(name)
+            folder.listed_until, child = 0.0, folder.children.get(name)
             if not isinstance(child, Folder):
                 if child or name in folder.missing or len(folder.missing) >= MISSING_NAMES:
                     kernel.drop_name(folder, name)

@@ -49,7 +49,8 @@ def is_held_elsewhere(node: Node) -> bool:
     names = {os.path.basename(path) for path in node.paths()}
 
     def search() -> bool:
-        return any(_can_write(pid, node.id, names) for pid in holders.pids() if pid != os.getpid())
+        own = os.getpid(), os.getppid()  # The daemon and the keeper hold the file underneath.
+        return any(_can_write(pid, node.id, names) for pid in holders.pids() if pid not in own)
 
     async def ask() -> bool:
         with trio.move_on_after(tuning.INHERITED_HANDLE_SECONDS):

@@ -52,7 +52,7 @@ def _use_of(flags: int) -> Use:
     return Use.WILL_APPEND if flags & os.O_APPEND and flags & os.O_ACCMODE != os.O_RDONLY else Use.READ
 
 
-def _must_read_first(agent: Agent, file: File) -> bool:
+def must_read_first(agent: Agent, file: File) -> bool:
     """Opening to read and write shows nothing. A binary file's first read settles it; a text file's all count."""
     return file.kind is FileClass.GUARDED and not (file.version.binary and staleness.has_seen(agent, file, time.time()))
 
@@ -136,7 +136,7 @@ class OpenFiles:
             node.staged.give_way()
         elif node.staged and reads:
             node.staged.stream()
-        (handle, status), data = self._open_fd(node, flags, to_hash=True), None
+        (handle, status), data = self.open_fd(node, flags, to_hash=True), None
         try:
             if reads or use is not Use.READ:
                 care = Care.ALWAYS if flags & os.O_TRUNC else Care.IF_RECENT if reads else Care.NEVER
@@ -152,7 +152,7 @@ class OpenFiles:
         except BaseException:
             os.close(handle.fd)
             raise
-        if reads and access == os.O_RDWR and _must_read_first(agent, subject):
+        if reads and access == os.O_RDWR and must_read_first(agent, subject):
             handle.counts_reads, node.cached = True, None
             self._kernel.drop_attributes(node)
         elif reads:
@@ -249,7 +249,7 @@ class OpenFiles:
         return gone()
 
     def _open_unguarded(self, node: Node, flags: int) -> Handle:
-        handle, status = self._open_fd(node, flags, to_hash=False)
+        handle, status = self.open_fd(node, flags, to_hash=False)
         if flags & os.O_TRUNC:
             try:
                 os.ftruncate(handle.fd, 0)
@@ -258,7 +258,7 @@ class OpenFiles:
                 raise
         return self._opened(handle, status, flags & os.O_ACCMODE != os.O_WRONLY)
 
-    def _open_fd(self, node: Node, flags: int, to_hash: bool) -> tuple[Handle, os.stat_result]:
+    def open_fd(self, node: Node, flags: int, to_hash: bool) -> tuple[Handle, os.stat_result]:
         """O_NONBLOCK, in case a FIFO has taken the name behind the mount."""
         access = flags & os.O_ACCMODE
         if access == os.O_ACCMODE or (access == os.O_RDONLY and flags & os.O_TRUNC):  # Both need both rights.
@@ -447,8 +447,11 @@ class OpenFiles:
                 save.release()
                 self._grant(handle, save.agent, Use.READ, file, 0, self._merges(save.agent, file))
             elif handle.writes and save is None and thread in (None, handle.thread):
-                handle.make_readable()
-                self._grant(handle, agent, Use.READ, file, 0, self._merges(agent, file))
+                self.adopt_handle(handle, agent, file)
+
+    def adopt_handle(self, handle: Handle, agent: Agent, file: File) -> None:
+        handle.make_readable()
+        self._grant(handle, agent, Use.READ, file, 0, self._merges(agent, file))
 
     def before_folder_move(self, source: bytes, target: bytes) -> list[tuple[Node, File]]:
         """Returns the files open for writing that will come under a schema, to be adopted after the move."""

@@ -35,6 +35,7 @@ from ccsfs.workspace.disk_space import DiskSpace
 from ccsfs.workspace.foreign_edits import Care, Inspector, subject_of
 from ccsfs.workspace.handles import Handle
 from ccsfs.workspace.kernel.cache import KernelCache
+from ccsfs.workspace.kernel.handle_table import Progress
 from ccsfs.workspace.nodes import Nodes
 from ccsfs.workspace.overwrite import overwrite
 from ccsfs.workspace.processes import Processes
@@ -131,6 +132,11 @@ class Save:
     def is_refused(self) -> bool:
         return self.state is State.REFUSED
 
+    def progress(self) -> Progress:
+        if self.stage or self._merged_stage or self.replaced or self.state is State.REFUSED:
+            return Progress.IN_MEMORY
+        return Progress.SETTLED if self.state is State.IDLE else Progress.ON_DISK
+
     def is_update(self) -> bool:
         """Does the handle read the file too, as programs do that take turns under a lock?"""
         return self._handle.counts_reads
@@ -166,6 +172,18 @@ class Save:
         self.files, status = [file], os.fstat(self._handle.fd)
         self._commit(content_of(b"", status.st_mode), None, status, Cause.BEGUN)
         return self._begin_stage([file], b"", bases)
+
+    def lose(self, refused: Refused) -> None:
+        """Its stage was in the memory of a daemon that has died."""
+        self.state, self._error, self._untold, self._has_data = State.REFUSED, errno.EIO, refused, True
+
+    def commit_left_on_disk(self, files: list[File]) -> None:
+        """What it wrote through under an earlier daemon is its own work, and no foreign edit."""
+        self._appends = self._handle.appends
+        self._seen = not files[0].version.size or staleness.has_seen(self.agent, files[0], time.time())
+        self._begin_on_disk(files)
+        self._only_grew = self._appends
+        self.settle()
 
     def truncate_at_open(self, files: list[File], bases: Bases | None) -> None:
         """The open has had its turn, and the verdict has let it in."""

@@ -7,7 +7,7 @@ import pyfuse3
 
 from ccsfs.workspace.backing import stamp
 from ccsfs.workspace.kernel.watcher import UNWATCHED_SECONDS, Watcher
-from ccsfs.workspace.nodes import MISSING_NAMES, Folder, Node, Nodes
+from ccsfs.workspace.nodes import Folder, Node, Nodes
 
 _SHARED_INODE_SECONDS = 1.0
 _BLOCK_BYTES = 512
@@ -41,7 +41,6 @@ class Attributes:
             # Of two answers that are under way together, the kernel heeds only the first.
             node.may_have_old_size |= node.told is not None and node.size != status.st_size
             node.told = present
-            node.outdate_listing()
         if isinstance(node, Folder):
             if node.watch is None:  # Only a folder's own watch hears of changes to its times.
                 self._watcher.cover(node)
@@ -76,8 +75,7 @@ class Attributes:
     def missing(self, folder: Folder, name: bytes) -> pyfuse3.EntryAttributes:
         self._nodes.unlink(folder, name)
         entry = pyfuse3.EntryAttributes()
-        if len(folder.missing) < MISSING_NAMES:
-            folder.missing.add(name)
+        self._nodes.note_missing(folder, name)
         seconds = self._watcher.cover(folder)
         entry.entry_timeout = seconds if name in folder.missing else min(seconds, UNWATCHED_SECONDS)
         return entry

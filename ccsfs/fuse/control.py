@@ -25,7 +25,7 @@ from ccsfs.features.router import Router
 from ccsfs.fuse.operations import Tree
 from ccsfs.protocol.encoding import as_bytes
 from ccsfs.protocol.text import status, why
-from ccsfs.workspace.nodes import ROOT_ID, TREE_SHIFT
+from ccsfs.workspace.nodes import ROOT_ID, TREE_SHIFT, ById
 from ccsfs.workspace.processes import Processes
 
 _FOLDER_ID: Final = 1 << TREE_SHIFT
@@ -59,14 +59,14 @@ class _Entry:
 
 
 class ControlTree(Tree):
-    def __init__(self, router: Router, processes: Processes, state_folder: str) -> None:
+    def __init__(self, router: Router, processes: Processes, state_folder: str, first_serial: int) -> None:
         self._router = router
         self._processes = processes
         self._socket_path = os.fsencode(os.path.join(state_folder, state_paths.SOCKET))
-        self._numbers = itertools.count(_FOLDER_ID + 1)
+        self._numbers = itertools.count(_FOLDER_ID + (first_serial << 16) + 1)
         self._by_name: dict[bytes, _Entry] = {}
-        self._by_id: dict[int, _Entry] = {}
-        self._open: dict[int, bytes] = {}
+        self._by_id = ById[_Entry]()
+        self._open = ById[bytes]()
         self._mounted_ns = time.time_ns()
         self.folders: dict[bytes, EntryAttributes] = {}  # Those that another tree serves.
 
@@ -143,7 +143,10 @@ class ControlTree(Tree):
         pass
 
     def release(self, number: int) -> None:
-        del self._open[number]
+        self._open.pop(number, None)
+
+    def under_way(self) -> str | None:
+        return f"a file in {state_paths.CONTROL_FOLDER} is open" if self._open else None
 
     def opendir(self, node_id: int, context: RequestContext) -> int:
         return _FOLDER_ID

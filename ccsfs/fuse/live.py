@@ -1,12 +1,11 @@
 """The live tree: the backing folder, through the engine."""
 
 import errno
-import itertools
 import mmap
 import os
 import stat
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import pyfuse3
 import trio
@@ -23,6 +22,7 @@ from ccsfs.engine.open_files import OpenFiles
 from ccsfs.engine.rename import Renames
 from ccsfs.fuse.attributes import Attributes
 from ccsfs.fuse.listing import CONTROL_NAME, Listings
+from ccsfs.fuse.open_table import OpenTable
 from ccsfs.fuse.operations import Tree
 from ccsfs.fuse.synthetic_replies import NO_HANDLE, SyntheticReplies
 from ccsfs.workspace.backing import Backing, descriptor_path
@@ -55,14 +55,14 @@ class LiveTree(Tree):
     _settler: Settler
     _has_peers: bool
     _control_entry: Callable[[], EntryAttributes]
-    _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+    _table: OpenTable
 
     def __post_init__(self) -> None:
         self._open = self._open_files.handles
         self._announce = self._kernel.announce
         self._notifier = self._kernel.notifier.pid
         self._attributes = Attributes(self._nodes, self._watcher)
-        self._listings = Listings(self._nodes, self._watcher, self._attributes)
+        self._listings = Listings(self._nodes, self._kernel, self._watcher, self._attributes)
         self._synthetic = SyntheticReplies(self._backing, self._nodes, self._kernel.inotify_events, self._attributes)
         self._identity = os.geteuid(), os.getegid()
 
@@ -91,8 +91,8 @@ class LiveTree(Tree):
         return missing
 
     def forget(self, node_id: int, lookups: int) -> None:
-        self._nodes.forget(self._nodes.by_id[node_id], lookups)
-        self._listings.tidy()
+        if node := self._nodes.by_id.get(node_id):
+            self._nodes.forget(node, lookups)
 
     def mkdir(self, parent_id: int, name: bytes, mode: int, context: RequestContext) -> EntryAttributes:
         return self._make(parent_id, name, context, lambda entry: self._names.make_folder(entry, mode, context.pid))
@@ -125,7 +125,10 @@ class LiveTree(Tree):
         source, target = self._entry(parent_id, name), self._entry(new_parent_id, new_name)
         self._hard_links.verify(source.node)
         self._hard_links.verify(target.node)
+        touched = [node for node in (source.node, target.node) if node]
         self._renames.rename(source, target, flags, context.pid)
+        for handle in (handle for node in touched for handle in node.handles):
+            self._table.note_progress(handle)
         self._announce((source.folder, name))
         self._announce((target.folder, new_name))
 
@@ -203,6 +206,7 @@ class LiveTree(Tree):
         if self._backing.witness:
             self._backing.will_change(handle.fd)
         written = self._append(handle, offset, data) if handle.appends else self._open_files.write(handle, offset, data)
+        self._table.note_progress(handle)
         node.size, node.told = max(node.size, offset + written), None
         if written < len(data):
             self.write_failed(number)
@@ -221,32 +225,37 @@ class LiveTree(Tree):
 
     def write_failed(self, number: int) -> None:
         if handle := self._open.get(number):
+            self._table.note_progress(handle)
             handle.node.has_false_pages = True
             self._kernel.drop_content(handle.node)
 
     def flush(self, number: int) -> None:
         if number != NO_HANDLE:
-            self._open_files.flush(self._before_commit(number))
+            handle = self._before_commit(number)
+            self._open_files.flush(handle)
+            self._table.note_progress(handle)
 
     def fsync(self, number: int, data_only: bool) -> None:
         handle = self._before_commit(number)
         self._open_files.sync(handle)
-        _sync(handle.fd, data_only)
+        self._table.note_progress(handle)
+        retry.answer("synced", lambda: trio.to_thread.run_sync(os.fdatasync if data_only else os.fsync, handle.fd))
 
     def release(self, number: int) -> None:
-        if number != NO_HANDLE:
-            handle = self._before_commit(number)
-            try:
-                if handle.save:
-                    handle.save.finish()
-            except Exception:
-                self._open_files.release(self._open.pop(number))
-                raise
-            self._open_files.release(self._open.pop(number))
+        try:
+            if number in self._open and (save := self._before_commit(number).save):
+                save.finish()
+        except Exception:
+            self._release(number)
+            raise
+        self._release(number)
+
+    def _release(self, number: int) -> None:
+        if number != NO_HANDLE and (handle := self._table.remove(number)):
+            self._open_files.release(handle)
 
     def _numbered(self, handle: Handle, flags: int) -> FileInfo:
-        number = next(self._numbers)
-        self._open[number] = handle
+        number = self._table.add_file(handle, flags)
         is_direct = self._schemas.cover_any() and _must_avoid_cache(handle, flags)
         if self._has_peers and handle.grant and flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY | os.O_APPEND:
             is_direct = True  # Else its write would lock the file's last page while it waits for the database.
@@ -264,21 +273,28 @@ class LiveTree(Tree):
     def opendir(self, node_id: int, context: RequestContext) -> int:
         if context.pid != self._notifier:
             self._settler.before_open(self._nodes.folder(node_id), context.pid)
-        number = next(self._numbers)
-        self._listings.begin(number, self._nodes.folder(node_id))
-        return number
+        self._listings.is_current(self._nodes.folder(node_id))
+        return self._table.add_folder(node_id)
 
     def readdir(self, number: int, start: int, token: ReaddirToken) -> None:
-        listing = self._listings.open[number]
+        folder = self._nodes.folder(self._table.folders[number])
         if self._barrier.hidden:
-            self._barrier.wait_to_see(listing.folder.prefix)
-        self._listings.reply(listing, start, token)
+            self._barrier.wait_to_see(folder.prefix)
+        self._listings.reply(number, folder, start, token)
 
     def fsyncdir(self, number: int, data_only: bool) -> None:
-        _sync(self._listings.open[number].fd, data_only)
+        async def sync() -> None:
+            fd = self._nodes.open(self._nodes.folder(self._table.folders[number]), os.O_RDONLY | os.O_DIRECTORY)[0]
+            try:
+                await trio.to_thread.run_sync(os.fsync, fd)
+            finally:
+                os.close(fd)
+
+        retry.answer("synced", sync)
 
     def releasedir(self, number: int) -> None:
-        os.close(self._listings.open.pop(number).fd)
+        self._table.remove(number)
+        self._listings.end(number)
 
     # Inodes
 
@@ -301,6 +317,7 @@ class LiveTree(Tree):
             self._open_files.truncate_by_path(node, new.st_size, context.pid)
         elif fields.update_size and number is not None:
             self._open_files.truncate(self._open[number], new.st_size)
+            self._table.note_progress(self._open[number])
         owner = new.st_uid if fields.update_uid else -1, new.st_gid if fields.update_gid else -1
         mode = stat.S_IMODE(new.st_mode) if fields.update_mode else None
         # With a new size comes the present time, which the truncation has set by itself.
@@ -361,10 +378,6 @@ class LiveTree(Tree):
         self._hard_links.verify(node)
         if self._backing.witness:
             self._nodes.using(node, self._backing.will_change)
-
-
-def _sync(fd: int, data_only: bool) -> None:
-    retry.answer("synced", lambda: trio.to_thread.run_sync(os.fdatasync if data_only else os.fsync, fd))
 
 
 def _must_avoid_cache(handle: Handle, flags: int) -> bool:

@@ -69,8 +69,11 @@ class RequestLoop:
     async def run(self) -> None:
         """Serves requests until the filesystem is unmounted or `pyfuse3.terminate` is called."""
         module: Any = pyfuse3
-        module.trio = self
+        module.trio, self._leader, self._fd = self, None, None
         await pyfuse3.main(max_tasks=_MOST_WAITING_REQUESTS)
+
+    def under_way(self) -> str | None:
+        return "calls on the mount keep waiting for each other" if self._waiting else None
 
     def wake_for(self, fd: int) -> None:
         """A nap ends when this is readable."""
@@ -116,6 +119,8 @@ class RequestLoop:
         while not events:
             self._on_activity()
             await trio.lowlevel.wait_readable(fd)
+            if self._closing:  # libfuse would read the request, and drop it.
+                raise trio.ClosedResourceError
             self._turn_ends = clock() + _TURN_SECONDS
             events = poll(0)
         if events[0][1] & select.POLLERR:  # Unmounted.

@@ -23,7 +23,7 @@ from ccsfs.fuse.listing import CONTROL_NAME
 from ccsfs.fuse.operations import Tree
 from ccsfs.fuse.overlay_access import OverlayAccess
 from ccsfs.workspace.kernel.cache import KernelCache
-from ccsfs.workspace.nodes import TREE_SHIFT
+from ccsfs.workspace.nodes import TREE_SHIFT, ById
 from coordinator.rules.model import Act
 from coordinator.rules.transactions import Use
 from coordinator.state.coordinator import Coordinator
@@ -65,6 +65,7 @@ class OverlayTree(Tree):
         transactions: Transactions,
         access: OverlayAccess,
         control: ControlTree,
+        first_serial: int,
     ) -> None:
         self._coordinator = coordinator
         self._kernel = kernel
@@ -72,14 +73,14 @@ class OverlayTree(Tree):
         self._access = access
         self._control = control
         self._nodes: dict[int, Node] = {}
-        self._serials = itertools.count()
-        self._numbers = itertools.count(_TREE + 1)
-        self._open: dict[int, tuple[int, bool]] = {}  # The node's id, and whether the handle appends.
+        self._serials = itertools.count(first_serial)
+        self._numbers = itertools.count(_TREE + (first_serial << 16) + 1)
+        self._open = ById[tuple[int, bool]]()  # The node's id, and whether the handle appends.
         self._served: dict[tuple[int, bytes], Served] = {}
         self._control_ids: set[int] = set()
         self._roots: dict[bytes, int] = {}  # Of the transactions that the kernel knows, ended ones too.
         self._root_names: dict[int, tuple[bytes, int]] = {}  # With the count of lookups.
-        self._listings: dict[int, tuple[int, list[bytes]]] = {}
+        self._listings = ById[tuple[int, list[bytes]]]()
         control.folders[state_paths.VIEWS.encode()] = self._folder_attributes(_TRANSACTIONS_ID, 0o500)
         control.folders[state_paths.CHECKPOINTS.encode()] = self._folder_attributes(_CHECKPOINTS_ID, 0o500)
         transactions.on_end = self._ended
@@ -205,7 +206,7 @@ class OverlayTree(Tree):
         return entry
 
     def releasedir(self, number: int) -> None:
-        del self._listings[number]
+        self._listings.pop(number, None)
 
     def _numbered(self, tree: Served, item: Item, flags: int) -> FileInfo:
         number = next(self._numbers)
@@ -254,7 +255,8 @@ class OverlayTree(Tree):
         return len(data)
 
     def write_failed(self, number: int) -> None:
-        self._kernel.drop_pages(self._open[number][0])
+        if number in self._open:
+            self._kernel.drop_pages(self._open[number][0])
 
     def _copy_up(self, tree: Served, item: Item, size: int) -> None:
         """The mount is served while a large file is copied."""
@@ -297,7 +299,7 @@ class OverlayTree(Tree):
     fsyncdir = fsync
 
     def release(self, number: int) -> None:
-        del self._open[number]
+        self._open.pop(number, None)
 
     def mknod(self, parent_id: int, name: bytes, mode: int, device: int, context: RequestContext) -> EntryAttributes:
         with self._at(parent_id, context) as (tree, folder):

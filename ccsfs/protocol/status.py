@@ -93,10 +93,17 @@ class Observed(TypedDict):
     events: list[ObservedEvent]
 
 
+class DaemonRow(TypedDict):
+    pid: int
+    keeper: int
+    restarts: int
+
+
 class StatusReply(TypedDict):
     shared: NotRequired[Report]
     mountpoint: str
     folder: str
+    daemon: DaemonRow
     path: str
     now: float
     settings_problem: str | None

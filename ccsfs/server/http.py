@@ -99,7 +99,9 @@ class Exchange:
 
     def make_way(self) -> None:
         """So that a client whose request crosses the closing knows to send it again."""
-        body = b'{"error": "this idle connection made way for others, and nothing was done; connect again."}\n'
+        body = (
+            b'{"error": "this connection made way for others or for a restart, and nothing was done; connect again."}\n'
+        )
         with contextlib.suppress(OSError):
             self._socket.send(_head(HTTPStatus.REQUEST_TIMEOUT, len(body), False) + body, socket.MSG_NOSIGNAL)
 

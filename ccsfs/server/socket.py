@@ -3,11 +3,10 @@
 import contextlib
 import functools
 import logging
-import os
 import select
 import socket
 import struct
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Final
@@ -16,13 +15,11 @@ from urllib.parse import unquote_to_bytes
 import trio
 
 from ccsfs.base import options, retry, state_paths
-from ccsfs.base.errors import UserError
 from ccsfs.features import report_json
 from ccsfs.features.requests import Problem, Reply, Request, is_owner
 from ccsfs.features.router import Router
 from ccsfs.protocol.encoding import as_text
 from ccsfs.server.http import Exchange
-from ccsfs.workspace.backing import descriptor_path
 from ccsfs.workspace.processes import Processes
 from coordinator.rules.agents import Agent
 
@@ -32,32 +29,6 @@ MOST_CONNECTIONS: Final = 256
 """Of those that are idle, or whose request is still arriving."""
 MOST_WAITING: Final = 4096
 _CREDENTIALS = struct.Struct("iII")
-
-
-@contextlib.contextmanager
-def listening(state_folder: str) -> Iterator[socket.socket]:
-    """The caller holds the state's lock, so a socket that is there already is a dead one."""
-    with contextlib.ExitStack() as stack:
-        folder_fd = os.open(state_folder, os.O_PATH | os.O_DIRECTORY)
-        stack.callback(os.close, folder_fd)
-        address = f"{descriptor_path(folder_fd)}/{state_paths.SOCKET}"  # The real path may be too long for an address.
-        listener = stack.enter_context(socket.socket(socket.AF_UNIX))
-        try:
-            _remove(address)
-            listener.bind(address)
-            stack.callback(_remove, address)
-            os.chmod(address, 0o600)
-        except OSError as problem:
-            raise UserError(
-                f"cannot make a socket in {state_folder} ({problem.strerror}); set XDG_STATE_HOME to a local folder."
-            ) from None
-        listener.listen(socket.SOMAXCONN)
-        yield listener
-
-
-def _remove(address: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(address)
 
 
 @dataclass(slots=True, eq=False)
@@ -77,28 +48,51 @@ class Server:
         self._listener = listener
         self._on_activity = on_activity
         self._idle: dict[_Connection, None] = {}  # Those that are waited for, the oldest first.
-        self._waiting = 0
+        self._waiting: set[_Connection] = set()
+        self._connections = 0
+        self._accepting = trio.CancelScope()
+        self._stopped = trio.Event()
         self.arrivals = select.epoll()
         """Readable while a client waits to be accepted or read."""
         self.arrivals.register(listener, select.EPOLLIN)
         listener.setblocking(False)
 
     async def run(self) -> None:
+        self._accepting = trio.CancelScope()
         async with trio.open_nursery() as nursery:
-            while True:
-                await trio.lowlevel.wait_readable(self._listener)
-                try:
-                    accepted, _ = self._listener.accept()
-                except (BlockingIOError, ConnectionAbortedError):
-                    continue
-                while len(self._idle) >= MOST_CONNECTIONS:
-                    # The oldest makes way, so that stalled clients cannot shut the others out.
-                    oldest = next(iter(self._idle))
-                    del self._idle[oldest]
-                    oldest.scope.cancel()
-                connection = _Connection(accepted, Exchange(accepted), trio.CancelScope())
-                self._idle[connection] = None
-                nursery.start_soon(self._serve, connection)
+            with self._accepting:
+                while True:
+                    await trio.lowlevel.wait_readable(self._listener)
+                    await trio.lowlevel.checkpoint_if_cancelled()
+                    with contextlib.suppress(BlockingIOError, ConnectionAbortedError):
+                        nursery.start_soon(self._serve, self._accept())
+        self._stopped.set()
+
+    def _accept(self) -> _Connection:
+        accepted, _ = self._listener.accept()
+        while len(self._idle) >= MOST_CONNECTIONS:
+            # The oldest makes way, so that stalled clients cannot shut the others out.
+            oldest = next(iter(self._idle))
+            del self._idle[oldest]
+            oldest.scope.cancel()
+        connection = _Connection(accepted, Exchange(accepted), trio.CancelScope())
+        self._idle[connection] = None
+        self._connections += 1
+        return connection
+
+    def under_way(self) -> str | None:
+        is_busy = self._connections > len(self._idle) + len(self._waiting)
+        return "a ccsfs command is still at work" if is_busy else None
+
+    def stop(self) -> None:
+        """Those who wait, or are about to ask, are told to ask again. The next daemon answers them."""
+        self._accepting.cancel()
+        for connection in *self._idle, *self._waiting:
+            connection.scope.cancel()
+        self._idle.clear()
+
+    async def stopped(self) -> None:
+        await self._stopped.wait()
 
     async def _serve(self, connection: _Connection) -> None:
         exchange = connection.exchange
@@ -118,6 +112,7 @@ class Server:
             log.exception("an answer could not be sent")
         finally:
             self._idle.pop(connection, None)
+            self._connections -= 1
             with contextlib.suppress(OSError):
                 self.arrivals.unregister(connection.socket)
             trio.lowlevel.notify_closing(connection.socket)
@@ -132,7 +127,7 @@ class Server:
             request = Request(await self._caller(connection, name), True, arguments)
             if self._router.may_wait(method, resource):
                 answer = functools.partial(self._router.answer, method, resource, request)
-                return HTTPStatus.OK, await self._while_connected(connection.exchange, answer)
+                return HTTPStatus.OK, await self._while_connected(connection, answer)
             return HTTPStatus.OK, await self._router.answer(method, resource, request)
         except Problem as problem:
             return problem.status, {"error": str(problem), **problem.facts}
@@ -144,18 +139,18 @@ class Server:
         finally:
             self._on_activity()
 
-    async def _while_connected(self, exchange: Exchange, answer: Callable[[], Awaitable[Reply]]) -> Reply:
+    async def _while_connected(self, connection: _Connection, answer: Callable[[], Awaitable[Reply]]) -> Reply:
         """Cancels the handler when its client leaves."""
-        if self._waiting >= MOST_WAITING:
+        if len(self._waiting) >= MOST_WAITING:
             message = f"{MOST_WAITING} requests are waiting already; end some of them."
             raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE)
         outcome: Reply | Exception = ConnectionAbortedError()
 
         async def watch() -> None:
-            await exchange.await_departure()
+            await connection.exchange.await_departure()
             nursery.cancel_scope.cancel()
 
-        self._waiting += 1
+        self._waiting.add(connection)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(watch)
             try:
@@ -163,7 +158,7 @@ class Server:
             except Exception as problem:  # The nursery would wrap it in a group.
                 outcome = problem
             finally:
-                self._waiting -= 1
+                self._waiting.remove(connection)
                 nursery.cancel_scope.cancel()
         if isinstance(outcome, Exception):
             raise outcome

@@ -46,7 +46,7 @@ class SimulatedWorkspace:
         self._clock, self._classes = stand_ins.VirtualClock(step_ticks), stand_ins.FixedClasses()
         self.disk = Disk(Path(folder, "files"))
         self.git = stand_ins.ScriptedGit(self.disk)
-        self._validator = Validator(self.disk.backing, self.disk.backing.folder)
+        self._validator = Validator(self.disk.backing)
         self.agents: dict[str, Agent] = {}
         self.crashes_after: int | None = None
         """How many files of the next commit reach the disk before the daemon is killed."""

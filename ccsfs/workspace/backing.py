@@ -64,9 +64,10 @@ class Witness(Protocol):
 
 
 class Backing:
-    def __init__(self, folder: str) -> None:
-        self.folder = os.path.realpath(folder)
-        self.fd = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+    def __init__(self, folder: str, fd: int | None = None) -> None:
+        """With `fd`, which was opened before the mount, `folder` is a real path."""
+        self.folder = os.path.realpath(folder) if fd is None else folder
+        self.fd = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY) if fd is None else fd
         self.witness: Witness | None = None
 
     def will_change(self, fd: int, only_names: bool = False) -> None:

@@ -65,6 +65,7 @@ class Inspector:
         barrier: Barrier,
         classes: Classifier,
         commit_foreign: Callable[[Change, Now], None],
+        mounted_ns: int | None = None,
     ) -> None:
         self._coordinator = coordinator
         self._clock = clock
@@ -72,7 +73,7 @@ class Inspector:
         self._barrier = barrier
         self._classes = classes
         self._commit_foreign = commit_foreign
-        self._mounted_ns = time.time_ns()
+        self._mounted_ns = mounted_ns or time.time_ns()
         self._own_changes: dict[int, int] = {}
         self._earlier_own_changes: dict[int, int] = {}
         self._hashers: dict[bytes, xxhash.xxh3_128] = {}

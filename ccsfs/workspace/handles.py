@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from ccsfs.workspace.backing import descriptor_path
+from ccsfs.workspace.kernel.handle_table import Progress
 from ccsfs.workspace.stage import Stage
 from coordinator.rules.agents import Agent
 from coordinator.rules.grants import Grant
@@ -35,6 +36,7 @@ class OpenSave(Protocol):
     def give_way(self) -> None: ...
     def settle(self) -> None: ...
     def abandon(self, error: int) -> None: ...
+    def progress(self) -> Progress: ...
     def is_refused(self) -> bool: ...
     def is_update(self) -> bool: ...
     def is_under_way(self) -> bool: ...
@@ -55,6 +57,7 @@ class Handle:
     counts_reads: bool = False  # A text file open to read and write: its reads set the view, so they skip the cache.
     seen_edits: int = -1
     reads_until: float = 0.0
+    number: int = 0  # The kernel's name for it, once it has one.
     thread: int = 0  # The one that opened it.
     opener: Agent | None = None  # Known only if there were claims or scopes then.
     fence: Bar | None = None  # A claim on its file that its writer has lost.

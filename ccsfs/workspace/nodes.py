@@ -10,6 +10,8 @@ import xxhash
 
 from ccsfs.workspace.backing import MISSING, Backing, descriptor_path, shared
 from ccsfs.workspace.closer import Closer
+from ccsfs.workspace.kernel import name_log
+from ccsfs.workspace.kernel.name_log import NameLog
 
 if TYPE_CHECKING:
     from ccsfs.workspace.grant_queue import Waiter
@@ -27,12 +29,22 @@ MISSING_NAMES: Final = 4096
 
 _FIRST_MADE_UP_ID: Final = 1 << (TREE_SHIFT - 1)
 _NO_FORMAT: Final = 0
+_NO_STAMP: Final = 1 << 60
+_GENERATION_SHIFT: Final = 16
+_UNCERTAIN_RECORDS: Final = 1024
 _SLOW_TO_FREE_BYTES: Final = 4 << 20
 
 
 def gone() -> OSError:
     """ESTALE makes the kernel look the path up afresh and try once more."""
     return OSError(errno.ESTALE, "the name now leads to another file")
+
+
+class ById(dict[int, T]):
+    """The kernel may have a number from an earlier daemon that this one could not take up."""
+
+    def __missing__(self, number: int) -> T:
+        raise gone()
 
 
 class Node:
@@ -59,7 +71,7 @@ class Node:
         self.told: int | None = None  # The stamp of the attributes that the kernel has, unless it knows them to be old.
         self.size = 0  # As the kernel knows it.
         self.may_have_old_size = False  # If the kernel has ignored the answer that had `size`.
-        self.cached: int | None = None  # The stamp of the pages that the kernel may have.
+        self.cached: int | None = None  # The stamp of the pages or the listing that the kernel may have.
         self.has_false_pages = False  # They may still hold the bytes of a write that failed.
         self.handles: tuple[Handle, ...] = ()
         self.queue: tuple[Waiter, ...] = ()
@@ -76,11 +88,6 @@ class Node:
             if handle.save and handle.save.stage:
                 handle.save.give_way()
 
-    def outdate_listing(self) -> None:
-        """Its attributes have changed, and its folder's listing has them."""
-        if self.parent:
-            self.parent.listed = False
-
     def paths(self) -> list[bytes]:
         parent = self.parent
         if parent and not self.aliases:
@@ -89,7 +96,7 @@ class Node:
 
 
 class Folder(Node):
-    __slots__ = ("children", "listed", "missing", "prefix", "watch")
+    __slots__ = ("children", "listed_until", "missing", "prefix", "watch")
 
     def __init__(self, node_id: int, file_format: int, generation: int) -> None:
         super().__init__(node_id, file_format, generation)
@@ -97,7 +104,7 @@ class Folder(Node):
         self.children: dict[bytes, Node] = {}
         self.missing: set[bytes] = set()  # Names that the kernel remembers as not there.
         self.watch: int | None = None
-        self.listed = False  # Nothing in it has changed since its listing was kept.
+        self.listed_until = 0.0  # The kernel has the entries of its last listing for so long, unless it forgets one.
 
     def paths(self) -> list[bytes]:
         return [] if self.prefix is None else [self.prefix[:-1]]
@@ -109,20 +116,65 @@ class Folder(Node):
 
 
 class Nodes:
-    def __init__(self, backing: Backing) -> None:
+    def __init__(self, backing: Backing, log: NameLog, earlier_daemons: int) -> None:
         self._backing = backing
+        self._log = log
+        # A removed inode's number is free again once its daemon has died, though the kernel may still hold the inode.
+        self._first_generation = (earlier_daemons << _GENERATION_SHIFT) & 0x7FFFFFFF
         self._closer = Closer()
         status = os.fstat(backing.fd)
         self._device = status.st_dev
         self._root_inode = status.st_ino
         self.root = Folder(ROOT_ID, stat.S_IFDIR, 0)
         self.root.prefix, self.root.lookups = b"", 1
-        self.by_id: dict[int, Node] = {ROOT_ID: self.root}
+        self.by_id = ById[Node]({ROOT_ID: self.root})
         self.on_drop: Callable[[Folder], None] = lambda _: None
         self.on_lost_name: Callable[[Folder, bytes], None] = lambda *_: None
         self.on_shared: Callable[[Node, os.stat_result], None] = lambda *_: None  # It is about to get another name.
         self.has_moved_to: Callable[[Folder, bytes], bool] = lambda *_: True  # Or was its number reused there?
         self.is_kept: Callable[[Node], bool] = lambda _: False
+        self.on_nameless: Callable[[Node], None] = lambda _: None  # Of an open file.
+
+    def resume(self) -> list[tuple[Folder, bytes]]:
+        """Takes up the nodes of earlier daemons. Returns the latest names, of which the kernel may not have heard."""
+        records = list(self._log.read())
+        by_folder: dict[int, dict[bytes, name_log.Name]] = {}
+        for record in records:
+            by_folder.setdefault(record.folder_id, {})[record.name] = record
+        folders, self.root.told = [self.root], _NO_STAMP
+        for folder in folders:
+            for _, node_id, generation, file_format, name in by_folder.pop(folder.id, {}).values():
+                if file_format == name_log.MISSING:
+                    folder.missing.add(name)
+                elif file_format != name_log.DROPPED:
+                    node = self.by_id.get(node_id) or self.inherit(node_id, file_format, generation)
+                    if node.parent is None and node is not self.root:
+                        folder.children[name], node.parent, node.name = node, folder, name
+                        if isinstance(node, Folder):
+                            node.prefix = folder.path_of(name) + b"/"
+                            folders.append(node)
+                    elif not isinstance(node, Folder):
+                        folder.children[name], node.shared = node, True
+                        node.aliases += ((folder, name),)
+        latest = ((self.by_id.get(record.folder_id), record.name) for record in records[-_UNCERTAIN_RECORDS:])
+        return list(dict.fromkeys((folder, name) for folder, name in latest if isinstance(folder, Folder)))
+
+    def inherit(self, node_id: int, file_format: int, generation: int = 0) -> Node:
+        """How often the kernel has looked it up is not known, nor which attributes it has."""
+        node = self.by_id[node_id] = (Folder if file_format == stat.S_IFDIR else Node)(node_id, file_format, generation)
+        node.lookups, node.told = 1, _NO_STAMP
+        return node
+
+    def note_missing(self, folder: Folder, name: bytes) -> None:
+        if name not in folder.missing and len(folder.missing) < MISSING_NAMES:
+            folder.missing.add(name)
+            if not self._log.add(folder.id, 0, 0, name_log.MISSING, name):
+                self._log.begin_again(self._names())
+
+    def _names(self) -> Iterator[tuple[int, int, int, int, bytes]]:
+        for folder in self.folders():
+            yield from ((folder.id, 0, 0, name_log.MISSING, name) for name in folder.missing)
+            yield from ((folder.id, one.id, one.generation, one.format, name) for name, one in folder.children.items())
 
     def id_of(self, status: os.stat_result) -> int:
         inode = status.st_ino
@@ -222,7 +274,7 @@ class Nodes:
     def _replace(self, old: Node | None, node_id: int, file_format: int) -> Node:
         """A reused number gets a new generation. The kernel goes on counting lookups by number."""
         kind = Folder if file_format == stat.S_IFDIR else Node
-        node = self.by_id[node_id] = kind(node_id, file_format, old.generation + 1 if old else 0)
+        node = self.by_id[node_id] = kind(node_id, file_format, old.generation + 1 if old else self._first_generation)
         if old:
             node.lookups = old.lookups
             self._unlink_all(old)
@@ -233,8 +285,6 @@ class Nodes:
     def link(self, node: Node, parent: Folder, name: bytes) -> None:
         self.unlink(parent, name)
         parent.children[name] = node
-        parent.listed = False
-        node.outdate_listing()
         parent.missing.discard(name)
         if node.parent is None:
             node.parent, node.name = parent, name
@@ -244,14 +294,20 @@ class Nodes:
         self._unpin(node)
         if isinstance(node, Folder):
             self._set_prefixes(node)
+        if not self._log.add(parent.id, node.id, node.generation, node.format, name):
+            self._log.begin_again(self._names())
 
     def unlink(self, parent: Folder, name: bytes) -> Node | None:
         node = parent.children.pop(name, None)
         if node:
-            parent.listed = False
+            parent.listed_until = 0.0
             links = [link for link in node.links() if link != (parent, name)] if node.aliases else []
             node.parent, node.name = links[0] if links else (None, b"")
             node.aliases = tuple(links[1:])
+            if not self._log.add(parent.id, 0, 0, name_log.DROPPED, name):
+                self._log.begin_again(self._names())
+            if node.handles and node.parent is None:
+                self.on_nameless(node)
             if isinstance(node, Folder):
                 self._set_prefixes(node)
             elif node.lookups <= 0 and node.parent is None:
@@ -291,6 +347,8 @@ class Nodes:
     def forget(self, node: Node, lookups: int) -> None:
         """A folder stays for as long as something in it is known, because paths are made of its name."""
         node.lookups -= lookups
+        if node.lookups < 0:  # It is inherited. One that is open has been looked up again since.
+            node.lookups = int(bool(node.handles))
         if node.lookups > 0 or node is self.root or self.by_id.get(node.id) is not node:
             return
         if isinstance(node, Folder):

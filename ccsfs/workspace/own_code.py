@@ -3,35 +3,36 @@
 import linecache
 import os
 import sys
+from collections.abc import Sequence
 
-from ccsfs.workspace.backing import descriptor_path
+from ccsfs.base.linux.mounts import within
 
 
-def keep_out_of_mount(mountpoint: str) -> None:
-    """Before mounting: later imports go to the folder underneath, and tracebacks quote no source from there."""
-    inside = mountpoint.rstrip("/") + "/"
+def keep_out_of_mount(roots: Sequence[str], backing_fd: int) -> None:
+    """In the keeper: later imports and children get the files underneath, and tracebacks quote none from the mount."""
     search_paths = [sys.path, *(vars(module).get("__path__") for module in list(sys.modules.values()) if module)]
-    underneath = None
+    is_inside = False
     for paths in search_paths:
         for index, path in enumerate(paths if isinstance(paths, list) else ()):
-            real = os.path.realpath(path) + "/"
-            if paths and real.startswith(inside):
-                underneath = underneath or descriptor_path(os.open(mountpoint, os.O_RDONLY | os.O_DIRECTORY))
-                paths[index] = f"{underneath}/{real.removeprefix(inside)}"
-    if underneath:
+            if paths and (found := underneath(_real(path), roots, backing_fd)).startswith(_own_descriptors()):
+                paths[index], is_inside = found, True
+    sys.executable = underneath(_real(sys.executable), roots, backing_fd)
+    if is_inside:
         sys.path_importer_cache.clear()
         linecache.clearcache()
         linecache.updatecache = lambda *_, **__: []
 
 
-def for_child(mountpoint: str, paths: list[str]) -> list[str]:
-    """Before mounting: the ways by which a child of the daemon will reach these paths without the mount."""
-    inside, own = mountpoint.rstrip("/") + "/", f"/proc/{os.getpid()}/"
-    found, underneath = [], None
-    for path in paths:
-        real = os.path.realpath(path)
-        if (real + "/").startswith(inside):
-            underneath = underneath or os.open(mountpoint, os.O_RDONLY | os.O_DIRECTORY)
-            real = f"{own}fd/{underneath}/{real[len(inside) :]}"
-        found.append(real)
-    return found
+def underneath(path: str, roots: Sequence[str], backing_fd: int) -> str:
+    """A way to `path` that avoids the mount, for this process and its descendants."""
+    root = next((root for root in roots if within(path, root)), None)
+    return path if root is None else f"{_own_descriptors()}{backing_fd}{path[len(root) :]}"
+
+
+def _own_descriptors() -> str:
+    return f"/proc/{os.getpid()}/fd/"
+
+
+def _real(path: str) -> str:
+    """After a restart the path may avoid the mount already, and to resolve it would lead back in."""
+    return path if path.startswith(_own_descriptors()) else os.path.realpath(path)

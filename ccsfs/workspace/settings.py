@@ -324,20 +324,30 @@ def _explain(complaint: str) -> str:
 
 
 class LiveSettings:
-    """The workspace's last good settings. A mistake raises `SettingsError` only when they are first read."""
+    """The workspace's last good settings. A mistake raises `SettingsError` only when they are first read.
 
-    def __init__(self, backing: Backing) -> None:
+    They are kept in the file `last_good`, if there is one. With `resumes`, an earlier daemon has put them there.
+    """
+
+    def __init__(self, backing: Backing, last_good: int | None = None, resumes: bool = False) -> None:
         self._backing = backing
-        self._data = self._read()
-        self.current = parse(self._data)
+        self._last_good = last_good
         self.problem: str | None = None
+        self._take(_read_file(last_good).rstrip(b"\0") if resumes and last_good is not None else self._read())
+        if resumes:
+            self.reload()
+
+    def _take(self, data: bytes) -> None:
+        self.current, self._data = parse(data), data
+        if self._last_good is not None:  # In one write, so that a kill leaves the old settings or the new.
+            os.pwrite(self._last_good, data.ljust(os.fstat(self._last_good).st_size, b"\0"), 0)
 
     def reload(self) -> bool:
         """Says whether `current` changed."""
         before = self.current
         try:
             if (data := self._read()) != self._data:
-                self.current, self._data = parse(data), data
+                self._take(data)
             self.problem = None
         except SettingsError as mistake:
             if self.problem != str(mistake):

@@ -145,7 +145,12 @@ async def test_other_users_get_no_content(tmp_path):
     backing = Backing(str(folder))
     with socket.socket(socket.AF_UNIX) as listener:
         router = assemble(
-            backing, LiveSettings(backing), store, str(tmp_path / "mount"), str(tmp_path), listener
+            backing,
+            LiveSettings(backing),
+            store,
+            str(tmp_path / "mount"),
+            str(tmp_path),
+            listener,
         ).router
     parts = router.endpoints["POST", "/hook"].handler.__self__
     writer = parts._coordinator.agents.named("alice")
@@ -157,7 +162,7 @@ async def test_other_users_get_no_content(tmp_path):
     (folder / "ccsfs.toml").write_text("secret = 1\n")
     await retry.run(lambda: parts._inspector.inspect(b"plan.md"))
     parts._judge._refusals.refuse(writer, file, Act.OVERWRITE, Reason.STALE, draft=Draft(b"secret draft"))
-    tree = ControlTree(router, parts._processes, str(tmp_path))
+    tree = ControlTree(router, parts._processes, str(tmp_path), 0)
 
     async def read(name, user):
         context = SimpleNamespace(pid=1, uid=user)

@@ -247,7 +247,7 @@ def test_it_does_not_keep_another_workspace_mounted(workspace, alice):
     paused = Paused(workspace, alice, "echo x > a")
     unmounted = workspace.ccsfs("unmount", other)
     assert unmounted.returncode == 0, unmounted.stderr
-    assert workspace.daemon_pids() == {workspace.daemon.pid} and paused.finish().code == 0
+    assert workspace.daemon_pids() == {workspace.daemon.pid, workspace.daemon.keeper.pid} and paused.finish().code == 0
 
 
 def test_large_files(workspace, alice, bob):

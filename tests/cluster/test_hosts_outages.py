@@ -139,7 +139,7 @@ def test_a_daemon_that_dies_in_a_commit_agrees_with_the_others_again(cluster, di
     alice.run("f = open('f', 'w'); f.write('2\\n')")
     trigger.touch()
     alice.errno("f.close()")
-    assert victim.daemon.wait(20) == 9
+    assert victim.daemon.wait(20) == 1 and "(exit code 9)" in victim.log()
     victim.remount()
     wait_until(lambda: not a.shared()["undecided"])
     cluster.assert_agreed()

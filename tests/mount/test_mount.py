@@ -55,7 +55,7 @@ def test_the_detached_daemons_error_reaches_the_caller(workspace):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_unmounts(workspace, number):
-    workspace.mount(in_place=True).daemon.send_signal(number)
+    workspace.mount(in_place=True).daemon.keeper.send_signal(number)
     assert (workspace.daemon.wait(), workspace.mounts()) == (0, [])
 
 
@@ -125,7 +125,7 @@ def test_of_racing_mounts_one_wins(workspace, dead):
 
     with ThreadPoolExecutor() as pool:
         assert sorted(pool.map(mount, range(3), ["folder", "folder/sub", "folder"])) == [0, 1, 1]
-    assert len(workspace.mounts()) == len(workspace.daemon_pids()) == 1
+    assert (len(workspace.mounts()), len(workspace.daemon_pids())) == (1, 2)
 
 
 @pytest.mark.parametrize(
@@ -202,7 +202,7 @@ def test_unmount_clears_a_dead_mount_from_inside(workspace):
 
 def test_a_lazily_unmounted_daemon_keeps_its_workspace(workspace):
     workspace.mount().shell().run(f"fusermount3 -uz {workspace.mountpoint}")
-    assert f"`kill {workspace.daemon.pid}`" in refusal(workspace.ccsfs("mount", workspace.folder))
+    assert f"`kill {workspace.daemon.keeper.pid}`" in refusal(workspace.ccsfs("mount", workspace.folder))
 
 
 def test_an_ordinary_user_mounts_recovers_and_unmounts(workspace):

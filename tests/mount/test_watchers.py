@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import CCSFS, freeze, thread_states, wait_until
+from harness import CCSFS, Daemon, children_of, freeze, thread_states, wait_until
 
 from ccsfs.base.linux import notifier_child
 
@@ -53,8 +53,7 @@ def status_of(path):
 
 
 def notifier_of(workspace):
-    pid = workspace.daemon.pid
-    return int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
+    return children_of(workspace.daemon.keeper.pid)[0]
 
 
 def has_ended(pid):
@@ -250,7 +249,7 @@ def test_the_notifier_does_nothing_to_a_folder_that_is_not_the_mount(tmp_path):
 
 SAVE_BY_DAEMON = """
 import signal, sys, trio
-from ccsfs.daemon import serve; from ccsfs.workspace.kernel import cache
+from ccsfs.cli import main; from ccsfs.workspace.kernel import cache
 run = cache.KernelCache.run
 async def change_at_signal(cache):
     with trio.open_signal_receiver(signal.SIGUSR1) as signals:
@@ -263,7 +262,7 @@ async def change_at_signal(cache):
                 await cache.fresh()
                 print("fresh", flush=True)
 cache.KernelCache.run = change_at_signal
-serve.serve(*sys.argv[1:], allow_other=False, ready=lambda: None)
+main(["mount", "--foreground", *sys.argv[1:]])
 """
 
 
@@ -272,7 +271,8 @@ def test_what_the_daemon_changes_itself_shows_at_once_and_is_heard(workspace):
     workspace.state_folder.mkdir(parents=True)
     command = [sys.executable, "-P", "-c", SAVE_BY_DAEMON, workspace.folder, workspace.mountpoint]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    daemon = workspace.daemon = subprocess.Popen(command, env=workspace.environment, **pipes)
+    daemon = subprocess.Popen(command, env=workspace.environment, **pipes)
+    workspace.daemon = Daemon(daemon)
     assert daemon.stdout.readline() == "ready\n"
     listener = Listener(workspace)
     look = "os.path.exists({0!r}) and [os.path.getsize({0!r}), Path({0!r}).read_text()]"
@@ -283,7 +283,7 @@ def test_what_the_daemon_changes_itself_shows_at_once_and_is_heard(workspace):
     ]:
         listener.program.run(look.format(name))
         daemon.stdin.write(f"import pathlib; pathlib.Path({str(workspace.folder / name)!r}).{change}\n{name}\n")
-        daemon.send_signal(signal.SIGUSR1)
+        workspace.daemon.send_signal(signal.SIGUSR1)
         assert daemon.stdout.readline() == "fresh\n"
         assert listener.program.run(look.format(name)) == expected
         assert listener.heard().count(event) == 1

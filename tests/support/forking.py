@@ -11,6 +11,16 @@ import socket
 import subprocess
 import sys
 
+# A daemon that dies is not replaced, so a test cannot miss its death. `KEEPS_ON` in a patch undoes that.
+MAIN = """
+import sys
+from ccsfs.cli import main
+from ccsfs.daemon import keeper
+keeper.MOST_DEATHS = getattr(keeper, "MOST_DEATHS_IN_TEST", 1)
+sys.exit(main())
+"""
+KEEPS_ON = "from ccsfs.daemon import keeper; keeper.MOST_DEATHS_IN_TEST = 10**6\n"
+
 
 @functools.cache
 def _template(modules):
@@ -25,7 +35,7 @@ class Forked:
 
     def __init__(self, command, env):
         words, self.returncode = list(map(os.fspath, command)), None
-        modules = ("ccsfs.cli.mount", "ccsfs.daemon.serve", *["ccsfs.cluster.hosting"] * ("--store" in words))
+        modules = ("ccsfs.cli.mount", "ccsfs.daemon.keeper", *["ccsfs.cluster.hosting"] * ("--store" in words))
         self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             socket.send_fds(_template(modules)[0], [json.dumps([words, env]).encode()], [theirs.fileno()])
@@ -76,4 +86,4 @@ if __name__ == "__main__":
     sys.argv, environment = _fork_on_request(socket.socket(fileno=int(sys.argv[1])))
     os.environ.clear()
     os.environ.update(environment)
-    sys.exit(importlib.import_module("ccsfs.cli").main())
+    exec(MAIN)

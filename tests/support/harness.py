@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from forking import Forked
+from forking import MAIN, Forked
 
 from ccsfs.base import state_paths
 from ccsfs.base.linux import mounts
@@ -219,6 +219,34 @@ class Python(Actor):
         self._answers.close()
 
 
+def children_of(pid):
+    with contextlib.suppress(OSError):
+        return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+    return []
+
+
+class Daemon:
+    """The process of `mount --foreground`, which is the keeper, with the daemon that it runs."""
+
+    def __init__(self, keeper):
+        self.keeper, self.poll, self.wait, self.terminate = keeper, keeper.poll, keeper.wait, keeper.terminate
+
+    @property
+    def pid(self):
+        """The keeper's first child is the notifier."""
+        return next(iter(children_of(self.keeper.pid)[1:]), None)
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+    def kill(self):
+        """Both, which leaves a dead mount."""
+        pid = self.pid if self.poll() is None else None
+        self.keeper.kill()
+        if pid:
+            wait_until(lambda: thread_states(pid) <= {"Z", "X"}, 60)
+
+
 class Workspace:
     """A folder that is not mounted yet. `outside` is a plain folder for whatever else a test needs."""
 
@@ -276,9 +304,10 @@ class Workspace:
             command = [CCSFS, "mount", "--foreground", *self._flags, self.folder, self.mountpoint]
             environment = self.environment | {"NOTIFY_SOCKET": f"@{address}"}
             if "PYTHONPATH" in environment:  # A patch has to come before the imports.
-                self.daemon = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL)
+                command[:1] = sys.executable, "-P", "-c", MAIN
+                self.daemon = Daemon(subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL))
             else:
-                self.daemon = Forked(command, environment)
+                self.daemon = Daemon(Forked(command, environment))
             while not select.select([readiness], [], [], 0.05)[0]:
                 assert self.daemon.poll() is None, "`ccsfs mount` failed: see its stderr, or run `ccsfs doctor`"
 
@@ -290,7 +319,7 @@ class Workspace:
             yield
 
     def kill(self):
-        """Kills the daemon, which leaves a dead mount."""
+        """Kills the keeper and the daemon, which leaves a dead mount."""
         self.daemon.kill()
         self.daemon.wait()
 
@@ -357,7 +386,7 @@ class Workspace:
         return None
 
     def daemon_pids(self):
-        """The daemons that keep their state under this test's root, detached ones too."""
+        """The keepers and daemons that keep their state under this test's root, detached ones too."""
         found = set()
         for process in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
@@ -371,8 +400,8 @@ class Workspace:
     def kill_daemons(self):
         """Frees whoever hangs in a call to this test's mounts."""
         if self.daemon:
-            self.daemon.kill()
-        for pid in self.daemon_pids():
+            self.daemon.keeper.kill()
+        for pid in sorted(self.daemon_pids(), key=lambda pid: -len(children_of(pid))):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
 

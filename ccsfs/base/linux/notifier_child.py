@@ -1,6 +1,6 @@
 """The notifier process: makes the calls that wait for the mount, which the daemon must not wait in itself.
 
-It runs as a script on the standard library alone, and ends when the daemon's sockets close.
+It runs as a script on the standard library alone, and ends when the keeper and the daemon have closed its sockets.
 """
 
 import contextlib

@@ -5,6 +5,7 @@ import errno
 import fcntl
 import functools
 import os
+import signal
 import struct
 import sys
 import termios
@@ -24,6 +25,8 @@ _STATX_BIRTH = struct.Struct("=I76xqI")
 _PIDFD_GET_INFO = 0xC040FF0B
 _PIDFD_INFO_EXIT = 8
 _PIDFD_INFO = struct.Struct("=Q52xi")
+
+_PR_SET_PDEATHSIG = 1
 
 libc = ctypes.CDLL(None, use_errno=True)
 _syscall = libc.syscall
@@ -61,6 +64,10 @@ def birth_time_ns(fd: int) -> int | None:
     checked(libc.statx(fd, b"", _AT_EMPTY_PATH, _STATX_BTIME, answer))
     known, seconds, nanoseconds = _STATX_BIRTH.unpack_from(answer)
     return seconds * 10**9 + nanoseconds if known & _STATX_BTIME else None
+
+
+def die_with_parent() -> None:
+    checked(libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL)))
 
 
 def has_thread(pid: int, thread: int) -> bool:

@@ -1,5 +1,6 @@
 """The report behind `ccsfs status`: the workspace, one folder or one file."""
 
+import os
 import stat
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -33,6 +34,7 @@ _MANY_VIEWS = 10
 @dataclass(eq=False)
 class Status:
     _mountpoint: str
+    _restarts: int
     _settings: LiveSettings
     _coordinator: Coordinator
     _backing: Backing
@@ -79,6 +81,7 @@ class Status:
         reply: StatusReply = {
             "mountpoint": self._mountpoint,
             "folder": self._backing.folder,
+            "daemon": {"pid": os.getpid(), "keeper": os.getppid(), "restarts": self._restarts},
             "path": as_text(scope),
             "now": now,
             "settings_problem": self._settings_problem(request),

@@ -19,7 +19,7 @@ _MOST_BYTES = 4 << 20
 class Disk:
     def __init__(self, backing: Backing, mountpoint: str | None) -> None:
         self.root = os.fsencode(backing.folder)
-        self._mountpoint = os.fsencode(os.path.realpath(mountpoint)) if mountpoint else self.root
+        self._mountpoint = os.fsencode(mountpoint) if mountpoint else self.root
         self._backing = backing
         self._outside = Backing("/")
 

@@ -16,7 +16,7 @@ _MOST_REPOSITORIES = 1024
 
 
 class Git:
-    """Make it before mounting. Give `mountpoint` if that is not the backing folder: git records paths under it."""
+    """Give `mountpoint`, a real path, if that is not the backing folder: git records paths under it."""
 
     def __init__(self, backing: Backing, mountpoint: str | None = None) -> None:
         self.disk = Disk(backing, mountpoint)

@@ -15,6 +15,7 @@ from ccsfs.workspace.kernel.notifier import Notifier
 from ccsfs.workspace.nodes import Folder, Node, Nodes
 
 _NOTIFY_INODE, _NOTIFY_ENTRY = 2, 3
+_EXPIRE_ONLY = 1
 _HEADER = struct.Struct("IiQ")
 _MOST_ANNOUNCED = 50_000
 
@@ -27,17 +28,21 @@ def _pages_notice(node_id: int) -> bytes:
     return _notice(_NOTIFY_INODE, struct.pack("Qqq", node_id, 0, 0))
 
 
+def _name_notice(folder: Folder, name: bytes, flags: int) -> bytes:
+    return _notice(_NOTIFY_ENTRY, struct.pack("QII", folder.id, len(name), flags) + name + b"\0")
+
+
 class KernelCache:
     """Dropping pages or names waits for locks that requests hold, so the notifier does that."""
 
-    def __init__(self, backing: Backing, nodes: Nodes, mountpoint: str) -> None:
+    def __init__(self, backing: Backing, nodes: Nodes, notifier: Notifier) -> None:
         self._backing = backing
         self._nodes = nodes
         self._notices: list[bytes] = []
         self._wanted = trio.Event()
         self._next_delivery = trio.Event()
         self._last_delivery: trio.Event | None = None
-        self.notifier = Notifier(mountpoint)
+        self.notifier = notifier
         self.inotify_events = InotifyEvents(backing, self.notifier)
         self.announced: set[Hashable] = set()
         """The nodes, and the names as (folder, name), whose latest changes watchers on the mount have been told of."""
@@ -72,7 +77,6 @@ class KernelCache:
             await self._last_delivery.wait()
 
     def announce(self, subject: Node | tuple[Folder, bytes]) -> None:
-        (subject[0] if isinstance(subject, tuple) else subject).outdate_listing()
         if len(self.announced) >= _MOST_ANNOUNCED:
             self.announced.clear()
         self.announced.add(subject)
@@ -94,9 +98,7 @@ class KernelCache:
         return News.REMOVED | News.FOLDER if isinstance(node, Folder) else News.REMOVED
 
     def compare_attributes(self, node: Node, status: os.stat_result) -> None:
-        if node.told is None:
-            node.outdate_listing()
-        elif node.told != stamp(status):
+        if node.told not in (None, stamp(status)):
             self.drop_attributes(node)
 
     def fill(self, node: Node, fd: int, size: int, data: bytes | None) -> bool:
@@ -116,16 +118,14 @@ class KernelCache:
 
     def drop_attributes(self, node: Node) -> None:
         node.told, node.may_have_old_size = None, False
-        node.outdate_listing()
         with contextlib.suppress(OSError):
             pyfuse3.invalidate_inode(node.id, attr_only=True)
 
     def drop_content(self, node: Node, keeps_pages: bool = False) -> None:
         """The next open drops the pages by itself, so a notice is only for those who have the file open now."""
         node.cached = None
-        if keeps_pages and node.handles and node.told is None:
-            node.outdate_listing()  # A read may be waiting for the new size, and a notice would void that answer.
-        else:
+        # A read may be waiting for the new size, and a notice would void that answer.
+        if not (keeps_pages and node.handles and node.told is None):
             self.drop_attributes(node)
         if node.handles and node.format == stat.S_IFREG and not keeps_pages:
             self.drop_pages(node.id)
@@ -145,7 +145,16 @@ class KernelCache:
 
     def drop_name(self, folder: Folder, name: bytes) -> None:
         folder.missing.discard(name)
-        self._queue(_notice(_NOTIFY_ENTRY, struct.pack("QII", folder.id, len(name), 0) + name + b"\0"))
+        self._queue(_name_notice(folder, name, 0))
+
+    async def expire_names(self, names: list[tuple[Folder, bytes]]) -> None:
+        """The kernel asks for them again. Before Linux 6.2 it drops them, and `getcwd` fails until one is looked up."""
+        for folder, name in names:
+            self._queue(_name_notice(folder, name, _EXPIRE_ONLY))
+        await self.fresh()
+        for folder, name in names:
+            if isinstance(child := folder.children.get(name), Folder) and child.prefix:
+                await self.inotify_events.look(child.prefix[:-1])
 
     def _queue(self, notice: bytes) -> None:
         self._notices.append(notice)

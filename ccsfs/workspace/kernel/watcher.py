@@ -116,6 +116,18 @@ class Watcher:
             if len(touched) < _NAMES_PER_TURN:
                 await trio.sleep(_BATCH_SECONDS)
 
+    async def catch_up(self) -> None:
+        """Watches the folders that earlier daemons have shown the kernel, and compares all in them with the disk."""
+        pacer = pacing.Pacer()
+        for folder in list(self._nodes.folders()):
+            if folder.prefix is not None:
+                self.cover(folder)
+            for name in *folder.children, *folder.missing:
+                with contextlib.suppress(OSError):
+                    await self._compare(folder, name, 0)
+                await pacer.yield_if_due()
+        await self._compare_folder(self._nodes.root)
+
     def _collect(self, source: inotify.Inotify) -> dict[tuple[Folder, bytes], int]:
         """What has happened to each name. The empty name stands for the folder itself."""
         announced = self._kernel.announced

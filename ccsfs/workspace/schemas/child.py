@@ -10,19 +10,15 @@ from typing import Any, Final
 
 import trio
 
-from ccsfs.workspace import own_code
-
 _PATIENCE_SECONDS: Final = 300.0  # It keeps its own limit; this is for one that has been stopped.
 _START = "import sys; sys.path[:] = sys.argv[1:]; from ccsfs.workspace.schemas.worker import main; main()"
 
 
 class Child:
-    def __init__(self, mountpoint: str) -> None:
-        """Before mounting. A rename that waits for the child holds its folder's lock, so no import may lead there."""
-        here = os.path.abspath(os.path.join(os.path.dirname(__file__), "..", "..", ".."))
-        paths = [*(path for path in sys.path if os.path.isabs(path)), here]
-        python, *paths = own_code.for_child(mountpoint, [sys.executable, *paths])
-        self._command = [python, "-I", "-S", "-c", _START, *paths]
+    def __init__(self) -> None:
+        """A rename that waits for the child holds its folder's lock. `own_code` has led these paths past the mount."""
+        paths = [*filter(os.path.isabs, sys.path), os.path.dirname(sys.modules["ccsfs"].__path__[0])]
+        self._command = [sys.executable, "-I", "-S", "-c", _START, *paths]
         self._running: tuple[subprocess.Popen[bytes], trio.SocketStream] | None = None
         self._turn = trio.Lock()
 

@@ -27,9 +27,9 @@ _Files = dict[bytes, bytes | str]
 class Validator:
     """An objection is a clause whose subject is the document: "is not valid JSON: ...". None means that it conforms."""
 
-    def __init__(self, backing: Backing, mountpoint: str) -> None:
+    def __init__(self, backing: Backing) -> None:
         self._backing = backing
-        self._child = Child(mountpoint)
+        self._child = Child()
         self._files: dict[bytes, _Files] = {}  # For each schema: itself and what it refers to, as last read.
         self._verdicts: dict[bytes, dict[tuple[bytes | None, str], str | None]] = {}
         self._coming: Callable[[bytes], bytes | str | None] = lambda _: None

@@ -1,0 +1,43 @@
+"""The keeper replaces its own code by an exec, which keeps its process id, its daemon and its descriptors."""
+
+import os
+import signal
+import subprocess
+from typing import NoReturn
+
+from ccsfs.daemon.holdings import Holdings
+from ccsfs.daemon.serve import ENDING_SIGNALS
+from ccsfs.workspace.own_code import underneath
+
+_ENTRY = "ccsfs.daemon.keep_on"
+
+
+def replace_keeper(holdings: Holdings, python: str) -> NoReturn:
+    """Raises `OSError` if that Python cannot run the daemon. The holdings go in a file: they may have a password."""
+    options = holdings.options
+    python = underneath(python, (options.mountpoint, options.folder), holdings.backing)
+    modules = ", ".join([_ENTRY, *["ccsfs.cluster.hosting"] * bool(options.shared)])
+    trial = subprocess.run([python, "-P", "-c", f"import {modules}"], capture_output=True, check=False)
+    if trial.returncode:
+        raise OSError(os.fsdecode(trial.stderr).strip().rpartition("\n")[2])
+    signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)  # Until the new code has its handlers.
+    with open(os.memfd_create("ccsfs"), "wb", buffering=0) as file:
+        file.write(holdings.to_json())
+        descriptors = [file.fileno(), *holdings.descriptors()]
+        for fd in descriptors:
+            os.set_inheritable(fd, True)
+        try:
+            os.execv(python, [python, "-P", "-m", _ENTRY, str(file.fileno()), options.mountpoint])
+        finally:
+            for fd in descriptors:
+                os.set_inheritable(fd, False)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDING_SIGNALS)
+
+
+def take_holdings(fd: int) -> Holdings:
+    with open(fd, "rb") as file:
+        file.seek(0)
+        holdings = Holdings.from_json(file.read())
+    for one in holdings.descriptors():
+        os.set_inheritable(one, False)
+    return holdings

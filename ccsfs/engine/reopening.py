@@ -1,0 +1,54 @@
+"""Takes up a file that an earlier daemon had open. That is no read, so no view changes."""
+
+import errno
+import os
+import time
+from dataclasses import dataclass
+
+from ccsfs.base.text import printable
+from ccsfs.engine.open_files import OpenFiles, must_read_first
+from ccsfs.engine.refusals import Refused
+from ccsfs.engine.save import Save, Saves
+from ccsfs.workspace.foreign_edits import subject_of
+from ccsfs.workspace.handles import Handle
+from ccsfs.workspace.kernel.handle_table import Progress, Row
+from ccsfs.workspace.nodes import Node
+from ccsfs.workspace.settings import LiveSettings
+from coordinator.rules.grants import Grant, Use
+
+
+@dataclass(eq=False)
+class Reopener:
+    _settings: LiveSettings
+    _saves: Saves
+    _open_files: OpenFiles
+
+    def reopen(self, node: Node, row: Row, held: int | None) -> Handle:
+        """A writer gets no grant that refuses until it writes again, since its release may have been lost."""
+        saves, flags = self._saves, row.flags & ~os.O_TRUNC
+        writes, is_lost = flags & os.O_ACCMODE != os.O_RDONLY, row.progress == Progress.IN_MEMORY
+        files = saves.inspector.files(node) if writes else []
+        agent = saves.processes.agent(row.thread, waiting=False) if files or is_lost else None
+        if held is None:
+            handle = self._open_files.open_fd(node, flags, to_hash=bool(files))[0]
+        else:
+            handle = Handle.of(node, os.dup(held), flags, flags & os.O_ACCMODE != os.O_WRONLY)
+            if files:
+                handle.make_readable()
+        handle.thread, node.size = row.thread, os.fstat(handle.fd).st_size
+        node.handles += (handle,)
+        if agent and is_lost:
+            name = printable(next(iter(node.paths()), b"a file"))
+            line = f"ccsfs: {name} was not saved, because the daemon died in the middle of the save. Save it again."
+            handle.save = save = Save(saves, handle, Grant(agent, Use.READ, time.monotonic()), False, False)
+            save.lose(Refused(errno.EIO, agent.started.pid, line if self._settings.current.stderr else None))
+            node.has_false_pages = True
+        elif agent:
+            subject = subject_of(agent, files)
+            if row.progress == Progress.ON_DISK:
+                earlier = Save(saves, handle, Grant(agent, Use.READ, time.monotonic()), False, False)
+                earlier.commit_left_on_disk(files)
+            self._open_files.adopt_handle(handle, agent, subject)
+            handle.counts_reads = flags & os.O_ACCMODE == os.O_RDWR and must_read_first(agent, subject)
+        saves.kernel.drop_content(node)
+        return handle

@@ -1,0 +1,29 @@
+"""What each daemon of a mount gets from the keeper, and so from the daemons before it."""
+
+import os
+import time
+from dataclasses import dataclass, field
+
+from ccsfs.workspace.kernel.notifier import NotifierProcess
+
+
+@dataclass
+class Inheritance:
+    """All are descriptors or plain numbers, since a restart hands them to another release."""
+
+    notifier: NotifierProcess
+    name_logs: list[int]
+    handle_table: int
+    settings: int  # Holds the last good settings.
+    held_files: dict[int, int] = field(default_factory=dict)  # By handle: those that a path may not reach again.
+    earlier_daemons: int = 0
+    mounted_ns: int = field(default_factory=time.time_ns)
+
+    @classmethod
+    def new(cls, notifier: NotifierProcess) -> "Inheritance":
+        *name_logs, handle_table, settings = (os.memfd_create("ccsfs") for _ in range(4))
+        return cls(notifier, name_logs, handle_table, settings)
+
+    def descriptors(self) -> list[int]:
+        lines = self.notifier.notices, self.notifier.events
+        return [*lines, *self.name_logs, self.handle_table, self.settings, *self.held_files.values()]

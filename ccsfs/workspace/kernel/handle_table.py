@@ -1,0 +1,63 @@
+"""The open files and folders of the live tree, in memory that outlasts the daemon. A handle's number is its row."""
+
+import errno
+import mmap
+import os
+import struct
+from enum import IntEnum
+from typing import Final, NamedTuple
+
+_ROW: Final = struct.Struct("=QIIB7x")
+_STATE_OFFSET: Final = 16
+_ROW_BYTES: Final = _ROW.size
+_MOST_HANDLES: Final = 1 << 20
+_NEVER_USED: Final = 0
+_FREE: Final = 1
+
+
+class Progress(IntEnum):
+    """What the daemon's death would mean for a handle."""
+
+    SETTLED = 2  # Nothing: it has no uncommitted change.
+    ON_DISK = 3  # Its changes are on the disk, and not yet in the journal.
+    IN_MEMORY = 4  # Its changes, or their refusal, would be lost. It must not write again.
+
+
+class Row(NamedTuple):
+    node_id: int
+    flags: int
+    thread: int
+    progress: int
+
+
+class HandleTable:
+    def __init__(self, fd: int) -> None:
+        os.ftruncate(fd, _MOST_HANDLES * _ROW_BYTES)
+        self._map = mmap.mmap(fd, 0)
+        self._free: list[int] = []
+        self.inherited: dict[int, Row] = {}
+        """What earlier daemons have opened."""
+        self._next = 1
+        while (row := Row(*_ROW.unpack_from(self._map, self._next * _ROW_BYTES))).progress != _NEVER_USED:
+            if row.progress == _FREE:
+                self._free.append(self._next)
+            else:
+                self.inherited[self._next] = row
+            self._next += 1
+
+    def add(self, node_id: int, flags: int, thread: int, progress: Progress = Progress.SETTLED) -> int:
+        if self._free:
+            number = self._free.pop()
+        elif (number := self._next) < _MOST_HANDLES - 1:
+            self._next += 1
+        else:
+            raise OSError(errno.ENFILE, "too many files are open in the mount")
+        _ROW.pack_into(self._map, number * _ROW_BYTES, node_id, flags, thread, progress)
+        return number
+
+    def mark(self, number: int, progress: Progress) -> None:
+        self._map[number * _ROW_BYTES + _STATE_OFFSET] = progress
+
+    def remove(self, number: int) -> None:
+        self._map[number * _ROW_BYTES + _STATE_OFFSET] = _FREE
+        self._free.append(number)

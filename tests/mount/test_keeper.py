@@ -1,0 +1,155 @@
+"""The mount outlives its daemon, whether that dies, hangs or is restarted."""
+
+import json
+import os
+import signal
+
+import pytest
+from forking import KEEPS_ON
+from harness import NO_STREAMS, freeze, wait_until
+
+NO_SLOW_SAVES = "from coordinator import tuning; tuning.STAGED_SECONDS = 3600.0"
+
+
+@pytest.fixture
+def kept(workspace):
+    workspace.expect_in_log("the daemon has died|has not answered")
+
+    def mount(files, patch="", **how):
+        with workspace.patched_daemon(f"{KEEPS_ON}{NO_STREAMS}\n{NO_SLOW_SAVES}\n{patch}"):
+            return workspace.mount(files, **how)
+
+    return mount
+
+
+def status(workspace):
+    return json.loads(workspace.ccsfs("status", "--json", workspace.mountpoint).stdout)
+
+
+def crash(workspace, meanwhile=lambda: None):
+    """`meanwhile` runs while there is no daemon."""
+    old, keeper = workspace.daemon.pid, workspace.daemon.keeper.pid
+    freeze(keeper)
+    os.kill(old, signal.SIGKILL)
+    meanwhile()
+    os.kill(keeper, signal.SIGCONT)
+    wait_until(lambda: workspace.daemon.pid not in (None, old), 30)
+
+
+def restart(workspace):
+    old, result = workspace.daemon.pid, workspace.ccsfs("restart", workspace.mountpoint)
+    assert result.returncode == 0, result.stderr
+    assert f"process {workspace.daemon.pid} " in result.stdout and workspace.daemon.pid != old
+
+
+@pytest.mark.parametrize("replace", [crash, restart])
+def test_shells_readers_and_writers_go_on(kept, replace):
+    files = {"d/e/plan.md": "one\n", "big": "x" * 300_000, "gone": "y" * 300_000, "log.md": "1\n"}
+    workspace = kept(files | {f"many/{number:040}": "" for number in range(900)}, in_place=True)
+    stale, peer, program = workspace.shell("stale"), workspace.shell("peer"), workspace.python("program")
+    stale.run("cd d/e; cat plan.md")
+    peer.run("cd d; sed -i s/one/two/ e/plan.md")
+    program.run(
+        "big, gone = open('big', 'rb', 0), open('gone', 'rb', 0); os.unlink('gone')\n"
+        "log = open('log.md', 'a', 1); log.write('2\\n')\n"
+        "new = open('new.md', 'w'); new.write('begun\\n'); new.flush()\n"
+        "db = sqlite3.connect('a.db', isolation_level=None); db.execute('pragma journal_mode=wal')\n"
+        "db.execute('create table t(x)')\n"
+        "listing = os.scandir('many'); names = [next(listing).name for _ in range(10)]\n"
+        "[os.unlink('many/' + name) for name in names]"
+    )
+    for _ in range(2):
+        replace(workspace)
+    assert "changed since" in stale.fails("echo mine > plan.md")
+    assert stale.run("cat plan.md; echo mine > plan.md; pwd -P; ls ..") == f"two\n{workspace.folder}/d/e\ne\n"
+    assert program.run("[len(big.read()), len(gone.read()), os.fstat(gone.fileno()).st_nlink]") == [300_000, 300_000, 0]
+    assert program.run("names += [one.name for one in listing]; [len(names), len(set(names))]") == [900, 900]
+    program.run("log.write('3\\n'); log.close(); new.write('ended\\n'); new.close()")
+    assert program.run("db.execute('insert into t values (1)'); db.execute('select * from t').fetchall()") == [[1]]
+    assert (workspace.on_disk("log.md"), workspace.on_disk("new.md")) == ("1\n2\n3\n", "begun\nended\n")
+    report = status(workspace)
+    assert report["foreign_edits"] == []
+    assert report["daemon"] == {"pid": workspace.daemon.pid, "keeper": workspace.daemon.keeper.pid, "restarts": 2}
+
+
+def test_a_save_that_a_crash_cuts_short_fails_and_leaves_the_last_version(kept):
+    workspace = kept({"plan.md": "the whole version\n"})
+    writer = workspace.python("a")
+    writer.run("Path('plan.md').read_text(); fd = os.open('plan.md', os.O_WRONLY | os.O_TRUNC); os.write(fd, b'half')")
+    crash(workspace)
+    assert workspace.python("b").read("plan.md") == "the whole version\n"
+    assert writer.errno("os.write(fd, b' and the rest')") == writer.errno("os.close(fd)") == "EIO"
+    assert "plan.md was not saved" in writer.stderr()
+    assert workspace.on_disk("plan.md") == "the whole version\n"
+    assert writer.write("plan.md", "again\n") is None
+
+
+def test_calls_wait_for_the_next_daemon_which_sees_what_changed_meanwhile(kept):
+    workspace = kept({"d/changed": "one\n", "d/removed": "x", "d/later": "x"}, in_place=True)
+    program, early = workspace.python("a"), workspace.python("b")
+    look = "[sorted(os.listdir('d')), *(os.path.exists(n) and os.path.getsize(n) for n in names)]"
+    program.run(f"names = 'd/changed', 'd/removed', 'd/new', 'd/later', 'd/latest'; {look}")
+
+    def meanwhile():
+        workspace.put({"d/changed": "longer\n", "d/new": "n", "ccsfs.toml": "a mistake"})
+        (workspace.disk / "d/removed").unlink()
+        early.send("Path('d/changed').write_text('unread')")
+
+    workspace.expect_in_log("The last good settings stay")
+    crash(workspace, meanwhile)
+    assert early.receive()[1] == "EAGAIN"
+    wait_until(lambda: program.run(look) == [["changed", "later", "new"], 7, False, 1, 1, False], 20)
+    workspace.put({"d/later": "xyz", "d/latest": "ab"})
+    wait_until(lambda: program.run(look) == [["changed", "later", "latest", "new"], 7, False, 1, 3, 2], 20)
+
+
+def test_a_restart_fails_no_call_and_no_waiting_command(kept):
+    workspace = kept({"a": "0", "b": "0", "c": "0"})
+    workers, waiting = {name: workspace.python(name) for name in "ab"}, workspace.shell("waiting")
+    waiting.run("cat c")
+    waiting.send("ccsfs inbox --wait 10m")
+    for name, worker in workers.items():
+        worker.send(
+            "count = 0\n"
+            f"while not os.path.exists({str(workspace.outside / 'enough')!r}):\n"
+            f"    Path('{name}').write_text(str(count := int(Path('{name}').read_text()) + 1)); os.listdir()\n"
+            f"    fd = os.open('{name}.new', os.O_CREAT | os.O_WRONLY, 0o444); time.sleep(0.02); os.write(fd, b'x')\n"
+            f"    os.close(fd); os.unlink('{name}.new')\n"
+            "count"
+        )
+    wait_until(lambda: all(workspace.on_disk(name) not in ("", "0") for name in workers), 30)
+    restart(workspace)
+    (workspace.outside / "enough").touch()
+    for name, worker in workers.items():
+        count, error = worker.receive()
+        assert (str(count), error) == (workspace.on_disk(name), None)
+    workspace.shell("a").run("cat c; echo hello > c")
+    assert (outcome := waiting.receive()).code == 0 and "c " in outcome.output
+
+
+def test_a_restart_gives_way_to_a_save_that_does_not_end(kept):
+    workspace = kept({"plan.md": "one\n"}, "from ccsfs.daemon import handover; handover.PATIENCE_SECONDS = 0.1")
+    writer, old = workspace.python("slow"), workspace.daemon.pid
+    writer.run("Path('plan.md').read_text(); f = open('plan.md', 'w')")
+    assert "slow is still saving plan.md" in workspace.ccsfs("restart", workspace.mountpoint).stderr
+    writer.run("f.write('two'); f.close()")
+    assert (workspace.daemon.pid, workspace.on_disk("plan.md")) == (old, "two")
+
+
+def test_a_daemon_that_hangs_is_replaced(kept):
+    workspace = kept({"plan.md": "one\n"}, "keeper.HANG_SECONDS = 1")
+    reader = workspace.python()
+    reader.run("1")
+    freeze(workspace.daemon.pid)
+    assert reader.read("plan.md") == "one\n"
+    assert "has not answered for 1 s" in workspace.log()
+
+
+def test_a_daemon_that_dies_again_and_again_leaves_a_dead_mount_that_says_why(kept):
+    workspace = kept({"plan.md": "one\n"}, "keeper.MOST_DEATHS_IN_TEST = 2", in_place=True)
+    writer = workspace.python()
+    crash(workspace)
+    workspace.daemon.send_signal(signal.SIGKILL)
+    assert workspace.daemon.wait(30) == 1
+    assert writer.write("plan.md", "unguarded\n") in ("ENOTCONN", "ECONNABORTED")
+    assert "has died 2 times" in workspace.ccsfs("status", workspace.folder).stderr
