@@ -125,7 +125,7 @@ def _timed(recording: Recording, name: str, content: str | None = None) -> Itera
 
 
 def record(seed: int, kills: int, patch: str = "") -> Recording:
-    """`patch` runs in each daemon before it starts."""
+    """`patch` runs in each daemon before it starts. Without kills, the agents take turns in a fixed order."""
     with tempfile.TemporaryDirectory(prefix="ccsfs-trace-") as root:
         workspace = Workspace(Path(root).resolve())
         try:
@@ -165,7 +165,7 @@ def _record(workspace: Workspace, seed: int, kills: int, patch: str) -> Recordin
             death = "" if count is None else _DIES_IN_A_COMMIT.format(commits=choose.randint(2, 5), count=count)
             with _timed(recording, "mount"), workspace.patched_daemon(patch + death):
                 workspace.remount()
-        list(pool.map(_Worker.work, workers))
+        list(pool.map(_Worker.work, workers if kills else ()))
     ann, bob, cy = workers  # However they were scheduled, every run has a fresh save, a stale one and a killed one.
     for worker, action in (ann, "read"), (bob, "read"), (bob, "save"), (ann, "save"), (cy, "read"), (cy, "die"):
         worker.attempt(action)

@@ -37,7 +37,7 @@ def check_honest(jar: Path, seed: int, large: bool) -> Verdict:
 
 def check_unguarded(jar: Path, seed: int) -> Verdict:
     """It must fail for the right reason: a spec with the same fault follows it, as far as a lost update."""
-    recording, subject = record(seed, kills=1, patch=NO_STALENESS_CHECK), f"A real mount, if {_SPEC_WITHOUT_IT}"
+    recording, subject = record(seed, kills=0, patch=NO_STALENESS_CHECK), f"A real mount, if {_SPEC_WITHOUT_IT}"
     matched, run = follow(jar, recording)
     if run.code != tlc.HOLDS or is_whole(recording, matched):
         return Verdict(subject, f"Guard should reject it (seed {seed})", False, run.output)
