@@ -16,6 +16,7 @@ LOG = "daemon.log"
 LOCK = "lock"
 SCRATCH = "scratch"
 UNLANDED = "unlanded"
+TRASH = "trash"
 FOLDER = "folder.json"
 
 # In the state's home, beside the workspaces' folders.

@@ -2,7 +2,7 @@
 
 import argparse
 
-from ccsfs.base.errors import EXIT_MISUSE, EXIT_STALE, UserError
+from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, EXIT_STALE, UserError
 from ccsfs.cli.support import history, work
 from ccsfs.cli.support.output import print_report
 from ccsfs.protocol.text import reverting
@@ -34,4 +34,4 @@ def run(arguments: argparse.Namespace) -> int:
     if report["conflicts"]:
         remedy = "undo the later changes first, or leave those files out with --except PATH"
         raise UserError(f"nothing was changed; {remedy}.", EXIT_STALE)
-    return 0
+    return EXIT_FAILED if report["lost"] else 0

@@ -35,6 +35,7 @@ from ccsfs.engine.retry_queue import RetryQueue
 from ccsfs.engine.save import Saves
 from ccsfs.engine.scopes import Scopes
 from ccsfs.engine.submission import Submissions
+from ccsfs.engine.trashed import Trashed
 from ccsfs.features.claims.claims import Claiming
 from ccsfs.features.claims.gates import Gates
 from ccsfs.features.files.merge import Merging
@@ -108,6 +109,7 @@ from ccsfs.workspace.processes import Processes
 from ccsfs.workspace.schemas.checks import SchemaChecks
 from ccsfs.workspace.schemas.validator import Validator
 from ccsfs.workspace.settings import LiveSettings
+from ccsfs.workspace.trash import Trash
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.observe_mode import ObserveMode
 from coordinator.store.sqlite.database import SqliteStore
@@ -168,6 +170,8 @@ def assemble(
     inspector = Inspector(
         coordinator, clock, backing, barrier, classes, committer.record_foreign, inheritance.mounted_ns
     )
+    trash = Trash(backing, settings, state_folder)
+    nodes.hidden_links = trash.links
 
     # The verdict
     observe_mode, retry_queue = ObserveMode(coordinator), RetryQueue()
@@ -185,7 +189,9 @@ def assemble(
     saves = Saves(coordinator, backing, nodes, kernel, barrier, processes, space, inspector, judge, refusals, committer)
     drafts = DraftKeeper(coordinator, inspector, os.path.join(state_folder, state_paths.UNLANDED))
     transactions, messages = Transactions(backing), Messages(coordinator, barrier)
-    purger = Purger(store, coordinator, backing, space, processes, inspector, scopes, refusals, drafts, transactions)
+    purger = Purger(
+        store, coordinator, backing, space, processes, inspector, scopes, refusals, drafts, transactions, trash
+    )
     hosts = None
     if hosting:
         hosts = hosting.hosts(settings, clock, claims, saves, messages, purger.purge_here, state_folder)
@@ -216,9 +222,9 @@ def assemble(
         replication,
         handles,
     )
-    entries = Entries(files, backing, nodes, classes, inspector, judge, committer)
+    entries = Entries(files, backing, nodes, classes, inspector, judge, committer, trash)
     metadata = Metadata(nodes, barrier, classes, processes, inspector, path_checks, committer, replication)
-    discards = Discards(files, backing, classes, processes, inspector, committer)
+    discards = Discards(files, backing, nodes, classes, processes, inspector, committer, trash)
     names = Names(
         backing,
         nodes,
@@ -248,12 +254,14 @@ def assemble(
         path_checks,
         committer,
         entries,
+        discards,
         open_files,
         retry_queue,
         replication,
     )
+    trashed = Trashed(trash, backing, nodes)
     publisher = Publisher(
-        coordinator, backing, nodes, kernel, barrier, inspector, schemas, judge, committer, replication
+        coordinator, backing, nodes, kernel, barrier, inspector, schemas, judge, committer, replication, trashed
     )
     settler = Settler(
         coordinator.git_commands,
@@ -275,7 +283,7 @@ def assemble(
         return hosts.name if hosts else None
 
     # History and transactions
-    workers = Workers(coordinator, backing, inspector)
+    workers = Workers(coordinator, backing, inspector, trash)
     selector = Selector(coordinator.conversations, workers, host_name)
     scanner = Scanner(git, workers, mountpoint == backing.folder)
     surveyor = Surveyor(coordinator, git, scanner, inspector, facts, workers, host_name)
@@ -363,7 +371,7 @@ def assemble(
     )
 
     # Background work, the socket and the mount
-    upkeep = Upkeep(settings, coordinator, store, space, classes, drafts)
+    upkeep = Upkeep(settings, coordinator, store, space, classes, drafts, trash)
     after_exits = hosts.after_exits if hosts else None
     maintenance = Maintenance(settings, coordinator, space, barrier, processes, inspector, saves, upkeep, after_exits)
     server = Server(router, processes, listener, maintenance.notice_activity)
@@ -408,6 +416,7 @@ def assemble(
         server.run,
         lifecycle.end_abandoned,
         settler.run,
+        trash.run,
     ]
     if restarts:
         tasks += watcher.catch_up, partial(kernel.expire_names, uncertain_names)

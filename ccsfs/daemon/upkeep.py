@@ -17,6 +17,7 @@ from ccsfs.engine.drafts import DraftKeeper
 from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.disk_space import DiskSpace
 from ccsfs.workspace.settings import LiveSettings
+from ccsfs.workspace.trash import Trash
 from coordinator.rules.model import FileClass
 from coordinator.state import retention
 from coordinator.state.coordinator import Coordinator
@@ -57,6 +58,7 @@ class Upkeep:
     _space: DiskSpace
     _classes: Classifier
     _drafts: DraftKeeper
+    _trash: Trash
 
     def __post_init__(self) -> None:
         self.active_at = -math.inf
@@ -70,6 +72,7 @@ class Upkeep:
         """After requests, which may have replaced versions, ended views or changed the settings."""
         self._prune_at = min(self._prune_at, time.time() + self._gap_seconds())
         self._wanted.set()
+        self._trash.wake()
 
     async def run(self, sweep: Sweep) -> None:
         while True:

@@ -58,6 +58,7 @@ class Applier:
         self._backing = backing
         self._contents = contents
         self._undo_steps: list[Callable[[], object]] = []
+        self._landed: set[bytes] = set()  # As spill files, whose digests do not tell their bytes.
         self._own_inodes: dict[int, tuple[bytes, int] | None] = {}  # With what was written to each.
 
     def steps(self, changes: list[DiskChange]) -> Iterator[tuple[bytes, Callable[[], None]]]:
@@ -113,7 +114,7 @@ class Applier:
             return status is None and content.digest == ABSENT
         if stat.S_IFMT(status.st_mode ^ content.mode):
             return False
-        data = self._backing.read_keepable(path, status)
+        data = None if path in self._landed else self._backing.read_keepable(path, status)
         return status.st_size == content.size if data is None else digest_of(data) == content.digest
 
     def _rename(self, source: DiskChange, target: bytes) -> None:
@@ -161,6 +162,7 @@ class Applier:
             backing.rename(path, spill_files.make_place(backing, old.digest))
             status = None
         if is_spilled:
+            self._landed.add(path)
             return backing.rename(spill_files.place_of(new.digest), path)
         if status:
             written = self._own_inodes.setdefault(status.st_ino)

@@ -11,7 +11,7 @@ import functools
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
@@ -25,8 +25,9 @@ from ccsfs.engine.check import Judge
 from ccsfs.engine.commit import Committer
 from ccsfs.engine.refusals import Refused
 from ccsfs.engine.replication import HeldPath, Replication
+from ccsfs.engine.trashed import Trashed
 from ccsfs.workspace import grant_queue
-from ccsfs.workspace.backing import Backing, descriptor_path
+from ccsfs.workspace.backing import Backing, descriptor_path, stamp
 from ccsfs.workspace.barrier import Barrier
 from ccsfs.workspace.content import content_of, folder_content, folders_above
 from ccsfs.workspace.foreign_edits import Inspector, restamp
@@ -106,6 +107,7 @@ class Publisher:
     judge: Judge
     committer: Committer
     replication: Replication
+    trashed: Trashed
 
     async def publish(
         self,
@@ -129,13 +131,8 @@ class Publisher:
         """
         assert cause in PUBLISHED
         batch = _Batch(self, agent, list(edits), list(messages), cause, rehearsal, keeps_drafts)
-        shared = (
-            contextlib.nullcontext()
-            if rehearsal
-            else self.replication.acquire_batch(agent, batch.contents, read, listed)
-        )
         try:
-            async with shared as held, self.barrier.closed():
+            async with batch.from_trash(), batch.shared(read, listed) as held, self.barrier.closed():
                 if held:
                     await retry.run(lambda: batch.check_held(held))
                 await batch.check()
@@ -190,16 +187,42 @@ class _Batch:
         self._unchanged: dict[bytes, File] = {}  # Saves of the bytes that are there.
         self._unseen: list[tuple[Proposal, Verdict]] = []
         self._merged: tuple[Proposal, Verdict] | None = None
-        self._spills = cause is Cause.TRANSACTION  # As on the mount, a command may replace a file that has no history.
+        self._from_trash: dict[bytes, Content] = {}
+        self._to_trash: list[int] = []  # Places in the disk's changes.
         self._pacer = Pacer()
         self._changes: list[Change] = []
         self._messages: list[Change] = []
         self._disk_changes: list[DiskChange] = []
-        self._irreplaceable: set[bytes] = set()
+        self._unkept: set[bytes] = set()  # Paths whose present content the store cannot take.
         self._kept: dict[bytes, bytes] = {}  # A path for each digest.
         self._blobs: list[Blob] = []
         self._blob_bytes = 0
         self.open_nodes: list[Node] = []  # Changed, while somebody has them open.
+
+    @contextlib.asynccontextmanager
+    async def from_trash(self) -> AsyncIterator[None]:
+        """It may take a long copy, so it comes before anything is held."""
+        trashed = self._parts.trashed
+        self._from_trash = {
+            path: edit.content
+            for path, edit in self._edits.items()
+            if trashed.trash.find(edit.content.digest) and not self._is_in_workspace(edit)
+        }
+        async with trashed.spilled({} if self._rehearsal else self._from_trash) as found:
+            for path, content in found.items():
+                self._edits[path], self.contents[path] = self._edits[path]._replace(content=content), content
+            yield
+
+    def _is_in_workspace(self, edit: Edit) -> bool:
+        source = self._edits.get(edit.other_path or edit.path, edit)
+        return edit.content.digest in (edit.expected, source.expected)
+
+    def shared(
+        self, read: Iterable[bytes], listed: Iterable[bytes]
+    ) -> contextlib.AbstractAsyncContextManager[HeldPath | None]:
+        if self._rehearsal:
+            return contextlib.nullcontext()
+        return self._parts.replication.acquire_batch(self._agent, self.contents, read, listed)
 
     def check_held(self, held: HeldPath) -> None:
         edit = self._edits[held.path]
@@ -223,15 +246,24 @@ class _Batch:
             await self._pacer.yield_if_due()
         self._store_blobs()
         moves = renames(self._disk_changes)
-        if lost := self._irreplaceable.difference(moves.values()):
-            raise Refused.of(min(lost), Reason.IRREPLACEABLE)
-        for path, old, new, *_ in self._disk_changes:
+        self._unkept.difference_update(moves.values())
+        for place, (path, old, new, *_) in enumerate(self._disk_changes):
+            if path in self._unkept:
+                status = parts.backing.probe(path) if spill_files.is_large(old) else None
+                self._check_kept(path, status is not None and parts.trashed.trash.has_room(status), old)
+                self._to_trash.append(place)
             is_needed = new.digest not in (ABSENT, FOLDER, old.digest) and path not in moves and new.data is None
+            is_needed = is_needed and not (self._rehearsal and path in self._from_trash)
             if is_needed and new.digest not in self._kept and not spill_files.is_spilled(self._parts.backing, new):
                 if not self._parts.coordinator.store.has_content(new.digest):
                     raise Refused.of(path, Reason.GONE)
                 self._kept[new.digest] = path
             await self._pacer.yield_if_due()
+
+    def _check_kept(self, path: bytes, is_kept: bool, old: Content) -> None:
+        """As on the mount, a transaction's command may replace a large file that the trash has no room for."""
+        if not is_kept and not (self._cause is Cause.TRANSACTION and spill_files.is_large(old)):
+            raise Refused.of(path, Reason.IRREPLACEABLE)
 
     def check_last(self, validate: Callable[[], None]) -> None:
         """A transaction's failed precondition goes before its views: it may only have to run again."""
@@ -333,12 +365,8 @@ class _Batch:
         self._check_place(edit, old, data)
         if file.kind is FileClass.UNTOUCHED and edit.other_path and new.digest == ABSENT:
             data = None  # It only goes along with its folder.
-        if (
-            old.digest not in (ABSENT, FOLDER, new.digest)
-            and data is None
-            and not (self._spills and spill_files.is_large(old))
-        ):
-            self._irreplaceable.add(path)
+        if old.digest not in (ABSENT, FOLDER, new.digest) and data is None:
+            self._unkept.add(path)
         self._keep(path, old.digest, data)
         self._keep(path, new.digest, new.data if new.size <= KEPT_BYTES else None)
         is_file = not path.endswith(b"/")
@@ -419,7 +447,9 @@ class _Batch:
                 raise Refused.of(path, Reason.CHANGED)
         try:
             changes = _paired(self._changes) + self._messages
-            sequence = await parts.committer.commit_in_slices(self._agent, changes, self._apply)
+            with self._trashing():
+                sequence = await parts.committer.commit_in_slices(self._agent, changes, self._apply)
+            await parts.trashed.trash.release({path: content.digest for path, content in self._from_trash.items()})
             for change in self._changes:  # A file that is known by its stamp must not pass for a foreign edit.
                 if change.content.size > KEPT_BYTES and (status := parts.backing.probe(change.file.path)):
                     restamp(change.file, status)
@@ -439,9 +469,33 @@ class _Batch:
         files = *self._unchanged.values(), *(change.file for change in self._changes)
         return Published(sequence, {file.path: file.version for file in files}, self._merged is not None)
 
+    @contextlib.contextmanager
+    def _trashing(self) -> Iterator[None]:
+        """What the commit replaces is in the trash before it begins."""
+        backing, trash, kept = self._parts.backing, self._parts.trashed.trash, []
+        try:
+            for place in self._to_trash:
+                change = self._disk_changes[place]
+                if (status := backing.probe(change.path)) is None or stamp(status) != change.stamp:
+                    continue  # The commit finds that.
+                if is_kept := trash.keep(change.path, change.old.digest):
+                    kept.append(change)
+                    self._disk_changes[place] = change._replace(stamp=stamp(backing.using(change.path, os.fstat)))
+                self._check_kept(change.path, is_kept, change.old)
+            yield
+        except BaseException:
+            for change in kept:
+                trash.cancel(change.path, change.old.digest)
+                if status := backing.probe(change.path):
+                    restamp(self._parts.coordinator.files.get(change.path), status)
+            raise
+        finally:
+            if self._to_trash:
+                spill_files.clear(backing, (self._disk_changes[place].old.digest for place in self._to_trash))
+
     async def _apply(self) -> None:
         parts = self._parts
-        applier, path = Applier(parts.backing, parts.coordinator.contents, self._spills), b""
+        applier, path = Applier(parts.backing, parts.coordinator.contents, spills=True), b""
         if len(self._disk_changes) > 1:
             await atomic_visibility.hide(
                 parts.nodes, parts.kernel, parts.barrier, [one.path for one in self._disk_changes], self._pacer

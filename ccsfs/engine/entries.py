@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import math
 import os
 import stat
 import time
@@ -14,10 +15,11 @@ from ccsfs.workspace.backing import Backing, stamp
 from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.foreign_edits import Care, Inspector, restamp, subject_of
 from ccsfs.workspace.nodes import Folder, Node, Nodes
+from ccsfs.workspace.trash import Trash
 from coordinator.rules import ownership, staleness, views
 from coordinator.rules.agents import Agent
 from coordinator.rules.grants import Step, Use
-from coordinator.rules.model import ABSENT, Act, Cause, File, FileClass
+from coordinator.rules.model import ABSENT, KEPT_BYTES, Act, Cause, File, FileClass
 from coordinator.rules.proposal import Outcome, Proposal, Verdict
 from coordinator.state import trails
 from coordinator.state.files import Files
@@ -38,6 +40,7 @@ class Entry:
     subject: File | None = None  # The hard link by which the agent is judged.
     status: os.stat_result | None = None
     data: bytes | None = None
+    for_trash: tuple[File, float] | None = None  # An unguarded file that goes there, and for how long at most.
 
     @classmethod
     def at(cls, folder: Folder, name: bytes) -> "Entry":
@@ -56,6 +59,7 @@ class Entries:
     _inspector: Inspector
     _judge: Judge
     _committer: Committer
+    _trash: Trash
 
     def examine(self, agent: Agent, entry: Entry, act: Act, step: Step) -> File:
         """Waits for the handles on the entry's file, and looks at it. Returns the subject."""
@@ -136,11 +140,16 @@ class Entries:
             except OSError as problem:
                 if problem.errno != errno.ESTALE:
                     raise
+        trashed = self._put_in_trash(entry)
         try:
             remove()
         except OSError:
             if pin is not None:
                 os.close(pin)
+            if trashed:
+                self._trash.cancel(entry.path, trashed.version.digest)
+                if status := self._backing.probe(entry.path):
+                    restamp(trashed, status)
             raise
         self._nodes.unlink(entry.folder, entry.name)
         if node and pin is not None:
@@ -150,6 +159,11 @@ class Entries:
         elif node:
             self._inspector.note_own_change(node.id)
         self._classes.changed(entry.path)
+
+    def _put_in_trash(self, entry: Entry) -> File | None:
+        file, seconds = entry.for_trash or (entry.file, math.inf)
+        is_due = file and (entry.for_trash or (file.kind is FileClass.GUARDED and file.version.size > KEPT_BYTES))
+        return file if file and is_due and self._trash.keep(entry.path, file.version.digest, seconds) else None
 
     def restamping(self, node: Node | None) -> contextlib.AbstractContextManager[None]:
         """Surrounds a change to one hard link, which moves the stamp of all. A big file is known only by that."""

@@ -13,7 +13,7 @@ from ccsfs.engine.path_checks import PathChecks
 from ccsfs.engine.replication import NOTHING_ACQUIRED, Replication
 from ccsfs.workspace.backing import descriptor_path
 from ccsfs.workspace.barrier import Barrier
-from ccsfs.workspace.classes import Classifier, is_remade
+from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.foreign_edits import Care, Inspector, restamp
 from ccsfs.workspace.nodes import Folder, Node, Nodes
 from ccsfs.workspace.processes import Processes
@@ -92,7 +92,7 @@ class Metadata:
     def change_folder(self, path: bytes, thread: int, apply: Callable[[], None]) -> None:
         """Makes or removes a folder, or sets its mode. That destroys nothing, so the disk goes first."""
         self._barrier.wait_for_file(path + b"/")
-        agent = self._processes.agent(thread) if self._has_history(path) else None
+        agent = self._processes.agent(thread) if self._classes.has_history(path) else None
         try:
             file = self._inspector.look_at_folder(path + b"/") if agent else None
         except StoreError as problem:
@@ -102,9 +102,3 @@ class Metadata:
         if agent and file and (content := self._inspector.folder_on_disk(file.path)[0]) != file.version.content():
             cause = Cause.REMOVE if content == NOTHING else Cause.MODE if file.version.digest == FOLDER else Cause.WRITE
             self._committer.record(agent, [Change(file, content, cause, seen=False)])
-
-    def _has_history(self, path: bytes) -> bool:
-        if not path or self._classes.untouched_folder(path):
-            return False
-        any_file = path + b"/file"
-        return not is_remade(any_file) or self._classes.of(any_file).kind is FileClass.GUARDED

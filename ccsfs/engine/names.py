@@ -16,7 +16,7 @@ from ccsfs.engine.metadata import Metadata
 from ccsfs.engine.open_files import OpenFiles
 from ccsfs.engine.path_checks import PathChecks
 from ccsfs.engine.replication import Replication
-from ccsfs.workspace.backing import Backing, descriptor_path
+from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.content import content_of
 from ccsfs.workspace.foreign_edits import Care, Inspector, restamp
@@ -84,9 +84,8 @@ class Names:
         agent = self._processes.agent(thread) if file else None
 
         def link(source_fd: int) -> None:
-            self._backing.will_change(source_fd, True)
-            source = descriptor_path(source_fd).encode()
-            self._in_folder(entry, lambda fd: os.link(source, entry.name, dst_dir_fd=fd, follow_symlinks=True))
+            self._backing.link(source_fd, entry.path)
+            self._classes.changed(entry.path)
 
         node.end_stages()
         if file and agent and paths and self._inspector.look_at_path(file, Care.NEVER)[0] is None:
@@ -129,7 +128,7 @@ class Names:
             subject = self._entries.examine(agent, entry, Act.REMOVE, Step.UNLINK)
             self._processes.take_jobs_view(agent, subject)
             self._judge.check(Proposal(agent, entry.path, Act.REMOVE, subject))
-        if (file is None or file.kind is FileClass.DERIVED) and self._discards.remove(entry.path, thread, apply):
+        if (file is None or file.kind is FileClass.DERIVED) and self._discards.remove(entry, thread, apply):
             return None
         if file and agent and file.version.digest != ABSENT:
             basis = invariants.basis_of(agent, subject, self._judge.facts, time.time())
@@ -141,7 +140,9 @@ class Names:
         self._path_checks.of_name(thread, entry.path + b"/", Act.REMOVE)
         acquired = self._replication.acquire_name(thread, entry.path + b"/", Act.REMOVE)
         remove = functools.partial(self._backing.remove_folder, entry.path)
-        self._metadata.change_folder(entry.path, thread, lambda: self._entries.remove(entry, remove))
+        apply = functools.partial(self._entries.remove, entry, remove)
+        if not self._discards.remove_folder(entry.path, thread, apply):
+            self._metadata.change_folder(entry.path, thread, apply)
         acquired.confirm()
 
     def _in_folder(self, entry: Entry, make: Callable[[int], None]) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ccsfs.base.linux.syscalls import RENAME_EXCHANGE, RENAME_NOREPLACE
 from ccsfs.engine.check import Judge
 from ccsfs.engine.commit import Committer
+from ccsfs.engine.discards import Discards
 from ccsfs.engine.entries import Entries, Entry
 from ccsfs.engine.metadata import mode_changes
 from ccsfs.engine.open_files import OpenFiles
@@ -53,6 +54,7 @@ class Renames:
     _path_checks: PathChecks
     _committer: Committer
     _entries: Entries
+    _discards: Discards
     _open_files: OpenFiles
     _retry_queue: RetryQueue
     _replication: Replication
@@ -76,6 +78,8 @@ class Renames:
         files = [(old, new) for old, new in moves if not old.is_folder()]
         if files and (exchange or not target.is_folder()):
             source.file, target.file = self._inspector.file(source.path), self._inspector.file(target.path)
+            if not exchange:
+                self._discards.before_replacement(target)
         folders = [(old.path, new.path) for old, new in moves if old.is_folder()]
         for old_path, new_path in folders:
             self._barrier.wait_for_folder(old_path)
@@ -118,6 +122,8 @@ class Renames:
                 return self._merge(proposal, verdict, (old, new), _departure(old, new) * is_tracked, apply)
             if differs:
                 changes.append(self._entries.arrival(agent, old, new.file, new.data))
+                if new.for_trash:
+                    changes[-1].cause, changes[-1].other_path = Cause.DISCARD, None
                 basis = invariants.basis_of(agent, new.subject, self._judge.facts, time.time())
                 changes[-1].basis = invariants.without_glance(basis) if proposal.basis is Basis.MADE_FROM_IT else basis
             else:

@@ -26,7 +26,7 @@ def place_of(digest: bytes) -> bytes:
 
 
 def is_spilled(backing: Backing, content: Content) -> bool:
-    return is_large(content) and backing.probe(place_of(content.digest)) is not None
+    return stat.S_ISREG(content.mode) and content.data is None and backing.probe(place_of(content.digest)) is not None
 
 
 def make_place(backing: Backing, digest: bytes) -> bytes:

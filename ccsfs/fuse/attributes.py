@@ -27,6 +27,8 @@ class Attributes:
         entry.generation = node.generation
         entry.st_mode = status.st_mode
         entry.st_nlink = status.st_nlink
+        if node.id in self._nodes.hidden_links:
+            entry.st_nlink = max(0, status.st_nlink - self._nodes.hidden_links[node.id])
         entry.st_uid = status.st_uid
         entry.st_gid = status.st_gid
         entry.st_rdev = status.st_rdev

@@ -9,7 +9,7 @@ import errno
 import functools
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Protocol, TypeVar
 
 from ccsfs.base.linux import syscalls
@@ -37,6 +37,14 @@ def shared(number: int) -> int:
 def descriptor_path(fd: int) -> str:
     """A path that reaches an open file itself, for calls that take no descriptor."""
     return f"/proc/self/fd/{fd}"
+
+
+@contextlib.contextmanager
+def closing(fd: int) -> Iterator[int]:
+    try:
+        yield fd
+    finally:
+        os.close(fd)
 
 
 def read_range(fd: int, start: int, end: int) -> bytes:
@@ -152,6 +160,12 @@ class Backing:
 
     def remove_folder(self, path: bytes) -> None:
         self.in_folder(path, lambda fd, name: os.rmdir(name, dir_fd=fd))
+
+    def link(self, fd: int, path: bytes) -> None:
+        """Gives an open file one more name."""
+        self.will_change(fd, only_names=True)
+        source = descriptor_path(fd).encode()
+        self.in_folder(path, lambda folder, name: os.link(source, name, dst_dir_fd=folder, follow_symlinks=True))
 
     def unlink(self, path: bytes) -> None:
         self.in_folder(path, lambda fd, name: os.unlink(name, dir_fd=fd))

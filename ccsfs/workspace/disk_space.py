@@ -18,7 +18,7 @@ _JOURNAL_SLACK_BYTES = 64 << 10
 _AMPLE_BYTES, _AMPLE_SECONDS = 1 << 30, 0.05  # No disk loses that much in that time by being written to.
 
 
-def _free_bytes(fd: int) -> int:
+def free_bytes(fd: int) -> int:
     found = os.statvfs(fd)
     return found.f_bavail * found.f_frsize if found.f_blocks else 1 << 62
 
@@ -38,10 +38,10 @@ class DiskSpace:
         """Raises unless an overwrite of `size` bytes fits, with its journal. Returns how large it could be."""
         if time.monotonic() < self._is_ample_until:
             return _AMPLE_BYTES
-        journal_room = _free_bytes(self._state_fd) - old_size - _JOURNAL_SLACK_BYTES
+        journal_room = free_bytes(self._state_fd) - old_size - _JOURNAL_SLACK_BYTES
         if size > journal_room:
             raise Unreachable(f"the disk under {self._state_folder} is full", errno.ENOSPC)
-        file_room = _free_bytes(self._backing_fd) + old_size
+        file_room = free_bytes(self._backing_fd) + old_size
         if size > file_room:
             raise OSError(errno.ENOSPC, "the disk under the workspace is full")
         room = min(journal_room, file_room) // 2
@@ -59,7 +59,7 @@ class DiskSpace:
         return True
 
     def restore_ballast(self) -> None:
-        if not self._has_ballast and _free_bytes(self._state_fd) > 2 * BALLAST_BYTES:
+        if not self._has_ballast and free_bytes(self._state_fd) > 2 * BALLAST_BYTES:
             with contextlib.suppress(OSError):  # The next try may find room.
                 fd = os.open(_BALLAST, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=self._state_fd)
                 try:

@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Final, TypeVar
 
 import xxhash
@@ -132,6 +132,7 @@ class Nodes:
         self.on_lost_name: Callable[[Folder, bytes], None] = lambda *_: None
         self.on_shared: Callable[[Node, os.stat_result], None] = lambda *_: None  # It is about to get another name.
         self.has_moved_to: Callable[[Folder, bytes], bool] = lambda *_: True  # Or was its number reused there?
+        self.hidden_links: Mapping[int, int] = {}  # How many names each has in the trash.
         self.is_kept: Callable[[Node], bool] = lambda _: False
         self.on_nameless: Callable[[Node], None] = lambda _: None  # Of an open file.
 

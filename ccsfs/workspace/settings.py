@@ -168,9 +168,17 @@ def _check_message_types(types: dict[str, MessageType]) -> None:
 class History(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     keep: str = "7d"
     size: str = "2GiB"
+    trash_size: str = "10GiB"
+    trash_keep: str | None = None
 
     def __post_init__(self) -> None:
-        _ = self.limits
+        _ = self.trash_limits
+
+    @functools.cached_property
+    def trash_limits(self) -> Limits:
+        """Nothing in the trash is of use once its entry in the journal has expired."""
+        seconds = min(self.limits.keep_seconds, _seconds("trash_keep", self.trash_keep or self.keep))
+        return Limits(seconds, 0 if self.trash_size == "0" else _bytes("trash_size", self.trash_size))
 
     @functools.cached_property
     def limits(self) -> Limits:
@@ -291,8 +299,9 @@ def _explain(complaint: str) -> str:
     mistake, place = (mistake, place) if mistake else (complaint, "")
     if place.startswith("history"):
         place = "[history]"
-        if not mistake.startswith(("`keep`", "`size`")):
-            mistake = 'this table takes two strings, such as keep = "7d" and size = "2GiB"; other keys go above it'
+        if not mistake.startswith(tuple(f"`{key}`" for key in History.__struct_fields__)):
+            known = ", ".join(History.__struct_fields__)
+            mistake = f'this table takes {known}, as strings such as "7d" and "2GiB"; other keys go above it'
     elif place.startswith("agents"):
         place = "[agents.NAME]"
         if not mistake.startswith("the "):

@@ -21,6 +21,13 @@ FOLDER: Final = b"folder"
 KEPT_BYTES: Final = 16 << 20
 """Larger content is known by its inode, size and times, and is not kept."""
 
+DISCARDED_SECONDS: Final = 24 * 3600.0
+"""How long a removed derived file is kept."""
+
+REPOSITORY_FOLDERS: Final = b".git", b".jj", b".hg", b".svn"
+DATABASE_LOGS: Final = b"-wal", b"-journal", b".wal"
+"""What is removed in such a folder, or with such an ending, belongs to guarded files and is kept for as long."""
+
 TICKS_PER_SECOND: Final = 100
 LONG_AGO: Final = 0.0
 NEVER: Final = math.inf
@@ -80,7 +87,7 @@ class Cause(StrEnum):
     PUT_BACK = "put back"  # After a refusal that came too late to prevent the first step of a save.
     BEGUN = "begun"  # Empty, in the place of a file just removed, until the save that made it amends this.
     MOVE_FOLDER = "move folder"
-    DISCARD = "discard"  # A derived file was removed. This, and the version before it, are kept for a day.
+    DISCARD = "discard"  # An unguarded file was removed, or a large one replaced by a rename.
     RESTORE = "restore"
     UNDO = "undo"
     MERGE = "merge"

@@ -5,6 +5,8 @@ import time
 
 from trees import ask, snapshot, story
 
+NO_TRASH = {"ccsfs.toml": '[history]\ntrash_size = "0"\n'}
+
 
 def test_a_file_goes_back_to_its_previous_content_a_version_or_a_time(workspace):
     shell = workspace.mount({"notes": "one\n"}).shell("ann")
@@ -84,13 +86,13 @@ def test_a_deletion_behind_the_mount_is_restored(workspace):
 
 
 def test_what_was_not_kept_is_named_and_the_rest_comes_back(workspace):
-    shell = workspace.mount({"d/small": "x\n", "d/big": b"x" * (17 << 20)}).shell("ann")
+    shell = workspace.mount({"d/small": "x\n", "d/big": b"x" * (17 << 20), **NO_TRASH}).shell("ann")
     assert "d/big cannot be brought back: content over 16 MiB" in shell.fails("rm -r d; ccsfs restore d")
-    assert set(snapshot(workspace.disk)) == {"d", "d/small"}
+    assert set(snapshot(workspace.disk)) == {"ccsfs.toml", "d", "d/small"}
 
 
 def test_a_restore_buries_nothing_that_cannot_be_kept(workspace):
-    shell = workspace.mount({"data": "small\n"}).shell("ann")
+    shell = workspace.mount({"data": "small\n", **NO_TRASH}).shell("ann")
     assert "would be lost" in shell.fails("head -c 17M /dev/zero > data; ccsfs restore data@1")
     assert (workspace.disk / "data").stat().st_size == 17 << 20
 

@@ -19,6 +19,7 @@ from ccsfs.engine.batch import Edit, Publisher
 from ccsfs.engine.check import LiveFacts
 from ccsfs.engine.git import heads, returning
 from ccsfs.engine.git.aside_records import AsideRecords
+from ccsfs.engine.git.records import is_in_git_folder
 from ccsfs.engine.git.watch import GitWatch
 from ccsfs.engine.refusals import Refused
 from ccsfs.engine.replication import Outage
@@ -162,6 +163,7 @@ class Settler:
             file.path: Edit(file.path, after.digest, before.content(), reason="the git command was refused")
             for file, (before, after) in command.replaced.items()
             if self._facts.present(file.path).digest == after.digest and before.content() != after.content()
+            if not is_in_git_folder(file.path)  # Its records have those.
         }
         if records := self._watch.records.get(command):
             holders = [edits.pop(path) for path in sorted(records.folders_above() & edits.keys())]

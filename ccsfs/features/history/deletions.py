@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Final
 
-from ccsfs.features.history import events, saves
+from ccsfs.features.history import coherence, events, saves
 from ccsfs.features.history.events import Action, Event
 from ccsfs.features.history.plan import Plan, Remark
 from ccsfs.features.history.worker import Worker
+from ccsfs.workspace.classes import repositories
 from coordinator.rules.model import ABSENT, Cause
 from coordinator.store.history import Filter, History, Row
 
@@ -31,7 +32,7 @@ def last_deletion(worker: Worker, folder: bytes) -> tuple[Plan, Row] | None:
         newest.setdefault(path, event)
         oldest[path] = event
     worker.look(newest)
-    plan = Plan()
+    plan = Plan(named=[folder.removesuffix(b"/")])
     for path, event in oldest.items():
         old, present = event.previous.content() if event.previous else None, worker.present(path)
         if event.action in _HARMLESS:
@@ -39,7 +40,7 @@ def last_deletion(worker: Worker, folder: bytes) -> tuple[Plan, Row] | None:
         if old is None:
             plan.lost.append(Remark(path, "cannot be brought back: its history from then has expired"))
         elif present.digest not in (ABSENT, newest[path].row.digest):
-            if present.digest != old.digest and not path.endswith(b"/"):
+            if present.digest != old.digest and not path.endswith(b"/") and not coherence.place_of(worker, path, ()):
                 plan.left.append(Remark(path, "has been changed since, and is left as it is"))
         else:
             plan.wanted[path] = old
@@ -54,6 +55,9 @@ def _last(history: History, folder: bytes) -> list[Event]:
 
     def took_content(event: Event) -> bool:
         had_content = event.previous is None or event.previous.size > 0
+        place = repositories.place_of(event.row.path)
+        if place and not place.is_vital() and not folder.startswith(place.folder):
+            return False
         return had_content and not event.row.path.endswith(b"/") and is_lasting(event)
 
     if not (loss := _find(history, folder, took_content)):
@@ -71,8 +75,10 @@ def _last(history: History, folder: bytes) -> list[Event]:
 
 
 def _find(history: History, folder: bytes, may_be_last: Callable[[Event], bool]) -> list[Event]:
-    """Newest first."""
+    """Newest first. The agent's other programs may write in the middle of it, as a server does whose files go."""
     deletion: list[Event] = []
+    certain: int | None = None  # How many came after the last such write.
+    paths: set[bytes] = set()
     for event in events.of_folder(history, folder, Filter()):
         row = event.row
         if row.message:
@@ -80,13 +86,22 @@ def _find(history: History, folder: bytes, may_be_last: Callable[[Event], bool])
         if not deletion:
             if _destroys(event) and event.action not in _HARMLESS and may_be_last(event):
                 deletion.append(event)
+                paths.add(row.path)
         elif deletion[-1].row.time - row.time > PAUSE_SECONDS and row.cause != Cause.FOREIGN:
             break
         elif row.agent == deletion[-1].row.agent:
-            is_near = deletion[-1].row.time - row.time <= PAUSE_SECONDS
-            if not (is_near and _destroys(event) and _is_same_job(row.command, deletion[-1].row.command)):
+            last = deletion[-1].row
+            if last.time - row.time > PAUSE_SECONDS:
                 break
+            if not _destroys(event):
+                certain = len(deletion)
+                continue
+            if not (row.command == last.command if certain else _is_same_job(row.command, last.command)):
+                break
+            if certain and row.path in paths:  # That was an earlier run of the command.
+                return deletion[:certain]
             deletion.append(event)
+            paths.add(row.path)
     return deletion
 
 

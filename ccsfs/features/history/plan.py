@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from ccsfs.engine.batch import Edit
+from ccsfs.features.history import coherence
 from ccsfs.features.history.worker import Worker
 from ccsfs.protocol.encoding import as_text
 from ccsfs.protocol.history import PathRemark
@@ -28,6 +29,10 @@ def why_not_kept(content: Content) -> str:
     return "its content has expired, was purged, or was never kept"
 
 
+def why_not_restored(content: Content) -> str:
+    return why_not_kept(content) + ", and the trash does not have it" * (content.size > KEPT_BYTES)
+
+
 @dataclass(slots=True)
 class Plan:
     wanted: dict[bytes, Content] = field(default_factory=dict)
@@ -36,9 +41,15 @@ class Plan:
     conflicts: list[Remark] = field(default_factory=list)  # With any of these, nothing is done.
     left: list[Remark] = field(default_factory=list)  # Left as it is, with good reason.
     lost: list[Remark] = field(default_factory=list)  # Left as it is, for want of content.
+    named: list[bytes] = field(default_factory=list)  # The paths that the caller gave.
     edits: list[Edit] = field(default_factory=list)  # Once it is finished.
 
     def finish(self, worker: Worker) -> Self:
+        left = {
+            *coherence.spare_repositories(worker, self.wanted, self.sources, self.vacated, self.named),
+            *coherence.spare_databases(worker, self.wanted, self.sources, self.named),
+        }
+        self.left += map(Remark._make, left)
         self._drop_what_is_lost(worker)
         self.edits = self._edits(worker)
         return self
@@ -54,10 +65,13 @@ class Plan:
         lacking = worker.lacking(content.digest for content in needed.values())
         for path, content in needed.items():
             if content.digest in lacking:
-                if (data := worker.data(content)) is not None:
+                if worker.is_in_trash(content):
+                    if worker.has_changed_in_trash(content):
+                        self.left.append(Remark(path, "comes back with what was written to it after its removal"))
+                elif (data := worker.data(content)) is not None:
                     self.wanted[path] = content._replace(data=data)
                 else:
-                    self.lost.append(Remark(path, f"cannot be brought back: {why_not_kept(content)}"))
+                    self.lost.append(Remark(path, f"cannot be brought back: {why_not_restored(content)}"))
                     del self.wanted[path]
                     self.vacated -= {path, self.sources.pop(path, path)}
 

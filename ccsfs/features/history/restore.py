@@ -57,7 +57,7 @@ def _plan(worker: Worker, path: bytes, start: int, is_past: Callable[[Row], bool
             worker.look_at_items(list(worker.items_in(tree, present.path(item))), present)
     concerned = [item for item in tree.items if (item.is_known or item.steps) and (goal(item) or is_in_scope(item))]
     worker.look_at_items(concerned, present)
-    plan = Plan()
+    plan = Plan(named=[path])
     for item in concerned:
         target, now = goal(item), present.path(item)
         if target and past_state(item).content == EXPIRED:

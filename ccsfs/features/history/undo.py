@@ -12,7 +12,8 @@ from ccsfs.features.history.plan import Plan, Remark
 from ccsfs.features.history.selection import Selection, Undo
 from ccsfs.features.history.worker import Worker
 from ccsfs.protocol.encoding import as_text
-from ccsfs.workspace.content import content_of
+from ccsfs.workspace.classes import repositories
+from ccsfs.workspace.content import content_of, folders_above
 from coordinator import tuning
 from coordinator.rules.model import ABSENT, FOLDER, Cause
 from coordinator.store.history import Filter, Row
@@ -44,7 +45,7 @@ class UndoPlanner:
         self._goals: dict[Item, State] = {}
         self._spared_rows: list[Row] = []
         self._discards: set[bytes] = set()
-        self._plan = Plan()
+        self._plan = Plan(named=list(scopes))
 
     def plan(self) -> tuple[Plan, Undo | None]:
         """With the record for later undos, if it takes anything out."""
@@ -57,11 +58,11 @@ class UndoPlanner:
                 inside = list(worker.items_in(self._tree, self._present.path(item)))
                 worker.look_at_items(inside, self._present)
                 self._goals.update({one: one.last for one in inside if one not in self._goals})
+        self._leave_out_own_repositories()
         self._lay_out()
         plan.finish(worker)
-        while plan.lost:
-            remark = plan.lost.pop()
-            (plan.left if remark.path in self._discards else plan.conflicts).append(remark)
+        plan.conflicts += (remark for remark in plan.lost if remark.path not in self._discards)
+        plan.lost = [remark for remark in plan.lost if remark.path in self._discards]
         record = msgspec.structs.replace(
             self._selection.undo,
             spared_files=frozenset(row.file for row in self._spared_rows if row.file),
@@ -150,7 +151,7 @@ class UndoPlanner:
         return State(goal.location if goal.location == last.location else location, content)
 
     def _is_discard(self, item: Item) -> bool:
-        """A derived file is brought back where that is possible, and never stands in the way of the rest."""
+        """An unguarded file is brought back where that is possible, and never stands in the way of the rest."""
         return {row.cause for _, row in item.steps if row and self._selection.chooses(row)} == {Cause.DISCARD}
 
     def _by_whom(self, item: Item) -> str:
@@ -158,6 +159,18 @@ class UndoPlanner:
         first = next(index for index, row in enumerate(rows) if self._selection.chooses(row))
         others = dict.fromkeys(row.agent for row in rows[first:] if row.agent and not self._selection.chooses(row))
         return f" by {', '.join(others)} since" if others else " since"
+
+    def _leave_out_own_repositories(self) -> None:
+        """The journal has only a repository's removal. One in a folder that the chosen changes made was theirs too."""
+        goals, path_of = self._goals, self._present.path
+        returning = {item for item in goals if item.last.content.digest == ABSENT}
+        inside = {item for item in returning if repositories.place_of(path_of(item))}
+        if inside:
+            made = {path_of(item) for item in self._touched if goals.get(item, item.last).content.digest == ABSENT}
+            made -= {folder for item in returning - inside for folder in folders_above(path_of(item))}
+            for item in inside:
+                if not made.isdisjoint(folders_above(path_of(item))):
+                    del goals[item]
 
     def _lay_out(self) -> None:
         worker, plan, goals = self._worker, self._plan, self._goals

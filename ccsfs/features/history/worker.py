@@ -15,6 +15,7 @@ from ccsfs.features.history.items import Item, Layout, Tree
 from ccsfs.workspace import walk
 from ccsfs.workspace.backing import MISSING, Backing
 from ccsfs.workspace.foreign_edits import Inspector
+from ccsfs.workspace.trash import Trash
 from coordinator.rules.model import ABSENT, KEPT_BYTES, Cause, Content, FileClass, Reason, Version
 from coordinator.state.contents import digest_of
 from coordinator.state.coordinator import Coordinator
@@ -32,7 +33,8 @@ class Found(NamedTuple):
 class Worker:
     """Leave `history()` before calling anything else: the daemon's thread may be waiting for readers to end."""
 
-    def __init__(self, coordinator: Coordinator, backing: Backing, inspector: Inspector) -> None:
+    def __init__(self, coordinator: Coordinator, backing: Backing, inspector: Inspector, trash: Trash) -> None:
+        self._trash = trash
         self._coordinator = coordinator
         self._backing = backing
         self._inspector = inspector
@@ -85,6 +87,13 @@ class Worker:
             await pacer.yield_if_due()
         return lacking
 
+    def is_in_trash(self, content: Content) -> bool:
+        return self._trash.status(content.digest) is not None
+
+    def has_changed_in_trash(self, content: Content) -> bool:
+        kept, status = self._trash.find(content.digest), self._trash.status(content.digest)
+        return kept is not None and status is not None and status.st_mtime_ns != kept.mtime_ns
+
     def data(self, content: Content) -> bytes | None:
         """From the store, or from a file that was looked at and holds it."""
         if content.data is not None or content.digest == ABSENT:
@@ -125,7 +134,8 @@ class Workers:
     _coordinator: Coordinator
     _backing: Backing
     _inspector: Inspector
+    _trash: Trash
 
     async def run(self, task: Callable[[Worker], T]) -> T:
-        worker = Worker(self._coordinator, self._backing, self._inspector)
+        worker = Worker(self._coordinator, self._backing, self._inspector, self._trash)
         return await trio.to_thread.run_sync(task, worker, limiter=_THREADS, abandon_on_cancel=True)

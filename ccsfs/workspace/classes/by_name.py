@@ -2,6 +2,7 @@
 
 import re
 
+from coordinator.rules.model import DATABASE_LOGS
 from coordinator.text.secret_names import is_secret_name
 
 _UNTOUCHED_FOLDERS = {
@@ -81,6 +82,13 @@ def is_cache_folder(name: bytes) -> bool:
 def is_side_file(path: bytes) -> bool:
     """Whether a database keeps this file beside its main one."""
     return path.endswith(_SIDE_SUFFIXES) or _OTHER_SIDE_FILE.search(path) is not None
+
+
+def database_of(path: bytes) -> bytes | None:
+    """The main file, if this is a log that may hold what was committed to it."""
+    if not (path.endswith(DATABASE_LOGS) and is_side_file(path)):
+        return None
+    return next(path.removesuffix(end) for end in DATABASE_LOGS if path.endswith(end))
 
 
 def is_editors_file(name: bytes) -> bool:

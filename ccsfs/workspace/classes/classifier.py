@@ -72,6 +72,13 @@ class Classifier:
             return folder.facts.untouched is not None
         return _is_gits_own(path) or self._folder(path).facts.untouched is not None
 
+    def has_history(self, folder: bytes) -> bool:
+        """Whether a folder is more than a tool's cache or output. May raise `Retry`."""
+        if not folder or self.untouched_folder(folder):
+            return False
+        any_file = folder + b"/file"
+        return not by_name.is_remade(any_file) or self.of(any_file).kind is FileClass.GUARDED
+
     def changed(self, path: bytes) -> None:
         """A file or folder was made, written, moved or removed. The root stands for anything at all."""
         if path in self._folders.known:

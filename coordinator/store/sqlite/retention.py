@@ -16,7 +16,7 @@ from collections.abc import Callable, Collection
 from typing import Final, NamedTuple
 
 from coordinator.rules.addresses import MESSAGE_FOLDER
-from coordinator.rules.model import Cause
+from coordinator.rules.model import DATABASE_LOGS, DISCARDED_SECONDS, REPOSITORY_FOLDERS, Cause
 from coordinator.store.formats import HORIZON
 from coordinator.store.history import EXPIRED_NAME, TICKS_PER_SECOND, TURN
 from coordinator.store.interface import Limits
@@ -26,14 +26,17 @@ from coordinator.store.sqlite.history import no_message
 from coordinator.store.sqlite.jobs import Job, in_slices, in_thread
 from coordinator.store.sqlite.space import ENTRY_BYTES
 
-DISCARDED_SECONDS: Final = 24 * 3600.0
 CONVERSATION_SECONDS: Final = 30 * 24 * 3600.0
 """For so long at least, the journal remembers a message that was taken, though not what it said."""
 
 _READS_SHARE = 8
+_LASTING = " OR ".join(
+    f"'/' || CAST(path AS TEXT) || '/' GLOB '*{part.decode()}'"
+    for part in (*(b"/%s/*" % name for name in REPOSITORY_FOLDERS), *(end + b"/" for end in DATABASE_LOGS))
+)
 _DERIVED = f"""
     INSERT INTO derived SELECT file FROM journal WHERE +file IS NOT NULL GROUP BY +file
-    HAVING min(cause IN ('{Cause.DISCARD}', '{Cause.FOUND}'))
+    HAVING min(cause IN ('{Cause.DISCARD}', '{Cause.FOUND}')) AND NOT ({_LASTING})
 """
 # When all that came before an entry expires. What was found is dated by its file's own time, which may be any.
 _DUE = f"iif(cause = '{Cause.FOUND}', 9e999, time + iif(file IN derived, :discarded, :keep))"
@@ -67,8 +70,8 @@ _CUT_FOR_SIZE = f"""
 _LAST_PUBLISHED = f"""
     SELECT file, files.path FROM (SELECT file, cause, digest, max(id) FROM journal GROUP BY +file)
     JOIN files ON files.id = file
-    WHERE cause IN ('{Cause.API}', '{Cause.TRANSACTION}') AND digest != x'' AND files.path IS NOT NULL
-        AND {no_message("files.path")}
+    WHERE cause IN ('{Cause.API}', '{Cause.TRANSACTION}', '{Cause.RESTORE}', '{Cause.UNDO}', '{Cause.DISCARD}')
+        AND digest != x'' AND files.path IS NOT NULL AND {no_message("files.path")}
 """
 _DOOMED = """
     CREATE TEMP TABLE doomed AS SELECT digest FROM contents

@@ -1,4 +1,4 @@
-"""`ccsfs purge`: removes a path's contents from the history, the drafts and the open cuts."""
+"""`ccsfs purge`: removes a path's contents from the history, the trash, the drafts and the open cuts."""
 
 import contextlib
 import os
@@ -21,6 +21,7 @@ from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.disk_space import DiskSpace
 from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.processes import Processes
+from ccsfs.workspace.trash import Trash
 from coordinator.rules.model import Act, File, Reason
 from coordinator.state import retention
 from coordinator.state.coordinator import Coordinator
@@ -42,6 +43,7 @@ class Purger:
     _refusals: Refusals
     _drafts: DraftKeeper
     _transactions: Transactions
+    _trash: Trash
     elsewhere: Callable[[bytes], Awaitable[None]] | None = None  # Purges the database and the other hosts.
 
     @Route("GET", "/purge")
@@ -54,7 +56,9 @@ class Purger:
                 found = purging.plan(db, scope, needs)
             return found._replace(drafts=found.drafts + len(self._set_aside(scope, found)))
 
-        return self._report(scope, await pacing.in_thread(count), dry_run=True)
+        found = await pacing.in_thread(count)
+        trashed = await self._trash.chosen(scope, found.digests)
+        return self._report(scope, found._replace(versions=found.versions + len(trashed)), dry_run=True)
 
     @Route("POST", "/purge")
     async def purge(self, request: Request[PurgePath]) -> PurgeReply:
@@ -83,7 +87,9 @@ class Purger:
             found, scrubbed = retention.purge(self._coordinator, self._store, scope)
             for path in (paths := self._set_aside(scope, found)):
                 os.unlink(path)
-            return found._replace(drafts=found.drafts + len(paths)), scrubbed
+            trashed = await self._trash.chosen(scope, found.digests)
+            await self._trash.purge(trashed)
+            return found._replace(versions=found.versions + len(trashed), drafts=found.drafts + len(paths)), scrubbed
 
     def _set_aside(self, scope: bytes, found: Purge) -> set[bytes]:
         return {file for path in (scope, *found.names) for file in self._drafts.within(path)}

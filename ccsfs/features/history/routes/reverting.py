@@ -8,7 +8,7 @@ import trio
 
 from ccsfs.engine.batch import Edit, Publisher
 from ccsfs.engine.refusals import Refused
-from ccsfs.features.history import deletions, versions
+from ccsfs.features.history import coherence, deletions, versions
 from ccsfs.features.history.plan import Plan, remarks
 from ccsfs.features.history.restore import after_commit, at_time
 from ccsfs.features.history.selection import load_undos, save_undos
@@ -118,9 +118,10 @@ def _plan_file(worker: Worker, path: bytes, number: int | None) -> tuple[Plan, i
         raise Problem(f"{as_text(path)} has no earlier version; see `ccsfs log`.", HTTPStatus.NOT_FOUND)
     if chosen.content.digest == ABSENT:
         raise Problem(f"{chosen} is the file's deletion or move away; choose a version with content.")
-    is_there = chosen.content.digest == worker.present(path).digest
+    is_there = chosen.content.digest == worker.present(path).digest or worker.is_in_trash(chosen.content)
     content = chosen.content if is_there else chosen.content._replace(data=versions.data_of(worker, chosen))
-    return Plan(wanted={path: content}).finish(worker), chosen.number
+    wanted = {path: content} | coherence.logs_of(worker, path, content)
+    return Plan(wanted, named=[path]).finish(worker), chosen.number
 
 
 def _changes(edits: list[Edit]) -> list[PlannedChange]:

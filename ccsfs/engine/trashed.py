@@ -1,0 +1,81 @@
+"""Brings the files that a commit needs out of the trash. They wait for it as spill files, and land with one rename.
+
+The trash keeps its own name for each until the commit has landed, so that no failure loses one.
+"""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+
+import trio
+
+from ccsfs.base.pacing import Pacer
+from ccsfs.engine import spill_files
+from ccsfs.workspace.backing import Backing, closing
+from ccsfs.workspace.copying import copy
+from ccsfs.workspace.nodes import Nodes
+from ccsfs.workspace.trash import Kept, Trash
+from coordinator.rules.model import Content
+from coordinator.state.contents import digest_of
+
+
+@dataclass(eq=False)
+class Trashed:
+    trash: Trash
+    _backing: Backing
+    _nodes: Nodes
+    _one_at_a_time: trio.Lock = field(default_factory=trio.Lock)  # Two commits may want the same file.
+
+    @contextlib.asynccontextmanager
+    async def spilled(self, wanted: dict[bytes, Content]) -> AsyncIterator[dict[bytes, Content]]:
+        """Yields what will land at each of the paths, if the trash has it."""
+        found: dict[bytes, Content] = {}
+        firsts: dict[tuple[bytes, int], bytes] = {}  # The spill file of each, for its further hard links.
+        places, pacer = set[bytes](), Pacer()
+        async with self._one_at_a_time if wanted else contextlib.nullcontext():
+            try:
+                for path, content in wanted.items():
+                    kept, status = self.trash.find(content.digest), self.trash.status(content.digest)
+                    if kept is None or status is None:
+                        continue
+                    key, digest = (content.digest, content.mode), content.digest
+                    if digest in places or status.st_mtime_ns != kept.mtime_ns:
+                        digest = digest_of(b"%s %d %s" % (digest, status.st_mtime_ns, path))
+                    places.add(digest)
+                    try:
+                        place = await self._spill(kept, content.mode, digest, firsts.get(key))
+                    except OSError as problem:
+                        problem.filename = path
+                        raise
+                    firsts.setdefault(key, place)
+                    found[path] = content._replace(digest=digest, size=self._backing.using(place, os.fstat).st_size)
+                    await pacer.yield_if_due()
+                yield found
+            finally:
+                if places:
+                    spill_files.clear(self._backing, places)
+
+    async def _spill(self, kept: Kept, mode: int, digest: bytes, first: bytes | None) -> bytes:
+        """One that is still open comes back as a copy, or a database would have two logs."""
+        backing = self._backing
+        place = spill_files.make_place(backing, digest)
+        with closing(backing.open(first, os.O_PATH) if first else self.trash.open(kept)) as fd:
+            status = os.fstat(fd)
+            node = self._nodes.known(status)
+            if status.st_mode == mode and not (node and node.handles and not node.paths()):
+                try:
+                    backing.link(fd, place)
+                    return place
+                except OSError as problem:
+                    if problem.errno != errno.EXDEV:
+                        raise
+        with (
+            closing(self.trash.open(kept, os.O_RDONLY)) as source,
+            closing(backing.open(place, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)) as target,
+        ):
+            await copy(source, target)
+            os.fchmod(target, stat.S_IMODE(mode))
+        return place
