@@ -61,6 +61,7 @@ class LogEntry(TypedDict):
     digest: str | None
     kept: bool | None
     too_big: bool
+    in_trash: bool
     path_then: str
     other_path: str | None
     message: NotRequired[dict[str, str]]

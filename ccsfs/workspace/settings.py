@@ -177,7 +177,9 @@ class History(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True
     @functools.cached_property
     def trash_limits(self) -> Limits:
         """Nothing in the trash is of use once its entry in the journal has expired."""
-        seconds = min(self.limits.keep_seconds, _seconds("trash_keep", self.trash_keep or self.keep))
+        seconds = self.limits.keep_seconds
+        if self.trash_keep is not None:
+            seconds = min(seconds, _seconds("trash_keep", self.trash_keep))
         return Limits(seconds, 0 if self.trash_size == "0" else _bytes("trash_size", self.trash_size))
 
     @functools.cached_property

@@ -89,7 +89,8 @@ def test_show_gives_the_very_bytes_or_says_why_not(workspace):
     ]
     assert "its last content is icon@2@1" in shell.fails("ccsfs show icon@2")
     assert "its latest is 2" in shell.fails("ccsfs show bin@3")
-    assert "too big for the history: content over 16 MiB is not kept" in shell.fails("ccsfs show big@1")
+    assert "only in the trash; `ccsfs restore`" in shell.fails("ccsfs show big@1")
+    assert "too big for the history: content over 16 MiB is not" in shell.fails("ccsfs purge big; ccsfs show big@1")
     assert "not kept: over 16 MiB" in shell.run("ccsfs log big")
     assert "is a folder" in shell.fails("ccsfs show .")
     assert "has no history" in shell.fails("ccsfs show nothing")

@@ -7,6 +7,7 @@ import tempfile
 import pytest
 from harness import wait_until
 from trees import ask, snapshot
+from users import become_ordinary
 
 BIG = 17 << 20
 REPOSITORY = "git init -q r; cd r; echo x > f; git add f; git commit -qm x; cd .."
@@ -46,6 +47,16 @@ def test_a_repository_comes_back_whole_after_a_kill(workspace):
     assert "Nothing needs to change" in shell.run("ccsfs restore r")
     shell.run(f"ccsfs replay --to {step} ../outside/then")
     assert sorted(os.listdir(workspace.outside / "then/r")) == ["big", "f", "noise", "same"]
+
+
+def test_an_ordinary_user_gets_back_files_that_may_not_be_written_or_read(workspace):
+    shell = workspace.shell(cwd=workspace.root)
+    if os.getuid() == 0:
+        become_ordinary(shell, workspace)
+    shell.run(f"ccsfs mount folder && cd folder && {REPOSITORY}; {big('r/big', 'one')}; chmod 0 r/big")
+    assert shell.run("rm -rf r; ccsfs restore r >/dev/null; stat -c %a r/big; chmod 400 r/big") == "0\n"
+    shell.run("git -C r fsck --strict && cd .. && ccsfs unmount folder")
+    assert start_of(workspace, "r/big") == "one"
 
 
 def test_a_repository_that_is_there_gets_no_old_ref(workspace):
@@ -128,7 +139,7 @@ def test_the_trash_is_bounded_and_what_it_lacks_is_named(workspace):
     wait_until(lambda: len(in_trash(workspace)) == 2)
     assert "d/1 cannot be brought back: content over 16 MiB" in shell.fails("ccsfs restore d")
     assert sorted(os.listdir(workspace.disk / "d")) == ["2", "3"]
-    shell.run("rm d/2 d/3")
+    assert "in the trash" in shell.run("rm d/2 d/3; ccsfs log d/2")
     assert "Would purge 2 versions" in shell.run("ccsfs purge d/2 --dry-run")
     assert "Purged 2 versions" in shell.run("ccsfs purge d/2")
     assert [path.read_bytes()[:1] for path in in_trash(workspace)] == [b"3"]

@@ -142,8 +142,10 @@ def test_the_limits_in_the_settings():
         ('keep = "7"', "`keep` takes a number above 0 and one of the units s, m, h, d, w, and not '7'"),
         ('keep = "0d"', "above 0"),
         ('size = "-1GiB"', "`size` takes a number"),
-        ("keep = 7", 'takes two strings, such as keep = "7d"'),
-        ('age = "7d"', "takes two strings"),
+        ("keep = 7", 'as strings such as "7d"'),
+        ('age = "7d"', "takes keep, size, trash_size, trash_keep"),
+        ('trash_size = "10"', "`trash_size` takes a number"),
+        ('trash_keep = ""', "`trash_keep` takes a number"),
     ],
 )
 def test_a_mistake_in_the_limits(line, complaint):

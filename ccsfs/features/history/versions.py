@@ -112,6 +112,8 @@ def previous(worker: Worker, present: Chosen) -> Chosen | None:
 
 def data_of(worker: Worker, chosen: Chosen) -> bytes:
     data = worker.data(chosen.content)
+    if data is None and worker.is_in_trash(chosen.content):
+        raise Problem(f"{chosen} is only in the trash; `ccsfs restore` brings it back.", HTTPStatus.GONE)
     if data is None:
         fate = "is too big for the history" if chosen.content.size > KEPT_BYTES else "is gone"
         message = f"{chosen} {fate}: {why_not_kept(chosen.content)}; `ccsfs log` shows which versions are kept."

@@ -59,6 +59,8 @@ def _change(version: Report) -> str:
         parts.append(f"as {version['path_then']}")
     if version["forced"]:
         parts.append("forced")
-    if version["kept"] is False:
+    if version.get("in_trash"):
+        parts.append("in the trash")
+    elif version["kept"] is False:
         parts.append("not kept: over 16 MiB" if version["too_big"] else "not kept")
     return ", ".join(parts)

@@ -110,7 +110,9 @@ def _log(worker: Worker, path: bytes, wanted: Filter, turn: Turn | None, limit: 
     return {
         "path": as_text(path),
         "now": time.time(),
-        "versions": [_log_entry(event, its_turn, event.row.digest not in lacking) for event, its_turn in listed],
+        "versions": [
+            _log_entry(worker, event, its_turn, event.row.digest not in lacking) for event, its_turn in listed
+        ],
         "turns": [one.row() for one in dict.fromkeys([turn, *(its_turn for _, its_turn in listed)]) if one],
         "more": bool(limit and len(some) > limit),
     }
@@ -122,7 +124,7 @@ def _not_journaled(path: bytes, version: Version) -> Row:
     return Row(0, 0, 0, path, path, version.number, 0, *facts, None, "", None, False)
 
 
-def _log_entry(event: Event, turn: Turn | None, is_kept: bool) -> LogEntry:
+def _log_entry(worker: Worker, event: Event, turn: Turn | None, is_kept: bool) -> LogEntry:
     row, is_move = event.row, event.action in (Action.MOVED_HERE, Action.MOVED_AWAY)
     facts: LogEntry = {
         "path": as_text(row.present_path or row.path),
@@ -142,6 +144,7 @@ def _log_entry(event: Event, turn: Turn | None, is_kept: bool) -> LogEntry:
         "digest": row.digest.hex() or None,
         "kept": is_kept if row.exists else None,
         "too_big": row.size > KEPT_BYTES,
+        "in_trash": worker.is_in_trash(row.content()),
         "path_then": as_text(row.path),
         "other_path": as_text(row.other_path) if is_move and row.other_path else None,
     }
