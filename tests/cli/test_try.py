@@ -3,6 +3,12 @@
 import pytest
 from trees import ask, numbered, snapshot
 
+LOG_LOOKUPS = """
+from ccsfs.fuse.live import LiveTree
+log, lookup = open({log!r}, "ab", buffering=0), LiveTree.lookup
+LiveTree.lookup = lambda self, folder, name, context: log.write(name) and lookup(self, folder, name, context)
+"""
+
 
 @pytest.fixture
 def agents(workspace):
@@ -48,3 +54,21 @@ def test_what_a_peer_changes_between_two_runs_stays_out(workspace, change):
     bob.run(change)
     gone = {"kept:x"} if "gitignore" in change else {"his:his"} if "reset" in change else set()
     assert set(ann.run(show).split()) == before - gone
+
+
+def test_git_finds_the_work_without_going_through_the_mount(workspace):
+    files = dict.fromkeys(["quiet/file", "linked/file", "assumed", "staged", "mode", "untracked"], "old\n")
+    workspace.put(files)
+    with workspace.patched_daemon(LOG_LOOKUPS.format(log=str(workspace.outside / "lookups"))):
+        workspace.mount(git=True, in_place=True)
+    ann, bob = workspace.shell("ann"), workspace.shell("bob")
+    assert ann.run("ccsfs try -- true") == ""
+    assert "quiet" not in (workspace.outside / "lookups").read_text()
+    bob.run("git config core.fileMode false; git update-index --assume-unchanged assumed; git rm -q --cached untracked")
+    bob.run("mv linked moved; ln -s moved linked; rm assumed; echo new > staged; git add staged; chmod +x mode")
+    for _ in "at all files", "at those that it found":
+        shown = ann.run("ccsfs try -- sh -c 'ls -F; cat linked/file staged'")
+        assert shown == "linked/\nmode*\nquiet/\nstaged\nuntracked\nold\nold\n"
+    bob.run("chmod +x staged; ccsfs commit -m his staged")
+    assert bob.run("git ls-tree HEAD staged").startswith("100644")
+    assert "staged" in (workspace.outside / "lookups").read_text()

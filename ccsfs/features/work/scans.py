@@ -1,7 +1,7 @@
 """Asks git which files differ from HEAD.
 
-With a mount in place git looks at each file through the mount, which is slow. But nothing changes behind that mount.
-So while HEAD and the index stay, git is asked only about what it found last time, and what the journal has had since.
+To look at each file of a large tree takes a while. But nothing changes behind a mount in place. So while HEAD and the
+index stay, git is asked only about what it found last time, and what the journal has had since.
 """
 
 import itertools
@@ -10,8 +10,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from ccsfs.base import retry
 from ccsfs.features.history.worker import Worker, Workers
 from ccsfs.workspace.git import Git, Repository
+from ccsfs.workspace.git.repository import Config
+from ccsfs.workspace.git.runner import GitFailed
 from ccsfs.workspace.git.work_tree import Changed
 
 _MOST_PATHS = 200  # Git compares each with each entry of the index.
@@ -23,6 +26,7 @@ class Scan(NamedTuple):
     stamp: Hashable
     last_id: int  # Of the journal, before git was asked.
     head: str | None
+    config: Config
     found: list[Changed]
     contents: dict[tuple[bytes, bytes], bytes]  # HEAD's, by path and blob.
 
@@ -38,21 +42,24 @@ class Scanner:
         """Raises `GitFailed`."""
         disk, top, last = self._git.disk, repository.location.top, self._last
         repository.refresh()
+        if (config := await retry.run(repository.config)) is None:
+            raise GitFailed
+        repository.refresh()  # The settings say which files hold the ignore rules.
         stamp = repository, repository.index_stamp, repository.excludes_stamp
         last_id, written = await self._workers.run(partial(_written_after, last.last_id if last else None))
         answer = None
         if self._is_in_place and last and last.stamp == stamp and written is not None:
             inside = (path[len(top) + 1 :] for path in map(disk.absolute, written) if path.startswith(top + b"/"))
             if len(paths := {*inside, *(one.path for one in last.found)}) <= _MOST_PATHS:
-                answer = await repository.work_tree.changes([*paths] or [_SETTINGS[0]])
+                answer = await repository.work_tree.changes([*paths] or [_SETTINGS[0]], are_few=True)
         if answer is None or (last and answer[0] != last.head):
-            answer = await repository.work_tree.changes([disk.root[len(top) + 1 :]])
+            answer = await repository.work_tree.changes([disk.root[len(top) + 1 :]], are_few=False)
         (head, found), known = answer, last.contents if last else {}
         contents = {key: known[key] for one in found if (key := (one.path, one.blob)) in known}
         new = [one for one in found if one.head_mode and (one.path, one.blob) not in contents]
         for one, data in zip(new, await repository.work_tree.contents(new), strict=True):
             contents[one.path, one.blob] = data
-        self._last = Scan(stamp, last_id, head, found, contents)
+        self._last = Scan(stamp, last_id, head, config, found, contents)
         return self._last
 
 

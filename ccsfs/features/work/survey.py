@@ -15,7 +15,7 @@ from ccsfs.features.history.selection import filter_of
 from ccsfs.features.history.worker import Worker, Workers
 from ccsfs.features.requests import Problem
 from ccsfs.features.work.origins import Origin, Origins, agent_of
-from ccsfs.features.work.scans import Scanner
+from ccsfs.features.work.scans import Scan, Scanner
 from ccsfs.features.work.shares import FileWork, Namer, Survey, Takes, git_mode
 from ccsfs.features.work.summary import summary
 from ccsfs.protocol.text.work import PERSON
@@ -78,12 +78,13 @@ class Surveyor:
             raise Problem("this is in no git repository; make one with `git init`.", HTTPStatus.NOT_FOUND)
         self._inspector.settle()
         try:
-            head, changed = await self._changes(repository)
+            scan = await self._scanner.scan(repository)
         except GitFailed:
             message = "git cannot tell what differs from HEAD; see that `git status` works, and the daemon's log."
             raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE) from None
+        changed = self._in_workspace(scan, repository)
         traced = await self._workers.run(partial(_trace, list(changed), namer))
-        survey, pacer, files = Survey(head, [], [], {}), Pacer(), {}
+        survey, pacer, files = Survey(scan.head, [], [], {}), Pacer(), {}
         for name, (entry, _) in changed.items():
             file = await retry.run(partial(self._inspector.file, name))
             if entry.is_tracked or (file and file.kind is FileClass.GUARDED):
@@ -98,7 +99,8 @@ class Surveyor:
             origin = next((one for one in origins if one.path in gone), Origin(name, ()))
             if files[name][0].version.digest != ABSENT or name in gone:
                 gone.discard(origin.path)
-                find = partial(self._work, survey, *files[name], changed[name][0], changed[origin.path], traced[name])
+                mode = scan.config.mode_to_record(changed[name][0].index_mode, git_mode(files[name][0].version.mode))
+                find = partial(self._work, survey, *files[name], mode, changed[origin.path], traced[name])
                 if (work := await retry.run(partial(find, origin, namer))).owners():
                     survey.files.append(work)
             await pacer.yield_if_due()
@@ -106,18 +108,18 @@ class Surveyor:
         survey.files.sort(key=lambda work: work.path)
         return survey
 
-    async def _changes(self, repository: Repository) -> tuple[str | None, dict[bytes, tuple[Changed, bytes]]]:
+    def _in_workspace(self, scan: Scan, repository: Repository) -> dict[bytes, tuple[Changed, bytes]]:
         """By the path in the workspace, with what HEAD has there."""
-        scan, top = await self._scanner.scan(repository), repository.location.top
+        top = repository.location.top
         paths = ((self._git.disk.within(top + b"/" + one.path), one) for one in scan.found)
-        return scan.head, {path: (one, scan.contents.get((one.path, one.blob), b"")) for path, one in paths if path}
+        return {path: (one, scan.contents.get((one.path, one.blob), b"")) for path, one in paths if path}
 
     def _work(
         self,
         survey: Survey,
         file: File,
         data: bytes | None,
-        entry: Changed,
+        mode: int,
         at_head: tuple[Changed, bytes],
         traced: _Traced,
         origin: Origin,
@@ -126,7 +128,7 @@ class Surveyor:
         version, (old, base) = file.version, at_head
         head = content_of(base, old.head_mode)._replace(mode=old.head_mode) if old.head_mode else NOTHING
         data = self._coordinator.contents.get(version.digest) if data is None else data
-        live = version.content(data)._replace(mode=entry.mode or git_mode(version.mode)) if version.digest else NOTHING
+        live = version.content(data)._replace(mode=mode) if version.digest else NOTHING
         is_new_mode = head.mode and live.mode and head.mode != live.mode
         setter = traced.mode_setter if is_new_mode and stat.S_IFMT(head.mode ^ live.mode) == 0 else None
         found = FileWork(file.path, origin.path, head, live, None, origin.movers, setter)

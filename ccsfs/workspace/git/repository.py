@@ -13,7 +13,7 @@ from ccsfs.workspace.git.cache import Cached, CompactSet
 from ccsfs.workspace.git.disk import Disk
 from ccsfs.workspace.git.history import History
 from ccsfs.workspace.git.runner import Location, Runner
-from ccsfs.workspace.git.work_tree import WorkTree
+from ccsfs.workspace.git.work_tree import TRUE, WorkTree
 
 _NOTHING = CompactSet()
 # If a later git prints this in another way, nothing matches, and each file is looked up by its content.
@@ -24,6 +24,13 @@ _SUBMODULE_PATH = re.compile(rb'^\s*path\s*=\s*"?(.*?)"?\s*$', re.MULTILINE)
 class Config(NamedTuple):
     excludes_file: bytes
     ignore_case: bool
+    trusts_modes: bool
+    has_symlinks: bool
+
+    def mode_to_record(self, in_index: int, on_disk: int) -> int:
+        """Both are git's modes."""
+        is_kept = not self.has_symlinks if stat.S_ISLNK(in_index) else not self.trusts_modes
+        return in_index if in_index and is_kept and stat.S_ISREG(on_disk) else on_disk
 
 
 def locate(disk: Disk, top: bytes) -> Location | None:
@@ -55,7 +62,7 @@ class Repository:
     def __init__(self, disk: Disk, runner: Runner, location: Location) -> None:
         self.location = location
         self.history = History(disk, runner, location)
-        self.work_tree = WorkTree(runner, location)
+        self.work_tree = WorkTree(disk, runner, location)
         self.index_stamp: int | None = None
         self.excludes_stamp: Hashable = None
         self._disk = disk
@@ -159,7 +166,9 @@ class Repository:
             excludes_file = self._home + excludes_file[1:]
         return Config(
             os.path.join(self.location.top + b"/", excludes_file),
-            values.get(b"core.ignorecase", b"").lower() in (b"true", b"yes", b"on", b"1"),
+            values.get(b"core.ignorecase", b"").lower() in TRUE,
+            values.get(b"core.filemode", b"true").lower() in TRUE,
+            values.get(b"core.symlinks", b"true").lower() in TRUE,
         )
 
     async def _list_tracked(self) -> CompactSet:

@@ -86,9 +86,9 @@ class Runner:
         return {**_QUIET_VARIABLES, "PATH": self._environment["PATH"], "HOME": home}
 
     async def run(
-        self, location: Location, *arguments: str | bytes, stdin: bytes | int = b"", index: bytes = b"index"
+        self, location: Location, *arguments: str | bytes, stdin: bytes | int = b"", index: bytes | int = b"index"
     ) -> bytes:
-        """What git prints. `stdin` is content, or a descriptor to read it from. `index` is a path in the git folder."""
+        """What git prints. `stdin` is content and `index` a path in the git folder, or either is a descriptor."""
         try:
             with contextlib.ExitStack() as until_done:
                 child = self._start(arguments, location, stdin, index, until_done)
@@ -110,7 +110,7 @@ class Runner:
         arguments: Sequence[str | bytes],
         location: Location,
         stdin: bytes | int,
-        index: bytes,
+        index: bytes | int,
         until_done: contextlib.ExitStack,
     ) -> subprocess.Popen[bytes]:
         """Does not yield, so the pid is known before any request of the child's can be served."""
@@ -125,8 +125,11 @@ class Runner:
             places = {
                 "GIT_DIR": git_dir,
                 "GIT_COMMON_DIR": common_dir,
-                "GIT_INDEX_FILE": f"{git_dir}/{os.fsdecode(index)}",
+                "GIT_INDEX_FILE": descriptor_path(index)
+                if isinstance(index, int)
+                else f"{git_dir}/{os.fsdecode(index)}",
             }
+            fds += [index] if isinstance(index, int) else []
             if self._disk.status(location.common_dir + b"/reftable"):
                 places["GIT_COMMON_DIR"] = self._stand_in(location.common_dir, common_dir, until_done)
                 if location.git_dir == location.common_dir:

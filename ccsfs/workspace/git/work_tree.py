@@ -1,17 +1,27 @@
 """How a work tree differs from HEAD.
 
-Git finds its work tree by path, so with a mount in place it comes through the mount. No request of the kernel's that
-holds a lock may wait for this.
+`git status` would enter its work tree by path, and so with a mount in place look at each file through the mount.
+`git ls-files` stays in the folder that it is started in, which is the backing folder. Git may still look at the path,
+so no request of the kernel's that holds a lock may wait for this.
 """
 
+import contextlib
+import os
+import stat
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
+import trio
+
+from ccsfs.workspace.git.disk import Disk
 from ccsfs.workspace.git.runner import GitFailed, Location, Runner, may_run_filters
 
-_STATUS = (
-    *("--literal-pathspecs", "status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind"),
-    *("--untracked-files=all", "--no-renames", "--ignore-submodules", "--"),
-)
+TRUE = b"true", b"yes", b"on", b"1"
+"""How git's settings say so."""
+
+_DIFF = "--no-renames", "--ignore-submodules"
+_PATHS_AT_ONCE = 250  # Fits any command line.
 _CONVERTING = "filter", "ident", "working-tree-encoding", "eol"
 _SUBMODULE = 0o160000
 
@@ -20,32 +30,70 @@ class Changed(NamedTuple):
     path: bytes  # From the top of the work tree.
     head_mode: int = 0  # 0 if HEAD has no such file.
     blob: bytes = b""
-    mode: int = 0  # As git would record it, if it is tracked and there.
+    index_mode: int = 0
     is_tracked: bool = False
 
 
 class WorkTree:
     """Its methods raise `GitFailed`."""
 
-    def __init__(self, runner: Runner, location: Location) -> None:
+    def __init__(self, disk: Disk, runner: Runner, location: Location) -> None:
+        self._disk = disk
         self._runner = runner
         self._location = location
 
-    async def changes(self, scopes: list[bytes]) -> tuple[str | None, list[Changed]]:
+    async def changes(self, scopes: list[bytes], are_few: bool) -> tuple[str | None, list[Changed]]:
         """HEAD's commit, and the files at or under these paths that may differ from it. Ignored ones are left out."""
-        head, found = None, dict[bytes, Changed]()
-        for entry in (await self._git(*_STATUS, *(scope or b"." for scope in scopes))).split(b"\0"):
-            if entry.startswith(b"# branch.oid ") and not entry.endswith(b")"):
-                head = entry.split()[-1].decode()
-            elif entry.startswith(b"1 "):
-                _, _, _, head_mode, _, mode, blob, _, path = entry.split(b" ", 8)
-                found[path] = Changed(path, int(head_mode, 8), blob, int(mode, 8), True)
-            elif entry.startswith(b"u "):
-                _, _, _, _, head_mode, _, mode, _, blob, _, path = entry.split(b" ", 10)
-                found[path] = Changed(path, int(head_mode, 8), blob, int(mode, 8), True)
-            elif entry.startswith(b"? ") and not entry.endswith(b"/"):  # With a slash, it is another repository.
-                found.setdefault(entry[2:], Changed(entry[2:]))
-        return head, [one for one in found.values() if _SUBMODULE not in (one.head_mode, one.mode)]
+        paths = [scope or b"." for scope in scopes]
+        commit = await self._git("cat-file", "--batch-check", stdin=b"HEAD\n")
+        head = commit.split()[0].decode() if b" commit " in commit else None
+        tree = head or (await self._git("hash-object", "-t", "tree", "--stdin")).strip()
+        with self._one_index() as index:
+            modified, others, differences = await _together(
+                partial(self._modified, paths, are_few, index),
+                partial(self._list, "ls-files", "--others", "--exclude-standard", "--", *paths, index=index),
+                partial(self._list, "diff-index", *_DIFF, "--cached", "--no-abbrev", tree, "--", *paths, index=index),
+            )
+        found = {path: Changed(path) for path in others if not path.endswith(b"/")}  # Those are other repositories.
+        # `ls-files` follows a symlink that has taken a folder's place, and finds the folder's files unchanged.
+        links = [path for path in found if self._is_symlink(path)]
+        found |= await self._in_commit(head, [*modified, *links]) | _staged(differences)
+        return head, [one for one in found.values() if _SUBMODULE not in (one.head_mode, one.index_mode)]
+
+    @contextlib.contextmanager
+    def _one_index(self) -> Iterator[bytes | int]:
+        """Keeps the present index open, so that a `git add` between two questions hides no change from both."""
+        try:
+            fd = self._disk.open(self._location.git_dir + b"/index", os.O_RDONLY | os.O_NONBLOCK)
+        except OSError:
+            yield b"index"
+            return
+        try:
+            yield fd
+        finally:
+            os.close(fd)
+
+    async def _modified(self, paths: list[bytes], are_few: bool, index: bytes | int) -> list[bytes]:
+        """`ls-files` looks at every file, whatever the paths. `diff-files` looks at those alone, but by path."""
+        if are_few:
+            return await self._list("diff-files", *_DIFF, "--name-only", "--", *paths, index=index)
+        tagged = await self._list("ls-files", "--modified", "-v", "--", *paths, index=index)
+        return [entry[2:] for entry in tagged if entry[:1].isupper()]  # The others are to be assumed unchanged.
+
+    async def _in_commit(self, commit: str | None, paths: list[bytes]) -> dict[bytes, Changed]:
+        """Its files at or under these paths, as if the index had the same."""
+        found = {}
+        for start in range(0, len(paths) if commit else 0, _PATHS_AT_ONCE):
+            some = paths[start : start + _PATHS_AT_ONCE]
+            for entry in await self._list("ls-tree", "-r", str(commit), "--", *some):
+                facts, _, path = entry.partition(b"\t")
+                mode, _, blob = facts.split()
+                found[path] = Changed(path, int(mode, 8), blob, int(mode, 8), True)
+        return found
+
+    def _is_symlink(self, path: bytes) -> bool:
+        status = self._disk.status(self._location.top + b"/" + path)
+        return status is not None and stat.S_ISLNK(status.st_mode)
 
     async def contents(self, files: list[Changed]) -> list[bytes]:
         """What a checkout of HEAD would write for each, through its filters."""
@@ -56,7 +104,7 @@ class WorkTree:
         attributes = zip(fields[::3], fields[2::3], strict=False)
         converted = {path for path, value in attributes if value not in (b"unspecified", b"unset", b"lf")}
         autocrlf = await self._git("config", "--default", "false", "--get", "core.autocrlf")
-        converts_all = autocrlf.strip().lower() in (b"true", b"yes", b"on", b"1")
+        converts_all = autocrlf.strip().lower() in TRUE
         blobs = await self._git("cat-file", "--batch", stdin=b"".join(file.blob + b"\n" for file in files))
         found, start = [], 0
         for file in files:
@@ -71,8 +119,31 @@ class WorkTree:
             start = end + 1
         return found
 
-    async def _git(self, *arguments: str | bytes, stdin: bytes = b"") -> bytes:
+    async def _list(self, command: str, *arguments: str | bytes, index: bytes | int = b"index") -> list[bytes]:
+        return (await self._git("--literal-pathspecs", command, "-z", *arguments, index=index)).split(b"\0")[:-1]
+
+    async def _git(self, *arguments: str | bytes, stdin: bytes = b"", index: bytes | int = b"index") -> bytes:
         if not may_run_filters(self._location.owner):
             raise GitFailed
         top = self._location.top or b"/"
-        return await self._runner.run(self._location, b"--work-tree=" + top, *arguments, stdin=stdin)
+        return await self._runner.run(self._location, b"--work-tree=" + top, *arguments, stdin=stdin, index=index)
+
+
+def _staged(fields: list[bytes]) -> dict[bytes, Changed]:
+    entries = ((path, *facts[1:].split()) for facts, path in zip(fields[::2], fields[1::2], strict=True))
+    return {path: Changed(path, int(old, 8), blob, int(new, 8), True) for path, old, new, blob, *_ in entries}
+
+
+async def _together(*questions: Callable[[], Awaitable[list[bytes]]]) -> list[list[bytes]]:
+    answers: dict[int, list[bytes]] = {}
+
+    async def ask(number: int) -> None:
+        with contextlib.suppress(GitFailed):
+            answers[number] = await questions[number]()
+
+    async with trio.open_nursery() as nursery:
+        for number in range(len(questions)):
+            nursery.start_soon(ask, number)
+    if len(answers) < len(questions):
+        raise GitFailed
+    return [answers[number] for number in sorted(answers)]
