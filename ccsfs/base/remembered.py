@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shlex
 
 from ccsfs.base import state_paths
 from ccsfs.base.errors import UserError
@@ -49,9 +48,13 @@ class Remembered:
         return ["mount", *self.options(), *dict.fromkeys((self.folder, self.mountpoint))]
 
     def command(self) -> str:
+        import shlex
+
         return shlex.join(["ccsfs", *self.arguments()])
 
     def complaint(self) -> str:
+        import shlex
+
         return (
             f"{self.folder} is not mounted, so nothing in it is guarded; run `{self.command()}`, "
             f"or `ccsfs unmount {shlex.quote(self.folder)}` to forget it."

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shlex
 from typing import TYPE_CHECKING
 
 from ccsfs.base import state_paths
@@ -44,6 +43,8 @@ def check() -> tuple[str, str] | None:
             and not mounts.within(folder, mount.mountpoint)
             and not state_paths.is_hidden(mount.mountpoint)
         ):
+            import shlex
+
             guarded = mount.mountpoint + folder[len(mount.folder) :]
             return (
                 f"this process stands in the plain folder {mount.folder}, where nothing is guarded",
@@ -59,6 +60,8 @@ def warning() -> str | None:
 
 def unmounted_folder(real: str) -> "Remembered | None":
     """The remembered folder that holds a path, if that is not mounted. It may have been moved since."""
+    if (mount := mounts.mount_of(real, mounts.read_table())) and mount.is_ccsfs:
+        return None
     from ccsfs.base import remembered
 
     off = [entry for entry in remembered.entries() if not entry.is_mounted()]

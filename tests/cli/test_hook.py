@@ -378,7 +378,7 @@ def test_conversations_outlast_a_crash_and_end_with_their_process(workspace, hos
     assert first.read() == second.read() == first.write(done(PLAN, 2)) == ""
     workspace.kill()
     said = host.run("""subprocess.getoutput('''echo '{"hook_event_name": "PostToolUse"}' | ccsfs hook; echo $?''')""")
-    assert "has died" in said and said.endswith("\n0")
+    assert "has died" in json.loads(said[:-1])["hookSpecificOutput"]["additionalContext"] and said.endswith("}0")
     workspace.remount()
     host.run(f"os.chdir({str(workspace.mountpoint)!r})")
     assert "refused" in second.write(done(PLAN, 8))

@@ -46,6 +46,8 @@ def source_name(folder: str) -> str:
 
 
 def source_folder(source: str) -> str:
+    if "%" not in source:
+        return source
     return os.fsdecode(re.sub(rb"%([0-9A-F]{2})", lambda found: bytes([int(found[1], 16)]), os.fsencode(source)))
 
 
@@ -57,7 +59,7 @@ def _parse_line(line: bytes) -> Mount:
     fields = line.split(b" ")
     kind, source, options = fields[fields.index(b"-", 6) + 1 :][:3]
     major, minor = map(int, fields[2].split(b":"))
-    owner = re.search(rb"\buser_id=(\d+)", options)
+    owner = (b"," + options).partition(b",user_id=")[2].partition(b",")[0]
     return Mount(
         id=int(fields[0]),
         parent_id=int(fields[1]),
@@ -66,11 +68,13 @@ def _parse_line(line: bytes) -> Mount:
         mountpoint=_unescape(fields[4]),
         type=_unescape(kind),
         source=_unescape(source),
-        owner=int(owner[1]) if owner else None,
+        owner=int(owner) if owner.isdigit() else None,
     )
 
 
 def _unescape(field: bytes) -> str:
+    if b"\\" not in field:  # Every command reads the table, and most never need the pattern compiled.
+        return os.fsdecode(field)
     return os.fsdecode(re.sub(rb"\\([0-3][0-7]{2})", lambda found: bytes([int(found[1], 8)]), field))
 
 
