@@ -83,9 +83,4 @@ def run(arguments: argparse.Namespace) -> int:
         _shared(arguments),
         arguments.leave,
     )
-    if not arguments.foreground:
-        return mount.detached(request)
-    exit_code = mount.in_foreground(request)
-    if exit_code == 0:  # Ctrl-C is this mount's `ccsfs unmount`.
-        remembered.forget(folder)
-    return exit_code
+    return mount.in_foreground(request) if arguments.foreground else mount.detached(request)

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable
 from typing import Final, NoReturn
 
-from ccsfs.base import state_paths
+from ccsfs.base import remembered, state_paths
 from ccsfs.base.errors import EXIT_FAILED, UserError
 from ccsfs.base.linux import fuse_device, mounts, syscalls
 from ccsfs.base.text import printable
@@ -68,6 +68,8 @@ class Keeper:
             if code != EXIT_RESTART:
                 self._count_death(code)
         self._unmount()
+        if self._held.foreground and not self._on_ready:  # Ctrl-C is this mount's `ccsfs unmount`.
+            remembered.forget(self._held.options.folder)
         sockets.remove(self._held.state_folder)
         self._answer(Kind.FAILED, "the mount has ended meanwhile; mount it again.")
         if code != 0 and self._failure:

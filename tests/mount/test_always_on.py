@@ -85,7 +85,7 @@ def test_the_history_works_while_unmounted_and_follows_a_move(workspace):
 
 def test_a_stopped_daemon_and_a_deleted_state_are_noticed(workspace):
     shell = workspace.mount({"plan.md": "one\n"}).shell()
-    pid = json.loads(shell.run("ccsfs status --json")).get("daemon", {}).get("pid", workspace.daemon.pid)
+    pid = json.loads(shell.run("ccsfs status --json"))["daemon"]["pid"]
     assert "plain folder" in workspace.ccsfs("status", cwd=workspace.folder).stderr
     assert health.trouble_of(workspace.mounts()[0]) is None
     freeze(pid)
@@ -103,3 +103,5 @@ def test_a_stopped_daemon_and_a_deleted_state_are_noticed(workspace):
     shutil.rmtree(workspace.state_folder)
     assert "was deleted" in shell.fails("ccsfs status") and "was deleted" in hook(shell)
     assert listed(workspace) == [("folder", "state lost", [])]
+    workspace.stop()
+    assert listed(workspace) == []

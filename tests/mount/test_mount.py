@@ -217,6 +217,7 @@ def test_an_ordinary_user_mounts_recovers_and_unmounts(workspace):
     workspace.kill_daemons()
     wait_until(lambda: not workspace.daemon_pids())
     assert "dead mount" in shell.run("ccsfs mount .")
+    assert 'cd "$PWD"' in shell.run("ccsfs status")
     assert shell.run('cd "$PWD"; cat plan.md') == "two\n"
     assert "stands in it" in shell.fails("ccsfs unmount .")
     shell.run("cd ..; ccsfs unmount folder; ! mountpoint -q folder")

@@ -111,7 +111,7 @@ def real_path(path: str) -> str:
     if not os.path.isabs(path):
         try:
             path = os.path.join(os.getcwd(), path)
-        except FileNotFoundError:
+        except OSError:
             if not os.path.isabs(os.environ.get("PWD", "")):
                 raise
             path = os.path.join(os.environ["PWD"], path)
