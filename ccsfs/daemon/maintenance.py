@@ -55,7 +55,7 @@ class Maintenance:
 
     def start(self) -> None:
         """Before the mount, and after a host has joined."""
-        self._coordinator.secrets.forget_expired()
+        self._coordinator.secrets.start()
         recents.restore(self._coordinator, time.time() - self._settings.current.history.limits.keep_seconds)
 
     def notice_activity(self) -> None:

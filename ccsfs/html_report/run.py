@@ -13,7 +13,6 @@ from ccsfs.features.history import events
 from ccsfs.features.history.events import Action, Event
 from ccsfs.features.history.turns import Turns
 from ccsfs.html_report.cached import CachedHistory
-from ccsfs.protocol.encoding import as_bytes
 from ccsfs.workspace.secret_files import SecretFiles
 from coordinator.rules.agents import Agents, Read
 from coordinator.rules.model import Refusal
@@ -57,18 +56,14 @@ class Run:
             self._start_after(refused.pop().refusal.time)
         self.changes = [one for one in reversed(changes) if one.row.time >= self.since]
         self.refused = refused[::-1]
-        self._is_named_secret = functools.cache(SecretFiles(scope.secrets).covers)
-        self._secret_copies = set(map(as_bytes, scope.secret_copies))
-        # A temporary file whose rename was refused holds what a secret was to get.
-        drafts = {one.refusal.draft for one in refused if self.is_secret(one.refusal.path)}
-        self._secret_copies.update(row.path for row, _, _ in changes if row.size and row.digest in drafts)
+        self._is_secret = functools.cache(SecretFiles(scope.secrets, scope.secret_copies).covers)
         self.turns = Turns(self.history)
         self.read_counts = Counter[str]()
         self.reads = heapq.nlargest(MOST_READS, self._reads())[::-1]
 
     def is_secret(self, *paths: bytes | None) -> bool:
         """Has a secret's content been at one of these?"""
-        return any(path in self._secret_copies or self._is_named_secret(path) for path in paths if path)
+        return any(self._is_secret(path) for path in paths if path)
 
     def _start_after(self, time: float) -> None:
         self.since, self.is_cut = max(self.since, math.nextafter(time, math.inf)), True

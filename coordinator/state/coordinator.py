@@ -219,6 +219,7 @@ class Coordinator:
             refusal.draft = digest_of(draft)
             self.contents.remember(refusal.draft, draft)
             batch.blobs.append(Blob(refusal.draft, None, draft))
+            self.secrets.follow_draft(refusal, self.commits)
         batch.refusals.append((refusal.id or 0, refusal.time, refusal.draft, records.encode_refusal(refusal)))
         self.store.write(batch)
 

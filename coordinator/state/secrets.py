@@ -5,7 +5,7 @@ or `grep -v OLD .env > t`. Such a path is noted as a copy:
 
 1. a file that is renamed or linked from a secret, or to one
 2. a new file whose lines are mostly those of a secret that has been read or written since the mount
-3. a file that was just written, and whose bytes a secret gets
+3. a file that was just written, and whose bytes a secret gets or is refused
 
 It holds the secret until it is removed or filled with other lines. Its history does for as long as that is kept.
 """
@@ -18,11 +18,12 @@ import msgspec
 
 from coordinator.rules import scopes
 from coordinator.rules.agents import GITS, Agent
-from coordinator.rules.model import ABSENT, Cause, File, Version
+from coordinator.rules.model import ABSENT, Cause, File, Refusal, Version
 from coordinator.state.journal import Change, Commit
 from coordinator.store.interface import Batch, Store
 
 _KIND: Final = "secret copy"
+_FOLLOWED: Final = "secret copies followed"
 _TEMPORARY_SECONDS: Final = 60.0
 _LEARNED_BYTES: Final = 32 << 10
 _COMPARED_BYTES: Final = 1 << 10
@@ -95,13 +96,23 @@ class Secrets:
         """Before the commit is stored, which is when it leaves for other hosts."""
         found = [one for change in commit.changes for one in self._copies_by(commit, change, recent)]
         if found:
-            self._note({path: copy for path, copy in found if self.declared(path) is None})
+            self._note(found)
+
+    def follow_draft(self, refusal: Refusal, recent: Iterable[tuple[File, Version]]) -> None:
+        if refusal.draft and self.declared(refusal.path):
+            self._note(_just_written(refusal.path, refusal.draft, recent, refusal.time))
 
     def move_folder(self, source: bytes, target: bytes) -> None:
         inside = [path for path in self._copies if path.startswith(source + b"/")]
-        self._note({target + path[len(source) :]: self._copies[path] for path in inside})
+        self._note([(target + path[len(source) :], self._copies[path]) for path in inside])
 
-    def forget_expired(self) -> None:
+    def start(self) -> None:
+        """Finds the renames that an older release has not followed, and forgets copies whose history has expired."""
+        if not self._store.fact(_FOLLOWED):
+            with self._store.history() as history:
+                moves = [row for row in history.rows(0, None) if row.other_path and self.declared(row.other_path)]
+            self._note((row.path, Copy(row.other_path or b"", row.exists)) for row in moves)
+            self._store.write(Batch(facts={_FOLLOWED: "1"}))
         gone = [path for path, copy in self._copies.items() if not (copy.is_present or self._store.latest(path))]
         if gone:
             self._store.write(Batch(records=[(_KIND, path, None) for path in gone]))
@@ -121,9 +132,8 @@ class Secrets:
                 yield path, known._replace(is_present=False)
         elif self.declared(path):
             self.learn(path, content.data or b"")
-            for file, version in recent if content.size and not other else ():
-                if version.time > since and version.digest == content.digest:
-                    yield file.path, Copy(path, file.version is version)
+            if content.size and not other:
+                yield from _just_written(path, content.digest, recent, commit.now.time)
         elif other and (origin := self.origin_of(other)):
             yield path, Copy(origin, True)
         elif content.data and (not old.size or (known and not content.base)) and commit.agent.role not in GITS:
@@ -136,10 +146,19 @@ class Secrets:
     def _is_hidden(self, path: bytes) -> bool:
         return any(scope.conceals(path) for scope in self.scopes().values())
 
-    def _note(self, copies: dict[bytes, Copy]) -> None:
-        if new := {path: copy for path, copy in copies.items() if self._copies.get(path) != copy}:
+    def _note(self, copies: Iterable[tuple[bytes, Copy]]) -> None:
+        undeclared = {path: copy for path, copy in copies if self.declared(path) is None}
+        if new := {path: copy for path, copy in undeclared.items() if self._copies.get(path) != copy}:
             self._store.write(Batch(records=[(_KIND, path, msgspec.msgpack.encode(one)) for path, one in new.items()]))
             self._copies |= new
+
+
+def _just_written(
+    secret: bytes, digest: bytes, recent: Iterable[tuple[File, Version]], now: float
+) -> Iterator[tuple[bytes, Copy]]:
+    for file, version in recent:
+        if version.digest == digest and now - version.time < _TEMPORARY_SECONDS:
+            yield file.path, Copy(secret, file.version is version)
 
 
 def _lines(data: bytes, most_bytes: int) -> Iterator[int]:

@@ -48,7 +48,14 @@ def test_only_a_command_that_names_a_secret_prints_it(workspace):
     assert "is a secret" in alice.run("ccsfs why") and "name its file" in alice.fails("ccsfs why --draft")
     said += hook(alice, "PostToolUse", "n.md") + carol.run("ccsfs inbox --json") + alice.run("cat .ccsfs/why.json")
     assert "+plain" in said
-    for command in "why .env", "status --json", "log --json", "lineage .env --json", "diff --agent bob --since 1h":
+    for command in (
+        "why .env",
+        "status --json",
+        "report --json",
+        "log --json",
+        "lineage .env --json",
+        "diff --agent bob --since 1h",
+    ):
         said += carol.run(f"ccsfs {command}")
     assert "planted" not in said
 
@@ -56,7 +63,7 @@ def test_only_a_command_that_names_a_secret_prints_it(workspace):
     carol = workspace.shell("carol")
     patch = carol.run("ccsfs diff --agent bob")
     assert "+plain" in patch and "e/copy is left out, since it is a secret" in patch and "moved is left out" in patch
-    assert "planted" not in patch + carol.run("ccsfs why --json") + workspace.log()
+    assert "planted" not in patch + carol.run("ccsfs why --json; ccsfs report -o -") + workspace.log()
     for command in "show .env", "diff --agent bob .env", "blame vault/a.yaml", "reacquire .env":
         assert NEW in carol.run(f"ccsfs {command}")
     assert carol.run("ccsfs why --draft .env") == f"DB={DRAFT}\n"

@@ -68,3 +68,13 @@ async def test_a_copys_name_is_free_again_but_its_history_stays_secret(host):
     host.commit(b"refilled", b"nothing of the kind\n")
     assert await host.shares(b"removed refilled") == [b"removed", b"refilled"]
     assert sorted(host.secrets.copies()) == [b"refilled", b"removed"]
+
+
+def test_the_renames_of_an_older_release_are_found_at_the_first_mount(host):
+    declared, host.secrets.declared = host.secrets.declared, lambda _: None
+    host.commit(b"sedAb12Cd", ENV)
+    host.commit(b"sedAb12Cd", None, other_path=b".env")
+    host.secrets.declared = declared
+    assert host.secrets.copies() == []
+    host.secrets.start()
+    assert host.secrets.copies() == [b"sedAb12Cd"]

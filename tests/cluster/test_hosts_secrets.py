@@ -1,0 +1,25 @@
+"""No secret reaches the database, or another host."""
+
+PLANTED = "planted-0123456789"
+
+
+def test_secrets_and_their_copies_stay_on_their_host(cluster):
+    a = cluster.host()
+    a.put({"id_rsa": f"{PLANTED}-a\n", "mine/db.ini": f"{PLANTED}-b\n"})
+    a.join({"ccsfs.toml": 'files = [{ match = "mine/", secret = true }]\n', ".npmrc": f"one=1\nauth={PLANTED}\n"})
+    b, alice = cluster.host().join(), a.shell("alice")
+    alice.run(f"echo {PLANTED}-c > credentials.json; sed -i s/0/1/ id_rsa; grep -v one .npmrc > t; mv t .npmrc")
+    alice.run(
+        "cp id_rsa id_rsa.bak; cp id_rsa copy; cat mine/db.ini > other; mv credentials.json moved; ln .npmrc link"
+    )
+    alice.run(f"echo more >> copy; sh -c 'echo plain > t' --token={PLANTED}")
+    b.gets("t", "plain\n")
+    assert {path for path in b.tree() if not (b.disk / path).is_dir()} == {"ccsfs.toml", "t"}
+    assert b"planted" not in cluster.stored()
+    assert "planted" not in b.shell().run("ccsfs log --json; ccsfs report --json")
+
+    alice.run(f"cat .npmrc; sh -c 'echo last > u' {PLANTED}")
+    assert b"planted" in cluster.stored()  # Nothing told that this word is a secret.
+    alice.run("ccsfs purge .npmrc")
+    assert b"planted" not in cluster.stored()
+    assert a.on_disk("copy") == f"{PLANTED}-a\nmore\n".replace("0", "1")
