@@ -1,4 +1,5 @@
 import errno
+import itertools
 import sqlite3
 from contextlib import closing
 
@@ -7,6 +8,7 @@ from store_contract import StoreContract, entry
 
 from coordinator.store.formats import FORMAT
 from coordinator.store.interface import Batch, Unreachable
+from coordinator.store.sqlite import database
 from coordinator.store.sqlite.database import SqliteStore
 
 
@@ -19,6 +21,33 @@ def test_unapplied_commits_are_found_again_with_what_they_replace(path):
         assert store.unapplied() == [(sequence, [(entry(b"a", 1), entry(b"a", 2)), (None, entry(b"b", 1))])]
         store.mark_applied()
         assert store.unapplied() == []
+
+
+@pytest.mark.parametrize("limit_pages", [1, 8192])
+def test_no_commit_can_reset_the_log_while_a_checkpoint_starts(path, monkeypatch, limit_pages):
+    """SQLite's WAL-reset bug. The header's salt changes when the log is reset."""
+    monkeypatch.setattr(database, "_LIMIT_LOG", f"PRAGMA wal_autocheckpoint = {limit_pages}")
+    salts, numbers, log = [], itertools.count(1), path.with_name(f"{path.name}-wal")
+
+    def commit():
+        store.write(Batch([entry(b"a", next(numbers))]))
+        with store.writing():
+            return log.read_bytes()[16:24]
+
+    def before(statement):
+        if "wal_checkpoint" in statement:
+            salts.append({log.read_bytes()[16:24], commit(), commit()})
+
+    with closing(SqliteStore(str(path))) as store:
+        store._side.set_trace_callback(before)
+        for _ in range(3):
+            store.sync()
+        store._side.set_trace_callback(None)
+        store.sync()
+        synced = log.read_bytes()
+        store.sync()
+        assert log.read_bytes() == synced
+    assert [len(found) for found in salts] == [1, 1, 1]
 
 
 def test_an_unknown_format_is_refused(path):

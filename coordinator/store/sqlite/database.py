@@ -39,7 +39,7 @@ _INSERT_TRAIL = f"REPLACE INTO trails VALUES ({', '.join('?' * len(TrailRow._fie
 _WITHDRAW = "DELETE FROM journal WHERE id >= ?1 AND sequence = ?1"
 _MOVED_PATH = "CAST(:target || substr({}, length(:source) + 1) AS BLOB)"
 _IN_SOURCE = "{0} >= :source AND {0} < :end"
-_WAL_LIMIT_PAGES = 8192
+_LIMIT_LOG = "PRAGMA wal_autocheckpoint = 8192"
 _JOURNAL_END_ENTRIES = 20_000
 _CACHED_FILE_IDS = 4096
 _REDONE = "redone through"
@@ -58,6 +58,7 @@ class SqliteStore:
         self._file_ids: dict[bytes, int | None] = {}
         self._lock = threading.RLock()  # For `_db`: whichever thread needs the open transaction ended ends it.
         self._side_lock = threading.Lock()
+        self._synced_version: int | None = None
         self._has_failed = False
         self._withdrawn: list[int] = []  # Sequences whose removal SQLite has not committed yet.
         os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))  # SQLite gives its side files the same mode.
@@ -87,7 +88,7 @@ class SqliteStore:
         db.execute("PRAGMA secure_delete = OFF")  # It doubles the writing, and a purge rebuilds the file anyway.
         db.execute("PRAGMA synchronous = NORMAL")
         # `sync` does the work in another thread. This bounds the log when commits leave it no gap.
-        db.execute(f"PRAGMA wal_autocheckpoint = {_WAL_LIMIT_PAGES}")
+        db.execute(_LIMIT_LOG)
         db.execute("PRAGMA temp_store = MEMORY")
         return db
 
@@ -294,9 +295,32 @@ class SqliteStore:
         ]
 
     def sync(self) -> None:
+        """A checkpoint beside commits is the pattern of the WAL-reset bug, which SQLite had until 3.51.3.
+
+        That needs a checkpoint that starts on a log which is all checkpointed already, since only such a log can be
+        reset by a commit. So each one here follows a commit of its own, with no other checkpoint in between.
+        """
         self._use(self._commit)
         with self._side_lock, self._failures():
-            self._side.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            if self._data_version() == self._synced_version:
+                return
+            try:
+                self._use(self._add_to_log)
+                version = self._data_version()
+                is_busy, pages, copied = self._side.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                self._synced_version = None if is_busy or copied < pages else version
+            finally:
+                with self._lock:
+                    self._db.execute(_LIMIT_LOG)
+
+    def _data_version(self) -> int:
+        """It changes with each commit."""
+        return int(self._side.execute("PRAGMA data_version").fetchone()[0])
+
+    def _add_to_log(self) -> None:
+        self._db.execute("PRAGMA wal_autocheckpoint = 0")
+        self._db.execute("REPLACE INTO facts VALUES ('synced', hex(randomblob(8)))")
+        self._commit()
 
     def empty_log(self, wait_seconds: float = 0) -> bool:
         """Cuts the write-ahead log to nothing, unless a reader needs it. Quick only straight after `sync`."""
