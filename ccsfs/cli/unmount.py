@@ -6,10 +6,10 @@ The folder is no longer remembered, also if it was not mounted just now.
 import argparse
 import os
 
-from ccsfs.base import remembered
+from ccsfs.base import remembered, state_paths
 from ccsfs.base.errors import UserError, refuse_empty_path
 from ccsfs.base.linux import mounts
-from ccsfs.base.text import printable
+from ccsfs.base.text import printable, say
 from ccsfs.daemon import unmount
 
 
@@ -25,6 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
         if (entry := remembered.holding(mounts.real_path(arguments.path))) is None:
             raise
         remembered.forget(entry.folder)
+        _recover(entry.folder)
         print(printable(f"{entry.folder} was not mounted, and is no longer remembered."))
         return 0
     os.chdir("/")  # This process must not be what keeps the mount busy.
@@ -34,5 +35,17 @@ def run(arguments: argparse.Namespace) -> int:
     finally:
         if entry and any(one.is_ccsfs and one.mountpoint == entry.mountpoint for one in mounts.read_table()):
             remembered.add(entry)
+    _recover(mount.folder)
     print(printable(f"Unmounted {mount.mountpoint}; the plain files are in {mount.folder}."))
     return 0
+
+
+def _recover(folder: str) -> None:
+    """A daemon that has died may have left a commit in part. Only a store that was closed has no write-ahead log."""
+    if os.path.exists(os.path.join(state_paths.state_folder(folder), f"{state_paths.DATABASE}-wal")):
+        from ccsfs.daemon import unmounted  # It takes long to import.
+
+        try:
+            unmounted.finish_writes(folder)
+        except (OSError, UserError) as problem:
+            say(f"what the daemon was writing at its death may be unfinished: {problem}")

@@ -22,11 +22,11 @@ from ccsfs.engine.git.settling import Settler
 from ccsfs.engine.git.steps import GitSteps
 from ccsfs.engine.git.watch import GitWatch
 from ccsfs.engine.incidentals import Incidentals
+from ccsfs.engine.interrupted_saves import put_back_begun
 from ccsfs.engine.metadata import Metadata
 from ccsfs.engine.names import Names
 from ccsfs.engine.open_files import OpenFiles
 from ccsfs.engine.path_checks import PathChecks
-from ccsfs.engine.recovery import put_back_begun
 from ccsfs.engine.refusals import Refusals
 from ccsfs.engine.rename import Renames
 from ccsfs.engine.reopening import Reopener

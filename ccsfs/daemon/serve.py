@@ -17,6 +17,7 @@ import trio
 from ccsfs.base import state_paths
 from ccsfs.base.errors import UserError
 from ccsfs.base.mount_options import MountOptions
+from ccsfs.base.text import say
 from ccsfs.daemon.assembly import Daemon, assemble
 from ccsfs.daemon.handover import Handover
 from ccsfs.daemon.holdings import Holdings
@@ -90,7 +91,8 @@ def serve(held: Holdings, line: Line, own_log: Log) -> int:
     try:
         store = (Replica if hosting or leave else SqliteStore)(os.path.join(state_folder, state_paths.DATABASE))
         try:
-            recover(backing, store)
+            for finding in recover(backing, store):
+                say(finding)
             if leave and isinstance(store, Replica):
                 store.leave()
             if not hosting and store.fact(MEMBERSHIP):

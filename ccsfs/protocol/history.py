@@ -238,6 +238,7 @@ class CheckedEntry(TypedDict):
 class BrokenInvariant(CheckedEntry):
     invariant: str
     previous: CheckedEntry
+    cut_short: bool
 
 
 class CheckReply(TypedDict):

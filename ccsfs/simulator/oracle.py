@@ -71,6 +71,7 @@ class Knowledge:
     """One actor's, of one file."""
 
     seen: str = UNREAD  # What it has last opened or written.
+    removed_unread: bool = False  # After a glance. To create the file next may be judged as a save over those lines.
     maybe: set[str] = field(default_factory=set)  # What a crash may have left the daemon with instead.
     unsaved: set[str] = field(default_factory=set)  # What a crash now would add to that.
     look: str | None = None  # What it was last shown whole, with its own writes on top. None if that is in doubt.
@@ -176,6 +177,9 @@ class Oracle:
 
     def wrote(self, actor: str, path: str, text: str, is_append: bool = False) -> None:
         known, before = self.knowledge[actor][path], self.texts[path]
+        unread = (line for line in lines_of(before) if line not in known.known_lines)
+        is_glanced_removal = text == MISSING and known.seen == before != known.look
+        known.removed_unread = is_glanced_removal and any(self._is_anothers(actor, path, line) for line in unread)
         self._change(self._authors[actor], path, text)
         for other, by_path in self.knowledge.items():
             if other != actor:
@@ -230,7 +234,8 @@ class Oracle:
         """`save` is None at `open`, and `MISSING` for a removal."""
         known = self.knowledge[actor][path]
         if self.texts[path] == MISSING:
-            return PASSES_UNLESS_OLD if {known.seen, *known.maybe} <= {UNREAD, MISSING} else OPEN
+            is_free = {known.seen, *known.maybe} <= {UNREAD, MISSING} and not known.removed_unread
+            return PASSES_UNLESS_OLD if is_free else OPEN
         answers = {self._of_replacing(actor, path, seen, save, now) for seen in (known.seen, *known.maybe)}
         return answers.pop() if len(answers) == 1 else OPEN
 
@@ -266,6 +271,8 @@ class Oracle:
         if known.look == text or (known.look and dropped <= set(lines_of(known.look)) and not put_back and saved):
             return PASSES_UNLESS_OLD
         unread = {line for line in dropped - known.known_lines if self._is_anothers(actor, path, line)}
+        if save == MISSING:  # An ended agent's file may be removed unread.
+            unread = {line for line in unread if self._changed_by[path][line] <= self._running}
         return LOSES if (unread if known.look else unread - self._committed) else OPEN
 
     def _is_old_buffer(self, actor: str, path: str, save: str, now: float) -> bool:

@@ -34,9 +34,13 @@ def judged_by(agent: Agent, file: File, now: float) -> tuple[Agent, View] | None
     return found
 
 
+def is_of_temporary(view: View) -> bool:
+    """Did its holder make the file, and remove it again?"""
+    return view.digest == ABSENT and view.base is not None and view.base[0] == ABSENT
+
+
 def has_expired(view: View, now: float) -> bool:
-    if view.digest == ABSENT and view.base and view.base[0] == ABSENT:
-        # It made the file and removed it again, and there is no end to the names of temporary files.
+    if view.digest == ABSENT and is_of_temporary(view):  # There is no end to the names of those.
         return now - view.at > tuning.TEMPORARY_SECONDS
     return not view.in_person and not view.buffer and now - view.at > tuning.PASSED_UP_SECONDS
 

@@ -165,6 +165,9 @@ class Coordinator:
             product=content.product,
         )
         file.removed = previous if content.digest == ABSENT else None
+        if file.views and content.digest != ABSENT:  # It may be their next temporary file, which a crash has left.
+            for holder in [holder for holder, view in file.views.items() if views.is_of_temporary(view)]:
+                self.views.drop(holder, file)
         if content.data is not None:
             self.contents.remember(content.digest, content.data)
 

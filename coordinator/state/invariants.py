@@ -4,7 +4,7 @@
     SingleWriter        nobody amends a version after another writer has made the next
     NoLostUpdate        a change replaces the very content that its writer had seen, and keeps what others have
                         changed since its writer's last look
-    NoPartialPublish    no other commit comes between the entries of one
+    NoPartialPublish    no other commit comes between the entries of one, and no crash has left one in part
 
 Nothing here uses the verdict, so that a fault in it cannot hide itself.
 """
@@ -12,7 +12,7 @@ Nothing here uses the verdict, so that a fault in it cannot hide itself.
 import itertools
 import re
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from enum import StrEnum
 from typing import Final, NamedTuple
 
@@ -38,7 +38,7 @@ class Invariant(StrEnum):
 class Violation(NamedTuple):
     invariant: Invariant
     row: Row
-    previous: Row  # The entry that it does not fit.
+    previous: Row  # The entry that it does not fit, or itself if it has not landed.
 
 
 def basis_of(agent: Agent, file: File, facts: ownership.Facts, now: float) -> bytes | None:
@@ -114,7 +114,9 @@ def _places(lines: list[bytes]) -> set[tuple[bytes, bytes, bytes]]:
 class Checker:
     """Takes the journal's entries in order. A history may have lost its old end, so its first is taken on trust."""
 
-    def __init__(self, content: Callable[[bytes], bytes | None]) -> None:
+    def __init__(self, content: Callable[[bytes], bytes | None], unlanded: Container[int] = ()) -> None:
+        """`unlanded` has the ids of entries that recovery could not put on the disk."""
+        self._unlanded = unlanded
         self._content = content
         self.steps = 0
         self.versions = 0
@@ -129,6 +131,8 @@ class Checker:
         last, self._last = self._last, row
         if last and row.commit < last.commit:
             return Violation(Invariant.NO_PARTIAL_PUBLISH, row, last)
+        if row.id in self._unlanded:
+            return Violation(Invariant.NO_PARTIAL_PUBLISH, row, row)
         self.steps += last is None or row.commit != last.commit
         if row.file is None:
             return None

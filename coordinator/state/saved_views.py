@@ -1,6 +1,7 @@
 """Views and their holders, across a restart: saved within a second, and with the commit that makes them stale."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Final
 
 from coordinator.rules.agents import Agent, Agents, Role
@@ -110,21 +111,28 @@ class SavedViews:
                     _recall_version(file, view)
             self._views.unsaved.discard(file)
             if file.version.time > saved_at:
-                self._credit_writer(file)
+                self.credit_writer(file, file.version)
         return [agent for agent, _ in stored if agent.role is not Role.NAME]
 
-    def _credit_writer(self, file: File) -> None:
-        """The journal knows of a write whose view the crash took. Only the writer itself has surely seen it."""
+    def credit_writer(self, file: File, written: Version) -> None:
+        """The file holds what was `written`, and the crash took the view of that. Only its writer has surely seen it.
+
+        If that was a command, the view passes up as it would have.
+        """
         version = file.version
-        if version.cause not in (Cause.WRITE, Cause.REMOVE) or len(version.authors) != 1:
-            return
-        writer = version.authors[0]
-        view = file.views.get(writer)
-        if view and view.digest != version.digest:
-            # Others may have written in between, unless the numbers leave no room for that.
-            follows = view.number + 1 >= version.number
-            replaced = Version(view.number, view.digest, 0, 0, view.at) if follows else version
-            self._views.wrote(writer, file, replaced, version.time)
+        for writer in self._writers(file, written):
+            view = next((file.views[holder] for holder in writer.lineage() if holder in file.views), None)
+            if view is None or (view.number, view.digest) != (version.number, version.digest):
+                replaced = version
+                if view and view.number + 1 >= version.number:  # Else others may have written in between.
+                    replaced = Version(view.number, view.digest, 0, 0, view.at)
+                self._views.wrote(writer, file, replaced, version.time)
+
+    def _writers(self, file: File, version: Version) -> Sequence[Agent]:
+        if version.cause is Cause.MOVE and version.digest == ABSENT:  # Only its label tells who moved a file away.
+            holders = [holder for holder in file.views if holder.label == version.label]
+            return holders or [agent for agent in self._agents.running.values() if agent.label == version.label][:1]
+        return version.authors if version.cause in (Cause.WRITE, Cause.REMOVE) and len(version.authors) == 1 else ()
 
 
 def _recall_version(file: File, view: View) -> None:

@@ -95,6 +95,9 @@ class Store(Protocol):
     def mark_applied(self) -> None:
         """Notes that every commit so far has reached the disk."""
 
+    def marked_at(self) -> float:
+        """When that was last noted, by the clock that dates files."""
+
     def unapplied(self) -> list[tuple[int, list[tuple[Entry | None, Entry]]]]:
         """Commits not marked so: each with its sequence, and each of its entries with the one before."""
 

@@ -102,6 +102,37 @@ def test_a_program_that_outlives_the_daemon_keeps_its_views(workspace):
     assert program.write("own", "ours again\n") is None
 
 
+def test_a_crash_locks_no_agent_out_of_its_own_files(workspace):
+    """Each has a stored view of an earlier state of its file, and none reads it."""
+    with workspace.patched_daemon(
+        NO_STREAMS + "; from ccsfs.daemon import maintenance; maintenance.PERIOD_SECONDS = 99"
+    ):
+        workspace.mount({"s.json": "0\n"})
+    shell, program = workspace.shell("ann"), workspace.python()
+    shell.run("echo 1 > moved.tmp; echo 1 > written.tmp; rm written.tmp")
+    program.run("Path('own').write_text('1')")
+    program.run("Path('s.json').read_text(); Path('s.json.tmp').write_text('1'); Path('s.json').read_text()")
+    shell.run("ccsfs purge nothing")  # It stores the views.
+    shell.run("mv moved.tmp moved; date > written.tmp")
+    shell.run("echo 1 > again.tmp; mv again.tmp again; exec 3> again.tmp")
+    program.run("os.replace('s.json.tmp', 's.json'); os.unlink('own')")
+    program.run("begun = [open(name, 'wb', 0) for name in ('s.json.tmp', 'own')]; [f.write(b'half') for f in begun]")
+    crash(workspace)
+    assert [workspace.on_disk(name) for name in ("again.tmp", "own", "s.json.tmp")] == ["", "1", "half"]
+    shell.run('cd "$PWD"; echo 2 > moved.tmp && echo 2 > written.tmp && echo 2 > again.tmp')
+    program.run(f"os.chdir({str(workspace.mountpoint)!r})")
+    assert [program.write(name, "2\n") for name in ("s.json.tmp", "own")] == [None] * 2
+
+
+def test_unmount_puts_back_a_file_that_was_removed_for_a_save(workspace):
+    with workspace.patched_daemon(NO_STREAMS):
+        workspace.mount({"notes": OLD})
+    workspace.python().run("os.unlink('notes'); f = open('notes', 'w'); f.write('half'); f.flush()")
+    workspace.kill()
+    assert workspace.ccsfs("unmount", workspace.folder).returncode == 0
+    assert workspace.on_disk("notes") == OLD
+
+
 def test_a_view_is_stale_after_an_edit_made_while_nothing_was_mounted(workspace):
     workspace.mount({"notes": "old\n"})
     workspace.shell("a").run("cat notes")

@@ -1,5 +1,6 @@
 """The daemon's own commits, by way of `undo`: all or nothing, whatever is open, fails or dies."""
 
+import re
 import time
 
 import pytest
@@ -62,13 +63,28 @@ def test_a_commit_that_the_daemons_death_cuts_short_is_completed(workspace, numb
     assert [agent for _, agent, _ in story(shell, "b")] == [None, "ann", "bob"][: 3 if number else 2]
 
 
-def test_recovery_completes_a_torn_file_and_spares_a_repair(workspace):
+def test_unmount_completes_it_too_and_a_torn_file(workspace):
     before, _ = changed(workspace, 3, DIE)
     workspace.shell("bob").fails("ccsfs undo --agent ann")
     workspace.daemon.wait()
-    workspace.put({"b": "mended\n", "d/c": "old"})
+    workspace.put({"d/c": "old"})
+    assert "(undo by bob); all its 8 changes have now landed." in workspace.ccsfs("unmount", workspace.folder).stderr
+    assert snapshot(workspace.disk) == before
+
+
+def test_a_commit_is_left_partial_in_a_tree_that_has_moved_on_and_the_check_says_so(workspace):
+    _, after = changed(workspace, 3, DIE)
+    workspace.shell("bob").fails("ccsfs undo --agent ann")
+    workspace.daemon.wait()
+    workspace.put({"b": "mended\n"})
+    left = snapshot(workspace.disk)
     workspace.remount()
-    assert snapshot(workspace.disk) == before | {"b": (before["b"][0], b"mended\n")}
+    assert snapshot(workspace.disk) == left
+    remedy = re.search("is left so, because b has changed since.* `(ccsfs undo .*)`", workspace.log())[1]
+    shell = workspace.shell("bob")
+    assert "breaks NoPartialPublish: a crash cut it short" in shell.fails("ccsfs replay --check")
+    shell.run(f"{remedy} --except b")
+    assert snapshot(workspace.disk) == after | {"b": left["b"]}
 
 
 def test_a_rewrite_keeps_the_inode_and_its_links(workspace):

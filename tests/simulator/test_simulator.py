@@ -131,7 +131,7 @@ PLANTED = {
     "verdict: the view before the grant": (verdict, "judge", judge_view_before_grant, "FirstObjection"),
     "commit: the disk before the journal": (Committer, "commit", commit_disk_first, "Durable"),
     "commit: marked as applied too early": (Committer, "commit", commit_marking_early, "Durable"),
-    "recovery: no transaction is completed": (recovery, "_complete_published", answering(True), "NoPartialPublish"),
+    "recovery: no transaction is completed": (recovery._Published, "recover", answering(None), "NoPartialPublish"),
     "recovery: no save is withdrawn": (recovery, "_complete_save", answering(True), "Durable"),
 }
 

@@ -25,7 +25,13 @@ def render_export(report: Report) -> str:
 
 
 def render_check(report: Report) -> str:
-    if violation := report["violation"]:
+    if (violation := report["violation"]) and violation["cut_short"]:
+        step = violation["step"]
+        return printable(
+            f"Step {step} breaks {violation['invariant']}: a crash cut it short, and {_version(violation)} has not "
+            f"landed. `ccsfs diff --step {step}` shows all of it."
+        )
+    if violation:
         previous = violation["previous"]
         fault = _FAULTS[violation["invariant"]].format(this=_version(violation), previous=_version(previous))
         show = shlex.join(["ccsfs", "show", "--", f"{previous['path']}@{previous['version']}"])

@@ -265,6 +265,9 @@ class SqliteStore:
     def mark_applied(self) -> None:
         os.pwrite(self._applied_fd, self._last_id.to_bytes(8, "little"), 0)
 
+    def marked_at(self) -> float:
+        return os.fstat(self._applied_fd).st_mtime
+
     def _applied(self) -> int:
         return int.from_bytes(os.pread(self._applied_fd, 8, 0), "little")
 

@@ -11,6 +11,7 @@ from typing import Final
 from ccsfs.base import pacing, retry
 from ccsfs.base.pacing import Pacer
 from ccsfs.base.state_paths import CONTROL_FOLDER
+from ccsfs.engine.recovery import PARTIAL
 from ccsfs.features.history.items import EXPIRED, UNSEEN_FOLDER
 from ccsfs.features.history.plan import Remark, remarks, why_not_kept
 from ccsfs.features.history.state_at import CLOCK_SECONDS, UNSEEN, PastEntry, PathTree, StateAt
@@ -239,7 +240,7 @@ def _described(path: bytes, content: Content, source: bytes | None) -> ReplayFil
 
 
 def _check(store: Store) -> CheckReply:
-    checker = Checker(store.content_threadsafe)
+    checker = Checker(store.content_threadsafe, {int(key) for key, _ in store.records(PARTIAL)})
     with store.history() as history:
         violation = next(filter(None, map(checker.step, history.rows(0, None))), None)
     return {
@@ -253,7 +254,8 @@ def _check(store: Store) -> CheckReply:
 
 
 def _describe(violation: Violation) -> BrokenInvariant:
-    return {"invariant": violation.invariant.value, **_entry(violation.row), "previous": _entry(violation.previous)}
+    invariant, row, previous = violation
+    return {"invariant": invariant.value, **_entry(row), "previous": _entry(previous), "cut_short": row is previous}
 
 
 def _entry(row: Row) -> CheckedEntry:
