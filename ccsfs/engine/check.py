@@ -205,10 +205,13 @@ class Judge:
         return answer
 
     def verdict(self, proposal: Proposal, facts: LiveFacts | None = None) -> Verdict:
-        """Records nothing. Follow with `refuse` or `let_in`, unless the change is only rehearsed."""
+        """Records no answer. Follow with `refuse` or `let_in`, unless the change is only rehearsed."""
         file = proposal.file
         if file and file.version.product and file.kind is FileClass.GUARDED:
             file.kind = self._classes.of(file.path, product=True).kind
+        if file and proposal.agent.product:
+            waited_seconds = time.monotonic() - call.arrived if (call := retry.current_call()) else 0
+            self._coordinator.views.begins_change(proposal.agent, file, waited_seconds, self._time())
         return verdict.judge(proposal, facts or self.facts, self._time())
 
     def take_turn(self, agent: Agent, node: Node, file: File, use: Use, step: Step, act: Act) -> None:

@@ -19,6 +19,7 @@ from coordinator.rules import ownership, view_history, views
 from coordinator.rules.agents import GITS, Agent, Role
 from coordinator.rules.model import ABSENT, Cause, File, Version, View
 from coordinator.rules.ownership import Facts, Work
+from coordinator.text import blame
 
 
 def unread_changes(agent: Agent, file: File, facts: Facts, now: float) -> Iterator[Work]:
@@ -107,6 +108,12 @@ def older_versions(agent: Agent, file: File, facts: Facts, now: float) -> tuple[
     if not older and (holder.is_top or not view.buffer) and present is file.version:
         older = _from_wide_reads(holder if view.buffer else agent, file, facts, now, not view.buffer)
     return present, tuple(digest for digest in older if digest != present.digest)
+
+
+def with_own_changes(agent: Agent, file: File, digest: bytes, present: bytes, facts: Facts, now: float) -> bytes | None:
+    """That older version, as `agent` remembers it after its own edits since. None if nobody else has changed it."""
+    work = ownership.others_work(agent, file, facts, now, digest, tuning.BLAME_STEPS)
+    return blame.without_owned(work.differences, present) if work and work.differences else None
 
 
 def older_despite_read(agent: Agent, file: File, is_own_read: bool, now: float) -> tuple[bytes, ...]:

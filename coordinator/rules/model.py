@@ -232,7 +232,7 @@ class File:
     stamp: int | None = None  # The disk's stamp when it last held `version`.
     trusted: bool = False  # The stamp was old enough then for any later change to move it.
     views_stored: bool = False
-    ended_runs: tuple[EndedRun, ...] = ()  # The latest since the mount.
+    ended_runs: tuple[EndedRun, ...] = ()  # Each product's latest since the mount.
     was_refused: bool = False  # To anybody, since the mount.
     overruled_for: "Agent | None" = None  # Whose last change the rules would have refused, but for `OnStale.ALLOW`.
 

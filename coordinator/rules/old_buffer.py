@@ -43,10 +43,10 @@ def is_old_buffer(path: bytes, new: bytes, present: bytes, older: Sequence[bytes
     """Of a whole save. One that keeps what was done since, in whatever layout, has nothing to lose."""
     if path.lower().endswith(_WITH_KEYS) and new not in older and _drops_new_key(new, present, older):
         return True
-    return made_from_older(new, present, older) and any(_loses_change(new, present, base) for base in older)
+    return made_from_older(new, present, older) and any(loses_change(new, present, base) for base in older)
 
 
-def _loses_change(new: bytes, present: bytes, base: bytes) -> bool:
+def loses_change(new: bytes, present: bytes, base: bytes) -> bool:
     return bool(blame.undone(blame.blame(base, [blame.Step(present, (True,))]), present, new, bool))
 
 
@@ -96,7 +96,7 @@ def begun_from_older(start: bytes, present: bytes, older: Sequence[bytes]) -> bo
     whole = start + _remainder(start, present)
     mine = _change(present, whole)
     sources = (base for base in bases if _undoes(mine, _change(base, present)) and _resembles(start + _EDGE[1:], base))
-    return any(_loses_change(whole, present, base) for base in sources)
+    return any(loses_change(whole, present, base) for base in sources)
 
 
 def carries_change(new: bytes, present: bytes, base: bytes) -> bool:

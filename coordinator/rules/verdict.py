@@ -120,7 +120,7 @@ def _judge_knowledge(proposal: Proposal, file: File, facts: Facts, now: float) -
         return Verdict(Outcome.REFUSE, reason, missed=missed)
     if bases is None:
         return ALLOWED
-    if bases.reason or _is_old_buffer(proposal, file, bases, facts):
+    if bases.reason or _is_old_buffer(proposal, agent, file, bases, facts, now):
         reason = bases.reason or Reason.OLD_BUFFER
     if reason:
         missed = staleness.missed_authors(agent, file, reason, now, facts) if proposal.may_wait else ()
@@ -184,7 +184,7 @@ def _older_versions(
     return knowledge.older_versions(agent, file, facts, now)
 
 
-def _is_old_buffer(proposal: Proposal, file: File, bases: Bases, facts: Facts) -> bool:
+def _is_old_buffer(proposal: Proposal, agent: Agent, file: File, bases: Bases, facts: Facts, now: float) -> bool:
     data, older = proposal.data, list(bases.older.values())
     if data is None or proposal.extent is Extent.FRAGMENT:
         return False
@@ -193,7 +193,14 @@ def _is_old_buffer(proposal: Proposal, file: File, bases: Bases, facts: Facts) -
     # To save a merged draft again is no revert, since the file never held that.
     if any(data == content and facts.was_merged(file, digest) for digest, content in bases.older.items()):
         return True
-    return old_buffer.is_old_buffer(file.path, data, bases.present, older)
+    if old_buffer.is_old_buffer(file.path, data, bases.present, older):
+        return True
+    if not proposal.may_wait or bases.version is not file.version or data in older:
+        return False
+    # An old buffer keeps its writer's own edits since, and so seems to undo only a small part of what has changed.
+    lacking = (digest for digest, base in bases.older.items() if old_buffer.loses_change(data, bases.present, base))
+    buffers = (knowledge.with_own_changes(agent, file, digest, bases.present, facts, now) for digest in lacking)
+    return old_buffer.is_old_buffer(file.path, data, bases.present, list(filter(None, buffers)))
 
 
 def _waive(proposal: Proposal, file: File, refusal: Verdict, facts: Facts) -> Verdict:

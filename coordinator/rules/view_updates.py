@@ -46,8 +46,9 @@ def _is_polling(agent: Agent, file: File, view: View, now: float) -> bool:
 
 def _note_ended_run(product: str, file: File, view: View) -> None:
     seen = view_history.digests_seen(view, view.at)
-    others = (run for run in file.ended_runs if run.product != product or run.digest not in seen)
-    file.ended_runs = (*others, *(EndedRun(product, digest, view.at) for digest in seen))[-tuning.OLDER_VERSIONS :]
+    runs = [run for run in file.ended_runs if run.product == product and run.digest not in seen]
+    runs += (EndedRun(product, digest, view.at) for digest in seen)
+    file.ended_runs = (*(run for run in file.ended_runs if run.product != product), *runs[-tuning.OLDER_VERSIONS :])
 
 
 def _only_rewrites(agent: Agent, view: View) -> bool:
@@ -107,6 +108,18 @@ class Views:
                 view.looked = NEVER  # Its tool may have shown some lines only, or none.
         view.is_read = True
         self._merge(agent, file, view)
+
+    def begins_change(self, agent: Agent, file: File, waited_seconds: float, now: float) -> None:
+        """A known agent's read just before stays a glance, however long the save takes.
+
+        Nor does a wait for another file count, which may be the temporary one of that save.
+        """
+        asked_at = now - waited_seconds
+        if (view := agent.views.get(file)) and asked_at < view.look_due:
+            view.look_due = NEVER
+        last_read = agent.views.get(agent.burst.last) if agent.burst and waited_seconds else None
+        if last_read and asked_at < last_read.look_due:
+            last_read.look_due = max(last_read.look_due, now + tuning.TOOL_READ_SECONDS)
 
     def wrote(self, agent: Agent, file: File, replaced: Version, now: float, is_look: bool = False) -> None:
         """`agent` has made the file's present version, out of `replaced`."""

@@ -98,6 +98,17 @@ def undone(
     return next((owner for theirs in differences for owner in comparison.undoes(theirs) if counts(owner)), None)
 
 
+def without_owned(differences: Sequence[Difference[Owner]], present: bytes) -> bytes:
+    """`present`, with each added or removed line that has an owner taken back."""
+    lines, kept, done = _lines(plain(present)), [], 0
+    for hunk, removed_by, added_by in differences:
+        kept += lines[done : hunk.new_start]
+        kept += itertools.compress(hunk.removed, removed_by)
+        kept += itertools.compress(hunk.added, (not owners for owners in added_by))
+        done = hunk.new_end
+    return b"\n".join([*kept, *lines[done:], b""])
+
+
 class _Save(Generic[Owner]):
     """A save's hunks, which lead from the present text, beside the differences that lead to it."""
 
