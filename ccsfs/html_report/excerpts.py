@@ -11,7 +11,7 @@ from coordinator.rules.model import ABSENT
 from coordinator.state.contents import digest_of
 from coordinator.text import decoding, diffs
 
-MOST_TEXTS: Final = 20_000
+MOST_TEXTS: Final = 10_000
 TEXT_BYTES: Final = 32 << 10
 ALL_TEXT_BYTES: Final = 16 << 20
 CONTENT_BYTES: Final = 1 << 20

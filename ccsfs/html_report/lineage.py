@@ -23,11 +23,11 @@ class LineageGraph:
         self._origins: dict[Node, Origin] = {}
         self._steps_left = MOST_STEPS
         rows = [one.row for one in reversed(run.changes) if one.row.file is not None and one.row.exists]
-        made = list(map(Node.of, rows))
-        newest = {row.file: node for row, node in zip(reversed(rows), reversed(made), strict=True)}
-        self._outputs = [node for node in sorted(newest.values(), key=_age)[::-1] if not self._has_changed(node)]
+        made = list(map(Node.of, rows[:MOST_DRAWN]))
+        newest = map(Node.of, {row.file: row for row in reversed(rows)}.values())
+        self._outputs = [node for node in sorted(newest, key=_age)[::-1] if not self._has_changed(node)]
         self._follow(self._outputs)
-        self._follow(made[:MOST_DRAWN])
+        self._follow(made)
         self.numbers = self._choose(made)
         """The place in the graph of each version that is in it."""
 
@@ -68,10 +68,11 @@ class LineageGraph:
         users: dict[Node, list[Node]] = defaultdict(list)
         with_gap: dict[str, list[Node]] = defaultdict(list)
         for node, origin in self._origins.items():
-            for one in origin.inputs:
-                users[one].append(node)
             for gap in origin.gaps:
                 with_gap[gap].append(node)
+        for node, origin in self._origins.items() if with_gap or self._steps_left <= 0 else ():
+            for one in origin.inputs:
+                users[one].append(node)
 
         def outputs_on(nodes: list[Node]) -> set[Node]:
             reached = set(nodes)

@@ -1,6 +1,6 @@
 // Where a lane's events are drawn. Those that would overlap become one mark, which shows their count.
 
-const MARK_RADIUS = 6, DIGIT_WIDTH = 6, TRACK_HEIGHT = 16;
+const MARK_RADIUS = 6, DIGIT_WIDTH = 7, TRACK_HEIGHT = 16;
 // A tall lane has a track for each sort of event, so that a step's files and messages stay apart.
 const TRACKS = { sent: 0, taken: 0, refusal: 1, merged: 1, commit: 2, read: 3 }, TRACK_COUNT = 4;
 const RANKS = Object.fromEntries(Object.keys(GROUPS).map((kind, rank) => [kind, rank]));

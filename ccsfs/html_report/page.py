@@ -7,10 +7,11 @@ import base64
 import functools
 import gzip
 import hashlib
-import json
 from importlib import resources
 from string import Template
 from typing import Final
+
+import msgspec
 
 from ccsfs.base.errors import UserError
 from ccsfs.base.text import printable
@@ -34,7 +35,7 @@ _SCRIPTS: Final = (
 
 def render(facts: Report) -> bytes:
     style, script = _source("page.css"), "\n".join(map(_source, _SCRIPTS))
-    packed = gzip.compress(json.dumps(_visible(facts | {"gap_texts": GAPS})).encode(), 6, mtime=0)
+    packed = gzip.compress(msgspec.json.encode(_visible(facts | {"gap_texts": GAPS})), 4, mtime=0)
     page = Template(_source("page.html")).substitute(
         style=style,
         script=script,

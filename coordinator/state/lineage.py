@@ -23,7 +23,7 @@ _CACHED_SPANS: Final = 4096
 _tick = attrgetter("tick")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Node:
     """A version, under its present path. Without a row, it has a gap or was only found and read."""
 
@@ -32,6 +32,9 @@ class Node:
     digest: bytes
     row: Row | None = field(default=None, compare=False)
     gap: Gap | None = field(default=None, compare=False)
+
+    def __hash__(self) -> int:
+        return hash(self.path) + self.number
 
     @classmethod
     def of(cls, row: Row) -> "Node":
