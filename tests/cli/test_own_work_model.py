@@ -1,18 +1,20 @@
 """Three agents edit, move and delete in the same files under a real formatter.
 
 Each `try`, `commit` and `undo` must hold exactly one agent's changes. Texts are compared without their layout.
-With MODEL_FORMATTER=prettier the files are JavaScript, and prettier must be on the PATH.
+`scripts/workday --install` installs prettier. MODEL_SEEDS=N runs N seeds with each formatter.
 """
 
+import itertools
 import os
 import random
 import re
 import time
 
 import pytest
+from test_hook_runners import TOOLS
 
-IS_JS = os.environ.get("MODEL_FORMATTER") == "prettier"
-SUFFIX, FORMAT = (".js", "prettier --log-level warn --write *.js") if IS_JS else (".py", "ruff format -qn *.py")
+FORMATTERS = {".py": "ruff format -qn *.py", ".js": f"{TOOLS}/node_modules/.bin/prettier --log-level warn --write *.js"}
+SEEDS = {suffix: int(os.environ.get("MODEL_SEEDS", count)) for suffix, count in ((".py", 3), (".js", 1))}
 AGENTS = "ann", "bob", "cy"
 
 
@@ -28,11 +30,12 @@ def plain(text):
 class Model:
     """A file is a number, and a statement a name. Each name, and each file's path, has at most one owner."""
 
-    def __init__(self, workspace, seed):
-        self.workspace, self.random, self.count = workspace, random.Random(seed), 0
-        self.order = {file: [self.new("v") for _ in range(8)] for file in range(3)}
+    def __init__(self, workspace, suffix, seed):
+        self.workspace, self.suffix, self.random, self.count = workspace, suffix, random.Random(f"{suffix}{seed}"), 0
+        self.order = {file: [self.new("v") for _ in range(8)] for file in range(4)}
         self.head = {name: self.words() for names in self.order.values() for name in names}
-        self.head |= {file: self.new("f") + SUFFIX for file in self.order}
+        self.head |= {file: self.new("f") + suffix for file in self.order}
+        self.removals = 0
         self.work = {agent: {} for agent in AGENTS}
         workspace.mount(self.tree(self.head), git=True)
         workspace.environment["CCSFS_FORCE"] = "1"
@@ -66,12 +69,14 @@ class Model:
     def change(self, agent):
         live, shell = self.state(*AGENTS), self.shells[agent]
         others = {key for other in AGENTS if other != agent for key in self.work[other]}
-        file = self.random.choice([file for file in self.order if live.get(file)])
+        file = self.random.choice(
+            [one for one in self.order if live.get(one) and (one in self.head or one not in others)]
+        )
         path, names = live[file], [name for name in self.order[file] if live.get(name)]
         kind, name = self.random.choice(["edit"] * 4 + ["insert"] * 3 + ["delete", "move"]), self.random.choice(names)
         if kind == "move":
             if file not in others:
-                self.work[agent][file] = self.new("f") + SUFFIX
+                self.work[agent][file] = self.new("f") + self.suffix
                 shell.run(f"mv {path} {self.work[agent][file]}")
             return
         if kind == "insert":
@@ -85,17 +90,43 @@ class Model:
         else:
             return
         text = re.sub(rf"{name} [^)]*\);?\n", new, self.workspace.on_disk(path))
-        (self.workspace.outside / "new").write_text(text)
-        shell.run(f"cat {self.workspace.outside}/new > {path}")
+        self.save(agent, path, text)
 
-    def step(self):
-        agent, kind = self.random.choice(AGENTS), self.random.choice(["try", "commit", "undo"])
-        shell, show = self.shells[agent], f"tail -vn +1 *{SUFFIX}"
+    def save(self, agent, path, text):
+        (self.workspace.outside / "new").write_text(text)
+        self.shells[agent].run(f"cat {self.workspace.outside}/new > {path}")
+
+    def create(self, agent):
+        file, path = len(self.order), self.new("f") + self.suffix
+        self.order[file] = [self.new("v") for _ in range(6)]
+        self.work[agent] |= {file: path} | {name: self.words() for name in self.order[file]}
+        self.save(agent, path, self.tree(self.state(agent))[path])
+
+    def remove(self, agent, spares_others):
+        """Returns the statements that go with the file. Others' work on them is back after an undo."""
+        live, others = self.state(*AGENTS), {key for other in AGENTS if other != agent for key in self.work[other]}
+        files = [file for file in self.order if live.get(file)]
+        free = [file for file in files if others.isdisjoint([file, *self.order[file] * spares_others])]
+        if not free or sum(file in self.head for file in files) < 3:
+            return []
+        file = self.random.choice(free)
+        self.shells[agent].run(f"rm {live[file]}")
+        self.work[agent][file] = None
+        self.removals += 1
+        return self.order[file]
+
+    def step(self, kind, removes):
+        agent = self.random.choice(AGENTS)
+        shell, show = self.shells[agent], f"tail -vn +1 *{self.suffix}"
+        if removes:
+            self.create(self.random.choice(AGENTS))
+            self.remove(self.random.choice(AGENTS), spares_others=True)
         for _ in range(5):
             self.change(self.random.choice(AGENTS))
             if self.random.random() < 0.3:
-                self.shells[self.random.choice(AGENTS)].run(FORMAT)
-        if self.tree(self.state(agent)) == self.tree(self.head):
+                self.shells[self.random.choice(AGENTS)].run(FORMATTERS[self.suffix])
+        removed = self.remove(agent, spares_others=kind == "try") if removes else []
+        if self.tree(self.state(agent)) == self.tree(self.head) and kind != "try":
             return
         if kind == "try":
             self.check(shell.run(f"ccsfs try -- sh -c '{show}'"), agent)
@@ -103,6 +134,8 @@ class Model:
         if kind == "commit":
             shell.run("ccsfs commit -m work")
             self.head = self.state(agent)
+            for work, name in itertools.product(self.work.values(), removed):
+                work.pop(name, None)
             self.check(shell.run('for f in $(git ls-files); do echo "==> $f <=="; git show HEAD:$f; done'))
         else:
             self.shells["lead"].run(f"ccsfs undo --agent {agent} --since {self.since[agent]}")
@@ -110,8 +143,11 @@ class Model:
         self.check(shell.run(show), *AGENTS)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("MODEL_SEEDS", "4"))))
-def test_each_holds_exactly_one_agents_changes(workspace, seed):
-    model = Model(workspace, seed)
-    for _ in range(8):
-        model.step()
+@pytest.mark.parametrize(("suffix", "seed"), [(suffix, seed) for suffix in SEEDS for seed in range(SEEDS[suffix])])
+@pytest.mark.time_limit(180)
+def test_each_holds_exactly_one_agents_changes(workspace, suffix, seed):
+    model = Model(workspace, suffix, seed)
+    steps = list(itertools.product(["try", "commit", "undo"], [False, False, True]))
+    for kind, removes in model.random.sample(steps, len(steps)):
+        model.step(kind, removes)
+    assert model.removals

@@ -243,3 +243,14 @@ def test_paths_limit_it_and_the_rest_can_follow(workspace, agents):
     assert snapshot(workspace.disk) == before | {"a": (before["a"][0], b"ann\n")}
     bob.run("ccsfs undo --agent ann")
     assert snapshot(workspace.disk) == before
+
+
+def test_a_formatter_keeps_neither_a_new_nor_a_deleted_file_from_an_undo(workspace):
+    workspace.mount(dict.fromkeys(["deleted.py", "restored.py"], "a = 1\n"))
+    before, ann, bob = snapshot(workspace.disk), workspace.shell("ann"), workspace.shell("bob")
+    ann.run("cat *.py; echo 'a=f( 2 )' | tee new.py built_on.py deleted.py restored.py")
+    bob.run("ruff format -qn; rm restored.py; ccsfs restore restored.py; echo 'b = 3' >> built_on.py")
+    ann.run("cat deleted.py; rm deleted.py")
+    assert ann.fails("ccsfs undo --agent ann").count(".py was changed") == 1
+    ann.run("ccsfs undo --agent ann --except built_on.py; cat built_on.py; rm built_on.py")
+    assert snapshot(workspace.disk) == before

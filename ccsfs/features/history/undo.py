@@ -1,5 +1,6 @@
 """Plans an undo: every item as it would be without the chosen changes, and with everyone else's."""
 
+import itertools
 import stat
 from collections.abc import Callable, Collection
 
@@ -7,7 +8,7 @@ import msgspec
 
 from ccsfs.features.history import saves
 from ccsfs.features.history.cherry_pick import Collision, cherry_pick
-from ccsfs.features.history.items import EXPIRED, Circular, Item, Layout, State, Tree, runs
+from ccsfs.features.history.items import EXPIRED, Circular, Item, Layout, Location, State, Tree, runs
 from ccsfs.features.history.plan import Plan, Remark
 from ccsfs.features.history.selection import Selection, Undo
 from ccsfs.features.history.worker import Worker
@@ -15,7 +16,7 @@ from ccsfs.protocol.encoding import as_text
 from ccsfs.workspace.classes import repositories
 from ccsfs.workspace.content import content_of, folders_above
 from coordinator import tuning
-from coordinator.rules.model import ABSENT, FOLDER, Cause
+from coordinator.rules.model import ABSENT, FOLDER, NOTHING, Cause, Content
 from coordinator.store.history import Filter, Row
 from coordinator.text import decoding, weave
 from coordinator.text.globs import within
@@ -101,23 +102,24 @@ class UndoPlanner:
         except Collision:
             if (data := self._text_without(item, is_chosen)) is None:
                 raise
-            state = item.last
-            for before, after in reversed(list(runs(item, is_chosen))):  # Its name and mode.
-                start, end = (
-                    one._replace(content=state.content._replace(mode=one.content.mode)) for one in (after, before)
-                )
-                state = cherry_pick(start, end, state, self._worker.data)
-            return state._replace(content=content_of(data, state.content.mode))
+            location, mode = _name_and_mode_without(item, is_chosen)
+            if next(runs(item, is_chosen))[0].content.digest != ABSENT:
+                return State(location, content_of(data, mode))
+            if data.strip():  # Others have added to its new file, and not just formatted it.
+                raise
+            return State(location, NOTHING)
         return state
 
     def _text_without(self, item: Item, is_chosen: Callable[[Row], bool]) -> bytes | None:
         """Follows each line through every later version, as a formatter's pass between two edits needs."""
         steps = [(item.first.content, False), *((one.content, bool(row and is_chosen(row))) for one, row in item.steps)]
-        steps = steps[next(index for index, (_, chosen) in enumerate(steps) if chosen) - 1 :]
+        steps = _without_reversed_deletions(steps[next(index for index, step in enumerate(steps) if step[1]) - 1 :])
         if sum(content.size for content, _ in steps) > tuning.BLAME_BYTES:
             return None
-        texts = [self._worker.data(content) if stat.S_ISREG(content.mode) else None for content, _ in steps]
-        known = [(text, step[1]) for text, step in zip(texts, steps, strict=True) if text and decoding.has_lines(text)]
+        if not all(stat.S_ISREG(content.mode) for content, _ in steps[steps[0][0].digest == ABSENT :]):
+            return None
+        texts = [(self._worker.data(content), chosen) for content, chosen in steps]
+        known = [(text, chosen) for text, chosen in texts if text is not None and decoding.has_lines(text)]
         return weave.without(known[0][0], known[1:]) if len(known) == len(steps) else None
 
     def _origin_without_history(self, item: Item) -> State | None:
@@ -136,10 +138,7 @@ class UndoPlanner:
     def _without_what_was_hidden(self, item: Item, goal: State) -> State:
         """An earlier undo left a later name, mode or deletion standing. What lay under that stays undone."""
         last, is_chosen = item.last, self._selection.chooses_or_was_undone
-        location, mode = last.location, last.content.mode
-        for before, after in reversed(list(runs(item, is_chosen))):
-            location = before.location if location == after.location else location
-            mode = before.content.mode if mode == after.content.mode and before.content.mode else mode
+        location, mode = _name_and_mode_without(item, is_chosen)
         content = goal.content
         if last.content.digest == ABSENT != content.digest:
             try:
@@ -213,3 +212,22 @@ class UndoPlanner:
             if last_seen and worker.present(layout.path(folder)).digest == ABSENT:
                 plan.wanted.setdefault(layout.path(folder), last_seen)
             folder = self._goals.get(folder, folder.last).location.folder
+
+
+def _name_and_mode_without(item: Item, is_chosen: Callable[[Row], bool]) -> tuple[Location, int]:
+    """A later name or mode stands."""
+    location, mode = item.last.location, item.last.content.mode
+    for before, after in reversed(list(runs(item, is_chosen))):
+        location = before.location if location == after.location else location
+        mode = before.content.mode if mode == after.content.mode and before.content.mode else mode
+    return location, mode
+
+
+def _without_reversed_deletions(steps: list[tuple[Content, bool]]) -> list[tuple[Content, bool]]:
+    """Leaves out a deletion if its own side brings the file back, or if it is chosen and no other file follows it."""
+    kept = steps[:1]
+    for (content, chosen), (later, is_later_chosen) in itertools.pairwise([*steps[1:], (NOTHING, False)]):
+        is_back = later.digest != ABSENT and chosen == is_later_chosen
+        if content.digest != ABSENT or not (is_back or (chosen and later.digest in (ABSENT, kept[-1][0].digest))):
+            kept.append((content, chosen))
+    return kept
