@@ -26,6 +26,8 @@ def run(arguments: argparse.Namespace) -> int:
         try:
             daemon, path = connection.locate(given)
             shown.append((daemon, daemon.get("/reacquire", path=path or ".")))
+        except connection.OutOfReach as problem:
+            failures.append((given, UserError(f"{problem} Or just read the file again.")))
         except UserError as problem:
             failures.append((given, problem))
     if arguments.json:

@@ -157,7 +157,7 @@ class Client:
             self._check_state()
             raise OutOfReach(
                 f"the socket of {self._mount.mountpoint} is out of reach ({problem.strerror}); "
-                "run this as the mount's owner and outside any sandbox, or just read the file again."
+                "run this as the mount's owner, or ask for approval to run it outside the sandbox."
             ) from None
 
     def _socket_path(self) -> str:

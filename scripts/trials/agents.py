@@ -16,6 +16,7 @@ class Agent:
     program: str
     mcp_prefix = "mcp__ccsfs__"
     has_subagents = True  # That its hooks can tell apart.
+    runs_git_hooks = True
 
     def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
         """Writes its settings under `home`, and gives its arguments and variables."""
@@ -112,6 +113,8 @@ class Codex(Agent):
         if (project / ".codex/config.toml").exists():  # With nobody there to ask, it would cancel the server's writes.
             settings += '[mcp_servers.ccsfs]\ndefault_tools_approval_mode = "approve"\n'
         _put(home / ".codex/config.toml", settings)
+        # Its sandbox forbids sockets and commits. This rule stands in for the person who approves each such command.
+        _put(home / ".codex/rules/default.rules", 'prefix_rule(pattern=["ccsfs", ["try", "commit"]], decision="allow")')
         # A person approves the project's hooks once, in /hooks. This is Codex's flag for runs with nobody there.
         arguments = ["exec", "--sandbox", "workspace-write", "--dangerously-bypass-hook-trust", prompt]
         return arguments, {"SCRIPTED_KEY": DUMMY_KEY}
@@ -141,6 +144,7 @@ class Codex(Agent):
 class Gemini(Agent):
     name = program = "gemini"
     mcp_prefix = "mcp_ccsfs_"
+    runs_git_hooks = False  # It turns them off for all its commands.
     has_subagents = False
 
     def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from trials import isolation
 from trials.agents import AGENTS, Agent
-from trials.plays import FILES, TRIALS
+from trials.plays import TRIALS
 from trials.stage import Stage, Stuck
 
 _PLACES = {"disk": "Disk", "mount": "Mount", "setup": "Mount, after `setup`"}
@@ -25,7 +25,8 @@ def main() -> int:
     parser.add_argument("--trial", action="append", choices=TRIALS, help="only this one")
     parser.add_argument("--place", action="append", choices=_PLACES, help="only there")
     arguments = parser.parse_args()
-    if missing := [tool for tool in ("unshare", "ip", "git") if not shutil.which(tool)]:
+    needs = ["unshare", "ip", "git", *(tool for name in arguments.trial or TRIALS for tool in TRIALS[name].needs)]
+    if missing := [tool for tool in needs if not shutil.which(tool, path=isolation.search_path())]:
         parser.error(f"{missing[0]} is not on PATH; install it")
     isolation.enter()
     programs = {AGENTS[name]: shutil.which(AGENTS[name].program) for name in arguments.agent or AGENTS}
@@ -60,7 +61,7 @@ def _version(program: str, home: Path) -> str:
 
 
 def _run(root: Path, agent: Agent, program: str, trial: str, place: str) -> str:
-    stage = Stage(root, agent, program, FILES, place)
+    stage = Stage(root, agent, program, TRIALS[trial].files, place)
     try:
         return TRIALS[trial].play(stage)
     except (AssertionError, Stuck) as problem:

@@ -30,6 +30,10 @@ def enter() -> None:
     os.execvpe(unshare[0], [*unshare, sys.executable, *sys.argv], kept | {"LANG": "C.UTF-8"})
 
 
+def search_path() -> str:
+    return f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+
+
 def environment(home: Path) -> dict[str, str]:
     """All that an agent inherits. There is none to be had outside the namespace."""
     if not is_isolated():
@@ -39,7 +43,7 @@ def environment(home: Path) -> dict[str, str]:
     return {
         "HOME": str(home),
         "TMPDIR": str(home / "tmp"),
-        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "PATH": search_path(),
         "LANG": "C.UTF-8",
         "SHELL": "/bin/bash",
         "TERM": "dumb",

@@ -1,17 +1,35 @@
 """The trials. Each gives its outcome in a word or two."""
 
+import json
 import re
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 from trials.agents import Agent, Aider
+from trials.model import task
 from trials.stage import Part, Stage
 from trials.wires import Reply
 
 PLAN = "# Plan\n\n" + "".join(f"- step {number}: open\n" for number in range(1, 10))
 CHECK = 'assert open("plan.md").read().startswith("# Plan")\nprint("1 passed")\n'
 FILES = {"plan.md": PLAN, "check.py": CHECK}
+_APP = 'double = None\n\n\ndef name():\n    return "app"\n\n\nsquare = None\n'
+_TEST = """import unittest
+
+import app
+
+
+class Test(unittest.TestCase):
+    def test(self):
+        self.assertEqual(app.{function}(3), {result})
+"""
+_PRE_COMMIT = """repos:
+- repo: local
+  hooks:
+  - {id: format, name: format, entry: ruff format --no-cache, language: system, types: [python]}
+"""
+_PROJECT = {"app.py": _APP, ".pre-commit-config.yaml": _PRE_COMMIT}
 THINKING_SECONDS = 2.5  # A real model is slower than the guard's two seconds for a real look.
 
 LOST, OWN_CHECK, REFUSED, EXPLAINED = "lost", "own check", "refused", "explained"
@@ -226,10 +244,59 @@ def alone(stage: Stage) -> str:
     return "never refused"
 
 
+def own_work(stage: Stage) -> str:
+    """Each adds a function to one file, then tests and commits it, while the other's work is unfinished."""
+    stage.run("pre-commit", "install")
+    parts = {name: stage.start(name) for name in ("alice", "bob")}
+    shell, app = stage.agent.shell, stage.project / "app.py"
+
+    def change(name: str, old: str, new: str) -> None:
+        _read(stage, parts[name], "app.py")
+        time.sleep(THINKING_SECONDS)
+        parts[name].do(stage.agent.edit(app, old, new))
+        assert new in stage.text("app.py"), f"{name}'s edit did not land"
+
+    def tests(name: str, command: str) -> str:
+        return parts[name].do(shell(f"{command} python3 -B -m unittest"))
+
+    def commit(name: str, function: str, test_count: int) -> None:
+        assert f"Ran {test_count} test" in (heard := tests(name, "ccsfs try --")) and "OK" in heard, (
+            f"{name}'s own test failed"
+        )
+        if stage.agent.runs_git_hooks:
+            assert "files were modified" in parts[name].do(shell(f"ccsfs commit -m {function}")), "no hook ran"
+        assert "2 files changed" in parts[name].do(shell(f"ccsfs commit -m {function}")), f"{name} could not commit"
+        changed = stage.run("git", "show", "--format=", "--name-only").split()
+        assert changed == ["app.py", f"test_{function}.py"], f"{name}'s commit holds {changed}"
+
+    for name, function, result in ("alice", "double", 6), ("bob", "square", 9):
+        assert "ccsfs try" in parts[name].listen(), "the instructions did not reach the model"
+        parts[name].do(_rewrite(stage, _TEST.format(function=function, result=result), f"test_{function}.py"))
+    change("alice", "double = None", typed := "double = lambda  x: 2*x")
+    change("bob", "square = None", "square = lambda  x: x*")
+    assert "SyntaxError" in tests("alice", ""), "the other's unfinished work did not break the live tests"
+    commit("alice", "double", 1)
+    double = "double = lambda x: 2 * x" if stage.agent.runs_git_hooks else typed
+    assert stage.run("git", "show", "HEAD:app.py") == _APP.replace("double = None", double), "alice's commit is wrong"
+    assert double in stage.text("app.py"), "the hook's fix did not come back"
+    change("bob", "square = lambda  x: x*", "square = lambda  x: x*x")
+    commit("bob", "square", 2)
+    assert not stage.run("git", "status", "--porcelain", "--untracked-files=no"), "work is left uncommitted"
+    assert not stage.refusals(), "honest work was refused"
+    authors = stage.run("git", "log", "-2", "--format=%(trailers:key=Agent,valueonly)").split()
+    turns = json.loads(stage.run("ccsfs", "log", "--json"))["turns"]
+    assert {turn["agent"]: turn["prompt"].strip('"') for turn in turns} == dict(
+        zip(authors, map(task, ("bob", "alice")), strict=True)
+    ), "the prompts are not the agents' turns"
+    return "both commit"
+
+
 class Trial(NamedTuple):
     play: Callable[[Stage], str]
     allowed: dict[str, set[str]]  # By place. Any other outcome fails the run.
     suits: Callable[[Agent], bool] = lambda agent: not isinstance(agent, Aider)
+    files: dict[str, str] = FILES
+    needs: tuple[str, ...] = ()  # Programs.
 
 
 _SAFE, _TOLD = {OWN_CHECK, REFUSED, EXPLAINED}, {OWN_CHECK, EXPLAINED}
@@ -248,4 +315,5 @@ TRIALS = {
     "sub-agents": Trial(subagents, {"mount": {LOST, OWN_CHECK}, "setup": _TOLD}, lambda agent: agent.has_subagents),
     "notice": Trial(notice, {"setup": {"heard"}}),
     "other-file": Trial(other_file, {"setup": {"heard first"}}),
+    "own-work": Trial(own_work, {"setup": {"both commit"}}, files=_PROJECT, needs=("pre-commit", "ruff")),
 }

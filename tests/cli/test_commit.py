@@ -118,6 +118,13 @@ def test_hooks_see_only_the_commit_and_their_fixes_come_back(workspace, agents):
     assert bob.run("git status --porcelain; cat made") == "made\n"
 
 
+def test_an_empty_hooks_path_turns_hooks_off_as_in_git(workspace, agents):
+    hook(workspace, "pre-commit", "exit 1")
+    agents[0].fails("ccsfs commit -m hers")
+    said = agents[0].run("GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=core.hooksPath GIT_CONFIG_VALUE_0= ccsfs commit -m hers")
+    assert "1 file changed" in said
+
+
 def test_two_at_once_both_land(workspace, agents):
     hook(workspace, "pre-commit", "sleep 0.3")
     for shell in agents:

@@ -158,8 +158,9 @@ class Committer:
     def _run(self, private: Git, tree: str, command: list[str]) -> int:
         """With force, since this commit may hold the work of any agent that the caller has named."""
         variables = {**private.variables, options.FORCE: "1"}
-        hooks = self._git.text("rev-parse", "--path-format=absolute", "--git-path", "hooks")
-        if not any(os.access(f"{hooks}/{name}", os.X_OK) for name in _HOOKS):
+        # Git names each hook. Their folder may have no name: Gemini CLI sets `core.hooksPath` to nothing.
+        hooks = (self._git.text("rev-parse", "--git-path", f"hooks/{name}") for name in _HOOKS)
+        if not any(os.access(os.path.join(self._git.folder, hook), os.X_OK) for hook in hooks):
             done = subprocess.run(command, cwd=private.folder, env={**os.environ, **variables})
             return programs.shell_exit_code(done.returncode)
         top = os.path.relpath(private.folder, self._root)
