@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from benchmark import SCRIPTS, Failure, plot
-from benchmark.inputs import Inputs
+from benchmark.inputs import Inputs, cache_folder
 from benchmark.report import Report, between_markers, describe_machine
 from benchmark.rows import Row, all_rows, means
 from benchmark.runner import Runner, clean_environment
@@ -75,8 +75,7 @@ def _measure(options: argparse.Namespace, rows: list[Row], cache: Path) -> Repor
 
 
 def _run(options: argparse.Namespace, rows: list[Row]) -> None:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ccsfs-bench").resolve()
-    cache.mkdir(parents=True, exist_ok=True)
+    cache = cache_folder()
     with (cache / "running").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -31,6 +31,12 @@ _LINES = (
 _LONG_AGO = 1_700_000_000  # Git reads again every file that is as new as its index.
 
 
+def cache_folder() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ccsfs-bench").resolve()
+    cache.mkdir(parents=True, exist_ok=True)
+    return cache
+
+
 def source_lines(chance: random.Random, count: int) -> list[str]:
     names = _NAMES.split()
     return [chance.choice(_LINES).format(*chance.choices(names, k=4), chance.randrange(999)) for _ in range(count)]

@@ -23,7 +23,7 @@ def describe_machine(folder: Path) -> str:
     )
 
 
-def _table(head: list[str], lines: list[list[str]]) -> str:
+def table(head: list[str], lines: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (head, ["---"] * len(head), *lines))
 
 
@@ -82,7 +82,7 @@ class Report:
         lines += [[title, *blank, "**failed**"] for title in self.failures]
         versions = ", ".join(f"{name} {version}" for name, version in self.versions.items() if version)
         heading = f"{self.machine}. {versions}".strip(". ") + "."
-        parts = (heading, _table(["Work", "Rounds", *systems, "Target"], lines), self._races(), self._requests())
+        parts = (heading, table(["Work", "Rounds", *systems, "Target"], lines), self._races(), self._requests())
         return "\n\n".join(filter(None, parts))
 
     def _races(self) -> str:
@@ -99,7 +99,7 @@ class Report:
             if figure.values("retries")
         ]
         head = ["Increments", "Commits/s", "Most retries of one worker", "First worker done", "Last worker done"]
-        return _table(head, lines) if lines else ""
+        return table(head, lines) if lines else ""
 
     def _requests(self) -> str:
         def amount(count: float) -> str:
@@ -116,7 +116,7 @@ class Report:
             for name, figure in figures.items()
             if figure.requests is not None
         ]
-        return _table(["Work", "System", "Requests", "By kind"], lines) if lines else ""
+        return table(["Work", "System", "Requests", "By kind"], lines) if lines else ""
 
     def facts(self) -> dict:
         rows = {

@@ -50,7 +50,7 @@ def _remove_rounds(backing: Path) -> None:
         shutil.rmtree(folder)
 
 
-def _remove_scratch(scratch: Path) -> None:
+def remove_scratch(scratch: Path) -> None:
     if scratch.name not in Path("/proc/self/mountinfo").read_text():  # Never delete through a mount.
         shutil.rmtree(scratch)
 
@@ -67,7 +67,7 @@ class Runner:
         turns = [*map(str, range(rounds)), *["warm"] * self._row.warm_up, *["counted"] * count_requests]
         with contextlib.ExitStack() as undo:
             scratch = Path(tempfile.mkdtemp(prefix="run-", dir=self._cache))
-            undo.callback(_remove_scratch, scratch)
+            undo.callback(remove_scratch, scratch)
             systems = [self._lay_out(name, scratch / name, turns, undo) for name in names]
             for system in systems:
                 undo.callback(system.stop)
