@@ -1,5 +1,5 @@
 """Prints your notices and messages, and clears them. A notice is a line about a file that somebody else has changed
-since you read it. Inside `ccsfs txn`, messages are taken by the transaction's commit."""
+since you read it. Inside `ccsfs txn`, messages are taken only when the transaction lands."""
 
 import argparse
 import json

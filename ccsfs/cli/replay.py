@@ -1,4 +1,4 @@
-"""Goes through the workspace's journal, step by step. A step is a commit, as `ccsfs log` numbers it."""
+"""Goes through the workspace's journal, step by step, as `ccsfs log` numbers them."""
 
 import argparse
 

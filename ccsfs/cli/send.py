@@ -1,5 +1,5 @@
 """Sends the JSON on stdin to an agent's inbox, if it conforms to its type in ccsfs.toml. Prints the conversation.
-Inside `ccsfs txn`, the message leaves with the transaction's commit."""
+Inside `ccsfs txn`, the message leaves when the transaction lands."""
 
 import argparse
 import os

@@ -44,7 +44,7 @@ _NEW_FOLDER = folder_content(0o755)
 
 
 def collision(by: str) -> str:
-    return f"a commit {f'by {by}' if by else 'on another host'} came first"
+    return f"a step {f'by {by}' if by else 'on another host'} came first"
 
 
 def content_in(entry: Entry | None) -> Content:

@@ -213,7 +213,7 @@ class Link:
         ):
             remedy = "unmount, then mount with --leave, and join again"
             raise Unreachable(
-                f"the database lacks commits that this host has, as after a restore; {remedy}", errno.EPROTO
+                f"the database lacks steps that this host has, as after a restore; {remedy}", errno.EPROTO
             )
 
     async def catch_up(self, progress: Callable[[int, int], None] = lambda *_: None) -> None:

@@ -423,7 +423,7 @@ def assemble(
     obstacles = [
         lambda: transactions.open and "a transaction is open",
         lambda: coordinator.git_commands.running and "a git command is still at work",
-        lambda: barrier.paths and "files are being committed",
+        lambda: barrier.paths and "a step is still being written",
         *(part.under_way for part in (open_table, control, server, loop)),
     ]
     return Daemon(

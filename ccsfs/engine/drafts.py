@@ -51,7 +51,7 @@ class DraftKeeper:
     _inspector: Inspector
     _folder: str  # In the state.
 
-    def begin(self, agent: Agent, circumstance: str = "a transaction that did not commit") -> "Drafts":
+    def begin(self, agent: Agent, circumstance: str = "a transaction that did not land") -> "Drafts":
         return Drafts(self._coordinator, self._inspector, self._folder, agent, circumstance)
 
     def expire(self, before: float) -> None:

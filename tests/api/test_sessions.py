@@ -42,7 +42,7 @@ def test_there_is_no_write_skew(workspace, alice, bob):
     assert (answer["drafts"], answer["retry"]) == (["b", "fresh"], True)
     assert (workspace.on_disk("b"), workspace.on_disk("fresh")) == ("b1\n", None)
     carol = workspace.shell("carol")
-    assert "transaction that did not commit" in carol.run("ccsfs why b")
+    assert "transaction that did not land" in carol.run("ccsfs why b")
     carol.run("ccsfs merge b && ccsfs merge fresh")
     assert (workspace.on_disk("b"), workspace.on_disk("fresh")) == ("b2\n", "new\n")
 
@@ -121,7 +121,7 @@ def test_purged_content_is_gone_from_a_cut(workspace, alice, bob):
 def test_a_lapsed_lease_ends_it_and_keeps_the_work(workspace, alice, bob):
     session = alice.begin(ttl=1)
     session.ask("write", path="a", text="a2\n")
-    wait_until(lambda: "did not commit" in bob.attempt("ccsfs why a").output, 20)
+    wait_until(lambda: "did not land" in bob.attempt("ccsfs why a").output, 20)
     assert (session.ask("read", path="b")["status"], session.commit()["status"]) == (410, 410)
     assert workspace.on_disk("a") == "a1\n"
 

@@ -220,8 +220,8 @@ def _decoded(position: int, body: bytes) -> SharedCommit:
         commit = commits.decode(body)
     except msgspec.DecodeError as problem:
         raise Unreachable(
-            f"commit {position} in the database cannot be read ({problem}); {UPGRADE}", errno.EPROTO
+            f"step {position} in the database cannot be read ({problem}); {UPGRADE}", errno.EPROTO
         ) from None
     if (path := commit.stray_path()) is not None:
-        raise Unreachable(f"commit {position} in the database names {path!r}, which is never shared", errno.EPROTO)
+        raise Unreachable(f"step {position} in the database names {path!r}, which is never shared", errno.EPROTO)
     return commit

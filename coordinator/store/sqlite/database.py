@@ -143,7 +143,7 @@ class SqliteStore:
                 self._file_ids.clear()
                 self._db.rollback()
                 if isinstance(problem, sqlite3.IntegrityError):
-                    raise Conflict("another commit came first", errno.EAGAIN) from problem
+                    raise Conflict("another step came first", errno.EAGAIN) from problem
                 if isinstance(problem, sqlite3.Error):
                     self._has_failed = True
                     raise self._unreachable(problem) from problem

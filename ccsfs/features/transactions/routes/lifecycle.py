@@ -142,7 +142,7 @@ class TransactionRoutes:
             problem, may_retry = of_refused(cause), cause.reason in (Reason.BUSY, Reason.CLAIMED, Reason.GATED)
             return Problem(f"nothing landed, because {problem}", HTTPStatus.CONFLICT, **problem.facts, retry=may_retry)
         name = getattr(cause, "filename", None)
-        subject, detail = as_text(name) if isinstance(name, bytes) else "the commit", getattr(cause, "strerror", cause)
+        subject, detail = as_text(name) if isinstance(name, bytes) else "its work", getattr(cause, "strerror", cause)
         message = f"nothing landed, because {subject} cannot be written ({detail}); mend that, and run it again."
         return Problem(message, HTTPStatus.SERVICE_UNAVAILABLE, retry=False)
 
