@@ -80,6 +80,7 @@ from ccsfs.features.work.review import ReviewRoutes
 from ccsfs.features.work.routes import WorkRoutes
 from ccsfs.features.work.scans import Scanner
 from ccsfs.features.work.survey import Surveyor
+from ccsfs.fuse import session
 from ccsfs.fuse.control import ControlTree
 from ccsfs.fuse.fence import Fence
 from ccsfs.fuse.live import LiveTree
@@ -149,6 +150,7 @@ def assemble(
     hold: Callable[[int, int | None], None] = lambda *_: None,
     hosting: "Hosting | None" = None,
     observe: bool = False,
+    allow_other: bool = False,
 ) -> Daemon:
     """Without an inheritance, the folder is not mounted."""
     cache = KernelCache if inheritance else NothingCached
@@ -402,10 +404,12 @@ def assemble(
         replication.has_peers,
         control.folder_entry,
         open_table,
+        session.disk_clears_privileges(allow_other),
     )
     access = OverlayAccess(settings, classes, processes, scopes, path_checks, cut_versions)
     overlays = OverlayTree(coordinator, kernel, transactions, access, control, first_serial)
     operations = Operations([live, control, overlays], loop, live.statfs)
+    operations.enable_acl = allow_other  # Else the kernel would take an access list's mask for the group's rights.
     fence = Fence(mountpoint, settings, nodes, classes, processes, transactions)
     transactions.on_commands = lambda any_runs: operations.set_fence(fence if any_runs else None)
     tasks = [

@@ -109,9 +109,8 @@ def serve(held: Holdings, line: Line, own_log: Log) -> int:
                 hold,
                 hosting,
                 options.observe,
+                options.allow_other,
             )
-            # Else the kernel would take an access list's mask for the group's rights.
-            daemon.operations.enable_acl = options.allow_other
             return trio.run(_run, daemon, line, inheritance.held_files, ready)
         finally:
             store.close()

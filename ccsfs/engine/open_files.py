@@ -400,6 +400,15 @@ class OpenFiles:
             save.abandon(errno.EAGAIN)
         raise refused
 
+    def needs_flush(self, handle: Handle) -> bool:
+        """Whether `close` may have something to commit. An open file may yet be moved under the guard."""
+        if handle.save or not handle.writes:
+            return handle.save is not None
+        folder = handle.node.parent.prefix if handle.node.parent else None
+        if not folder or self._replication.has_peers or self._schemas.cover_any():
+            return True
+        return not self._classes.untouched_folder(folder[:-1])
+
     def flush(self, handle: Handle) -> None:
         if handle.save:
             self._commit(handle, handle.save.flush)
@@ -429,7 +438,7 @@ class OpenFiles:
                 if self._retry_queue.open and handle.grant and handle.save.files:
                     self._retry_queue.ended(handle.grant.agent, handle.save.files[0])
             elif handle.writes:
-                self._inspector.note_own_change(node.id)
+                self._note_unguarded_change(node)
         finally:
             others = node.handles
             node.handles = tuple(other for other in others if other is not handle) if len(others) > 1 else ()

@@ -36,6 +36,7 @@ class Reopener:
             if files:
                 handle.make_readable()
         handle.thread, node.size = row.thread, os.fstat(handle.fd).st_size
+        handle.is_direct = flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY  # It may be.
         node.handles += (handle,)
         if agent and is_lost:
             name = printable(next(iter(node.paths()), b"a file"))

@@ -1,11 +1,13 @@
 """What the kernel is told of the live tree's inodes, and for how long it may believe it."""
 
 import os
+import stat
 import time
 
 import pyfuse3
 
 from ccsfs.workspace.backing import stamp
+from ccsfs.workspace.kernel.cache import KernelCache
 from ccsfs.workspace.kernel.watcher import UNWATCHED_SECONDS, Watcher
 from ccsfs.workspace.nodes import Folder, Node, Nodes
 
@@ -14,7 +16,8 @@ _BLOCK_BYTES = 512
 
 
 class Attributes:
-    def __init__(self, nodes: Nodes, watcher: Watcher) -> None:
+    def __init__(self, nodes: Nodes, kernel: KernelCache, watcher: Watcher) -> None:
+        self._kernel = kernel
         self._nodes = nodes
         self._watcher = watcher
 
@@ -42,6 +45,8 @@ class Attributes:
         if node.told != present:
             # Of two answers that are under way together, the kernel heeds only the first.
             node.may_have_old_size |= node.told is not None and node.size != status.st_size
+            if node.format == stat.S_IFLNK and node.told is not None:
+                self._kernel.drop_pages(node.id)
             node.told = present
         if isinstance(node, Folder):
             if node.watch is None:  # Only a folder's own watch hears of changes to its times.

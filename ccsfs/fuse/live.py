@@ -24,6 +24,7 @@ from ccsfs.fuse.attributes import Attributes
 from ccsfs.fuse.listing import CONTROL_NAME, Listings
 from ccsfs.fuse.open_table import OpenTable
 from ccsfs.fuse.operations import Tree
+from ccsfs.fuse.reply_flags import CACHE_DIR, KEEP_CACHE, NO_FLUSH, Flagged
 from ccsfs.fuse.synthetic_replies import NO_HANDLE, SyntheticReplies
 from ccsfs.workspace.backing import Backing, descriptor_path
 from ccsfs.workspace.barrier import Barrier
@@ -56,12 +57,13 @@ class LiveTree(Tree):
     _has_peers: bool
     _control_entry: Callable[[], EntryAttributes]
     _table: OpenTable
+    _disk_clears_privileges: bool
 
     def __post_init__(self) -> None:
         self._open = self._open_files.handles
         self._announce = self._kernel.announce
         self._notifier = self._kernel.notifier.pid
-        self._attributes = Attributes(self._nodes, self._watcher)
+        self._attributes = Attributes(self._nodes, self._kernel, self._watcher)
         self._listings = Listings(self._nodes, self._kernel, self._watcher, self._attributes)
         self._synthetic = SyntheticReplies(self._backing, self._nodes, self._kernel.inotify_events, self._attributes)
         self._identity = os.geteuid(), os.getegid()
@@ -172,7 +174,7 @@ class LiveTree(Tree):
 
     # Open files
 
-    def open(self, node_id: int, flags: int, context: RequestContext) -> FileInfo:
+    def open(self, node_id: int, flags: int, context: RequestContext) -> FileInfo | Flagged:
         if context.pid == self._notifier:
             return FileInfo(NO_HANDLE, False, True)
         node = self._nodes.by_id[node_id]
@@ -183,16 +185,18 @@ class LiveTree(Tree):
         if flags & os.O_TRUNC:
             node.size = 0
             self._announce(node)
-        return self._numbered(handle, flags)
+        info = self._numbered(handle, flags)
+        return info if self._open_files.needs_flush(handle) else Flagged(info, NO_FLUSH)
 
     def create(
         self, parent_id: int, name: bytes, mode: int, flags: int, context: RequestContext
-    ) -> tuple[FileInfo, EntryAttributes]:
+    ) -> tuple[FileInfo, EntryAttributes] | Flagged:
         folder = self._entry(parent_id, name).folder
         handle = self._open_files.create(folder, name, mode, flags, context.pid)
         self._announce((folder, name))
         status = self._give_to_creator(handle.fd, folder, context)
-        return self._numbered(handle, flags), self._attributes.found(folder, name, status)
+        answer = self._numbered(handle, flags), self._attributes.found(folder, name, status)
+        return answer if self._open_files.needs_flush(handle) else Flagged(answer, NO_FLUSH)
 
     def read(self, number: int, offset: int, size: int) -> bytes:
         if self._barrier.hidden:
@@ -208,6 +212,9 @@ class LiveTree(Tree):
         written = self._append(handle, offset, data) if handle.appends else self._open_files.write(handle, offset, data)
         self._table.note_progress(handle)
         node.size, node.told = max(node.size, offset + written), None
+        if handle.is_direct and handle.emptied_at[1] != node.fills:  # A reader has come since, and has old pages.
+            handle.emptied_at = node.edits, node.fills
+            retry.after_success(lambda: self._kernel.drop_pages_now(node))
         if written < len(data):
             self.write_failed(number)
         return written
@@ -259,7 +266,10 @@ class LiveTree(Tree):
         is_direct = self._schemas.cover_any() and _must_avoid_cache(handle, flags)
         if self._has_peers and handle.grant and flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY | os.O_APPEND:
             is_direct = True  # Else its write would lock the file's last page while it waits for the database.
-        return FileInfo(number, is_direct, handle.keeps_cache)
+        elif flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY and len(handle.node.handles) == 1:
+            # That spares a copy, and the kernel's question for the file's capabilities.
+            handle.is_direct = self._disk_clears_privileges
+        return FileInfo(number, is_direct or handle.is_direct, handle.keeps_cache)
 
     def _before_commit(self, number: int) -> Handle:
         """Watchers on the mount heard of staged bytes when they were written."""
@@ -270,11 +280,14 @@ class LiveTree(Tree):
 
     # Open folders
 
-    def opendir(self, node_id: int, context: RequestContext) -> int:
+    def opendir(self, node_id: int, context: RequestContext) -> Flagged:
+        folder = self._nodes.folder(node_id)
         if context.pid != self._notifier:
-            self._settler.before_open(self._nodes.folder(node_id), context.pid)
-        self._listings.is_current(self._nodes.folder(node_id))
-        return self._table.add_folder(node_id)
+            self._settler.before_open(folder, context.pid)
+        if self._barrier.hidden:
+            self._barrier.wait_to_see(folder.prefix)
+        flags = CACHE_DIR | KEEP_CACHE if self._listings.is_current(folder) else CACHE_DIR
+        return Flagged(self._table.add_folder(node_id), flags)
 
     def readdir(self, number: int, start: int, token: ReaddirToken) -> None:
         folder = self._nodes.folder(self._table.folders[number])

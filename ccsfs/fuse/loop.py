@@ -17,6 +17,8 @@ from typing import Any, Final
 import pyfuse3
 import trio
 
+from ccsfs.fuse.reply_flags import ReplyFlags
+
 POLL_SECONDS: Final = 150e-6
 _TURN_SECONDS: Final = 2e-3  # The longest that other tasks wait while requests keep coming.
 _NAP_MILLISECONDS: Final = 1  # A sleep without the scheduler, which costs less to wake from.
@@ -32,15 +34,19 @@ class _NoLock:
 
 
 class _Workers:
-    def __init__(self, nursery: trio.Nursery) -> None:
+    def __init__(self, nursery: trio.Nursery, reply_flags: ReplyFlags) -> None:
         self._nursery = nursery
+        self._reply_flags = reply_flags
 
     def start_soon(self, work: Callable[..., Awaitable[None]], *arguments: object, name: str) -> None:
         async def work_on() -> None:
             while True:
                 # The kernel withdraws the request of a process that is killed between the poll and the read.
                 with contextlib.suppress(BlockingIOError):
-                    return await work(*arguments)
+                    await work(*arguments)
+                    break
+            if self._reply_flags.pending:
+                self._reply_flags.forward()
 
         self._nursery.start_soon(work_on, name=name)
 
@@ -53,6 +59,7 @@ class RequestLoop:
 
     def __init__(self, on_activity: Callable[[], None]) -> None:
         self.lowlevel = self
+        self.reply_flags = ReplyFlags()
         self._on_activity = on_activity
         self._leader: trio.lowlevel.Task | None = None
         self._standing_by = trio.lowlevel.ParkingLot()
@@ -94,7 +101,7 @@ class RequestLoop:
     @contextlib.asynccontextmanager
     async def open_nursery(self) -> AsyncIterator[_Workers]:
         async with trio.open_nursery() as nursery:
-            yield _Workers(nursery)
+            yield _Workers(nursery, self.reply_flags)
 
     def notify_closing(self, fd: int) -> None:
         self._closing = True
@@ -102,6 +109,8 @@ class RequestLoop:
         trio.lowlevel.notify_closing(fd)
 
     async def wait_readable(self, fd: int) -> None:
+        if self.reply_flags.pending:
+            self.reply_flags.forward()
         task = trio.lowlevel.current_task()
         if self._leader is not task:
             await self._take_lead(task, fd)

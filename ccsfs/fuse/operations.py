@@ -11,6 +11,7 @@ from ccsfs.base import retry
 from ccsfs.engine.refusals import Refused
 from ccsfs.fuse.fence import FENCED, Fence
 from ccsfs.fuse.loop import RequestLoop
+from ccsfs.fuse.reply_flags import Flagged
 from ccsfs.workspace.nodes import TREE_SHIFT
 from coordinator.store.interface import StoreError
 
@@ -74,6 +75,9 @@ class Operations(pyfuse3.Operations):
                 if follow_ups():
                     with self._loop.handing_over():
                         await retry.await_follow_ups()
+                if type(answer) is Flagged:
+                    self._loop.reply_flags.add(answer.flags)
+                    return answer.answer
                 return answer
             except Refused as refused:
                 if refused.line:

@@ -52,6 +52,7 @@ class Handle:
     appends: bool
     emptied_at: tuple[int, int]  # The node's `edits` and `fills` when the kernel's pages were last dropped for it.
     keeps_cache: bool = True
+    is_direct: bool = False  # Its writes go past the kernel's pages.
     grant: Grant | None = None
     save: OpenSave | None = None
     counts_reads: bool = False  # A text file open to read and write: its reads set the view, so they skip the cache.

@@ -129,19 +129,25 @@ class Ccsfs(Mount):
         call(ccsfs_command(), "mount", self.backing, self.root, env=self.environment)
 
     def daemon(self) -> int:
-        self.pid = self.pid or self._holder_of_state()
+        self.pid = self.pid or self._newest_child(self._keeper())
         if self.pid is None:
             raise Failure("the daemon of ccsfs has died.")
         return self.pid
 
-    def _holder_of_state(self) -> int | None:
+    @staticmethod
+    def _newest_child(pid: int | None) -> int | None:
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split() if pid else []
+        return int(children[-1]) if children else None
+
+    def _keeper(self) -> int | None:
+        """It has locked the state."""
         state = f"{self.scratch}/state/"
-        for process in Path("/proc").glob("[0-9]*"):
+        for pid in (line.split()[4] for line in Path("/proc/locks").read_text().splitlines() if " FLOCK " in line):
             with contextlib.suppress(OSError):
-                for descriptor in (process / "fd").iterdir():
+                for descriptor in Path(f"/proc/{pid}/fd").iterdir():
                     with contextlib.suppress(OSError):
                         if (target := os.readlink(descriptor)).startswith(state) and target.endswith("/lock"):
-                            return int(process.name)
+                            return int(pid)
         return None
 
     def stop(self) -> None:
@@ -150,7 +156,7 @@ class Ccsfs(Mount):
             if self.connection() is not None:
                 call(ccsfs_command(), "unmount", self.root, env=self.environment, timeout=_SETTLE_SECONDS)
         finally:
-            if pid := self._holder_of_state():
+            if pid := self._keeper():
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
             self._detach()

@@ -120,6 +120,8 @@ class KernelCache:
         node.told, node.may_have_old_size = None, False
         with contextlib.suppress(OSError):
             pyfuse3.invalidate_inode(node.id, attr_only=True)
+        if node.format == stat.S_IFLNK:  # Another symlink may have taken its number.
+            self.drop_pages(node.id)
 
     def drop_content(self, node: Node, keeps_pages: bool = False) -> None:
         """The next open drops the pages by itself, so a notice is only for those who have the file open now."""
