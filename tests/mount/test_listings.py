@@ -1,4 +1,4 @@
-"""A listing that the daemon keeps ready never takes the kernel back to older attributes."""
+"""A listing that the kernel keeps follows each change, and never brings back older attributes."""
 
 import os
 import time
@@ -54,7 +54,8 @@ def test_two_listings_under_way_follow_changes(workspace):
             assert saved.stat().st_size == 2
             staged.write(b"c")
         seen[1] += [entry.name for entry in second]
-    assert seen == [order[:-1], order[:-1]]
+    assert all(one in (order[:-1], order) for one in seen)  # POSIX lets a listing show what has gone since it began.
+    assert os.listdir(folder) == order[:-1]
     found = grown.stat().st_size, private.stat().st_mode & 0o777, linked.stat().st_nlink, saved.stat().st_size
     assert found == (19, 0o600, 2, 3)
     assert not removed.exists()
