@@ -15,8 +15,9 @@ from typing import Final
 
 from ccsfs.engine.commit import Committer
 from ccsfs.engine.entries import Entry
+from ccsfs.workspace import repositories
 from ccsfs.workspace.backing import Backing
-from ccsfs.workspace.classes import Classifier, by_name, is_product, is_remade, repositories
+from ccsfs.workspace.classes import Classifier, by_name, is_product, is_remade
 from ccsfs.workspace.foreign_edits import Care, Inspector
 from ccsfs.workspace.nodes import Nodes
 from ccsfs.workspace.processes import Processes, programs, roles

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from ccsfs.protocol.encoding import as_bytes
 from ccsfs.workspace.globs import Glob
+from ccsfs.workspace.repositories import place_of
 from coordinator.text.secret_names import is_secret_name, is_template, originals
 
 
@@ -27,6 +28,6 @@ class SecretFiles:
             for glob, is_secret in self._globs:
                 if glob.covers(one):
                     return is_secret
-            if is_secret_name(one.rpartition(b"/")[2]):
+            if is_secret_name(one.rpartition(b"/")[2]) or ((place := place_of(one)) and place.is_settings()):
                 return True
         return False if is_template(path.rpartition(b"/")[2]) else None

@@ -21,6 +21,7 @@ from coordinator.rules.model import (
     Cause,
     Content,
     File,
+    FileClass,
     Now,
     Reason,
     Refusal,
@@ -136,7 +137,7 @@ class Coordinator:
             self.git_commands.changed(agent, file, previous)
             if change.cause is Cause.FOREIGN:
                 self.foreign_edits.append((file, version))
-            elif not file.path.endswith(b"/"):
+            elif not file.path.endswith(b"/") and file.kind is not FileClass.UNTOUCHED:
                 self.commits.append((file, version))
             if version.digest == previous.digest:
                 self.views.renumber(file, previous)

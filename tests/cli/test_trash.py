@@ -31,6 +31,7 @@ def in_trash(workspace):
 def test_a_repository_comes_back_whole_after_a_kill(workspace):
     shell = workspace.mount({"noise": random.Random(1).randbytes(200_000)}).shell("ann")
     shell.run(f"{REPOSITORY}; cd r; cp ../noise .; git add noise; git commit -qm y; git gc -q; {big('big', 'one')}")
+    shell.run("git remote add origin $(printf 'https://me:%s%s@example.com' pass word)")
     shell.run("ln big same; ln -s ../../f .git/hooks/link; chmod 700 .git/info; git stash -q -u -- f; cd ..")
     assert in_trash(workspace) == []
     before, inode = snapshot(workspace.disk), (workspace.disk / "r/big").stat().st_ino
@@ -45,6 +46,8 @@ def test_a_repository_comes_back_whole_after_a_kill(workspace):
     assert in_trash(workspace) == []
     assert shell.run("git -C r fsck --strict --no-dangling; git -C r log --format=%s") == "y\nx\n"
     assert "Nothing needs to change" in shell.run("ccsfs restore r")
+    assert ".git/" not in shell.run(f"ccsfs diff --step {step}; ccsfs status")
+    assert "me:password" not in shell.run("ccsfs report --json")
     shell.run(f"ccsfs replay --to {step} ../outside/then")
     assert sorted(os.listdir(workspace.outside / "then/r")) == ["big", "f", "noise", "same"]
 

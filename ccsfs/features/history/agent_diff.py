@@ -12,6 +12,7 @@ from ccsfs.features.history.plan import Remark
 from ccsfs.features.history.selection import Undo
 from ccsfs.features.history.undo import replayed
 from ccsfs.features.history.worker import Worker
+from ccsfs.workspace import repositories
 from coordinator.rules.model import ABSENT, Cause, Content, FileClass
 from coordinator.store.history import Filter
 from coordinator.text.globs import within
@@ -65,7 +66,7 @@ def agent_diff(worker: Worker, wanted: Filter, undos: list[Undo], scope: bytes, 
             old_path, new_path = old.path(item), new.path(item)
         except Circular:
             old_path = new_path = present.path(item)
-        if not (within(old_path, scope) or within(new_path, scope)):
+        if not (within(old_path, scope) or within(new_path, scope)) or repositories.place_of(new_path):
             continue
         if item.first.content == EXPIRED and any(row and selection.chooses(row) for _, row in item.steps[:1]):
             result.lost.append(Remark(new_path, "lacks its oldest change, since what came before has expired"))

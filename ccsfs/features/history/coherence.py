@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator
 
 from ccsfs.features.history.worker import Worker
 from ccsfs.protocol.encoding import as_text
-from ccsfs.workspace.classes import by_name, repositories
+from ccsfs.workspace import repositories
+from ccsfs.workspace.classes import by_name
 from coordinator.rules.model import ABSENT, DATABASE_LOGS, Content, FileClass
 from coordinator.text.globs import within
 

@@ -7,7 +7,7 @@ from ccsfs.features.history import coherence, events, saves
 from ccsfs.features.history.events import Action, Event
 from ccsfs.features.history.plan import Plan, Remark
 from ccsfs.features.history.worker import Worker
-from ccsfs.workspace.classes import repositories
+from ccsfs.workspace import repositories
 from coordinator.rules.model import ABSENT, Cause
 from coordinator.store.history import Filter, History, Row
 

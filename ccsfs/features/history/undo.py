@@ -13,7 +13,7 @@ from ccsfs.features.history.plan import Plan, Remark
 from ccsfs.features.history.selection import Selection, Undo
 from ccsfs.features.history.worker import Worker
 from ccsfs.protocol.encoding import as_text
-from ccsfs.workspace.classes import repositories
+from ccsfs.workspace import repositories
 from ccsfs.workspace.content import content_of, folders_above
 from coordinator import tuning
 from coordinator.rules.model import ABSENT, FOLDER, NOTHING, Cause, Content

@@ -22,6 +22,7 @@ from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.nodes import Nodes
 from ccsfs.workspace.processes import Processes
+from ccsfs.workspace.repositories import place_of
 from ccsfs.workspace.settings import SETTINGS_FILE, LiveSettings
 from coordinator.rules.agents import Agent, Role
 from coordinator.rules.model import ABSENT, UNKNOWN, Cause, File, Version
@@ -159,7 +160,7 @@ class Status:
             last |= {
                 file.path: (file, file.version)
                 for file in some
-                if file.version.cause not in unwritten and not file.message
+                if file.version.cause not in unwritten and not file.message and not place_of(file.path)
             }
         writes = [(file, new) for file, new in last.values() if not (new.digest == ABSENT and new.other_path)]
         return sorted(writes, key=lambda write: write[1].time, reverse=True)

@@ -7,6 +7,7 @@ from coordinator.rules.model import REPOSITORY_FOLDERS
 
 _FOLDER: Final = re.compile(rb"(?:^|/)(%s)(?:/|\Z)" % b"|".join(map(re.escape, REPOSITORY_FOLDERS)))
 _MARKERS: Final = dict(zip(REPOSITORY_FOLDERS, (b"HEAD", b"working_copy/type", b"requires", b"wc.db"), strict=True))
+_SETTINGS: Final = b"config", b"config.worktree", b"config.toml", b"hgrc"
 _REFS: Final = b"refs/", b"packed-refs", b"reftable/"
 _TEMPORARY: Final = re.compile(rb".*\.lock|(?:store/)?w?lock|(?:.*/)?objects/(?:.*/)?tmp_.*", re.DOTALL)
 
@@ -29,6 +30,10 @@ class Place(NamedTuple):
 
     def is_temporary(self) -> bool:
         return _TEMPORARY.fullmatch(self.rest) is not None
+
+    def is_settings(self) -> bool:
+        """They may hold a password, as in a remote's address."""
+        return self.rest.rpartition(b"/")[2] in _SETTINGS
 
     def is_object(self) -> bool:
         """It is named by its content, so it can do no harm in any state of the repository."""
