@@ -103,8 +103,10 @@ def mount_again(entry: Remembered, seconds: float | None = None) -> str:
     import subprocess
     import sys
 
+    from ccsfs.base.linux import syscalls
+
     environment = {name: value for name, value in os.environ.items() if not name.startswith("CCSFS_")}
-    with open(os.memfd_create("stderr"), "rb") as errors:
+    with open(syscalls.memory_file("stderr"), "rb") as errors:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "ccsfs", *entry.arguments()],
             cwd="/",

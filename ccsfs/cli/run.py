@@ -3,12 +3,11 @@
 import _socket  # `socket` takes milliseconds to import.
 import argparse
 import contextlib
-import fcntl
 import os
 
 from ccsfs.base import options
 from ccsfs.base.errors import EXIT_MISUSE, UserError
-from ccsfs.base.linux import proc
+from ccsfs.base.linux import proc, syscalls
 from ccsfs.cli.support import programs
 from ccsfs.cli.support.programs import Environment
 
@@ -106,7 +105,4 @@ def _holds_address() -> bool:
 def _leave_memfd(name: str, target_fd: int, data: bytes) -> None:
     # Under a lower descriptor limit, or in a sandbox without memfds, the environment alone carries the options.
     with contextlib.suppress(OSError):
-        fd = os.memfd_create(name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-        os.pwrite(fd, data, 0)
-        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK)
-        os.dup2(fd, target_fd)
+        os.dup2(syscalls.sealed_memory_file(name, data), target_fd)

@@ -57,7 +57,7 @@ def _kernel() -> Finding:
     root = os.open("/", os.O_PATH)
     try:
         os.close(syscalls.open_beneath(root, b".", os.O_PATH))
-        os.close(os.pidfd_open(os.getpid()))
+        os.close(syscalls.open_pidfd(os.getpid()))
     except OSError as problem:
         detail = f"openat2 or pidfd_open is blocked ({problem.strerror})"
         return Finding("kernel", "problem", detail, "allow both calls in the sandbox's seccomp profile")

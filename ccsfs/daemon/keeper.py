@@ -105,7 +105,7 @@ class Keeper:
     def _be_daemon(self, line: Line, keeper: int) -> NoReturn:
         code = EXIT_FAILED
         try:
-            syscalls.die_with_parent()
+            syscalls.signal_at_parents_end(signal.SIGKILL)
             if os.getppid() == keeper:
                 for number in ENDING_SIGNALS:
                     signal.signal(number, signal.SIG_DFL)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from ccsfs.base import health, state_paths
 from ccsfs.base.errors import UserError
-from ccsfs.base.linux import holders, mounts
+from ccsfs.base.linux import holders, mounts, syscalls
 from ccsfs.base.linux.holders import DevicePath, Hold, Use
 from ccsfs.base.linux.mounts import Mount
 from ccsfs.daemon import folder_users, fusermount, locks
@@ -43,7 +43,7 @@ def unmount(mount: Mount) -> None:
         pidfd = None
         if pid := locks.daemon_of(mount.folder):
             with contextlib.suppress(ProcessLookupError):
-                pidfd = os.pidfd_open(pid)
+                pidfd = syscalls.open_pidfd(pid)
                 opened.callback(os.close, pidfd)
         _unmount_when_idle(mount)
         if pidfd is not None:
@@ -85,7 +85,7 @@ def _await_end(mount: Mount, pidfd: int) -> None:
         if copies and not was_told:
             was_told = True
             with contextlib.suppress(ProcessLookupError):
-                signal.pidfd_send_signal(pidfd, signal.SIGTERM)
+                syscalls.send_signal(pidfd, signal.SIGTERM)
     raise UserError(
         f"{mount.mountpoint} is unmounted, but its daemon, process {locks.daemon_of(mount.folder)}, has not ended; "
         "let it finish saving before you mount again."

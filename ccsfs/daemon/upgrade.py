@@ -5,6 +5,7 @@ import signal
 import subprocess
 from typing import NoReturn
 
+from ccsfs.base.linux import syscalls
 from ccsfs.daemon.holdings import Holdings
 from ccsfs.daemon.serve import ENDING_SIGNALS
 from ccsfs.workspace.own_code import underneath
@@ -21,7 +22,7 @@ def replace_keeper(holdings: Holdings, python: str) -> NoReturn:
     if trial.returncode:
         raise OSError(os.fsdecode(trial.stderr).strip().rpartition("\n")[2])
     signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)  # Until the new code has its handlers.
-    with open(os.memfd_create("ccsfs"), "wb", buffering=0) as file:
+    with open(syscalls.memory_file("ccsfs"), "wb", buffering=0) as file:
         file.write(holdings.to_json())
         descriptors = [file.fileno(), *holdings.descriptors()]
         for fd in descriptors:

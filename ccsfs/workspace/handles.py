@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
+from ccsfs.base.linux import syscalls
 from ccsfs.workspace.backing import descriptor_path
 from ccsfs.workspace.kernel.handle_table import Progress
 from ccsfs.workspace.stage import Stage
@@ -80,5 +81,5 @@ class Handle:
 
     def write_through(self, offset: int | None, data: bytes) -> int:
         if offset is None:
-            return os.pwritev(self.fd, [data], 0, os.RWF_APPEND)
+            return syscalls.append(self.fd, data)
         return os.pwrite(self.fd, data, offset)

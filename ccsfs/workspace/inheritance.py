@@ -1,9 +1,9 @@
 """What each daemon of a mount gets from the keeper, and so from the daemons before it."""
 
-import os
 import time
 from dataclasses import dataclass, field
 
+from ccsfs.base.linux import syscalls
 from ccsfs.workspace.kernel.notifier import NotifierProcess
 
 
@@ -21,7 +21,7 @@ class Inheritance:
 
     @classmethod
     def new(cls, notifier: NotifierProcess) -> "Inheritance":
-        *name_logs, handle_table, settings = (os.memfd_create("ccsfs") for _ in range(4))
+        *name_logs, handle_table, settings = (syscalls.memory_file("ccsfs") for _ in range(4))
         return cls(notifier, name_logs, handle_table, settings)
 
     def descriptors(self) -> list[int]:

@@ -3,16 +3,14 @@
 Both calls work from front to back, as a plain write does, which is what recovery expects of a save that was cut short.
 """
 
-import ctypes
 import os
 from collections.abc import Iterator
 
-from ccsfs.base.linux.syscalls import libc
+from ccsfs.base.linux import syscalls
 from ccsfs.workspace.backing import write_all
 
 _BLOCK = 4096
 _ZEROS = bytes(_BLOCK)
-_PUNCH_HOLE = 0x3  # FALLOC_FL_PUNCH_HOLE, which needs FALLOC_FL_KEEP_SIZE.
 
 
 def extend(fd: int, data: bytes, size: int) -> None:
@@ -27,7 +25,7 @@ def extend(fd: int, data: bytes, size: int) -> None:
 def replace_start(fd: int, data: bytes, size: int) -> None:
     """Puts `data[:size]` over bytes that the file has."""
     for start, end, is_hole in _runs(data, 0, size):
-        if not is_hole or libc.fallocate64(fd, _PUNCH_HOLE, ctypes.c_int64(start), ctypes.c_int64(end - start)):
+        if not is_hole or not syscalls.punch_hole(fd, start, end - start):
             write_all(fd, memoryview(data)[start:end], start)
 
 

@@ -4,7 +4,8 @@ import os
 import struct
 from collections.abc import Iterator
 
-from ccsfs.base.linux.syscalls import checked, libc, unread_bytes
+from ccsfs.base.linux.queues import unread_bytes
+from ccsfs.base.linux.syscalls import checked, libc
 
 MODIFY = 0x2
 ATTRIB = 0x4

@@ -1,17 +1,14 @@
 """A mount namespace of the process's own."""
 
-import ctypes
 import os
-import signal
 
-from ccsfs.base.linux.syscalls import checked, libc
+from ccsfs.base.linux.syscalls import Long, checked, libc
 
 _NEW_MOUNTS = 0x20000
 _NEW_USERS = 0x10000000
 _BIND = 0x1000
 _RECURSIVE = 0x4000
 _SLAVE = 0x80000
-_SET_DEATH_SIGNAL = 1
 
 
 def enter_own() -> None:
@@ -22,12 +19,8 @@ def enter_own() -> None:
         for name, text in ("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1"):
             with open(f"/proc/self/{name}", "w") as file:
                 file.write(text)
-    checked(libc.mount(None, b"/", None, ctypes.c_ulong(_RECURSIVE | _SLAVE), None))  # Nothing mounted here gets out.
+    checked(libc.mount(None, b"/", None, Long(_RECURSIVE | _SLAVE), None))  # Nothing mounted here gets out.
 
 
 def bind(source: str, target: str) -> None:
-    checked(libc.mount(os.fsencode(source), os.fsencode(target), None, ctypes.c_ulong(_BIND), None))
-
-
-def end_with_parent() -> None:
-    checked(libc.prctl(_SET_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGTERM)))
+    checked(libc.mount(os.fsencode(source), os.fsencode(target), None, Long(_BIND), None))

@@ -8,7 +8,7 @@ import socket
 import termios
 from collections.abc import Set
 
-from ccsfs.base.linux import captures, syscalls
+from ccsfs.base.linux import captures, queues, syscalls
 
 _LOCAL_MODES = 3
 
@@ -21,13 +21,13 @@ def write_line(pid: int, line: str, shells: Set[str]) -> None:
         # The link's text tells the kind. A stat could lead into the mount.
         target = os.readlink(path)
         if target.startswith("socket:"):
-            with socket.socket(fileno=_borrow(pid)) as peer:
+            with socket.socket(fileno=syscalls.borrow_descriptor(pid, 2)) as peer:
                 peer.send(data, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
         elif target.startswith(("pipe:", "/dev/pts/", "/dev/tty")):
             try:
                 fd = os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
             except PermissionError:  # It is another user's, as after `su`.
-                fd = _borrow(pid)
+                fd = syscalls.borrow_descriptor(pid, 2)
             try:
                 if _has_room(fd) if target.startswith("pipe:") else _takes_lines(fd):
                     os.write(fd, data)
@@ -38,14 +38,6 @@ def write_line(pid: int, line: str, shells: Set[str]) -> None:
                 file.write(data)
 
 
-def _borrow(pid: int) -> int:
-    pidfd = os.pidfd_open(pid)
-    try:
-        return syscalls.borrow_descriptor(pidfd, 2)
-    finally:
-        os.close(pidfd)
-
-
 def _takes_lines(terminal_fd: int) -> bool:
     poll = select.poll()
     poll.register(terminal_fd, select.POLLOUT)
@@ -54,4 +46,4 @@ def _takes_lines(terminal_fd: int) -> bool:
 
 def _has_room(pipe_fd: int) -> bool:
     """A pipe that nobody reads must not fill up with our lines, or its owner would block."""
-    return syscalls.unread_bytes(pipe_fd) < fcntl.fcntl(pipe_fd, fcntl.F_GETPIPE_SZ) // 4
+    return queues.unread_bytes(pipe_fd) < fcntl.fcntl(pipe_fd, fcntl.F_GETPIPE_SZ) // 4

@@ -9,7 +9,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
-from ccsfs.base.linux.syscalls import checked, libc, unread_bytes
+from ccsfs.base.linux import syscalls
+from ccsfs.base.linux.queues import unread_bytes
 
 _CHUNK_BYTES = 64 << 10
 _SHORTEST_PAUSE_SECONDS = 0.0001
@@ -69,7 +70,7 @@ class _Recording:
                 return source.recv(_CHUNK_BYTES, socket.MSG_PEEK)
         copy, into = os.pipe()
         try:
-            size = checked(libc.tee(0, into, _CHUNK_BYTES, 0))
+            size = syscalls.copy_pipe(0, into, _CHUNK_BYTES)
             return os.read(copy, size) if size else b""
         finally:
             os.close(copy)

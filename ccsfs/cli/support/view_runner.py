@@ -7,7 +7,7 @@ import signal
 from collections.abc import Iterator
 
 from ccsfs.base.errors import UserError
-from ccsfs.base.linux import mounts, namespaces
+from ccsfs.base.linux import mounts, namespaces, syscalls
 from ccsfs.base.text import say
 from ccsfs.cli.support import programs
 from ccsfs.client.connection import Client, NoAnswer
@@ -37,7 +37,7 @@ class ViewRunner:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it were ignored, the command's exit code would be lost.
         while (pid := self._start(command, view, input_fd)) is None:
             self._binds = False
-        pidfd = os.pidfd_open(pid)
+        pidfd = syscalls.open_pidfd(pid)
         with self._passing_signals(pidfd) as received:
             poll = select.poll()
             poll.register(pidfd, select.POLLIN)
@@ -66,7 +66,7 @@ class ViewRunner:
         def pass_on(number: int, _: object) -> None:
             received.append(number)
             with contextlib.suppress(ProcessLookupError):
-                signal.pidfd_send_signal(pidfd, number)
+                syscalls.send_signal(pidfd, number)
 
         before = {number: signal.getsignal(number) for number in (*_PASSED_ON, *_FROM_TERMINAL)}
         for number, handler in before.items():
@@ -116,7 +116,7 @@ class ViewRunner:
         return self._root
 
     def _exec(self, command: list[str], folder: str, input_fd: int | None) -> None:
-        namespaces.end_with_parent()
+        syscalls.signal_at_parents_end(signal.SIGTERM)
         if input_fd is not None:
             os.dup2(input_fd, 0)
         os.chdir(folder)

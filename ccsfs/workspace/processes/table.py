@@ -8,7 +8,6 @@ import contextlib
 import functools
 import os
 import select
-import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -129,7 +128,7 @@ class Processes:
         for process in self._by_pidfd.values():
             if process.agent and process.agent.descends_from(top):
                 with contextlib.suppress(OSError):
-                    signal.pidfd_send_signal(process.pidfd, number)
+                    syscalls.send_signal(process.pidfd, number)
 
     def stranger(self) -> Agent:
         """Stands for each process that cannot be told."""
@@ -347,7 +346,7 @@ class Processes:
         return spec
 
     def _watch(self, pid: int) -> Process:
-        pidfd = os.pidfd_open(pid)
+        pidfd = syscalls.open_pidfd(pid)
         process = Process(pid, pidfd)
         self._exits.register(pidfd, select.EPOLLIN)
         self._by_pidfd[pidfd] = self._by_thread[pid] = process
