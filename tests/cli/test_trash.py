@@ -187,3 +187,18 @@ def test_a_state_on_another_filesystem_gets_copies(workspace, state_elsewhere):
     assert [start_of(workspace, name) for name in sorted(os.listdir(workspace.disk))] == ["one", "two"]
     assert (workspace.disk / "b").stat().st_blocks < 1000
     assert in_trash(workspace) == []
+
+
+def test_a_death_in_a_restore_loses_neither_file(workspace):
+    death = "import os; from ccsfs.engine import apply; apply.Applier._set_file = lambda *_: os._exit(9)"
+    with workspace.patched_daemon(death):
+        shell = workspace.mount().shell("ann")
+    shell.fails(f"{big('f', 'one')}; {big('new', 'two')}; mv new f; ccsfs restore f")
+    workspace.end_actors()
+    workspace.kill()
+    workspace.remount()
+    assert os.listdir(workspace.disk) == ["f"]
+    assert {start_of(workspace, "f"), *(path.read_bytes()[:3].decode() for path in in_trash(workspace))} == {
+        "one",
+        "two",
+    }
