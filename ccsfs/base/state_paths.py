@@ -5,6 +5,7 @@ import os
 CONTROL_FOLDER = ".ccsfs"
 VIEWS = "txn"  # In the control folder: the private view of each transaction.
 CHECKPOINTS = "checkpoints"
+CONNECT = "connect"  # In the control folder: to open it offers the daemon two pipes.
 RESUME = "messages.json"  # In a real folder of that name: what `ccsfs replay` leaves for the next mount.
 FILESYSTEM_TYPE = "fuse.ccsfs"
 

@@ -13,6 +13,7 @@ from ccsfs.base import state_paths
 from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, EXIT_STALE, UserError, refuse_empty_path
 from ccsfs.base.linux import mounts
 from ccsfs.base.linux.mounts import Mount
+from ccsfs.base.linux.pipes import Pipes, Stream
 from ccsfs.client import http
 from ccsfs.client.http import Wait, block, run_blocking
 from ccsfs.protocol.encoding import Report, as_bytes, as_text
@@ -27,7 +28,7 @@ _LASTING_REASONS = ("invalid", "out of scope")  # Reading again would not help, 
 
 
 class OutOfReach(UserError):
-    """The mount is there, and its socket cannot be reached from here."""
+    """The mount is there, and its daemon cannot be reached from here, by the socket or by pipes."""
 
 
 class Broken(UserError):
@@ -136,7 +137,7 @@ class Client:
         """Closes the idle connections. The next request opens one again."""
         self._pool.close()
 
-    def _connect(self) -> socket.socket:
+    def _connect(self) -> Stream:
         try:
             folder, name = os.path.split(self._socket_path())
             folder_fd = os.open(folder, os.O_PATH | os.O_DIRECTORY)
@@ -155,10 +156,28 @@ class Client:
         except OSError as problem:
             self._check_mount(problem)
             self._check_state()
+            with contextlib.suppress(OSError):
+                return self._connect_pipes()
             raise OutOfReach(
                 f"the socket of {self._mount.mountpoint} is out of reach ({problem.strerror}); "
                 "run this as the mount's owner, or ask for approval to run it outside the sandbox."
             ) from None
+
+    def _connect_pipes(self) -> Pipes:
+        """The daemon opens their far ends while this process opens a file that names them."""
+        if self.root is None:
+            raise FileNotFoundError
+        (requests, to_daemon), (from_daemon, replies) = os.pipe(), os.pipe()
+        pipes, name = Pipes(from_daemon, to_daemon), f"{state_paths.CONNECT}?{requests},{replies}"
+        try:
+            os.close(os.open(os.path.join(self.root, state_paths.CONTROL_FOLDER, name), os.O_RDONLY))
+        except BaseException:
+            pipes.close()
+            raise
+        finally:
+            os.close(requests)
+            os.close(replies)
+        return pipes
 
     def _socket_path(self) -> str:
         if self.root is None:

@@ -11,10 +11,11 @@ import socket
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any, TypeVar, cast
 
+from ccsfs.base.linux.pipes import Stream, descriptor
 from ccsfs.protocol.encoding import Report
 
 T = TypeVar("T")
-Wait = Callable[[socket.socket, bool, float | None], Awaitable[None]]
+Wait = Callable[[Stream, bool, float | None], Awaitable[None]]
 """Returns when the socket can be read (or, if the flag is set, written). Raises `TimeoutError` after those seconds."""
 
 _CHUNK_BYTES = 64 << 10
@@ -31,9 +32,9 @@ class Pool:
     """Idle connections. The daemon knows a caller by the process that connected, so a fork starts with none."""
 
     def __init__(self) -> None:
-        self._idle: list[tuple[int, socket.socket]] = []
+        self._idle: list[tuple[int, Stream]] = []
 
-    def take(self) -> socket.socket | None:
+    def take(self) -> Stream | None:
         with contextlib.suppress(IndexError):
             while True:
                 pid, connection = self._idle.pop()
@@ -42,7 +43,7 @@ class Pool:
                 connection.close()
         return None
 
-    def keep(self, connection: socket.socket) -> None:
+    def keep(self, connection: Stream) -> None:
         if len(self._idle) < _IDLE_CONNECTIONS:
             self._idle.append((os.getpid(), connection))
         else:
@@ -56,9 +57,9 @@ class Pool:
     __del__ = close
 
 
-async def block(connection: socket.socket, to_write: bool, seconds: float | None) -> None:
+async def block(connection: Stream, to_write: bool, seconds: float | None) -> None:
     poll = select.poll()
-    poll.register(connection, select.POLLOUT if to_write else select.POLLIN)
+    poll.register(descriptor(connection, to_write), select.POLLOUT if to_write else select.POLLIN)
     if not poll.poll(None if seconds is None or seconds > _LONGEST_POLL_SECONDS else seconds * 1000):
         raise TimeoutError
 
@@ -79,9 +80,7 @@ def request(method: str, target: str, arguments: Mapping[str, object] | None, ag
     return f"{method} {target} HTTP/1.1\r\n{fields}\r\n".encode() + body
 
 
-async def exchange(
-    connection: socket.socket, request: bytes, patience: float | None, wait: Wait
-) -> tuple[int, Report, bool]:
+async def exchange(connection: Stream, request: bytes, patience: float | None, wait: Wait) -> tuple[int, Report, bool]:
     """The answer's status and report, and whether the connection can be used again."""
     rest, cut_off = memoryview(request), False
     while rest and not cut_off:

@@ -380,7 +380,7 @@ def assemble(
     loop = RequestLoop(maintenance.notice_activity)
     loop.wake_for(server.arrivals.fileno())
     first_serial = restarts << _SERIAL_BITS  # The kernel still has the numbers that earlier daemons made up.
-    control = ControlTree(router, processes, state_folder, first_serial)
+    control = ControlTree(router, processes, state_folder, first_serial, server.connect_pipes)
     open_table = OpenTable(
         nodes, HandleTable(inheritance.handle_table), Reopener(settings, saves, open_files), handles, hold
     )

@@ -1,15 +1,17 @@
 """`.ccsfs/`: the way to the daemon's socket, and the reports as files for those who cannot reach it.
 
-A report's name may carry the query that the socket would take, as in `why.json?path=plan.md`.
+A report's name may carry the query that the socket would take, as in `why.json?path=plan.md`. To open
+`connect?R,W` makes the daemon read requests from the opener's pipe R, and write the replies to its pipe W.
 """
 
 import errno
 import itertools
 import operator
 import os
+import re
 import stat
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Final, NamedTuple
 
@@ -27,9 +29,11 @@ from ccsfs.protocol.encoding import as_bytes
 from ccsfs.protocol.text import status, why
 from ccsfs.workspace.nodes import ROOT_ID, TREE_SHIFT, ById
 from ccsfs.workspace.processes import Processes
+from coordinator.rules.agents import Agent
 
 _FOLDER_ID: Final = 1 << TREE_SHIFT
 _SOCKET: Final = state_paths.SOCKET.encode()
+_CONNECT: Final = re.compile(state_paths.CONNECT.encode() + rb"\?(\d{1,9}),(\d{1,9})")
 _CACHE_SECONDS: Final = 3600
 
 
@@ -59,7 +63,15 @@ class _Entry:
 
 
 class ControlTree(Tree):
-    def __init__(self, router: Router, processes: Processes, state_folder: str, first_serial: int) -> None:
+    def __init__(
+        self,
+        router: Router,
+        processes: Processes,
+        state_folder: str,
+        first_serial: int,
+        connect: Callable[[Agent, int, int, int], Awaitable[None]],
+    ) -> None:
+        self._connect = connect
         self._router = router
         self._processes = processes
         self._socket_path = os.fsencode(os.path.join(state_folder, state_paths.SOCKET))
@@ -96,7 +108,7 @@ class ControlTree(Tree):
     def lookup(self, parent_id: int, name: bytes, context: RequestContext) -> EntryAttributes:
         if name in self.folders:
             return self.folders[name]
-        if name != _SOCKET and name.partition(b"?")[0] not in _REPORTS:
+        if name != _SOCKET and name.partition(b"?")[0] not in _REPORTS and not _CONNECT.fullmatch(name):
             raise OSError(errno.ENOENT, "no such report")
         entry = self._entry(name)
         entry.lookups += 1
@@ -127,10 +139,16 @@ class ControlTree(Tree):
         caller = self._processes.agent(context.pid)
         if caller is None:
             raise OSError(errno.EACCES, "the daemon's own children have no reports")
-        name, _, query = self._by_id[node_id].name.partition(b"?")
-        source = _REPORTS[name]
-        request = Request(caller, is_owner(context.uid), parse_query(source.defaults + b"&" + query))
-        content = retry.answer("report", lambda: _content(self._router, source, request))
+        if pipes := _CONNECT.fullmatch(self._by_id[node_id].name):
+            if not is_owner(context.uid):
+                raise OSError(errno.EACCES, "only the owner may connect")
+            retry.answer("connect", lambda: self._connect(caller, context.pid, *map(int, pipes.groups())))
+            content = b""
+        else:
+            name, _, query = self._by_id[node_id].name.partition(b"?")
+            source = _REPORTS[name]
+            request = Request(caller, is_owner(context.uid), parse_query(source.defaults + b"&" + query))
+            content = retry.answer("report", lambda: _content(self._router, source, request))
         number = next(self._numbers)
         self._open[number] = content
         # Past the kernel's cache, which would show one opener's report to the next.

@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 import h11
 import trio
 
+from ccsfs.base.linux.pipes import Stream, descriptor
 from ccsfs.features.arguments import parse_query
 from ccsfs.features.requests import Problem
 
@@ -32,7 +33,7 @@ class Question(NamedTuple):
 class Exchange:
     """On a socket that does not block. A small request costs one turn of the scheduler, and no timer."""
 
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: Stream) -> None:
         self._socket = connection
         self._unread = b""  # What has arrived of the next request.
         self._wants_body = True
@@ -124,7 +125,7 @@ class Exchange:
                 return
             deadline = deadline or trio.current_time() + PATIENCE_SECONDS
             with trio.move_on_at(deadline) as patience:
-                await trio.lowlevel.wait_writable(self._socket)
+                await trio.lowlevel.wait_writable(descriptor(self._socket, to_write=True))
             if patience.cancelled_caught:
                 raise ConnectionAbortedError
 

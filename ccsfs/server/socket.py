@@ -1,8 +1,9 @@
-"""The control socket: who may connect, and who the caller is."""
+"""The control socket, and the pipes that stand in for it in a sandbox: who may connect, and who the caller is."""
 
 import contextlib
 import functools
 import logging
+import os
 import select
 import socket
 import struct
@@ -15,6 +16,7 @@ from urllib.parse import unquote_to_bytes
 import trio
 
 from ccsfs.base import options, retry, state_paths
+from ccsfs.base.linux.pipes import Pipes, Stream
 from ccsfs.features import report_json
 from ccsfs.features.requests import Problem, Reply, Request, is_owner
 from ccsfs.features.router import Router
@@ -29,11 +31,18 @@ MOST_CONNECTIONS: Final = 256
 """Of those that are idle, or whose request is still arriving."""
 MOST_WAITING: Final = 4096
 _CREDENTIALS = struct.Struct("iII")
+_POSTS_FROM_SANDBOX: Final = frozenset(
+    {
+        *("/reacquire", "/merge", "/hook", "/borrow", "/lend", "/inbox", "/send", "/claim", "/release", "/gate"),
+        *("/gate/end", "/work/files", "/work/view", "/session/heartbeat", "/session/abort"),
+    }
+)
+"""None of these writes a file of the caller's choice, which its sandbox may protect. A draft was saved from within."""
 
 
 @dataclass(slots=True, eq=False)
 class _Connection:
-    socket: socket.socket
+    socket: Stream
     exchange: Exchange
     scope: trio.CancelScope
     process: Agent | None = None
@@ -52,6 +61,7 @@ class Server:
         self._connections = 0
         self._accepting = trio.CancelScope()
         self._stopped = trio.Event()
+        self._nursery: trio.Nursery
         self.arrivals = select.epoll()
         """Readable while a client waits to be accepted or read."""
         self.arrivals.register(listener, select.EPOLLIN)
@@ -59,26 +69,30 @@ class Server:
 
     async def run(self) -> None:
         self._accepting = trio.CancelScope()
-        async with trio.open_nursery() as nursery:
+        async with trio.open_nursery() as self._nursery:
             with self._accepting:
                 while True:
                     await trio.lowlevel.wait_readable(self._listener)
                     await trio.lowlevel.checkpoint_if_cancelled()
                     with contextlib.suppress(BlockingIOError, ConnectionAbortedError):
-                        nursery.start_soon(self._serve, self._accept())
+                        self._admit(self._listener.accept()[0])
         self._stopped.set()
 
-    def _accept(self) -> _Connection:
-        accepted, _ = self._listener.accept()
+    async def connect_pipes(self, caller: Agent, thread: int, requests: int, replies: int) -> None:
+        """Serves a process of the mount's owner on two of its descriptors."""
+        pipes = await trio.to_thread.run_sync(Pipes.of_process, thread, requests, replies)
+        self._admit(pipes, caller)
+
+    def _admit(self, accepted: Stream, process: Agent | None = None) -> None:
         while len(self._idle) >= MOST_CONNECTIONS:
             # The oldest makes way, so that stalled clients cannot shut the others out.
             oldest = next(iter(self._idle))
             del self._idle[oldest]
             oldest.scope.cancel()
-        connection = _Connection(accepted, Exchange(accepted), trio.CancelScope())
+        connection = _Connection(accepted, Exchange(accepted), trio.CancelScope(), process)
         self._idle[connection] = None
         self._connections += 1
-        return connection
+        self._nursery.start_soon(self._serve, connection)
 
     def under_way(self) -> str | None:
         is_busy = self._connections > len(self._idle) + len(self._waiting)
@@ -97,7 +111,7 @@ class Server:
     async def _serve(self, connection: _Connection) -> None:
         exchange = connection.exchange
         try:
-            connection.socket.setblocking(False)
+            os.set_blocking(connection.socket.fileno(), False)
             self.arrivals.register(connection.socket, select.EPOLLIN)
             with connection.scope, contextlib.suppress(ConnectionError):
                 while True:
@@ -124,6 +138,9 @@ class Server:
             if connection not in self._idle:  # It has just been told to make way.
                 await trio.lowlevel.checkpoint()
             del self._idle[connection]
+            if isinstance(connection.socket, Pipes) and method != "GET" and resource not in _POSTS_FROM_SANDBOX:
+                cause = "this can change files that a sandbox protects, so it needs the socket, which is out of reach"
+                raise Problem(f"{cause}; ask for approval to run it outside the sandbox.", HTTPStatus.FORBIDDEN)
             request = Request(await self._caller(connection, name), True, arguments)
             if self._router.may_wait(method, resource):
                 answer = functools.partial(self._router.answer, method, resource, request)
@@ -171,7 +188,10 @@ class Server:
             connection.process = await self._peer(connection.socket)
         return connection.process if name is None else processes.alias(connection.process, _agent_name(name))
 
-    async def _peer(self, accepted: socket.socket) -> Agent:
+    async def _peer(self, accepted: Stream) -> Agent:
+        gone = Problem("the process that connected is gone; connect from the one that asks.", HTTPStatus.FORBIDDEN)
+        if isinstance(accepted, Pipes):
+            raise gone
         pid, user, _ = _CREDENTIALS.unpack(
             accepted.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         )
@@ -181,7 +201,7 @@ class Server:
             )
         agent = await retry.run(lambda: self._processes.agent(pid, waiting=False))
         if agent is None or agent.started.pid != pid:
-            raise Problem("the process that connected is gone; connect from the one that asks.", HTTPStatus.FORBIDDEN)
+            raise gone
         return agent
 
 

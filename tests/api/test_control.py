@@ -9,6 +9,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
+from seccomp import denying
 
 from ccsfs.base import retry, state_paths
 from ccsfs.daemon.assembly import assemble
@@ -125,10 +126,11 @@ def test_each_opener_reads_its_own_report(workspace, alice):
 
 def test_commands_fall_back_on_the_files(workspace, alice):
     (workspace.state_folder / state_paths.SOCKET).unlink()
-    assert "-first\n+secret\n" in alice.run("ccsfs why plan.md")
-    assert "Class: guarded" in alice.run("ccsfs status plan.md")
-    assert alice.attempt("ccsfs status .ccsfs").code == 2
-    assert "out of reach" in alice.fails("ccsfs reacquire plan.md")
+    ccsfs = f"{denying('pipe2')} ccsfs"
+    assert "-first\n+secret\n" in alice.run(f"{ccsfs} why plan.md")
+    assert "Class: guarded" in alice.run(f"{ccsfs} status plan.md")
+    assert alice.attempt(f"{ccsfs} status .ccsfs").code == 2
+    assert "out of reach" in alice.fails(f"{ccsfs} reacquire plan.md")
 
 
 def test_the_commands_import_nothing_heavy():
@@ -162,7 +164,7 @@ async def test_other_users_get_no_content(tmp_path):
     (folder / "ccsfs.toml").write_text("secret = 1\n")
     await retry.run(lambda: parts._inspector.inspect(b"plan.md"))
     parts._judge._refusals.refuse(writer, file, Act.OVERWRITE, Reason.STALE, draft=Draft(b"secret draft"))
-    tree = ControlTree(router, parts._processes, str(tmp_path), 0)
+    tree = ControlTree(router, parts._processes, str(tmp_path), 0, None)
 
     async def read(name, user):
         context = SimpleNamespace(pid=1, uid=user)

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from harness import PYTHON
+from seccomp import denying
 
 TEXT = "".join(f"line {number}\n" for number in range(40))
 NOTICE = "plan.md changed v2 by bob\n"
@@ -141,7 +142,7 @@ def test_without_the_socket_the_command_goes_through_the_file(workspace, bob):
     alice = workspace.shell()
     (workspace.state_folder / "socket").unlink()
     alice.run("cat plan.md")
-    alice.send("ccsfs inbox --wait")
+    alice.send(f"{denying('pipe2')} ccsfs inbox --wait")
     edit(bob)
     assert alice.receive() == (0, NOTICE)
     assert alice.run("ccsfs inbox") == ""

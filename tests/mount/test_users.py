@@ -54,6 +54,7 @@ def test_another_user_is_guarded_and_is_shown_no_content(shared):
     shown = guest.run(f"{AS_GUEST} /bin/cat .ccsfs/why .ccsfs/why.json .ccsfs/status .ccsfs/status.json")
     assert "changed since you read it" in shown
     assert "for the owner" not in shown
+    assert "Permission denied" in guest.run(f"echo | {AS_GUEST} /bin/cat '.ccsfs/connect?0,1' 2>&1 | cat")
 
 
 def test_agents_in_pid_namespaces_are_told_apart(workspace):

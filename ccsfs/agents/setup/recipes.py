@@ -24,7 +24,7 @@ INSTRUCTIONS = (
     '"plan.md changed v4 by bob" means that what you read of that file is out of date.\n'
     "To test your changes without the others' half-done edits, run `ccsfs try -- CMD`. To commit only yours, run\n"
     "`ccsfs commit -m MESSAGE` in place of `git add` and `git commit`; `ccsfs diff --mine` shows them.\n"
-    "These three cannot reach ccsfs from a sandbox that forbids sockets: ask for approval to run them outside it.\n"
+    "Where a sandbox keeps `.git` read-only, ask for approval to run `ccsfs commit` outside it.\n"
 )
 _AIDER_INSTRUCTIONS = (
     f'{_SHARED}When "ccsfs" says that your change was refused, redo it on the latest text of the file in the chat.\n'

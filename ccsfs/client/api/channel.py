@@ -13,6 +13,7 @@ import sniffio
 from ccsfs.base import options
 from ccsfs.base.errors import UserError
 from ccsfs.base.linux import mounts
+from ccsfs.base.linux.pipes import Stream, descriptor
 from ccsfs.base.state_paths import CONTROL_FOLDER
 from ccsfs.client import connection, http
 from ccsfs.client.api import errors
@@ -88,7 +89,7 @@ class Channel:
         """
         interruption: BaseException | None = None
 
-        async def wait(connection: socket.socket, to_write: bool, seconds: float | None) -> None:
+        async def wait(connection: Stream, to_write: bool, seconds: float | None) -> None:
             """An interrupted request may have been granted already, so it is withdrawn and its answer is still read."""
             nonlocal interruption
             if interruption:
@@ -156,18 +157,18 @@ def _library() -> Any:
     return __import__(sniffio.current_async_library())
 
 
-async def _wait_in_loop(connection: socket.socket, to_write: bool, seconds: float | None) -> None:
-    library = _library()
+async def _wait_in_loop(connection: Stream, to_write: bool, seconds: float | None) -> None:
+    library, fd = _library(), descriptor(connection, to_write)
     if library.__name__ == "trio":
         with library.move_on_after(float("inf") if seconds is None else seconds):
-            await (library.lowlevel.wait_writable if to_write else library.lowlevel.wait_readable)(connection)
+            await (library.lowlevel.wait_writable if to_write else library.lowlevel.wait_readable)(fd)
             return
         raise TimeoutError
     loop, ready = library.get_running_loop(), library.Event()
     watch, unwatch = (loop.add_writer, loop.remove_writer) if to_write else (loop.add_reader, loop.remove_reader)
-    watch(connection.fileno(), ready.set)
+    watch(fd, ready.set)
     try:
         async with library.timeout(seconds):
             await ready.wait()
     finally:
-        unwatch(connection.fileno())
+        unwatch(fd)
