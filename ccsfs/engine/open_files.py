@@ -18,10 +18,9 @@ from ccsfs.engine.replication import Replication
 from ccsfs.engine.retry_queue import RetryQueue
 from ccsfs.engine.save import Save, Saves
 from ccsfs.workspace import grant_queue
-from ccsfs.workspace.backing import Backing, stamp
+from ccsfs.workspace.backing import Backing, is_old_enough, stamp
 from ccsfs.workspace.barrier import Barrier
 from ccsfs.workspace.classes import Classifier
-from ccsfs.workspace.content import is_old_enough
 from ccsfs.workspace.foreign_edits import Care, Inspector, subject_of
 from ccsfs.workspace.handles import Handle
 from ccsfs.workspace.kernel.cache import KernelCache

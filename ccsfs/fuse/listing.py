@@ -16,8 +16,7 @@ from xxhash import xxh3_64_intdigest
 
 from ccsfs.base.state_paths import CONTROL_FOLDER
 from ccsfs.fuse.attributes import Attributes
-from ccsfs.workspace.backing import stamp
-from ccsfs.workspace.content import is_old_enough
+from ccsfs.workspace.backing import is_old_enough, stamp
 from ccsfs.workspace.kernel.cache import KernelCache
 from ccsfs.workspace.kernel.watcher import WATCHED_SECONDS, Watcher
 from ccsfs.workspace.nodes import ROOT_ID, Folder, Nodes

@@ -9,6 +9,7 @@ import errno
 import functools
 import os
 import stat
+import time
 from collections.abc import Callable, Iterator
 from typing import Protocol, TypeVar
 
@@ -18,6 +19,8 @@ from coordinator.rules.model import KEPT_BYTES
 T = TypeVar("T")
 
 _PATH_MAX = 4095
+_FINE_CLOCK_NS = 20_000_000
+_COARSE_CLOCK_NS = 2_000_000_000
 
 # ELOOP: a folder on the way has become a symlink, so the path no longer names anything in this tree.
 MISSING = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
@@ -26,6 +29,12 @@ MISSING = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 def stamp(status: os.stat_result) -> int:
     """A number that moves when the file does, as far as its times can tell."""
     return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)) >> 4  # Fits 32 bytes.
+
+
+def is_old_enough(status: os.stat_result) -> bool:
+    """Would any change from now on get a later time? Whole seconds show a filesystem with a coarse clock."""
+    changed_ns = status.st_ctime_ns
+    return time.time_ns() - changed_ns > (_FINE_CLOCK_NS if changed_ns % 10**9 else _COARSE_CLOCK_NS)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -2,7 +2,6 @@
 
 import os
 import stat
-import time
 from collections.abc import Iterator
 from typing import Final
 
@@ -13,8 +12,6 @@ from coordinator.state.contents import digest_of
 from coordinator.text.decoding import is_binary
 
 HEAD_BYTES: Final = 8000
-_FINE_CLOCK_NS: Final = 20_000_000
-_COARSE_CLOCK_NS: Final = 2_000_000_000
 
 
 def content_of(data: bytes, mode: int) -> Content:
@@ -34,12 +31,6 @@ def read_content(fd: int | None, status: os.stat_result) -> Content:
         head = os.pread(fd, HEAD_BYTES, 0)
     identity = f"\0{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
     return Content(digest_of(identity), status.st_size, status.st_mode, None, None, is_binary(head), is_product(head))
-
-
-def is_old_enough(status: os.stat_result) -> bool:
-    """Would any change from now on get a later time? Whole seconds show a filesystem with a coarse clock."""
-    changed_ns = status.st_ctime_ns
-    return time.time_ns() - changed_ns > (_FINE_CLOCK_NS if changed_ns % 10**9 else _COARSE_CLOCK_NS)
 
 
 def folders_above(path: bytes) -> Iterator[bytes]:

@@ -13,11 +13,11 @@ import xxhash
 
 from ccsfs.base import pacing, retry
 from ccsfs.base.linux.syscalls import birth_time_ns
-from ccsfs.workspace.backing import MISSING, Backing, read_range, stamp
+from ccsfs.workspace.backing import MISSING, Backing, is_old_enough, read_range, stamp
 from ccsfs.workspace.barrier import Barrier
 from ccsfs.workspace.classes import Classifier, is_side_file
 from ccsfs.workspace.clock import Clock
-from ccsfs.workspace.content import HEAD_BYTES, content_of, folder_content, is_old_enough, read_content
+from ccsfs.workspace.content import HEAD_BYTES, content_of, folder_content, read_content
 from ccsfs.workspace.nodes import Node
 from coordinator.rules import staleness, views
 from coordinator.rules.addresses import is_reserved

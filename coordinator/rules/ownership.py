@@ -182,6 +182,13 @@ def has_ended(version: Version, facts: Facts, now: float) -> bool:
     return not facts.is_running(heir.name)
 
 
+def all_others_have_ended(agent: Agent, file: File, facts: Facts, now: float) -> bool:
+    """Of those who made a file with a short history. Then a removal need not ask git what of it is work."""
+    versions = list(itertools.islice(facts.versions(file), _SHORT_HISTORY))
+    is_whole = len(versions) < _SHORT_HISTORY and versions[-1].number == 1 and not versions[-1].other_path
+    return is_whole and all(has_ended(one, facts, now) for one in versions if is_anothers(agent, one, facts, now))
+
+
 def is_output(version: Version, agent: Agent, facts: Facts) -> bool:
     """May it be overwritten unread? Git may restore only what says that it is generated.
 

@@ -149,6 +149,8 @@ def _would_destroy(agent: Agent, file: File, act: Act, now: float, facts: Facts)
     if act is Act.MOVE or _discards_delegated_work(agent, file, act):
         return False
     spares_ended = act is Act.REMOVE and agent.role not in GITS
+    if spares_ended and ownership.all_others_have_ended(agent, file, facts, now):
+        return False
     unread = knowledge.unread_changes(agent, file, facts, now)
     return any(not (spares_ended and work.has_ended(facts, now)) for work in unread)
 

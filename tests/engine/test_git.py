@@ -1,3 +1,4 @@
+import functools
 import os
 import subprocess
 import time
@@ -7,7 +8,7 @@ import trio
 
 from ccsfs.base import retry
 from ccsfs.workspace.backing import Backing
-from ccsfs.workspace.git import Git, runner
+from ccsfs.workspace.git import Git, objects, runner
 
 
 @pytest.fixture(autouse=True)
@@ -32,6 +33,7 @@ def children(monkeypatch):
     """The command of each git that is started to answer a question."""
     commands, start = [], runner.Runner._start
     monkeypatch.setattr(runner.Runner, "_start", lambda *args: commands.append(args[1]) or start(*args))
+    monkeypatch.setattr(objects, "_IDLE_SECONDS", 60)
     return commands
 
 
@@ -45,6 +47,23 @@ def git_of(folder, mountpoint=None):
 
 async def committed(git, data, path=b"f"):
     return await retry.run(lambda: git.committed(path, data))
+
+
+async def test_many_questions_share_few_children_which_then_end(repo, children, monkeypatch):
+    git = git_of(repo)
+    for number in range(50):
+        path = b"new%d" % number
+        assert not await committed(git, b"caf\xc3\xa9 %d\n" % number, path)
+        assert await retry.run(functools.partial(git.at_head, path)) == b""
+    assert await retry.run(lambda: git.at_head(b"f")) == b"one\n"
+    assert len(children) == 4
+    sh(repo, "echo two > f; git commit -qam two")
+    monkeypatch.setattr(objects, "_IDLE_SECONDS", 0)
+    assert await retry.run(lambda: git.at_head(b"f")) == b"two\n"
+    assert not await committed(git, b"three\n")
+    with trio.fail_after(30):
+        while git.pids:
+            await trio.sleep(0.01)
 
 
 COMMIT = "echo two > f; git commit -qam two"
@@ -79,7 +98,7 @@ async def test_where_content_counts_as_committed(repo, script, expected, caplog)
     assert not await committed(git, b"two\n")
     sh(repo, script)
     assert await committed(git, b"two\n") is expected
-    assert (caplog.messages, git.pids) == ([], set())
+    assert caplog.messages == []
 
 
 @pytest.mark.parametrize("command", ["rebase", "rebase --apply", "merge"])
@@ -128,7 +147,7 @@ async def test_many_files_of_one_commit_share_their_children(tmp_path, children,
         assert await committed(git, b"%d\n" % number)
     assert len(children) == most
     assert not await committed(git, b"0\n")
-    assert len(children) == most + 2
+    assert len(children) == max(most, 3)
 
 
 async def test_each_file_is_asked_of_its_own_repository(repo, caplog):

@@ -21,9 +21,8 @@ from ccsfs.features.claims.rows import as_data
 from ccsfs.features.requests import Problem, Request, Route
 from ccsfs.protocol.claims import EndGate, EndGateReply, Gate, GateReply, StaleFile
 from ccsfs.protocol.encoding import as_text
-from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.backing import Backing, is_old_enough
 from ccsfs.workspace.barrier import Barrier
-from ccsfs.workspace.content import is_old_enough
 from ccsfs.workspace.foreign_edits import Care, Inspector
 from ccsfs.workspace.processes import Processes
 from coordinator.rules import staleness, views

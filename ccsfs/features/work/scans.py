@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ccsfs.base import retry
 from ccsfs.features.history.worker import Worker, Workers
 from ccsfs.workspace.git import Git, Repository
-from ccsfs.workspace.git.repository import Config
+from ccsfs.workspace.git.config import Config
 from ccsfs.workspace.git.runner import GitFailed
 from ccsfs.workspace.git.work_tree import Changed
 

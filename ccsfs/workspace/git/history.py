@@ -1,7 +1,8 @@
 """Whether a repository has some content in a commit. A stash is none, nor is a snapshot under a ref of some tool.
 
 Nearly every yes comes from HEAD, whose blobs are listed once and then
-checked without a child. A no costs two children. Only a blob that exists, yet is not in HEAD, starts a walk.
+checked without a child. A no takes a lookup, and a child if a filter may apply.
+Only a blob that exists, yet is not in HEAD, starts a walk.
 In a jj workspace the working copy's commit is a snapshot too, even if a branch leads to it.
 """
 
@@ -9,14 +10,16 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from ccsfs.base.retry import answer
 from ccsfs.workspace.git import jj
 from ccsfs.workspace.git.blobs import blob_id, in_index, lfs_pointer, read_index
 from ccsfs.workspace.git.cache import Cached, CompactSet
+from ccsfs.workspace.git.config import Config
 from ccsfs.workspace.git.disk import Disk
+from ccsfs.workspace.git.objects import Objects
 from ccsfs.workspace.git.removed import Removed
 from ccsfs.workspace.git.runner import Backoff, GitFailed, Location, Runner, may_run_filters
 
@@ -26,7 +29,6 @@ _TIPS_SECONDS = 10.0
 _OWN_REFS = (b"HEAD", b"logs/HEAD", b"reftable/tables.list")
 _SHARED_REFS = (b"refs/heads", b"packed-refs", b"reftable/tables.list")
 _STAGED = re.compile(rb":\d+ \d+ ([0-9a-f]+) ([0-9a-f]+) (\w)\0([^\0]*)\0")
-_BLOB_HEADER = re.compile(rb"[0-9a-f]+ blob \d+")
 _OBJECT_ID = re.compile(rb"\b(?:[0-9a-f]{64}|[0-9a-f]{40})\b")
 
 # Without --single-worktree, git looks for the other worktrees by their absolute paths.
@@ -56,12 +58,16 @@ class Staged(NamedTuple):
 
 
 class History:
-    def __init__(self, disk: Disk, runner: Runner, location: Location) -> None:
+    def __init__(
+        self, disk: Disk, runner: Runner, location: Location, config: Callable[[], Awaitable[Config | None]]
+    ) -> None:
+        self._config = config
         self._disk = disk
         self._runner = runner
         self._location = location
         # To read refs from a linked worktree's own folder, git would resolve its absolute path.
         self._shared = location._replace(git_dir=location.common_dir)
+        self._headers, self._contents = (Objects(runner, self._shared, with_content) for with_content in (False, True))
         self._tips = Cached(self._list_tips, _TIPS_SECONDS)
         self._neighbours = CompactSet()
         self._hash_name = "sha1"
@@ -100,8 +106,8 @@ class History:
         return []
 
     async def _commit(self, name: bytes) -> bytes | None:
-        found = await self._runner.run(self._shared, "cat-file", "--batch-check", stdin=_lines([name]))
-        return found.split()[0] if b" commit " in found else None
+        found = await self._headers.get(name, self._refs_stamp())
+        return found[0][0] if found and found[0][1] == b"commit" else None
 
     async def _compare(self, command: str, *operands: str | bytes, index: bytes = b"index") -> list[Staged]:
         options = "-z", "--no-abbrev", "--no-renames", "--ignore-submodules"
@@ -110,9 +116,8 @@ class History:
 
     async def _read(self, name: bytes) -> bytes | None:
         with contextlib.suppress(GitFailed), self._backoffs["look"]:
-            output = await self._runner.run(self._shared, "cat-file", "--batch", stdin=_lines([name]))
-            header, _, rest = output.partition(b"\n")
-            return rest[:-1] if _BLOB_HEADER.fullmatch(header) else b""
+            found = await self._contents.get(name, self._refs_stamp())
+            return found[1] if found and found[0][1] == b"blob" else b""
         return None
 
     async def in_tips(self, blobs: Iterable[bytes]) -> Iterator[bool]:
@@ -123,15 +128,19 @@ class History:
         if await self._tips.load(self._refs_stamp()) is None:
             return False
         blobs = set() if data is None else {self._blob_id(data)}
-        if not any(map(self._is_listed, blobs)):
+        if any(map(self._is_listed, blobs)):
+            return True
+        config = await self._config()
+        may_differ = data is None or config is None or config.has_filters or _may_be_converted(data)
+        if may_differ or self._has_lfs():
             blobs |= await self._known_ids(path, data)
-        if not any(map(self._is_listed, blobs)) and may_run_filters(self._location.owner):
+        if not any(map(self._is_listed, blobs)) and may_differ and may_run_filters(self._location.owner):
             with contextlib.suppress(GitFailed, OSError):
                 blobs.add(await self._filtered_id(path, data))
         if any(map(self._is_listed, blobs)):
             return True
         with contextlib.suppress(GitFailed):
-            stored = await self._stored(blobs)
+            stored = await self._stored(blobs, config is None or config.is_partial)
             return bool(stored) and await self._walk(stored)
         return False
 
@@ -151,8 +160,11 @@ class History:
         is_older = index_status and status and status.st_mtime_ns < index_status.st_mtime_ns
         if blob and (is_older or await self._has_filter(path)):
             return {blob}
-        pointer = await lfs_pointer(disk, file, data) if disk.status(self._location.common_dir + b"/lfs") else None
+        pointer = await lfs_pointer(disk, file, data) if self._has_lfs() else None
         return {self._blob_id(pointer)} if pointer else set()
+
+    def _has_lfs(self) -> bool:
+        return self._disk.status(self._location.common_dir + b"/lfs") is not None
 
     async def _has_filter(self, path: bytes) -> bool:
         location, options, name = self._for_attributes(path)
@@ -217,10 +229,11 @@ class History:
             with self._backoffs["filter"]:
                 return (await self._runner.run(location, *command, stdin=content)).strip()
 
-    async def _stored(self, blobs: set[bytes]) -> list[bytes]:
+    async def _stored(self, blobs: set[bytes], is_partial: bool) -> list[bytes]:
         with self._backoffs["look"]:
-            # Unlike cat-file, this neither fails nor fetches when a partial clone lacks the blob.
-            return await self._list_objects(list(blobs))
+            if is_partial:  # cat-file would fail for a blob that the clone lacks.
+                return await self._list_objects(list(blobs))
+            return [blob for blob in blobs if await self._headers.get(blob, self._refs_stamp())]
 
     async def _walk(self, blobs: list[bytes]) -> bool:
         common_dir = self._location.common_dir
@@ -251,6 +264,15 @@ class History:
             objects = await self._list_objects([commit, commit + b"^@", *branches], *options)
             if tips is self._tips.value:
                 self._neighbours = CompactSet(objects)
+
+
+def _may_be_converted(data: bytes) -> bool:
+    """By git itself: its line ends, its encoding or its `$Id$`."""
+    return b"\r" in data or b"\0" in data or b"$Id" in data or not (data.isascii() or _is_utf8(data))
+
+
+def _is_utf8(data: bytes) -> bool:
+    return data.decode(errors="ignore").encode() == data
 
 
 def _lines(revisions: list[bytes]) -> bytes:

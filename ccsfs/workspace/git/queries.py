@@ -5,11 +5,11 @@ import time
 from collections.abc import Hashable
 
 from ccsfs.base.retry import answer
-from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.backing import Backing, is_old_enough, stamp
 from ccsfs.workspace.git.disk import Disk
 from ccsfs.workspace.git.removed import Removed
 from ccsfs.workspace.git.repository import Repository, locate
-from ccsfs.workspace.git.runner import Runner
+from ccsfs.workspace.git.runner import Location, Runner
 
 AUTOSTASHES = b"/rebase-merge/autostash", b"/rebase-apply/autostash", b"/MERGE_AUTOSTASH"
 _MOST_REPOSITORIES = 1024
@@ -24,6 +24,7 @@ class Git:
         self.pids = runner.pids
         """The live children. Each leads a session of its own, which its filters share."""
         self._repository = functools.lru_cache(_MOST_REPOSITORIES)(functools.partial(Repository, self.disk, runner))
+        self._locations: dict[bytes, tuple[int, Location]] = {}  # By top, with the stamp of its `.git` folder.
         self._removed: dict[bytes, Removed] = {}  # By the top of the work tree.
 
     def before_removal(self, top: bytes, remover: Hashable) -> None:
@@ -74,7 +75,14 @@ class Git:
 
     def repository_at(self, top: bytes) -> Repository | None:
         """The work tree whose top is this absolute path."""
-        location = locate(self.disk, top)
+        status = self.disk.status(top + b"/.git")
+        if status and (known := self._locations.get(top)) and known[0] == stamp(status):
+            return self._repository(known[1])
+        location = locate(self.disk, top, status)
+        if location and status and location.common_dir == top + b"/.git" and is_old_enough(status):
+            if len(self._locations) >= _MOST_REPOSITORIES:
+                self._locations.clear()
+            self._locations[top] = stamp(status), location
         return self._repository(location) if location else None
 
     def repository_above(self, path: bytes) -> Repository | None:

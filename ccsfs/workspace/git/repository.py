@@ -5,11 +5,11 @@ import os
 import re
 import stat
 from collections.abc import Hashable
-from typing import NamedTuple
 
 from ccsfs.base.retry import answer
 from ccsfs.workspace.git import jj
 from ccsfs.workspace.git.cache import Cached, CompactSet
+from ccsfs.workspace.git.config import Config
 from ccsfs.workspace.git.disk import Disk
 from ccsfs.workspace.git.history import History
 from ccsfs.workspace.git.runner import Location, Runner
@@ -21,22 +21,10 @@ _INDEX_ENTRY = re.compile(rb"\d+ ([0-9a-f]+) 0\t([^\0]*)\0.*\n *mtime: (\d+):(\d
 _SUBMODULE_PATH = re.compile(rb'^\s*path\s*=\s*"?(.*?)"?\s*$', re.MULTILINE)
 
 
-class Config(NamedTuple):
-    excludes_file: bytes
-    ignore_case: bool
-    trusts_modes: bool
-    has_symlinks: bool
-
-    def mode_to_record(self, in_index: int, on_disk: int) -> int:
-        """Both are git's modes."""
-        is_kept = not self.has_symlinks if stat.S_ISLNK(in_index) else not self.trusts_modes
-        return in_index if in_index and is_kept and stat.S_ISREG(on_disk) else on_disk
-
-
-def locate(disk: Disk, top: bytes) -> Location | None:
-    """Finds the git folders of the work tree whose top is `top`, if it is one."""
+def locate(disk: Disk, top: bytes, entry: os.stat_result | None) -> Location | None:
+    """Finds the git folders of the work tree whose top is `top`, if it is one. `entry` is its `.git`."""
     git_dir = top + b"/.git"
-    if (entry := disk.status(git_dir)) is None:
+    if entry is None:
         if disk.status(top + b"/.jj") is None or (store := jj.git_folder(disk, top)) is None:
             return None
         git_dir = store
@@ -61,7 +49,7 @@ class Repository:
 
     def __init__(self, disk: Disk, runner: Runner, location: Location) -> None:
         self.location = location
-        self.history = History(disk, runner, location)
+        self.history = History(disk, runner, location, self._present_config)
         self.work_tree = WorkTree(disk, runner, location)
         self.index_stamp: int | None = None
         self.excludes_stamp: Hashable = None
@@ -88,10 +76,15 @@ class Repository:
 
     def refresh(self) -> None:
         self.refresh_index()
-        disk = self._disk
-        self._config_stamp = tuple(disk.stamp(disk.resolve(path)) for path in self._config_files)
+        disk, self._config_stamp = self._disk, self._stamp_config()
         excludes = self.exclude_files(self._config.value) if self._config.value else ()
         self.excludes_stamp = (self._config_stamp, *map(disk.stamp, excludes))
+
+    def _stamp_config(self) -> Hashable:
+        return tuple(self._disk.stamp(self._disk.resolve(path)) for path in self._config_files)
+
+    async def _present_config(self) -> Config | None:
+        return await self._config.load(self._config_stamp or self._stamp_config())
 
     def config(self) -> Config | None:
         """None if git cannot tell."""
@@ -169,6 +162,8 @@ class Repository:
             values.get(b"core.ignorecase", b"").lower() in TRUE,
             values.get(b"core.filemode", b"true").lower() in TRUE,
             values.get(b"core.symlinks", b"true").lower() in TRUE,
+            any(key.startswith(b"filter.") and not key.startswith(b"filter.lfs.") for key in values),
+            any(key.endswith((b".promisor", b".partialclone")) for key in values),
         )
 
     async def _list_tracked(self) -> CompactSet:

@@ -12,7 +12,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import trio
@@ -89,21 +89,46 @@ class Runner:
         self, location: Location, *arguments: str | bytes, stdin: bytes | int = b"", index: bytes | int = b"index"
     ) -> bytes:
         """What git prints. `stdin` is content and `index` a path in the git folder, or either is a descriptor."""
+        with self.failing_clearly(location, arguments), self.started(location, arguments, stdin, index) as child:
+            # A child stuck on a kernel lock cannot die until the request that asked is answered: the thread reaps it.
+            data = stdin if isinstance(stdin, bytes) else None
+            output, complaint = await trio.to_thread.run_sync(child.communicate, data, abandon_on_cancel=True)
+            if child.returncode:
+                raise OSError(complaint.decode(errors="replace").strip() or f"exit code {child.returncode}")
+        return output
+
+    @contextlib.contextmanager
+    def failing_clearly(self, location: Location, arguments: Sequence[str | bytes]) -> Iterator[None]:
+        """Limits the time, and turns a failure into `GitFailed`."""
         try:
-            with contextlib.ExitStack() as until_done:
-                child = self._start(arguments, location, stdin, index, until_done)
-                output, complaint = await self._finish(child, stdin if isinstance(stdin, bytes) else None)
-        except trio.TooSlowError:
-            cause = f"no answer in {TIMEOUT_SECONDS:g} s"
-        except OSError as problem:
-            cause = str(problem)
-        else:
-            if child.returncode == 0:
-                return output
-            cause = complaint.decode(errors="replace").strip() or f"exit code {child.returncode}"
-        command = " ".join(map(os.fsdecode, arguments))
-        log.warning("git failed in %s: %s (git %s)", os.fsdecode(location.top), cause, command)
-        raise GitFailed
+            with trio.fail_after(TIMEOUT_SECONDS):
+                yield
+        except (trio.TooSlowError, trio.BrokenResourceError, OSError) as problem:
+            cause = f"no answer in {TIMEOUT_SECONDS:g} s" if isinstance(problem, trio.TooSlowError) else str(problem)
+            command = " ".join(map(os.fsdecode, arguments))
+            log.warning("git failed in %s: %s (git %s)", os.fsdecode(location.top), cause, command)
+            raise GitFailed from None
+
+    @contextlib.contextmanager
+    def started(
+        self,
+        location: Location,
+        arguments: Sequence[str | bytes],
+        stdin: bytes | int = b"",
+        index: bytes | int = b"index",
+    ) -> Iterator[subprocess.Popen[bytes]]:
+        """A child that still runs when the block ends is killed."""
+        with contextlib.ExitStack() as until_done:
+            child = self._start(arguments, location, stdin, index, until_done)
+            self.pids.add(child.pid)
+            try:
+                yield child
+            finally:
+                self.pids.discard(child.pid)
+                if child.returncode is None:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.killpg(child.pid, signal.SIGKILL)
+                    trio.lowlevel.start_thread_soon(child.wait, lambda _: None)
 
     def _start(
         self,
@@ -159,19 +184,6 @@ class Runner:
             os.fchmod(head.fileno(), 0o644)
         os.chmod(made, 0o711)  # Git may run as the repository's owner.
         return made
-
-    async def _finish(self, child: subprocess.Popen[bytes], data: bytes | None) -> tuple[bytes, bytes]:
-        self.pids.add(child.pid)
-        try:
-            # A child stuck on a kernel lock cannot die until the request that asked is answered: the thread reaps it.
-            with trio.fail_after(TIMEOUT_SECONDS):
-                return await trio.to_thread.run_sync(child.communicate, data, abandon_on_cancel=True)
-        except BaseException:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-            raise
-        finally:
-            self.pids.discard(child.pid)
 
 
 class Backoff:
