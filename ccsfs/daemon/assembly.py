@@ -381,9 +381,8 @@ def assemble(
     loop.wake_for(server.arrivals.fileno())
     first_serial = restarts << _SERIAL_BITS  # The kernel still has the numbers that earlier daemons made up.
     control = ControlTree(router, processes, state_folder, first_serial, server.connect_pipes)
-    open_table = OpenTable(
-        nodes, HandleTable(inheritance.handle_table), Reopener(settings, saves, open_files), handles, hold
-    )
+    reopener = Reopener(settings, saves, open_files, inheritance.ended_at)
+    open_table = OpenTable(nodes, HandleTable(inheritance.handle_table), reopener, handles, hold)
     on_news = hosts.scan.notice if hosts else lambda _: None
     watcher = Watcher(files, backing, nodes, kernel, barrier, classes, inspector, on_news)
     hard_links = HardLinks(files, backing, nodes, inspector, watcher.cover)

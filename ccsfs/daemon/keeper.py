@@ -133,6 +133,8 @@ class Keeper:
 
     def _reap(self) -> int:
         pid, self._held.daemon_pid = self._held.daemon_pid, 0
+        if self._is_ready:
+            self._held.inheritance.ended_at = time.monotonic()
         if self._line:
             self._line.socket.close()
         self._line = None

@@ -22,34 +22,44 @@ class Reopener:
     _settings: LiveSettings
     _saves: Saves
     _open_files: OpenFiles
+    _ended_at: float  # Of the last daemon.
 
     def reopen(self, node: Node, row: Row, held: int | None) -> Handle:
-        """A writer gets no grant that refuses until it writes again, since its release may have been lost."""
+        """Its grant has not aged while there was no daemon, so a rewrite still waits for a reader.
+
+        A writer gets no grant that refuses until it writes again, since its release may have been lost.
+        """
         saves, flags = self._saves, row.flags & ~os.O_TRUNC
         writes, is_lost = flags & os.O_ACCMODE != os.O_RDONLY, row.progress == Progress.IN_MEMORY
         files = saves.inspector.files(node) if writes else []
-        agent = saves.processes.agent(row.thread, waiting=False) if files or is_lost else None
+        agent = saves.processes.agent(row.thread, waiting=False) if files or is_lost or row.granted_at else None
         if held is None:
             handle = self._open_files.open_fd(node, flags, to_hash=bool(files))[0]
         else:
             handle = Handle.of(node, os.dup(held), flags, flags & os.O_ACCMODE != os.O_WRONLY)
             if files:
                 handle.make_readable()
-        handle.thread, node.size = row.thread, os.fstat(handle.fd).st_size
         handle.is_direct = flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY  # It may be.
+        handle.thread = row.thread
+        if not node.handles:
+            node.size = os.fstat(handle.fd).st_size
         node.handles += (handle,)
         if agent and is_lost:
             name = printable(next(iter(node.paths()), b"a file"))
             line = f"ccsfs: {name} was not saved, because the daemon died in the middle of the save. Save it again."
             handle.save = save = Save(saves, handle, Grant(agent, Use.READ, time.monotonic()), False, False)
             save.lose(Refused(errno.EIO, agent.started.pid, line if self._settings.current.stderr else None))
-            node.has_false_pages = True
-        elif agent:
+            node.size = 0  # The kernel's is that of the lost stage.
+        elif agent and files:
             subject = subject_of(agent, files)
             if row.progress == Progress.ON_DISK:
                 earlier = Save(saves, handle, Grant(agent, Use.READ, time.monotonic()), False, False)
                 earlier.commit_left_on_disk(files)
             self._open_files.adopt_handle(handle, agent, subject)
             handle.counts_reads = flags & os.O_ACCMODE == os.O_RDWR and must_read_first(agent, subject)
+        if agent and row.granted_at:
+            # The kernel takes no new size while a write is pending, so a reader has to wait for one that will fail.
+            handle.grant = handle.grant or Grant(agent, Use.WILL_REWRITE if is_lost else Use.READ, 0.0)
+            handle.grant.since = time.monotonic() - (self._ended_at - row.granted_at)
         saves.kernel.drop_content(node)
         return handle

@@ -209,6 +209,7 @@ class LiveTree(Tree):
         self._announce(node)
         if self._backing.witness:
             self._backing.will_change(handle.fd)
+        self._table.will_change(handle)
         written = self._append(handle, offset, data) if handle.appends else self._open_files.write(handle, offset, data)
         self._table.note_progress(handle)
         node.size, node.told = max(node.size, offset + written), None
@@ -329,6 +330,7 @@ class LiveTree(Tree):
         if fields.update_size and number is None:
             self._open_files.truncate_by_path(node, new.st_size, context.pid)
         elif fields.update_size and number is not None:
+            self._table.will_change(self._open[number])
             self._open_files.truncate(self._open[number], new.st_size)
             self._table.note_progress(self._open[number])
         owner = new.st_uid if fields.update_uid else -1, new.st_gid if fields.update_gid else -1

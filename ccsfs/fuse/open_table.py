@@ -30,14 +30,20 @@ class OpenTable:
 
     def add_file(self, handle: Handle, flags: int) -> int:
         progress = handle.save.progress() if handle.save else Progress.SETTLED
-        number = handle.number = self._table.add(handle.node.id, flags, handle.thread, progress)
+        granted_at = handle.grant.since if handle.grant else 0.0
+        number = handle.number = self._table.add(handle.node.id, flags, handle.thread, progress, granted_at)
         self.files[number] = handle
         return number
 
     def add_folder(self, node_id: int) -> int:
-        number = self._table.add(node_id, os.O_DIRECTORY, 0)
+        number = self._table.add(node_id, os.O_DIRECTORY, 0, Progress.SETTLED, 0.0)
         self.folders[number] = node_id
         return number
+
+    def will_change(self, handle: Handle) -> None:
+        """The daemon may die just after the change has reached the disk."""
+        if handle.save:
+            self._table.unsettle(handle.number)
 
     def note_progress(self, handle: Handle) -> None:
         """Call this before the reply to whatever may have changed the handle's save."""

@@ -73,7 +73,8 @@ class Inspector:
         self._barrier = barrier
         self._classes = classes
         self._commit_foreign = commit_foreign
-        self._mounted_ns = mounted_ns or time.time_ns()
+        self._started_ns = time.time_ns()
+        self._mounted_ns = mounted_ns or self._started_ns
         self._own_changes: dict[int, int] = {}
         self._earlier_own_changes: dict[int, int] = {}
         self._hashers: dict[bytes, xxhash.xxh3_128] = {}
@@ -273,7 +274,8 @@ class Inspector:
     def _is_new(self, file: File, status: os.stat_result) -> bool:
         """Was this file, which has no version yet, made behind the mount?"""
         own_ns = self._own_changes.get(status.st_ino) or self._earlier_own_changes.get(status.st_ino)
-        since_ns = own_ns or self._mounted_ns
+        # An earlier daemon may have died just as it had created an empty one.
+        since_ns = own_ns or (self._mounted_ns if status.st_size else self._started_ns)
         if status.st_ctime_ns <= since_ns:
             return False
         # A chmod or a new link moves the ctime too, and a copy may have been given an old mtime.

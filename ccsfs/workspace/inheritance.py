@@ -17,6 +17,7 @@ class Inheritance:
     settings: int  # Holds the last good settings.
     held_files: dict[int, int] = field(default_factory=dict)  # By handle: those that a path may not reach again.
     earlier_daemons: int = 0
+    ended_at: float = 0.0  # When the last of them did, by the monotonic clock.
     mounted_ns: int = field(default_factory=time.time_ns)
 
     @classmethod

@@ -171,8 +171,8 @@ def test_a_writer_that_dies_of_its_own_signal_does_not_empty_the_file(workspace,
 
 @pytest.mark.time_limit(180)
 def test_a_short_soak_loses_nothing(workspace):
-    soak = [sys.executable, CHECKOUT / "scripts/soak", "--kills", "24", "--in", workspace.outside]
-    done = subprocess.run(soak, env=workspace.environment, capture_output=True, text=True)
+    soak = [sys.executable, CHECKOUT / "scripts/soak", "--kills", "24", "--keeper-kills", "1"]
+    done = subprocess.run([*soak, "--in", workspace.outside], env=workspace.environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "0 lost, 0 torn" in done.stdout
 

@@ -7,7 +7,7 @@ import struct
 from enum import IntEnum
 from typing import Final, NamedTuple
 
-_ROW: Final = struct.Struct("=QIIB7x")
+_ROW: Final = struct.Struct("=QIIB7xd")
 _STATE_OFFSET: Final = 16
 _ROW_BYTES: Final = _ROW.size
 _MOST_HANDLES: Final = 1 << 20
@@ -28,6 +28,7 @@ class Row(NamedTuple):
     flags: int
     thread: int
     progress: int
+    granted_at: float  # By the monotonic clock; 0 without a grant.
 
 
 class HandleTable:
@@ -45,18 +46,22 @@ class HandleTable:
                 self.inherited[self._next] = row
             self._next += 1
 
-    def add(self, node_id: int, flags: int, thread: int, progress: Progress = Progress.SETTLED) -> int:
+    def add(self, node_id: int, flags: int, thread: int, progress: Progress, granted_at: float) -> int:
         if self._free:
             number = self._free.pop()
         elif (number := self._next) < _MOST_HANDLES - 1:
             self._next += 1
         else:
             raise OSError(errno.ENFILE, "too many files are open in the mount")
-        _ROW.pack_into(self._map, number * _ROW_BYTES, node_id, flags, thread, progress)
+        _ROW.pack_into(self._map, number * _ROW_BYTES, node_id, flags, thread, progress, granted_at)
         return number
 
     def mark(self, number: int, progress: Progress) -> None:
         self._map[number * _ROW_BYTES + _STATE_OFFSET] = progress
+
+    def unsettle(self, number: int) -> None:
+        if self._map[offset := number * _ROW_BYTES + _STATE_OFFSET] == Progress.SETTLED:
+            self._map[offset] = Progress.ON_DISK
 
     def remove(self, number: int) -> None:
         self._map[number * _ROW_BYTES + _STATE_OFFSET] = _FREE
