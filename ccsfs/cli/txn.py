@@ -71,7 +71,7 @@ def _finish(daemon: Client, session: str, code: int, will_retry: bool) -> tuple[
     except Declined as declined:
         return declined.exit_code, declined.facts
     except NoAnswer:
-        message = "the daemon gave no answer, and either all has landed or nothing; mount again and see `ccsfs log`."
+        message = "the daemon gave no answer, and either all has landed or nothing; see `ccsfs log`."
         return code or EXIT_FAILED, {"error": message, "reason": "no answer"}
     except UserError as problem:
         return code or problem.exit_code, {"error": f"nothing landed: {problem} {_AFTER_RESTART}"}

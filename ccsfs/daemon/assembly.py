@@ -75,6 +75,7 @@ from ccsfs.features.transactions.registry import Transactions
 from ccsfs.features.transactions.routes.checkpoints import CheckpointRoutes
 from ccsfs.features.transactions.routes.files import TransactionFileRoutes
 from ccsfs.features.transactions.routes.lifecycle import TransactionRoutes
+from ccsfs.features.transactions.runners import Runners
 from ccsfs.features.work.overview import OverviewRoutes
 from ccsfs.features.work.review import ReviewRoutes
 from ccsfs.features.work.routes import WorkRoutes
@@ -83,6 +84,7 @@ from ccsfs.features.work.survey import Surveyor
 from ccsfs.fuse import session
 from ccsfs.fuse.control import ControlTree
 from ccsfs.fuse.fence import Fence
+from ccsfs.fuse.held_opens import HeldOpens
 from ccsfs.fuse.live import LiveTree
 from ccsfs.fuse.loop import RequestLoop
 from ccsfs.fuse.open_table import OpenTable
@@ -95,6 +97,7 @@ from ccsfs.workspace.barrier import Barrier
 from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.clock import Clock
 from ccsfs.workspace.disk_space import DiskSpace
+from ccsfs.workspace.drain import Drain
 from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.git import Git
 from ccsfs.workspace.handles import Handle
@@ -106,6 +109,7 @@ from ccsfs.workspace.kernel.name_log import NameLog
 from ccsfs.workspace.kernel.notifier import Notifier, NotifierProcess
 from ccsfs.workspace.kernel.watcher import Watcher
 from ccsfs.workspace.nodes import ById, Nodes
+from ccsfs.workspace.notes import Notes
 from ccsfs.workspace.processes import Processes
 from ccsfs.workspace.schemas.checks import SchemaChecks
 from ccsfs.workspace.schemas.validator import Validator
@@ -130,6 +134,8 @@ class Daemon:
     loop: RequestLoop
     notifier: Notifier
     open_table: OpenTable
+    held_opens: HeldOpens
+    runners: Runners
     server: Server
     router: Router
     processes: Processes
@@ -158,6 +164,7 @@ def assemble(
 
     # The workspace
     clock, barrier, handles, restarts = Clock(), Barrier(), ById[Handle](), inheritance.earlier_daemons
+    notes, drain = Notes(inheritance.notes), Drain()
     nodes = Nodes(backing, NameLog(inheritance.name_logs), restarts)
     uncertain_names = nodes.resume()
     coordinator = Coordinator(store, clock.now())
@@ -365,6 +372,7 @@ def assemble(
             transaction_committer,
             lifecycle,
             transaction_files,
+            drain,
         ),
         CheckpointRoutes(coordinator, space, scopes, transactions, cut_versions, lifecycle, workers, reverter),
         ReviewRoutes(store, coordinator.secrets, git, inspector, surveyor, workers, selector),
@@ -383,6 +391,9 @@ def assemble(
     control = ControlTree(router, processes, state_folder, first_serial, server.connect_pipes)
     reopener = Reopener(settings, saves, open_files, inheritance.ended_at)
     open_table = OpenTable(nodes, HandleTable(inheritance.handle_table), reopener, handles, hold)
+    held_opens = HeldOpens(
+        drain, saves, open_files, notes, lambda: transactions.open or coordinator.git_commands.running
+    )
     on_news = hosts.scan.notice if hosts else lambda _: None
     watcher = Watcher(files, backing, nodes, kernel, barrier, classes, inspector, on_news)
     hard_links = HardLinks(files, backing, nodes, inspector, watcher.cover)
@@ -403,6 +414,7 @@ def assemble(
         replication.has_peers,
         control.folder_entry,
         open_table,
+        held_opens,
         session.disk_clears_privileges(allow_other),
     )
     access = OverlayAccess(settings, classes, processes, scopes, path_checks, cut_versions)
@@ -410,7 +422,13 @@ def assemble(
     operations = Operations([live, control, overlays], loop, live.statfs)
     operations.enable_acl = allow_other  # Else the kernel would take an access list's mask for the group's rights.
     fence = Fence(mountpoint, settings, nodes, classes, processes, transactions)
-    transactions.on_commands = lambda any_runs: operations.set_fence(fence if any_runs else None)
+    runners = Runners(transactions, processes, notes)
+
+    def on_commands(any_runs: bool) -> None:
+        operations.set_fence(fence if any_runs else None)
+        runners.note()
+
+    transactions.on_commands = on_commands
     tasks = [
         maintenance.run,
         maintenance.run_upkeep,
@@ -427,8 +445,21 @@ def assemble(
         lambda: transactions.open and "a transaction is open",
         lambda: coordinator.git_commands.running and "a git command is still at work",
         lambda: barrier.paths and "a step is still being written",
-        *(part.under_way for part in (open_table, control, server, loop)),
+        *(part.under_way for part in (open_table, control, server)),
+        lambda: loop.under_way(held_opens.count),
     ]
     return Daemon(
-        operations, loop, kernel.notifier, open_table, server, router, processes, maintenance, hosts, tasks, obstacles
+        operations,
+        loop,
+        kernel.notifier,
+        open_table,
+        held_opens,
+        runners,
+        server,
+        router,
+        processes,
+        maintenance,
+        hosts,
+        tasks,
+        obstacles,
     )

@@ -6,19 +6,23 @@ from dataclasses import dataclass
 import trio
 
 from ccsfs.daemon.line import Kind, Line
+from ccsfs.workspace.drain import Drain
 
 PATIENCE_SECONDS = 30.0
 """How long a restart waits for a moment at which nothing is under way."""
 
 _POLL_SECONDS = 0.001
+_FIRST_DRAIN_SECONDS = 0.5
 
 
 @dataclass(eq=False)
 class Handover:
     _line: Line
+    _drain: Drain
     _obstacles: Sequence[Callable[[], object]]  # Each says what is under way that only this daemon knows of, if any.
     _stop: Callable[[], None]
     is_restart: bool = False
+    _obstacle: object = "it is busy"  # The last that was found.
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -32,10 +36,28 @@ class Handover:
                     self._line.send(Kind.PING)
 
     async def _stop_when_idle(self) -> None:
-        deadline = trio.current_time() + PATIENCE_SECONDS
-        while obstacle := next(filter(None, (ask() for ask in self._obstacles)), None):
-            if trio.current_time() > deadline:
-                return self._line.send(Kind.BUSY, obstacle)
+        """It drains in spells, each twice as long as the last, since what is under way may be waiting for held work."""
+        with trio.move_on_after(PATIENCE_SECONDS):
+            seconds = _FIRST_DRAIN_SECONDS
+            while True:
+                self._drain.start()
+                if await self._stop_within(seconds):
+                    return
+                self._drain.stop()
+                if await self._stop_within(2 * seconds):
+                    return
+                seconds *= 2
+        self._drain.stop()
+        self._line.send(Kind.BUSY, self._obstacle)
+
+    async def _stop_within(self, seconds: float) -> bool:
+        deadline = trio.current_time() + seconds
+        while trio.current_time() < deadline:
             await trio.sleep(_POLL_SECONDS)
-        self.is_restart = True
-        return self._stop()
+            self._obstacle = next(filter(None, (ask() for ask in self._obstacles)), None)
+            if self._obstacle is None:
+                self.is_restart = True
+                self._stop()
+                self._drain.stop(is_final=True)
+                return True
+        return False

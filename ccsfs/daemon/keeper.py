@@ -228,7 +228,7 @@ class Keeper:
             poll = select.poll()
             for fd in self.mount(), self._held.listener:
                 poll.register(fd, select.POLLIN)
-            if any(events == select.POLLIN for _, events in poll.poll(0)):  # An idle daemon is left asleep.
+            if self._asker or any(events == select.POLLIN for _, events in poll.poll(0)):  # Else it may sleep on.
                 self._silent_checks = 0
                 line.send(Kind.PING)
         elif (checks := self._silent_checks + 1) * _CHECK_SECONDS < HANG_SECONDS:

@@ -128,7 +128,7 @@ async def _run(daemon: Daemon, line: Line, held_files: dict[int, int], ready: Ca
         pyfuse3.terminate()
         daemon.server.stop()
 
-    handover = Handover(line, daemon.obstacles, stop)
+    handover = Handover(line, daemon.held_opens.drain, daemon.obstacles, stop)
     with trio.open_signal_receiver(*ENDING_SIGNALS) as signals:
 
         async def stop_at_signal() -> None:
@@ -138,6 +138,8 @@ async def _run(daemon: Daemon, line: Line, held_files: dict[int, int], ready: Ca
         await _connect(daemon, line)
         try:
             await daemon.open_table.resume(held_files)
+            await daemon.runners.resume()
+            daemon.held_opens.resume()
             async with trio.open_nursery() as nursery:
                 for task in *daemon.tasks, *(hosts.tasks() if hosts else ()):
                     nursery.start_soon(_keep_running, task)
@@ -156,6 +158,7 @@ async def _run(daemon: Daemon, line: Line, held_files: dict[int, int], ready: Ca
         daemon.maintenance.finish()
         if handover.is_restart:
             daemon.open_table.hand_over()
+            daemon.held_opens.hand_over()
         if hosts:
             await hosts.finish()
     return EXIT_RESTART if handover.is_restart else 0

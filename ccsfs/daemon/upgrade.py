@@ -11,6 +11,7 @@ from ccsfs.daemon.serve import ENDING_SIGNALS
 from ccsfs.workspace.own_code import underneath
 
 _ENTRY = "ccsfs.daemon.keep_on"
+_TRIAL_SECONDS = 60
 
 
 def replace_keeper(holdings: Holdings, python: str) -> NoReturn:
@@ -18,7 +19,11 @@ def replace_keeper(holdings: Holdings, python: str) -> NoReturn:
     options = holdings.options
     python = underneath(python, (options.mountpoint, options.folder), holdings.backing)
     modules = ", ".join([_ENTRY, *["ccsfs.cluster.hosting"] * bool(options.shared)])
-    trial = subprocess.run([python, "-P", "-c", f"import {modules}"], capture_output=True, check=False)
+    command = [python, "-P", "-c", f"import {modules}"]
+    try:
+        trial = subprocess.run(command, capture_output=True, check=False, timeout=_TRIAL_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise OSError(f"it did not load within {_TRIAL_SECONDS} s") from None
     if trial.returncode:
         raise OSError(os.fsdecode(trial.stderr).strip().rpartition("\n")[2])
     signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)  # Until the new code has its handlers.

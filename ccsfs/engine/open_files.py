@@ -75,7 +75,7 @@ class OpenFiles:
     _replication: Replication
     handles: dict[int, Handle]  # By the number that the kernel has.
     # The opens that the kernel is making anew, by thread. It does so just once, and then the caller gets ESTALE.
-    _sent_back: dict[int, File] = field(default_factory=dict)
+    sent_back: dict[int, File] = field(default_factory=dict)
 
     def open(self, node: Node, flags: int, thread: int, waits: bool = True) -> Handle:
         opener = acquired = None
@@ -129,8 +129,8 @@ class OpenFiles:
         # Appends to a checked file take turns, since each is judged with all that went before it.
         turn = Use.WILL_REWRITE if use is Use.WILL_APPEND and self._is_checked(node) else use
         self._judge.take_turn(agent, node, subject, turn, Step.OPEN if waits else Step.CHANGE, act)
-        if self._sent_back:  # Only after the wait, in which the name may change hands again.
-            self._sent_back.pop(thread, None)
+        if self.sent_back:  # Only after the wait, in which the name may change hands again.
+            self.sent_back.pop(thread, None)
         if node.staged and use is not Use.READ:
             node.staged.give_way()
         elif node.staged and reads:
@@ -228,7 +228,7 @@ class OpenFiles:
         if node.last_version is None:
             return
         file, version = self._coordinator.files.get(node.last_version[0].path), node.last_version[1]
-        is_last_try = self._sent_back.get(thread) is file
+        is_last_try = self.sent_back.get(thread) is file
         if flags & os.O_ACCMODE == os.O_RDONLY:
             if retry.current_call() and not is_last_try:
                 # It has waited for its turn, which the version before would waste.
@@ -237,14 +237,14 @@ class OpenFiles:
         elif not is_last_try:  # Only an open through /proc/PID/fd comes back to the same inode.
             raise self._send_back(thread, file)
         elif not any(handle.grant and not handle.grant.binds(agent) for handle in node.handles):
-            del self._sent_back[thread]
+            del self.sent_back[thread]
             self._judge.check(Proposal(agent, file.path, Act.OVERWRITE, file, Basis.OPEN_UNLINKED))
-        self._sent_back.pop(thread, None)
+        self.sent_back.pop(thread, None)
 
     def _send_back(self, thread: int, file: File) -> OSError:
-        if len(self._sent_back) >= _SENT_BACK:  # Those whose name was gone by then never return.
-            del self._sent_back[next(iter(self._sent_back))]
-        self._sent_back[thread] = file
+        if len(self.sent_back) >= _SENT_BACK:  # Those whose name was gone by then never return.
+            del self.sent_back[next(iter(self.sent_back))]
+        self.sent_back[thread] = file
         return gone()
 
     def _open_unguarded(self, node: Node, flags: int) -> Handle:

@@ -60,6 +60,8 @@ class Reopener:
         if agent and row.granted_at:
             # The kernel takes no new size while a write is pending, so a reader has to wait for one that will fail.
             handle.grant = handle.grant or Grant(agent, Use.WILL_REWRITE if is_lost else Use.READ, 0.0)
+            if row.progress == Progress.ON_DISK and flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY:
+                handle.grant.use = Use.WILL_REWRITE
             handle.grant.since = time.monotonic() - (self._ended_at - row.granted_at)
         saves.kernel.drop_content(node)
         return handle

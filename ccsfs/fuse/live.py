@@ -21,6 +21,7 @@ from ccsfs.engine.names import Names
 from ccsfs.engine.open_files import OpenFiles
 from ccsfs.engine.rename import Renames
 from ccsfs.fuse.attributes import Attributes
+from ccsfs.fuse.held_opens import HeldOpens
 from ccsfs.fuse.listing import CONTROL_NAME, Listings
 from ccsfs.fuse.open_table import OpenTable
 from ccsfs.fuse.operations import Tree
@@ -57,6 +58,7 @@ class LiveTree(Tree):
     _has_peers: bool
     _control_entry: Callable[[], EntryAttributes]
     _table: OpenTable
+    _held_opens: HeldOpens
     _disk_clears_privileges: bool
 
     def __post_init__(self) -> None:
@@ -178,6 +180,8 @@ class LiveTree(Tree):
         if context.pid == self._notifier:
             return FileInfo(NO_HANDLE, False, True)
         node = self._nodes.by_id[node_id]
+        if self._held_opens.drain.is_on:
+            self._held_opens.hold(node, context.pid)
         self._settler.before_open(node, context.pid)
         if node.aliases:
             self._hard_links.verify(node)

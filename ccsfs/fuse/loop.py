@@ -79,8 +79,9 @@ class RequestLoop:
         module.trio, self._leader, self._fd = self, None, None
         await pyfuse3.main(max_tasks=_MOST_WAITING_REQUESTS)
 
-    def under_way(self) -> str | None:
-        return "calls on the mount keep waiting for each other" if self._waiting else None
+    def under_way(self, held: int) -> str | None:
+        """So many of the waiting calls can be left to the next daemon."""
+        return "calls on the mount keep waiting for each other" if self._waiting > held else None
 
     def wake_for(self, fd: int) -> None:
         """A nap ends when this is readable."""

@@ -84,7 +84,7 @@ async def _wait(node: Node, call: Call, use: Use, step: Step, until: float) -> N
     if waiter is None:
         waiter = Waiter(call, use, step, trio.Event())
         node.queue += (waiter,)
-        call.cleanups.append(lambda: _leave(node, call))
+        call.cleanups.append(lambda: leave(node, call))
     waiter.woken = trio.Event()
     with trio.move_on_after(max(0.0, until - time.monotonic())):
         await waiter.woken.wait()
@@ -97,6 +97,6 @@ async def _wait_or_count_lockers(node: Node, call: Call, use: Use, step: Step, u
         call.answers[_LOCK_WAITERS] = await trio.to_thread.run_sync(proc.lock_waiters, node.id)
 
 
-def _leave(node: Node, call: Call) -> None:
+def leave(node: Node, call: Call) -> None:
     node.queue = tuple(waiter for waiter in node.queue if waiter.call is not call)
     wake(node)

@@ -15,6 +15,7 @@ class Inheritance:
     name_logs: list[int]
     handle_table: int
     settings: int  # Holds the last good settings.
+    notes: int
     held_files: dict[int, int] = field(default_factory=dict)  # By handle: those that a path may not reach again.
     earlier_daemons: int = 0
     ended_at: float = 0.0  # When the last of them did, by the monotonic clock.
@@ -22,9 +23,9 @@ class Inheritance:
 
     @classmethod
     def new(cls, notifier: NotifierProcess) -> "Inheritance":
-        *name_logs, handle_table, settings = (syscalls.memory_file("ccsfs") for _ in range(4))
-        return cls(notifier, name_logs, handle_table, settings)
+        *name_logs, handle_table, settings, notes = (syscalls.memory_file("ccsfs") for _ in range(5))
+        return cls(notifier, name_logs, handle_table, settings, notes)
 
     def descriptors(self) -> list[int]:
         lines = self.notifier.notices, self.notifier.events
-        return [*lines, *self.name_logs, self.handle_table, self.settings, *self.held_files.values()]
+        return [*lines, *self.name_logs, self.handle_table, self.settings, self.notes, *self.held_files.values()]

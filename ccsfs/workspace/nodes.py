@@ -141,7 +141,10 @@ class Nodes:
         records = list(self._log.read())
         by_folder: dict[int, dict[bytes, name_log.Name]] = {}
         for record in records:
-            by_folder.setdefault(record.folder_id, {})[record.name] = record
+            if record.format == name_log.BEGUN:
+                by_folder.pop(record.folder_id, None)
+            else:
+                by_folder.setdefault(record.folder_id, {})[record.name] = record
         folders, self.root.told = [self.root], _NO_STAMP
         for folder in folders:
             for _, node_id, generation, file_format, name in by_folder.pop(folder.id, {}).values():
@@ -157,7 +160,8 @@ class Nodes:
                     elif not isinstance(node, Folder):
                         folder.children[name], node.shared = node, True
                         node.aliases += ((folder, name),)
-        latest = ((self.by_id.get(record.folder_id), record.name) for record in records[-_UNCERTAIN_RECORDS:])
+        recent = (record for record in records[-_UNCERTAIN_RECORDS:] if record.format != name_log.BEGUN)
+        latest = ((self.by_id.get(record.folder_id), record.name) for record in recent)
         return list(dict.fromkeys((folder, name) for folder, name in latest if isinstance(folder, Folder)))
 
     def inherit(self, node_id: int, file_format: int, generation: int = 0) -> Node:
@@ -276,6 +280,8 @@ class Nodes:
         """A reused number gets a new generation. The kernel goes on counting lookups by number."""
         kind = Folder if file_format == stat.S_IFDIR else Node
         node = self.by_id[node_id] = kind(node_id, file_format, old.generation + 1 if old else self._first_generation)
+        if kind is Folder and not self._log.add(node_id, 0, 0, name_log.BEGUN, b"."):
+            self._log.begin_again(self._names())
         if old:
             node.lookups = old.lookups
             self._unlink_all(old)
@@ -305,7 +311,7 @@ class Nodes:
             links = [link for link in node.links() if link != (parent, name)] if node.aliases else []
             node.parent, node.name = links[0] if links else (None, b"")
             node.aliases = tuple(links[1:])
-            if not self._log.add(parent.id, 0, 0, name_log.DROPPED, name):
+            if self.by_id.get(parent.id) is parent and not self._log.add(parent.id, 0, 0, name_log.DROPPED, name):
                 self._log.begin_again(self._names())
             if node.handles and node.parent is None:
                 self.on_nameless(node)

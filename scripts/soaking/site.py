@@ -19,7 +19,7 @@ NEVER_GIVE_UP = "from ccsfs.daemon import keeper; keeper.MOST_DEATHS = 10**9"
 
 
 class Site:
-    """It is mounted in place, so a write that gets past the mount is a foreign edit. Agents keep their notes outside."""
+    """It is mounted in place, so a write that gets past the mount is a foreign edit. Agents keep notes outside."""
 
     def __init__(self, root, files):
         self.folder, self.notes, self._log = root / "folder", root / "notes", root / "daemon.stderr"

@@ -102,6 +102,8 @@ def test_three_hosts_in_network_namespaces_stay_exact(workspace):
         CHECKOUT / "scripts/soak-hosts",
         "--seconds",
         "0",
+        "--kills",
+        "1",
         "--in",
         workspace.outside,
     ]

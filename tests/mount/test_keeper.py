@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from forking import KEEPS_ON
@@ -77,8 +78,9 @@ def test_a_save_that_a_crash_cuts_short_fails_and_leaves_the_last_version(kept):
     writer = workspace.python("a")
     writer.run("Path('plan.md').read_text(); fd = os.open('plan.md', os.O_WRONLY | os.O_TRUNC); os.write(fd, b'half')")
     crash(workspace)
-    assert workspace.python("b").read("plan.md") == "the whole version\n"
+    (reader := workspace.python("b")).send("Path('plan.md').read_text()")
     assert writer.errno("os.write(fd, b' and the rest')") == writer.errno("os.close(fd)") == "EIO"
+    assert reader.receive() == ("the whole version\n", None)
     assert "plan.md was not saved" in writer.stderr()
     assert workspace.on_disk("plan.md") == "the whole version\n"
     assert writer.write("plan.md", "again\n") is None
@@ -136,6 +138,82 @@ def test_a_restart_gives_way_to_a_save_that_does_not_end(kept):
     assert (workspace.daemon.pid, workspace.on_disk("plan.md")) == (old, "two")
 
 
+def test_a_restart_comes_through_writers_that_always_wait_for_each_other(kept):
+    workspace = kept({"count": "0"})
+    workers = [workspace.python(f"w{number}") for number in range(5)]
+    for worker in workers:
+        worker.send(
+            "saved = 0\n"
+            f"while not os.path.exists({str(workspace.outside / 'enough')!r}):\n"
+            "    try:\n"
+            "        text = Path('count').read_text()\n"
+            "        with open('count', 'w') as file: time.sleep(0.02); file.write(str(int(text) + 1))\n"
+            "        saved += 1\n"
+            "    except BlockingIOError: pass\n"
+            "saved"
+        )
+    wait_until(lambda: int(workspace.on_disk("count") or 0) > 5, 30)
+    restart(workspace)
+    (workspace.outside / "enough").touch()
+    counts, errors = zip(*(worker.receive() for worker in workers), strict=True)
+    assert errors == (None,) * 5 and str(sum(counts)) == workspace.on_disk("count")
+
+
+def test_a_rewrite_waits_for_a_reader_of_the_last_daemon(kept):
+    workspace = kept({"plan.md": "one\n"})
+    reader, writer = workspace.python("reader"), workspace.python("writer")
+    writer.read("plan.md")
+    reader.run("file = open('plan.md')")
+    crash(workspace)
+    writer.send("Path('plan.md').write_text('two')")
+    wait_until(lambda: Path(f"/proc/{writer.process.pid}/wchan").read_text() == "request_wait_answer", 20)
+    status(workspace)
+    assert reader.run("text = file.read(); file.close(); text") == "one\n"
+    assert writer.receive() == (3, None)
+
+
+def test_what_reached_the_disk_just_before_the_death_is_no_foreign_edit(kept):
+    patch = """
+import os
+from ccsfs.workspace.handles import Handle
+def write_through(self, offset, data, real=Handle.write_through):
+    return real(self, offset, data) if data != b"last\\n" else (real(self, offset, data), os._exit(9))
+def of(node, *rest, real=Handle.of):
+    return os._exit(9) if node.name == b"new.md" and node.lookups == 0 else real(node, *rest)
+Handle.write_through, Handle.of = write_through, staticmethod(of)
+"""
+    workspace = kept({"log.md": "first\n"}, patch)
+    writer = workspace.python("a")
+    writer.run("Path('log.md').read_text(); fd = os.open('log.md', os.O_WRONLY | os.O_APPEND)")
+    assert writer.errno("os.write(fd, b'last\\n')") == writer.errno("open('new.md', 'w')") == "ECONNABORTED"
+    assert writer.run("os.close(fd); [Path(name).read_text() for name in ('log.md', 'new.md')]") == [
+        "first\nlast\n",
+        "",
+    ]
+    report = status(workspace)
+    assert (report["foreign_edits"], report["daemon"]["restarts"]) == ([], 2)
+
+
+@pytest.mark.parametrize("name", ["", "CCSFS_AGENT=inner"])
+def test_a_transactions_command_lands_nothing_after_its_daemon_has_died(kept, name):
+    workspace = kept({"a": "one\n", "log": "x"})
+    shell, live, outside = workspace.shell("alice"), workspace.mountpoint, workspace.outside
+    (outside / "script").write_text(
+        f"trap '' TERM; read line < /dev/fd/3; echo x >&3; touch {outside}/begun\n"
+        f"until [ -e {outside}/go ]; do sleep 0.02; done\n"
+        f"echo x > relative; echo x > {live}/absolute; echo x >> {live}/a\n"
+    )
+    shell.send(f"ccsfs txn --no-namespace -- env {name} bash {outside}/script 3>> log")
+    wait_until((outside / "begun").exists, 30)
+    for _ in range(2):
+        crash(workspace)
+    (outside / "go").touch()
+    outcome = shell.receive()
+    assert outcome.code != 0 and "absolute was reached in the live workspace" in outcome.output
+    assert (sorted(os.listdir(workspace.disk)), workspace.on_disk("a")) == (["a", "log"], "one\n")
+    shell.run("echo x > afterwards")
+
+
 def test_a_daemon_that_hangs_is_replaced(kept):
     workspace = kept({"plan.md": "one\n"}, "keeper.HANG_SECONDS = 1")
     reader = workspace.python()
@@ -143,6 +221,8 @@ def test_a_daemon_that_hangs_is_replaced(kept):
     freeze(workspace.daemon.pid)
     assert reader.read("plan.md") == "one\n"
     assert "has not answered for 1 s" in workspace.log()
+    freeze(workspace.daemon.pid)
+    restart(workspace)
 
 
 def test_a_daemon_that_dies_again_and_again_leaves_a_dead_mount_that_says_why(kept):

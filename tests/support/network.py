@@ -1,13 +1,15 @@
 """Hosts and their database, each in a network namespace of its own that reaches nothing else. It takes root."""
 
 import contextlib
-import json
 import os
+import signal
 import subprocess
 import time
 
 from database import Database
 from harness import CCSFS, Workspace, wait_until
+
+from ccsfs.client.connection import locate
 
 
 class Namespace:
@@ -50,14 +52,25 @@ class Site(Workspace):
         assert done.returncode == 0, done.stderr
 
     def restart(self):
-        """After a kill."""
+        """After a kill of the keeper."""
         self.kill_daemons()
         while self.daemon_pids():
             time.sleep(0.02)
         self.start()
 
+    def status(self):
+        """This waits for the daemon. The client spares the start of a command."""
+        with contextlib.closing(locate(str(self.mountpoint))[0]) as client:
+            return client.get("/status", limit="10")
+
+    def crash(self):
+        """Kills the daemon alone, and returns when the next one serves."""
+        os.kill(pid := self.status()["daemon"]["pid"], signal.SIGKILL)
+        wait_until(lambda: not os.path.exists(f"/proc/{pid}"), 60)
+        self.status()
+
     def shared(self):
-        return json.loads(self.ccsfs("status", "--json", self.mountpoint).stdout)["shared"]
+        return self.status()["shared"]
 
 
 @contextlib.contextmanager

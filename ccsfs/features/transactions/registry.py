@@ -61,9 +61,6 @@ class Transaction:
         self._last_use: dict[bytes, int] = {}  # For each path, the place of its last read or write among all of them.
         self._uses = itertools.count()
 
-    def make_throwaway(self, shares_git: bool) -> None:
-        self.is_throwaway, self.shares_git, self.overlay.log = True, shares_git, None
-
     def note_read(self, agent: Agent, path: bytes, is_look: bool = False) -> None:
         if agent.role is Role.PROGRAM and not self.read_only:
             self._readers.setdefault(path, set()).add(agent)
@@ -117,7 +114,7 @@ class Transactions:
         self.cuts = Cuts(backing, self._folder)
         self.open: dict[str, Transaction] = {}
         self.commands: dict[Agent, Transaction] = {}  # By the process that runs each.
-        self.on_commands: Callable[[bool], None] = lambda _: None  # Whether there is any now.
+        self.on_commands: Callable[[bool], None] = lambda _: None  # They have changed. Is there any now?
         self.on_end: Callable[[Transaction], None] = lambda _: None
         self.on_drop: Callable[[bytes], None] = lambda _: None  # Of a checkpoint, by its name.
         self.begun = trio.Event()
@@ -131,6 +128,17 @@ class Transactions:
             self.on_commands(True)
         self.begun.set()
         return transaction
+
+    def keep_out(self, runners: list[tuple[Agent, str, bool]]) -> None:
+        """Each runs a command whose transaction, of that id and throwaway or not, has ended with an earlier daemon."""
+        for agent, identity, is_throwaway in runners:
+            self.end(transaction := self.add(agent, True, 0, False))
+            transaction.id, transaction.is_throwaway, self.commands[agent] = identity, is_throwaway, transaction
+        self.on_commands(bool(self.commands))
+
+    def make_throwaway(self, transaction: Transaction, shares_git: bool) -> None:
+        transaction.is_throwaway, transaction.shares_git, transaction.overlay.log = True, shares_git, None
+        self.on_commands(True)
 
     def of(self, agent: Agent) -> Transaction | None:
         """The transaction whose command this process is part of."""
@@ -152,9 +160,13 @@ class Transactions:
             self.cuts.end(transaction.cut)
             transaction.overlay.close()
             self.on_end(transaction)
-            if transaction.is_throwaway and transaction.agent in self.commands:  # Its runner goes on, live.
-                del self.commands[transaction.agent]
-                self.on_commands(bool(self.commands))
+            self.free_runner(transaction.agent, transaction.id)
+
+    def free_runner(self, agent: Agent, identity: str) -> None:
+        """After a throwaway transaction, its runner goes on, live."""
+        if (transaction := self.commands.get(agent)) and transaction.id == identity and transaction.is_throwaway:
+            del self.commands[agent]
+            self.on_commands(bool(self.commands))
 
     def forget_ended_runners(self) -> None:
         """Until its runner ends, a command is kept out of the live tree even if its transaction is over."""

@@ -79,7 +79,7 @@ class WorkRoutes:
         if len(self._transactions.open) >= MOST_OPEN:
             raise Problem(f"{MOST_OPEN} transactions are open; end some first.", HTTPStatus.TOO_MANY_REQUESTS)
         transaction = await self._lifecycle.begin(request.caller, False, _VIEW_LEASE_SECONDS, runs_command=True)
-        transaction.make_throwaway(request.arguments.get("shares_git", False))
+        self._transactions.make_throwaway(transaction, request.arguments.get("shares_git", False))
         try:
             survey, takes, files = await self._chosen(request)
             named = {work.path for work in files}

@@ -13,6 +13,8 @@ MISSING: Final = 1
 """In place of a file format: the kernel was told that there is no such name."""
 DROPPED: Final = 2
 """In place of a file format: the name is no longer known."""
+BEGUN: Final = 3
+"""In place of a file format: the folder is a new one, and has none of the names of an earlier one with its id."""
 
 _RECORD: Final = struct.Struct("=QQIHH")
 _FIRST_BYTES: Final = 1 << 20

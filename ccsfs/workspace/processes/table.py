@@ -323,6 +323,13 @@ class Processes:
             agent.role, agent.command, agent.label = role, command, agent.name or label
             agent.forced, agent.reason = agent.forced or forced, reason or agent.reason
             agent.spec = spec or agent.spec
+            if (
+                was_restored
+                and above
+                and above.role is not Role.INIT
+                and (agent.name != above.name or not agent.parent)
+            ):
+                agent.launcher = above  # That is not stored.
             return agent
         if above and above in self._coordinator.conversations.hosts:
             above = self._coordinator.conversations.parent_for(above, facts.arguments)

@@ -32,6 +32,7 @@ from ccsfs.protocol.transactions import (
     TransactionReply,
     TransactionsReply,
 )
+from ccsfs.workspace.drain import Drain
 from ccsfs.workspace.foreign_edits import Inspector
 from coordinator.rules.model import Reason
 from coordinator.rules.transactions import Precondition, Use
@@ -50,8 +51,9 @@ class TransactionRoutes:
     _committer: TransactionCommitter
     _lifecycle: Lifecycle
     _files: TransactionFileRoutes
+    _drain: Drain
 
-    @Route("POST", "/session/begin")
+    @Route("POST", "/session/begin", waits=True)
     async def begin(self, request: Request[Begin]) -> BeginReply:
         given, paths = request.arguments, request.arguments.get("paths")
         seconds, declared = given.get("ttl", LEASE_SECONDS), None if paths is None else list(map(as_bytes, paths))
@@ -61,6 +63,8 @@ class TransactionRoutes:
         if self._transactions.of(request.caller):
             message = "this process runs in a transaction already, and they do not nest; work on the files directly."
             raise Problem(message)
+        if self._drain.is_on and not any(one.agent is request.caller for one in self._transactions.open.values()):
+            await self._drain.wait()
         if len(self._transactions.open) >= MOST_OPEN:
             raise Problem(f"{MOST_OPEN} transactions are open; end some first.", HTTPStatus.TOO_MANY_REQUESTS)
         transaction = await self._lifecycle.begin(request.caller, read_only, seconds, runs_command)
@@ -97,6 +101,8 @@ class TransactionRoutes:
         if transaction and transaction.is_open:
             with trio.CancelScope(shield=True):
                 reply = {**reply, **await self._lifecycle.abandon(transaction, keeps_drafts)}
+        elif transaction is None:  # An earlier daemon may have begun it.
+            self._transactions.free_runner(request.caller, request.arguments["session"])
         return reply
 
     @Route("POST", "/session/commit")
