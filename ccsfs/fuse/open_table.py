@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import stat
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -30,7 +31,7 @@ class OpenTable:
 
     def add_file(self, handle: Handle, flags: int) -> int:
         progress = handle.save.progress() if handle.save else Progress.SETTLED
-        granted_at = handle.grant.since if handle.grant else 0.0
+        granted_at = time.monotonic() if handle.grant else 0.0
         number = handle.number = self._table.add(handle.node.id, flags, handle.thread, progress, granted_at)
         self.files[number] = handle
         return number

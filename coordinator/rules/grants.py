@@ -60,6 +60,8 @@ def compatible(one: Use, other: Use) -> bool:
 def obstacle(grants: Iterable[Grant], wanted: Grant, step: Step, now: float) -> Obstacle | None:
     """The grant that `wanted`, which arrived at `wanted.since`, has to wait for or be refused by."""
     limit = wanted.since + (tuning.WAIT_SECONDS if step is Step.OPEN else tuning.RELEASE_SECONDS)
+    if step is Step.OPEN and wanted.use is Use.READ:
+        limit += tuning.WAIT_SECONDS  # A writer that waited with it may just have begun, and would become a stream.
     found = None
     for grant in grants:
         if compatible(grant.use, wanted.use) or not grant.binds(wanted.agent):

@@ -37,6 +37,12 @@ def test_new_readers_do_not_prolong_the_wait():
     assert obstacle([Grant(HOLDER, Use.READ, 10.9)], Grant(OTHER, Use.WILL_REWRITE, NOW), Step.OPEN, 11.0) is None
 
 
+def test_a_reader_that_has_waited_long_lets_a_rewrite_that_has_just_begun_end():
+    reader = Grant(OTHER, Use.READ, NOW)
+    assert obstacle([Grant(HOLDER, Use.REWRITE, 10.75)], reader, Step.OPEN, 11.0).until == 11.75
+    assert obstacle([Grant(HOLDER, Use.REWRITE, 11.75)], reader, Step.OPEN, 12.0) is None
+
+
 def test_nobody_waits_for_its_own_or_an_ancestors_handle():
     child = Agent("3:1", Role.PROGRAM, "child", parent=HOLDER)
     named = Agent("4:1", Role.PROGRAM, "bot", parent=Agent("@bot", Role.NAME, "bot"), launcher=child)
