@@ -18,3 +18,4 @@ class MountOptions(NamedTuple):
     observe: bool = False
     shared: Shared | None = None
     leave: bool = False
+    allow_root: bool = False  # Not asked for, but decided at the mount.

@@ -8,16 +8,18 @@ import shlex
 import shutil
 import stat
 import sys
+import tempfile
 from typing import Literal, NamedTuple
 
 from ccsfs.base import state_paths, unguarded
 from ccsfs.base.errors import UserError
+from ccsfs.base.linux import mounts, syscalls
 from ccsfs.base.text import describe_error
-from ccsfs.daemon import fusermount, login, mount_list
+from ccsfs.daemon import fusermount, login, mount_denials, mount_list, root_access
 
 DEVICE = "/dev/fuse"
-FUSE_SETTINGS = "/etc/fuse.conf"
 INOTIFY_SETTINGS = "/proc/sys/fs/inotify"
+PTRACE_SCOPE = "/proc/sys/kernel/yama/ptrace_scope"
 
 _KERNEL_MIN = (5, 6)
 _INOTIFY_WANTED = {"max_user_watches": (65536, 524288), "max_user_instances": (128, 1024)}  # Enough, and plenty.
@@ -33,7 +35,9 @@ class Finding(NamedTuple):
 def examine() -> list[Finding]:
     if sys.platform != "linux":
         return [Finding("kernel", "problem", f"ccsfs is for Linux, and this is {sys.platform}", "use a Linux machine")]
-    return [*_essentials(), _git(), _state(), *_inotify(), _allow_other(), *_mounts()]
+    essentials = _essentials()
+    trial = [_trial_mount()] if all(finding.status == "ok" for finding in essentials) else []
+    return [*essentials, *trial, _git(), _state(), *_inotify(), _allow_other(), stderr_of_others(), *_mounts()]
 
 
 def require(allow_other: bool) -> None:
@@ -49,8 +53,6 @@ def _essentials() -> list[Finding]:
 
 
 def _kernel() -> Finding:
-    from ccsfs.base.linux import syscalls
-
     release = os.uname().release
     if tuple(map(int, re.findall(r"\d+", release)[:2])) < _KERNEL_MIN:
         return Finding("kernel", "problem", f"Linux {release} is older than 5.6", "boot Linux 5.6 or later")
@@ -58,9 +60,10 @@ def _kernel() -> Finding:
     try:
         os.close(syscalls.open_beneath(root, b".", os.O_PATH))
         os.close(syscalls.open_pidfd(os.getpid()))
+        os.close(syscalls.memory_file("ccsfs"))
     except OSError as problem:
-        detail = f"openat2 or pidfd_open is blocked ({problem.strerror})"
-        return Finding("kernel", "problem", detail, "allow both calls in the sandbox's seccomp profile")
+        detail = f"openat2, pidfd_open or memfd_create is blocked ({problem.strerror})"
+        return Finding("kernel", "problem", detail, "allow these calls in the sandbox's seccomp profile")
     finally:
         os.close(root)
     return Finding("kernel", "ok", f"Linux {release}, with openat2 and pidfd")
@@ -111,6 +114,39 @@ def _pyfuse3() -> Finding:
     return Finding("pyfuse3", "ok", f"version {pyfuse3.__version__}")
 
 
+def _trial_mount() -> Finding:
+    """In the current folder, since what is allowed depends on the place. Not in a workspace, which needs no trial."""
+    folder = unguarded.current_folder()
+    taken = (top for mount in mounts.read_table() if mount.is_ccsfs for top in (mount.folder, mount.mountpoint))
+    if any(mounts.within(folder, top) for top in taken) or not os.access(folder, os.W_OK | os.X_OK):
+        folder = tempfile.gettempdir()
+    try:
+        complaint = fusermount.try_in(folder)
+    except OSError as problem:
+        return Finding("trial", "note", f"no mount was tried ({describe_error(problem)})", "run this in your project")
+    if complaint is None:
+        return Finding("trial", "ok", f"a mount in {folder} works")
+    cause, fix = mount_denials.explain(complaint, folder) or (complaint, "sudo dmesg | tail  # may name the cause")
+    return Finding("trial", "problem", f"a mount in {folder} fails: {cause}", fix)
+
+
+def stderr_of_others() -> Finding:
+    """Node gives its children a socket for stderr, which only a process that may trace them can reach."""
+    obstacle = None
+    with contextlib.suppress(OSError), open(PTRACE_SCOPE) as file:
+        if (scope := int(file.read())) >= (3 if os.geteuid() == 0 else 1):
+            obstacle = f"kernel.yama.ptrace_scope is {scope}"
+    try:
+        with open(os.devnull) as own:
+            os.close(syscalls.borrow_descriptor(os.getpid(), own.fileno()))
+    except OSError:
+        obstacle = "pidfd_getfd is blocked"
+    if obstacle is None:
+        return Finding("stderr", "ok", "a refusal's line reaches pipes, terminals and sockets")
+    detail = f"{obstacle}, so an agent on Node, such as Gemini CLI, learns why it was refused only through hooks"
+    return Finding("stderr", "note", detail, "ccsfs setup")
+
+
 def _git() -> Finding:
     if path := shutil.which("git"):
         return Finding("git", "ok", path)
@@ -147,13 +183,10 @@ def _inotify() -> list[Finding]:
 
 
 def _allow_other() -> Finding:
-    allowed = os.getuid() == 0
-    with contextlib.suppress(OSError), open(FUSE_SETTINGS, "rb") as file:
-        allowed = allowed or b"user_allow_other" in map(bytes.strip, file)
-    if allowed:
-        return Finding("allow-other", "ok", "--allow-other may be used")
-    detail = f"--allow-other needs user_allow_other in {FUSE_SETTINGS}"
-    return Finding("allow-other", "note", detail, f"echo user_allow_other | sudo tee -a {FUSE_SETTINGS}")
+    if root_access.machine_allows_others():
+        return Finding("allow-other", "ok", "Docker and --allow-other may be used")
+    detail = f"Docker's bind mounts and --allow-other need user_allow_other in {root_access.FUSE_SETTINGS}"
+    return Finding("allow-other", "note", detail, root_access.ALLOWING)
 
 
 def _mounts() -> list[Finding]:

@@ -1,12 +1,15 @@
 """Mounting and unmounting, which an ordinary user can only do through fusermount3."""
 
+import contextlib
 import os
 import socket
 import subprocess
+import tempfile
 
 from ccsfs.base.errors import UserError
 from ccsfs.base.linux.holders import within_time
 from ccsfs.base.linux.mounts import DEAD_ERRNOS, Mount, source_name
+from ccsfs.daemon import mount_denials
 
 PROGRAM = "fusermount3"
 
@@ -31,12 +34,34 @@ def is_dead(mount: Mount) -> bool:
 def mount(folder: str, mountpoint: str, allow_other: bool) -> int:
     """Returns the device. Calls on the mount wait until somebody answers its first request."""
     options = ["default_permissions", "subtype=ccsfs", f"fsname={source_name(folder)}", *["allow_other"] * allow_other]
+    if isinstance(outcome := _mount(mountpoint, options), int):
+        return outcome
+    if reason := mount_denials.explain(outcome, mountpoint):
+        raise UserError(f"{mountpoint} could not be mounted, since {reason[0]}; to fix it: {reason[1]}")
+    raise UserError(f"{mountpoint} could not be mounted ({outcome}); `ccsfs doctor` tells what is missing.")
+
+
+def try_in(folder: str) -> str | None:
+    """Mounts an empty folder in it for a moment. Returns the complaint, if that fails."""
+    mountpoint = tempfile.mkdtemp(prefix=".ccsfs-doctor-", dir=folder)
+    try:
+        if isinstance(outcome := _mount(mountpoint, ["default_permissions", "subtype=ccsfs-doctor"]), str):
+            return outcome
+        os.close(outcome)
+        return _run(["-uz", "--", mountpoint])
+    finally:
+        with contextlib.suppress(OSError):
+            os.rmdir(mountpoint)
+
+
+def _mount(mountpoint: str, options: list[str]) -> int | str:
+    """The device, or else the complaint."""
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
             complaint = _run(["-o", ",".join(options), "--", mountpoint], theirs.fileno())
         if complaint is not None:
-            raise UserError(f"{mountpoint} could not be mounted ({complaint}); `ccsfs doctor` tells what is missing.")
+            return complaint
         device = socket.recv_fds(ours, 1, 1)[1][0]
     os.set_inheritable(device, False)
     return device

@@ -80,7 +80,8 @@ class Keeper:
     def mount(self) -> int:
         held = self._held
         if held.device is None:
-            held.device = fusermount.mount(held.options.folder, held.options.mountpoint, held.options.allow_other)
+            folder, mountpoint = held.options.folder, held.options.mountpoint
+            held.device = fusermount.mount(folder, mountpoint, held.options.allow_other or held.options.allow_root)
             held.init = os.read(held.device, _REQUEST_BYTES).hex()
         return held.device
 

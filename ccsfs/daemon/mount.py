@@ -9,11 +9,11 @@ import socket
 from collections.abc import Callable
 from pathlib import Path
 
-from ccsfs.base import state_paths
+from ccsfs.base import remembered, state_paths
 from ccsfs.base.linux import mounts
 from ccsfs.base.mount_options import MountOptions
 from ccsfs.base.text import printable, say
-from ccsfs.daemon import doctor, folder_users, fusermount, locks, mount_checks, remembering, sockets
+from ccsfs.daemon import doctor, folder_users, fusermount, locks, mount_checks, remembering, root_access, sockets
 from ccsfs.daemon.detach import KeeperFork, notify_service_manager
 from ccsfs.daemon.log import Log
 
@@ -102,6 +102,9 @@ def _serve(request: MountOptions, on_ready: Callable[[Log, int], None], launcher
             fusermount.unmount(mount, lazily=True)
         try:
             _warn_of_outer_repository(folder, mountpoint)
+            if remembered.holding(folder) is None and (finding := doctor.stderr_of_others()).fix:
+                say(f"{finding.detail}; run `{finding.fix}`.")
+            request = request._replace(allow_root=not allow_other and root_access.decide(folder, mountpoint))
             backing = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
             serve.prepare(request, backing)
             foreground = launcher_pid is None

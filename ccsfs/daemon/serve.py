@@ -111,6 +111,8 @@ def serve(held: Holdings, line: Line, own_log: Log) -> int:
                 options.observe,
                 options.allow_other,
             )
+            if options.allow_root:
+                daemon.operations.refuse_other_users()
             return trio.run(_run, daemon, line, inheritance.held_files, ready)
         finally:
             store.close()

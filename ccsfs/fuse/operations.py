@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import os
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ REQUESTS = (
     *("setxattr", "getxattr", "listxattr", "removexattr"),
 )
 _THROUGH_HANDLE = "write", "flush", "fsync"
+_WITHOUT_CONTEXT = *_THROUGH_HANDLE, "read", "release", "readdir", "fsyncdir", "releasedir"
 
 
 class Tree:
@@ -43,6 +45,17 @@ def _not_permitted(*_: object) -> None:
     raise OSError(errno.EPERM, "not in this tree")
 
 
+def _for_owner(handler: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+    owner = os.geteuid()
+
+    def handle(*arguments: Any) -> Awaitable[Any]:
+        if (user := arguments[-1].uid) != owner and user != 0:
+            raise pyfuse3.FUSEError(errno.EACCES)
+        return handler(*arguments)
+
+    return handle
+
+
 class Operations(pyfuse3.Operations):
     supports_dot_lookup = False
 
@@ -60,6 +73,11 @@ class Operations(pyfuse3.Operations):
         for name in FENCED:
             method = getattr(self._trees[0], name)
             self._methods[name][0] = fence.around(name, method) if fence else method
+
+    def refuse_other_users(self) -> None:
+        """All but root. libfuse's `allow_root` would also fail the `close` of a file that was handed to one."""
+        for name in {*REQUESTS, "statfs"}.difference(_WITHOUT_CONTEXT):
+            setattr(self, name, _for_owner(getattr(self, name)))
 
     def _handler(self, name: str, methods: list[Callable[..., Any]]) -> Callable[..., Awaitable[Any]]:
         follow_ups = retry.follow_ups.get

@@ -109,3 +109,32 @@ def test_tls_checks_the_server_and_carries_saves_of_many_records(tmp_path):
         a.shell().run("for size in 1 8K 16K 1M; do head -c $size /dev/urandom > $size; done")
         cluster.assert_agreed()
         assert len(b.tree()) == 4 and not a.surprises_in_log() + b.surprises_in_log()
+
+
+def test_a_database_in_sql_ascii_works(cluster):
+    cluster.database.sql("CREATE DATABASE plain ENCODING 'SQL_ASCII' TEMPLATE template0")
+    flags = "--store", cluster.database.url.removesuffix("postgres") + "plain", "--workspace", "größe"
+    a, b = cluster.host().mount({"é": "1\n"}, flags=flags), cluster.host().mount(flags=flags)
+    a.shell("zoë").run("cat é; echo 2 > é; mv é ü")
+    b.gets("ü", "2\n")
+    assert "zoë@" in b.shell().run("ccsfs log ü")
+
+
+def test_a_pooler_is_refused_in_transaction_mode_and_works_in_session_mode(cluster):
+    database, a = cluster.database, cluster.host()
+    folder, modes = database.folder, ("transaction", "session")
+    pools = "".join(f"{mode} = host={folder} dbname=postgres user=ccsfs pool_mode={mode}\n" for mode in modes)
+    settings = f"[databases]\n{pools}[pgbouncer]\nunix_socket_dir = {folder}\nlisten_port = 6432\nauth_type = any\n"
+    (folder / "pooler.ini").write_text(settings)
+    url = database.url.removesuffix("postgres") + "{}?port=6432"
+    with subprocess.Popen([*database.as_user, "/usr/sbin/pgbouncer", "-q", folder / "pooler.ini"]) as pooler:
+        try:
+            wait_until((folder / ".s.PGSQL.6432").exists, 20)
+            for _ in range(2):  # The second time, the pool has idle sessions.
+                assert "a pooler in transaction mode" in refusal(a, "--store", url.format("transaction"))
+            a.mount({"f": "1\n"}, flags=("--store", url.format("session"), "--workspace", "pooled"))
+            a.shell().run("cat f; echo 2 > f")
+            assert a.shared()["connected"]
+            a.stop()
+        finally:
+            pooler.terminate()

@@ -5,7 +5,7 @@ import stat
 import subprocess
 
 import pytest
-from users import become_ordinary
+from users import become_ordinary, enter_namespace
 
 AS_GUEST = "setpriv --reuid 4001 --regid 4002 --clear-groups"
 SANDBOX = "bwrap --unshare-pid --dev-bind / / --proc /proc"
@@ -85,3 +85,35 @@ def test_an_ordinary_user_s_mount_guards_files_of_any_mode(workspace):
     assert "+new" in shell.run("ccsfs run --as a ccsfs why")
     shell.run("cd ..; ccsfs unmount folder")
     assert stat.S_IMODE((workspace.disk / "copy").stat().st_mode) == 0o400
+
+
+def test_root_is_let_in_where_other_users_cannot_get_near(workspace):
+    workspace.put({"notes": "old\n", "compose.yaml": ""})
+    workspace.root.chmod(0o755)
+    workspace.folder.chmod(0o755)
+    settings = workspace.root / "fuse.conf"
+    settings.write_text("#user_allow_other\n")
+    owner, root = workspace.shell(cwd=workspace.root), workspace.shell(cwd=workspace.root)
+    enter_namespace(owner)
+    owner.run(f"mount --bind {settings} /etc/fuse.conf")
+    become_ordinary(owner, workspace)
+    inside = f"nsenter --mount --target {owner.run('echo $$').strip()}"
+    notes = workspace.folder / "notes"
+
+    assert "`echo user_allow_other | sudo tee -a /etc/fuse.conf && chmod go-x " in owner.run("ccsfs mount folder")
+    settings.write_text("user_allow_other\n")
+    assert "run `chmod go-x " in owner.run("ccsfs unmount folder; ccsfs mount folder")
+    assert "Permission denied" in root.fails(f"{inside} cat {notes}")
+    assert "Docker" not in owner.run(
+        "ccsfs unmount folder; chmod go-x folder; ccsfs mount folder; ccsfs restart folder"
+    )
+    owner.run(f"cat {notes}")
+    assert root.run(f"{inside} sh -c 'cat {notes}; echo new > {notes}'") == "old\n"
+    assert "changed since you read it" in owner.fails(f"echo stale > {notes}")
+    assert "Permission denied" in root.fails(f"{inside} {AS_GUEST} stat {notes}")
+    owner.run("chmod 777 folder; chmod 666 folder/notes")
+    for command in f"cat {notes}", f"ls {notes.parent}", f"rm -f {notes}", f"mkdir {notes}.d":
+        assert "Permission denied" in root.fails(f"{inside} {AS_GUEST} {command}")
+    root.run(f"{inside} sh -c '{AS_GUEST} /bin/echo handed > {notes}.new'")
+    assert owner.run(f"cat {notes}.new") == "handed\n"
+    owner.run("ccsfs unmount folder")

@@ -39,17 +39,17 @@ class Database:
         self.data, self.url = self.folder / "data", url_for(self.folder)
         self._prefix, self._server = list(prefix), None
         self._settings = [*settings, f"listen_addresses={addresses}", f"unix_socket_directories={self.folder}"]
-        self._as_user = []
+        self.as_user = []
         if os.geteuid() == 0:
             user = pwd.getpwnam("nobody")
             os.chown(self.folder, user.pw_uid, user.pw_gid)
-            self._as_user = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
+            self.as_user = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
         self._run("initdb", "-U", "ccsfs", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync", self.data)
         rules = "local all guarded scram-sha-256\nlocal all all trust\nhost all all samenet trust\n"
         (self.data / "pg_hba.conf").write_text(rules)
 
     def _run(self, program, *arguments):
-        command = [*self._prefix, *self._as_user, programs() / program, *arguments]
+        command = [*self._prefix, *self.as_user, programs() / program, *arguments]
         done = subprocess.run(command, cwd="/", capture_output=True, text=True, env={"PATH": os.defpath})
         assert done.returncode == 0, done.stdout + done.stderr
 

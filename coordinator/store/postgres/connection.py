@@ -33,6 +33,11 @@ _SESSION = """
     SET tcp_user_timeout = '8s'; SET idle_in_transaction_session_timeout = '60s';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
+_POOLER_TRIALS = 3
+_POOLED = (
+    "a pooler in transaction mode, such as PgBouncer, keeps no notifications or locks for a client; "
+    "name the server itself, or a pool in session mode"
+)
 _CAUSES = {
     "25006": (errno.EROFS, "the database is read-only"),
     "42501": (errno.EACCES, None),
@@ -54,6 +59,7 @@ class Address:
         for name in "sslrootcert", "sslcert", "sslkey", "sslcrl", "passfile":  # The daemon leaves its folder.
             if self._parts.get(name, "system") not in ("system", ""):
                 self._parts[name] = os.path.abspath(self._parts[name])
+        self._keeps_sessions = False  # Once that is known.
 
     def __repr__(self) -> str:
         user, host, port, database = (self._parts.get(name, "") for name in ("user", "host", "port", "dbname"))
@@ -71,10 +77,11 @@ class Address:
 
     def connect(self) -> psycopg.Connection[Any]:
         """Makes the schema in a database that has none."""
-        patience = {} if "PGCONNECT_TIMEOUT" in os.environ else {"connect_timeout": "3"}
-        parts: dict[str, Any] = _DEFAULTS | patience | self._parts
         with self.failures(), contextlib.ExitStack() as on_failure:
-            db = on_failure.enter_context(psycopg.connect(autocommit=True, prepare_threshold=1, **parts))
+            db = on_failure.enter_context(self._open())
+            if not self._keeps_sessions and self._shares_sessions(db):
+                raise Unreachable(_POOLED, errno.EPROTO)
+            self._keeps_sessions = True
             db.execute(_SESSION, prepare=False)
             if _format(db) is None:
                 db.execute("SELECT pg_advisory_lock(%s)", (_SCHEMA_LOCK,))
@@ -87,6 +94,27 @@ class Address:
                 )
             on_failure.pop_all()
             return db
+
+    def _open(self) -> psycopg.Connection[Any]:
+        """In UTF-8 whatever the database has: from one in SQL_ASCII, psycopg would give text as bytes."""
+        patience = {} if "PGCONNECT_TIMEOUT" in os.environ else {"connect_timeout": "3"}
+        parts: dict[str, Any] = _DEFAULTS | patience | self._parts | {"client_encoding": "UTF8"}
+        return psycopg.connect(autocommit=True, prepare_threshold=1, **parts)
+
+    def _shares_sessions(self, db: psycopg.Connection[Any]) -> bool:
+        """Does a pooler lend the session to others between transactions? This leaves no trace in the session."""
+        if (own := _server_pid(db)) == db.info.backend_pid:  # A pooler makes that number up.
+            return False
+        with self._open() as other:
+            for _ in range(_POOLER_TRIALS):
+                with other.transaction():
+                    if _server_pid(other) == own or _server_pid(db) != own:
+                        return True
+        return False
+
+
+def _server_pid(db: psycopg.Connection[Any]) -> int:
+    return int(db.execute("SELECT pg_backend_pid()", prepare=False).fetchall()[0][0])
 
 
 def _format(db: psycopg.Connection[Any]) -> int | None:
