@@ -3,6 +3,7 @@
 import os
 
 CONTROL_FOLDER = ".ccsfs"
+GIT_QUERY = ".ccsfs-changes?"  # With git's token after it, an unlisted file in each folder of a mount.
 VIEWS = "txn"  # In the control folder: the private view of each transaction.
 CHECKPOINTS = "checkpoints"
 CONNECT = "connect"  # In the control folder: to open it offers the daemon two pipes.

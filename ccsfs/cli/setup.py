@@ -7,6 +7,7 @@ import shlex
 import sys
 from pathlib import Path
 
+from ccsfs.agents.setup import git
 from ccsfs.agents.setup.project import Change, Project
 from ccsfs.agents.setup.recipes import RECIPES
 from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError
@@ -17,9 +18,11 @@ from ccsfs.protocol.encoding import Report, as_text
 from coordinator.text import diffs
 from coordinator.text.masking import mask
 
+_PLANS = {**RECIPES, "git": git.plan}
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("agent", metavar="AGENT", choices=RECIPES, help=", ".join(RECIPES))
+    parser.add_argument("agent", metavar="AGENT", choices=_PLANS, help=", ".join(_PLANS))
     parser.add_argument("folder", metavar="DIR", nargs="?", help="the project (default: the one that you are in)")
     parser.add_argument("--remove", action="store_true", help="take out what setup has added")
     parser.add_argument("--dry-run", action="store_true", help="show the changes, and make none")
@@ -29,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     project = Project(_root(arguments.folder), arguments.remove)
-    next_step = RECIPES[arguments.agent](project)
+    next_step = _PLANS[arguments.agent](project)
     files = [_described(change, project.root) for change in project.changes]
     applies = bool(files) and not arguments.dry_run
     if not arguments.json:
@@ -70,7 +73,7 @@ def _root(given: str | None) -> Path:
 
 
 def _described(change: Change, root: Path) -> Report:
-    name = os.fsencode(change.path.relative_to(root))
+    name = os.fsencode(os.path.relpath(change.path, root))
     old_title = b"/dev/null" if change.old is None else diffs.quoted(b"a/" + name)
     new_title = b"/dev/null" if change.new is None else diffs.quoted(b"b/" + name)
     diff = diffs.unified(change.old or b"", change.new or b"", old_title, new_title)

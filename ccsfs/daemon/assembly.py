@@ -43,6 +43,7 @@ from ccsfs.features.files.reacquire import Reacquiring
 from ccsfs.features.files.reading import Reading
 from ccsfs.features.files.symlinks import Symlinks
 from ccsfs.features.files.writing import Writing
+from ccsfs.features.git_monitor.monitor import GitMonitor
 from ccsfs.features.history.routes.purge import Purger
 from ccsfs.features.history.routes.replay import ReplayRoutes
 from ccsfs.features.history.routes.reverting import RevertRoutes
@@ -388,7 +389,6 @@ def assemble(
     loop = RequestLoop(maintenance.notice_activity)
     loop.wake_for(server.arrivals.fileno())
     first_serial = restarts << _SERIAL_BITS  # The kernel still has the numbers that earlier daemons made up.
-    control = ControlTree(router, processes, state_folder, first_serial, server.connect_pipes)
     reopener = Reopener(settings, saves, open_files, inheritance.ended_at)
     open_table = OpenTable(nodes, HandleTable(inheritance.handle_table), reopener, handles, hold)
     held_opens = HeldOpens(
@@ -396,6 +396,8 @@ def assemble(
     )
     on_news = hosts.scan.notice if hosts else lambda _: None
     watcher = Watcher(files, backing, nodes, kernel, barrier, classes, inspector, on_news)
+    monitor = GitMonitor(backing, nodes, kernel, watcher, classes)
+    control = ControlTree(router, processes, monitor, state_folder, first_serial, server.connect_pipes)
     hard_links = HardLinks(files, backing, nodes, inspector, watcher.cover)
     live = LiveTree(
         backing,
@@ -413,6 +415,7 @@ def assemble(
         settler,
         replication.has_peers,
         control.folder_entry,
+        control.git_query_entry,
         open_table,
         held_opens,
         session.disk_clears_privileges(allow_other),

@@ -57,6 +57,8 @@ class Attributes:
         elif status.st_nlink > 1:  # A change through a name elsewhere raises no event here.
             entry.attr_timeout = min(seconds, _SHARED_INODE_SECONDS)
             node.shared = True
+            if self._kernel.feed:
+                self._kernel.feed.linked.add(node)
         if node.handles:
             self._show_open_file(node, entry)
         node.size = entry.st_size

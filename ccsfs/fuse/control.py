@@ -2,6 +2,7 @@
 
 A report's name may carry the query that the socket would take, as in `why.json?path=plan.md`. To open
 `connect?R,W` makes the daemon read requests from the opener's pipe R, and write the replies to its pipe W.
+The answers to git's file system monitor are files of this tree too, though they are looked up in the live one.
 """
 
 import errno
@@ -22,6 +23,7 @@ from ccsfs.base import pacing, retry, state_paths
 from ccsfs.base.text import printable
 from ccsfs.features import report_json
 from ccsfs.features.arguments import check_for, parse_query
+from ccsfs.features.git_monitor.monitor import EVERYTHING, GitMonitor
 from ccsfs.features.requests import Problem, Request, is_owner
 from ccsfs.features.router import Router
 from ccsfs.fuse.operations import Tree
@@ -35,6 +37,7 @@ _FOLDER_ID: Final = 1 << TREE_SHIFT
 _SOCKET: Final = state_paths.SOCKET.encode()
 _CONNECT: Final = re.compile(state_paths.CONNECT.encode() + rb"\?(\d{1,9}),(\d{1,9})")
 _CACHE_SECONDS: Final = 3600
+_GIT: Final = b"git/"  # No name that is looked up has a slash.
 
 
 class _Source(NamedTuple):
@@ -67,11 +70,13 @@ class ControlTree(Tree):
         self,
         router: Router,
         processes: Processes,
+        monitor: GitMonitor,
         state_folder: str,
         first_serial: int,
         connect: Callable[[Agent, int, int, int], Awaitable[None]],
     ) -> None:
         self._connect = connect
+        self._monitor = monitor
         self._router = router
         self._processes = processes
         self._socket_path = os.fsencode(os.path.join(state_folder, state_paths.SOCKET))
@@ -84,6 +89,11 @@ class ControlTree(Tree):
 
     def folder_entry(self) -> EntryAttributes:
         return self._attributes(_FOLDER_ID)
+
+    def git_query_entry(self, folder_id: int, token: bytes) -> EntryAttributes:
+        attributes = self._looked_up(b"%s%d/%s" % (_GIT, folder_id, token))
+        attributes.entry_timeout = 0  # The next daemon would not know it.
+        return attributes
 
     def _attributes(self, node_id: int) -> EntryAttributes:
         """A report has no size until it is opened, like a file in /proc."""
@@ -110,6 +120,9 @@ class ControlTree(Tree):
             return self.folders[name]
         if name != _SOCKET and name.partition(b"?")[0] not in _REPORTS and not _CONNECT.fullmatch(name):
             raise OSError(errno.ENOENT, "no such report")
+        return self._looked_up(name)
+
+    def _looked_up(self, name: bytes) -> EntryAttributes:
         entry = self._entry(name)
         entry.lookups += 1
         return self._attributes(entry.id)
@@ -136,23 +149,32 @@ class ControlTree(Tree):
     def open(self, node_id: int, flags: int, context: RequestContext) -> FileInfo:
         if flags & (os.O_ACCMODE | os.O_TRUNC):
             raise OSError(errno.EACCES, "reports are read-only")
-        caller = self._processes.agent(context.pid)
-        if caller is None:
-            raise OSError(errno.EACCES, "the daemon's own children have no reports")
-        if pipes := _CONNECT.fullmatch(self._by_id[node_id].name):
-            if not is_owner(context.uid):
-                raise OSError(errno.EACCES, "only the owner may connect")
-            retry.answer("connect", lambda: self._connect(caller, context.pid, *map(int, pipes.groups())))
-            content = b""
-        else:
-            name, _, query = self._by_id[node_id].name.partition(b"?")
-            source = _REPORTS[name]
-            request = Request(caller, is_owner(context.uid), parse_query(source.defaults + b"&" + query))
-            content = retry.answer("report", lambda: _content(self._router, source, request))
+        name = self._by_id[node_id].name
+        content = self._git_answer(name, context) if name.startswith(_GIT) else self._report(name, context)
         number = next(self._numbers)
         self._open[number] = content
         # Past the kernel's cache, which would show one opener's report to the next.
         return FileInfo(number, direct_io=True, keep_cache=False)
+
+    def _git_answer(self, name: bytes, context: RequestContext) -> bytes:
+        if not is_owner(context.uid):  # It would name files in folders that this user may not list.
+            return EVERYTHING
+        _, folder_id, token = name.split(b"/")
+        return retry.answer("changes", lambda: self._monitor.answer(int(folder_id), token, context.pid))
+
+    def _report(self, name: bytes, context: RequestContext) -> bytes:
+        caller = self._processes.agent(context.pid)
+        if caller is None:
+            raise OSError(errno.EACCES, "the daemon's own children have no reports")
+        if pipes := _CONNECT.fullmatch(name):
+            if not is_owner(context.uid):
+                raise OSError(errno.EACCES, "only the owner may connect")
+            retry.answer("connect", lambda: self._connect(caller, context.pid, *map(int, pipes.groups())))
+            return b""
+        name, _, query = name.partition(b"?")
+        source = _REPORTS[name]
+        request = Request(caller, is_owner(context.uid), parse_query(source.defaults + b"&" + query))
+        return retry.answer("report", lambda: _content(self._router, source, request))
 
     def read(self, number: int, offset: int, size: int) -> bytes:
         return self._open[number][offset : offset + size]

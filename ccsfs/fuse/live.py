@@ -13,7 +13,7 @@ from pyfuse3 import EntryAttributes, FileInfo, ReaddirToken, RequestContext, Set
 
 from ccsfs.base import retry
 from ccsfs.base.linux import notifier_child
-from ccsfs.base.state_paths import CONTROL_FOLDER
+from ccsfs.base.state_paths import CONTROL_FOLDER, GIT_QUERY
 from ccsfs.engine.entries import Entry
 from ccsfs.engine.git.settling import Settler
 from ccsfs.engine.metadata import Metadata, Target
@@ -38,6 +38,7 @@ from ccsfs.workspace.nodes import ROOT_ID, TREE_SHIFT, Folder, Node, Nodes
 from ccsfs.workspace.schemas.checks import SchemaChecks
 
 _ACCESS_LIST = b"system.posix_acl_access"
+_GIT_QUERY = GIT_QUERY.encode()
 
 
 @dataclass(eq=False)
@@ -57,6 +58,7 @@ class LiveTree(Tree):
     _settler: Settler
     _has_peers: bool
     _control_entry: Callable[[], EntryAttributes]
+    _git_query_entry: Callable[[int, bytes], EntryAttributes]
     _table: OpenTable
     _held_opens: HeldOpens
     _disk_clears_privileges: bool
@@ -83,6 +85,8 @@ class LiveTree(Tree):
             return found
         if status := self._backing.probe(path := folder.path_of(name)):
             return self._attributes.found(folder, name, status)
+        if name.startswith(_GIT_QUERY):
+            return self._git_query_entry(parent_id, name[len(_GIT_QUERY) :])
         missing = self._attributes.missing(folder, name)
         # The notifier is about to remove it, for which the kernel has to ask again. Or a refused rename may put it
         # back, under a lock that keeps any notice out.

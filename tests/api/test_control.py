@@ -164,7 +164,7 @@ async def test_other_users_get_no_content(tmp_path):
     (folder / "ccsfs.toml").write_text("secret = 1\n")
     await retry.run(lambda: parts._inspector.inspect(b"plan.md"))
     parts._judge._refusals.refuse(writer, file, Act.OVERWRITE, Reason.STALE, draft=Draft(b"secret draft"))
-    tree = ControlTree(router, parts._processes, str(tmp_path), 0, None)
+    tree = ControlTree(router, parts._processes, None, str(tmp_path), 0, None)
 
     async def read(name, user):
         context = SimpleNamespace(pid=1, uid=user)

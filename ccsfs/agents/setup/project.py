@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ class Project:
         self.removing = removing
         self.notes: list[str] = []
         self.changes: list[Change] = []
+        self.afterwards: list[Callable[[], None]] = []  # To be done once the changes have been made.
 
     def first_present(self, *names: str) -> str:
         """The last name if none is."""
@@ -70,6 +71,8 @@ class Project:
                         (self.root / folder).rmdir()
             else:
                 _replace(path, new, keep_mode=old is not None)
+        for step in self.afterwards:
+            step()
 
     def _read(self, name: str) -> bytes | None:
         path = self.root / name

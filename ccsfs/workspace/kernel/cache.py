@@ -10,6 +10,7 @@ import pyfuse3
 import trio
 
 from ccsfs.workspace.backing import Backing, stamp
+from ccsfs.workspace.kernel.change_feed import ChangeFeed
 from ccsfs.workspace.kernel.inotify_events import InotifyEvents, News
 from ccsfs.workspace.kernel.notifier import Notifier
 from ccsfs.workspace.nodes import Folder, Node, Nodes
@@ -46,6 +47,8 @@ class KernelCache:
         self.inotify_events = InotifyEvents(backing, self.notifier)
         self.announced: set[Hashable] = set()
         """The nodes, and the names as (folder, name), whose latest changes watchers on the mount have been told of."""
+        self.feed: ChangeFeed | None = None
+        """Whoever finds that it has missed something, or that nobody empties it, sets it to None."""
         nodes.on_lost_name = self.drop_name
 
     def changed(self, path: bytes, keeps_pages: bool = False) -> None:
@@ -80,6 +83,8 @@ class KernelCache:
         if len(self.announced) >= _MOST_ANNOUNCED:
             self.announced.clear()
         self.announced.add(subject)
+        if self.feed:
+            self.feed.subjects.add(subject)
 
     def compare(self, folder: Folder, name: bytes, status: os.stat_result | None) -> News:
         """Drops what the kernel has of a name if `status` belies it. Returns how the name differs."""

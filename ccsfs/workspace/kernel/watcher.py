@@ -1,12 +1,13 @@
 """Keeps the kernel's caches fresh, and has watchers told, when the backing folder changes behind the mount.
 
-Safety never rests on this.
+Safety never rests on this. Git's file system monitor does, so it is told whenever something may have been missed.
 """
 
 import contextlib
 import errno
 import logging
 import os
+import stat
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Final
@@ -15,11 +16,13 @@ import trio
 
 from ccsfs.base import pacing, retry
 from ccsfs.base.linux import inotify
+from ccsfs.base.linux.queues import unread_bytes
 from ccsfs.workspace.backing import Backing, stamp
 from ccsfs.workspace.barrier import Barrier
 from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.kernel.cache import KernelCache
+from ccsfs.workspace.kernel.change_feed import ChangeFeed
 from ccsfs.workspace.kernel.inotify_events import News
 from ccsfs.workspace.nodes import Folder, Node, Nodes
 from coordinator.state.files import Files
@@ -62,6 +65,9 @@ class Watcher:
         self._on_news = on_news
         self._uncached = barrier.uncached
         self._folders: dict[int, Folder] = {}
+        self._without_watch: set[Folder] = set()
+        self._is_comparing = self._is_catching_up = False
+        self._compared, self._pause = trio.Event(), trio.CancelScope()
         self._has_complained = False
         self._inotify: inotify.Inotify | None = None
         try:
@@ -81,9 +87,24 @@ class Watcher:
                     self._folders[folder.watch] = folder
                 except OSError as problem:
                     self._complain(problem)
+            if folder.watch == _NO_WATCH:
+                self._without_watch.add(folder)
         if self._uncached and folder.prefix in self._uncached:
             return 0.0
         return UNWATCHED_SECONDS if folder.watch == _NO_WATCH else WATCHED_SECONDS
+
+    def lacks_watch(self, prefix: bytes) -> bool:
+        """Has the kernel been shown a folder there that could not be watched?"""
+        return any(folder.prefix is not None and folder.prefix.startswith(prefix) for folder in self._without_watch)
+
+    async def settle(self) -> bool:
+        """Waits until the changes made so far have been compared with the caches. False if some may be unknown."""
+        await trio.lowlevel.checkpoint()
+        for _ in "the batch under way", "the next":
+            if self._inotify and (self._is_comparing or unread_bytes(self._inotify.fd)):
+                self._pause.cancel()
+                await self._compared.wait()
+        return not self._is_catching_up
 
     def _has_moved_to(self, folder: Folder, path: bytes) -> bool:
         """A watch belongs to an inode, not to its number. Without one, the number has to do."""
@@ -100,7 +121,13 @@ class Watcher:
             self._has_complained = True
             log.info("a folder cannot be watched (%s), so it is cached for only %s s", problem, UNWATCHED_SECONDS)
 
+    def _note_end_of_watch(self, folder: Folder) -> None:
+        self._without_watch.discard(folder)
+        if self._kernel.feed and folder.prefix:
+            self._kernel.feed.unwatched.add(folder.prefix)
+
     def _unwatch(self, folder: Folder) -> None:
+        self._note_end_of_watch(folder)
         if self._inotify and folder.watch is not None and self._folders.get(folder.watch) is folder:
             del self._folders[folder.watch]
             self._inotify.remove(folder.watch)
@@ -108,17 +135,33 @@ class Watcher:
     async def run(self) -> None:
         while self._inotify:
             await trio.lowlevel.wait_readable(self._inotify.fd)
-            touched = self._collect(self._inotify)
+            self._is_comparing, touched = True, self._collect(self._inotify)
             async for some in pacing.slices(list(touched.items()), _NAMES_PER_TURN):
                 for (folder, name), mask in some:
                     with contextlib.suppress(OSError):  # It has changed again, and another event will say so.
                         await (self._compare(folder, name, mask) if name else self._compare_folder(folder))
+            if self._kernel.feed:
+                self._feed(self._kernel.feed, touched)
+            self._compared.set()
+            self._is_comparing, self._compared = False, trio.Event()
             if len(touched) < _NAMES_PER_TURN:
-                await trio.sleep(_BATCH_SECONDS)
+                with trio.CancelScope() as self._pause:
+                    await trio.sleep(_BATCH_SECONDS)
+
+    def _feed(self, feed: ChangeFeed, touched: dict[tuple[Folder, bytes], int]) -> None:
+        for subject, mask in touched.items():
+            if mask & inotify.OVERFLOW:
+                self._kernel.feed = None
+            elif subject[1]:
+                feed.subjects.add(subject)
+                if mask & inotify.IS_FOLDER:
+                    feed.trees.add(subject)
+        if feed.is_full():
+            self._kernel.feed = None
 
     async def catch_up(self) -> None:
         """Watches the folders that earlier daemons have shown the kernel, and compares all in them with the disk."""
-        pacer = pacing.Pacer()
+        self._is_catching_up, pacer = True, pacing.Pacer()
         for folder in list(self._nodes.folders()):
             if folder.prefix is not None:
                 self.cover(folder)
@@ -127,6 +170,7 @@ class Watcher:
                     await self._compare(folder, name, 0)
                 await pacer.yield_if_due()
         await self._compare_folder(self._nodes.root)
+        self._is_catching_up = False
 
     def _collect(self, source: inotify.Inotify) -> dict[tuple[Folder, bytes], int]:
         """What has happened to each name. The empty name stands for the folder itself."""
@@ -153,6 +197,7 @@ class Watcher:
 
     def _lose(self, folder: Folder) -> None:
         """Its watch has ended with it. Another folder may have taken its number already, and be cached unwatched."""
+        self._note_end_of_watch(folder)
         nodes, kernel, folder.watch = self._nodes, self._kernel, None
         for name in *folder.children, *folder.missing:
             nodes.lose(folder, name)
@@ -184,6 +229,8 @@ class Watcher:
             if found is not node and self._follow(found, folder, name, status):
                 news |= News.MOVED_HERE
         kernel.inotify_events.add(folder, name, news, node)
+        if mask & _FOREIGN and mask & inotify.CREATE and status and _is_hard_link(status):
+            kernel.feed = None  # The file's other names may be unknown, and a write through this one changes them.
         self._classes.changed(path)
         if news:
             self._on_news(path)
@@ -202,6 +249,10 @@ class Watcher:
         if file is None or not file.views or file in self._inspector.unsettled:
             return False
         return file.stamp != stamp(status) if status else bool(file.version.digest)
+
+
+def _is_hard_link(status: os.stat_result) -> bool:
+    return status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode)
 
 
 def _news_in(mask: int, exists: bool) -> News:

@@ -1,0 +1,1 @@
+"""Git's file system monitor: tells git which paths have changed since it last asked."""
