@@ -14,11 +14,18 @@ RIVAL = "agent-coherence==0.15.0"
 PYTHON_PROJECT = "more-itertools==11.2.1"
 C_PROJECT = "lz4==4.4.5"
 WHEELS = ("jedi==0.19.2", "django==5.2", "botocore==1.38.0", "sympy==1.14.0", "babel==2.17.0")
+NPM_PACKAGES = (
+    *("typescript@5.6.3", "lodash@4.17.21", "lodash-es@4.17.21", "ramda@0.30.1"),
+    *("@types/lodash@4.17.13", "@types/lodash-es@4.17.12"),
+)
 
 NEEDLE = "rare_marker_7f3a"
 NEEDLE_EVERY = 50
 IGNORED_EVERY = 10
 GITIGNORE = "__pycache__/\n*.py[cod]\n*.o\n*.a\n*.so\n*.log\n.venv/\nnode_modules/\nbuild/\ndist/\n.env\n.DS_Store\n"
+GIT_IDENTITY = {
+    f"GIT_{role}_{field}": "bench@example.com" for role in ("AUTHOR", "COMMITTER") for field in ("NAME", "EMAIL")
+}
 
 _NAMES = "read write open close parse build value index buffer stream token state error result cache queue node path"
 _LINES = (
@@ -65,6 +72,10 @@ def write_sources(folder: Path, files: int) -> None:
         os.utime(path, (_LONG_AGO, _LONG_AGO))
 
 
+def tracked_sources(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("file*.*") if path.suffix != ".log")
+
+
 class Inputs:
     def __init__(self, cache: Path, environment: dict[str, str]) -> None:
         self._cache = cache
@@ -89,8 +100,11 @@ class Inputs:
         (folder / ".gitignore").write_text(GITIGNORE)
         os.utime(folder / ".gitignore", (_LONG_AGO, _LONG_AGO))
         self._git(folder, "init", "-q", "-b", "main")
+        self.commit_all(folder)
+
+    def commit_all(self, folder: Path) -> None:
         self._git(folder, "-c", "core.bigFileThreshold=1", "add", ".")  # Straight into one pack.
-        self._git(folder, "-c", "user.name=Bench", "-c", "user.email=bench@example.com", "commit", "-qm", "Start")
+        self._git(folder, "-c", "user.name=Bench", "-c", "user.email=bench@example.com", "commit", "-qm", "Files")
         self._git(folder, "repack", "-adq", "--window=0")
 
     def tree(self, files: int, owner: str) -> Path:
@@ -101,6 +115,31 @@ class Inputs:
             self.commit(folder)
 
         return self._kept(f"tree-{files}-{owner}", make)
+
+    def branches(self, files: int, differing: int) -> Path:
+        """A tree with the branches `main` and `other`."""
+
+        def make(folder: Path) -> None:
+            shutil.copytree(self.tree(files, "source"), folder, dirs_exist_ok=True)
+            self._git(folder, "checkout", "-qb", "other")
+            for path in tracked_sources(folder / "src")[:differing]:
+                path.write_text(f"# On the other branch\n{path.read_text()}")
+                os.utime(path, (_LONG_AGO, _LONG_AGO))
+            self.commit_all(folder)
+
+        return self._kept(f"branches-{files}-{differing}", make)
+
+    def npm_project(self) -> Path:
+        """`project/` has the packages installed, and `cache/` is all that npm needs to install them again."""
+
+        def make(folder: Path) -> None:
+            (project := folder / "project").mkdir()
+            (project / "package.json").write_text('{"name": "bench", "private": true}\n')
+            options = "--save-exact", "--ignore-scripts", "--no-audit", "--cache", folder / "cache"
+            with_addresses = "--omit-lockfile-registry-resolved=false"  # Else `npm ci` has to ask the registry.
+            call("npm", "install", *options, with_addresses, *NPM_PACKAGES, cwd=project)
+
+        return self._kept("-".join(("npm", *NPM_PACKAGES)).replace("/", "_"), make)
 
     def wide_tree(self, files: int) -> Path:
         """A repository of empty files, which spares the disk."""

@@ -1,5 +1,6 @@
 """The rows of the table: what is laid out before the mount, what is run, and the target."""
 
+import json
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from benchmark.inputs import Inputs
 FILESYSTEMS = ("ccsfs", "disk", "bindfs", "fuse-overlayfs")
 WITH_RIVAL = (*FILESYSTEMS, "agent-coherence")
 BINDFS = Faster("bindfs")
-MEAN_TARGETS = (Faster("bindfs", 2), Faster("fuse-overlayfs"))
+MEAN_TARGETS = (Faster("bindfs", 2.5), Faster("fuse-overlayfs", 1.25))
 
 _MAKEFILE = "liblz4.so: lz4.o lz4hc.o lz4frame.o xxhash.o\n\t$(CC) -shared -o $@ $^\n"
 
@@ -34,6 +35,9 @@ class Row:
     """Fills a new repository."""
     lay_round: Callable[[Inputs, Path], object] | None = None
     """Fills the folder that each round has to itself."""
+    prepare: str | None = None
+    """A function of `workloads` that another agent runs before each round, untimed. It has ended by then."""
+    prepares_once: bool = False
     warm_up: bool = True
     cold: bool = False
     slow: bool = False
@@ -82,7 +86,7 @@ def means(quick: bool) -> dict[str, list[str]]:
 def _small_file_rows(quick: bool) -> list[Row]:
     reads, saves, loops, increments = (100, 20, 5, 5) if quick else (2000, 200, 100, 50)
     rewriting = {"targets": (Faster("agent-coherence", 10), BINDFS), "systems": WITH_RIVAL}
-    racing = {"targets": (Faster("agent-coherence", 5),), "systems": WITH_RIVAL, "warm_up": False, "slow": True}
+    racing = {"targets": (Faster("agent-coherence", 10),), "systems": WITH_RIVAL, "warm_up": False, "slow": True}
     in_place, by_rename = ({"count": saves, "by_rename": flag} for flag in (False, True))
     race = {"workers": 8, "count": increments}
     rows = [
@@ -185,7 +189,7 @@ def _project_rows(quick: bool) -> list[Row]:
             "Tests of more-itertools",
             "python_suite",
             {"tests": "tests.test_more.ChunkedTests" if quick else "tests.test_more"},
-            (NearDisk(1.15),),
+            (NearDisk(1.15), BINDFS),
             fetch=lambda cache: {"python": cache.python()},
             lay_round=_python_project,
         ),
@@ -194,7 +198,7 @@ def _project_rows(quick: bool) -> list[Row]:
             "`make -j2` of LZ4",
             "c_build",
             {"flags": "-O0" if quick else "-O3"},
-            (NearDisk(1.15),),
+            (NearDisk(1.15), BINDFS),
             lay_round=_c_project,
             needs=(("make", "make"), ("cc", "gcc"), ("nm", "binutils")),
         ),
@@ -219,6 +223,112 @@ def _project_rows(quick: bool) -> list[Row]:
     return rows
 
 
+def _copy(source: Path, folder: Path) -> None:
+    shutil.copytree(source, folder, symlinks=True, dirs_exist_ok=True)
+
+
+def _replace_repository(source: Path, folder: Path) -> None:
+    shutil.rmtree(folder / ".git")
+    _copy(source, folder)
+
+
+def _installed(cache: Inputs, folder: Path) -> None:
+    _copy(cache.npm_project() / "project", folder)
+
+
+def _locked(cache: Inputs, folder: Path) -> None:
+    for name in "package.json", "package-lock.json":
+        shutil.copy(cache.npm_project() / "project" / name, folder)
+
+
+def _typescript(cache: Inputs, folder: Path) -> None:
+    _installed(cache, folder)
+    (folder / "src").mkdir()
+    for number in range(50):
+        text = f'import {{ chunk }} from "lodash-es";\nexport const rows: number[][] = chunk([1, 2, 3], {number});\n'
+        (folder / f"src/unit{number}.ts").write_text(text)
+    options = {"strict": True, "skipLibCheck": True, "lib": ["es2020"], "outDir": "dist"}
+    (folder / "tsconfig.json").write_text(json.dumps({"compilerOptions": options, "include": ["src"]}))
+
+
+def _node_rows() -> list[Row]:
+    common = {"slow": True, "needs": (("node", "nodejs"), ("npm", "npm"))}
+    once = common | {"warm_up": False}
+    return [
+        Row(
+            "npm-ci", "`npm ci`", "npm_ci", fetch=lambda cache: {"npm": cache.npm_project()}, lay_round=_locked, **once
+        ),
+        Row("tsc", "`tsc`", "tsc", lay=_typescript, **once),
+        Row("node-import", "Load 2,400 modules from `node_modules`", "node_import", lay=_installed, **common),
+        Row(
+            "rm-node-modules", "`rm -rf node_modules`", "remove", {"name": "node_modules"}, lay_round=_installed, **once
+        ),
+    ]
+
+
+def _git_rows(quick: bool) -> list[Row]:
+    (files, many), differing = tree_sizes(quick), 60 if quick else 2000
+    return [
+        Row(
+            "git-status-monitor",
+            f"`git status`, {many:,} files, after `setup git`",
+            "git_status_after_setup",
+            {"count": 5},
+            (NearDisk(1),),
+            ("ccsfs", "disk"),
+            tree=lambda cache, system: cache.tree(many, "monitor" if system == "ccsfs" else system),
+            slow=True,
+        ),
+        Row(
+            "git-checkout",
+            f"`git checkout` of a branch that differs in {differing:,} files",
+            "git_checkout",
+            lay=lambda cache, folder: _replace_repository(cache.branches(files, differing), folder),
+            prepare="git_status",
+            prepares_once=True,
+            warm_up=False,
+            slow=True,
+        ),
+        Row(
+            "rm-others-work",
+            f"`rm -rf` of {files:,} uncommitted files of an ended agent",
+            "remove",
+            {"name": "src", "files": files},
+            fetch=lambda cache: {"source": cache.archive(files)},
+            lay_round=_nothing,
+            prepare="untar",
+            warm_up=False,
+            slow=True,
+        ),
+    ]
+
+
+def _own_work_rows(size: str, files: int, changed: int, lines: int) -> list[Row]:
+    def lay(cache: Inputs, folder: Path) -> None:
+        _replace_repository(cache.tree(files, "source"), folder)
+        (folder / "long.py").write_text("".join(f"value_{number} = {number}\n" for number in range(lines)))
+        cache.commit_all(folder)
+
+    return [
+        Row(
+            f"work-{verb}-{size}",
+            f"`ccsfs {words}`, "
+            + (f"{lines:,} lines" if verb == "blame" else f"{changed:,} of {files:,} files changed"),
+            "own_work",
+            {"verb": verb, "changed": changed},
+            (),
+            ("ccsfs",),
+            lay=lay,
+            prepare="edit",
+            prepares_once=verb not in ("commit", "undo"),
+            warm_up=False,
+            slow=True,
+        )
+        for words in ("status", "diff --agent", "commit", "try", "blame", "undo")
+        for verb in words.split()[:1]
+    ]
+
+
 def _latency_rows(quick: bool) -> list[Row]:
     files, wide = tree_sizes(quick)[1], 1000 if quick else 200_000
     under_load = [
@@ -227,7 +337,7 @@ def _latency_rows(quick: bool) -> list[Row]:
             f"99th percentile of reads beside `{tool}`",
             "reads_under_load",
             {"copying": name == "copy", "seconds": 0.2 if quick else 1.5},
-            (Under(0.005),),
+            (Under(0.005), BINDFS),
             tree=lambda cache, system: cache.tree(files, system),
             lay_round=_small_files,
             warm_up=False,
@@ -261,7 +371,9 @@ def _latency_rows(quick: bool) -> list[Row]:
         tree=lambda cache, _: cache.wide_tree(wide),
         warm_up=False,
     )
-    return [*under_load, *commands, mount]
+    calls = {"count": 2 if quick else 6}
+    hook = Row("cli-hook", "`ccsfs hook claude-code`", "hook", calls, (), ("ccsfs",), lay_round=_small_files, slow=True)
+    return [*under_load, *commands, hook, mount]
 
 
 def _hosts_rows(quick: bool) -> list[Row]:
@@ -286,7 +398,11 @@ def all_rows(quick: bool) -> list[Row]:
         *_tree_rows("big", big),
         *_bulk_rows(quick),
         *_project_rows(quick),
+        *_node_rows(),
+        *_git_rows(quick),
         *_latency_rows(quick),
+        *_own_work_rows("small", 100, 3, 100),
+        *_own_work_rows("large", small, small // 6, 300 if quick else 10_000),
         *_coordination_rows(quick),
         *_hosts_rows(quick),
     ]

@@ -105,7 +105,16 @@ class Runner:
             row.lay_round(self._inputs, backing / f"round-{turn}")
         return (Hosts if row.on_hosts else SYSTEMS[name])(backing, scratch, self._environment, self._inputs)
 
+    def _author(self, turn: str) -> str:
+        return f"author-{'0' if self._row.prepares_once else turn}"
+
+    def _prepare(self, system: System, turn: str) -> None:
+        if self._row.prepare and (turn == "0" or not self._row.prepares_once):
+            self._call(system, turn, {"work": self._row.prepare}, {"CCSFS_AGENT": self._author(turn)})
+            system.settle()
+
     def _measure(self, system: System, turn: str) -> dict:
+        self._prepare(system, turn)
         call("sync", "--file-system", system.backing)  # The last system's dirty pages are not this one's work.
         if self._row.cold:
             _drop_pages(system.backing)
@@ -123,6 +132,7 @@ class Runner:
 
     def _count_requests(self, system: System) -> dict[str, float]:
         """In a round of its own, since tracing takes time."""
+        self._prepare(system, "counted")
         if self._remounts:
             system.start()
         with tracing.counting(system.connection(), system.scratch) as counts:
@@ -131,13 +141,16 @@ class Runner:
         return {name: count / self._row.operations for name, count in counts.most_common()}
 
     def _work(self, system: System, turn: str, mount_seconds: float = 0.0) -> dict:
+        return self._call(system, turn, {"work": self._row.work, "mount_seconds": mount_seconds}, {})
+
+    def _call(self, system: System, turn: str, work: dict, variables: dict[str, str]) -> dict:
         where = {"system": system.name, "root": system.root, "backing": system.backing, "folder": f"round-{turn}"}
-        job = self._settings | where | {"work": self._row.work, "mount_seconds": mount_seconds}
+        job = self._settings | where | work | {"author": self._author(turn)}
         with tempfile.TemporaryFile("w+", errors="replace") as errors:
             worker = subprocess.Popen(
                 [system.python, "-m", f"benchmark.{system.workloads}", json.dumps(job, default=str)],
                 cwd=SCRIPTS,
-                env=system.environment,
+                env=system.environment | variables,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=errors,

@@ -21,6 +21,15 @@ from benchmark.figures import percentile
 
 GUARDED = ("ccsfs", "agent-coherence")
 
+_LOAD_MODULES = """
+for (const folder of ["lodash", "lodash/fp"])
+  for (const name of fs.readdirSync(`node_modules/${folder}`))
+    if (name.endsWith(".js")) require(`${folder}/${name}`);
+require("ramda");
+Promise.all([import("lodash-es"), import("ramda")]).then(([lodash, ramda]) =>
+  console.log(Object.keys(require.cache).length, lodash.sum([1, 2]), ramda.sum([3, 4])));
+"""
+
 clock = time.monotonic  # The same in every process.
 
 
@@ -163,6 +172,19 @@ def git_status(job: Job) -> dict:
     return {"seconds": seconds}
 
 
+def git_status_after_setup(job: Job) -> dict:
+    if job.system == "ccsfs" and job.folder == "round-warm":
+        call("ccsfs", "setup", "git")
+    return {"seconds": sum(git_status(job)["seconds"] for _ in range(job.count)) / job.count}
+
+
+def git_checkout(job: Job) -> dict:
+    branch = "main" if call("git", "branch", "--show-current") == "other\n" else "other"
+    seconds, _ = timed("git", "checkout", "-q", branch)
+    expect("changes", call("git", "--no-optional-locks", "diff", "--name-only", branch, cwd=job.backing), "")
+    return {"seconds": seconds}
+
+
 def search(job: Job) -> dict:
     seconds, output = timed("rg", "--no-config", "-l", inputs.NEEDLE, ".")
     expect("files that match", len(output.splitlines()), len(range(0, job.files, inputs.NEEDLE_EVERY)))
@@ -175,11 +197,20 @@ def find(job: Job) -> dict:
     return {"seconds": seconds}
 
 
-def untar_and_remove(job: Job) -> dict:
-    unpacking, _ = timed("tar", "xf", job.source, "-C", job.folder)
+def untar(job: Job) -> dict:
+    seconds, _ = timed("tar", "xf", job.source, "-C", job.folder)
     expect("files unpacked", count_files(on_disk(job, "src")), job.files)
-    removing, _ = timed("rm", "-rf", f"{job.folder}/src")
-    expect("the folder is left", on_disk(job, "src").is_dir(), False)
+    return {"seconds": seconds}
+
+
+def remove(job: Job) -> dict:
+    seconds, _ = timed("rm", "-rf", f"{job.folder}/{job.name}")
+    expect("the folder is left", on_disk(job, job.name).is_dir(), False)
+    return {"seconds": seconds}
+
+
+def untar_and_remove(job: Job) -> dict:
+    unpacking, removing = untar(job)["seconds"], remove(Job(**vars(job), name="src"))["seconds"]
     return {"seconds": unpacking + removing, "untar_seconds": unpacking, "rm_seconds": removing}
 
 
@@ -237,6 +268,74 @@ def command(job: Job) -> dict:
     seconds, output = _shell_loop(job, f"ccsfs {job.words}", refusal if job.mentions else "")
     if job.mentions not in output:
         raise Failure(f"`ccsfs {job.words}` does not mention {job.mentions}: {output[:200]}")
+    return {"seconds": seconds}
+
+
+def hook(job: Job) -> dict:
+    """Before and after a read, in turn. Then an edit of the file, which has changed since, must be denied."""
+
+    def tell(event: str, tool: str) -> tuple[float, str]:
+        given = {"file_path": os.path.abspath(f"{job.folder}/small.py")}
+        message = {"hook_event_name": event, "session_id": job.folder, "tool_name": tool, "tool_input": given}
+        command, started = ["ccsfs", "hook", "claude-code"], clock()
+        done = subprocess.run(command, input=json.dumps(message), capture_output=True, text=True, check=True)
+        return clock() - started, done.stdout
+
+    Files().read(f"{job.folder}/small.py")
+    seconds = sum(tell(("PreToolUse", "PostToolUse")[number % 2], "Read")[0] for number in range(job.count))
+    on_disk(job, "small.py").write_bytes(inputs.small_text(1))
+    expect("a stale write is denied", '"deny"' in tell("PreToolUse", "Write")[1], True)
+    return {"seconds": seconds / job.count}
+
+
+def edit(job: Job) -> dict:
+    """Signs every tenth line of long.py, and adds a line to other files."""
+    files, mark = Files(), f"# {job.author}".encode()
+    lines = files.read("long.py").splitlines()
+    lines[::10] = [line + b"  " + mark for line in lines[::10]]
+    files.write("long.py", b"\n".join([*lines, b""]))
+    for path in inputs.tracked_sources(Path(job.backing, "src"))[: job.changed - 1]:
+        name = str(path.relative_to(job.backing))
+        files.write(name, mark + b"\n" + files.read(name))
+    return {}
+
+
+def own_work(job: Job) -> dict:
+    """One command, on what `edit` has done."""
+    agent, mark = ("--agent", job.author), f"# {job.author}"
+    arguments, printed = {
+        "status": ((), job.author),
+        "diff": (agent, f"+value_0 = 0  {mark}"),
+        "commit": ((*agent, "-m", "Work"), ""),
+        "try": ((*agent, "--", "head", "-1", "long.py"), mark),
+        "blame": (("long.py",), "value_1 = 1"),
+        "undo": (agent, ""),
+    }[job.verb]
+    seconds, output = timed("ccsfs", job.verb, *arguments, env=os.environ | inputs.GIT_IDENTITY)
+    expect(f"it prints {printed}", printed in output, True)
+    changed = call("git", "--no-optional-locks", "diff", "--name-only", "HEAD", cwd=job.backing).splitlines()
+    expect("uncommitted files", len(changed), 0 if job.verb in ("commit", "undo") else job.changed)
+    expect("the work is there", mark in Path(job.backing, "long.py").read_text(), job.verb != "undo")
+    return {"seconds": seconds}
+
+
+def npm_ci(job: Job) -> dict:
+    options = "--offline", "--ignore-scripts", "--no-audit", "--no-update-notifier", "--cache", f"{job.npm}/cache"
+    seconds, _ = timed("npm", "ci", *options, cwd=job.folder)
+    files = count_files(Path(job.npm, "project/node_modules"))
+    expect("files installed", count_files(on_disk(job, "node_modules")), files)
+    return {"seconds": seconds, "files": files}
+
+
+def tsc(job: Job) -> dict:
+    seconds, _ = timed("node_modules/.bin/tsc", "--outDir", f"dist/{job.folder}")
+    expect("files compiled", count_files(Path(job.backing, "dist", job.folder)), count_files(Path(job.backing, "src")))
+    return {"seconds": seconds}
+
+
+def node_import(job: Job) -> dict:
+    seconds, output = timed("node", "-e", _LOAD_MODULES)
+    expect("the number of CommonJS modules, and two sums", output, "1404 3 7\n")
     return {"seconds": seconds}
 
 

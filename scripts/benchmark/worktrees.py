@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmark import Failure, call
 from benchmark.figures import duration
-from benchmark.inputs import PYTHON_PROJECT, WHEELS, Inputs, cache_folder
+from benchmark.inputs import GIT_IDENTITY, PYTHON_PROJECT, WHEELS, Inputs, cache_folder
 from benchmark.report import describe_machine, table
 from benchmark.runner import clean_environment, remove_scratch, rotated
 
@@ -24,9 +24,6 @@ AGENTS = "ann", "bob", "cy"
 STAGES = "Get ready", "Test", "Commit"
 _UV = "uv==0.14.0"
 _TEST = "import glob, more_itertools; print(*glob.glob('*.feature'))"
-_IDENTITY = {
-    f"GIT_{role}_{field}": "bench@example.com" for role in ("AUTHOR", "COMMITTER") for field in ("NAME", "EMAIL")
-}
 
 
 class Way:
@@ -118,7 +115,7 @@ def _measure(way: Way, tree: Path) -> dict[str, float]:
 
 
 def _run(files: int, requirements: tuple[str, ...], rounds: int) -> str:
-    cache, environment = cache_folder(), clean_environment(with_ccsfs=True) | _IDENTITY
+    cache, environment = cache_folder(), clean_environment(with_ccsfs=True) | GIT_IDENTITY
     inputs = Inputs(cache, environment)
     tree, wheels = inputs.tree(files, "source"), shlex.join(str(inputs.wheel(one)) for one in requirements)
     python, uv = shlex.quote(sys.executable), shlex.quote(str(inputs.python(_UV).with_name("uv")))
