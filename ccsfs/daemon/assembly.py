@@ -389,7 +389,7 @@ def assemble(
     loop = RequestLoop(maintenance.notice_activity)
     loop.wake_for(server.arrivals.fileno())
     first_serial = restarts << _SERIAL_BITS  # The kernel still has the numbers that earlier daemons made up.
-    reopener = Reopener(settings, saves, open_files, inheritance.ended_at)
+    reopener = Reopener(settings, saves, open_files)
     open_table = OpenTable(nodes, HandleTable(inheritance.handle_table), reopener, handles, hold)
     held_opens = HeldOpens(
         drain, saves, open_files, notes, lambda: transactions.open or coordinator.git_commands.running

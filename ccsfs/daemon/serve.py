@@ -26,6 +26,7 @@ from ccsfs.daemon.log import Log
 from ccsfs.engine.recovery import recover
 from ccsfs.fuse import session
 from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.inheritance import Inheritance
 from ccsfs.workspace.own_code import keep_out_of_mount
 from ccsfs.workspace.settings import LiveSettings
 from coordinator.store.interface import MEMBERSHIP, StoreError
@@ -113,7 +114,7 @@ def serve(held: Holdings, line: Line, own_log: Log) -> int:
             )
             if options.allow_root:
                 daemon.operations.refuse_other_users()
-            return trio.run(_run, daemon, line, inheritance.held_files, ready)
+            return trio.run(_run, daemon, line, inheritance, ready)
         finally:
             store.close()
     except StoreError as problem:
@@ -121,7 +122,7 @@ def serve(held: Holdings, line: Line, own_log: Log) -> int:
         raise UserError(f"the workspace's state cannot be used ({problem}); {remedy}.") from problem
 
 
-async def _run(daemon: Daemon, line: Line, held_files: dict[int, int], ready: Callable[[], None]) -> int:
+async def _run(daemon: Daemon, line: Line, inheritance: Inheritance, ready: Callable[[], None]) -> int:
     if hosts := daemon.hosts:
         await hosts.prepare()
     daemon.maintenance.start()
@@ -139,7 +140,7 @@ async def _run(daemon: Daemon, line: Line, held_files: dict[int, int], ready: Ca
 
         await _connect(daemon, line)
         try:
-            await daemon.open_table.resume(held_files)
+            await daemon.open_table.resume(inheritance.held_files, inheritance.ended_at)
             await daemon.runners.resume()
             daemon.held_opens.resume()
             async with trio.open_nursery() as nursery:

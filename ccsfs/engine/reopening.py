@@ -1,7 +1,9 @@
 """Takes up a file that an earlier daemon had open. That is no read, so no view changes."""
 
+import contextlib
 import errno
 import os
+import stat
 import time
 from dataclasses import dataclass
 
@@ -9,6 +11,7 @@ from ccsfs.base.text import printable
 from ccsfs.engine.open_files import OpenFiles, must_read_first
 from ccsfs.engine.refusals import Refused
 from ccsfs.engine.save import Save, Saves
+from ccsfs.workspace.backing import descriptor_path
 from ccsfs.workspace.foreign_edits import subject_of
 from ccsfs.workspace.handles import Handle
 from ccsfs.workspace.kernel.handle_table import Progress, Row
@@ -22,19 +25,15 @@ class Reopener:
     _settings: LiveSettings
     _saves: Saves
     _open_files: OpenFiles
-    _ended_at: float  # Of the last daemon.
 
     def reopen(self, node: Node, row: Row, held: int | None) -> Handle:
-        """Its grant has not aged while there was no daemon, so a rewrite still waits for a reader.
-
-        A writer gets no grant that refuses until it writes again, since its release may have been lost.
-        """
+        """A writer gets no grant that refuses until it writes again, since its release may have been lost."""
         saves, flags = self._saves, row.flags & ~os.O_TRUNC
         writes, is_lost = flags & os.O_ACCMODE != os.O_RDONLY, row.progress == Progress.IN_MEMORY
         files = saves.inspector.files(node) if writes else []
         agent = saves.processes.agent(row.thread, waiting=False) if files or is_lost or row.granted_at else None
         if held is None:
-            handle = self._open_files.open_fd(node, flags, to_hash=bool(files))[0]
+            handle = self._open(node, flags, to_hash=bool(files))
         else:
             handle = Handle.of(node, os.dup(held), flags, flags & os.O_ACCMODE != os.O_WRONLY)
             if files:
@@ -59,9 +58,20 @@ class Reopener:
             handle.counts_reads = flags & os.O_ACCMODE == os.O_RDWR and must_read_first(agent, subject)
         if agent and row.granted_at:
             # The kernel takes no new size while a write is pending, so a reader has to wait for one that will fail.
-            handle.grant = handle.grant or Grant(agent, Use.WILL_REWRITE if is_lost else Use.READ, 0.0)
+            handle.grant = handle.grant or Grant(agent, Use.WILL_REWRITE if is_lost else Use.READ, time.monotonic())
             if row.progress == Progress.ON_DISK and flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY:
                 handle.grant.use = Use.WILL_REWRITE
-            handle.grant.since = time.monotonic() - (self._ended_at - row.granted_at)
+            handle.grant.since -= max(0.0, time.monotonic() - row.granted_at)
         saves.kernel.drop_content(node)
         return handle
+
+    def _open(self, node: Node, flags: int, to_hash: bool) -> Handle:
+        """Its mode may not allow that any more, as git creates its objects read-only."""
+        with contextlib.suppress(PermissionError):
+            return self._open_files.open_fd(node, flags, to_hash)[0]
+        fd, status = self._saves.nodes.open(node, os.O_PATH)
+        with contextlib.ExitStack() as afterwards:
+            afterwards.callback(os.close, fd)
+            os.chmod(descriptor_path(fd), status.st_mode | stat.S_IRUSR | stat.S_IWUSR)
+            afterwards.callback(os.chmod, descriptor_path(fd), status.st_mode)
+            return self._open_files.open_fd(node, flags, to_hash)[0]

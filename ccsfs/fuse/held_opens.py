@@ -39,10 +39,10 @@ class HeldOpens:
 
     async def _wait(self, node: Node, thread: int, call: Call) -> None:
         grant_queue.leave(node, call)
-        self.count += 1
+        self.count, since = self.count + 1, time.monotonic()
         await self.drain.wait()
         self.count -= 1
-        call.arrived = time.monotonic()
+        call.arrived += time.monotonic() - since
         if self.drain.is_final:
             if paths := node.paths():
                 self._open_files.sent_back[thread] = self._saves.coordinator.files.get(paths[0])

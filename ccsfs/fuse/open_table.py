@@ -77,13 +77,17 @@ class OpenTable:
         return None
 
     def hand_over(self) -> None:
-        """A file may not let itself be opened again, as one that was created read-only."""
+        """The next daemon may lack the right to open a file again."""
         for number, handle in self.files.items():
             self.note_progress(handle)
             self._hold(number, handle.fd)
 
-    async def resume(self, held: dict[int, int]) -> None:
-        """Opens what earlier daemons had open. `held` has descriptors for some, and is used up."""
+    async def resume(self, held: dict[int, int], ended_at: float) -> None:
+        """Opens what earlier daemons had open. `held` has descriptors for some, and is used up.
+
+        No grant has aged since the last daemon ended, so a rewrite still waits for a reader.
+        """
+        self._table.postpone_grants(time.monotonic() - ended_at)
         for number, row in self._table.inherited.items():
             if row.flags & os.O_DIRECTORY:
                 self.folders[number] = row.node_id

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from forking import KEEPS_ON
 from harness import NO_STREAMS, freeze, wait_until
+from users import become_ordinary
 
 NO_SLOW_SAVES = "from coordinator import tuning; tuning.STAGED_SECONDS = 3600.0"
 
@@ -212,6 +213,18 @@ def test_a_transactions_command_lands_nothing_after_its_daemon_has_died(kept, na
     assert outcome.code != 0 and "absolute was reached in the live workspace" in outcome.output
     assert (sorted(os.listdir(workspace.disk)), workspace.on_disk("a")) == (["a", "log"], "one\n")
     shell.run("echo x > afterwards")
+
+
+def test_an_ordinary_users_read_only_file_can_be_written_to_its_end(workspace):
+    workspace.expect_in_log("the daemon has died")
+    shell = workspace.shell(cwd=workspace.root)
+    if os.getuid() == 0:
+        become_ordinary(shell, workspace)
+    shell.run("ccsfs mount folder; cd folder; umask 277; exec 3> frozen; umask 022; echo one >&3")
+    os.kill(old := json.loads(shell.run("ccsfs status --json"))["daemon"]["pid"], signal.SIGKILL)
+    wait_until(lambda: not os.path.exists(f"/proc/{old}"), 30)
+    assert shell.run("echo two >&3; exec 3>&-; cat frozen; stat -c %a frozen") == "one\ntwo\n400\n"
+    shell.run("cd ..; ccsfs unmount folder")
 
 
 def test_a_daemon_that_hangs_is_replaced(kept):

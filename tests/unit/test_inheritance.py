@@ -126,6 +126,8 @@ def test_the_next_daemon_has_each_open_handle_under_its_number(files, seed):
         else:
             table = HandleTable(files[0])
             assert table.inherited == rows
+            table.postpone_grants(2.0)
+            rows = {number: row._replace(granted_at=row.granted_at + 2.0) for number, row in rows.items()}
 
 
 def test_a_full_table_refuses_an_open_until_a_handle_is_released(files, monkeypatch):

@@ -53,8 +53,19 @@ class HandleTable:
             self._next += 1
         else:
             raise OSError(errno.ENFILE, "too many files are open in the mount")
-        _ROW.pack_into(self._map, number * _ROW_BYTES, node_id, flags, thread, progress, granted_at)
+        self._write(number, (node_id, flags, thread, progress, granted_at))
         return number
+
+    def _write(self, number: int, row: tuple[int, int, int, int, float]) -> None:
+        """`pack_into` would clear the row first, and a death then would make it the table's end."""
+        self._map[(offset := number * _ROW_BYTES) : offset + _ROW_BYTES] = _ROW.pack(*row)
+
+    def postpone_grants(self, seconds: float) -> None:
+        """Those of the inherited handles."""
+        for number, row in self.inherited.items():
+            if row.granted_at:
+                self.inherited[number] = row._replace(granted_at=row.granted_at + seconds)
+                self._write(number, self.inherited[number])
 
     def mark(self, number: int, progress: Progress) -> None:
         self._map[number * _ROW_BYTES + _STATE_OFFSET] = progress
