@@ -14,6 +14,8 @@ import quick_tier  # noqa: E402
 from harness import Workspace  # noqa: E402
 from hosts import cluster, database  # noqa: E402, F401
 
+from coordinator.rules import ages  # noqa: E402
+
 TIME_LIMIT_SECONDS = 60
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -38,6 +40,12 @@ def pytest_runtest_protocol(item):
         return (yield)
     with quick_tier.restricted():
         return (yield)
+
+
+@pytest.fixture(autouse=True)
+def no_clock_jumps(monkeypatch):
+    """A daemon that a test assembles in this process puts its own source there."""
+    monkeypatch.setattr(ages, "jumps", tuple)
 
 
 @pytest.fixture

@@ -96,7 +96,7 @@ from ccsfs.server.socket import Server
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.barrier import Barrier
 from ccsfs.workspace.classes import Classifier
-from ccsfs.workspace.clock import Clock
+from ccsfs.workspace.clock import Clock, JumpLog
 from ccsfs.workspace.disk_space import DiskSpace
 from ccsfs.workspace.drain import Drain
 from ccsfs.workspace.foreign_edits import Inspector
@@ -116,6 +116,7 @@ from ccsfs.workspace.schemas.checks import SchemaChecks
 from ccsfs.workspace.schemas.validator import Validator
 from ccsfs.workspace.settings import LiveSettings
 from ccsfs.workspace.trash import Trash
+from coordinator.rules import ages
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.observe_mode import ObserveMode
 from coordinator.store.sqlite.database import SqliteStore
@@ -168,6 +169,8 @@ def assemble(
     notes, drain = Notes(inheritance.notes), Drain()
     nodes = Nodes(backing, NameLog(inheritance.name_logs), restarts)
     uncertain_names = nodes.resume()
+    jump_log = JumpLog(store)
+    ages.jumps = jump_log.jumps
     coordinator = Coordinator(store, clock.now())
     coordinator.secrets.declared = lambda path: settings.current.secrets.declared(path)
     coordinator.secrets.scopes = lambda: settings.current.scopes
@@ -382,7 +385,7 @@ def assemble(
     )
 
     # Background work, the socket and the mount
-    upkeep = Upkeep(settings, coordinator, store, space, classes, drafts, trash)
+    upkeep = Upkeep(settings, coordinator, store, space, classes, drafts, trash, jump_log)
     after_exits = hosts.after_exits if hosts else None
     maintenance = Maintenance(settings, coordinator, space, barrier, processes, inspector, saves, upkeep, after_exits)
     server = Server(router, processes, listener, maintenance.notice_activity)

@@ -19,6 +19,7 @@ from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.processes import Processes
 from ccsfs.workspace.settings import LiveSettings
 from coordinator import tuning
+from coordinator.rules import ages
 from coordinator.state import recents
 from coordinator.state.coordinator import Coordinator
 from coordinator.store.interface import StoreError
@@ -56,7 +57,7 @@ class Maintenance:
     def start(self) -> None:
         """Before the mount, and after a host has joined."""
         self._coordinator.secrets.start()
-        recents.restore(self._coordinator, time.time() - self._settings.current.history.limits.keep_seconds)
+        recents.restore(self._coordinator, ages.cutoff(time.time(), self._settings.current.history.limits.keep_seconds))
 
     def notice_activity(self) -> None:
         self._upkeep.active_at = time.monotonic()

@@ -15,9 +15,11 @@ from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
 from ccsfs.engine.drafts import DraftKeeper
 from ccsfs.workspace.classes import Classifier
+from ccsfs.workspace.clock import JumpLog
 from ccsfs.workspace.disk_space import DiskSpace
 from ccsfs.workspace.settings import LiveSettings
 from ccsfs.workspace.trash import Trash
+from coordinator.rules import ages
 from coordinator.rules.model import FileClass
 from coordinator.state import retention
 from coordinator.state.coordinator import Coordinator
@@ -59,6 +61,7 @@ class Upkeep:
     _classes: Classifier
     _drafts: DraftKeeper
     _trash: Trash
+    _jump_log: JumpLog
 
     def __post_init__(self) -> None:
         self.active_at = -math.inf
@@ -91,6 +94,7 @@ class Upkeep:
         """At unmount. What does not fit into a moment is left for the next mount."""
         store = self._store
         store.readers.interrupt()
+        self._jump_log.save()
         cpu_ends, ends = time.process_time() + UNMOUNT_CPU_SECONDS, time.monotonic() + _UNMOUNT_SECONDS
         with contextlib.suppress(StoreError):  # Nothing is lost.
             while time.process_time() < cpu_ends and time.monotonic() < ends:
@@ -133,10 +137,13 @@ class Upkeep:
     async def _prune(self, sweep: Sweep, urgent: bool) -> None:
         self._limits, self._grown_bytes, self._prune_at = self._present_limits(), 0, math.inf
         await sweep(self._gap_seconds())
-        unguarded, now = await self._unguarded(urgent), time.time()
-        await trio.to_thread.run_sync(self._drafts.expire, now - self._limits.keep_seconds)
+        unguarded, keep_seconds = await self._unguarded(urgent), self._limits.keep_seconds
+        self._jump_log.save()
+        now = ages.cutoff(time.time(), keep_seconds) + keep_seconds
+        skipped_seconds = time.time() - now
+        await trio.to_thread.run_sync(self._drafts.expire, now - keep_seconds)
         job = retention.prune(self._coordinator, self._store, self._limits, now, unguarded)
-        next_expiry = await self._drive(job, urgent)
+        next_expiry = await self._drive(job, urgent) + skipped_seconds
         self._prune_at = min(self._prune_at, max(next_expiry, time.time() + self._gap_seconds()))
 
     async def _unguarded(self, urgent: bool) -> list[int]:

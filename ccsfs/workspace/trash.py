@@ -28,6 +28,7 @@ from ccsfs.workspace.backing import Backing, closing, descriptor_path, write_all
 from ccsfs.workspace.copying import copy
 from ccsfs.workspace.disk_space import free_bytes
 from ccsfs.workspace.settings import LiveSettings
+from coordinator.rules import ages
 from coordinator.rules.model import KEPT_BYTES
 from coordinator.text.globs import within
 
@@ -218,7 +219,8 @@ class Trash:
 
     async def trim(self) -> None:
         """What would expire first goes first."""
-        keep_seconds, now = self._settings.current.history.trash_limits.keep_seconds, self._now()
+        keep_seconds = self._settings.current.history.trash_limits.keep_seconds
+        now = ages.cutoff(self._now(), keep_seconds) + keep_seconds
         excess, going = self._bytes - self._most_bytes(), []
 
         def expiry(kept: Kept) -> float:

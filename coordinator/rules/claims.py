@@ -14,7 +14,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from coordinator import tuning
-from coordinator.rules import claim_queue
+from coordinator.rules import ages, claim_queue
 from coordinator.rules.agents import Agent
 from coordinator.rules.claim import Claim, Holder, Kind, State, Who
 from coordinator.rules.model import NEVER
@@ -54,7 +54,7 @@ class Claims:
             if not is_running(claim.holder.keys[0]):
                 self._pass_on(claim, is_running, now)
                 holders = True
-            elif claim.fences and now - (claim.ended_at or now) > tuning.RECLAIM_REMEMBERED_SECONDS:
+            elif claim.fences and ages.is_older(claim.ended_at or now, now, tuning.RECLAIM_REMEMBERED_SECONDS):
                 self.lift(claim)
         if holders or self.epoch != epoch:
             self.serve(now)

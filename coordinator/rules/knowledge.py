@@ -15,7 +15,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from coordinator import tuning
-from coordinator.rules import ownership, view_history, views
+from coordinator.rules import ages, ownership, view_history, views
 from coordinator.rules.agents import GITS, Agent, Role
 from coordinator.rules.model import ABSENT, Cause, File, Version, View
 from coordinator.rules.ownership import Facts, Work
@@ -144,7 +144,7 @@ def _from_wide_reads(
     spans = [one.wide_reads for one in (agent.lineage() if with_ancestors else [agent]) if one.wide_reads]
     if not spans:
         return ()
-    first, last = max(min(spans)[0], now - tuning.PASSED_UP_SECONDS), max(span[1] for span in spans)
+    first, last = max(min(spans)[0], ages.cutoff(now, tuning.PASSED_UP_SECONDS)), max(span[1] for span in spans)
     if file.version.time <= first:
         return ()
     older = ownership.versions_between(agent, file, facts, first, last)

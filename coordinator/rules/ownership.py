@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from coordinator import tuning
+from coordinator.rules import ages
 from coordinator.rules.agents import FOREIGN, GITS, Agent, Role
 from coordinator.rules.conversations import conversation_of, is_subagent
 from coordinator.rules.model import ABSENT, LONG_AGO, Cause, File, Moment, Version
@@ -92,7 +93,7 @@ def others_work(
     if is_likely_committed and present.cause is not Cause.FOUND and facts.committed(file):
         return None
     is_against_head = since is None and facts.in_repository(file)
-    oldest = now - tuning.UNCOMMITTED_SECONDS if since is None and not is_against_head else LONG_AGO
+    oldest = ages.cutoff(now, tuning.UNCOMMITTED_SECONDS) if since is None and not is_against_head else LONG_AGO
     versions, root_is_base = _history(file, facts, is_against_head, since, oldest)
     root = versions[0]
     others = {version for version in versions[1:] if is_anothers(agent, version, facts, now)}
@@ -178,7 +179,7 @@ def has_ended(version: Version, facts: Facts, now: float) -> bool:
     if heir is None or heir.role is not Role.NAME or heir.name is None:
         return heir is None and not is_persons(version)
     if heir.name == FOREIGN or version.is_from_elsewhere:
-        return now - version.time > tuning.OUT_OF_SIGHT_SECONDS
+        return ages.is_older(version.time, now, tuning.OUT_OF_SIGHT_SECONDS)
     return not facts.is_running(heir.name)
 
 

@@ -13,7 +13,7 @@
 """
 
 from coordinator import tuning
-from coordinator.rules import view_history
+from coordinator.rules import ages, view_history
 from coordinator.rules.agents import Agent, Role
 from coordinator.rules.model import ABSENT, HELD, EndedRun, File, Refusal, Version, View
 
@@ -41,8 +41,8 @@ def is_of_temporary(view: View) -> bool:
 
 def has_expired(view: View, now: float) -> bool:
     if view.digest == ABSENT and is_of_temporary(view):  # There is no end to the names of those.
-        return now - view.at > tuning.TEMPORARY_SECONDS
-    return not view.in_person and not view.buffer and now - view.at > tuning.PASSED_UP_SECONDS
+        return ages.is_older(view.at, now, tuning.TEMPORARY_SECONDS)
+    return not view.in_person and not view.buffer and ages.is_older(view.at, now, tuning.PASSED_UP_SECONDS)
 
 
 def is_siblings_view(agent: Agent, file: File, holder: Agent, view: View) -> bool:
@@ -138,4 +138,4 @@ def answers_refusal(agent: Agent, file: File, version: Version) -> bool:
 
 def ended_runs(file: File, now: float) -> list[EndedRun]:
     """Those that may still be resumed (rule 7)."""
-    return [run for run in file.ended_runs if now - run.at < tuning.PASSED_UP_SECONDS]
+    return [run for run in file.ended_runs if not ages.is_older(run.at, now, tuning.PASSED_UP_SECONDS)]

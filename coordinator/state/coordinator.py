@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Final
 
 from coordinator import tuning
-from coordinator.rules import view_updates, views
+from coordinator.rules import ages, view_updates, views
 from coordinator.rules.agents import Agent, Agents
 from coordinator.rules.conversations import Conversations
 from coordinator.rules.git_commands import GitCommands
@@ -238,4 +238,4 @@ class Coordinator:
             idle = not (file.views or may_be_resumed) and file not in self.views.unsaved
             if idle and self.files.peek(file.path) is file and not self.git_commands.needs(file):
                 self.files.forget(file)
-        self.agents.forget_idle_names(now - tuning.PASSED_UP_SECONDS)
+        self.agents.forget_idle_names(ages.cutoff(now, tuning.PASSED_UP_SECONDS))

@@ -139,3 +139,30 @@ def test_the_log_is_emptied_after_a_reader_that_was_in_the_way(workspace):
         time.sleep(2)
         assert (workspace.state_folder / "state.db-wal").stat().st_size > 1 << 20
     wait_until(lambda: (workspace.state_folder / "state.db-wal").stat().st_size < 512 << 10, 10)
+
+
+def test_a_clock_that_jumps_ahead_prunes_nothing_and_lets_no_stale_write_through(workspace):
+    jumped, pruned = workspace.outside / "jumped", workspace.outside / "pruned"
+    patch = f"""
+import os, time
+from coordinator.state import retention
+real, prune = time.time, retention.prune
+time.time = lambda: real() + 8 * 24 * 3600 * os.path.exists("{jumped}")
+def noted(*arguments):
+    has_jumped = os.path.exists("{jumped}")
+    result = yield from prune(*arguments)
+    if has_jumped:
+        open("{pruned}", "w").close()
+    return result
+retention.prune = noted
+"""
+    with workspace.patched_daemon(patch):
+        workspace.mount({"plan": "one\n"})
+    ann, bob = workspace.shell("ann"), workspace.shell("bob")
+    ann.run("cat plan")
+    bob.run("echo two > plan; echo old > gone; rm gone; echo work > new; ccsfs log")
+    jumped.touch()
+    assert "changed since" in ann.fails("echo stale > plan")
+    assert "bob" in ann.fails("echo unread > new")
+    wait_until(lambda: ann.run("ccsfs log") and pruned.exists(), 30)
+    assert bob.run("ccsfs show plan@1; ccsfs show gone@1") == "one\nold\n"
