@@ -58,7 +58,7 @@ RELEASE_SECONDS = 0.05
 """The longest wait of a call that holds kernel locks. The grant's holder may need those locks to finish."""
 
 STAGED_SECONDS = WAIT_SECONDS
-"""A save that is still open after this is a stream, and its staged bytes land, since readers no longer wait for it."""
+"""A save that is still open after this is a stream if another handle has the file open, as `tail -f` does."""
 
 LAST_FLUSH_SECONDS = 0.25
 """How long a close waits to learn if its opener can still write. After that the save may go on, and is not whole."""

@@ -5,10 +5,11 @@ needs something slow (a grant, an answer from git) raises `Retry` before it has 
 for that thing and runs the operation again from the start.
 """
 
-import time
 from collections.abc import Awaitable, Callable, Hashable
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
+
+from ccsfs.base import running_time
 
 T = TypeVar("T")
 
@@ -22,7 +23,7 @@ class Call:
     """What an operation keeps from one attempt to the next. A first attempt has none."""
 
     def __init__(self) -> None:
-        self.arrived = time.monotonic()
+        self.arrived = running_time.now()
         self.answers: dict[Hashable, Any] = {}
         self.cleanups: list[Callable[[], None]] = []
 

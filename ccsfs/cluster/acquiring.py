@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ccsfs.base import retry
+from ccsfs.base import retry, running_time
 from ccsfs.cluster.locks import Busy, CutOff, Lock, Locks, cut_off
 from ccsfs.cluster.outgoing import TOO_BIG
 from ccsfs.cluster.writers import Writers
@@ -80,7 +80,7 @@ class Acquirer:
                 call.cleanups.append(lambda: locks.release(lock))
             except (Busy, CutOff) as problem:
                 call.answers[footprint] = problem
-            call.arrived = time.monotonic()  # Its wait for this host's own handles begins now.
+            call.arrived = running_time.now()  # Its wait for this host's own handles begins now.
 
         raise retry.Retry(wait)
 

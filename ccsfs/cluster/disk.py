@@ -16,6 +16,7 @@ from typing import Final
 
 import trio
 
+from ccsfs.base import running_time
 from ccsfs.base.pacing import Pacer
 from ccsfs.cluster.sharing import VIRTUAL
 from ccsfs.engine import atomic_visibility
@@ -321,6 +322,6 @@ class Disk:
 
 def _is_being_read(node: Node) -> bool:
     """Whoever has had it open for long follows it, as `tail -f` does."""
-    young = time.monotonic() - _STREAM_SECONDS
+    young = running_time.now() - _STREAM_SECONDS
     grants = [handle.grant for handle in node.handles if handle.grant]
     return any(grant.since > young for grant in grants) and not any(handle.writes for handle in node.handles)

@@ -112,6 +112,7 @@ from ccsfs.workspace.kernel.watcher import Watcher
 from ccsfs.workspace.nodes import ById, Nodes
 from ccsfs.workspace.notes import Notes
 from ccsfs.workspace.processes import Processes
+from ccsfs.workspace.replacements import Replacements
 from ccsfs.workspace.schemas.checks import SchemaChecks
 from ccsfs.workspace.schemas.validator import Validator
 from ccsfs.workspace.settings import LiveSettings
@@ -422,6 +423,7 @@ def assemble(
         open_table,
         held_opens,
         session.disk_clears_privileges(allow_other),
+        Replacements(inspector, backing, nodes),
     )
     access = OverlayAccess(settings, classes, processes, scopes, path_checks, cut_versions)
     overlays = OverlayTree(coordinator, kernel, transactions, access, control, first_serial)
@@ -447,7 +449,8 @@ def assemble(
     ]
     if restarts:
         tasks += watcher.catch_up, partial(kernel.expire_names, uncertain_names)
-    obstacles = [
+    obstacles: list[Callable[[], object]] = [
+        maintenance.before_restart,
         lambda: transactions.open and "a transaction is open",
         lambda: coordinator.git_commands.running and "a git command is still at work",
         lambda: barrier.paths and "a step is still being written",

@@ -1,7 +1,9 @@
 """The work that follows requests, off their path. With no requests there is none."""
 
+import functools
 import gc
 import logging
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +11,7 @@ from typing import Final
 
 import trio
 
-from ccsfs.base import pacing, retry
+from ccsfs.base import pacing, retry, running_time
 from ccsfs.daemon.upkeep import Upkeep
 from ccsfs.engine.refusals import Refused
 from ccsfs.engine.save import Saves
@@ -30,6 +32,9 @@ PERIOD_SECONDS: Final = 0.4
 SCAN_BYTES_PER_PERIOD: Final = 1 << 19
 """How much of what searches read is kept as the base for later diffs."""
 
+_TICK_SECONDS = 0.2
+_YOUNG_SECONDS = 1.0
+_MOST_STAGED_BYTES = 64 << 20
 _FLOOD_FILES = 500
 _SWEEP_FILES = 20_000
 _SWEEP_SECONDS = 3600.0
@@ -50,7 +55,8 @@ class Maintenance:
 
     def __post_init__(self) -> None:
         self._wanted = trio.Event()
-        self._was_flood = False
+        self._is_ticking = trio.Event()
+        self._was_flood = self._is_restart_waiting = False
         self._sweep_above = _SWEEP_FILES
         self._swept_at = self._collected_at = time.monotonic()
 
@@ -62,10 +68,19 @@ class Maintenance:
     def notice_activity(self) -> None:
         self._upkeep.active_at = time.monotonic()
         self._wanted.set()
+        if not self._is_ticking.is_set():
+            self._is_ticking.set()
+            running_time.will_run_within(_TICK_SECONDS)
+
+    def before_restart(self) -> None:
+        """It waits for the staged saves, as a reader would."""
+        self._is_restart_waiting = True
+        self.notice_activity()
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._follow_exits)
+            nursery.start_soon(self._tick)
             while True:
                 await self._wanted.wait()
                 await trio.sleep(PERIOD_SECONDS)
@@ -85,11 +100,24 @@ class Maintenance:
                 if not self._wanted.is_set() and time.monotonic() - self._collected_at > _SWEEP_SECONDS:
                     self._collected_at = time.monotonic()
                     gc.collect()
-                if any(self._saves.staged.values()):
-                    self.notice_activity()
 
     async def run_upkeep(self) -> None:
         await self._upkeep.run(self._let_go)
+
+    async def _tick(self) -> None:
+        """For as long as a handle may be young."""
+        while True:
+            await self._is_ticking.wait()
+            active_at, ends = None, math.inf
+            try:
+                while active_at != self._upkeep.active_at or running_time.now() < ends:
+                    if active_at != self._upkeep.active_at:
+                        active_at, ends = self._upkeep.active_at, running_time.now() + _YOUNG_SECONDS
+                    running_time.will_run_within(_TICK_SECONDS)
+                    await trio.sleep(_TICK_SECONDS / 2)
+            finally:
+                self._is_ticking = trio.Event()
+                running_time.will_run_within(math.inf)
 
     async def _follow_exits(self) -> None:
         processes = self._processes
@@ -104,11 +132,16 @@ class Maintenance:
 
     async def _stream_slow_saves(self) -> None:
         staged = self._saves.staged
-        for save in [
-            save for save, since in staged.items() if since and time.monotonic() - since > tuning.STAGED_SECONDS
-        ]:
+        staged_bytes = sum(len(save.stage.data) for save in staged if save.stage)
+        is_needed, self._is_restart_waiting = self._is_restart_waiting or staged_bytes > _MOST_STAGED_BYTES, False
+        for save in list(staged):
+            if not (since := staged.get(save)):
+                continue
+            if running_time.now() - since <= tuning.STAGED_SECONDS:
+                self._wanted.set()
+                continue
             try:
-                await retry.run(save.overdue)
+                await retry.run(functools.partial(save.overdue, is_needed))
             except Refused as refused:
                 await refused.tell()
 

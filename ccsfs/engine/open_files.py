@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Final
 
-from ccsfs.base import retry
+from ccsfs.base import retry, running_time
 from ccsfs.engine.check import Judge
 from ccsfs.engine.claims import LiveClaims
 from ccsfs.engine.path_checks import PathChecks
@@ -170,7 +170,7 @@ class OpenFiles:
         if self._processes.agent(thread) is not agent:
             return None
         handle = self._open_unguarded(node, flags)
-        handle.grant = Grant(agent, Use.READ, time.monotonic())
+        handle.grant = Grant(agent, Use.READ, running_time.now())
         self._coordinator.trails.leave_unlisted(agent, time.time())
         return handle
 
@@ -209,7 +209,7 @@ class OpenFiles:
         return handle
 
     def _grant(self, handle: Handle, agent: Agent, use: Use, file: File, flags: int, may_merge: bool) -> Save | None:
-        grant = Grant(agent, use, time.monotonic())
+        grant = Grant(agent, use, running_time.now())
         if file.kind is FileClass.GUARDED:
             handle.grant = grant
         if not (handle.writes or flags & os.O_TRUNC):

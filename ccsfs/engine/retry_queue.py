@@ -12,6 +12,7 @@ from typing import Final
 
 import trio
 
+from ccsfs.base import running_time
 from ccsfs.base.retry import Retry, current_call
 from coordinator import tuning
 from coordinator.rules.agents import Agent
@@ -31,13 +32,13 @@ class _Queue:
     waiting: deque[tuple[Agent, trio.Event]] = field(default_factory=deque)
 
     def give_to(self, agent: Agent | None) -> None:
-        self.holder, self.turn_ends = agent, time.monotonic() + TURN_SECONDS
+        self.holder, self.turn_ends = agent, running_time.now() + TURN_SECONDS
 
     def advance(self) -> None:
         if self.waiting:
             agent, called = self.waiting.popleft()
             self.give_to(agent)
-            self.closes = time.monotonic() + _OPEN_SECONDS
+            self.closes = running_time.now() + _OPEN_SECONDS
             called.set()
         else:
             self.give_to(None)
@@ -48,7 +49,7 @@ class RetryQueue:
         self.open: dict[File, _Queue] = {}
 
     def refused(self, agent: Agent, file: File) -> None:
-        self.open.setdefault(file, _Queue(0.0)).closes = time.monotonic() + _OPEN_SECONDS
+        self.open.setdefault(file, _Queue(0.0)).closes = running_time.now() + _OPEN_SECONDS
         self.ended(agent, file)
 
     def ended(self, agent: Agent, file: File) -> None:
@@ -58,7 +59,7 @@ class RetryQueue:
             queue.advance()
 
     def before_read(self, agent: Agent, file: File) -> None:
-        now = time.monotonic()
+        now = running_time.now()
         for closed in [other for other, queue in self.open.items() if now > queue.closes and not queue.waiting]:
             del self.open[closed]
         queue = self.open.get(file)
@@ -83,7 +84,7 @@ async def _wait(queue: _Queue, agent: Agent, limit: float) -> None:
     place = agent, trio.Event()
     queue.waiting.append(place)
     while not place[1].is_set():
-        now = time.monotonic()
+        now = running_time.now()
         if now > limit:
             return queue.waiting.remove(place)
         if now > queue.turn_ends:

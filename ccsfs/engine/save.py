@@ -7,7 +7,7 @@
     passing through  the same, for an update in place to a binary file, whose program locks for itself
     refused          every later change fails
 
-A stage normally becomes a stream when it has been open for long, or when another call needs the file. Two kinds of save
+A stage normally becomes a stream when another call needs the file, however long it has been open. Two kinds of save
 have to be whole first. One of a checked file is always staged, and others get the file as it was meanwhile. One that is
 to be merged is refused if the file is needed.
 """
@@ -21,7 +21,7 @@ import time
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from ccsfs.base import retry
+from ccsfs.base import retry, running_time
 from ccsfs.base.linux import proc
 from ccsfs.engine.check import Judge
 from ccsfs.engine.commit import Apply, Committer
@@ -247,7 +247,7 @@ class Save:
         self._basis = invariants.basis_of(
             self.agent, subject_of(self.agent, files), self._saves.judge.facts, time.time()
         )
-        self._saves.staged[self] = time.monotonic()
+        self._saves.staged[self] = running_time.now()
         self._node.edits += 1
 
     def _begin_on_disk(self, files: list[File]) -> None:
@@ -346,7 +346,7 @@ class Save:
                     self._room_bytes = saves.space.for_save(end, min(self._base.size, KEPT_BYTES))
                 except (OSError, StoreError) as problem:
                     raise self._fail(problem) from problem
-            saves.staged[self] = saves.staged[self] or time.monotonic()
+            saves.staged[self] = saves.staged[self] or running_time.now()
         self._written, self._error = True, 0
         if self._handle.seen_edits == node.edits:
             self._handle.seen_edits += 1
@@ -426,11 +426,12 @@ class Save:
         else:
             self._hide()
 
-    def overdue(self) -> None:
-        """The stage has held bytes for long, though nobody has asked for them. Raises what its writer is to hear."""
+    def overdue(self, is_needed: bool) -> None:
+        """The stage has held bytes for long. They stay unless needed. Raises what its writer is to hear."""
+        is_needed = is_needed or len(self._node.handles) > 1
         if self.is_checked and not self.is_update():
             self._hide()
-        elif not self.is_checked and (self._error or not self._must_merge()):
+        elif not self.is_checked and (self._error or (is_needed and not self._must_merge())):
             self.stream()
             self._raise_untold()
 

@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import pyfuse3
 import trio
@@ -35,6 +36,7 @@ from ccsfs.workspace.hard_links import HardLinks
 from ccsfs.workspace.kernel.cache import KernelCache
 from ccsfs.workspace.kernel.watcher import Watcher
 from ccsfs.workspace.nodes import ROOT_ID, TREE_SHIFT, Folder, Node, Nodes
+from ccsfs.workspace.replacements import Replacements
 from ccsfs.workspace.schemas.checks import SchemaChecks
 
 _ACCESS_LIST = b"system.posix_acl_access"
@@ -62,6 +64,7 @@ class LiveTree(Tree):
     _table: OpenTable
     _held_opens: HeldOpens
     _disk_clears_privileges: bool
+    _replacements: Replacements
 
     def __post_init__(self) -> None:
         self._open = self._open_files.handles
@@ -83,8 +86,12 @@ class LiveTree(Tree):
         self._watcher.cover(folder)
         if context.pid == self._notifier and (found := self._synthetic.before(folder, name)):
             return found
-        if status := self._backing.probe(path := folder.path_of(name)):
-            return self._attributes.found(folder, name, status)
+        replacements = self._replacements
+        if status := (replacements if replacements.is_alert else self._backing).probe(path := folder.path_of(name)):
+            found = self._attributes.found(folder, name, status)
+            if replacements.held and found.st_ino in replacements.held:
+                found.entry_timeout = 0
+            return found
         if name.startswith(_GIT_QUERY):
             return self._git_query_entry(parent_id, name[len(_GIT_QUERY) :])
         missing = self._attributes.missing(folder, name)
@@ -101,6 +108,8 @@ class LiveTree(Tree):
     def forget(self, node_id: int, lookups: int) -> None:
         if node := self._nodes.by_id.get(node_id):
             self._nodes.forget(node, lookups)
+            if self._replacements.held and node.lookups <= 0:
+                self._replacements.release(node_id)
 
     def mkdir(self, parent_id: int, name: bytes, mode: int, context: RequestContext) -> EntryAttributes:
         return self._make(parent_id, name, context, lambda entry: self._names.make_folder(entry, mode, context.pid))
@@ -189,7 +198,12 @@ class LiveTree(Tree):
         self._settler.before_open(node, context.pid)
         if node.aliases:
             self._hard_links.verify(node)
-        handle = self._open_files.open(node, flags, context.pid)
+        try:
+            handle = self._open_files.open(node, flags, context.pid)
+        except OSError as problem:
+            if flags & (os.O_ACCMODE | os.O_TRUNC):
+                raise
+            handle = self._replacements.again(problem, node, partial(self._open_files.open, node, flags, context.pid))
         if flags & os.O_TRUNC:
             node.size = 0
             self._announce(node)
@@ -326,7 +340,11 @@ class LiveTree(Tree):
             self._barrier.wait_to_see(*node.paths())
         if node.handles:
             self._open_files.before_attributes(node, context.pid)
-        return self._attributes.of(node, self._nodes.status(node))
+        try:
+            status = self._nodes.status(node)
+        except OSError as problem:
+            status = self._replacements.again(problem, node, partial(self._nodes.status, node))
+        return self._attributes.of(node, status)
 
     def setattr(
         self, node_id: int, new: EntryAttributes, fields: SetattrFields, number: int | None, context: RequestContext

@@ -1,11 +1,11 @@
 """Waiting for a grant, first come first served."""
 
-import time
 from dataclasses import dataclass
 from typing import Final
 
 import trio
 
+from ccsfs.base import running_time
 from ccsfs.base.linux import proc
 from ccsfs.base.retry import Call, Retry, current_call
 from ccsfs.workspace.nodes import Node
@@ -30,7 +30,7 @@ def take_turn(node: Node, agent: Agent, use: Use, step: Step) -> Grant | None:
     """Raises `Retry` for as long as the call should wait. Returns the EXCLUSIVE grant that outlasted that, if any."""
     if not node.handles and not node.queue:
         return None
-    now, call = time.monotonic(), current_call()
+    now, call = running_time.now(), current_call()
     wish = Grant(agent, use, call.arrived if call else now)
     held = [handle.grant for handle in node.handles if handle.grant]
     if found := grants.obstacle(held, wish, step, now):
@@ -86,14 +86,14 @@ async def _wait(node: Node, call: Call, use: Use, step: Step, until: float) -> N
         node.queue += (waiter,)
         call.cleanups.append(lambda: leave(node, call))
     waiter.woken = trio.Event()
-    with trio.move_on_after(max(0.0, until - time.monotonic())):
+    with trio.move_on_after(max(0.0, until - running_time.now())):
         await waiter.woken.wait()
 
 
 async def _wait_or_count_lockers(node: Node, call: Call, use: Use, step: Step, until: float) -> None:
-    asks_at = time.monotonic() + _ASK_ABOUT_LOCKS_SECONDS
+    asks_at = running_time.now() + _ASK_ABOUT_LOCKS_SECONDS
     await _wait(node, call, use, step, min(until, asks_at))
-    if time.monotonic() >= asks_at:
+    if running_time.now() >= asks_at:
         call.answers[_LOCK_WAITERS] = await trio.to_thread.run_sync(proc.lock_waiters, node.id)
 
 

@@ -5,10 +5,11 @@ import runpy
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from checkout import CHECKOUT
-from harness import NO_STREAMS, wait_until
+from harness import NO_STREAMS, freeze, wait_until
 
 OLD, NEW = "old line\n" * 900, "the new line\n" * 900
 
@@ -71,13 +72,32 @@ def test_what_was_closed_or_synced_or_streamed_is_never_rolled_back(workspace):
     workspace.mount(dict.fromkeys(["closed", "synced", "stream", "appended"], "old\n"))
     program = workspace.python()
     program.run("stream = open('stream', 'wb', 0); stream.write(b'one\\n')")
-    wait_until(lambda: workspace.on_disk("stream") == "one\n")
+    assert workspace.python().read("stream") == "one\n"
     program.run("stream.write(b'two\\n'); Path('closed').write_text('new\\n')")
     program.run("synced = open('synced', 'wb', 0); synced.write(b'new\\n'); os.fsync(synced.fileno())")
     program.run("appended = open('appended', 'ab', 0); appended.write(b'new\\n')")
     crash(workspace)
     found = [workspace.on_disk(name) for name in ("closed", "synced", "stream", "appended")]
     assert found == ["new\n", "new\n", "one\ntwo\n", "old\nnew\n"]
+
+
+def test_neither_a_slow_writer_nor_a_pause_of_the_daemon_makes_a_stream(workspace):
+    workspace.mount(dict.fromkeys(["slow", "followed", "quick"], OLD))
+    writer, reader, follower = workspace.python(), workspace.python(), workspace.python()
+    follower.run("followed = open('followed')")
+    writer.run("files = [open(name, 'wb', 0) for name in ('slow', 'followed')]; [f.write(b'half') for f in files]")
+    wait_until(lambda: workspace.on_disk("followed") == "half", 30)
+    assert workspace.on_disk("slow") == OLD
+    reader.read("quick")
+    writer.run("quick = open('quick', 'wb', 0); quick.write(b'half')")
+    freeze(workspace.daemon.pid)
+    reader.send("Path('quick').read_text()")
+    time.sleep(1.1)
+    writer.send("quick.write(b' and whole'); quick.close()")
+    workspace.daemon.send_signal(signal.SIGCONT)
+    assert (reader.receive(), writer.receive()) == (("half and whole", None), (None, None))
+    crash(workspace)
+    assert workspace.on_disk("slow") == OLD
 
 
 def test_nothing_is_written_while_the_daemon_is_dead(workspace):

@@ -1,6 +1,7 @@
 """OpenFiles that meet: who waits, who sees what, and who is refused."""
 
 import json
+import os
 import time
 
 import pytest
@@ -214,3 +215,43 @@ def test_a_long_search_takes_no_more_views_but_keeps_its_grants_and_its_lineage(
     assert shell.receive().code == 0
     assert workspace.on_disk("out").count("match") > 45_000
     assert "scan" in json.loads(shell.run("ccsfs lineage --json out"))["versions"][0]["gaps"]
+
+
+# While the marker is there, the file is replaced behind the mount after each lookup of it.
+REPLACED_AT_LOOKUP = """
+import itertools, os
+from ccsfs.fuse.live import LiveTree
+lookup, numbers = LiveTree.lookup, itertools.count(1)
+def overtaken(self, parent, name, context):
+    found = lookup(self, parent, name, context)
+    if name == b"state" and context.pid != self._notifier and os.path.exists("{marker}"):
+        with open("{disk}/next", "w") as file:
+            file.write(f"version {{next(numbers)}}")
+        os.link("{disk}/state", f"{marker}{{next(numbers)}}")  # So that no inode number is used again.
+        os.rename("{disk}/next", "{disk}/state")
+    return found
+LiveTree.lookup = overtaken
+"""
+
+
+def test_a_read_succeeds_however_often_its_file_is_replaced_behind_the_mount(workspace):
+    marker = workspace.outside / "replacing"
+    with workspace.patched_daemon(REPLACED_AT_LOOKUP.format(marker=marker, disk=workspace.disk)):
+        workspace.mount({"state": "version 0"})
+    marker.touch()
+    reader = workspace.python()
+
+    def reads_a_replaced_version():
+        workspace.put({"next": "version 0"})
+        os.rename(workspace.disk / "next", workspace.disk / "state")  # The kernel may have the name.
+        assert reader.run("os.stat('state').st_size") >= len("version 0")
+        text = reader.read("state")
+        return text not in ("version 0", workspace.on_disk("state"))
+
+    for _ in range(5):
+        wait_until(reads_a_replaced_version, 30)
+    marker.unlink()
+    assert reader.write("state", "from an older version") == "EAGAIN"
+    workspace.put({"next": "last"})
+    os.rename(workspace.disk / "next", workspace.disk / "state")
+    assert reader.read("state") == "last"

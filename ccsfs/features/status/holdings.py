@@ -7,6 +7,7 @@ from enum import IntEnum
 from operator import attrgetter
 from typing import Final, NamedTuple
 
+from ccsfs.base import running_time
 from ccsfs.base.pacing import slices
 from ccsfs.protocol.encoding import as_text
 from ccsfs.protocol.status import GrantRow
@@ -115,7 +116,7 @@ def _on(file: File, grants: Sequence[Grant], now: float, with_absent: bool) -> l
         if rival is None or (mode, view.at) > rival[:2]:
             held[agent.label] = Holding(mode, view.at, view.number, agent.label, file, False)
     for grant in grants:
-        label, since = grant.agent.label, time.time() - (time.monotonic() - grant.since)
+        label, since = grant.agent.label, time.time() - (running_time.now() - grant.since)
         mode, rival = Mode.EXCLUSIVE if grant.use in _WRITING else Mode.SHARED, held.get(label)
         if rival and mode is Mode.SHARED:  # Holding a file open does not make a stale view fresh.
             held[label] = rival._replace(is_open=True)

@@ -6,6 +6,7 @@ from typing import Final
 
 import trio
 
+from ccsfs.base import running_time
 from ccsfs.engine.save import Saves
 from ccsfs.features.transactions.drafts import TransactionDrafts
 from ccsfs.features.transactions.registry import Transaction, Transactions
@@ -52,7 +53,7 @@ class Lifecycle:
     def _is_saving(self, agent: Agent) -> bool:
         """Has another agent just begun to write a new file, so that the disk holds only a part of it?"""
         begun = [save.files[0] for save in self._saves.staged if save.files[0].version.cause is Cause.BEGUN]
-        since = time.monotonic() - _SAVE_SECONDS
+        since = running_time.now() - _SAVE_SECONDS
         nodes = (self._nodes.find(file.path) for file in (*self._inspector.unsettled, *begun))
         grants = (handle.grant for node in nodes if node for handle in node.handles if handle.grant)
         rewrites = Use.REWRITE, Use.WILL_REWRITE
