@@ -204,7 +204,7 @@ def assemble(
     drafts = DraftKeeper(coordinator, inspector, os.path.join(state_folder, state_paths.UNLANDED))
     transactions, messages = Transactions(backing), Messages(coordinator, barrier)
     purger = Purger(
-        store, coordinator, backing, space, processes, inspector, scopes, refusals, drafts, transactions, trash
+        store, coordinator, backing, space, processes, inspector, scopes, refusals, drafts, transactions, trash, barrier
     )
     hosts = None
     if hosting:
@@ -386,7 +386,7 @@ def assemble(
     )
 
     # Background work, the socket and the mount
-    upkeep = Upkeep(settings, coordinator, store, space, classes, drafts, trash, jump_log)
+    upkeep = Upkeep(settings, coordinator, store, space, classes, drafts, trash, jump_log, barrier)
     after_exits = hosts.after_exits if hosts else None
     maintenance = Maintenance(settings, coordinator, space, barrier, processes, inspector, saves, upkeep, after_exits)
     server = Server(router, processes, listener, maintenance.notice_activity)

@@ -87,8 +87,9 @@ class Maintenance:
                 self._wanted = trio.Event()
                 await self._stream_slow_saves()
                 try:
+                    await self._barrier.writable()
                     for _ in self._coordinator.trails.batches():
-                        await trio.lowlevel.checkpoint()
+                        await self._give_way()
                     if not self._postpones_views():
                         await self._save_views()
                     await self._sweep(_SWEEP_SECONDS)
@@ -158,15 +159,20 @@ class Maintenance:
         deadline = time.monotonic() + PERIOD_SECONDS
         while coordinator.views.unsaved:
             budget = coordinator.saved_views.save_some(time.time(), budget)
-            await trio.lowlevel.checkpoint()
+            await self._give_way()
             if time.monotonic() > deadline:
                 return self.notice_activity()
+
+    async def _give_way(self) -> None:
+        await trio.lowlevel.checkpoint()
+        await self._barrier.writable()
 
     async def _let_go(self, period_seconds: float) -> None:
         """Views and files in memory pin their content. A file is forgotten only once the loss of its views is saved."""
         if time.monotonic() - self._swept_at >= period_seconds:
             for _ in range(2):
                 await self._sweep(0)
+                await self._barrier.writable()
                 await self._save_views()
 
     async def _sweep(self, period_seconds: float) -> None:

@@ -14,6 +14,7 @@ import trio
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
 from ccsfs.engine.drafts import DraftKeeper
+from ccsfs.workspace.barrier import Barrier
 from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.clock import JumpLog
 from ccsfs.workspace.disk_space import DiskSpace
@@ -62,6 +63,7 @@ class Upkeep:
     _drafts: DraftKeeper
     _trash: Trash
     _jump_log: JumpLog
+    _barrier: Barrier
 
     def __post_init__(self) -> None:
         self.active_at = -math.inf
@@ -108,6 +110,7 @@ class Upkeep:
     async def _catch_up(self, sweep: Sweep) -> None:
         store = self._store
         while True:
+            await self._barrier.writable()
             overgrown = self._is_overgrown()
             if overgrown or time.time() >= self._prune_at or self._limits != self._present_limits():
                 await self._prune(sweep, overgrown)
@@ -124,6 +127,7 @@ class Upkeep:
                 break
             await trio.sleep(LULL_SECONDS)
             await trio.to_thread.run_sync(space.prepare_to_empty_log, store)
+            await self._barrier.writable()
             if not self._is_lull() or store.empty_log():
                 break
 
@@ -138,6 +142,7 @@ class Upkeep:
         self._limits, self._grown_bytes, self._prune_at = self._present_limits(), 0, math.inf
         await sweep(self._gap_seconds())
         unguarded, keep_seconds = await self._unguarded(urgent), self._limits.keep_seconds
+        await self._barrier.writable()
         self._jump_log.save()
         now = ages.cutoff(time.time(), keep_seconds) + keep_seconds
         skipped_seconds = time.time() - now
@@ -176,6 +181,7 @@ class Upkeep:
             with contextlib.closing(job):
                 result = None
                 while True:
+                    await self._barrier.writable()
                     began = time.monotonic()
                     try:
                         work = job.send(result)
@@ -186,6 +192,7 @@ class Upkeep:
                     await self._give_way(0 if urgent else time.monotonic() - began)
         if self._is_lull() and space.has_long_log(self._store):
             await trio.to_thread.run_sync(self._store.sync)  # Or the next commit might have to.
+        await self._barrier.writable()
         return outcome
 
     async def _give_way(self, worked_seconds: float) -> None:

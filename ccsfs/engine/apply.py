@@ -85,6 +85,10 @@ class Applier:
         for one in read_only:
             yield one.path, functools.partial(self._place, one._replace(old=_writable(one.new)))
 
+    def keep(self) -> None:
+        """The steps are final. Those that would undo them refer back to this object, and would keep their memory."""
+        self._undo_steps.clear()
+
     def roll_back(self) -> Iterator[None]:
         """Yields after each step. What cannot be rolled back is found later, as a foreign edit."""
         while self._undo_steps:

@@ -11,13 +11,13 @@ import functools
 import os
 import stat
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 import trio
 
-from ccsfs.base import retry
+from ccsfs.base import pacing, retry
 from ccsfs.base.pacing import Pacer
 from ccsfs.engine import atomic_visibility, spill_files
 from ccsfs.engine.apply import Applier, DiskChange, Overtaken, renames
@@ -118,14 +118,15 @@ class Publisher:
         messages: Iterable[MessageEdit] = (),
         rehearsal: bool = False,
         keeps_drafts: bool = False,
-        validate: Callable[[], None] = lambda: None,
+        validate: Sequence[Callable[[], None]] = (),
         read: Iterable[bytes] = (),
         listed: Iterable[bytes] = (),
     ) -> Published:
         """Returns once the mount shows the new versions. A rehearsal only checks.
 
-        `validate` raises if a precondition fails. Nothing comes between it and the journal, so what a commit was made
-        from cannot change under it. `read` and `listed` name the files and the folders that it rests on.
+        A step of `validate` raises if a precondition fails. No other change comes between the first and the journal, so
+        what a commit was made from cannot change under it. `read` and `listed` name the files and the folders that
+        it rests on.
 
         Raises `Refused`, `OSError` or `StoreError`, and then nothing has changed.
         """
@@ -136,11 +137,12 @@ class Publisher:
                 if held:
                     await retry.run(lambda: batch.check_held(held))
                 await batch.check()
-                await retry.run(lambda: batch.check_last(validate))
-                if rehearsal:
-                    return Published(None, {})
-                with trio.CancelScope(shield=True):
-                    published = await batch.commit()
+                with batch.alone:
+                    await batch.check_last(validate)
+                    if rehearsal:
+                        return Published(None, {})
+                    with trio.CancelScope(shield=True):
+                        published = await batch.commit()
         finally:
             for node in batch.open_nodes:
                 with trio.CancelScope(shield=True):
@@ -197,6 +199,8 @@ class _Batch:
         self._kept: dict[bytes, bytes] = {}  # A path for each digest.
         self._blobs: list[Blob] = []
         self._blob_bytes = 0
+        self.alone = contextlib.ExitStack()
+        """Keeps all other changes waiting, from a large commit's last check until it is journaled."""
         self.open_nodes: list[Node] = []  # Changed, while somebody has them open.
 
     @contextlib.asynccontextmanager
@@ -265,15 +269,31 @@ class _Batch:
         if not is_kept and not (self._cause is Cause.TRANSACTION and spill_files.is_large(old)):
             raise Refused.of(path, Reason.IRREPLACEABLE)
 
-    def check_last(self, validate: Callable[[], None]) -> None:
+    async def check_last(self, validate: Sequence[Callable[[], None]]) -> None:
         """A transaction's failed precondition goes before its views: it may only have to run again."""
-        validate()
+        parts = self._parts
+        steps = [*validate, self._check_views]
+        for start in range(0, len(self._changes), pacing.SLICE_ITEMS):
+            steps.append(functools.partial(self._check_again, self._changes[start : start + pacing.SLICE_ITEMS]))
+        # Another host's commits wait for nothing here.
+        if parts.replication.has_peers or (len(validate) <= 1 and len(self._changes) <= pacing.SLICE_ITEMS):
+            await retry.run(lambda: [step() for step in steps])
+            return
+        self.alone.enter_context(parts.barrier.only_readers())
+        parts.inspector.settle()  # So that the next write through an open handle waits too.
+        for step in steps:
+            await trio.lowlevel.checkpoint()
+            await retry.run(step)
+
+    def _check_views(self) -> None:
         if self._unseen:
             refused = self._refuse(*self._unseen[0])
             refused.unseen = {proposal.path: verdict.reason or Reason.STALE for proposal, verdict in self._unseen}
             raise refused
+
+    def _check_again(self, changes: list[Change]) -> None:
         if self._facts.restricts():  # A claim may have been reclaimed since.
-            for change in self._changes:
+            for change in changes:
                 proposal = Proposal(self._agent, change.file.path, Act.OVERWRITE, basis=Basis.OPEN)
                 if (verdict := self._parts.judge.verdict(proposal)).outcome is Outcome.REFUSE:
                     raise self._refuse(proposal, verdict)
@@ -441,14 +461,16 @@ class _Batch:
             self._blobs, self._blob_bytes = [], 0
 
     async def commit(self) -> Published:
-        parts = self._parts
+        parts, is_alone = self._parts, self._parts.barrier.sole_writer is not None
         for digest, path in self._kept.items():  # Until the commit names it, retention may take it.
             if not parts.coordinator.store.has_content(digest):
                 raise Refused.of(path, Reason.CHANGED)
+            if is_alone:
+                await self._pacer.yield_if_due()
         try:
             changes = _paired(self._changes) + self._messages
             with self._trashing():
-                sequence = await parts.committer.commit_in_slices(self._agent, changes, self._apply)
+                sequence = await parts.committer.commit_in_slices(self._agent, changes, self._apply, is_alone)
             await parts.trashed.trash.release({path: content.digest for path, content in self._from_trash.items()})
             for change in self._changes:  # A file that is known by its stamp must not pass for a foreign edit.
                 if change.content.size > KEPT_BYTES and (status := parts.backing.probe(change.file.path)):
@@ -494,6 +516,7 @@ class _Batch:
                 spill_files.clear(backing, (self._disk_changes[place].old.digest for place in self._to_trash))
 
     async def _apply(self) -> None:
+        self.alone.close()
         parts = self._parts
         applier, path = Applier(parts.backing, parts.coordinator.contents, spills=True), b""
         if len(self._disk_changes) > 1:
@@ -504,6 +527,7 @@ class _Batch:
             for path, step in applier.steps(self._disk_changes):  # noqa: B007
                 step()
                 await self._pacer.yield_if_due()
+            applier.keep()
         except Exception as problem:
             for _ in applier.roll_back():
                 await self._pacer.yield_if_due()

@@ -8,6 +8,9 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+import trio
+
+from ccsfs.base import pacing
 from ccsfs.base.retry import Retry
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.classes import Classifier
@@ -23,7 +26,7 @@ from coordinator.state import journal
 from coordinator.state.contents import digest_of
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.journal import Change, Commit
-from coordinator.store.interface import StoreError
+from coordinator.store.interface import Batch, StoreError
 
 log = logging.getLogger(__name__)
 
@@ -53,13 +56,19 @@ class Committer:
         self._accept(commit, sequence, status, files)
 
     async def commit_in_slices(
-        self, agent: Agent, changes: list[Change], apply: Callable[[], Awaitable[None]]
+        self, agent: Agent, changes: list[Change], apply: Callable[[], Awaitable[None]], is_alone: bool
     ) -> int | None:
-        """Like `commit`, while other commits go on. The caller keeps those away from these files, and is shielded."""
-        commit = journal.prepare(agent, changes, self._clock.now())
-        sequence = self._journal(commit)
+        """Like `commit`, while other commits go on. The caller keeps those away from these files, and is shielded.
+
+        With `is_alone` it keeps all others waiting until `apply` is called, and the journal is written in a thread.
+        """
+        commit, sequence = Commit(agent, self._clock.now(), changes, []), None
         self._is_applying = True
         try:
+            if is_alone and changes:
+                sequence = await self._journal_in_slices(commit)
+            else:
+                sequence = self._journal(commit := journal.prepare(agent, changes, commit.now))
             await apply()
         except (Exception, Retry) as problem:
             failure = self._withdraw(sequence, problem)
@@ -67,8 +76,26 @@ class Committer:
             raise failure from problem.__cause__
         finally:
             self._is_applying = False
-        self._accept(commit, sequence)
+        self._mark_applied()
+        async for places in pacing.slices(range(len(changes))):
+            part = commit._replace(
+                changes=[changes[at] for at in places], versions=[commit.versions[at] for at in places]
+            )
+            self._coordinator.accept_part(part, sequence is not None)
+            self._note_changed(part)
+        self._coordinator.announce(commit)
         return sequence
+
+    async def _journal_in_slices(self, commit: Commit) -> int:
+        """Adds the versions to the commit."""
+        coordinator, batch = self._coordinator, Batch()
+        coordinator.secrets.follow(commit, coordinator.commits)
+        async for changes in pacing.slices(commit.changes):
+            part = journal.prepare(commit.agent, list(changes), commit.now)
+            commit.versions.extend(part.versions)
+            batch.entries += coordinator.journal_ahead(part)
+        with coordinator.store.lent():
+            return await trio.to_thread.run_sync(coordinator.store.write, batch)
 
     def record(
         self,
@@ -149,6 +176,9 @@ class Committer:
         self._coordinator.accept(commit, sequence is not None)
         if sequence is not None and not self._is_applying:
             self._mark_applied()
+        self._note_changed(commit, status, files)
+
+    def _note_changed(self, commit: Commit, status: os.stat_result | None = None, files: Sequence[File] = ()) -> None:
         for file in files or [change.file for change in commit.changes]:
             self._classes.changed(file.path.removesuffix(b"/"))
             if status and file.version.digest != ABSENT:

@@ -505,6 +505,8 @@ class Save:
 
     def _commit_stage(self, stage: Stage, point: CommitPoint) -> None:
         saves, fd = self._saves, self._handle.fd
+        if point is not CommitPoint.RELEASE:
+            saves.barrier.wait_to_write()
         proposal = self._proposal(stage, Extent.WHOLE if point in MAY_BE_WHOLE else Extent.FRAGMENT)
         assert proposal.file and proposal.data is not None
         status, old = saves.inspector.look_at_path(proposal.file, Care.ALWAYS)
@@ -689,6 +691,8 @@ class Save:
 
     def _wait_to_undo(self) -> None:
         """`_undo_beginning` follows a refusal or a release, when it is too late to raise `Retry`."""
+        if self.stage:
+            self._saves.barrier.wait_to_write()
         if self._saves.begun and self.files and self.files[0] in self._saves.begun:
             self._saves.barrier.wait_for_file(self.files[0].path)
 

@@ -80,7 +80,7 @@ class Submissions:
             while True:
                 try:
                     return await self._publisher.publish(
-                        agent, edits, Cause.API, keeps_drafts=keeps_drafts, validate=validate, read=read
+                        agent, edits, Cause.API, keeps_drafts=keeps_drafts, validate=[validate], read=read
                     )
                 except Refused as refused:
                     if refused.reason is not Reason.CHANGED or not (attempts_left := attempts_left - 1):

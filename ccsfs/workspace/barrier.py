@@ -1,7 +1,7 @@
 """Keeps calls away from the files of a long commit, while the rest of the mount is served."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 import trio
 
@@ -13,6 +13,8 @@ class Barrier:
         self.paths: set[bytes] = set()
         self.hidden: set[bytes] = set()  # Paths that a commit is applying, and their folders' prefixes.
         self.uncached: set[bytes] = set()  # The prefixes of folders whose names the kernel may not cache.
+        self.sole_writer: trio.lowlevel.Task | None = None
+        self._writable = trio.Event()
         self._lock = trio.Lock()
         self._opened = trio.Event()
 
@@ -27,6 +29,25 @@ class Barrier:
                     held.clear()
                 self._opened.set()
                 self._opened = trio.Event()
+
+    @contextlib.contextmanager
+    def only_readers(self) -> Iterator[None]:
+        """While it is closed: every other change waits, so that a thread may have the store for long."""
+        self.sole_writer, self._writable = trio.lowlevel.current_task(), trio.Event()
+        try:
+            yield
+        finally:
+            self.sole_writer = None
+            self._writable.set()
+
+    async def writable(self) -> None:
+        """For background work, before it writes to the store."""
+        while self.sole_writer:
+            await self._writable.wait()
+
+    def wait_to_write(self) -> None:
+        if self.sole_writer and self.sole_writer is not trio.lowlevel.current_task():
+            raise Retry(lambda _: self.writable())
 
     def wait_for_file(self, path: bytes) -> None:
         if path in self.paths:

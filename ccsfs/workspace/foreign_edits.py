@@ -85,6 +85,8 @@ class Inspector:
         """The file at `path` with its class, or None where the guard has nothing to do."""
         if self._barrier.paths:
             self._barrier.wait_for_file(path)
+        if self._barrier.sole_writer and not reading:
+            self._barrier.wait_to_write()
         kind = self._classes.of(path).kind
         if kind is FileClass.UNTOUCHED:
             return None

@@ -31,6 +31,7 @@ class Replacements:
         self._backing = backing
         self._nodes = nodes
         self._alerted_at = 0.0
+        self._pinned: set[int] = set()
         self.is_alert = False
         self.held: dict[int, tuple[int, bytes]] = {}
         """A descriptor and a path, by node id."""
@@ -58,7 +59,8 @@ class Replacements:
 
     def again(self, problem: OSError, node: Node, read: Callable[[], T]) -> T:
         """Repeats a call that has failed, if that was for want of an inode that is held."""
-        if problem.errno != errno.ESTALE:
+        is_replaced_in_mount = node.pin is not None and node.id not in self._pinned
+        if problem.errno != errno.ESTALE or is_replaced_in_mount:
             raise problem
         self.is_alert, self._alerted_at = True, running_time.now()
         if node.id not in self.held:
@@ -74,7 +76,7 @@ class Replacements:
 
     def _pin(self, node: Node, fd: int, path: bytes) -> None:
         """From now on it is like a file that was replaced through the mount: its reader has a view of its content."""
-        file = self._inspector.file(path)
+        file = self._inspector.file(path, reading=True)
         if file and file.kind is FileClass.GUARDED:
             with open(descriptor_path(fd), "rb", 0) as opened:
                 found = read_content(opened.fileno(), status := os.fstat(fd))
@@ -83,7 +85,9 @@ class Replacements:
         for folder, name in node.links():
             self._nodes.lose(folder, name)
         node.pin = os.dup(fd)
+        self._pinned.add(node.id)
 
     def release(self, node_id: int) -> None:
+        self._pinned.discard(node_id)
         if held := self.held.pop(node_id, None):
             os.close(held[0])

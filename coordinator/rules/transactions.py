@@ -51,13 +51,16 @@ def conflicts(
     preconditions: Iterable[Precondition], states: Callable[[Precondition], tuple[State, State]]
 ) -> list[Precondition]:
     """The preconditions that fail, one for each path. `states` gives the path as it is in the cut, and as it is now."""
-    failed: dict[bytes, Precondition] = {}
+    return one_for_each_path(one for one in preconditions if not holds(one.use, *states(one)))
+
+
+def one_for_each_path(preconditions: Iterable[Precondition]) -> list[Precondition]:
+    chosen: dict[bytes, Precondition] = {}
     order = list(Use)
     for precondition in preconditions:
-        if not holds(precondition.use, *states(precondition)):
-            other = failed.get(precondition.path, precondition)
-            failed[precondition.path] = min(other, precondition, key=lambda one: order.index(one.use))
-    return sorted(failed.values())
+        other = chosen.get(precondition.path, precondition)
+        chosen[precondition.path] = min(other, precondition, key=lambda one: order.index(one.use))
+    return sorted(chosen.values())
 
 
 class Lease:

@@ -78,8 +78,17 @@ class Coordinator:
 
     def journal(self, commit: Commit) -> int:
         """Stores a commit, with the views that it makes stale. Follow with `accept`, or withdraw it from the store."""
-        self._find_inputs(commit)
         self.secrets.follow(commit, self.commits)
+        return self._store(commit, None)
+
+    def journal_ahead(self, part: Commit) -> list[Entry]:
+        """Stores all but the entries for a part of a large commit. The caller stores those of all parts as one."""
+        entries: list[Entry] = []
+        self._store(part, entries)
+        return entries
+
+    def _store(self, commit: Commit, held_back: list[Entry] | None) -> int:
+        self._find_inputs(commit)
         conversations = self._credit_conversations(commit) if self.conversations.hosts else ()
         batch, kept = journal.batch_for(commit, self.contents, self.overruled_by)
         outdated = []
@@ -91,6 +100,9 @@ class Coordinator:
                 outdated.append(file)
         for author in commit.agent, *conversations:
             self.saved_views.add_author(batch, author)
+        if held_back is not None:
+            held_back += batch.entries
+            batch.entries = []
         sequence = self.store.write(batch)
         self.saved_views.saved(batch, outdated)
         for version in kept:
@@ -120,6 +132,15 @@ class Coordinator:
 
     def accept(self, commit: Commit, journaled: bool) -> None:
         """The commit is on the disk: its versions become the present ones."""
+        self.accept_part(commit, journaled)
+        if self.on_change:
+            self.announce(commit)
+
+    def announce(self, commit: Commit) -> None:
+        for listener in tuple(self.on_change):
+            listener(commit)
+
+    def accept_part(self, commit: Commit, journaled: bool) -> None:
         agent, now = commit.agent, commit.now.time
         for change, version in zip(commit.changes, commit.versions, strict=True):
             file, previous, content = change.file, change.file.version, change.content
@@ -149,9 +170,6 @@ class Coordinator:
                 self.views.wrote(agent, file, previous, now, change.is_look)
                 if self.conversations.hosts:
                     self.conversations.changed(agent, file, previous, now)
-        if self.on_change:
-            for listener in tuple(self.on_change):
-                listener(commit)
 
     def found(self, file: File, content: Content, time: float) -> None:
         """The file holds content that is nobody's work. That reaches the journal with the first change to it."""
@@ -189,8 +207,7 @@ class Coordinator:
         files = {file for source, target in moves for file in self.files.move_folder(source, target)}
         with contextlib.suppress(StoreError):  # The move stands, and the next batch takes these views.
             self.saved_views.save(list(files))
-        for listener in tuple(self.on_change):
-            listener(Commit(agent or self.agents.foreign, Now(now, DAWN), [], []))
+        self.announce(Commit(agent or self.agents.foreign, Now(now, DAWN), [], []))
         for source, target in moves:
             for follower in self.on_folder_move:
                 follower(source, target)

@@ -1,12 +1,13 @@
 """Removes what has expired or is purged, from the store and from memory. `store.sqlite.retention` has the rules."""
 
+import functools
 import itertools
 from collections.abc import Collection, Iterator
 
 from coordinator.rules.model import File
 from coordinator.state.coordinator import Coordinator
 from coordinator.store.interface import Limits
-from coordinator.store.sqlite import purging, removal, retention
+from coordinator.store.sqlite import purging, removal, retention, space
 from coordinator.store.sqlite.database import SqliteStore
 from coordinator.store.sqlite.jobs import Job, in_slices, in_thread
 
@@ -49,15 +50,29 @@ def prune(
     return expired.next_expiry
 
 
-def purge(coordinator: Coordinator, store: SqliteStore, scope: bytes) -> tuple[purging.Purge, bool]:
-    """Runs with no commit and no other job in between. Also returns whether the last traces are gone."""
-    with store.reading() as db:
-        found = purging.plan(db, scope, needs_in_memory(coordinator))
-    present = set()
+def purge(coordinator: Coordinator, store: SqliteStore, scope: bytes) -> Job[tuple[purging.Purge, bool]]:
+    """Its slow work writes too, so no other job may run. Also returns whether the last traces are gone."""
+    needs, present = needs_in_memory(coordinator), {file.version.digest for file in coordinator.files}
+    planned: list[purging.Purge] = []
+
+    def remove() -> None:
+        with store.writing():  # No commit comes between the plan and the removal.
+            with store.reading() as db:
+                planned.append(found := purging.plan(db, scope, needs))
+            purging.carry_out(store, scope, found, present & found.digests)
+
+    try:
+        yield remove
+    finally:
+        for found in planned:
+            _forget(coordinator, scope, found)
+    return planned[0], (yield functools.partial(space.scrub, store))
+
+
+def _forget(coordinator: Coordinator, scope: bytes, found: purging.Purge) -> None:
     for file in coordinator.files:
         if file.version.digest in found.digests:
             file.version.kept = False
-            present.add(file.version.digest)
     for digest in found.digests:
         coordinator.contents.forget(digest)
     for agent in coordinator.agents.running.values():
@@ -68,4 +83,3 @@ def purge(coordinator: Coordinator, store: SqliteStore, scope: bytes) -> tuple[p
         coordinator.refusals.remove(refusal)
     for agent in {*coordinator.agents.running.values(), *(refusal.agent for refusal in coordinator.refusals)}:
         agent.command = found.masked(agent.command)
-    return found, purging.carry_out(store, scope, found, present)

@@ -89,6 +89,9 @@ class Store(Protocol):
     def write(self, batch: Batch) -> int:
         """Returns the commit's place in the workspace's one sequence. It survives the process once this returns."""
 
+    def lent(self) -> AbstractContextManager[None]:
+        """Meanwhile another thread may write for long, and this thread's reads do not wait for that."""
+
     def withdraw(self, sequence: int) -> None:
         """Takes back a commit that never reached the disk. If that fails, it is stored with the next write."""
 

@@ -258,7 +258,7 @@ def test_whatever_happens_content_reads_back_or_is_gone_and_what_is_needed_stays
             replaced_at[before] = w.now().time
 
     def purge(path):
-        found, scrubbed = retention.purge(w.coordinator, w.store, path.encode())
+        found, scrubbed = complete(retention.purge(w.coordinator, w.store, path.encode()))
         gone = {text for text in everything if digest_of(text.encode()) in found.digests}
         assert scrubbed and w.kept(*gone) == []
         assert found.shared_with or w.disk.get(path) in {None, *gone}

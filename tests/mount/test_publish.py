@@ -1,6 +1,7 @@
 """The daemon's own commits, by way of `undo`: all or nothing, whatever is open, fails or dies."""
 
 import re
+import shutil
 import time
 
 import pytest
@@ -210,3 +211,44 @@ def test_between_two_of_its_files_not_even_the_kernels_cache_shows_an_old_one(wo
     begun.rmdir()
     assert [reader.receive() for reader in readers] == [(7, None)] * 3
     assert ann.receive().code == 0
+
+
+# Three files count as many, and a thread keeps the store for as long as the marker is there.
+HOLDS_THE_STORE = """
+import os, threading, time
+from ccsfs.base import pacing
+pacing.SLICE_ITEMS = 2
+pacing.slices.__defaults__ = (2,)
+from coordinator.store.sqlite.database import SqliteStore
+commit = SqliteStore._commit
+def held(self):
+    if self._lender not in (None, threading.get_ident()) and os.path.exists("{marker}"):
+        open("{marker}/held", "w").close()
+        while os.path.exists("{marker}"):
+            time.sleep(0.01)
+    commit(self)
+SqliteStore._commit = held
+"""
+
+
+def test_reads_go_on_and_writes_wait_while_a_large_commit_or_a_purge_has_the_store(workspace):
+    marker = workspace.outside / "marker"
+    commands = "ccsfs txn -- sed -i s/old/new/ d/a d/b d/c", "ccsfs undo --agent ann", "ccsfs purge d"
+    with workspace.patched_daemon(HOLDS_THE_STORE.format(marker=marker)):
+        workspace.mount(dict.fromkeys(["d/a", "d/b", "d/c", "0", "1", "2", "e/log", "f/saved"], "old\n"))
+    ann, reader, appender, saver = workspace.shell("ann"), *(workspace.python() for _ in range(3))
+    appender.run("log = open('e/log', 'ab', 0); log.write(b'first\\n')")
+    for number, command in enumerate(commands):
+        saver.run(f"saved = open('f/saved', 'wb', 0); saved.write(b'{number}')")
+        marker.mkdir()
+        ann.send(command)
+        wait_until((marker / "held").exists, 30)
+        appender.send("log.write(b'more\\n')"), saver.send("saved.close()")
+        assert reader.read(str(number)) == "old\n"
+        assert workspace.on_disk("e/log").count("more") == number and workspace.on_disk("f/saved") != str(number)
+        shutil.rmtree(marker)
+        assert (ann.receive().code, appender.receive(), saver.receive()) == (0, (5, None), (None, None))
+        assert {workspace.on_disk(f"d/{name}") for name in "abc"} == {"old\n" if number else "new\n"}
+    conflict = f"cat 0 1 2; echo new > d/a; echo behind > {workspace.disk}/0"
+    assert ann.attempt(f"ccsfs txn -- sh -c '{conflict}'").code == 75
+    assert workspace.on_disk("d/a") == "old\n"

@@ -61,8 +61,7 @@ def test_a_stream_reaches_the_disk_and_readers_see_it_grow(workspace):
     workspace.mount({"out": "old"})
     server, other = workspace.python(), workspace.python()
     server.run("f = open('out', 'w', buffering=1); print('one', file=f)")
-    wait_until(lambda: workspace.on_disk("out") == "one\n")
-    assert other.read("out") == "one\n"
+    assert other.read("out") == workspace.on_disk("out") == "one\n"
     server.run("print('two', file=f)")
     assert other.read("out") == "one\ntwo\n"
     assert other.errno("os.unlink('out')") == "EAGAIN"

@@ -61,7 +61,7 @@ class Merging:
             edit = batch.Edit(path, version.digest, content, seen=False)
             try:
                 published = await self._publisher.publish(
-                    request.caller, [edit], Cause.MERGE, validate=functools.partial(_check_mode, file, version.mode)
+                    request.caller, [edit], Cause.MERGE, validate=[functools.partial(_check_mode, file, version.mode)]
                 )
             except Refused as refused:
                 if refused.reason is Reason.CHANGED and attempts_left:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
+from ccsfs.base import cycles
 from ccsfs.features.history import saves
 from coordinator.rules.model import ABSENT, FOLDER, NOTHING, Cause, Content
 from coordinator.store.history import EXPIRED_NAME, History, Row
@@ -92,9 +93,11 @@ class Layout:
 
 
 class Tree:
-    def __init__(self) -> None:
+    def __init__(self, user: object) -> None:
+        """Its items are of use for as long as `user` lives."""
         self._root = Item(State(Location(None, b""), UNSEEN_FOLDER))
         self.items: list[Item] = []
+        cycles.free_with(user, self._root)
 
     def at(self, path: bytes) -> Item:
         location = self._locate(path)

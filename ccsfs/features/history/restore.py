@@ -22,7 +22,7 @@ def after_commit(worker: Worker, path: bytes, commit: int) -> Plan | None:
 
 
 def _plan(worker: Worker, path: bytes, start: int, is_past: Callable[[Row], bool]) -> Plan | None:
-    tree = Tree()
+    tree = Tree(worker)
     with worker.history() as history:
         # A folder may have taken files out of the scope, or into it, without an entry of theirs.
         tree.replay(history, start, None if history.folder_moves(start) else history.changed_in(path, start))

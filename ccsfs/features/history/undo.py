@@ -26,7 +26,7 @@ def replayed(worker: Worker, wanted: Filter, undos: list[Undo]) -> tuple[Selecti
     """With the items that the chosen changes touch."""
     worker.settle()
     with worker.history() as history:
-        selection, tree = Selection(history, wanted, undos), Tree()
+        selection, tree = Selection(history, wanted, undos), Tree(worker)
         tree.replay(history, selection.start, selection.files)
     # Every step is asked, since the selection learns from them which undos it reverts.
     touched = [item for item in tree.items if sum(selection.chooses(step.row) for step in item.steps if step.row)]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from ccsfs.base import retry
-from ccsfs.base.pacing import Pacer
+from ccsfs.base.pacing import Pacer, slices
 from ccsfs.engine import spill_files
 from ccsfs.engine.batch import Edit, Published, Publisher
 from ccsfs.engine.commit import Committer
@@ -77,12 +77,10 @@ class TransactionCommitter:
             raise Conflicted([Precondition(lost.path, Use.LOST)]) from None
 
     async def _publish(self, transaction: Transaction, writes: list[Difference]) -> Published:
-        validation = Validation(self.backing, self.classes, transaction, writes)
+        def conflicted(failed: list[Precondition]) -> None:
+            raise Conflicted(failed)
 
-        def validate() -> None:
-            if failed := validation.conflicts():
-                raise Conflicted(failed)
-
+        validate = Validation(self.backing, self.classes, transaction, writes).steps(conflicted)
         attempts_left, preconditions = _ATTEMPTS, transaction.overlay.preconditions
         inputs = await self.cut_versions.inputs_of(transaction)
         read = [path for path, _ in preconditions if path]
@@ -90,8 +88,7 @@ class TransactionCommitter:
         while True:
             edits, attempts_left = _Edits(self, transaction, writes), attempts_left - 1
             try:
-                made = await edits.make(transaction.agent, inputs)
-                every = [edit._replace(reason=edit.reason or transaction.why) for edit in made]
+                every = await edits.make(transaction.agent, inputs)
                 messages = [one._replace(reason=one.reason or transaction.why) for one in transaction.messages.values()]
                 published = await self.publisher.publish(
                     transaction.agent,
@@ -107,7 +104,8 @@ class TransactionCommitter:
                 return published
             except Refused as refused:
                 if refused.reason is not Reason.OUT_OF_SCOPE:
-                    await retry.run(validate)
+                    async for [step] in slices(validate, 1):
+                        await retry.run(step)
                 if refused.unseen:
                     raise Conflicted(
                         [Precondition(path, Use.UNSEEN) for path in refused.unseen], refused.unseen
@@ -150,7 +148,8 @@ class _Edits:
             other_path = sources.get(path) or targets.get(path)
             seen = one.path_class is PathClass.GUARDED and self._is_seen(one)
             made_of = self._inputs(one, agent, inputs)
-            edits.append(Edit(path, present[path].digest, content, other_path, seen, None, made_of, self._basis(one)))
+            why, expected = self._transaction.why, present[path].digest
+            edits.append(Edit(path, expected, content, other_path, seen, why, made_of, self._basis(one)))
             await self._pacer.yield_if_due()
         return edits
 

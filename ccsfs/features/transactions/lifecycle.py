@@ -76,8 +76,11 @@ class Lifecycle:
                 transactions.begun = trio.Event()
                 await transactions.begun.wait()
             await trio.sleep(_CHECK_SECONDS)
-            for transaction in list(transactions.open.values()):
-                has_died = transaction.runs_command and transaction.agent.ended
-                if transaction.is_open and (has_died or time.monotonic() > transaction.lease.until):
-                    await self.abandon(transaction, keeps_drafts=True)
+            await self._end_lapsed()
             transactions.forget_ended_runners()
+
+    async def _end_lapsed(self) -> None:
+        for transaction in list(self._transactions.open.values()):
+            has_died = transaction.runs_command and transaction.agent.ended
+            if transaction.is_open and (has_died or time.monotonic() > transaction.lease.until):
+                await self.abandon(transaction, keeps_drafts=True)

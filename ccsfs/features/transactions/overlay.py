@@ -5,6 +5,7 @@ import errno
 import itertools
 import os
 import stat
+import threading
 import time
 from collections.abc import Iterator
 from typing import Final
@@ -14,6 +15,7 @@ from ccsfs.features.transactions.source import SnapshotEntry, Source
 from ccsfs.workspace.backing import read_range, write_all
 from coordinator.rules.transactions import Precondition, Use
 
+_REMOVED_AT_ONCE: Final = 200
 CHUNK_BYTES: Final = 1 << 20
 _NAME_BYTES: Final = 255
 
@@ -224,9 +226,17 @@ class Overlay:
     def close(self) -> None:
         if self.log:
             self.log.erase()
-        while self._scratch:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(self._scratch.pop())
+        paths, self._scratch = self._scratch, set()
+        if len(paths) > _REMOVED_AT_ONCE:  # If the daemon ends first, the next one removes the rest.
+            threading.Thread(target=_remove, args=[paths], daemon=True).start()
+        else:
+            _remove(paths)
+
+
+def _remove(paths: set[str]) -> None:
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
 
 
 @contextlib.contextmanager

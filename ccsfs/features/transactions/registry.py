@@ -12,7 +12,7 @@ from typing import Final
 
 import trio
 
-from ccsfs.base import state_paths
+from ccsfs.base import cycles, state_paths
 from ccsfs.engine.batch import MessageEdit
 from ccsfs.features.requests import Problem
 from ccsfs.features.transactions.cut import Cut, Cuts
@@ -123,6 +123,7 @@ class Transactions:
         os.makedirs(self._folder, 0o700, exist_ok=True)
         transaction = Transaction(agent, self.cuts.start(), self._folder, read_only, lease_seconds)
         self.open[transaction.id] = transaction
+        cycles.free_with(transaction, transaction.overlay.root, transaction.cut.root)
         if runs_command:
             transaction.runs_command, self.commands[agent] = True, transaction
             self.on_commands(True)

@@ -1,8 +1,12 @@
-"""Checks a transaction's preconditions: compares the cut with the disk. It is synchronous, and may raise `Retry`."""
+"""Checks a transaction's preconditions: compares the cut with the disk. Each step may raise `Retry`."""
 
+import functools
+import itertools
 import os
 import stat
+from collections.abc import Callable
 
+from ccsfs.base.pacing import SLICE_ITEMS
 from ccsfs.features.transactions.differences import Difference
 from ccsfs.features.transactions.path_classes import PathClass, classify, is_gits_record
 from ccsfs.features.transactions.preserved import list_folder
@@ -41,9 +45,18 @@ class Validation:
         # Who commits or stages builds on the branch and the index as it read them.
         self._writes_git = any(map(is_gits_record, self._written))
 
-    def conflicts(self) -> list[Precondition]:
-        lost = [Precondition(path, Use.LOST) for path in sorted(self._transaction.lost)]
-        return lost or transactions.conflicts(self._preconditions, self._states)
+    def steps(self, on_conflicts: Callable[[list[Precondition]], None]) -> list[Callable[[], None]]:
+        """To be taken in order. The last tells of all conflicts, if there are any."""
+        every, found = list(self._preconditions), dict[int, list[Precondition]]()
+        starts = range(0, len(every) or 1, SLICE_ITEMS)
+
+        def step(start: int) -> None:
+            lost = [Precondition(path, Use.LOST) for path in sorted(self._transaction.lost)]
+            found[start] = [] if lost else transactions.conflicts(every[start : start + SLICE_ITEMS], self._states)
+            if start == starts[-1] and (lost or any(found.values())):
+                on_conflicts(lost or transactions.one_for_each_path(itertools.chain(*found.values())))
+
+        return [functools.partial(step, start) for start in starts]
 
     def _states(self, precondition: Precondition) -> tuple[State, State]:
         (path, use), entry = precondition, self._preconditions[precondition]

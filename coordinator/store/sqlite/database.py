@@ -59,6 +59,7 @@ class SqliteStore:
         self._lock = threading.RLock()  # For `_db`: whichever thread needs the open transaction ended ends it.
         self._side_lock = threading.Lock()
         self._synced_version: int | None = None
+        self._lender: int | None = None
         self._has_failed = False
         self._withdrawn: list[int] = []  # Sequences whose removal SQLite has not committed yet.
         os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))  # SQLite gives its side files the same mode.
@@ -150,7 +151,23 @@ class SqliteStore:
                 raise
 
     def _query(self, sql: str, *parameters: object) -> list[Any]:
-        return self._use(lambda: self._db.execute(sql, parameters).fetchall())
+        return self._read(lambda db: db.execute(sql, parameters).fetchall())
+
+    def _read(self, read: Callable[[sqlite3.Connection], T]) -> T:
+        if self._lender is not None and self._lender == threading.get_ident():
+            with self.reading() as db:
+                return read(db)
+        return self._use(read, self._db)
+
+    @contextlib.contextmanager
+    def lent(self) -> Iterator[None]:
+        """Every write is committed at once meanwhile, so a snapshot has it."""
+        self._use(self._commit)
+        self._lender = threading.get_ident()
+        try:
+            yield
+        finally:
+            self._lender = None
 
     def _last_entry(self, where: str, *parameters: object) -> Entry | None:
         rows = self._query(f"SELECT {_COLUMNS} FROM journal WHERE {where} {LAST}", *parameters)
@@ -181,9 +198,7 @@ class SqliteStore:
                 self._file_ids.clear()
 
     def write(self, batch: Batch) -> int:
-        sequence = self._last_id + 1
-        self._use(self._add, batch, sequence)
-        self._last_id += len(batch.entries)
+        sequence = self._use(self._add, batch)
         if self.mentioned is not None:
             for *_, record in batch.refusals:
                 self.mentioned.update(decode_stored_refusal(record).digests())
@@ -191,13 +206,16 @@ class SqliteStore:
             self.mentioned.update(digest for blob in batch.blobs for digest in (blob.digest, blob.base))
         return sequence
 
-    def _add(self, batch: Batch, sequence: int) -> None:
+    def _add(self, batch: Batch) -> int:
+        sequence = self._last_id + 1
         if not self._db.in_transaction:
             self._begin()
         self._write(batch, sequence)
         # After a failure nothing is promised on the strength of the redo log alone.
-        if self._has_failed or not self._redo.append(sequence, batch):
+        if self._has_failed or self._lender or not self._redo.append(sequence, batch):
             self._commit()
+        self._last_id += len(batch.entries)
+        return sequence
 
     def _write(self, batch: Batch, sequence: int) -> None:
         execute = self._db.execute
@@ -259,7 +277,7 @@ class SqliteStore:
     def withdraw(self, sequence: int) -> None:
         with self._lock:
             self._withdrawn.append(sequence)
-            self._query(_WITHDRAW, sequence)
+            self._use(self._db.execute, _WITHDRAW, (sequence,))
             self._use(self._commit)
 
     def mark_applied(self) -> None:
@@ -352,7 +370,7 @@ class SqliteStore:
         return rows[0][0] if rows else None
 
     def content(self, digest: bytes) -> bytes | None:
-        return self._use(chains.read, self._db, digest)
+        return self._read(lambda db: chains.read(db, digest))
 
     def content_threadsafe(self, digest: bytes) -> bytes | None:
         with self.reading() as db:

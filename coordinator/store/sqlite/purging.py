@@ -14,7 +14,7 @@ import xxhash
 from coordinator.rules.model import LONG_AGO, Cause, Spec
 from coordinator.store.history import TURN, Row
 from coordinator.store.records import decode_stored_refusal, with_text
-from coordinator.store.sqlite import chains, pins, removal, space, trails
+from coordinator.store.sqlite import chains, pins, removal, trails
 from coordinator.store.sqlite.database import SqliteStore
 from coordinator.store.sqlite.history import IN_SCOPE, SqliteHistory, scope_parameters
 from coordinator.store.sqlite.jobs import complete
@@ -135,8 +135,8 @@ def _mask_commands(db: sqlite3.Connection, found: Purge) -> None:
     db.executemany("UPDATE records SET record = ? WHERE kind = ? AND key = ?", prompts)
 
 
-def carry_out(store: SqliteStore, scope: bytes, found: Purge, present: set[bytes]) -> bool:
-    """`present` are the purged digests that files still hold. Returns whether the last traces are gone."""
+def carry_out(store: SqliteStore, scope: bytes, found: Purge, present: set[bytes]) -> None:
+    """`present` are the purged digests that files still hold. Follow with `space.scrub`."""
     with store.writing() as db:
         db.execute("BEGIN IMMEDIATE")
         db.executemany("INSERT OR IGNORE INTO purged VALUES (?)", zip(found.digests - found.superseded | present))
@@ -149,7 +149,6 @@ def carry_out(store: SqliteStore, scope: bytes, found: Purge, present: set[bytes
             trails.drop_all(db)
             db.execute("DELETE FROM records WHERE kind = ?", (TURN,))
     complete(removal.carry_out(store, found.contents))
-    return space.scrub(store)
 
 
 def _choose_own(db: sqlite3.Connection, scope: bytes) -> None:

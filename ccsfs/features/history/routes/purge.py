@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from http import HTTPStatus
 
+import trio
+
 from ccsfs.base import pacing, retry
 from ccsfs.engine.drafts import DraftKeeper
 from ccsfs.engine.refusals import Refusals
@@ -18,6 +20,7 @@ from ccsfs.protocol.encoding import as_bytes, as_text
 from ccsfs.protocol.fields import PathOrMessage
 from ccsfs.protocol.history import PurgePath, PurgeReply
 from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.barrier import Barrier
 from ccsfs.workspace.disk_space import DiskSpace
 from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.processes import Processes
@@ -25,6 +28,7 @@ from ccsfs.workspace.trash import Trash
 from coordinator.rules.model import Act, File, Reason
 from coordinator.state import retention
 from coordinator.state.coordinator import Coordinator
+from coordinator.state.saved_views import FILES_PER_BATCH
 from coordinator.store import checkpoints
 from coordinator.store.sqlite import purging
 from coordinator.store.sqlite.database import SqliteStore
@@ -44,6 +48,7 @@ class Purger:
     _drafts: DraftKeeper
     _transactions: Transactions
     _trash: Trash
+    _barrier: Barrier
     elsewhere: Callable[[bytes], Awaitable[None]] | None = None  # Purges the database and the other hosts.
 
     @Route("GET", "/purge")
@@ -77,27 +82,42 @@ class Purger:
         return self._report(scope, found, dry_run=False)
 
     async def purge_here(self, scope: bytes) -> tuple[Purge, bool]:
-        async with self._space.upkeep:
+        async with self._space.upkeep, self._barrier.closed():
             with contextlib.suppress(OSError):  # A file's history can go even if the file is out of reach now.
                 await retry.run(lambda: self._inspector.inspect(scope) if scope else None)
-            self._bring_store_up_to_date(scope)
-            self._transactions.purge(scope)
-            for name, _ in checkpoints.summaries(self._store):
-                self._transactions.on_drop(name)  # So that the kernel drops its pages of the checkpoint.
-            found, scrubbed = retention.purge(self._coordinator, self._store, scope)
+            with self._barrier.only_readers(), trio.CancelScope(shield=True):
+                await self._bring_store_up_to_date()
+                self._transactions.purge(scope)
+                for name, _ in checkpoints.summaries(self._store):
+                    self._transactions.on_drop(name)  # So that the kernel drops its pages of the checkpoint.
+                found, scrubbed = await self._purge_store(scope)
             for path in (paths := self._set_aside(scope, found)):
                 os.unlink(path)
             trashed = await self._trash.chosen(scope, found.digests)
             await self._trash.purge(trashed)
             return found._replace(versions=found.versions + len(trashed), drafts=found.drafts + len(paths)), scrubbed
 
+    async def _purge_store(self, scope: bytes) -> tuple[Purge, bool]:
+        job, result = retention.purge(self._coordinator, self._store, scope), None
+        with self._store.lent(), contextlib.closing(job):
+            try:
+                while True:
+                    work = job.send(result)
+                    result = await trio.to_thread.run_sync(work) if work else None
+            except StopIteration as end:
+                outcome: tuple[Purge, bool] = end.value
+                return outcome
+
     def _set_aside(self, scope: bytes, found: Purge) -> set[bytes]:
         return {file for path in (scope, *found.names) for file in self._drafts.within(path)}
 
-    def _bring_store_up_to_date(self, scope: bytes) -> None:
+    async def _bring_store_up_to_date(self) -> None:
         """What is still on its way would arrive after the purge. This also drops the commands that have ended."""
-        self._inspector.settle(scope)
+        self._inspector.settle()
         self._processes.reap()
+        for _ in range(len(self._coordinator.views.unsaved) // FILES_PER_BATCH):
+            self._coordinator.saved_views.save_some(time.time(), 0)
+            await trio.lowlevel.checkpoint()
         self._coordinator.trails.save()
         self._coordinator.saved_views.save_some(time.time(), 0)
         while self._coordinator.views.unsaved:
