@@ -9,7 +9,7 @@ from typing import Self
 
 import trio
 
-from ccsfs.base import pacing, retry
+from ccsfs.base import pacing, retry, running_time
 from ccsfs.engine import merge
 from ccsfs.engine.claims import LiveClaims
 from ccsfs.engine.refusals import Draft, Refusals, Refused
@@ -210,7 +210,7 @@ class Judge:
         if file and file.version.product and file.kind is FileClass.GUARDED:
             file.kind = self._classes.of(file.path, product=True).kind
         if file and proposal.agent.product:
-            waited_seconds = time.monotonic() - call.arrived if (call := retry.current_call()) else 0
+            waited_seconds = running_time.now() - call.arrived if (call := retry.current_call()) else 0
             self._coordinator.views.begins_change(proposal.agent, file, waited_seconds, self._time())
         return verdict.judge(proposal, facts or self.facts, self._time())
 
