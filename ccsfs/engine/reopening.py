@@ -7,6 +7,7 @@ import stat
 import time
 from dataclasses import dataclass
 
+from ccsfs.base import running_time
 from ccsfs.base.text import printable
 from ccsfs.engine.open_files import OpenFiles, must_read_first
 from ccsfs.engine.refusals import Refused
@@ -46,19 +47,19 @@ class Reopener:
         if agent and is_lost:
             name = printable(next(iter(node.paths()), b"a file"))
             line = f"ccsfs: {name} was not saved, because the daemon died in the middle of the save. Save it again."
-            handle.save = save = Save(saves, handle, Grant(agent, Use.READ, time.monotonic()), False, False)
+            handle.save = save = Save(saves, handle, Grant(agent, Use.READ, running_time.now()), False, False)
             save.lose(Refused(errno.EIO, agent.started.pid, line if self._settings.current.stderr else None))
             node.size = 0  # The kernel's is that of the lost stage.
         elif agent and files:
             subject = subject_of(agent, files)
             if row.progress == Progress.ON_DISK:
-                earlier = Save(saves, handle, Grant(agent, Use.READ, time.monotonic()), False, False)
+                earlier = Save(saves, handle, Grant(agent, Use.READ, running_time.now()), False, False)
                 earlier.commit_left_on_disk(files)
             self._open_files.adopt_handle(handle, agent, subject)
             handle.counts_reads = flags & os.O_ACCMODE == os.O_RDWR and must_read_first(agent, subject)
         if agent and row.granted_at:
             # The kernel takes no new size while a write is pending, so a reader has to wait for one that will fail.
-            handle.grant = handle.grant or Grant(agent, Use.WILL_REWRITE if is_lost else Use.READ, time.monotonic())
+            handle.grant = handle.grant or Grant(agent, Use.WILL_REWRITE if is_lost else Use.READ, running_time.now())
             if row.progress == Progress.ON_DISK and flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY:
                 handle.grant.use = Use.WILL_REWRITE
             handle.grant.since -= max(0.0, time.monotonic() - row.granted_at)

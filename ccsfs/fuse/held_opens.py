@@ -4,11 +4,11 @@ They are answered with ESTALE, at which the kernel looks the path up and opens i
 """
 
 import functools
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Final
 
+from ccsfs.base import running_time
 from ccsfs.base.retry import Call, Retry
 from ccsfs.engine.open_files import OpenFiles
 from ccsfs.engine.save import Saves
@@ -39,10 +39,10 @@ class HeldOpens:
 
     async def _wait(self, node: Node, thread: int, call: Call) -> None:
         grant_queue.leave(node, call)
-        self.count, since = self.count + 1, time.monotonic()
+        self.count, since = self.count + 1, running_time.now()
         await self.drain.wait()
         self.count -= 1
-        call.arrived += time.monotonic() - since
+        call.arrived += running_time.now() - since
         if self.drain.is_final:
             if paths := node.paths():
                 self._open_files.sent_back[thread] = self._saves.coordinator.files.get(paths[0])
