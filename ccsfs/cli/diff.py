@@ -1,4 +1,5 @@
-"""Prints a patch that `git apply` takes: between two versions of a file, or from HEAD to one agent's work."""
+"""Prints a patch that `git apply` takes: between two versions of a file, from HEAD to one agent's work, or of all
+that has changed since some time."""
 
 import argparse
 import json
@@ -34,13 +35,14 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _ask(arguments: argparse.Namespace) -> Any:
     selected = history.filter_of(arguments) | ({"mine": "true"} if arguments.mine else {})
-    if selected.keys() - {"since"} and arguments.new is None:
-        daemon, path, version = history.locate_version(arguments.old) if arguments.old else (*history.locate(None), "")
+    if selected and arguments.new is None:
+        daemon, path, version = history.locate_version(arguments.old)
         if not version:
             return daemon.get("/changes", path=path, **selected)
     if selected or arguments.old is None:
         raise UserError(
-            "give either PATH@VERSION, --agent NAME, --mine or --turn; see `ccsfs diff --help`.", EXIT_MISUSE
+            "give either PATH@VERSION, --agent NAME, --mine, --turn or --since TIME; see `ccsfs diff --help`.",
+            EXIT_MISUSE,
         )
     daemon, path, version = history.locate_version(arguments.old)
     other, to_path, to_version = (daemon, "", "") if arguments.new is None else history.locate_version(arguments.new)

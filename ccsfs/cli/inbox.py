@@ -8,7 +8,7 @@ import time
 from typing import TYPE_CHECKING
 
 from ccsfs.base import times
-from ccsfs.base.errors import EXIT_FAILED, UserError
+from ccsfs.base.errors import EXIT_FAILED, UserError, refuse_missing_path
 from ccsfs.cli.support.output import write_exactly
 from ccsfs.client import connection
 
@@ -33,6 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.timeout is not None:
         wait_seconds = times.length(arguments.timeout)
     daemon, _ = connection.locate(arguments.path)
+    refuse_missing_path(arguments.path)
     try:
         question = {"wait": str(wait_seconds), "refusals": arguments.refusals, "limit": arguments.limit}
         patience = connection.PATIENCE_SECONDS + wait_seconds if wait_seconds < 3600 else None

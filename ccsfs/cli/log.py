@@ -10,7 +10,15 @@ _USUAL_LIMIT = "100"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", nargs="?", help="a file or a folder; without it, the whole workspace")
+    parser.add_argument(
+        "path",
+        metavar="PATH[@VERSION]",
+        nargs="?",
+        help="a file or a folder, up to that version (default: the whole workspace)",
+    )
+    parser.add_argument(
+        "-p", "--patch", action="store_true", help="add each change's patch; a secret's only if PATH names it"
+    )
     history.add_filter(parser)
     parser.add_argument("--until", metavar="TIME", help="only up to then")
     parser.add_argument("-n", "--limit", default=_USUAL_LIMIT, help="how many to list; 0 is all (default: %(default)s)")
@@ -19,10 +27,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     query = history.filter_of(arguments) | {
-        "until": history.seconds(arguments.until),
+        "until": history.seconds(arguments, "until"),
         "limit": arguments.limit,
+        "patch": "true" * arguments.patch,
     }
-    daemon, path = history.locate(arguments.path)
-    report = daemon.get("/log", path=path, **query)
+    daemon, path, version = history.locate_version(arguments.path)
+    report = daemon.get("/log", path=path, version=version, **query)
     print_report(report, arguments.json, lambda report: log.render(report, terminal_size()[0]))
     return 0

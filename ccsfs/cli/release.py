@@ -4,8 +4,8 @@ import argparse
 import json
 from typing import TYPE_CHECKING
 
-from ccsfs.base.errors import EXIT_STALE
-from ccsfs.base.text import say
+from ccsfs.base.errors import EXIT_STALE, UserError
+from ccsfs.base.text import listed, say
 from ccsfs.client import connection
 from ccsfs.protocol.text import claims
 
@@ -25,6 +25,8 @@ def run(arguments: argparse.Namespace) -> int:
     daemon, globs = connection.locate_all(arguments.globs)
     request: Release = {"globs": globs, "to": arguments.to, "break": arguments.breaks}
     report: ReleaseReply = daemon.ask("POST", "/release", request)
+    if arguments.globs and not (report["released"] or report["lost"]):
+        raise UserError(f"there is no claim to end on {listed(globs)}; `ccsfs status` lists the claims.")
     if arguments.json:
         print(json.dumps(report))
     elif report["released"] or not report["lost"]:

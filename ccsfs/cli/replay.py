@@ -2,7 +2,7 @@
 
 import argparse
 
-from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError
+from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError, refuse_missing_path
 from ccsfs.cli.support.export import export
 from ccsfs.cli.support.output import print_report
 from ccsfs.client import connection
@@ -23,8 +23,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    refuse_missing_path(arguments.source)
     if arguments.to is not None:
         return _export(arguments)
+    refuse_missing_path(arguments.path)
     daemon, _ = connection.locate(arguments.source if arguments.path is None else arguments.path)
     report = daemon.ask("GET", "/check", patience=None)
     print_report(report, arguments.json, replay.render_check)

@@ -10,6 +10,7 @@ import os
 import tempfile
 from http import HTTPStatus
 
+from ccsfs.base import times
 from ccsfs.base.errors import EXIT_MISUSE, UserError
 from ccsfs.base.text import say
 from ccsfs.cli.support import history
@@ -24,7 +25,7 @@ from ccsfs.protocol.work import OverviewReply
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", nargs="?", help="a file or a folder; without it, the whole workspace")
-    parser.add_argument("--since", metavar="TIME", help=f"only from then on: {history.TIMES}")
+    parser.add_argument("--since", metavar="TIME", help=f"only from then on: {times.TIMES}")
     parser.add_argument("--no-content", action="store_true", help="leave out diffs, messages, prompts and commands")
     output = parser.add_mutually_exclusive_group()
     output.add_argument("-o", "--output", metavar="FILE", help="- is stdout (default: a new temporary file)")
@@ -32,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    since, output = max(0.0, float(history.seconds(arguments.since) or 0)), arguments.output
+    since, output = max(0.0, float(history.seconds(arguments, "since") or 0)), arguments.output
     if output is not None and (not os.path.basename(output) or os.path.isdir(output)):
         raise UserError(f"'{output}' is not a file's name; give one such as report.html.", EXIT_MISUSE)
     daemon, path = history.locate(arguments.path)

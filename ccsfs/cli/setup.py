@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import shlex
-import sys
 from pathlib import Path
 
 from ccsfs.agents.setup import git
@@ -14,6 +13,7 @@ from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError
 from ccsfs.base.linux import mounts
 from ccsfs.base.state_paths import CONTROL_FOLDER
 from ccsfs.base.text import printable
+from ccsfs.cli.support import asking
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.text import diffs
 from coordinator.text.masking import mask
@@ -22,7 +22,7 @@ _PLANS = {**RECIPES, "git": git.plan}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("agent", metavar="AGENT", choices=_PLANS, help=", ".join(_PLANS))
+    parser.add_argument("agent", metavar="AGENT", type=_full_name, choices=_PLANS, help=", ".join(_PLANS))
     parser.add_argument("folder", metavar="DIR", nargs="?", help="the project (default: the one that you are in)")
     parser.add_argument("--remove", action="store_true", help="take out what setup has added")
     parser.add_argument("--dry-run", action="store_true", help="show the changes, and make none")
@@ -37,7 +37,8 @@ def run(arguments: argparse.Namespace) -> int:
     applies = bool(files) and not arguments.dry_run
     if not arguments.json:
         print(printable("".join(file["diff"] for file in files).replace("\r\n", "\n"), keep="\n\t"), end="")
-        if applies and not arguments.yes and os.isatty(0) and os.isatty(1) and not _is_confirmed():
+        asks = applies and not arguments.yes and asking.is_possible()
+        if asks and not asking.confirms("Make these changes?", by_default=True):
             raise UserError("nothing was changed.", EXIT_FAILED)
     if applies:
         project.apply()
@@ -54,6 +55,11 @@ def run(arguments: argparse.Namespace) -> int:
     for line in f"{outcome} in {project.root}.", *notes:
         print(printable(line))
     return 0
+
+
+def _full_name(agent: str) -> str:
+    """An agent may be named as its program is."""
+    return {"claude": "claude-code", "gemini-cli": "gemini", "cursor-agent": "cursor"}.get(agent.lower(), agent.lower())
 
 
 def _root(given: str | None) -> Path:
@@ -79,9 +85,3 @@ def _described(change: Change, root: Path) -> Report:
     diff = diffs.unified(change.old or b"", change.new or b"", old_title, new_title)
     event = "created" if change.old is None else "deleted" if change.new is None else "changed"
     return {"path": as_text(name), "event": event, "diff": "\n".join(map(mask, as_text(diff).split("\n")))}
-
-
-def _is_confirmed() -> bool:
-    print("Make these changes? [Y/n] ", end="", flush=True)
-    answer = sys.stdin.readline()
-    return bool(answer) and answer.strip().lower() in ("", "y", "yes")

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from ccsfs.base.errors import EXIT_FAILED
+from ccsfs.base.errors import EXIT_FAILED, UserError
 from ccsfs.base.text import say
 from ccsfs.cli.support import watchdog
 from ccsfs.cli.support.output import terminal_size
@@ -51,6 +51,8 @@ def run(arguments: argparse.Namespace) -> int:
         width, height = terminal_size()
         text = _as_json(report) if arguments.json else status.render(report, width, None if report["file"] else height)
         print(text if arguments.json else advice.from_folder(text, advice.standing_in()), end="")
+        if report["file"] and report["file"]["state"] == "missing" and not any(report["totals"].values()):
+            raise UserError(f"{path} does not exist, and nothing concerns it; check the path.")
         return 0
     os.chdir("/")  # A watch must not keep the mount busy.
     if arguments.json:

@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         action="append",
         default=[],
-        help="a file or folder to leave as it is",
+        help="a changed file or folder to leave as it is; may be repeated",
     )
     parser.add_argument("--dry-run", action="store_true", help="only list what would change")
     parser.add_argument("--json", action="store_true", help="print everything as JSON")

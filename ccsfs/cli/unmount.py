@@ -7,7 +7,7 @@ import argparse
 import os
 
 from ccsfs.base import remembered, state_paths
-from ccsfs.base.errors import UserError, refuse_empty_path
+from ccsfs.base.errors import NoSuchPath, UserError, refuse_empty_path, refuse_missing_path
 from ccsfs.base.linux import mounts
 from ccsfs.base.text import printable, say
 from ccsfs.daemon import unmount
@@ -21,9 +21,15 @@ def run(arguments: argparse.Namespace) -> int:
     refuse_empty_path(arguments.path)
     try:
         mount = unmount.mount_named_by(arguments.path)
+    except NoSuchPath:
+        raise
     except UserError:
-        if (entry := remembered.holding(mounts.real_path(arguments.path))) is None:
+        if (entry := remembered.holding(real := mounts.real_path(arguments.path))) is None:
             raise
+        if real not in (entry.folder, entry.mountpoint):
+            refuse_missing_path(
+                entry.folder + real[len(entry.mountpoint) :] if mounts.within(real, entry.mountpoint) else real
+            )
         remembered.forget(entry.folder)
         _recover(entry.folder)
         print(printable(f"{entry.folder} was not mounted, and is no longer remembered."))

@@ -3,7 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from ccsfs.base.errors import UserError
+from ccsfs.base.errors import UserError, refuse_missing_path
 from ccsfs.cli.support.output import print_report, write_content
 from ccsfs.client import connection
 from ccsfs.protocol import advice
@@ -23,6 +23,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     daemon, path = connection.locate(arguments.path)
     report: WhyReply = daemon.report("why", path=path)
+    if not (report["refusal"] or report["replacements"]):
+        refuse_missing_path(arguments.path)
     if not arguments.draft:
         print_report(report, arguments.json, lambda report: why.render(report, advice.standing_in()))
     elif draft := report["draft"]:

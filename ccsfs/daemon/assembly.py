@@ -360,7 +360,7 @@ def assemble(
         coordinator, classes, scopes, path_checks, symlinks, transactions, cut_versions
     )
     router.add(
-        VersionRoutes(store, workers, selector),
+        VersionRoutes(coordinator.secrets, workers, selector),
         StoreRoutes(
             mountpoint, settings, coordinator, backing, workers, partial(lineage.store_reads, coordinator, processes)
         ),

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 
 from ccsfs.base import health, state_paths
-from ccsfs.base.errors import UserError
+from ccsfs.base.errors import UserError, refuse_missing_path
 from ccsfs.base.linux import holders, mounts, syscalls
 from ccsfs.base.linux.holders import DevicePath, Hold, Use
 from ccsfs.base.linux.mounts import Mount
@@ -25,6 +25,8 @@ def mount_named_by(path: str) -> Mount:
     real = mounts.real_path(path)
     served = (mount for mount in mounts.read_table() if mount.is_ccsfs and mounts.within(real, mount.folder))
     if mount := mounts.find(real) or next(served, None):
+        if real not in (mount.mountpoint, mount.folder) and not health.trouble_of(mount):
+            refuse_missing_path(path)
         return mount
     raise UserError(f"{real} is not in a ccsfs mount; `ccsfs mounts` lists the ones there are.")
 

@@ -6,10 +6,12 @@ has `| None`. Clients import requests and replies under `TYPE_CHECKING` only, so
 """
 
 import math
+import time
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, TypedDict
 
 from ccsfs.base import times
+from ccsfs.base.errors import UserError
 from ccsfs.base.options import REASON_LENGTH_MAX
 from ccsfs.base.state_paths import CONTROL_FOLDER
 from ccsfs.base.text import printable
@@ -64,12 +66,27 @@ def _seconds(given: str | float) -> float:
     return times.duration(str(int(given) if isinstance(given, bool) else given))
 
 
+def _time(given: str | float, may_be_ahead: bool = False) -> float:
+    """Any number counts seconds since 1970."""
+    try:
+        seconds = float(given)
+    except ValueError:
+        try:
+            return times.parse(str(given), time.time(), may_be_ahead=may_be_ahead)
+        except UserError as problem:
+            raise Invalid(str(problem)) from None
+    if not math.isfinite(seconds):
+        raise ValueError(given)
+    return seconds
+
+
 def _patience(given: str | float) -> float:
     return math.inf if given is True or given == "true" else _seconds(given or 0)
 
 
 _NO_PATH = "is not a path; give it as a string."
-_NO_SECONDS = "is not a number of seconds; give one such as 30."
+_NO_SECONDS = "is not a number of seconds; give one such as 30, or a length such as 10m."
+_NO_TIME = f"is not a time; give seconds since 1970, or one such as {times.TIMES}."
 
 Path = Annotated[str, Field(_NO_PATH, normal_path)]
 """Relative to the workspace's root, which is the empty path."""
@@ -82,6 +99,8 @@ Positive = Annotated[int, between(1, 2**63 - 1, "is not a number from 1 up; `ccs
 Seconds = Annotated[float, Field(_NO_SECONDS, _seconds, str | float | bool)]
 Patience = Annotated[float, Field(_NO_SECONDS, _patience, str | float | bool)]
 """Seconds, or true for no limit."""
+Time = Annotated[float, Field(_NO_TIME, _time, str | float)]
+Until = Annotated[float, Field(_NO_TIME, lambda given: _time(given, may_be_ahead=True), str | float)]
 Digest = Annotated[str, Field("is not a digest; give the one that /read gave.", lambda text: bytes.fromhex(text).hex())]
 Why = Annotated[str, Field("is not a string; give it as one.", lambda text: printable(text)[:REASON_LENGTH_MAX])]
 """The reason that the history keeps with a commit."""

@@ -1,18 +1,20 @@
 """The history: `log`, `show`, `diff`, `restore`, `undo`, `purge`, `replay` and `watch`."""
 
-import math
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
-from ccsfs.protocol.fields import Content, Digest, Field, OnePath, Path, PathOrMessage, Positive, Seconds, Whole
-
-
-def _finite(seconds: float) -> float:
-    if not math.isfinite(seconds):
-        raise ValueError(seconds)
-    return seconds
-
-
-Time = Annotated[float, Field("is not a time; give it in seconds since 1970.", _finite)]
+from ccsfs.protocol.fields import (
+    Content,
+    Digest,
+    Field,
+    OnePath,
+    Path,
+    PathOrMessage,
+    Positive,
+    Seconds,
+    Time,
+    Until,
+    Whole,
+)
 
 
 def _turn(given: int | str) -> int:
@@ -39,8 +41,10 @@ class Scope(TypedDict, total=False):
 
 
 class Log(ChangeFilter, Scope, total=False):
-    until: Time | None
+    until: Until | None
     limit: Whole
+    version: Positive | None  # The newest to list. A folder's is a step.
+    patch: bool
 
 
 class LogEntry(TypedDict):
@@ -65,6 +69,8 @@ class LogEntry(TypedDict):
     path_then: str
     other_path: str | None
     message: NotRequired[dict[str, str]]
+    patch: NotRequired[str]
+    no_patch: NotRequired[str]  # Why it is left out.
 
 
 class TurnRow(TypedDict):
@@ -84,6 +90,7 @@ class LogReply(TypedDict):
 
 class Show(Scope, total=False):
     version: Positive | None
+    at: Time | None
 
 
 class ShowReply(TypedDict):
@@ -187,6 +194,7 @@ class PurgeReply(TypedDict):
     other_names: list[str]
     shared_with: list[str]
     exists: bool
+    is_folder: bool
     in_database: NotRequired[bool]
 
 

@@ -79,7 +79,7 @@ def test_a_purge_takes_specs_and_reads(workspace):
     assert not any(SECRET.encode() in path.read_bytes() for path in workspace.state_folder.glob("state.db*"))
     assert (root(workspace, "x")["spec"]["kept"], root(workspace, "y")["spec"]["kept"]) == (False, True)
     assert "is not kept" in shell.fails("ccsfs lineage --spec x")
-    shell.run("ccsfs purge .")
+    shell.run("ccsfs purge . --yes")
     assert not is_kept(workspace, "plain\n")
     assert root(workspace, "y")["gaps"] == ["expired"]
 

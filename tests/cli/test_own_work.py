@@ -27,7 +27,7 @@ def test_a_patch_applies_to_head_after_a_commit_and_a_formatter(agents):
     assert ann.run("git show :a") == numbered(9, l1="first", l3="ann = 1")
     assert ann.run("git ls-files") == ".gitignore\na\nbinary\nnew\n"
     assert bob.run("ccsfs diff --mine --stat his") == "  his  +1\n1 file +1\n"
-    assert bob.run("ccsfs diff --agent nobody") == ""
+    assert "no changes by nobody" in bob.fails("ccsfs diff --agent nobody")
 
 
 def test_blame(agents):

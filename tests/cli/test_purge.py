@@ -37,7 +37,7 @@ def wait_until_packed(workspace):
 
 
 def purge(workspace, path, *flags):
-    done = workspace.ccsfs("purge", workspace.mountpoint / path, *flags)
+    done = workspace.ccsfs("purge", workspace.mountpoint / path, "--yes", *flags)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout) if "--json" in flags else done.stdout
 
@@ -133,5 +133,5 @@ def test_a_folder_and_nothing_that_only_shares_a_temporary_name_or_a_prefix(work
 
 def test_a_path_without_history_and_no_path(workspace):
     workspace.mount()
-    assert purge(workspace, "nothing") == "No content of nothing is kept.\n"
+    assert workspace.ccsfs("purge", workspace.mountpoint / "nothing").returncode == 1
     assert workspace.ccsfs("purge", cwd=workspace.root).returncode == 2

@@ -95,7 +95,9 @@ def test_one_file(workspace):
     assert facts("new.md") == ("guarded", "present", 6)
     assert facts("plan.md") == ("guarded", "moved", None)
     assert facts("old.md") == ("guarded", "deleted", None)
-    assert facts("never.md") == ("guarded", "missing", None)
+    never = workspace.ccsfs("status", workspace.mountpoint / "never.md", "--json")
+    assert never.returncode == 1 and "never.md does not exist" in never.stderr
+    assert [json.loads(never.stdout)["file"][key] for key in ("class", "state", "size")] == ["guarded", "missing", None]
     assert facts("x.out") == ("derived", "present", 1)
     assert facts(".git/HEAD") == ("untouched", "present", 21)
     assert "Class: untouched (git's own files)" in text(workspace, ".git/HEAD")

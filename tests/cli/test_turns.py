@@ -73,5 +73,5 @@ def test_only_a_prompts_first_words_are_stored_without_secrets(workspace):
     assert kept == ["Log in with password=*** now", "x" * 70 + " *** and …"]
     stored = b"".join(path.read_bytes() for path in workspace.state_folder.glob("state.db*"))
     assert b"Log in" in stored and b"hunter2" not in stored and b"second line" not in stored
-    shell.run("ccsfs purge .")
+    shell.run("ccsfs purge . --yes")
     assert not any(b"Log in" in path.read_bytes() for path in workspace.state_folder.glob("state.db*"))

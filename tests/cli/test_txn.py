@@ -229,7 +229,7 @@ def test_what_cannot_be_a_draft_is_set_aside_or_named_and_a_purge_takes_it(works
     assert outcome["set_aside"]["paths"] == ["big", "many/300", "many/301"]
     assert alice.run(f"cat {folder}/many/*; stat -c %s {folder}/big") == f"300\n301\n{17 << 20}\n"
     assert "a was moved to moved in a transaction that did not land" in alice.run("ccsfs why a")
-    assert "202 drafts" in alice.run("ccsfs purge many")
+    assert "202 drafts" in alice.run("ccsfs purge many --yes")
     assert alice.run(f"find {folder} -type f") == f"{folder}/big\n"
 
 

@@ -132,7 +132,7 @@ def test_a_crash_locks_no_agent_out_of_its_own_files(workspace):
     shell.run("echo 1 > moved.tmp; echo 1 > written.tmp; rm written.tmp")
     program.run("Path('own').write_text('1')")
     program.run("Path('s.json').read_text(); Path('s.json.tmp').write_text('1'); Path('s.json').read_text()")
-    shell.run("ccsfs purge nothing")  # It stores the views.
+    shell.fails("ccsfs purge nothing --yes")  # It stores the views.
     shell.run("mv moved.tmp moved; date > written.tmp")
     shell.run("echo 1 > again.tmp; mv again.tmp again; exec 3> again.tmp")
     program.run("os.replace('s.json.tmp', 's.json'); os.unlink('own')")

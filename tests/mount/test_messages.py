@@ -229,7 +229,7 @@ def test_a_purge_takes_what_a_message_said(workspace):
     (workspace.outside / "body").write_text('{"n": 1, "key": "hunter2-hunter2"}')
     lead.run(f"ccsfs send --to lead --type task@1 --conversation c < {workspace.outside}/body")
     lead.fails(f"ccsfs send --to lead --type no@1 --conversation c < {workspace.outside}/body")
-    lead.run("ccsfs purge .ccsfs/messages/c")
+    lead.run("ccsfs purge .ccsfs/messages/c --yes")
     assert not any(b"hunter2" in path.read_bytes() for path in workspace.state_folder.iterdir() if path.is_file())
     assert lead.run("ccsfs inbox") == "message task@1 from lead in c: (purged)\n"
 

@@ -173,7 +173,7 @@ def test_a_command_in_a_transaction_is_bound(scoped):
 def test_commands_and_the_header_are_bound(scoped):
     scoped.shell("coder").run("echo 'x = 2' > src/a.py")
     shell = scoped.shell("reviewer")
-    for command in "restore src/a.py@1", "undo --agent coder", "purge src/a.py", "purge .", "purge reviews":
+    for command in "restore src/a.py@1", "undo --agent coder", "purge src/a.py", "purge . -y", "purge reviews -y":
         code, output = shell.attempt(f"ccsfs {command}")
         assert (code, "write scope" in output) == (1, True), output
     ask = "import ccsfs; ccsfs.Workspace(agent='coder').request('POST', '/restore', path='src/a.py')"

@@ -7,11 +7,10 @@ import time
 
 from ccsfs.base import times
 from ccsfs.base.errors import EXIT_MISUSE, UserError
+from ccsfs.base.text import say
 from ccsfs.client import connection
 
-TIMES = "10m, 2h, 14:30, yesterday or an ISO date and time"
-
-_WITH_VERSION = re.compile(r"(.+)@(?:v?([0-9]+))?", re.DOTALL)
+_WITH_VERSION = re.compile(r"(.+)@(?:v?([0-9]+)|(HEAD[~^0-9]*))?", re.DOTALL)
 
 
 def locate(path: str | None) -> tuple[connection.Client, str]:
@@ -26,21 +25,38 @@ def locate(path: str | None) -> tuple[connection.Client, str]:
         raise
 
 
-def locate_version(given: str) -> tuple[connection.Client, str, str]:
+class GitRevision(UserError):
+    """The version is git's, as in `PATH@HEAD~2`. Only `show` takes that."""
+
+    def __init__(self, path: str, revision: str) -> None:
+        remedy = f"give a version from `ccsfs log`, or print git's with `ccsfs show {path}@{revision}`"
+        super().__init__(f"{revision} is a commit of git's; {remedy}.", EXIT_MISUSE)
+        self.path, self.revision = path, revision
+
+
+def locate_version(given: str | None) -> tuple[connection.Client, str, str]:
     """A file that has, or had, the whole name comes first: `icon@2`."""
-    found = _WITH_VERSION.fullmatch(given)
-    if found is None or os.path.lexists(given):
+    found = _WITH_VERSION.fullmatch(given or "")
+    if found is None or os.path.lexists(found[0]):
         return *locate(given), ""
     try:
         daemon, path = locate(given)
         daemon.get("/log", path=path, limit="1")
     except UserError:
+        if found[3]:
+            raise GitRevision(found[1], found[3]) from None
         return *locate(found[1]), found[2] or ""
     return daemon, path, ""
 
 
-def seconds(text: str | None) -> str:
-    return "" if text is None else repr(times.parse(text, time.time()))
+def seconds(arguments: argparse.Namespace, option: str) -> str:
+    """The time that an option gives, or "" without it. Says how it was understood, except beside JSON."""
+    if (text := getattr(arguments, option)) is None:
+        return ""
+    then = times.parse(text, now := time.time(), may_be_ahead=option == "until")
+    if not arguments.json:
+        say(f"--{option} is {times.describe(then, now)}.")
+    return repr(then)
 
 
 def add_filter(parser: argparse.ArgumentParser) -> "argparse._MutuallyExclusiveGroup":
@@ -57,7 +73,7 @@ def add_filter(parser: argparse.ArgumentParser) -> "argparse._MutuallyExclusiveG
         const="last",
         help="what followed one prompt, as `ccsfs log` numbers it; without a number, your last turn or that of --agent",
     )
-    parser.add_argument("--since", metavar="TIME", help=f"only from then on: {TIMES}")
+    parser.add_argument("--since", metavar="TIME", help=f"only from then on: {times.TIMES}")
     return author
 
 
@@ -67,4 +83,4 @@ def filter_of(arguments: argparse.Namespace) -> dict[str, str]:
         raise UserError("the agent, step or turn is empty; take one from `ccsfs log`.", EXIT_MISUSE)
     if arguments.turn not in (None, "last") and not arguments.turn.isdecimal():
         raise UserError(f"{arguments.turn} is not a turn's number; put paths before --turn.", EXIT_MISUSE)
-    return {name: value for name, value in (given | {"since": seconds(arguments.since)}).items() if value}
+    return {name: value for name, value in (given | {"since": seconds(arguments, "since")}).items() if value}

@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ccsfs.client.api.changes import AsyncChanges
 from ccsfs.client.api.sessions import AsyncSnapshot, AsyncTransaction
-from ccsfs.client.api.values import Change, Published, StrPath
+from ccsfs.client.api.values import Change, Duration, Published, StrPath
 from ccsfs.client.api.workspace import AsyncWorkspace
 from ccsfs.client.http import run_blocking
 
@@ -138,7 +138,7 @@ class Workspace:
         with _entered(self._async.transaction(paths, why=why)) as inner:
             yield Transaction(inner)
 
-    def changes(self, path: StrPath = "", *, after: int | None = None, wait: float | None = None) -> Changes:
+    def changes(self, path: StrPath = "", *, after: int | None = None, wait: Duration | None = None) -> Changes:
         """Every change at or below `path`, in order, from the cursor `after` on, or else from this call on.
 
         It ends after `wait` seconds without a change, or never.

@@ -8,7 +8,18 @@ from typing import TypeVar
 from ccsfs.client import http
 from ccsfs.client.api import errors, messages
 from ccsfs.client.api.channel import Channel
-from ccsfs.client.api.values import Data, File, Inbox, Message, Published, StrPath, content_fields, required
+from ccsfs.client.api.values import (
+    Data,
+    Duration,
+    File,
+    Inbox,
+    Message,
+    Published,
+    StrPath,
+    content_fields,
+    required,
+    seconds,
+)
 from ccsfs.protocol.encoding import Report, unpack_content
 
 
@@ -51,9 +62,9 @@ class AsyncTransaction(AsyncSnapshot):
     async def delete(self, path: StrPath) -> None:
         await self._ask("write", path=self._channel.inner(path), follow=True, delete=True)
 
-    async def inbox(self, *, wait: float = 0, limit: int | None = None) -> Inbox:
+    async def inbox(self, *, wait: Duration = 0, limit: int | None = None) -> Inbox:
         """Its messages are held for this transaction, and taken by the commit."""
-        return await messages.inbox(self._channel, False, session=self.session, wait=wait or None, limit=limit)
+        return await messages.inbox(self._channel, False, session=self.session, wait=seconds(wait) or None, limit=limit)
 
     async def send(self, to: str, type: str, content: object, *, conversation: str | None = None) -> Message:
         """The message is checked now, and leaves with the commit."""

@@ -3,13 +3,28 @@
 import binascii
 import os
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any, Literal
 
+from ccsfs.base import times
+from ccsfs.base.errors import UserError
+from ccsfs.client.api import errors
 from ccsfs.protocol.encoding import Report
 
 StrPath = str | os.PathLike[str]
 Data = str | bytes | bytearray | memoryview
 """Text is written as UTF-8, with its line ends as they are."""
+Duration = float | str | timedelta
+"""Seconds, or a length as the commands take it, such as "10m"."""
+
+
+def seconds(given: Duration) -> float:
+    if isinstance(given, timedelta):
+        return given.total_seconds()
+    try:
+        return times.length(given) if isinstance(given, str) else given
+    except UserError as problem:
+        raise errors.BadRequest(str(problem)) from None
 
 
 @dataclass(frozen=True, slots=True)

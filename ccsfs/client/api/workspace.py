@@ -16,6 +16,7 @@ from ccsfs.client.api.sessions import AsyncSnapshot, AsyncTransaction, inner_pat
 from ccsfs.client.api.values import (
     Claim,
     Data,
+    Duration,
     File,
     Inbox,
     Message,
@@ -26,6 +27,7 @@ from ccsfs.client.api.values import (
     Written,
     content_fields,
     required,
+    seconds,
 )
 from ccsfs.protocol.encoding import Report, unpack_content
 
@@ -81,10 +83,10 @@ class AsyncWorkspace:
         return Reacquired(shown, answer["version"], answer["seen_version"], answer["diff"], file)
 
     async def inbox(
-        self, *, wait: float = 0, peek: bool = False, refusals: bool = False, limit: int | None = None
+        self, *, wait: Duration = 0, peek: bool = False, refusals: bool = False, limit: int | None = None
     ) -> Inbox:
         """Takes the agent's notices, and up to `limit` messages. It waits up to `wait` seconds, or `math.inf`."""
-        return await messages.inbox(self._channel, peek, wait=wait or None, refusals=refusals, limit=limit)
+        return await messages.inbox(self._channel, peek, wait=seconds(wait) or None, refusals=refusals, limit=limit)
 
     async def send(
         self, to: str, type: str, content: object, *, conversation: str | None = None, why: str | None = None
@@ -186,11 +188,12 @@ class AsyncWorkspace:
 
     @must_enter
     async def claim(
-        self, *globs: StrPath, reason: str | None = None, ttl: float | None = None, wait: float | bool = False
+        self, *globs: StrPath, reason: str | None = None, ttl: Duration | None = None, wait: Duration | bool = False
     ) -> AsyncIterator[Claim]:
         """Keeps others from writing these paths until the block ends. `wait` is in seconds, or True for no limit."""
         inner = self._channel.covered(globs)
-        arguments: ClaimRequest = {"globs": inner, "reason": reason, "ttl": ttl, "wait": wait or None}
+        lease = None if ttl is None else seconds(ttl)
+        arguments: ClaimRequest = {"globs": inner, "reason": reason, "ttl": lease, "wait": seconds(wait) or None}
         async with self._channel.holding("/claim", arguments, lambda _: ("/release", {"globs": inner})) as answer:
             yield _claim(answer["claim"])
 
@@ -217,17 +220,17 @@ class AsyncWorkspace:
         return await own_work.commit(self._channel, message, paths, agents, branch)
 
     async def try_command(
-        self, command: Sequence[StrPath], *, agents: Iterable[str] = (), timeout: float | None = None
+        self, command: Sequence[StrPath], *, agents: Iterable[str] = (), timeout: Duration | None = None
     ) -> "subprocess.CompletedProcess[str]":
         """Runs a command on HEAD plus the agent's work, and changes nothing live. `stdout` has its stderr too."""
-        return await own_work.run(self._channel, command, agents, timeout)
+        return await own_work.run(self._channel, command, agents, None if timeout is None else seconds(timeout))
 
-    def changes(self, path: StrPath = "", *, after: int | None = None, wait: float | None = None) -> AsyncChanges:
+    def changes(self, path: StrPath = "", *, after: int | None = None, wait: Duration | None = None) -> AsyncChanges:
         """Every change at or below `path`, in order, from the cursor `after` on, or else from the first step on.
 
         It ends after `wait` seconds without a change, or never.
         """
-        return AsyncChanges(self._channel, after, self._channel.inner(path), wait)
+        return AsyncChanges(self._channel, after, self._channel.inner(path), None if wait is None else seconds(wait))
 
     def _file(self, answer: "ReadReply") -> File:
         shown = self._channel.shown(answer["path"])

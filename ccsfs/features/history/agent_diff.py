@@ -1,4 +1,4 @@
-"""All that one agent changed, as a patch without others' edits."""
+"""All that one agent changed, as a patch without others' edits; or all that anybody changed since some time."""
 
 import contextlib
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ccsfs.features.history import patches
 from ccsfs.features.history.cherry_pick import Collision, Read, cherry_pick
-from ccsfs.features.history.items import EXPIRED, Circular, Item, Layout, Location, State, runs
+from ccsfs.features.history.items import EXPIRED, Circular, Item, Layout, Location, State, Tree, runs
 from ccsfs.features.history.patches import NotKept, Side
 from ccsfs.features.history.plan import Remark
 from ccsfs.features.history.selection import Undo
@@ -14,7 +14,7 @@ from ccsfs.features.history.undo import replayed
 from ccsfs.features.history.worker import Worker
 from ccsfs.workspace import repositories
 from coordinator.rules.model import ABSENT, Cause, Content, FileClass
-from coordinator.store.history import Filter
+from coordinator.store.history import Filter, Row
 from coordinator.text.globs import within
 
 
@@ -40,10 +40,8 @@ class AgentDiff:
 
 def agent_diff(worker: Worker, wanted: Filter, undos: list[Undo], scope: bytes, result: AgentDiff) -> None:
     """Fills `result`. `scope` is a file or a folder, before or after a rename, or empty for the whole workspace."""
-    selection, tree, touched = replayed(worker, wanted, undos)
-    series = {
-        item: list(runs(item, lambda row: selection.chooses(row) and row.cause != Cause.DISCARD)) for item in touched
-    }
+    chooses, tree, touched = _chosen(worker, wanted, undos)
+    series = {item: list(runs(item, lambda row: chooses(row) and row.cause != Cause.DISCARD)) for item in touched}
     present = Layout(lambda item: item.last.location)
 
     def old_location(item: Item) -> Location:
@@ -68,7 +66,7 @@ def agent_diff(worker: Worker, wanted: Filter, undos: list[Undo], scope: bytes, 
             old_path = new_path = present.path(item)
         if not (within(old_path, scope) or within(new_path, scope)) or repositories.place_of(new_path):
             continue
-        if item.first.content == EXPIRED and any(row and selection.chooses(row) for _, row in item.steps[:1]):
+        if item.first.content == EXPIRED and any(row and chooses(row) for _, row in item.steps[:1]):
             result.lost.append(Remark(new_path, "lacks its oldest change, since what came before has expired"))
         if series.get(item):
             contents = _contents(series[item], worker.data)
@@ -87,6 +85,21 @@ def agent_diff(worker: Worker, wanted: Filter, undos: list[Undo], scope: bytes, 
         pairs, key=lambda pair: (pair[1].exists or pair[1].path not in once_deleted, pair[1].path)
     ):
         result.add(before, after, worker.data)
+
+
+def _chosen(worker: Worker, wanted: Filter, undos: list[Undo]) -> tuple[Callable[[Row], bool], Tree, list[Item]]:
+    """With the items that the chosen entries touch."""
+    if wanted.agent or wanted.commit:
+        selection, tree, touched = replayed(worker, wanted, undos)
+        return selection.chooses, tree, touched
+
+    def chooses(row: Row) -> bool:
+        return row.cause != Cause.FOUND and wanted.admits(row)
+
+    worker.settle()
+    with worker.history() as history:
+        (tree := Tree()).replay(history, history.first_id_after(wanted.since), None)
+    return chooses, tree, [item for item in tree.items if any(step.row and chooses(step.row) for step in item.steps)]
 
 
 def _contents(series: list[tuple[State, State]], read: Read) -> list[tuple[Content, Content]]:

@@ -52,7 +52,7 @@ def filter_of(arguments: ChangeFilter, host: str | None) -> Filter:
     return Filter(agent, -math.inf if since is None else since, commit=arguments.get("commit"))
 
 
-def _no_such_changes(wanted: Filter, recent_agents: list[str]) -> Problem:
+def no_such_changes(wanted: Filter, recent_agents: list[str]) -> Problem:
     if wanted.commit:
         return Problem(f"the history has no step {wanted.commit}; `ccsfs log` lists them.", HTTPStatus.NOT_FOUND)
     agent = (wanted.agent or "").removesuffix(ON_ANY_HOST)
@@ -65,7 +65,7 @@ class Selection:
     def __init__(self, history: History, wanted: Filter, undos: list[Undo]) -> None:
         first_ids = history.first_ids(wanted)
         if not first_ids:
-            raise _no_such_changes(wanted, history.recent_agents(8))
+            raise no_such_changes(wanted, history.recent_agents(8))
         self._commits = {undo.commit: undo for undo in undos if undo.commit}
         self._in_force: list[Undo] = []
         for undo in reversed(undos):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 import msgspec
 
-from ccsfs.features.history import saves
+from ccsfs.features.history import matching, saves
 from ccsfs.features.history.cherry_pick import Collision, cherry_pick
 from ccsfs.features.history.items import EXPIRED, Circular, Item, Layout, Location, State, Tree, runs
 from ccsfs.features.history.plan import Plan, Remark
@@ -52,6 +52,11 @@ class UndoPlanner:
         """With the record for later undos, if it takes anything out."""
         worker, plan = self._worker, self._plan
         worker.look_at_items(self._touched, self._present)
+        named = [path for path in (*self._scopes, *self._spared) if path]
+        if named and self._touched:
+            matching.require_among(named, [name for item in self._touched for name in self._names(item)])
+        else:
+            matching.require_paths(worker, named)
         for item in self._touched:
             self._set_goal(item)
         for item, goal in list(self._goals.items()):
@@ -71,12 +76,17 @@ class UndoPlanner:
         )
         return plan, record if self._touched else None
 
+    def _names(self, item: Item) -> list[bytes]:
+        """Its path, and those that the chosen changes have moved it from or to."""
+        rows = (step.row for step in item.steps if step.row and self._selection.chooses(step.row))
+        return [self._present.path(item), *(row.other_path for row in rows if row.other_path)]
+
     def _set_goal(self, item: Item) -> None:
         path, chooses = self._present.path(item), self._selection.chooses
         rows = [step.row for step in item.steps if step.row]
-        names = path, *(row.other_path for row in rows if row.other_path and chooses(row))
+        names = self._names(item)
         is_named = not self._scopes or any(within(name, scope) for name in names for scope in self._scopes)
-        if not is_named or any(spared and within(path, spared) for spared in self._spared):
+        if not is_named or any(within(name, spared) for name in names for spared in self._spared):
             self._spared_rows += rows
             return
         if item.first.content == EXPIRED and chooses(rows[0]):

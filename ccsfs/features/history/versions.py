@@ -101,6 +101,20 @@ def version(worker: Worker, path: bytes, number: int | None) -> Chosen:
     return Chosen(path, number, row.content())
 
 
+def at_time(worker: Worker, path: bytes, time: float) -> Chosen:
+    """Also under the file's earlier names. It may be the file's absence."""
+    present = version(worker, path, None)
+    with worker.history() as history:
+        file = history.file_at(path)
+        event = next(events.of_file(history, file, Filter(until=time)), None) if file else None
+    if (found := worker.found[path].version).time <= time and not found.journaled:
+        return present
+    if event is None:
+        message = f"the history has no version of {as_text(path)} from then; `ccsfs log` lists those that it has."
+        raise Problem(message, HTTPStatus.NOT_FOUND)
+    return Chosen(path, event.row.number, event.row.content())
+
+
 def previous(worker: Worker, present: Chosen) -> Chosen | None:
     """The last version with other content."""
     with worker.history() as history:

@@ -6,6 +6,7 @@ from functools import partial
 from http import HTTPStatus
 
 from ccsfs.base import retry
+from ccsfs.features.history import matching
 from ccsfs.features.history.agent_diff import AgentDiff, agent_diff
 from ccsfs.features.history.patches import Side
 from ccsfs.features.history.plan import Remark, remarks
@@ -45,17 +46,18 @@ class ReviewRoutes:
         if is_mine and given.get("turn") != LAST_TURN:
             given["agent"] = label_of(request.caller)
         wanted, _ = await self._selector.select(given, request.caller)
-        if not (wanted.agent or wanted.commit):
-            raise Problem("whose changes is not said; give `agent`, `mine`, `turn` or `commit`.")
+        if not (wanted.agent or wanted.commit or wanted.since > -math.inf):
+            raise Problem("whose changes is not said; give `agent`, `mine`, `turn`, `commit` or `since`.")
         secrets, caller = self._secrets, request.caller
         found = AgentDiff(lambda *paths: secrets.withholds(caller, *paths, named=scope))
         if wanted.commit or wanted.since > -math.inf or not self._surveyor.repository(scope):
             undos = load_undos(self._store)
+            await self._workers.run(lambda worker: matching.require_paths(worker, [scope]))
             await self._workers.run(lambda worker: agent_diff(worker, wanted, undos, scope, found))
         else:
             survey = await self._surveyor.survey(scope)
-            takes = self._surveyor.chooser(survey, request.caller, [] if is_mine else [given["agent"]])
-            await self._workers.run(partial(_against_head, survey.choose(takes, [scope]), found))
+            chosen = await self._surveyor.choose(survey, caller, [] if is_mine else [given["agent"]], [scope])
+            await self._workers.run(partial(_against_head, chosen, found))
         secret, hidden = "is left out, since it is a secret; name it to see its changes", "is hidden from you"
         return {
             "patches": list(map(as_text, found.patches)),

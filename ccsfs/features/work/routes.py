@@ -40,8 +40,8 @@ class WorkRoutes:
     async def _chosen(self, request: Request[Whose]) -> Chosen:
         given = request.arguments
         survey = await self._surveyor.survey(as_bytes(given.get("path", "")))
-        takes = self._surveyor.chooser(survey, request.caller, given.get("agents", ()))
-        return survey.choose(takes, list(map(as_bytes, given.get("paths") or [""])))
+        scopes = list(map(as_bytes, given.get("paths") or [""]))
+        return await self._surveyor.choose(survey, request.caller, given.get("agents", ()), scopes)
 
     @Route("POST", "/work/files", live=True)
     async def files(self, request: Request[Whose]) -> ShareReply:

@@ -11,12 +11,13 @@ from typing import NamedTuple
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
 from ccsfs.engine.check import LiveFacts
+from ccsfs.features.history import matching
 from ccsfs.features.history.selection import filter_of
 from ccsfs.features.history.worker import Worker, Workers
 from ccsfs.features.requests import Problem
 from ccsfs.features.work.origins import Origin, Origins, agent_of
 from ccsfs.features.work.scans import Scan, Scanner
-from ccsfs.features.work.shares import FileWork, Namer, Survey, Takes, git_mode
+from ccsfs.features.work.shares import Chosen, FileWork, Namer, Survey, Takes, git_mode
 from ccsfs.features.work.summary import summary
 from ccsfs.protocol.text.work import PERSON
 from ccsfs.protocol.work import OwnersWork
@@ -192,6 +193,17 @@ class Surveyor:
     def summarize(self, survey: Survey, caller: Agent, scope: bytes) -> list[OwnersWork]:
         running = {one.label for one in self._coordinator.agents.running.values() if one.role is not Role.NAME}
         return summary(survey, scope, self.chooser(survey, caller, ()), running)
+
+    async def choose(self, survey: Survey, caller: Agent, agents: Sequence[str], scopes: list[bytes]) -> Chosen:
+        """An agent or a path that has no work must at least be known."""
+        owners = {PERSON, *(owner for work in survey.files for owner in work.owners())}
+        for agent in agents:
+            if not any(map(self.chooser(survey, caller, [agent]), owners)):
+                wanted = filter_of({"agent": agent}, self._host())
+                await self._workers.run(partial(matching.require_author, wanted=wanted))
+        if idle := [scope for scope in scopes if scope and not any(work.is_within(scope) for work in survey.files)]:
+            await self._workers.run(partial(matching.require_paths, paths=idle))
+        return survey.choose(self.chooser(survey, caller, agents), scopes)
 
     def chooser(self, survey: Survey, caller: Agent, agents: Sequence[str]) -> Takes:
         """Takes the work of those agents, or without any, the caller's."""

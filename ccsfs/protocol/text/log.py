@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Sequence
 
+from ccsfs.base.text import printable
 from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.text.layout import table
 
@@ -17,12 +18,20 @@ def render(report: Report, width: int | None) -> str:
     if not turns:
         rows = [row[:2] + row[3:] for row in rows]
     lines = _table(rows, width) if report["versions"] else ["No versions."]
+    if any("patch" in version or "no_patch" in version for version in report["versions"]):
+        lines[1:] = (line + _patch(version) for line, version in zip(lines[1:], report["versions"], strict=True))
     if report["more"]:
         lines.append("There are older versions; --limit 0 lists them all.")
     if turns:
         prompts = [(str(one["turn"]), _time(one["time"]), one["agent"], one["prompt"]) for one in turns]
         lines += "", *_table([("turn", "time", "agent", "prompt"), *prompts], width)
     return "\n".join(lines)
+
+
+def _patch(version: Report) -> str:
+    if "no_patch" in version:
+        return f"\nThe patch is left out: {version['no_patch']}.\n"
+    return "\n" + printable(version.get("patch", "").replace("\r\n", "\n"), keep="\n\t")
 
 
 def _table(rows: Sequence[tuple[str, ...]], width: int | None) -> list[str]:

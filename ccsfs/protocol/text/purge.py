@@ -1,11 +1,15 @@
 """`ccsfs purge` as text."""
 
+from typing import TYPE_CHECKING
+
 from ccsfs.base.text import printable
-from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.text.layout import counted, listed
 
+if TYPE_CHECKING:
+    from ccsfs.protocol.history import PurgeReply
 
-def render(report: Report) -> str:
+
+def render(report: "PurgeReply") -> str:
     path, verb = report["path"], "Would purge" if report["dry_run"] else "Purged"
     if report["versions"] or report["drafts"]:
         lines = [f"{verb} {counted(report['versions'], 'version')} and {counted(report['drafts'], 'draft')} of {path}."]

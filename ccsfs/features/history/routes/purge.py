@@ -63,7 +63,7 @@ class Purger:
 
         found = await pacing.in_thread(count)
         trashed = await self._trash.chosen(scope, found.digests)
-        return self._report(scope, found._replace(versions=found.versions + len(trashed)), dry_run=True)
+        return await self._report(scope, found._replace(versions=found.versions + len(trashed)), dry_run=True)
 
     @Route("POST", "/purge")
     async def purge(self, request: Request[PurgePath]) -> PurgeReply:
@@ -79,7 +79,7 @@ class Purger:
         if not scrubbed:
             message = "another program is reading the workspace's state, so traces remain; end it and purge again."
             raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE)
-        return self._report(scope, found, dry_run=False)
+        return await self._report(scope, found, dry_run=False)
 
     async def purge_here(self, scope: bytes) -> tuple[Purge, bool]:
         async with self._space.upkeep, self._barrier.closed():
@@ -123,20 +123,33 @@ class Purger:
         while self._coordinator.views.unsaved:
             self._coordinator.saved_views.save_some(time.time(), 0)
 
-    def _report(self, scope: bytes, found: Purge, dry_run: bool) -> PurgeReply:
+    def _in_history(self, scope: bytes) -> tuple[bool, bool]:
+        """As a file, and as a folder."""
+        with self._store.history() as history:
+            return history.file_at(scope) is not None, bool(history.files_in(scope + b"/", 1))
+
+    async def _report(self, scope: bytes, found: Purge, dry_run: bool) -> PurgeReply:
         try:
             exists = not scope or self._backing.probe(scope) is not None
         except OSError:
             exists = True
+        was_file, was_folder = await pacing.in_thread(lambda: self._in_history(scope))
+        contents = len(found.digests.intersection(found.contents.doomed))
+        if not (exists or was_file or was_folder or found.versions or found.drafts or contents or found.shared_with):
+            has_version = scope.rpartition(b"@")[2].isdigit() and b"@" in scope
+            remedy = "purge takes all versions, so give the path alone" if has_version else "check the path"
+            message = f"{as_text(scope)} is neither here nor in the history, so none of it was purged; {remedy}."
+            raise Problem(message, HTTPStatus.NOT_FOUND)
         reply: PurgeReply = {
             "path": as_text(scope) or ".",
             "dry_run": dry_run,
             "versions": found.versions,
             "drafts": found.drafts,
-            "contents": len(found.digests.intersection(found.contents.doomed)),
+            "contents": contents,
             "other_names": [as_text(name) for name in found.names],
             "shared_with": [as_text(path) for path in found.shared_with],
             "exists": exists,
+            "is_folder": not scope or was_folder or self._backing.is_folder(scope),
         }
         return {**reply, "in_database": True} if self.elsewhere else reply
 

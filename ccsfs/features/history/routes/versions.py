@@ -4,25 +4,27 @@ import base64
 import itertools
 import stat
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 
-from ccsfs.features.history import events, patches, versions
+from ccsfs.features.history import events, matching, patches, versions
 from ccsfs.features.history.events import Action, Event
-from ccsfs.features.history.patches import Side
+from ccsfs.features.history.patches import NotKept, Side
 from ccsfs.features.history.turns import Selector, Turn, Turns
 from ccsfs.features.history.worker import Worker, Workers
 from ccsfs.features.requests import Problem, Request, Route
 from ccsfs.protocol.encoding import as_bytes, as_text
 from ccsfs.protocol.history import Diff, DiffReply, Log, LogEntry, LogReply, Show, ShowReply
 from coordinator.rules.model import ABSENT, KEPT_BYTES, NOTHING, Version
+from coordinator.state.secrets import Secrets
 from coordinator.store.history import Filter, Row
-from coordinator.store.interface import Store
 
 
 @dataclass(eq=False)
 class VersionRoutes:
-    _store: Store
+    _secrets: Secrets
     _workers: Workers
     _selector: Selector
 
@@ -33,14 +35,17 @@ class VersionRoutes:
         if (until := given.get("until")) is not None:
             wanted = wanted._replace(until=min(until, wanted.until))
         path = as_bytes(given.get("path", ""))
-        return await self._workers.run(lambda worker: _log(worker, path, wanted, turn, given.get("limit")))
+        withholds = partial(self._secrets.withholds, request.caller, named=path)
+        return await self._workers.run(lambda worker: _log(worker, given, wanted, turn, withholds))
 
     @Route("GET", "/show")
     async def show(self, request: Request[Show]) -> ShowReply:
         path, number = as_bytes(request.arguments.get("path", "")), request.arguments.get("version")
+        if (at := request.arguments.get("at")) is not None and number is not None:
+            raise Problem("a version and a time were both given; choose one.")
 
         def work(worker: Worker) -> ShowReply:
-            chosen = versions.version(worker, path, number)
+            chosen = versions.version(worker, path, number) if at is None else versions.at_time(worker, path, at)
             if chosen.content.digest == ABSENT:
                 last = versions.previous(worker, chosen)
                 remedy = f"its last content is {last}" if last else "`ccsfs log` lists its versions"
@@ -87,8 +92,13 @@ def _before_creation(worker: Worker, first: versions.Chosen) -> versions.Chosen:
     return first._replace(content=NOTHING)
 
 
-def _log(worker: Worker, path: bytes, wanted: Filter, turn: Turn | None, limit: int | None) -> LogReply:
+def _log(worker: Worker, given: Log, wanted: Filter, turn: Turn | None, withholds: Callable[..., bool]) -> LogReply:
+    path, limit, newest = as_bytes(given.get("path", "")), given.get("limit"), given.get("version")
     is_folder = versions.is_folder(worker, path)
+    if newest and is_folder:
+        matching.require_author(worker, Filter(commit=newest))
+    elif newest:
+        versions.version(worker, path, newest)
     present = None if is_folder else worker.found[path].version
     with worker.history() as history:
         file = None if is_folder else history.file_at(path)
@@ -99,23 +109,44 @@ def _log(worker: Worker, path: bytes, wanted: Filter, turn: Turn | None, limit: 
         elif present and not present.journaled and present.digest != ABSENT:
             row = _not_journaled(path, present)
             found = itertools.chain([Event(row, Action.FOUND)] if wanted.admits(row) else [], found)
+        if newest:
+            found = (event for event in found if (event.row.commit if is_folder else event.row.number) <= newest)
         some = list(itertools.islice(found, limit + 1 if limit else None))
         known = Turns(history)
     listed = [(event, known.of(event.row)) for event in some[: limit or None]]
     if present and present.number == 0:
         raise versions.no_history(worker, path)
+    if not some and not turn:
+        matching.require_author(worker, wanted)
     lacking = worker.lacking(event.row.digest for event in some)
     if present and present.size <= KEPT_BYTES:
         lacking.discard(present.digest)  # The file itself has it.
+    entries = [_log_entry(worker, event, its_turn, event.row.digest not in lacking) for event, its_turn in listed]
+    for entry, event in zip(entries, some if given.get("patch") else (), strict=False):
+        if entry["type"] in ("file", "symlink") and event.action is not Action.FOUND:
+            _add_patch(worker, entry, event, withholds)
     return {
         "path": as_text(path),
         "now": time.time(),
-        "versions": [
-            _log_entry(worker, event, its_turn, event.row.digest not in lacking) for event, its_turn in listed
-        ],
+        "versions": entries,
         "turns": [one.row() for one in dict.fromkeys([turn, *(its_turn for _, its_turn in listed)]) if one],
         "more": bool(limit and len(some) > limit),
     }
+
+
+def _add_patch(worker: Worker, entry: LogEntry, event: Event, withholds: Callable[..., bool]) -> None:
+    row, previous = event.row, event.previous
+    old = Side(previous.path, previous.content()) if previous else Side(row.path, NOTHING)
+    old = old if event.action is Action.MOVED_HERE else old._replace(path=row.path)  # Only its folder has moved.
+    if withholds(*filter(None, (row.path, row.present_path, row.other_path, previous and previous.path))):
+        entry["no_patch"] = "it is a secret, or hidden from you; to see a secret's changes, name its file"
+    elif previous is None and event.action is not Action.CREATED:
+        entry["no_patch"] = "what came before has expired, or was never kept"
+    else:
+        try:
+            entry["patch"] = as_text(patches.patch(old, Side(row.path, row.content()), worker.data))
+        except NotKept as problem:
+            entry["no_patch"] = str(problem)
 
 
 def _not_journaled(path: bytes, version: Version) -> Row:
