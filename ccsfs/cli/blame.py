@@ -27,5 +27,5 @@ def run(arguments: argparse.Namespace) -> int:
 
         print(json.dumps(agent_trace.record(report)))
     else:
-        print_report(report, arguments.json, work.render_blame)
+        print_report(report, arguments.json, work.render_blame, pages=True)
     return 0

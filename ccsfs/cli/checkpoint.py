@@ -4,6 +4,7 @@ the history's limits are, and can be browsed under .ccsfs/checkpoints/NAME."""
 import argparse
 
 from ccsfs.base.errors import EXIT_FAILED
+from ccsfs.cli.support import progress
 from ccsfs.cli.support.output import print_report
 from ccsfs.client import connection
 from ccsfs.protocol.text import reverting, transactions
@@ -27,9 +28,13 @@ def run(arguments: argparse.Namespace) -> int:
     daemon, path = connection.locate(getattr(arguments, "path", None))
     named = {"name": arguments.name}
     if arguments.verb == "keep":
-        report, render = daemon.ask("POST", "/checkpoint/keep", named, patience=None), transactions.render_kept
+        with progress.shown("Keeping"):
+            report, render = daemon.ask("POST", "/checkpoint/keep", named, patience=None), transactions.render_kept
     elif arguments.verb == "restore":
-        report = daemon.ask("POST", "/checkpoint/restore", named | {"path": path, "dry_run": arguments.dry_run}, None)
+        with progress.shown("Restoring"):
+            report = daemon.ask(
+                "POST", "/checkpoint/restore", named | {"path": path, "dry_run": arguments.dry_run}, None
+            )
         render = reverting.render_checkpoint
     elif arguments.verb == "drop":
         report, render = daemon.post("/checkpoint/drop", **named), lambda report: ""

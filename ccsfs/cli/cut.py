@@ -3,6 +3,7 @@ moment at which the transaction began; elsewhere it is now."""
 
 import argparse
 
+from ccsfs.cli.support import progress
 from ccsfs.cli.support.output import print_report
 from ccsfs.client import connection
 from ccsfs.protocol.text import transactions
@@ -18,9 +19,10 @@ def run(arguments: argparse.Namespace) -> int:
     own = daemon.get("/sessions")["own"]
     session = own or daemon.post("/session/begin", read_only=True)["session"]
     try:
-        report = daemon.ask("POST", "/session/cut", {"session": session, "path": path}, patience=None)
+        with progress.shown("Listing"):
+            report = daemon.ask("POST", "/session/cut", {"session": session, "path": path}, patience=None)
     finally:
         if not own:
             daemon.post("/session/abort", session=session)
-    print_report(report, arguments.json, transactions.render_files)
+    print_report(report, arguments.json, transactions.render_files, pages=True)
     return 0

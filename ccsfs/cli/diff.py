@@ -26,8 +26,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(report))
     else:
-        for text in [patch_stat.render(report["patches"])] if arguments.stat else report["patches"]:
-            write_content(text)
+        text = patch_stat.render(report["patches"]) if arguments.stat else "".join(report["patches"])
+        write_content(text, pages=True, highlights=True)
         for remark in report["entangled"] + report["lost"] + report.get("withheld", []):
             say(f"{remark['path']} {remark['text']}.")
     return EXIT_FAILED if report["lost"] else 0

@@ -21,7 +21,7 @@ _POLL_SECONDS = 0.5
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", nargs="?", help="any path in the workspace (default: this folder)")
     parser.add_argument("--wait", action="store_true", help="block until there is something")
-    parser.add_argument("--timeout", metavar="TIME", help="wait for so long at most, such as 30s, then exit with 1")
+    parser.add_argument("--timeout", metavar="LENGTH", help="wait for so long at most, such as 30s, then exit with 1")
     parser.add_argument("--peek", action="store_true", help="clear nothing")
     parser.add_argument("--limit", metavar="N", help="take at most N messages (default: 50)")
     parser.add_argument("--refusals", action="store_true", help="add your refusals not yet handed over, with diffs")

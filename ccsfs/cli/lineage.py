@@ -19,7 +19,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH[@VERSION]", help="without a version, the present one")
     parser.add_argument("--forward", action="store_true", help="show what was built on it; without a version, on any")
     parser.add_argument("--depth", metavar="STEPS", default="10", help="up to 100 (default: %(default)s)")
-    parser.add_argument("-n", "--limit", default="200", help="how many versions, up to 10000 (default: %(default)s)")
+    parser.add_argument(
+        "-n", "--limit", metavar="N", default="200", help="how many versions, up to 10000 (default: %(default)s)"
+    )
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--format", choices=_FORMATS, default="tree", help="prov is W3C PROV-JSON (default: tree)")
     output.add_argument("--json", action="store_true", help="print everything as JSON")
@@ -33,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
     query = {"forward": str(int(arguments.forward)), "depth": arguments.depth, "limit": arguments.limit}
     report: LineageReply = daemon.get("/lineage", path=path, version=version, **query)
     if not arguments.spec:
-        print_report(report, arguments.json, _FORMATS[arguments.format])
+        print_report(report, arguments.json, _FORMATS[arguments.format], pages=True)
         return 0
     root = report["versions"][0]
     if root["spec"] is None:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from ccsfs.cli.support import history
+from ccsfs.cli.support import history, progress
 from ccsfs.cli.support.output import print_report, terminal_size
 from ccsfs.protocol.text import log
 
@@ -21,7 +21,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     history.add_filter(parser)
     parser.add_argument("--until", metavar="TIME", help="only up to then")
-    parser.add_argument("-n", "--limit", default=_USUAL_LIMIT, help="how many to list; 0 is all (default: %(default)s)")
+    parser.add_argument(
+        "-n", "--limit", metavar="N", default=_USUAL_LIMIT, help="how many to list; 0 is all (default: %(default)s)"
+    )
     parser.add_argument("--json", action="store_true", help="print everything as JSON")
 
 
@@ -32,6 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
         "patch": "true" * arguments.patch,
     }
     daemon, path, version = history.locate_version(arguments.path)
-    report = daemon.get("/log", path=path, version=version, **query)
-    print_report(report, arguments.json, lambda report: log.render(report, terminal_size()[0]))
+    with progress.shown("Reading the history"):
+        report = daemon.get("/log", path=path, version=version, **query)
+    print_report(report, arguments.json, lambda report: log.render(report, terminal_size()[0]), pages=True)
     return 0

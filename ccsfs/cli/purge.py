@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ccsfs.base.errors import EXIT_MISUSE, UserError
 from ccsfs.base.text import printable
-from ccsfs.cli.support import asking
+from ccsfs.cli.support import asking, progress
 from ccsfs.cli.support.output import print_report
 from ccsfs.client import connection
 from ccsfs.protocol.text import purge
@@ -26,7 +26,8 @@ def run(arguments: argparse.Namespace) -> int:
     daemon, path = connection.locate(arguments.path)
 
     def ask(method: str) -> "PurgeReply":
-        report: PurgeReply = daemon.ask(method, "/purge", {"path": path or "."}, None)
+        with progress.shown("Purging" if method == "POST" else "Counting"):
+            report: PurgeReply = daemon.ask(method, "/purge", {"path": path or "."}, None)
         return report
 
     if not (arguments.dry_run or arguments.yes) and (preview := ask("GET"))["is_folder"]:

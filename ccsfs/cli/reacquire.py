@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
         write_exactly(json.dumps({"files": [file for _, file in shown], "errors": errors}) + "\n")
     for daemon, file in shown:
         if not arguments.json:
-            write_content(reacquire.render(file))
+            write_content(reacquire.render(file), highlights=file["kind"] == "diff")
         try:
             if file["digest"] is not None:
                 request: Confirm = {"path": file["path"], "digest": file["digest"]}

@@ -3,6 +3,7 @@
 import argparse
 
 from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError, refuse_missing_path
+from ccsfs.cli.support import progress
 from ccsfs.cli.support.export import export
 from ccsfs.cli.support.output import print_report
 from ccsfs.client import connection
@@ -28,7 +29,8 @@ def run(arguments: argparse.Namespace) -> int:
         return _export(arguments)
     refuse_missing_path(arguments.path)
     daemon, _ = connection.locate(arguments.source if arguments.path is None else arguments.path)
-    report = daemon.ask("GET", "/check", patience=None)
+    with progress.shown("Checking"):
+        report = daemon.ask("GET", "/check", patience=None)
     print_report(report, arguments.json, replay.render_check)
     return EXIT_FAILED if report["violation"] else 0
 
@@ -36,6 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _export(arguments: argparse.Namespace) -> int:
     if not arguments.path:
         raise UserError("there is no folder to write to; name one, as in `ccsfs replay --to 12 ../then`.", EXIT_MISUSE)
-    report = export(connection.locate(arguments.source)[0], arguments.to, arguments.path)
+    with progress.shown("Writing"):
+        report = export(connection.locate(arguments.source)[0], arguments.to, arguments.path)
     print_report(report, arguments.json, replay.render_export)
     return EXIT_FAILED if report["unknown"] else 0

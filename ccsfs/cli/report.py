@@ -13,7 +13,7 @@ from http import HTTPStatus
 from ccsfs.base import times
 from ccsfs.base.errors import EXIT_MISUSE, UserError
 from ccsfs.base.text import say
-from ccsfs.cli.support import history
+from ccsfs.cli.support import history, progress
 from ccsfs.cli.support.output import write_exactly
 from ccsfs.client import connection
 from ccsfs.html_report import page
@@ -37,11 +37,13 @@ def run(arguments: argparse.Namespace) -> int:
     if output is not None and (not os.path.basename(output) or os.path.isdir(output)):
         raise UserError(f"'{output}' is not a file's name; give one such as report.html.", EXIT_MISUSE)
     daemon, path = history.locate(arguments.path)
-    overview = _work(daemon, path, not arguments.no_content)
+    with progress.shown("Finding the work"):
+        overview = _work(daemon, path, not arguments.no_content)
     store = daemon.get("/store", path=path)
     gc.disable()  # Hardly anything here is garbage, and looking for it is slow.
     scope = Scope(as_bytes(path), store["is_folder"], since, store["as_of"], store["secrets"], store["secret_copies"])
-    facts = {"workspace": store["workspace"]} | gather(store["database"], scope, not arguments.no_content, overview)
+    with progress.shown("Reading the history"):
+        facts = {"workspace": store["workspace"]} | gather(store["database"], scope, not arguments.no_content, overview)
     if arguments.json:
         print(json.dumps(facts))
     elif output == "-":

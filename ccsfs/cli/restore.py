@@ -6,7 +6,7 @@ import itertools
 
 from ccsfs.base import times
 from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError
-from ccsfs.cli.support import history
+from ccsfs.cli.support import history, progress
 from ccsfs.cli.support.output import print_report
 from ccsfs.client.connection import Client
 from ccsfs.protocol.encoding import Report
@@ -27,7 +27,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     def restore(daemon: Client, path: str, version: str, dry_run: bool) -> Report:
         request = {"path": path, "version": version or None, "at": at, "dry_run": dry_run}
-        report: Report = daemon.ask("POST", "/restore", request, None)
+        with progress.shown("Restoring"):
+            report: Report = daemon.ask("POST", "/restore", request, None)
         return report
 
     if len(targets) > 1 and not arguments.dry_run:

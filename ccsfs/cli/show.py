@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
         text = as_text(binascii.a2b_base64(report["base64"]))
     if os.isatty(1) and "\0" in text:
         raise UserError(f"{arguments.path} is binary; redirect it to a file or a pipe.")
-    write_content(text, hide_cr=True)
+    write_content(text, hide_cr=True, pages=True)
     return 0
 
 

@@ -3,11 +3,11 @@ checks each answer. It needs no mount, and touches no workspace. With --tokens i
 
 import argparse
 import json
-import sys
 from collections import Counter
 from pathlib import Path
 
 from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError
+from ccsfs.cli.support import progress
 from ccsfs.cli.support.output import print_report
 from ccsfs.protocol.text.layout import counted, table
 from ccsfs.simulator import comparison, plot, runs, tokens
@@ -51,11 +51,10 @@ def run(arguments: argparse.Namespace) -> int:
 def _check(first_seed: int, steps: int, as_json: bool) -> int:
     counts: Counter[str] = Counter()
     failure, seed = None, first_seed
-    while failure is None and counts["steps"] < steps:
-        failure = runs.run(seed, min(runs.RUN_STEPS, steps - counts["steps"]), counts)
-        seed += 1
-        if sys.stderr.isatty():
-            print(f"{counts['steps']:,} steps", end="\r", file=sys.stderr)
+    with progress.shown("Simulating"):
+        while failure is None and counts["steps"] < steps:
+            failure = runs.run(seed, min(runs.RUN_STEPS, steps - counts["steps"]), counts)
+            seed, progress.detail = seed + 1, f"{counts['steps']:,} of {steps:,} steps"
     done = counts.pop("steps")
     if as_json:
         report = {"seed": first_seed, "runs": seed - first_seed, "steps": done, "counts": dict(sorted(counts.items()))}
@@ -79,7 +78,8 @@ def _compare(arguments: argparse.Namespace) -> int:
     target = None if arguments.plot is None else Path(arguments.plot)
     if target and (target.is_dir() or not target.parent.is_dir()):
         raise UserError("the plot cannot be written there; name a file in a folder that exists.", EXIT_MISUSE)
-    report = comparison.measure(arguments.seed, arguments.runs or _RUNS, diff_tokens)
+    with progress.shown("Simulating"):
+        report = comparison.measure(arguments.seed, arguments.runs or _RUNS, diff_tokens)
     print_report(report, arguments.json, comparison.render)
     if target:
         target.write_text(plot.svg(report), encoding="utf-8")

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from ccsfs.base.errors import EXIT_FAILED, UserError
 from ccsfs.base.text import say
 from ccsfs.cli.support import watchdog
-from ccsfs.cli.support.output import terminal_size
+from ccsfs.cli.support.output import print_text, terminal_size
 from ccsfs.client import connection
 from ccsfs.protocol import advice
 from ccsfs.protocol.text import status
@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
         report = fetch()
         width, height = terminal_size()
         text = _as_json(report) if arguments.json else status.render(report, width, None if report["file"] else height)
-        print(text if arguments.json else advice.from_folder(text, advice.standing_in()), end="")
+        print_text(text if arguments.json else advice.from_folder(text, advice.standing_in()))
         if report["file"] and report["file"]["state"] == "missing" and not any(report["totals"].values()):
             raise UserError(f"{path} does not exist, and nothing concerns it; check the path.")
         return 0

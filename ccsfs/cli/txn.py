@@ -24,11 +24,11 @@ _LONGEST_PAUSE_SECONDS = 2.0
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [--read-only] [--retry N] [--ttl TIME] [--no-namespace] [--json] -- CMD [ARGUMENT ...]"
+    parser.usage = "%(prog)s [--read-only] [--retry N] [--ttl LENGTH] [--no-namespace] [--json] -- CMD [ARGUMENT ...]"
     parser.add_argument("--read-only", action="store_true", help="a snapshot: nothing lands, and nothing conflicts")
     parser.add_argument("--retry", metavar="N", type=int, default=0, help="after a conflict, run it up to N more times")
     lease = "end the transaction if it is stopped for this long (default: %(default)s)"
-    parser.add_argument("--ttl", metavar="TIME", type=times.length, default="10m", help=lease)
+    parser.add_argument("--ttl", metavar="LENGTH", type=times.length, default="10m", help=lease)
     parser.add_argument("--no-namespace", action="store_true", help="do not bind the view over the workspace")
     parser.add_argument("--json", action="store_true", help="end stderr with the outcome as one line of JSON")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="CMD", help="the command and its arguments")

@@ -3,7 +3,7 @@
 import argparse
 
 from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, EXIT_STALE, UserError
-from ccsfs.cli.support import history, work
+from ccsfs.cli.support import history, progress, work
 from ccsfs.cli.support.output import print_report
 from ccsfs.protocol.text import reverting
 
@@ -29,7 +29,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise UserError("what to undo is not said; give --agent NAME, --turn or --step NUMBER.", EXIT_MISUSE)
     daemon = history.locate(None)[0]
     paths = {"paths": work.paths_in(daemon, arguments.paths), "except": work.paths_in(daemon, arguments.spared)}
-    report = daemon.post("/undo", dry_run=arguments.dry_run, **selected, **paths)
+    with progress.shown("Undoing"):
+        report = daemon.post("/undo", dry_run=arguments.dry_run, **selected, **paths)
     print_report(report, arguments.json, reverting.render_undo)
     if report["conflicts"]:
         remedy = "undo the later changes first, or leave those files out with --except PATH"

@@ -97,7 +97,7 @@ def test_five_events_by_mouse_and_by_keyboard(workspace, tab):
     tab.open(page, dark=True, width=400)
     assert tab.value(COLOUR % refusal) == [0xFF, 0x6B, 0x6B]
     assert tab.value("document.documentElement.scrollWidth <= innerWidth")
-    tab.open(written(workspace, "--since", "2099-01-01"))
+    tab.open(written(workspace, "--since", "now"))
     assert (tab.text("#details"), figures(tab)[3]) == ("Nothing happened in this time.", "\N{EN DASH}")
 
 

@@ -17,7 +17,7 @@ def test_a_file_goes_back_to_its_previous_content_a_version_or_a_time(workspace)
     assert shell.run("cat notes") == "three\n"
     assert shell.run("ccsfs restore notes >/dev/null; cat notes") == "two\n"
     assert shell.run("ccsfs restore notes@1 >/dev/null; cat notes") == "one\n"
-    assert shell.run(f"mv notes moved; ccsfs restore moved --at {then} >/dev/null; cat moved") == "two\n"
+    assert shell.run(f"mv notes moved; ccsfs restore moved --at {then} >/dev/null 2>&1; cat moved") == "two\n"
     assert shell.run("rm moved; ccsfs restore moved >/dev/null; cat moved") == "two\n"
     assert shell.attempt("ccsfs restore moved@1 --at 1m").code == 2
     assert "did not exist then" in shell.fails(f"echo new > new; ccsfs restore new --at {then}")

@@ -8,9 +8,9 @@ from importlib.metadata import version
 import pytest
 from harness import CCSFS
 
-from ccsfs import cli
 from ccsfs.base import options
 from ccsfs.base.options import RunOptions
+from ccsfs.cli.support.catalog import COMMANDS
 
 MARKER = f"/proc/self/fd/{options.MARKER_FD}"
 
@@ -70,6 +70,8 @@ def test_a_command_that_cannot_start_ends_as_in_a_shell(workspace):
         (["mount"], "see `ccsfs mount --help`"),
         (["mount", ""], "a path is empty"),
         (["unmout"], "did you mean `ccsfs unmount`?"),
+        (["revert"], "did you mean `ccsfs undo` or `ccsfs restore`?"),
+        (["help", "unlock"], "did you mean `ccsfs release`?"),
     ],
 )
 def test_misuse_is_one_line_and_exit_2(workspace, arguments, complaint):
@@ -79,9 +81,9 @@ def test_misuse_is_one_line_and_exit_2(workspace, arguments, complaint):
 
 
 def test_help_and_version(workspace):
-    assert workspace.ccsfs("--version").stdout == f"ccsfs {version('ccsfs')}\n"
+    assert workspace.ccsfs("--version").stdout == workspace.ccsfs("-V").stdout == f"ccsfs {version('ccsfs')}\n"
     overview = workspace.ccsfs("--help").stdout
-    for command, summary in cli.COMMANDS.items():
+    for command, (summary, *_) in COMMANDS.items():
         assert summary in overview
         assert workspace.ccsfs(command, "--help").stdout.startswith(f"usage: ccsfs {command} ")
 
@@ -95,6 +97,7 @@ def test_a_closed_pipe_is_quiet():
 
 
 def test_commands_start_without_the_daemons_packages():
-    modules = [f"ccsfs.cli.{command}" for command in cli.COMMANDS if command != "simulate"]
-    code = f"import sys; [*map(__import__, {modules})]; print({{'trio', 'pyfuse3', 'rich'}} & set(sys.modules))"
+    modules = [f"ccsfs.cli.{command}" for command in COMMANDS if command != "simulate"]
+    slow = {"trio", "pyfuse3", "shtab", "argparse_manpage"}
+    code = f"import sys; [*map(__import__, {modules})]; print({slow} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from ccsfs.base import state_paths
 from ccsfs.base.errors import UserError
 from ccsfs.base.text import describe_error
+from ccsfs.cli.support import progress
 from ccsfs.client.connection import Client
 from ccsfs.protocol.encoding import Report, as_bytes, unpack_content
 
@@ -57,7 +58,7 @@ def _contents(daemon: Client, files: list[Report]) -> Iterator[tuple[Report, byt
         size += file["size"]
         if index == len(files) or size > _BATCH_BYTES or len(batch) >= _BATCH_FILES:
             yield from zip(batch, _fetch(daemon, batch), strict=True)
-            batch, size = [], 0
+            batch, size, progress.detail = [], 0, f"{index:,} of {len(files):,} files"
 
 
 def _write(daemon: Client, root: bytes, file: Report, data: bytes | None) -> bool:

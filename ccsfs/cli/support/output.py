@@ -18,17 +18,32 @@ def write_exactly(text: str) -> None:
         rest = rest[os.write(1, rest) :]
 
 
-def write_content(text: str, *, hide_cr: bool = False) -> None:
+def write_content(text: str, *, hide_cr: bool = False, pages: bool = False, highlights: bool = False) -> None:
     """Exactly, except on a terminal, which gets escapes for control characters and, with `hide_cr`, LF for CRLF."""
     if os.isatty(1):
         text = printable(text.replace("\r\n", "\n") if hide_cr else text, keep="\n\t")
-    write_exactly(text)
+        print_text(text, pages=pages, highlights=highlights)
+    else:
+        write_exactly(text)
 
 
-def print_report(report: Reply, as_json: bool, render: Callable[[Reply], str]) -> None:
+def print_text(text: str, *, pages: bool = False, highlights: bool = True) -> None:
+    """Text for people, which must be printable. A terminal gets colour, and with `pages` the pager if it is long."""
+    if os.isatty(1):
+        from ccsfs.cli.support import terminal
+
+        text = terminal.highlighted(text) if highlights else text
+        if pages and terminal.paged(text):
+            return
+    print(text, end="", flush=True)
+
+
+def print_report(report: Reply, as_json: bool, render: Callable[[Reply], str], *, pages: bool = False) -> None:
     """Ends with one newline, unless the text is empty."""
-    if text := json.dumps(report) if as_json else render(report):
-        print(text.removesuffix("\n"), flush=True)
+    if as_json:
+        print(json.dumps(report), flush=True)
+    elif text := render(report):
+        print_text(text.removesuffix("\n") + "\n", pages=pages)
 
 
 def terminal_size() -> tuple[int | None, int | None]:

@@ -1,4 +1,4 @@
-"""No command exits with 0 after it has done something other than was meant."""
+"""Commands as a person types them: mistyped, with the habits of git, and on a terminal."""
 
 import json
 import time
@@ -67,3 +67,14 @@ def test_what_git_has_taught(workspace):
     assert "ccsfs show f@HEAD" in ann.fails("ccsfs restore f@HEAD")
     assert "from now; give a past time" in ann.fails(f"ccsfs restore . --at {time.time() + 120}")
     assert ann.run("ccsfs restore f@1 d >/dev/null; cat f d/g") == "one\ntwo\n"
+
+
+def test_a_terminal_gets_colour_and_a_pager(workspace):
+    ann = workspace.mount({"f": "old\n"}).shell("ann")
+    ann.run(r"cat f; printf 'new\e[2J\n' > f")
+    pager = {"PAGER": "sed s/^/paged:/"}
+    assert "\n\x1b[31m-old\x1b[m\n\x1b[32m+new\\x1b[2J\x1b[m\n" in on_terminal(workspace, "diff", "f", **pager)[1]
+    assert "paged:-old\n" in on_terminal(workspace, "log", "-p", rows=5, NO_COLOR="1", **pager)[1]
+    assert "paged:" not in on_terminal(workspace, "--no-pager", "log", "-p", rows=5, **pager)[1]
+    assert "-old" in on_terminal(workspace, "diff", "f", rows=5, PAGER="no-such-pager")[1]
+    assert "\x1b" not in ann.run("TERM=xterm ccsfs log -p")
