@@ -208,7 +208,7 @@ def test_a_restart_stops_the_command_and_keeps_its_work(workspace, alice):
     alice = workspace.shell("alice")
     assert "open when the daemon ended" in alice.run("ccsfs why a")
     assert alice.run("(ccsfs merge a; ccsfs merge manual/c) >/dev/null; cat a manual/c") == "a2\nc1\nmore\n"
-    assert "No write" in alice.run("ccsfs why gone") and "No write" in alice.run("ccsfs why x.o")
+    assert all("does not exist" in alice.fails(f"ccsfs why {path}") for path in ("gone", "x.o"))
     (big,) = workspace.state_folder.glob("unlanded/*/*")
     assert big.stat().st_size == 17 << 20 and str(big) in alice.run("ccsfs why big")
 
