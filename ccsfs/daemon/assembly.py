@@ -50,7 +50,7 @@ from ccsfs.features.history.routes.reverting import RevertRoutes
 from ccsfs.features.history.routes.store import StoreRoutes
 from ccsfs.features.history.routes.versions import VersionRoutes
 from ccsfs.features.history.routes.watch import WatchRoutes
-from ccsfs.features.history.turns import Selector
+from ccsfs.features.history.selector import Selector
 from ccsfs.features.history.worker import Workers
 from ccsfs.features.hooks.delegates import Delegates
 from ccsfs.features.hooks.hook import Hooks

@@ -2,8 +2,6 @@
 
 import bisect
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Final
 
@@ -11,12 +9,8 @@ import msgspec
 
 from ccsfs.base.text import listed, printable
 from ccsfs.features.history import events
-from ccsfs.features.history.selection import filter_of
-from ccsfs.features.history.worker import Worker, Workers
 from ccsfs.features.requests import Problem
-from ccsfs.protocol.history import LAST_TURN, ChangeFilter, TurnRow
-from coordinator.rules.agents import Agent
-from coordinator.rules.conversations import Conversations
+from ccsfs.protocol.history import TurnRow
 from coordinator.rules.model import Cause
 from coordinator.store.history import ON_ANY_HOST, TURN, Filter, History, Row, is_by
 from coordinator.store.interface import Batch, Store
@@ -106,31 +100,6 @@ class Turns:
 
     def _takes_part(self, agent: str, turn: Turn) -> bool:
         return is_by(turn.agent, agent) or self._prompted(agent.removesuffix(ON_ANY_HOST)) == turn.agent
-
-
-@dataclass(eq=False)
-class Selector:
-    _conversations: Conversations
-    _workers: Workers
-    _host: Callable[[], str | None]
-
-    async def select(self, given: ChangeFilter, caller: Agent) -> tuple[Filter, Turn | None]:
-        """The changes that a request means, and the turn if it names one."""
-        wanted, number = filter_of(given, self._host()), given.get("turn")
-        if number is None:
-            return wanted, None
-        if wanted.commit:
-            raise Problem("a step and a turn were both given; choose one.")
-        agent, own = wanted.agent, self._conversations.served_by(caller)
-
-        def narrow(worker: Worker) -> tuple[Filter, Turn]:
-            with worker.history() as history:
-                turns = Turns(history)
-                turn = turns.last(agent or own, not agent) if number == LAST_TURN else turns.numbered(number, agent)
-            whole, label = turns.changes_in(turn), agent if agent and not is_by(turn.agent, agent) else turn.agent
-            return whole._replace(agent=label, since=max(whole.since, wanted.since)), turn
-
-        return await self._workers.run(narrow)
 
 
 def _time(turn: Turn) -> float:

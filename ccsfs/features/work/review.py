@@ -11,7 +11,7 @@ from ccsfs.features.history.agent_diff import AgentDiff, agent_diff
 from ccsfs.features.history.patches import Side
 from ccsfs.features.history.plan import Remark, remarks
 from ccsfs.features.history.selection import load_undos
-from ccsfs.features.history.turns import Selector
+from ccsfs.features.history.selector import Selector
 from ccsfs.features.history.worker import Worker, Workers
 from ccsfs.features.requests import Problem, Request, Route
 from ccsfs.features.work.shares import Chosen

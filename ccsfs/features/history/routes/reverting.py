@@ -12,7 +12,7 @@ from ccsfs.features.history import coherence, deletions, versions
 from ccsfs.features.history.plan import Plan, remarks
 from ccsfs.features.history.restore import after_commit, at_time
 from ccsfs.features.history.selection import load_undos, save_undos
-from ccsfs.features.history.turns import Selector
+from ccsfs.features.history.selector import Selector
 from ccsfs.features.history.undo import UndoPlanner
 from ccsfs.features.history.worker import Worker, Workers
 from ccsfs.features.requests import Problem, Request, Route

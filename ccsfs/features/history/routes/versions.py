@@ -12,7 +12,8 @@ from http import HTTPStatus
 from ccsfs.features.history import events, matching, patches, versions
 from ccsfs.features.history.events import Action, Event
 from ccsfs.features.history.patches import NotKept, Side
-from ccsfs.features.history.turns import Selector, Turn, Turns
+from ccsfs.features.history.selector import Selector
+from ccsfs.features.history.turns import Turn, Turns
 from ccsfs.features.history.worker import Worker, Workers
 from ccsfs.features.requests import Problem, Request, Route
 from ccsfs.protocol.encoding import as_bytes, as_text
