@@ -35,6 +35,7 @@ def _completions(shell: str) -> str:
         for action in parser._actions:
             if isinstance(action, argparse._SubParsersAction):
                 for inner in action.choices.values():
+                    inner.description = None  # A shell has room only for the summary.
                     complete_paths(inner)
             elif str(action.metavar).startswith(_TAKES_PATH):
                 vars(action)["complete"] = shtab.DIRECTORY if action.metavar in ("DIR", "MOUNTPOINT") else shtab.FILE

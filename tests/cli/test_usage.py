@@ -3,6 +3,7 @@
 import json
 import time
 
+from harness import wait_until
 from terminal import on_terminal
 
 
@@ -78,3 +79,11 @@ def test_a_terminal_gets_colour_and_a_pager(workspace):
     assert "paged:" not in on_terminal(workspace, "--no-pager", "log", "-p", rows=5, **pager)[1]
     assert "-old" in on_terminal(workspace, "diff", "f", rows=5, PAGER="no-such-pager")[1]
     assert "\x1b" not in ann.run("TERM=xterm ccsfs log -p")
+
+
+def test_programs_in_tmux_have_plain_labels(workspace, type_in):
+    ann = workspace.mount().shell("ann")
+    type_in("tmux run-shell \"cd $PWD; echo x > f\"; vim -u NONE -c 'w g' -c q; touch done")
+    wait_until(lambda: workspace.on_disk("done") is not None, 40)
+    status = ann.run("ccsfs status")
+    assert "written by vim:" in status and "  tmux:" in status and "tmux: server" not in status

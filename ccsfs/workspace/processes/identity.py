@@ -37,7 +37,7 @@ def identify(facts: Facts, above: Identity | None, settings: Settings, works_her
         return Identity(Role.PROGRAM, label, True, product, True, True, is_top=True, starts_tree=not is_wrapped)
 
     in_agent = above.in_agent or facts.has_agents_mark or facts.options.name is not None
-    label = f"{stat.program.decode(errors='replace')}:{facts.pid}"
+    label = f"{stat.program.decode(errors='replace').partition(': ')[0]}:{facts.pid}"  # Not "tmux: server".
     if role is Role.INIT or (role is Role.PROGRAM and not above.product and programs.is_terminal_host(facts, names)):
         return Identity(role, label, in_agent=in_agent)
 
