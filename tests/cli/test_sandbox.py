@@ -44,6 +44,8 @@ def test_a_large_exchange_a_restart_and_a_waiter_who_leaves(workspace):
     assert alice.run("echo >&${COPROC[1]}; cat <&7") == "300000\n"
     assert alice.attempt("timeout 2 ccsfs claim --wait plan.md").code == 124
     bob.run("ccsfs release plan.md; echo free > plan.md")
+    code = "print(asyncio.run(ccsfs.AsyncWorkspace('.').read('plan.md')).text, end='')"
+    assert alice.run(f'python -c "import asyncio, ccsfs; {code}"') == "free\n"
 
 
 @pytest.mark.parametrize("query", ["", "?x", "?8,8", "?77,78"])

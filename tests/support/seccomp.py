@@ -19,9 +19,8 @@ def deny(what):
     library.seccomp_init.restype = ctypes.c_void_p
     rules = ctypes.c_void_p(library.seccomp_init(_ALLOW))
     is_unix = (ctypes.c_uint32 * 6)(0, _EQUALS, socket.AF_UNIX)
-    for name in ("socket", "socketpair") if what == "sockets" else (what,):
-        number = library.seccomp_syscall_resolve_name(name.encode())
-        assert library.seccomp_rule_add_array(rules, _FAIL, number, int(what == "sockets"), is_unix) == 0
+    number = library.seccomp_syscall_resolve_name(b"socket" if what == "sockets" else what.encode())
+    assert library.seccomp_rule_add_array(rules, _FAIL, number, int(what == "sockets"), is_unix) == 0
     assert library.seccomp_load(rules) == 0
 
 

@@ -1,9 +1,9 @@
 """Runs the program that `run`, `gate` and `txn` are given, as a shell would."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` takes a millisecond to import.
 import contextlib
 import errno
 import os
-import signal
 from collections.abc import Iterator
 from typing import NoReturn
 
@@ -64,8 +64,8 @@ def inherited_environment() -> Environment:
 
 def execute(command: list[str], environment: Environment) -> NoReturn:
     # Python ignores these two as it starts, and an ignored signal stays ignored across exec.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(number, _signal.SIG_DFL)
     program = command[0]
     folders = [""] if "/" in program else os.get_exec_path()
     failure = None

@@ -40,8 +40,9 @@ _NO_OUTPUT = Output()
 
 def _as_typed(arguments: list[bytes]) -> str:
     """Without secret values. Two long paths before each `ccsfs txn` would crowd its command out of every listing."""
-    is_ours = len(arguments) > 1 and b"python" in arguments[0] and arguments[1].endswith(b"/bin/ccsfs")
-    line = b"\0".join([b"ccsfs", *arguments[2:]] if is_ours else arguments)[:_MASKED_BYTES]
+    script = 2 if arguments[1:2] == [b"-E"] else 1  # pipx adds that option.
+    is_ours = len(arguments) > script and b"python" in arguments[0] and arguments[script].endswith(b"/bin/ccsfs")
+    line = b"\0".join([b"ccsfs", *arguments[script + 1 :]] if is_ours else arguments)[:_MASKED_BYTES]
     return mask_command(line.decode(errors="replace"))[:_COMMAND_CHARACTERS].replace("\0", " ")
 
 

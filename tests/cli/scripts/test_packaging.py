@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -47,6 +48,26 @@ def test_install_explains_an_old_python(tmp_path):
     result = subprocess.run([CHECKOUT / "scripts/install"], env=environment, capture_output=True, text=True)
     assert result.returncode == 1
     assert f"needs Python 3.11 or later, and {old} is Python 3.10.12" in result.stderr
+
+
+def test_install_passes_over_an_old_python_and_gets_a_new_one(tmp_path):
+    """Here uv cannot be had, so it is the package. The script is stopped where it would make the environment."""
+    programs = tmp_path / "bin"
+    programs.mkdir()
+    for name in ["bash", "env", "ln", "dirname", "realpath", "uname", "fusermount3", "pkg-config", "cc", "git"]:
+        (programs / name).symlink_to(shutil.which(name))
+    scripts = {
+        "python3": '[ "$2" = "import ensurepip" ]',
+        "sudo": 'exec "$@"',
+        "apt-get": f'case "$*" in *python3.11) ln -s {sys._base_executable} {programs}/python3.11;; esac',
+    }
+    for name, text in scripts.items():
+        (programs / name).write_text(f"#!/bin/sh\n{text}\n")
+        (programs / name).chmod(0o755)
+    environment = {"PATH": str(programs), "HOME": str(tmp_path), "XDG_DATA_HOME": os.devnull}
+    result = subprocess.run([CHECKOUT / "scripts/install"], env=environment, capture_output=True, text=True)
+    assert re.search(r"(?s)Python 3.13 with uv.*apt-get: python3.11\n.*installing ccsfs and its", result.stderr)
+    assert result.returncode == 1
 
 
 def test_the_demo_loses_an_update_on_the_disk_and_none_on_ccsfs(workspace):
