@@ -9,6 +9,8 @@ from collections.abc import Iterable
 # Control characters, line separators, marks that reorder or hide text, and the stand-ins for undecodable bytes.
 # It is compiled at its first use, which a hook mostly never comes to.
 _UNSAFE = r"[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]"
+# Not a title, nor a last line that has no end. A patch has those of a UTF-16 file in a comment.
+_CHANGED_LINE = r'(?m)^(?!(?:---|\+\+\+) "?(?:[ab]/|/dev/null))(?:# )?[-+].*\n(?!(?:# )?\\)'
 _SHORT_ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
 _UNITS = ((2 * 86400, 86400, "days"), (3600, 3600, "h"), (60, 60, "min"))
 
@@ -18,6 +20,12 @@ def printable(text: str | bytes, keep: str = "") -> str:
     if isinstance(text, bytes):
         text = text.decode(errors="surrogateescape")
     return re.sub(_UNSAFE, lambda found: found[0] if found[0] in keep else _escape(found[0]), text)
+
+
+def without_cr(text: str) -> str:
+    """CRLF as LF, unless the changed lines of a diff have both: then the line ends may be what has changed."""
+    changed = re.findall(_CHANGED_LINE, text) if "\r\n" in text else []
+    return text if len({line.endswith("\r\n") for line in changed}) > 1 else text.replace("\r\n", "\n")
 
 
 def _escape(character: str) -> str:

@@ -41,5 +41,5 @@ def run(arguments: argparse.Namespace) -> int:
     if root["spec"] is None:
         raise UserError(f"{root['id']} was made under no spec; `ccsfs run --spec FILE` gives a command one.")
     text = as_text(unpack_content(daemon.get("/spec", digest=root["spec"]["digest"])))
-    write_content(text, hide_cr=True)
+    write_content(text)
     return 0

@@ -12,7 +12,7 @@ from ccsfs.agents.setup.recipes import RECIPES
 from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError
 from ccsfs.base.linux import mounts
 from ccsfs.base.state_paths import CONTROL_FOLDER
-from ccsfs.base.text import printable
+from ccsfs.base.text import printable, without_cr
 from ccsfs.cli.support import asking
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.text import diffs
@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     files = [_described(change, project.root) for change in project.changes]
     applies = bool(files) and not arguments.dry_run
     if not arguments.json:
-        print(printable("".join(file["diff"] for file in files).replace("\r\n", "\n"), keep="\n\t"), end="")
+        print(printable("".join(without_cr(file["diff"]) for file in files), keep="\n\t"), end="")
         asks = applies and not arguments.yes and asking.is_possible()
         if asks and not asking.confirms("Make these changes?", by_default=True):
             raise UserError("nothing was changed.", EXIT_FAILED)

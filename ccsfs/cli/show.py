@@ -10,7 +10,7 @@ from ccsfs.base.errors import EXIT_MISUSE, UserError
 from ccsfs.cli.support import history
 from ccsfs.cli.support.output import write_content
 from ccsfs.client import connection
-from ccsfs.protocol.encoding import as_text
+from ccsfs.protocol.encoding import as_text, readable
 
 _NOT_FOUND = 404
 
@@ -38,9 +38,9 @@ def run(arguments: argparse.Namespace) -> int:
             print(json.dumps(report))
             return 0
         text = as_text(binascii.a2b_base64(report["base64"]))
-    if os.isatty(1) and "\0" in text:
+    if os.isatty(1) and "\0" in readable(text):
         raise UserError(f"{arguments.path} is binary; redirect it to a file or a pipe.")
-    write_content(text, hide_cr=True, pages=True)
+    write_content(text, pages=True)
     return 0
 
 

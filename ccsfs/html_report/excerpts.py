@@ -79,7 +79,7 @@ class Excerpts:
         if len(data) > CONTENT_BYTES:
             self._content_bytes_left -= len(data)
             return "too big"
-        return data if decoding.has_lines(data) else "binary"
+        return text if decoding.has_lines(text := decoding.in_utf8(data)) else "binary"
 
     def _text(self, data: bytes) -> Report:
         if is_cut := len(data) > TEXT_BYTES:

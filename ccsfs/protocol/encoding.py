@@ -13,6 +13,13 @@ if TYPE_CHECKING:
 Report = dict[str, Any]
 
 
+def readable(text: str) -> str:
+    """A file's content from `as_text`, for showing."""
+    from coordinator.text import decoding  # A hook has no use for it.
+
+    return as_text(decoding.split_mark(decoding.in_utf8(as_bytes(text)))[1])
+
+
 def as_text(data: bytes) -> str:
     return data.decode(errors="surrogateescape")
 

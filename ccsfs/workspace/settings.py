@@ -276,8 +276,8 @@ def parse(data: bytes) -> Settings:
     if len(data) > MOST_BYTES:
         raise SettingsError(f"it is larger than the limit of {MOST_BYTES >> 10} KiB.")
     try:
-        return msgspec.convert(tomllib.loads(decoding.decode(data)), Settings)
-    except decoding.NotUtf8 as problem:
+        return msgspec.convert(tomllib.loads(decoding.decode(data, only_utf8=True)), Settings)
+    except decoding.NotText as problem:
         raise SettingsError(f"{problem}. Save the file as UTF-8.") from None
     except tomllib.TOMLDecodeError as problem:
         raise SettingsError(f"{problem}.") from None

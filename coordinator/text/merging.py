@@ -12,7 +12,7 @@ from coordinator.text.lines import Gap, gaps_between, leeway
 
 
 class Passage(NamedTuple):
-    """Whole lines of one text. If there are none, `line` is the one before which they are missing."""
+    """Whole lines of one text, for showing. If there are none, `line` is the one before which they are missing."""
 
     line: int  # From 1.
     data: bytes
@@ -45,9 +45,10 @@ def merge(base: bytes, ours: bytes, theirs: bytes) -> Merged:
         return Merged(theirs)
     if theirs == base:
         return Merged(ours)
+    texts, encode = decoding.all_in_utf8(base, ours, theirs)
+    base, ours, theirs = texts
     if not is_mergeable(base, ours, theirs):
         return Merged(None)
-    texts = base, ours, theirs
     pieces: list[bytes] = []
     collisions: list[list[slice]] = []
     growth, done = [0, 0, 0], 0
@@ -64,11 +65,11 @@ def merge(base: bytes, ours: bytes, theirs: bytes) -> Merged:
         done = end
     if collisions:
         return Merged(None, tuple(map(Conflict, *map(_passages, texts, zip(*collisions, strict=True)))))
-    return Merged(b"".join([*pieces, base[done:]]))
+    return Merged(encode(b"".join([*pieces, base[done:]])))
 
 
 def is_mergeable(base: bytes, ours: bytes, theirs: bytes) -> bool:
-    """Binary content is not, nor UTF-16, where the byte LF need not end a line, nor sides in different encodings."""
+    """Binary content is not, nor are sides in different encodings."""
     if not all(map(decoding.has_lines, (base, ours, theirs))):
         return False
     return ours.isascii() or theirs.isascii() or decoding.is_utf8(ours) == decoding.is_utf8(theirs)

@@ -49,7 +49,7 @@ def _reject_repeats(pairs: list[tuple[str, object]]) -> None:
 
 def _parses(parse: Callable[[str], object], data: bytes) -> bool:
     try:
-        parse(decoding.split_mark(data)[1].decode(errors="replace"))
+        parse(decoding.split_mark(decoding.in_utf8(data))[1].decode(errors="replace"))
     except (ValueError, SyntaxError, RecursionError, MemoryError):
         return False
     return True

@@ -136,14 +136,14 @@ def test_diff_between_versions(workspace):
 def test_git_applies_all_that_one_agent_changed(workspace):
     names = ["gone", "moved", "run", "dir/in it", 'q"uo\te', "é", "becomes link", "swap"]
     files = {name: f"{name}\n" for name in names} | {"shared": numbered(30), "crlf": b"a\r\nb\r\n", "bin": b"\0\1"}
-    workspace.mount(files | {"empty gone": ""})
+    workspace.mount(files | {"empty gone": "", "as.rc": "a\r\n".encode("utf-16")})
     copy = shutil.copytree(workspace.disk, workspace.outside / "copy")
     expected = shutil.copytree(workspace.disk, workspace.outside / "expected")
     first = r"""
         sed -i s/^3$/ann/ shared; rm gone 'empty gone'; mv moved 'moved on'; echo more >> 'moved on'; chmod +x run
         mv dir 'new dir'; printf 'no newline' > q*e; echo new > é; printf 'a\r\nc\r\n' > crlf; seq 99 | gzip -n > bin
         rm becomes*; ln -s run 'becomes link'; : > 'new empty'; echo x > $'\xff'; ln -s nowhere link
-        rm swap; mkdir swap; echo inside > swap/file
+        printf 'b\0\r\0\n\0' >> as.rc; rm swap; mkdir swap; echo inside > swap/file
     """
     ann = workspace.shell("ann")
     ann.run(first)

@@ -39,5 +39,16 @@ def test_only_the_first_mark_is_dropped():
 
 @pytest.mark.parametrize("data", [b"a\n\xe9", b"\xef\xbb\xbf\n\xe9", b"a\n\0\n"])
 def test_an_error_names_its_line(data):
-    with pytest.raises(decoding.NotUtf8, match="line 2 is not UTF-8"):
-        decoding.decode(data)
+    with pytest.raises(decoding.NotText, match="line 2 is not UTF-8"):
+        decoding.decode(data, only_utf8=True)
+
+
+@pytest.mark.parametrize("code", WIDE)
+def test_wide_text_goes_to_utf8_and_back(code):
+    data = "\ufeff\u0a0a😀\r\n".encode(code)
+    texts, encode = decoding.all_in_utf8(data, b"")
+    assert (texts, encode(texts[0])) == (["\u0a0a😀\r\n".encode(), b""], data)
+    for other in b"a\n", data[:-1]:
+        assert decoding.all_in_utf8(data, other)[0] == [data, other]
+    with pytest.raises(decoding.NotText, match=f"line 2 is not {code.upper()}"):
+        decoding.decode(data + b"a")

@@ -64,9 +64,14 @@ def test_a_change_of_encoding_or_line_ends_is_never_mixed_with_the_old():
     assert merge(b"a\nb\nc\n", b"a\r\nb\r\nc\r\n", b"a\nb\nc\nd\n").data is None
 
 
-@pytest.mark.parametrize("convert", [lambda data: data.decode().encode("utf-16"), lambda data: data + b"\0"])
-def test_binary_and_wide_text_never_merge(convert):
-    base, ours, theirs = (convert(text(letters)) for letters in ("abcde", "Abcde", "abCde"))
+def test_wide_text_merges_in_its_own_encoding_only():
+    base, ours, theirs, both = (text(one).decode().encode("utf-16") for one in ("abcde", "Abcde", "abCde", "AbCde"))
+    assert merge(base, ours, theirs) == Merged(both)
+    assert merge(base, ours, text("abCde")) == merge(base, ours[:-1], theirs) == Merged(None)
+
+
+def test_binary_content_never_merges():
+    base, ours, theirs = (text(letters) + b"\0" for letters in ("abcde", "Abcde", "abCde"))
     assert merge(base, ours, theirs) == Merged(None)
     assert merge(base, ours, base) == merge(base, base, ours) == merge(base, ours, ours) == Merged(ours)
 

@@ -174,7 +174,7 @@ class Toolbox:
 
     async def _shown(self, file: File, **more: object) -> Result:
         try:
-            text = file.text
+            text = file.data.decode()  # Not its `text`: what is written back must keep the mark and the encoding.
         except UnicodeDecodeError:
             detail = f"{file.path} is not UTF-8 text; use another tool for it."
             raise Refusal(detail, "binary_unsupported", "use_text") from None

@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable
 from typing import TypeVar
 
-from ccsfs.base.text import printable
-from ccsfs.protocol.encoding import as_bytes
+from ccsfs.base.text import printable, without_cr
+from ccsfs.protocol.encoding import as_bytes, readable
 
 Reply = TypeVar("Reply")
 
@@ -18,10 +18,10 @@ def write_exactly(text: str) -> None:
         rest = rest[os.write(1, rest) :]
 
 
-def write_content(text: str, *, hide_cr: bool = False, pages: bool = False, highlights: bool = False) -> None:
-    """Exactly, except on a terminal, which gets escapes for control characters and, with `hide_cr`, LF for CRLF."""
+def write_content(text: str, *, pages: bool = False, highlights: bool = False) -> None:
+    """Exactly, except on a terminal, which gets escapes for control characters, UTF-8 for UTF-16 and LF for CRLF."""
     if os.isatty(1):
-        text = printable(text.replace("\r\n", "\n") if hide_cr else text, keep="\n\t")
+        text = printable(without_cr(readable(text)), keep="\n\t")
         print_text(text, pages=pages, highlights=highlights)
     else:
         write_exactly(text)

@@ -38,6 +38,16 @@ class Rejected(Error):
     """To try again cannot help: a schema or the agent's scope forbids this, or something must be moved aside."""
 
 
+class NotText(Error, UnicodeDecodeError):  # type: ignore[misc]  # Its `reason` is that of an `Error`.
+    """`File.text` was asked of a file that is binary, or in another encoding."""
+
+    def __init__(self, message: str, facts: Report | None = None) -> None:
+        Exception.__init__(self, message)
+        self.facts = facts or {}
+
+    __str__ = Exception.__str__
+
+
 class Expired(Error):
     """The snapshot or transaction has ended, or content that is needed is no longer kept."""
 

@@ -10,6 +10,7 @@ from ccsfs.base import times
 from ccsfs.base.errors import UserError
 from ccsfs.client.api import errors
 from ccsfs.protocol.encoding import Report
+from coordinator.text import decoding
 
 StrPath = str | os.PathLike[str]
 Data = str | bytes | bytearray | memoryview
@@ -40,7 +41,12 @@ class File:
 
     @property
     def text(self) -> str:
-        return self.data.decode()
+        """Without a byte order mark. UTF-8, unless that mark says UTF-16 or UTF-32."""
+        try:
+            return decoding.decode(self.data)
+        except decoding.NotText as problem:
+            message = f"{self.path} is binary or in another encoding: {problem}. Use its `data`."
+            raise errors.NotText(message, {"path": self.path}) from None
 
 
 @dataclass(frozen=True, slots=True)

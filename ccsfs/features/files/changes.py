@@ -9,7 +9,7 @@ from ccsfs.protocol.files import Change
 from coordinator.rules.model import ABSENT, KEPT_BYTES, File, Version
 from coordinator.state.coordinator import Coordinator
 from coordinator.text import diffs
-from coordinator.text.decoding import is_binary
+from coordinator.text.decoding import has_lines, in_utf8, is_binary, is_wide
 
 
 class Base(NamedTuple):
@@ -42,18 +42,22 @@ async def describe(
     if kind := _why_no_text(base, version, new):
         return without_text(kind, version, base)
     assert new is not None
-    change = without_text("file", version, base)
+    change, new = without_text("file", version, base), in_utf8(new)
     old = None
     if base and base.digest != ABSENT:
         old = coordinator.contents.get(base.digest)
         change["base_kept"] = old is not None
-    if base and old is not None and not is_binary(old):
+    if base and old is not None and not _is_unreadable(old):
         old_title = diffs.title(b"a/" + path, f"v{base.number}" if base.number else base.name)
         new_title = diffs.title(b"b/" + path, f"v{version.number}")
-        diff = await pacing.in_thread(lambda: diffs.unified(old, new, old_title, new_title))
-        if not shortest or len(diff) <= len(new):
+        diff = await pacing.in_thread(lambda: diffs.unified(in_utf8(old), new, old_title, new_title))
+        if diff and (not shortest or len(diff) <= len(new)):  # Only the encoding may have changed.
             return {**change, "kind": "diff", "text": as_text(diff)}
     return {**change, "text": as_text(new)}
+
+
+def _is_unreadable(data: bytes) -> bool:
+    return not has_lines(in_utf8(data)) if is_wide(data) else is_binary(data)
 
 
 def _why_no_text(base: Base | None, version: Version, new: bytes | None) -> str | None:
@@ -63,6 +67,6 @@ def _why_no_text(base: Base | None, version: Version, new: bytes | None) -> str 
         return "unchanged"
     if version.size > KEPT_BYTES:
         return "too big"
-    if version.binary or (new and is_binary(new)):
+    if version.binary or (new and _is_unreadable(new)):
         return "binary"
     return "not kept" if new is None else None

@@ -48,8 +48,9 @@ def _merged(start: Content, end: Content, onto: Content, read: Read) -> bytes:
     if not all(stat.S_ISREG(one.mode) for one in (start, end, onto) if one.digest != ABSENT):
         raise Collision("a symlink cannot be merged")
     base, theirs, ours = (_read(one, read) for one in (start, end, onto))
-    if (data := _between_appends(base, theirs, ours)) is not None:
-        return data
+    texts, encode = decoding.all_in_utf8(base, theirs, ours)
+    if (data := _between_appends(*texts)) is not None:
+        return encode(data)
     if end.digest == ABSENT:
         raise Collision("removing it would take the later changes with it")
     merged = merge(base, ours, theirs)

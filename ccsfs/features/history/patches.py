@@ -48,11 +48,18 @@ def patch(old: Side, new: Side, read: Read) -> bytes:
         mode = b" " + old.git_mode if old.exists and new.exists and old.git_mode == new.git_mode else b""
         lines.append(b"index %s..%s%s\n" % (_blob_id(old, before), _blob_id(new, after), mode))
         if not (decoding.has_lines(before) and decoding.has_lines(after)):
-            body = b"GIT binary patch\n" + _literal(after) + _literal(before)
+            body = b"GIT binary patch\n" + _literal(after) + _literal(before) + _as_comment(before, after)
         else:
             body = diffs.unified(before, after, _title(b"a/", old), _title(b"b/", new))
     head = b"diff --git %s %s\n" % (diffs.quoted(b"a/" + old.path), diffs.quoted(b"b/" + new.path))
     return b"".join([head, *lines, body]) if lines else b""
+
+
+def _as_comment(before: bytes, after: bytes) -> bytes:
+    """git takes UTF-16 only as a binary patch, and passes over these lines, which are for the reader."""
+    texts = decoding.in_utf8(before), decoding.in_utf8(after)
+    hunks = diffs.hunks(*texts) if all(map(decoding.has_lines, texts)) else b""
+    return b"".join(b"# %s\n" % line for line in hunks.split(b"\n")[:-1])
 
 
 def _facts(old: Side, new: Side) -> list[bytes]:

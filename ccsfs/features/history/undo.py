@@ -115,7 +115,7 @@ class UndoPlanner:
             location, mode = _name_and_mode_without(item, is_chosen)
             if next(runs(item, is_chosen))[0].content.digest != ABSENT:
                 return State(location, content_of(data, mode))
-            if data.strip():  # Others have added to its new file, and not just formatted it.
+            if decoding.in_utf8(data).strip():  # Others have added to its new file, and not just formatted it.
                 raise
             return State(location, NOTHING)
         return state
@@ -128,9 +128,11 @@ class UndoPlanner:
             return None
         if not all(stat.S_ISREG(content.mode) for content, _ in steps[steps[0][0].digest == ABSENT :]):
             return None
-        texts = [(self._worker.data(content), chosen) for content, chosen in steps]
-        known = [(text, chosen) for text, chosen in texts if text is not None and decoding.has_lines(text)]
-        return weave.without(known[0][0], known[1:]) if len(known) == len(steps) else None
+        kept = (self._worker.data(content) for content, _ in steps)
+        texts, encode = decoding.all_in_utf8(*(data for data in kept if data is not None))
+        known = [(text, chosen) for text, (_, chosen) in zip(texts, steps, strict=False) if decoding.has_lines(text)]
+        data = weave.without(known[0][0], known[1:]) if len(known) == len(steps) else None
+        return None if data is None else encode(data)
 
     def _origin_without_history(self, item: Item) -> State | None:
         """An ignored file that was given a guarded name only looks new. It goes back, since it may be the only copy."""

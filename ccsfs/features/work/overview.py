@@ -120,6 +120,7 @@ def _change(worker: Worker, secrets: Secrets, has_diff: bool, before: Share, aft
     old_data, new_data = worker.data(old), worker.data(new)
     if old_data is None or new_data is None:
         return {**change, "missing": "not kept"}
+    old_data, new_data = decoding.in_utf8(old_data), decoding.in_utf8(new_data)
     if not (decoding.has_lines(old_data) and decoding.has_lines(new_data)):
         return {**change, "missing": "binary"}
     return {**change, "hunks": as_text(diffs.hunks(old_data, new_data))}

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ccsfs.base.text import listed, printable
+from ccsfs.base.text import listed, printable, without_cr
 from ccsfs.protocol.text import merge
 from ccsfs.protocol.text.layout import by, counted, excerpt
 
@@ -86,4 +86,4 @@ def _refusal(refusal: "Explanation") -> Iterator[str]:
 
 def _hunks(diff: str) -> str:
     """Without the two lines that name the file again, and with the CR of a CRLF left out."""
-    return diff.split("\n", 2)[-1].replace("\r\n", "\n")
+    return without_cr(diff.split("\n", 2)[-1])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ccsfs.base.text import age, printable
+from ccsfs.base.text import age, printable, without_cr
 
 _LINE_CHARACTERS = 1000
 _CELL_CHARACTERS = 60
@@ -29,7 +29,7 @@ def by(agent: str | None) -> str:
 
 
 def excerpt(text: str, most_lines: int, remedy: str) -> Iterator[str]:
-    lines = text.removesuffix("\n").split("\n", most_lines) if text else []
+    lines = without_cr(text).removesuffix("\n").split("\n", most_lines) if text else []
     for line in lines[:most_lines]:
         yield line if len(line) <= _LINE_CHARACTERS else f"{line[:_LINE_CHARACTERS]}... ({remedy})"
     if len(lines) > most_lines:

@@ -50,7 +50,7 @@ def _unmerged(report: "MergeReply", folder: str) -> Iterator[str]:
         for side, title in _SIDES.items():
             line, text = conflict[side]["line"], conflict[side]["text"]
             yield f"  {title}, from line {line}:" if text else f"  {title}: nothing before line {line}."
-            passage = excerpt(text.replace("\r\n", "\n"), _PASSAGE_LINES, "--json has all")
+            passage = excerpt(text, _PASSAGE_LINES, "--json has all")
             yield from (f"    {one}" for one in passage)
     if len(conflicts) > _CONFLICTS:
         yield f"... and {counted(len(conflicts) - _CONFLICTS, 'more conflict')}; --json has all."

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ccsfs.base.text import printable
 from ccsfs.protocol.advice import from_folder
+from ccsfs.protocol.encoding import readable
 from ccsfs.protocol.text import merge
 from ccsfs.protocol.text.layout import ago, counted, excerpt
 
@@ -79,7 +80,8 @@ def _draft(refusal: "Explanation", folder: str) -> Iterator[str]:
         command = from_folder(f"`ccsfs why --draft {shlex.quote(printable(refusal['path']))}`", folder)
         yield f"The draft, the {counted(draft['size'], 'byte')} that had arrived, is kept; {command} prints it."
         if not draft["binary"]:
-            yield from (f"  {line}" for line in excerpt(draft["text"] or "", _DRAFT_LINES, "--draft has all"))
+            text = readable(draft["text"] or "")
+            yield from (f"  {line}" for line in excerpt(text, _DRAFT_LINES, "--draft has all"))
 
 
 def _outcome(refusal: "Explanation") -> Iterator[str]:

@@ -31,9 +31,9 @@ class Unreadable(Exception):
 def parse(data: bytes, syntax: str) -> list[Any]:
     """Only YAML can hold several documents."""
     try:
-        text = decoding.decode(data)
-    except decoding.NotUtf8 as problem:
-        raise Unreadable(f"is not UTF-8 (line {problem.line})") from None
+        text = decoding.decode(data, only_utf8=syntax != "yaml")
+    except decoding.NotText as problem:
+        raise Unreadable(f"is not {problem.encoding} (line {problem.line})") from None
     try:
         if syntax == "yaml":
             documents = _parse_yaml(text)
