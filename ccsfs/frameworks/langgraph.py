@@ -1,15 +1,19 @@
 """A LangGraph store whose items are JSON files, and whose `put` is refused when stale."""
 
+import contextlib
 import functools
 import itertools
 import json
 import operator
 import threading
+import warnings
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
 from typing import Any, TypeVar
+from uuid import UUID
 
 from langgraph.config import get_config
 from langgraph.store import base
@@ -20,14 +24,24 @@ from ccsfs.client.api.sessions import AsyncSnapshot
 from ccsfs.client.api.values import File, StrPath
 from ccsfs.client.api.workspace import AsyncWorkspace
 from ccsfs.client.http import run_blocking
-from ccsfs.frameworks.keys import file_name, key_of
+from ccsfs.frameworks.keys import GOES_ON, file_name, key_of
 
 Namespace = tuple[str, ...]
 K = TypeVar("K", bound=Item)
 
 _SUFFIX = ".json"
+_PATH_BYTES = 4096
 _MOST_CONNECTED = 64
 _MOST_SEEN = 100_000
+# Values that JSON has no type for, each as an object with one key. A datetime is a date too, so it comes first.
+_TYPES: dict[str, tuple[type, Callable[[str], object]]] = {
+    "$ccsfs:datetime": (datetime, datetime.fromisoformat),
+    "$ccsfs:date": (date, date.fromisoformat),
+    "$ccsfs:time": (time, time.fromisoformat),
+    "$ccsfs:uuid": (UUID, UUID),
+    "$ccsfs:decimal": (Decimal, Decimal),
+}
+_NO_RANKING = "CoherentStore has no index, so `query` neither selects nor ranks the items; use `filter`."
 _ORDERS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 
 
@@ -127,7 +141,12 @@ class CoherentStore(base.BaseStore):
         return "".join(f"{file_name(label)}/" for label in namespace[self._agent_in_namespace :])
 
     def _file(self, namespace: Namespace, key: str) -> str:
-        return f"{self._folder(namespace)}{file_name(key)}{_SUFFIX}"
+        path = self._folder(namespace) + file_name(key, _SUFFIX)
+        if len(f"{self._path}/{path}".encode(errors="surrogatepass")) >= _PATH_BYTES:  # git could not name it.
+            raise errors.BadRequest(
+                f"the key and its namespace are too long for a path of {_PATH_BYTES:,} bytes; hash them."
+            )
+        return path
 
     async def _get(
         self, workspace: AsyncWorkspace, agent: str | None, namespace: Namespace, key: str, kind: type[K]
@@ -143,10 +162,7 @@ class CoherentStore(base.BaseStore):
         return kind(namespace=namespace, key=key, value=value, created_at=when, updated_at=when)
 
     async def _put(self, workspace: AsyncWorkspace, agent: str | None, puts: list[PutOp]) -> None:
-        writes = {
-            self._file(op.namespace, op.key): None if op.value is None else json.dumps(dict(op.value), indent=1) + "\n"
-            for op in puts
-        }
+        writes = {self._file(op.namespace, op.key): None if op.value is None else _text(op.value) for op in puts}
         expected = {path: seen for path in writes if (seen := self._seen.get(agent, path)) is not None}
         published = await workspace.atomic_publish(writes, expected=expected)
         for path, data in writes.items():
@@ -154,6 +170,8 @@ class CoherentStore(base.BaseStore):
 
     async def _search(self, workspace: AsyncWorkspace, agent: str | None, op: SearchOp) -> list[SearchItem]:
         """The agent has seen only the items that it is given."""
+        if op.query:
+            warnings.warn(_NO_RANKING, stacklevel=1)
         found: list[tuple[Namespace, str]] = []
         async with workspace.snapshot() as snapshot:
             async for namespace, key in self._walk(snapshot, op.namespace_prefix):
@@ -180,24 +198,48 @@ class CoherentStore(base.BaseStore):
         )
         return sorted({one[: op.max_depth] for one in fitting})[op.offset : op.offset + op.limit]
 
-    async def _walk(self, snapshot: AsyncSnapshot, namespace: Namespace) -> AsyncIterator[tuple[Namespace, str]]:
-        """In the order of the names. Files that are no items are passed over."""
+    async def _walk(
+        self, snapshot: AsyncSnapshot, namespace: Namespace, start: str = ""
+    ) -> AsyncIterator[tuple[Namespace, str]]:
+        """In the order of the names. Files that are no items are passed over. `start` is that of a long name."""
+        folder = snapshot._channel.inner(self._folder(namespace) + start)
         try:
-            listing = await snapshot._ask("list", path=snapshot._channel.inner(self._folder(namespace)), follow=True)
+            listing = await snapshot._ask("list", path=folder, follow=True)
         except errors.NotFound:
             return
-        for name, kind in sorted((entry["name"], entry["type"]) for entry in listing["entries"]):
-            if kind == "folder" and "." not in name and (label := key_of(name)):
+        for name, kind in sorted((start + entry["name"], entry["type"]) for entry in listing["entries"]):
+            if kind == "folder" and name.endswith(GOES_ON):
+                async for found in self._walk(snapshot, namespace, f"{name}/"):
+                    yield found
+            elif kind == "folder" and "." not in name and (label := key_of(name)):
                 async for found in self._walk(snapshot, (*namespace, label)):
                     yield found
-            elif kind == "file" and name.endswith(_SUFFIX) and (key := key_of(name.removesuffix(_SUFFIX))) is not None:
+            elif kind == "file" and (key := key_of(name, _SUFFIX)) is not None:
                 yield namespace, key
+
+
+def _text(value: Mapping[str, Any]) -> str:
+    return json.dumps(dict(value), indent=1, default=_tagged) + "\n"
+
+
+def _tagged(value: object) -> dict[str, str]:
+    for tag, (kind, _) in _TYPES.items():
+        if isinstance(value, kind):
+            return {tag: value.isoformat() if isinstance(value, date | time) else str(value)}
+    raise TypeError(
+        f"an item is a JSON file, which cannot hold a {type(value).__name__}; store it as a list, dict or str."
+    )
+
+
+def _untagged(value: dict[str, Any]) -> object:
+    tag = next(iter(value)) if len(value) == 1 else ""
+    return _TYPES[tag][1](value[tag]) if tag in _TYPES else value
 
 
 def _value(file: File) -> dict[str, Any]:
     try:
-        value = json.loads(file.data)
-    except ValueError as problem:
+        value = json.loads(file.text, object_hook=_untagged)
+    except (ValueError, TypeError, AttributeError, ArithmeticError) as problem:  # The last three from a tagged value.
         raise errors.Rejected(f"{file.path} is not JSON ({problem}); mend it, or restore it.") from None
     if not isinstance(value, dict):
         raise errors.Rejected(f"{file.path} holds no JSON object; give the store a folder of its own.")
@@ -219,6 +261,9 @@ def _compares(value: Any, name: str, other: Any) -> bool:
         return bool(value == other) == (name == "$eq")
     if name not in _ORDERS:
         raise errors.BadRequest(f"the filter has no operator {name}; use $eq, $ne, {', '.join(_ORDERS)}.")
+    if isinstance(value, str) or isinstance(other, str):
+        with contextlib.suppress(TypeError, ValueError):  # To LangGraph's own store, "10" is more than "9".
+            value, other = float(value), float(other)
     try:
         return bool(_ORDERS[name](value, other))
     except TypeError:

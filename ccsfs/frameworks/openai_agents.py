@@ -46,7 +46,7 @@ class CoherentSession(SessionABC):
         self.session_settings = session_settings
         self.agent = agent
         self._workspace = AsyncWorkspace(path, agent)
-        self._file = f"{file_name(session_id)}.jsonl"
+        self._file = file_name(session_id, ".jsonl")
         self._seen = b""  # What it last read, and what it has added since.
         self._is_new = True
 

@@ -2,8 +2,11 @@ import asyncio
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from decimal import Decimal
 from threading import Barrier, Lock
 from typing import TypedDict
+from uuid import UUID
 
 import pytest
 from langgraph.config import get_config, get_store
@@ -141,16 +144,31 @@ def test_bad_input(workspace, root):
             store.get(("me", "n"), key)
     with pytest.raises(ccsfs.BadRequest, match="names no agent"):
         store.search(())
-    with pytest.raises(TypeError):
+    with pytest.raises(TypeError, match="cannot hold a set"):
         store.put(("me", "n"), "set", {"a": {1}})
-    with pytest.raises(ccsfs.Error, match="too long"):
-        store.put(("me", "n"), "k" * 300, {})
+    with pytest.raises(ccsfs.BadRequest, match="too long"):
+        store.put(("me", "n"), "k" * 5000, {})
+    with pytest.warns(UserWarning, match="`query` neither selects nor ranks"):
+        assert store.search(("me", "none"), query="anything") == []
 
 
 def test_one_agent_gets_the_answers_of_langgraphs_own_store(root):
     stores, chance = (CoherentStore(root / "store", "me"), InMemoryStore()), random.Random(1)
     labels, keys = ["a", "b", "a/b", "%41", "é"], ["k", "", "..", "../k", ".hidden", "k.json", "a", "%2F", "\n"]
-    filters = [None, {"n": 1}, {"n": {"$gt": 0, "$lte": 2}}, {"n": {"$ne": 1}}, {"deep": {"list": [1]}}, {"no": None}]
+    labels, keys = [*labels, "long" * 70], [*keys, "k" * 250, "k" * 251, "k" * 60 + ".%/😀" * 29, "long" * 70]
+    when = datetime(2026, 1, 2, 3, 4, 5, 6, UTC)
+    others = [
+        when,
+        when.replace(tzinfo=None),
+        when.date(),
+        when.time(),
+        UUID(int=7),
+        Decimal("1.10"),
+        "10",
+        {"$date": "x"},
+    ]
+    filters = [{"other": when}, {"other": UUID(int=7)}, {"text": {"$gt": 9}}]
+    filters += [None, {"n": 1}, {"n": {"$gt": 0, "$lte": 2}}, {"n": {"$ne": 1}}, {"deep": {"list": [1]}}, {"no": None}]
 
     def same(ask):
         ours, theirs = (ask(store) for store in stores)
@@ -158,12 +176,15 @@ def test_one_agent_gets_the_answers_of_langgraphs_own_store(root):
         return ours
 
     found = 0
-    for _ in range(60):
-        namespace, key = tuple(chance.choices(labels, k=chance.randint(1, 2))), chance.choice(keys)
-        number, wanted, depth = chance.randrange(5), chance.choice(filters), chance.choice([None, 1])
-        put = PutOp(namespace, key, {"n": number, "deep": {"list": [number]}} if number < 4 else None)
+    for step in range(60):
+        namespace, key = tuple(chance.choices(labels, k=chance.randint(1, 2))), keys[step % len(keys)]
+        number, wanted, depth = chance.randrange(5), filters[step // 5 % len(filters)], chance.choice([None, 1])
+        value = {"n": number, "deep": {"list": [number]}, "other": chance.choice(others), "text": str(number * 5)}
+        put = PutOp(namespace, key, value if number < 4 else None)
         same(lambda store, put=put: store.batch([put]))
         same(lambda store, put=put: getattr(store.get(put.namespace, put.key), "value", None))
+        if step % 5 < 4:  # A search lists every folder.
+            continue
         found += len(
             same(
                 lambda store, prefix=namespace[:1], wanted=wanted: sorted(
@@ -175,5 +196,8 @@ def test_one_agent_gets_the_answers_of_langgraphs_own_store(root):
         held = {item.namespace for item in stores[1].search((), limit=99)}
         listed = stores[0].list_namespaces(suffix=namespace[-1:], max_depth=depth)
         assert listed == sorted({one[:depth] for one in held if one[-1] == namespace[-1]})
-    pages = [item for offset in range(0, 70, 7) for item in stores[0].search((), limit=7, offset=offset)]
-    assert found > 50 and pages == stores[0].search((), limit=99)
+    pages = [item for offset in range(0, 60, 15) for item in stores[0].search((), limit=15, offset=offset)]
+    assert {item.key for item in pages} == set(keys) and all(
+        one in [item.value["other"] for item in pages] for one in others
+    )
+    assert found > 15 and pages == stores[0].search((), limit=99)
