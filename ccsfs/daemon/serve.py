@@ -79,7 +79,7 @@ def serve(held: Holdings, line: Line, own_log: Log) -> int:
     is_first = inheritance.earlier_daemons == 0
     os.umask(0)  # The kernel has applied the caller's.
     backing, hosting = Backing(options.folder, held.backing), hosting_for(options)
-    settings = LiveSettings(backing, inheritance.settings, resumes=not is_first)
+    settings = LiveSettings(backing, inheritance.settings, resumes=not is_first, mountpoint=options.mountpoint)
     leave = options.leave and is_first
 
     def hold(number: int, fd: int | None) -> None:

@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 SETTINGS_FILE = b"ccsfs.toml"
 MOST_BYTES = 256 << 10
 
+_HOMES = "/home/", "/root/", "/Users/", "/mnt/", "/workspaces/"  # Where another machine may have the project.
 _BYTES = {"KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40, "MB": 10**6, "GB": 10**9}
 
 
@@ -109,6 +110,8 @@ class AgentRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tr
                 cause = f"`{key}` takes no exceptions; list what is {listed}" if text.startswith("!") else problem
                 raise ValueError(f"the pattern {text!r} cannot be used: {cause}") from None
 
+        _check_names("sends_to", self.sends_to or ())
+
     def covers(self, path: bytes) -> bool:
         """A folder is covered if whatever it may hold is."""
         return self.writes is None or any(glob.covers(_any_file(path)) for glob in self._globs)
@@ -133,6 +136,14 @@ class AgentRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tr
     @functools.cached_property
     def _hidden(self) -> list[Glob]:
         return [Glob(text) for text in self.hides]
+
+
+def _check_names(key: str, names: Iterable[str]) -> None:
+    for name in names:
+        if "," in name:
+            raise ValueError(
+                f'the list `{key}` takes each name in quotes of its own, as in ["a", "b"], and not {name!r}'
+            )
 
 
 def _any_file(path: bytes) -> bytes:
@@ -218,6 +229,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
 
     def __post_init__(self) -> None:
         for key, names in (("shells", self.shells), ("gits", self.gits), ("agent_programs", self.agent_programs)):
+            _check_names(key, names)
             for name in names:
                 if not name or "/" in name:
                     raise ValueError(f"`{key}` takes the names of programs, without a folder, and not {name!r}")
@@ -246,6 +258,10 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
     def secrets(self) -> SecretFiles:
         return SecretFiles((rule.match, rule.secret) for rule in self.files if rule.secret is not None)
 
+    def patterns(self) -> list[str]:
+        of_agents = (text for rule in self.agents.values() for text in (*(rule.writes or ()), *rule.hides))
+        return [*(rule.match for rule in self.files), *of_agents]
+
     def schemas(self) -> set[bytes]:
         """All that the settings name."""
         of_files = {schema_path(rule.schema) for rule in self.checked if rule.schema}
@@ -257,7 +273,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
         if rule is None or not rule.schema or path == SETTINGS_FILE or path in self.schemas():
             return None
         name = path.rpartition(b"/")[2]
-        is_meant = (by_suffix(name) or rule.glob.names(name)) and not name.startswith(b".#")  # That is Emacs's lock.
+        is_meant = (by_suffix(name) or rule.glob.spells_out(path)) and not name.startswith(
+            b".#"
+        )  # That is Emacs's lock.
         return schema_path(rule.schema) if is_meant else None
 
     def rule_for(self, path: bytes, field: str) -> FileRule | None:
@@ -340,18 +358,39 @@ class LiveSettings:
     They are kept in the file `last_good`, if there is one. With `resumes`, an earlier daemon has put them there.
     """
 
-    def __init__(self, backing: Backing, last_good: int | None = None, resumes: bool = False) -> None:
+    def __init__(
+        self, backing: Backing, last_good: int | None = None, resumes: bool = False, mountpoint: str = ""
+    ) -> None:
         self._backing = backing
+        self._places = (*_HOMES, *(f"{root}/" for root in (backing.folder, mountpoint) if root))
         self._last_good = last_good
         self.problem: str | None = None
-        self._take(_read_file(last_good).rstrip(b"\0") if resumes and last_good is not None else self._read())
+        if resumes and last_good is not None:
+            self._data = _read_file(last_good).rstrip(b"\0")
+            self.current = parse(self._data)
+        else:
+            self._take(self._read())
         if resumes:
             self.reload()
 
     def _take(self, data: bytes) -> None:
-        self.current, self._data = parse(data), data
+        settings = parse(data)
+        for pattern in settings.patterns():
+            if any(map(self._is_absolute, Glob(pattern).texts)):
+                cause = "it is an absolute path; write it from the workspace's root, with no / at its start"
+                raise SettingsError(f"the pattern {pattern!r} cannot be used: {cause}.")
+        self.current, self._data = settings, data
         if self._last_good is not None:  # In one write, so that a kill leaves the old settings or the new.
             os.pwrite(self._last_good, data.ljust(os.fstat(self._last_good).st_size, b"\0"), 0)
+
+    def _is_absolute(self, pattern: str) -> bool:
+        """A first slash stands for the workspace's root, which may well have a folder named `app` or `home`."""
+        is_long = pattern.rstrip("/").count("/") > 1
+        return (
+            is_long
+            and f"{pattern}/".startswith(self._places)
+            and not self._backing.probe(pattern.split("/")[1].encode())
+        )
 
     def reload(self) -> bool:
         """Says whether `current` changed."""

@@ -6,6 +6,7 @@ import pytest
 
 from ccsfs.workspace import settings
 from ccsfs.workspace.schemas.schema import Broken, Schema
+from ccsfs.workspace.schemas.syntaxes import syntax_of
 
 
 def objection(schema, data, syntax="json", **others):
@@ -31,7 +32,11 @@ MERGES = "a0: &a0 {x: 1}\n" + "".join(f"a{i}: &a{i} {{<<: [*a{i - 1}, *a{i - 1}]
         ("a: 1\nb: [a]\na: 2", "yaml", "the key `a` is there twice"),
         ("a = ", "toml", "is not valid TOML"),
         ("a: [1\n", "yaml", "is not valid YAML"),
-        ("a: !custom 1", "yaml", "is not valid YAML"),
+        ("a: !!python/name:os.system", "yaml", "is not valid YAML"),
+        ("{} // no", "json", "is not valid JSON"),
+        ('{"a": 1, /**/ "a": 2}', "jsonc", "the key `a` is there twice"),
+        ("[NaN,]", "jsonc", "NaN is not a number"),
+        ("{} /* open", "jsonc", "is not valid JSONC"),
         ("{}".encode("utf-16"), "json", "is not UTF-8"),
         ('\n"é"'.encode("latin-1"), "json", "is not UTF-8 (line 2)"),
         pytest.param("[" * 200_000, "json", "nested deeper", id="deep json"),
@@ -52,6 +57,9 @@ def test_a_document_that_cannot_be_read(data, syntax, words):
         ('\ufeff{\r\n"a": 1}', "json", {"a": 1}),
         ("\ufeffa = 2024-01-02\r\n", "toml", {"a": "2024-01-02"}),
         ("\ufeffon: no\r\n1: 12:30\r\nd: 2024-01-02", "yaml", {"on": "no", "1": "12:30", "d": "2024-01-02"}),
+        ('// a\n{"a": ["//", /* b */ 1,],}', "jsonc", {"a": ["//", 1]}),
+        ("// only this", "jsonc", {}),
+        ("--- !Config\na: é".encode("utf-16"), "yaml", {"a": "é"}),
         ("[1e3, 010, 0x1f, ~, True, '1', -.5]", "yaml", [1000, 10, 31, None, True, "1", -0.5]),
         (
             "a: &a {x: 1, y: 1}\nb: {<<: *a, y: 2}\nc:",
@@ -78,6 +86,28 @@ def test_the_value_of_a_document(data, syntax, value):
 )
 def test_the_field_is_named_and_its_value_is_not(schema, data, words):
     assert words in objection(schema, data) and "secret" not in objection(schema, data)
+
+
+def test_comments_are_allowed_where_the_files_tool_takes_them():
+    names = "tsconfig.json a/tsconfig.build.json a.jsonc .vscode/tasks.json .devcontainer/devcontainer.json .eslintrc"
+    assert {syntax_of(name.encode()) for name in names.split()} == {"jsonc"}
+    assert {syntax_of(name) for name in (b"package.json", b"mytsconfig.json", b"tsconfig.d/a.json")} == {"json"}
+
+
+def test_a_tagged_value_may_stand_for_anything_and_the_rest_is_checked():
+    steps = {"type": "array", "items": {"type": "string"}}
+    schema = {"properties": {"port": {"type": "integer"}, "run": {"anyOf": [{"type": "string"}, steps]}, "old": False}}
+    assert objection(schema, "port: !Ref Port\nrun: [a, !reference [.setup, script]]", "yaml") is None
+    assert "`run[0]` is not of type" in objection(schema, "run: [1, !Sub {a: !Ref b}]", "yaml")
+    assert "is not allowed" in objection(schema, "old: !Ref a", "yaml")
+
+
+def test_a_yaml_document_of_only_comments_is_none():
+    schema = {"type": "object"}
+    for text in "# a: 1\n", "---\n# Source: x\n---\na: 1\n---\n":
+        assert objection(schema, text, "yaml") is None
+    for text in "", "---\n", "~ # none":
+        assert "not of type 'object'" in objection(schema, text, "yaml")
 
 
 def test_each_yaml_document_is_checked():

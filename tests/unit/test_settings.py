@@ -50,6 +50,12 @@ def test_every_key_is_read_and_the_last_match_wins(data):
         ("a/**/*.json", b"a/b/c.json", True),
         ("*.lock", b".git/index.lock", False),
         ("*", b"sub/.git", False),
+        ("state/*.{json,yaml}", b"state/a.yaml", True),
+        ("state/*.{json, yaml}", b"state/a.yaml", True),
+        ("state/*.{json,yaml}", b"state/a.toml", False),
+        ("{a/,b{,.{c,d}}}", b"x/b.d", True),
+        ("{{name}}/[{,]a\\,\\{b\\,c}", b"{{name}}/,a,{b,c}", True),
+        ("app/\\[id\\]/My Notes", b"app/[id]/My Notes", True),
         (".git/hooks/", b".git/hooks/pre-commit", True),
     ],
 )
@@ -80,6 +86,14 @@ def test_match_has_gitignore_syntax(match, path, covered):
         (entry("a[b"), "the pattern 'a[b' cannot be used: a [ is never closed."),
         (entry("a\\"), "it ends in a backslash"),
         (entry("[[:vowel:]]"), "[:vowel:] is not a class of characters"),
+        *((entry(one), "write / between folders") for one in ("state\\*.json", "src\\app", "a\\\\b", "a\tb")),
+        *((entry(one), "it is a list") for one in ("*.json, *.yaml", "a,b", "*.a *.b", "a/ b/", "a;b", "a|b", "{a,b")),
+        *((entry(one), "an absolute path") for one in ("~/p/a", "C:\\p\\a", "$HOME/a", "${PWD}/a")),
+        (entry("a{1..3}"), "no range"),
+        (entry("{a,b}" * 9), "limit of 256"),
+        (b"[agents.a]\nwrites = ['src/, tests/']", "the pattern 'src/, tests/' cannot be used: it is a list"),
+        (b"[agents.a]\nsends_to = ['b, c']", "each name in quotes of its own"),
+        (b"shells = ['a,b']", "each name in quotes of its own"),
         (entry(""), "it is empty"),
         (entry("!a"), "add a later entry"),
         (entry("./a"), "from the workspace's root"),
@@ -129,6 +143,16 @@ def test_a_mistake_at_the_start_is_raised(tmp_path, make, message):
     make(tmp_path / "ccsfs.toml")
     with pytest.raises(SettingsError, match=message):
         LiveSettings(Backing(str(tmp_path)))
+
+
+@pytest.mark.parametrize("root", [None, "/srv/mounted", "/home/ann/project"])
+def test_an_absolute_path_is_named_unless_the_workspace_has_that_folder(tmp_path, root):
+    pattern = f"{root or tmp_path}/state/*.json"
+    (tmp_path / "ccsfs.toml").write_text(f"[agents.a]\nhides = ['/state/a', '{pattern}']")
+    with pytest.raises(SettingsError, match=f"{re.escape(pattern)}' cannot be used: it is an absolute path"):
+        LiveSettings(Backing(str(tmp_path)), mountpoint="/srv/mounted")
+    (tmp_path / pattern.split("/")[1]).mkdir()
+    assert LiveSettings(Backing(str(tmp_path)), mountpoint="/srv/mounted").current.hides_any
 
 
 def test_the_limits_in_the_settings():

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import yaml
 
-from ccsfs.agents.setup import jsonc
+from coordinator.text import jsonc
 
 MARK = "ccsfs setup"
 OWN_FILE = f"Made by `{MARK}`, which overwrites this file."
@@ -118,7 +118,12 @@ def _put_entry(text: str | None, entry: Entry, newline: str) -> str:
     if text and (found := _find(text, entry)):
         old, new = _program_in(found[-1]), _program_in(_parse_json(json.dumps(entry.value)))
         has_moved = old and new and old.value != new.value and all(map(_is_ours, _commands(found[-1].value)))
-        return text[: old.start] + json.dumps(new.value) + text[old.end :] if old and new and has_moved else text
+        if old and new and has_moved:
+            return _put_entry(text[: old.start] + json.dumps(new.value) + text[old.end :], entry, newline)
+        is_own_server = entry.key and any(map(_is_ours, _commands(found[-1].value)))
+        if is_own_server and "env" in entry.value and "env" not in found[-1].value:  # An older `setup` has made it.
+            return jsonc.add(text, found[-1], "env", entry.value["env"], newline)
+        return text
     chain = _descend(text or "", entry)
     key, value = entry.key, entry.value
     for name in [None, *entry.path][len(chain) :][::-1]:

@@ -2,17 +2,19 @@
 
 import datetime
 import json
+import math
 import re
 import tomllib
 from typing import Any, ClassVar, Final, NoReturn
 
 import yaml
 
-from coordinator.text import decoding
+from coordinator.text import decoding, jsonc
 
 MOST_VALUES: Final = 4_000_000
 MOST_DEPTH: Final = 100
 
+_NO_DOCUMENT: Final = object()
 _TAG = "tag:yaml.org,2002:"
 # YAML 1.2's core schema. By PyYAML's own 1.1, the key `on` is true, 12:30 is 750 and 1e3 is a string.
 _PLAIN_SCALARS = {
@@ -28,8 +30,12 @@ class Unreadable(Exception):
     """Its text is a clause about the document."""
 
 
+class Tagged:
+    """In the place of a YAML value with a tool's own tag, such as `!Ref`. Only that tool knows what it stands for."""
+
+
 def parse(data: bytes, syntax: str) -> list[Any]:
-    """Only YAML can hold several documents."""
+    """Only YAML can hold several documents, or none."""
     try:
         text = decoding.decode(data, only_utf8=syntax != "yaml")
     except decoding.NotText as problem:
@@ -39,10 +45,12 @@ def parse(data: bytes, syntax: str) -> list[Any]:
             documents = _parse_yaml(text)
         elif syntax == "toml":
             documents = [tomllib.loads(text)]
-        elif text.strip():
-            documents = [json.loads(text, object_pairs_hook=_json_object, parse_constant=_no_constant)]
-        else:
+        elif not text.strip():
             raise ValueError("it is empty")
+        elif syntax == "jsonc":
+            documents = [_jsonc_value(root) if (root := jsonc.parse(text)) else {}]
+        else:
+            documents = [json.loads(text, object_pairs_hook=_json_object, parse_constant=_no_constant)]
     except yaml.MarkedYAMLError as problem:
         mark = problem.problem_mark
         place = f" (line {mark.line + 1}, column {mark.column + 1})" if mark else ""
@@ -61,6 +69,14 @@ def _too_deep() -> Unreadable:
 def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     _no_repeats([key for key, _ in pairs])
     return dict(pairs)
+
+
+def _jsonc_value(node: jsonc.Node) -> Any:
+    if isinstance(node.value, dict):
+        return _json_object([(item.key or "", _jsonc_value(item)) for item in node.items])
+    if isinstance(node.value, float) and not math.isfinite(node.value):
+        _no_constant(json.dumps(node.value))
+    return list(map(_jsonc_value, node.items)) if node.items else node.value
 
 
 def _no_repeats(keys: list[str]) -> None:
@@ -91,6 +107,12 @@ class _Loader(yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader):  
         None: [(_TAG + name, re.compile(rf"(?:{pattern})\Z")) for name, pattern in _PLAIN_SCALARS.items()]
     }
 
+    def construct_document(self, node: yaml.Node) -> Any:
+        """A tag on the whole document only says what it is, and its content is checked."""
+        if node.tag.startswith("!"):
+            node.tag = self.resolve(type(node), node.value, (True, True))
+        return _NO_DOCUMENT if (node.tag, node.value) == (_TAG + "null", "") else super().construct_document(node)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[str, Any]:
         """A key is its text, since JSON has no other keys."""
         self.flatten_mapping(node)
@@ -101,11 +123,14 @@ class _Loader(yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader):  
 
 _Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value, 0 if node.value[1:2] in ("o", "x") else 10))
 _Loader.add_constructor(_TAG + "merge", lambda _, node: node.value)
+_Loader.add_multi_constructor("!", lambda *_: Tagged())
 
 
 def _parse_yaml(text: str) -> list[Any]:
+    """A document of only comments counts as none. A file that has not even those is one null."""
     _survey(text)
-    return list(yaml.load_all(text, _Loader)) or [None]
+    documents = [one for one in yaml.load_all(text, _Loader) if one is not _NO_DOCUMENT]
+    return documents if documents or "#" in text else [None]
 
 
 def _survey(text: str) -> None:

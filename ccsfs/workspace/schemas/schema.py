@@ -52,7 +52,7 @@ class Schema:
         if isinstance(data, str):
             raise Broken(f"the schema {name} {data}")
         try:
-            contents = documents.parse(data, syntax_of(path))[0]
+            contents = next(iter(documents.parse(data, syntax_of(path))), None)
         except documents.Unreadable as problem:
             raise Broken(f"the schema {name} {problem}") from None
         kind = self._kind_of(name, contents)
@@ -110,11 +110,22 @@ class Schema:
         except documents.Unreadable as problem:
             return _short(str(problem))
         for number, document in enumerate(found, 1):
-            errors = zip(range(_MOST_ERRORS), self._validator.iter_errors(document), strict=False)
+            errors = zip(range(_MOST_ERRORS), filter(_stands, self._validator.iter_errors(document)), strict=False)
             if error := best_match(error for _, error in errors):
                 place = f"in document {number}, " if len(found) > 1 else ""
                 return f"does not conform to {self._name}: {place}{_describe(error)}"
         return None
+
+
+def _stands(error: ValidationError) -> bool:
+    """Not if all that is wrong is a tagged value, which may stand for anything."""
+    if isinstance(error.instance, documents.Tagged):
+        return error.validator is None  # Nothing at all is allowed there.
+    branches: dict[object, bool] = {}
+    for inner in error.context:
+        branch = inner.relative_schema_path[0] if inner.relative_schema_path else id(inner)
+        branches[branch] = branches.get(branch) or _stands(inner)
+    return all(branches.values())
 
 
 def _describe(error: ValidationError | SchemaError) -> str:
