@@ -16,6 +16,7 @@ Tool = Callable[[Report], Report]
 """From a tool's arguments to the `files` and the `command` of `POST /hook`."""
 
 _PATCH_HEAD = r"(?m)^[ \t]*\*\*\* (Add File|Update File|Delete File|Move to): (.+?)\s*?$"
+_READ_TOOL = r"(?i)(read|view|open)(_?files?)?"
 _PATCH_VERBS = {"Add File": "write", "Update File": "edit", "Delete File": "remove", "Move to": "write"}
 
 
@@ -26,8 +27,8 @@ def _read(key: str, *ranges: str) -> Tool:
     return tool
 
 
-def _write(key: str) -> Tool:
-    return lambda given: {"files": [{"path": given[key], "deed": "write", "text": given.get("content")}]}
+def _write(key: str, text_key: str = "content") -> Tool:
+    return lambda given: {"files": [{"path": given[key], "deed": "write", "text": given.get(text_key)}]}
 
 
 def _edit(key: str) -> Tool:
@@ -36,6 +37,15 @@ def _edit(key: str) -> Tool:
 
 def _shell(given: Report) -> Report:
     return {"command": given["command"]}
+
+
+def _read_many(given: Report) -> Report:
+    files = ({"path": one} if isinstance(one, str) else one for one in given["files"])
+    return {"files": [_read("path", "start_line", "end_line")(one)["files"][0] for one in files]}
+
+
+def _first_command(given: Report) -> Report:
+    return {"command": str(next(iter(given["commands"]), ""))}
 
 
 def _patch(key: str) -> Tool:
@@ -59,10 +69,10 @@ _MCP_TOOLS: dict[str, Tool] = {
     "read": _read("path"),
     "reacquire": _read("path"),
     "write": _write("path"),
-    "write_cas": lambda given: _write("path")(given | {"content": given["new_content"]}),
+    "write_cas": _write("path", "new_content"),
     "publish": _publish,
 }
-_MCP_NAME = f"(?:mcp_+)?ccsfs_+swg_({'|'.join(_MCP_TOOLS)})"
+_MCP_NAME = f"(?:mcp_+)?ccsfs[_-]+swg_({'|'.join(_MCP_TOOLS)})"
 
 
 def _mcp_call(name: str, given: Report) -> Report:
@@ -88,13 +98,14 @@ class Dialect:
         return f"^({'|'.join([*self.tools, _MCP_NAME])})$"
 
     def phase(self, given: Report) -> str | None:
-        if "cursor_version" in given:
-            return None  # Cursor also runs the hooks in Claude Code's settings.
         phase, outcome = self.events.get(given["hook_event_name"]), given.get("tool_response")
         return FAILED if phase == AFTER and isinstance(outcome, dict) and outcome.get("error") else phase
 
     def folder(self, given: Report) -> str:
         return given.get("cwd") or "."
+
+    def prompt(self, given: Report) -> str:
+        return str(given.get("prompt") or "")
 
     def call(self, given: Report) -> Report:
         if not self.has_conversations or given.get("tool_target_is_remote"):
@@ -112,13 +123,73 @@ class Dialect:
             if "swg_" in name:
                 return call | {"command": ""}
             return call | self.tools[name](arguments)
-        except (KeyError, TypeError, AttributeError):  # Another tool, or arguments that the tool will turn down too.
-            return call
+        except (KeyError, TypeError, AttributeError):
+            # Another tool, or arguments that the tool will turn down too. If it has taken them, this is another agent.
+            is_needed = name in self.tools or bool(re.fullmatch(_READ_TOOL, name))
+            return call | {"understood": False} if is_needed and self.phase(given) == AFTER else call
 
     def answer(self, given: Report, text: str, refused: bool) -> str:
         denial = {"permissionDecision": "deny", "permissionDecisionReason": text} if refused else {}
         event = {"hookEventName": given["hook_event_name"]}
         return json.dumps({"hookSpecificOutput": event | (denial or {"additionalContext": text})})
+
+
+class _Claude(Dialect):
+    def phase(self, given: Report) -> str | None:
+        """Cursor and Copilot also run the hooks in Claude Code's settings, but have other tools and answers."""
+        is_other = "cursor_version" in given or ("timestamp" in given and "permission_mode" not in given)
+        return None if is_other else super().phase(given)
+
+
+class _Copilot(Dialect):
+    """The CLI's. VS Code runs the same hooks, but another of its processes saves, so they get no views of their own."""
+
+    def phase(self, given: Report) -> str | None:
+        phase = super().phase(given)
+        return TURN if phase == PROMPT else phase  # The CLI's docs do not promise that the model gets the answer.
+
+    def call(self, given: Report) -> Report:
+        if "transcript_path" in given or "tool_use_id" in given:  # Only VS Code has these.
+            return {}
+        arguments = given.get("tool_input")
+        patch = arguments.get("input") if isinstance(arguments, dict) else arguments
+        if isinstance(patch, str) and patch.lstrip().startswith("*** Begin Patch"):  # It goes by the name `Edit`.
+            given = given | {"tool_name": "apply_patch", "tool_input": {"input": patch}}
+        return super().call(given)
+
+    def answer(self, given: Report, text: str, refused: bool) -> str:
+        """The CLI takes the text only from the top level, and VS Code only from where Claude Code does."""
+        nested = super().answer(given, text, refused)
+        return nested if refused else json.dumps(json.loads(nested) | {"additionalContext": text})
+
+
+class _Cline(Dialect):
+    """The CLI's sessions may share one process. In VS Code another process saves, so they get no views of their own."""
+
+    def phase(self, given: Report) -> str | None:
+        return next((phase for event, phase in self.events.items() if event[0].lower() + event[1:] in given), None)
+
+    def call(self, given: Report) -> Report:
+        if "sessionContext" not in given:  # Only the CLI has it.
+            return {}
+        tool = given.get("tool_call") or given.get("tool_result") or {}
+        translated = {
+            "session_id": given["sessionContext"].get("rootSessionId"),
+            "agent_id": given.get("parent_agent_id") and given["agent_id"],
+            "tool_name": tool.get("name", ""),
+            "tool_use_id": tool.get("id"),
+            "tool_input": tool.get("input"),
+        }
+        return super().call(given | translated) | {"may_refuse": False}  # To deny a call would end its task.
+
+    def folder(self, given: Report) -> str:
+        return next(iter(given.get("workspaceRoots") or []), ".")
+
+    def prompt(self, given: Report) -> str:
+        return super().prompt(given["userPromptSubmit"])
+
+    def answer(self, given: Report, text: str, refused: bool) -> str:
+        return json.dumps({"cancel": False, "contextModification": text})
 
 
 class _Gemini(Dialect):
@@ -161,7 +232,7 @@ class _Aider(Dialect):
 
 
 DIALECTS = {
-    "claude-code": Dialect(
+    "claude-code": _Claude(
         {"PreToolUse": BEFORE, "PostToolUse": AFTER, "PostToolUseFailure": FAILED, "UserPromptSubmit": PROMPT},
         {
             "Read": _read("file_path", "offset", "limit", "pages"),
@@ -183,6 +254,25 @@ DIALECTS = {
             "write_file": _write("file_path"),
             "replace": _edit("file_path"),
             "run_shell_command": _shell,
+        },
+    ),
+    "copilot": _Copilot(
+        {"PreToolUse": BEFORE, "PostToolUse": AFTER, "PostToolUseFailure": FAILED, "UserPromptSubmit": PROMPT},
+        {
+            "Read": _read("path", "view_range"),
+            "Write": _write("path", "file_text"),
+            "Edit": _edit("path"),
+            "apply_patch": _patch("input"),
+            "Bash": _shell,
+        },
+    ),
+    "cline": _Cline(
+        {"PreToolUse": BEFORE, "PostToolUse": AFTER, "UserPromptSubmit": TURN},
+        {
+            "read_files": _read_many,
+            "editor": _edit("path"),
+            "apply_patch": _patch("input"),
+            "run_commands": _first_command,
         },
     ),
     "cursor": _Cursor({"postToolUse": AFTER, "beforeSubmitPrompt": TURN}, {}),

@@ -58,7 +58,7 @@ def _answer(dialect: Dialect, given: Report) -> str | None:
     if phase is None or (phase == BEFORE and not ("files" in call or "command" in call)):
         return None
     if phase in (PROMPT, TURN):
-        call["prompt"] = str(given.get("prompt") or "").strip().partition("\n")[0][:_LONGEST_PROMPT]
+        call["prompt"] = dialect.prompt(given).strip().partition("\n")[0][:_LONGEST_PROMPT]
     paths = [folder]
     with contextlib.suppress(TypeError):
         paths += [os.path.join(folder, os.path.expanduser(file["path"])) for file in call.get("files", [])]

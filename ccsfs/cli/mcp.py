@@ -1,6 +1,7 @@
 """Serves guarded file tools to an MCP client, on stdin and stdout.
 
-The root is DIR, else $SWG_ROOT, else this folder. A root that was named gets mounted out of sight if it is not mounted.
+The root is DIR, else $SWG_ROOT, else $CCSFS_PROJECT, else this folder. The first two get mounted out of sight if
+they are not mounted.
 """
 
 import argparse
@@ -29,7 +30,8 @@ def run(arguments: argparse.Namespace) -> int:
     refuse_empty_path(arguments.folder)
     is_other = os.path.basename(sys.argv[0]) == OTHER_NAME
     named = arguments.folder or os.environ.get("SWG_ROOT")
-    root = Root(named or ".", None, may_mount=bool(named) or is_other)
+    project = os.environ.get("CCSFS_PROJECT", "")  # A host that does not fill it in starts the server there.
+    root = Root(named or (project if os.path.isdir(project) else "."), None, may_mount=bool(named) or is_other)
     managed = [glob.strip() for glob in os.environ.get("SWG_MANAGED", "").split(",") if glob.strip()]
     os.chdir("/")  # Or the server would keep the mount busy.
     toolbox = Toolbox(root, for_host=True, managed=managed or EVERYTHING)

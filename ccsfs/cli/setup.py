@@ -1,4 +1,4 @@
-"""Adds hooks, the MCP server and a paragraph of instructions to the project's settings for an agent."""
+"""Adds hooks, the MCP server and a paragraph of instructions to the project's settings for its agents."""
 
 import argparse
 import json
@@ -18,11 +18,12 @@ from ccsfs.protocol.encoding import Report, as_text
 from coordinator.text import diffs
 from coordinator.text.masking import mask
 
-_PLANS = {**RECIPES, "git": git.plan}
+_PLANS = {name: recipe.plan for name, recipe in RECIPES.items()} | {"git": git.plan}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("agent", metavar="AGENT", type=_full_name, choices=_PLANS, help=", ".join(_PLANS))
+    names = f"{', '.join(_PLANS)} (default: the agents that the project or this machine has)"
+    parser.add_argument("agent", metavar="AGENT", nargs="?", type=_full_name, help=names)
     parser.add_argument("folder", metavar="DIR", nargs="?", help="the project (default: the one that you are in)")
     parser.add_argument("--remove", action="store_true", help="take out what setup has added")
     parser.add_argument("--dry-run", action="store_true", help="show the changes, and make none")
@@ -31,8 +32,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    project = Project(_root(arguments.folder), arguments.remove)
-    next_step = _PLANS[arguments.agent](project)
+    agent, folder = arguments.agent, arguments.folder
+    if agent is not None and agent not in _PLANS:
+        if folder is not None or not os.path.isdir(agent):
+            raise UserError(
+                f"'{agent}' is no agent that ccsfs can set up; name one of {', '.join(_PLANS)}.", EXIT_MISUSE
+            )
+        agent, folder = None, agent
+    project = Project(_root(folder), arguments.remove)
+    agents = [agent] if agent else [name for name, recipe in RECIPES.items() if recipe.is_in_use(project.root)]
+    if not (agents or arguments.remove):
+        raise UserError(
+            f"found no agent in {project.root} or on this machine; name one of {', '.join(RECIPES)}.", EXIT_FAILED
+        )
+    next_steps = [_PLANS[name](project) for name in agents]
     files = [_described(change, project.root) for change in project.changes]
     applies = bool(files) and not arguments.dry_run
     if not arguments.json:
@@ -42,13 +55,17 @@ def run(arguments: argparse.Namespace) -> int:
             raise UserError("nothing was changed.", EXIT_FAILED)
     if applies:
         project.apply()
-    notes = list(project.notes)
+    notes = list(dict.fromkeys(project.notes))
     if applies and not arguments.remove:
         if not mounts.find(str(project.root)):
             notes.append(f"Nothing is guarded until you run `ccsfs mount {shlex.quote(str(project.root))}`.")
-        notes.append(next_step)
+        notes += next_steps
     if arguments.json:
-        print(json.dumps({"folder": str(project.root), "applied": applies, "files": files, "notes": notes}))
+        print(
+            json.dumps(
+                {"folder": str(project.root), "agents": agents, "applied": applies, "files": files, "notes": notes}
+            )
+        )
         return 0
     verb = "Changed" if applies else "Would change"
     outcome = f"{verb} {', '.join(file['path'] for file in files)}" if files else "There is nothing to change"
@@ -58,8 +75,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _full_name(agent: str) -> str:
-    """An agent may be named as its program is."""
-    return {"claude": "claude-code", "gemini-cli": "gemini", "cursor-agent": "cursor"}.get(agent.lower(), agent.lower())
+    """An agent may be named as its program is. A folder's name stays as it is."""
+    name = {"claude": "claude-code", "gemini-cli": "gemini", "cursor-agent": "cursor"}.get(agent.lower(), agent.lower())
+    return name if name in _PLANS else agent
 
 
 def _root(given: str | None) -> Path:

@@ -34,6 +34,7 @@ from ccsfs.engine.replication import Replication
 from ccsfs.engine.retry_queue import RetryQueue
 from ccsfs.engine.save import Saves
 from ccsfs.engine.scopes import Scopes
+from ccsfs.engine.settings_mistakes import SettingsMistakes
 from ccsfs.engine.submission import Submissions
 from ccsfs.engine.trashed import Trashed
 from ccsfs.features.claims.claims import Claiming
@@ -196,6 +197,8 @@ def assemble(
     claims = LiveClaims(coordinator, backing, nodes, classes, processes, handles.values(), records=records)
     processes.on_end = claims.note_end
     refusals = Refusals(coordinator, settings, observe_mode)
+    mistakes = SettingsMistakes(settings, refusals.remark)
+    coordinator.on_change.append(mistakes.note_commit)
     facts = LiveFacts(settings, coordinator, processes, git, observe_mode, scopes, claims, schemas)
     judge = Judge(facts, coordinator, classes, claims, observe_mode, refusals, retry_queue)
 
@@ -323,7 +326,17 @@ def assemble(
     broadcasts = Broadcasts(settings, coordinator, clock, barrier, cursors)
     delivery = Delivery(coordinator, publisher, transactions, messages)
     inboxes = Inboxes(
-        settings, coordinator, classes, processes, inspector, cursors, broadcasts, delivery, explainer, branches
+        settings,
+        coordinator,
+        classes,
+        processes,
+        inspector,
+        cursors,
+        broadcasts,
+        delivery,
+        explainer,
+        branches,
+        mistakes,
     )
     branches.on_switch = cursors.wake
     status = Status(

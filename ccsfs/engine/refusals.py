@@ -83,11 +83,17 @@ class Refused(OSError):
                 await trio.to_thread.run_sync(_write, self.pid, self.line, abandon_on_cancel=True)
 
 
+def _tell_before_return(agent: Agent, line: str) -> None:
+    told = trio.Event()  # The save stands even if the call that brought it about fails.
+    trio.lowlevel.spawn_system_task(_tell, Refused(0, agent.started.pid, line), told)
+    retry.after_success(told.wait)
+
+
 async def _tell(note: Refused, told: trio.Event) -> None:
     try:
         await note.tell()
     except Exception:  # In a system task, it would end the daemon.
-        log.exception("a writer was not told of a merge")
+        log.exception("a writer was not told of its save")
     told.set()
 
 
@@ -157,9 +163,12 @@ class Refusals:
         record.version, record.merged = theirs, file.version.number
         self._store(record, file, draft)
         if tells and self._may_tell(agent):
-            told = trio.Event()  # The merge stands even if the call that brought it about fails.
-            trio.lowlevel.spawn_system_task(_tell, Refused(0, agent.started.pid, explain.line(record, now)), told)
-            retry.after_success(told.wait)
+            _tell_before_return(agent, explain.line(record, now))
+
+    def remark(self, agent: Agent, line: str) -> None:
+        """On a save that has landed."""
+        if self._may_tell(listener := _listener(agent), also_when_observing=True):
+            _tell_before_return(listener, line)
 
     def _store(self, refusal: Refusal, file: File, draft: Draft | None) -> None:
         coordinator, writer = self._coordinator, refusal.agent.heir()

@@ -20,6 +20,8 @@ class Hook(TypedDict, total=False):
     call: str
     files: list[ToolFile]
     command: str
+    may_refuse: bool  # False if the agent cannot go on after a denial. Then only the mount judges the call.
+    understood: bool  # False if the hook cannot tell what the agent's tools read or write.
     prompt: str  # It begins a turn.
 
 

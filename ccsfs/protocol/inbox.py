@@ -82,4 +82,5 @@ class InboxReply(TypedDict):
     refusals_left_out: int
     messages: list[MessageRow]
     more_messages: int
+    settings_problem: NotRequired[str]  # In the ccsfs.toml that the caller has saved.
     text: str

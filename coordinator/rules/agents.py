@@ -95,6 +95,7 @@ class Agent:
     trail: Trail | None = None
     host: "Agent | None" = None  # Of a tool server: the program that it works for.
     is_person: bool = False  # The user's interactive shell outside any agent, or an editor or a file tool typed there.
+    has_unknown_tools: bool = False  # Its hooks cannot tell what it reads, so it has no conversations.
     was_put_off: bool = False  # Of a conversation: its last edit was denied, to tell it of changes first.
     is_editor: bool = False  # A terminal editor.
     is_top: bool = False  # A program at the top of a piece of work, or a known agent. Any other process is a command.

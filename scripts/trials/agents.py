@@ -2,9 +2,10 @@
 
 import json
 import shlex
+import subprocess
 from pathlib import Path
 
-from trials.isolation import DUMMY_KEY
+from trials.isolation import DUMMY_KEY, environment
 from trials.model import task
 from trials.wires import Call, Event, Reply
 
@@ -17,6 +18,8 @@ class Agent:
     mcp_prefix = "mcp__ccsfs__"
     has_subagents = True  # That its hooks can tell apart.
     runs_git_hooks = True
+    has_server = True  # From `ccsfs setup`.
+    can_be_denied = True  # By a hook, without ending its task.
 
     def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
         """Writes its settings under `home`, and gives its arguments and variables."""
@@ -209,11 +212,77 @@ class Opencode(Agent):
         return Call("task", {"description": "Plan", "prompt": prompt, "subagent_type": "general"})
 
 
+class _WithoutOverwriting(Agent):
+    """Its own tool only makes new files, so it saves a whole file with its shell."""
+
+    has_subagents = False
+
+    def write(self, path: Path, text: str) -> Reply:
+        return (
+            self.shell(f"cat > {path.name} <<'END'\n{text}END") if path.name == "plan.md" else self.create(path, text)
+        )
+
+    def create(self, path: Path, text: str) -> Reply:
+        raise NotImplementedError
+
+
+class Copilot(_WithoutOverwriting):
+    name = program = "copilot"
+    mcp_prefix = "ccsfs-"
+
+    def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
+        _put(home / ".copilot/config.json", {"trustedFolders": [str(project)]})
+        variables = {"COPILOT_PROVIDER_BASE_URL": f"{url}/v1", "COPILOT_PROVIDER_API_KEY": DUMMY_KEY}
+        return ["--allow-all-tools", "--model", "scripted", "-p", prompt], variables | {"COPILOT_OFFLINE": "true"}
+
+    def shell(self, command: str) -> Reply:
+        return Call("bash", {"command": command, "description": "Run it"})
+
+    def read(self, path: Path) -> Reply:
+        return Call("view", {"path": str(path)})
+
+    def read_from(self, path: Path, line: int) -> Reply:
+        return Call("view", {"path": str(path), "view_range": [line, -1]})
+
+    def create(self, path: Path, text: str) -> Reply:
+        return Call("create", {"path": str(path), "file_text": text})
+
+    def edit(self, path: Path, old: str, new: str) -> Reply:
+        return Call("edit", {"path": str(path), "old_str": old, "new_str": new})
+
+
+class Cline(_WithoutOverwriting):
+    name = program = "cline"
+    has_server = can_be_denied = False
+
+    def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
+        provider = ["-p", "openai-compatible", "-k", DUMMY_KEY, "-m", "scripted", "-b", f"{url}/v1"]
+        subprocess.run([self.program, "auth", *provider], cwd=home, env=environment(home), capture_output=True)
+        return ["--auto-approve", "true", "--act", prompt], {
+            "CLINE_SESSION_BACKEND_MODE": "local"
+        }  # Or a daemon stays.
+
+    def shell(self, command: str) -> Reply:
+        return Call("run_commands", {"commands": [command]})
+
+    def read(self, path: Path) -> Reply:
+        return Call("read_files", {"files": [{"path": str(path)}]})
+
+    def read_from(self, path: Path, line: int) -> Reply:
+        return Call("read_files", {"files": [{"path": str(path), "start_line": line}]})
+
+    def create(self, path: Path, text: str) -> Reply:
+        return Call("editor", {"path": str(path), "new_text": text})
+
+    def edit(self, path: Path, old: str, new: str) -> Reply:
+        return Call("editor", {"path": str(path), "old_text": old, "new_text": new})
+
+
 class Aider(Agent):
     """It has no tools: it sends the files with each request, and takes them whole from the reply."""
 
     name = program = "aider"
-    has_subagents = False
+    has_subagents = has_server = can_be_denied = False
 
     def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
         quiet = "--no-check-update --no-analytics --no-show-model-warnings --no-show-release-notes"
@@ -228,4 +297,4 @@ class Aider(Agent):
         return f"{path.name}\n```\n{text}```\n"
 
 
-AGENTS = {agent.name: agent for agent in (Aider(), Claude(), Codex(), Gemini(), Opencode())}
+AGENTS = {agent.name: agent for agent in (Aider(), Claude(), Cline(), Codex(), Copilot(), Gemini(), Opencode())}

@@ -304,7 +304,7 @@ TRIALS = {
     "stale-save": Trial(stale_save, {"disk": {LOST, OWN_CHECK}, "mount": _SAFE, "setup": _TOLD}, bool),
     "alone": Trial(alone, {"mount": {"never refused"}, "setup": {"never refused"}}, bool),
     "shell-save": Trial(shell_save, {"disk": {LOST}, "mount": _SAFE, "setup": {EXPLAINED}}),
-    "server-save": Trial(server_save, {"setup": {EXPLAINED}}),
+    "server-save": Trial(server_save, {"setup": {EXPLAINED}}, lambda agent: agent.has_server),
     "stubborn": Trial(stubborn, {"mount": _SAFE, "setup": _TOLD}),
     "edit-then-save": Trial(edit_then_save, {"mount": _SAFE, "setup": _TOLD}),
     "partial-read": Trial(partial_read, {"mount": _SAFE, "setup": _TOLD}),
@@ -314,6 +314,6 @@ TRIALS = {
     "parallel-edits": Trial(parallel_edits, {"mount": {BOTH_LAND, REFUSED}, "setup": {BOTH_LAND}}),
     "sub-agents": Trial(subagents, {"mount": {LOST, OWN_CHECK}, "setup": _TOLD}, lambda agent: agent.has_subagents),
     "notice": Trial(notice, {"setup": {"heard"}}),
-    "other-file": Trial(other_file, {"setup": {"heard first"}}),
+    "other-file": Trial(other_file, {"setup": {"heard first"}}, lambda agent: agent.can_be_denied),
     "own-work": Trial(own_work, {"setup": {"both commit"}}, files=_PROJECT, needs=("pre-commit", "ruff")),
 }

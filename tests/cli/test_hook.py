@@ -514,3 +514,121 @@ def test_live_conversations_have_labels_of_their_own_and_their_agent_s_includes_
     assert all(f"{n}.md" in log_of(workspace, "--agent", label) for n in range(4))
     workspace.shell().run(f"ccsfs undo --agent {authors[3]}")
     assert [workspace.on_disk(f"{n}.md") for n in range(4)] == ["text\n"] * 3 + [None]
+
+
+def test_a_mistake_in_the_settings_is_told_to_whoever_saved_it(workspace, host):
+    agent, shell, entry = Conversation(host), workspace.shell("bob"), "[[files]]\nclass = 'derived'\nmatch = "
+    told = agent.write(f"{entry}'*.a, *.b'", "ccsfs.toml")
+    assert "ccsfs.toml: [[files]] entry 1: the pattern '*.a, *.b' cannot be used" in told and "was saved" in told
+    assert agent.run("true") == shell.run("ccsfs inbox") == ""
+    for save in r"sed -i 's/, /;/' ccsfs.toml", "cat ccsfs.toml; echo 'x = 1' >> ccsfs.toml":
+        assert "the last good settings stay" in shell.run(f"{{ {save}; }} 2>&1")
+    assert "was saved" in shell.run("ccsfs inbox") and shell.run("ccsfs inbox") == ""
+    assert shell.run("echo 'stderr = true' 2>&1 > ccsfs.toml; ccsfs inbox") == ""
+    workspace.expect_in_log("The last good settings stay")
+
+
+@pytest.mark.parametrize("edits", [False, True])
+def test_an_answer_fits_claude_codes_limit_and_the_rest_comes_next(workspace, edits):
+    names = [f"{number}.md" for number in range(5)]
+    eager = "[[files]]\nmatch = '*.md'\nstrategy = 'eager'\n"
+    workspace.mount({"ccsfs.toml": eager} | dict.fromkeys(names, "line\n" * 3000))
+    agent = Conversation(start(workspace))
+    for name in names:
+        agent.use("Read", file_path=name)
+    workspace.shell("bob").run('for n in 0 1 2 3 4; do seq -f "é $n %g" $((n ? 350 : 1000)) >> $n.md; done')
+    answers = [agent.write(str(turn), "new") if edits else agent.run("true") for turn in range(4)]
+    assert max(map(len, answers)) < 10_000 and "0.md changed" in "".join(answers)
+    assert ["".join(answers).count(f"+é {number} 350\n") for number in range(5)] == [0, 1, 1, 1, 1]
+
+
+def test_refusals_that_do_not_fit_one_answer_come_with_the_next(workspace):
+    names = [f"{number}.md" for number in range(3)]
+    agent = Conversation(start(workspace.mount(dict.fromkeys(names, "line\n"))))
+    for name in names:
+        agent.use("Read", file_path=name)
+    workspace.shell("bob").run("for n in 0 1 2; do seq -f %0500g 60 >> $n.md; done")
+    answers = [agent.run("for n in 0 1 2; do echo x > $n.md; done"), agent.run("true"), agent.run("true")]
+    assert max(map(len, answers)) < 10_000
+    assert ["".join(answers).count(f"refused: {name}") for name in names] == [1, 1, 1]
+
+
+def test_broadcasts_that_do_not_fit_one_answer_come_once_with_the_next(workspace):
+    agent = Conversation(start(workspace.mount({"ccsfs.toml": "[[files]]\nmatch = '*.md'\nstrategy = 'broadcast'"})))
+    assert agent.run("true") == ""
+    workspace.shell("bob").run("for name in $(seq -f %0250g.md 45); do echo > $name; done")
+    answers = [agent.run("true") for _ in range(3)]
+    assert max(map(len, answers)) < 10_000
+    assert {"".join(answers).count(f"{number:0250}.md") for number in range(1, 46)} == {1}
+
+
+def copilot_does(host, dialect, tool, given, work, **fields):
+    """As Copilot CLI calls its hooks. Gives their answers."""
+
+    def hook(event):
+        message = {"hook_event_name": event, "session_id": "s", "tool_name": tool, "tool_input": given, **fields}
+        return host.run(f"hook({dialect!r}, {message!r})")
+
+    if denial := hook("PreToolUse"):
+        return denial
+    host.run(work)
+    return hook("PostToolUse")
+
+
+@pytest.mark.parametrize(
+    ("dialect", "reader", "fields"),
+    [
+        ("copilot", "Read", {"timestamp": "t"}),
+        ("claude-code", "Read", {"timestamp": "t"}),
+        ("claude-code", "Read", {}),
+        ("claude-code", "view", {}),
+    ],
+)
+def test_an_agent_with_other_tools_than_its_hook_knows_is_not_refused(workspace, host, dialect, reader, fields):
+    bob_does(workspace, 2)
+    copilot_does(host, dialect, reader, {"path": "plan.md"}, "Path('plan.md').read_text()", **fields)
+    given = {"command": "echo new > plan.md"}
+    assert copilot_does(host, dialect, "Bash", given, f"carry_out('Bash', {given!r})", **fields) == ""
+    assert workspace.on_disk("plan.md") == "new\n"
+
+
+def test_copilot_and_cline_get_their_answers_where_they_look(workspace, host):
+    copilot_does(host, "copilot", "Read", {"path": "plan.md"}, "Path('plan.md').read_text()")
+    bob_does(workspace, 2)
+    patch = "*** Begin Patch\n*** Add File: plan.md\n+new\n*** End Patch"
+    denial = json.loads(copilot_does(host, "copilot", "Edit", patch, "None"))["hookSpecificOutput"]
+    assert denial["permissionDecision"] == "deny" and "+step 2: done" in denial["permissionDecisionReason"]
+    editor = start(workspace)
+    editor.read("plan.md")
+    bob_does(workspace, 3)
+    answer = json.loads(copilot_does(editor, "copilot", "read_file", {"filePath": "a"}, "None", tool_use_id="1"))
+    assert (
+        answer["additionalContext"]
+        == answer["hookSpecificOutput"]["additionalContext"]
+        == "plan.md changed v3 by bob\n"
+    )
+    bob_does(workspace, 4)
+    given = {"workspaceRoots": [str(workspace.mountpoint)], "hookName": "tool_result", "postToolUse": {}}
+    assert json.loads(editor.run(f"hook('cline', {given!r})")) == {
+        "cancel": False,
+        "contextModification": "plan.md changed v4 by bob\n",
+    }
+
+
+def test_clines_sessions_in_one_process_have_views_of_their_own_and_no_call_is_denied(workspace, host):
+    def does(session, name, given, work):
+        common, tool = {"sessionContext": {"rootSessionId": session}}, {"id": "1", "name": name, "input": given}
+        assert host.run(f"hook('cline', {common | {'preToolUse': {}, 'tool_call': tool}!r})") == ""
+        host.run(work)
+        return host.run(f"hook('cline', {common | {'postToolUse': {}, 'tool_result': tool}!r})")
+
+    def saves(session, text):
+        given = {"command": f"printf '{text}' > plan.md"}
+        return does(session, "run_commands", {"commands": [given["command"]]}, f"carry_out('Bash', {given!r})")
+
+    for session in "one", "two":
+        does(session, "read_files", {"files": [{"path": "plan.md"}]}, "Path('plan.md').read_text()")
+    assert saves("one", done(PLAN, 2)) == ""
+    assert "+step 2: done" in json.loads(saves("two", done(PLAN, 8)))["contextModification"]
+    does("two", "apply_patch", {"input": "*** Begin Patch\n*** Delete File: plan.md\n*** End Patch"}, "None")
+    assert workspace.on_disk("plan.md") == done(PLAN, 2)

@@ -173,6 +173,14 @@ def test_hooks_tell_apart_the_conversations_that_share_a_server(workspace, host)
     assert workspace.on_disk("plan.md") == "nothing like it\n"
 
 
+@pytest.mark.parametrize("is_filled_in", [True, False])
+def test_an_editor_may_start_the_server_in_another_folder(workspace, is_filled_in):
+    workspace.mount({"a.md": "a"})
+    host = new_host(workspace, cwd=workspace.outside if is_filled_in else workspace.mountpoint)
+    server = Server(host, CCSFS_PROJECT=str(workspace.mountpoint) if is_filled_in else "${workspaceFolder}")
+    assert server.read("a.md") == "a"
+
+
 def test_publish_claims_and_bad_input(workspace):
     workspace.mount({"top.md": "top", "in/a.md": "a", "in/b.md": "b", "in/latin.txt": b"caf\xe9", "in/sub/c": "c"})
     (workspace.outside / "secret").write_text("secret")

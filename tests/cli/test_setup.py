@@ -9,9 +9,9 @@ import yaml
 from harness import CCSFS
 
 from ccsfs import cli
-from ccsfs.agents.setup import jsonc
 from ccsfs.agents.setup.additions import Entry, Json, Paragraph
 from ccsfs.agents.setup.recipes import RECIPES
+from coordinator.text import jsonc
 
 SETTINGS = """{
     // mine
@@ -110,6 +110,39 @@ def test_the_settings_hold_the_users_and_ours(project):
     aider = yaml.safe_load((project / ".aider.conf.yml").read_text())
     assert (aider["file"], aider["auto-test"]) == (["a.py"], True) and (project / aider["read"]).is_file()
     assert all(note in (project / ".claude/settings.json").read_text() for note in ("// mine", "} */", "// keep"))
+
+
+def test_with_no_name_the_agents_of_the_project_and_the_machine_are_set_up(project, monkeypatch, capsys):
+    (programs := project.parent / "bin").mkdir()
+    monkeypatch.setenv("PATH", str(programs))
+    assert cli.main(["setup"]) == 1 and "found no agent" in capsys.readouterr().err
+    assert cli.main(["setup", "clod"]) == 2 and "name one of claude-code" in capsys.readouterr().err
+    (programs / "codex").touch(0o755)
+    (project.parent / ".vscode-server/extensions/github.copilot-chat-1.0").mkdir(parents=True)
+    put(project, {"AGENTS.md": "Use tabs.\n", ".clinerules": "Use tabs.\n"})
+    (project / "GEMINI.md").symlink_to("AGENTS.md")
+    before = snapshot(project)
+    setup(str(project), "--json")
+    assert json.loads(capsys.readouterr().out)["agents"] == ["codex", "gemini", "copilot", "cline"]
+    assert (project / "AGENTS.md").read_text().count("Other agents work") == 2
+    assert os.access(project / ".cline/hooks/PostToolUse", os.X_OK)
+    setup("--remove")
+    assert snapshot(project) == before
+
+
+def test_an_editors_server_is_told_the_project_and_a_users_hook_script_stays(project, capsys):
+    server, script = {"command": "ccsfs", "args": ["mcp"]}, "#!/bin/sh\nfmt\n"
+    (project / ".clinerules").mkdir()
+    put(
+        project,
+        {".cursor/mcp.json": json.dumps({"mcpServers": {"ccsfs": server}}), ".clinerules/hooks/PostToolUse": script},
+    )
+    for agent in "cursor", "copilot", "cline":
+        setup(agent)
+    told = {"ccsfs": server | {"env": {"CCSFS_PROJECT": "${workspaceFolder}"}}}
+    assert load(project / ".cursor/mcp.json")["mcpServers"] == load(project / ".vscode/mcp.json")["servers"] == told
+    assert (project / ".clinerules/hooks/PostToolUse").read_text() == script
+    assert "Your .clinerules/hooks/PostToolUse stays" in capsys.readouterr().out
 
 
 def test_a_dry_run_shows_a_patch_that_makes_the_same_changes(project, capsys):

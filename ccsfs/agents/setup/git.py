@@ -29,7 +29,7 @@ def plan(project: Project) -> str:
         for edit in _removals(project) if project.removing else _additions(project):
             _git(root, "config", "--file", str(copy), *edit)
         if (new := copy.read_bytes()) != old:
-            project.changes.append(Change(path, old, new))
+            project.add(Change(path, old, new))
     return "`git status` is fast from its third run on."
 
 

@@ -9,12 +9,13 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from ccsfs.agents.hooks import BEFORE, DIALECTS
-from ccsfs.agents.setup import jsonc
 from ccsfs.agents.setup.additions import OWN_FILE, Entry, Json, Lines, Paragraph, Whole
 from ccsfs.agents.setup.project import Project
+from coordinator.text import jsonc
 
 _SHARED = "Other agents work in this folder at the same time, and ccsfs refuses a write that would undo their work.\n"
 INSTRUCTIONS = (
@@ -31,6 +32,7 @@ _AIDER_INSTRUCTIONS = (
 )
 _OWN_FILE = f"<!-- {OWN_FILE} -->\n"
 _TIMEOUT_SECONDS = 10
+_IN_WORKSPACE = {"CCSFS_PROJECT": "${workspaceFolder}"}  # An editor may start the server in the home folder.
 
 
 def _program() -> str:
@@ -59,8 +61,8 @@ def _serves_mcp(project: Project) -> bool:
     return False
 
 
-def _server(project: Project) -> list[Entry]:
-    return [Entry(("mcpServers",), "ccsfs", {"command": _program(), "args": ["mcp"]})] if _serves_mcp(project) else []
+def _server(project: Project, table: str = "mcpServers", **more: Any) -> list[Entry]:
+    return [Entry((table,), "ccsfs", {"command": _program(), "args": ["mcp"], **more})] if _serves_mcp(project) else []
 
 
 def _claude_code(project: Project) -> str:
@@ -98,10 +100,38 @@ def _gemini(project: Project) -> str:
     return "Start Gemini CLI again and trust the folder: until then it skips the project's settings."
 
 
+def _copilot(project: Project) -> str:
+    hooks = [Entry(("hooks", event), None, _hook("copilot")) for event in DIALECTS["copilot"].events]
+    project.change(".github/hooks/ccsfs.json", Json(hooks, Entry((), "version", 1)))
+    if server := _server(project):
+        project.change(".github/mcp.json", Json(server))
+        project.change(".vscode/mcp.json", Json(_server(project, "servers", env=_IN_WORKSPACE)))
+    rules = Whole(f'---\napplyTo: "**"\n---\n{_OWN_FILE}{INSTRUCTIONS}')
+    project.change(".github/instructions/ccsfs.instructions.md", rules)
+    return "Start Copilot again and trust the folder."
+
+
+def _cline(project: Project) -> str:
+    """A hook is a script with the name of its event. Its MCP servers are not a project's to set."""
+    hooks, rules = (
+        (".cline/hooks", ".cline/rules")
+        if (project.root / ".clinerules").is_file()
+        else (".clinerules/hooks", ".clinerules")
+    )
+    command = _hook("cline")["command"]
+    for name in (f"{hooks}/{event}" for event in DIALECTS["cline"].events):
+        if not (text := project.text(name)) or OWN_FILE in text:
+            project.change(name, Whole(f"#!/bin/sh\n# {OWN_FILE}\n{command}\n"), is_program=True)
+        elif "hook cline" not in text and not project.removing:
+            project.notes.append(f"Your {name} stays. Have it pass its input to `{command}`, and print the answer.")
+    project.change(f"{rules}/ccsfs.md", Whole(_OWN_FILE + INSTRUCTIONS))
+    return "Start Cline again; in an editor, turn on hooks in its settings."
+
+
 def _cursor(project: Project) -> str:
     hooks = [Entry(("hooks", event), None, _hook("cursor")) for event in DIALECTS["cursor"].events]
     project.change(".cursor/hooks.json", Json(hooks, Entry((), "version", 1)))
-    if server := _server(project):
+    if server := _server(project, env=_IN_WORKSPACE):
         project.change(".cursor/mcp.json", Json(server))
     project.change(".cursor/rules/ccsfs.mdc", Whole(f"---\nalwaysApply: true\n---\n{_OWN_FILE}{INSTRUCTIONS}"))
     return "Start Cursor again."
@@ -149,12 +179,27 @@ def _instruct(project: Project, agent: str, names: list[str]) -> None:
         project.change(name, Paragraph(agent, INSTRUCTIONS))
 
 
-RECIPES: dict[str, Callable[[Project], str]] = {
-    "claude-code": _claude_code,
-    "codex": _codex,
-    "gemini": _gemini,
-    "cursor": _cursor,
-    "opencode": _opencode,
-    "aider": _aider,
+class Recipe(NamedTuple):
+    plan: Callable[[Project], str]  # It gives the step that is left to the person.
+    programs: str
+    paths: str  # What the agent or its users leave in a project, or with ~ in the home folder. Each may have a `*`.
+
+    def is_in_use(self, root: Path) -> bool:
+        places = ((Path.home(), one[2:]) if one[0] == "~" else (root, one) for one in self.paths.split())
+        return any(map(shutil.which, self.programs.split())) or any(any(folder.glob(one)) for folder, one in places)
+
+
+RECIPES = {
+    "claude-code": Recipe(_claude_code, "claude", ".claude CLAUDE.md ~/.claude"),
+    "codex": Recipe(_codex, "codex", ".codex ~/.codex"),
+    "gemini": Recipe(_gemini, "gemini", ".gemini GEMINI.md ~/.gemini/settings.json"),
+    "copilot": Recipe(
+        _copilot,
+        "copilot",
+        ".github/copilot* .github/hooks .github/instructions ~/.copilot ~/.vscode*/extensions/github.copilot*",
+    ),
+    "cursor": Recipe(_cursor, "cursor cursor-agent", ".cursor .cursorrules ~/.cursor ~/.cursor-server"),
+    "cline": Recipe(_cline, "cline", ".cline .clinerules ~/.cline ~/.vscode*/extensions/saoudrizwan.claude-dev*"),
+    "opencode": Recipe(_opencode, "opencode", ".opencode opencode.json* ~/.config/opencode"),
+    "aider": Recipe(_aider, "aider", ".aider* ~/.aider*"),
 }
-"""Each plans its changes, and gives the step that is left to the person."""

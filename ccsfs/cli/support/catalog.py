@@ -7,7 +7,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "mount": ("guard a folder against stale writes", "ccsfs mount ~/project", "ccsfs mount --observe ~/project"),
         "setup": (
             "add hooks, the MCP server and instructions to an agent's settings",
-            "ccsfs setup claude",
+            "ccsfs setup",
             "ccsfs setup codex --dry-run",
         ),
         "status": (

@@ -82,16 +82,20 @@ class Hooks:
             return {"refused": bool(text), "text": text}
         # A hook's answer may be cut short or come too late, so it takes no message, and only says that there are some.
         asked: InboxRequest = {"refusals": True, "limit": 0}
-        report = await self._inboxes.take(Request(conversation or request.caller, request.from_owner, asked))
+        report = await self._inboxes.take_for_hook(Request(conversation or request.caller, request.from_owner, asked))
         if refusals and not report["refusals"]:  # A parallel call has taken them.
-            report["text"] = "".join(f"{explain.line(refusal, time.time())}\n" for refusal in refusals) + report["text"]
+            report["text"] = f"{explain.line(refusals[0], time.time())}\n{report['text']}"
         reply: HookAndInbox = {**report, "refused": bool(refusals)}
         return reply
 
     def _conversation(self, request: Request[Hook]) -> Agent | None:
         host = conversations.host_of(request.caller)
         identity, subagent = request.arguments.get("conversation"), request.arguments.get("subagent")
-        if host is None or identity is None:
+        if host and not request.arguments.get("understood", True):
+            # A conversation that misses its reads would be refused again and again.
+            host.has_unknown_tools = True
+            self._coordinator.conversations.host_ended(host)
+        if host is None or identity is None or host.has_unknown_tools:
             return None
         subagent = printable(subagent[:_NAME_CHARACTERS]) if subagent else None
         identity, parent = (
@@ -129,16 +133,16 @@ class Hooks:
         def decide() -> list[Refusal] | None:
             if must_wait():
                 return None
-            known_files = {file.path: file for file in files}
+            known_files, judged = {file.path: file for file in files}, targets if _may_refuse(request) else []
             proposals = [
-                _proposal(conversation, one, known_files.get(one.path)) for one in targets if one.action not in READS
+                _proposal(conversation, one, known_files.get(one.path)) for one in judged if one.action not in READS
             ]
             verdicts = [(proposal, self._judge.verdict(proposal)) for proposal in proposals]
             refused = [self._judge.refuse(*pair).refusal for pair in verdicts if pair[1].outcome is Outcome.REFUSE]
             if refused:
                 return list(filter(None, refused))
             for file in files:
-                if by_path[file.path].is_judged_in_full:
+                if judged and by_path[file.path].is_judged_in_full:
                     known.vouch(conversation, file, time.time())
             actions, found = {one.path: one.action for one in targets}, {file.path: file.version for file in files}
             known.begin(identity, Call(conversation, time.time(), actions, found, command))
@@ -153,7 +157,11 @@ class Hooks:
 
     async def _put_off(self, request: Request[Hook], conversation: Agent, targets: list[_Target]) -> str:
         """Never twice in a row, or busy peers could keep a conversation from its work."""
-        if all(target.action in READS for target in targets) or self._judge.facts.observes():
+        if (
+            all(target.action in READS for target in targets)
+            or not _may_refuse(request)
+            or self._judge.facts.observes()
+        ):
             return ""
         if conversation.was_put_off:
             conversation.was_put_off = False
@@ -175,6 +183,10 @@ class Hooks:
                 coordinator.conversations.shown(call.conversation, file, version, call.actions[path], time.time())
         if ran_command and not call.has_process:
             coordinator.conversations.catch_up(call.conversation, call.since)
+
+
+def _may_refuse(request: Request[Hook]) -> bool:
+    return request.arguments.get("may_refuse", True)
 
 
 def _targets(files: list[ToolFile]) -> list[_Target]:

@@ -35,11 +35,11 @@ class Broadcasts:
 
     async def since(
         self, inbox: Inbox, known: KnownVersions, after_entry: int | None, room: int
-    ) -> tuple[list[Notice], int | None, int]:
-        """Up to `room` notices, oldest first; the last entry that they account for; and how many are left."""
+    ) -> tuple[dict[int, Notice], int | None, int]:
+        """Up to `room` notices by first entry, in order; the last entry they account for; and how many are left."""
         settings = self._settings.current
         if not any(rule.strategy is Strategy.BROADCAST for rule in settings.files):
-            return [], None, 0
+            return {}, None, 0
         began_at = self._began_at(inbox)
 
         def read() -> tuple[list[_News], int]:
@@ -56,14 +56,14 @@ class Broadcasts:
                 return list(news.values()), history.last_id()
 
         news, last = await pacing.in_thread(read)
-        notices: list[Notice] = []
+        notices: dict[int, Notice] = {}
         for at, (entry, path, after_number) in enumerate(news):
             if path in self._barrier.paths:  # Its commit is still on its way to the disk.
                 return notices, entry - 1, 0
             if notice := known.broadcast(self._coordinator.files.get(path), after_number):
                 if len(notices) >= room:
                     return notices, entry - 1, len(news) - at
-                notices.append(notice)
+                notices[entry] = notice
         return notices, last, 0
 
     def _began_at(self, inbox: Inbox) -> float:

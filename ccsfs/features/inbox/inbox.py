@@ -8,6 +8,7 @@ from typing import Final
 
 import trio
 
+from ccsfs.engine.settings_mistakes import SettingsMistakes
 from ccsfs.features.files import changes, events
 from ccsfs.features.inbox.broadcasts import Broadcasts
 from ccsfs.features.inbox.cursors import InboxCursors
@@ -35,7 +36,10 @@ MOST_NOTICES: Final = 50
 MOST_REFUSALS: Final = 5
 MOST_DIFF_CHARACTERS: Final = 16_000
 """Of all notices in one answer."""
+MOST_HOOK_BYTES: Final = 9000
+"""Claude Code shows its model only a preview of over 10,000 characters. The hook may add a warning of its own."""
 
+_HEADS_BYTES = 1000  # What a hook's answer needs beside one diff.
 _CHECKED_FILES = 100
 _SETTLE_SECONDS = 0.05
 _HELD_SECONDS = 0.2
@@ -53,6 +57,9 @@ class _Due:
     refusals: list[Refusal] = field(default_factory=list)  # The last for each file, newest first.
     covered: list[Notice] = field(default_factory=list)  # By a refusal, which says it all.
     handed: frozenset[float] = frozenset()
+    own: list[Refusal] = field(default_factory=list)  # Also the earlier ones for each file.
+    first_entries: dict[bytes, int] = field(default_factory=dict)  # Of the broadcasts.
+    is_for_hook: bool = False
 
 
 @dataclass(eq=False)
@@ -67,6 +74,7 @@ class Inboxes:
     _delivery: Delivery
     _explainer: Explainer
     _branches: Branches
+    _mistakes: SettingsMistakes
 
     @Route("GET", "/inbox", waits=True)
     async def peek(self, request: Request[InboxRequest]) -> InboxReply:
@@ -75,6 +83,9 @@ class Inboxes:
     @Route("POST", "/inbox", waits=True)
     async def take(self, request: Request[InboxRequest]) -> InboxReply:
         return await self._answer(request, clears=True)
+
+    async def take_for_hook(self, request: Request[InboxRequest]) -> InboxReply:
+        return await self._answer(request, clears=True, is_for_hook=True)
 
     async def take_changes(self, request: Request[object], except_paths: Container[bytes]) -> str:
         """The changes to files that the caller knows, each with its diff where there is one, whatever the strategy.
@@ -91,12 +102,15 @@ class Inboxes:
                 if notice.event is not Event.EXPIRED and notice.file.path not in except_paths
             ]
             cursor = self._cursors.saved.get(box)
-            due = _Due(box, known, cursor.last_entry, notices[:MOST_NOTICES], 0, handed=cursor.refusals)
+            due = _Due(
+                box, known, cursor.last_entry, notices[:MOST_NOTICES], 0, handed=cursor.refusals, is_for_hook=True
+            )
             report = await self._describe(request, due, shortest=False)
             news = [pair for pair in zip(due.notices, report["notices"], strict=True) if _is_news(*pair)]
             if all(row["diff"] and self._is_layout(notice) for notice, row in news):
                 return ""
             due.notices, report["notices"] = [notice for notice, _ in news], [row for _, row in news]
+            self._fit(due, report)
             self._clear(due, report)
             return inbox.render(report)
 
@@ -105,7 +119,7 @@ class Inboxes:
         old, new = contents.get(notice.known.digest) if notice.known else None, contents.get(notice.version.digest)
         return old is not None and new is not None and blame.differs_in_layout_only(old, new)
 
-    async def _answer(self, request: Request[InboxRequest], clears: bool) -> InboxReply:
+    async def _answer(self, request: Request[InboxRequest], clears: bool, is_for_hook: bool = False) -> InboxReply:
         ends_at = time.monotonic() + request.arguments.get("wait", 0)
         while True:
             self._processes.reap()
@@ -113,11 +127,16 @@ class Inboxes:
             async with self._cursors.lock(box):
                 changed = self._cursors.next_commit()
                 due = await self._collect(request, box)
+                due.is_for_hook = is_for_hook
                 report = await self._describe(request, due)
                 messages = await self._delivery.collect(request, box.owner.label)
                 report |= {"messages": messages.messages, "more_messages": messages.more}
                 switches = self._branches.news(box.owner)
                 report["branches"] = [_branch_row(*one) for one in switches.items()]
+                if mistake := self._mistakes.news(box):
+                    report["settings_problem"] = mistake
+                if is_for_hook:
+                    self._fit(due, report)
                 report["text"] = inbox.render(report)
                 if report["text"] or (left_seconds := ends_at - time.monotonic()) <= 0:
                     if not await self._delivery.hand_over(request, messages, clears):
@@ -125,11 +144,27 @@ class Inboxes:
                     if clears:
                         self._clear(due, report)
                         self._branches.hand_over(box.owner, switches)
+                        if mistake:
+                            self._mistakes.hand_over()
                     return report
             longest_seconds = _HELD_SECONDS if messages.held else _LONGEST_SLEEP_SECONDS
             with trio.move_on_after(max(0, min(left_seconds, due.known.next_expiry() - time.time(), longest_seconds))):
                 await changed.wait()
                 await trio.sleep(_SETTLE_SECONDS)  # A save has several steps, and commits come in floods.
+
+    def _fit(self, due: _Due, report: InboxReply) -> None:
+        """Leaves the last items for the next answer."""
+        while (
+            len(report["notices"]) + len(report["refusals"]) > 1 and inbox.size(inbox.render(report)) > MOST_HOOK_BYTES
+        ):
+            if report["notices"]:
+                report["notices"].pop()
+                report["more"] += 1
+                if entry := due.first_entries.get(due.notices.pop().file.path):
+                    due.last_entry = entry - 1
+            else:
+                report["refusals"].pop()
+                report["refusals_left_out"] += 1
 
     async def _known(self, box: Inbox) -> KnownVersions:
         self._classes.changed(SETTINGS_FILE)
@@ -144,10 +179,11 @@ class Inboxes:
             box, known, cursor.last_entry, MOST_NOTICES - len(notices)
         )
         due = _Due(box, known, last_entry, [], left_out, handed=cursor.refusals)
+        due.first_entries = {notice.file.path: entry for entry, notice in news.items()}
         if request.arguments.get("refusals"):
             self._add_refusals(due)
         explained = {(refusal.path, refusal.version.digest) for refusal in due.refusals[:MOST_REFUSALS]}
-        for notice in *notices, *news:
+        for notice in *notices, *news.values():
             (due.covered if (notice.file.path, notice.version.digest) in explained else due.notices).append(notice)
         due.more += len(due.notices[MOST_NOTICES:])
         del due.notices[MOST_NOTICES:]
@@ -162,9 +198,7 @@ class Inboxes:
             is_over = refusal.merged or (writer and events.saved_since(coordinator, refusal, writer, file))
             if refusal.reason is Reason.MERGED or not is_over:
                 due.refusals.append(why.most_telling(refusal, own) if len(due.refusals) < MOST_REFUSALS else refusal)
-        due.handed = frozenset(one.time for one in coordinator.refusals if one.time in due.handed) | {
-            one.time for one in own
-        }
+        due.handed, due.own = frozenset(one.time for one in coordinator.refusals if one.time in due.handed), own
 
     async def _describe(self, request: Request[object], due: _Due, shortest: bool = True) -> InboxReply:
         """Without the branches, the messages and the text."""
@@ -194,6 +228,8 @@ class Inboxes:
             diff = None
             if notice.policy.carries_diff and request.from_owner:
                 diff = await self._diff(request, notice, shortest) if room > 0 else None
+                if diff and due.is_for_hook and inbox.size(diff) > MOST_HOOK_BYTES - _HEADS_BYTES:
+                    diff = None
                 room -= len(diff or "")
                 if room <= 0:
                     due.more += 1
@@ -218,11 +254,14 @@ class Inboxes:
         now = time.time()
         for notice, data in zip(due.notices, report["notices"], strict=True):
             due.known.hand_over(notice, now, with_diff=data["diff"] is not None)
+        left_out = {refusal.path for refusal in due.refusals[len(report["refusals"]) :]}
         for notice in due.covered:
-            due.known.hand_over(notice, now)
+            if notice.file.path not in left_out:
+                due.known.hand_over(notice, now)
+        handed = due.handed | {refusal.time for refusal in due.own if refusal.path not in left_out}
         due.known.use(due.known.files)
         with contextlib.suppress(StoreError):
-            self._cursors.saved.set(due.inbox, Cursor(due.last_entry, due.handed))
+            self._cursors.saved.set(due.inbox, Cursor(due.last_entry, handed))
             self._coordinator.saved_views.save([notice.file for notice in (*due.notices, *due.covered)])
 
 

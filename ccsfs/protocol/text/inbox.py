@@ -1,5 +1,6 @@
 """`ccsfs inbox` as text. A model pays for every word of it."""
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from ccsfs.protocol.why import Explanation
 
 _REFUSAL_DIFF_LINES = 80
+_REFUSAL_DIFF_BYTES = 6000
 
 
 def render(report: "InboxReply", again: str = "run `ccsfs inbox` again") -> str:
@@ -21,6 +23,8 @@ def render(report: "InboxReply", again: str = "run `ccsfs inbox` again") -> str:
     lines = [line for refusal in report["refusals"] for line in _refusal(refusal)]
     if report["refusals_left_out"]:
         lines.append(f"... and {counted(report['refusals_left_out'], 'more refusal')}; `ccsfs status` lists them.")
+    if problem := report.get("settings_problem"):
+        lines.append(f"ccsfs: {problem}")
     for switch in report.get("branches", ()):  # An older daemon has none.
         folder = switch["git_folder"].removesuffix("/.git")
         where = "" if folder == ".git" else f" of {folder}"
@@ -81,7 +85,16 @@ def _refusal(refusal: "Explanation") -> Iterator[str]:
         yield f"Or run {merge.command(refusal['path'])}: your draft merges without a conflict."
     if (change := refusal["change"]) and change["kind"] == "diff":
         yield "What changed:"
-        yield from excerpt(_hunks(change["text"] or ""), _REFUSAL_DIFF_LINES, "read the file for the rest")
+        diff, remedy = _hunks(change["text"] or ""), "read the file for the rest"
+        totals = itertools.accumulate(map(size, excerpt(diff, _REFUSAL_DIFF_LINES, remedy)))
+        yield from excerpt(
+            diff, min(_REFUSAL_DIFF_LINES, sum(total <= _REFUSAL_DIFF_BYTES for total in totals)), remedy
+        )
+
+
+def size(text: str) -> int:
+    """In bytes as it is shown, which are no fewer than anybody's count of its characters."""
+    return len(printable(text, keep="\n\t").encode())
 
 
 def _hunks(diff: str) -> str:
