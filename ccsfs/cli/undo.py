@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     daemon = history.locate(None)[0]
     paths = {"paths": work.paths_in(daemon, arguments.paths), "except": work.paths_in(daemon, arguments.spared)}
     with progress.shown("Undoing"):
-        report = daemon.post("/undo", dry_run=arguments.dry_run, **selected, **paths)
+        report = daemon.ask("POST", "/undo", {"dry_run": arguments.dry_run, **selected, **paths}, None)
     print_report(report, arguments.json, reverting.render_undo)
     if report["conflicts"]:
         remedy = "undo the later changes first, or leave those files out with --except PATH"

@@ -233,7 +233,7 @@ SqliteStore._commit = held
 
 def test_reads_go_on_and_writes_wait_while_a_large_commit_or_a_purge_has_the_store(workspace):
     marker = workspace.outside / "marker"
-    commands = "ccsfs txn -- sed -i s/old/new/ d/a d/b d/c", "ccsfs undo --agent ann", "ccsfs purge d"
+    commands = "ccsfs txn -- sed -i s/old/new/ d/a d/b d/c", "ccsfs undo --agent ann", "ccsfs purge --yes d"
     with workspace.patched_daemon(HOLDS_THE_STORE.format(marker=marker)):
         workspace.mount(dict.fromkeys(["d/a", "d/b", "d/c", "0", "1", "2", "e/log", "f/saved"], "old\n"))
     ann, reader, appender, saver = workspace.shell("ann"), *(workspace.python() for _ in range(3))
