@@ -58,7 +58,7 @@ class Attributes:
             entry.attr_timeout = min(seconds, _SHARED_INODE_SECONDS)
             node.shared = True
             if self._kernel.feed:
-                self._kernel.feed.linked.add(node)
+                self._kernel.feed.linked.update(node.links())
         if node.handles:
             self._show_open_file(node, entry)
         node.size = entry.st_size

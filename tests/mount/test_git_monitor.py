@@ -47,6 +47,16 @@ def test_only_what_has_changed_is_reported_and_checked(workspace):
     assert not [name for name in os.listdir(workspace.mountpoint) if name.startswith(".ccsfs-")]
 
 
+def test_a_change_is_found_after_the_kernel_has_forgotten_its_folder(workspace):
+    above, below = set_up(workspace)
+    token = steady_token(above)
+    below.run("mv a away")
+    wait_until(lambda: not (workspace.mountpoint / "a").exists())
+    below.run("echo new >> away/b/f; echo new > away/b/c/h; mv away a")
+    assert {"a/", "a/b/c/*"} <= ask(above, token)[1]
+    assert above.run(STATUS) == " M a/b/f\n?? a/b/c/h\n"
+
+
 def random_step(chance, number):
     def folder():
         return "/".join(chance.choices("abcd", k=chance.choice((1, 1, 2, 2, 3))))

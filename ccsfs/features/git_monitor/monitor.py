@@ -22,9 +22,9 @@ from ccsfs.workspace import walk
 from ccsfs.workspace.backing import Backing, stamp
 from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.kernel.cache import KernelCache
-from ccsfs.workspace.kernel.change_feed import ChangeFeed
+from ccsfs.workspace.kernel.change_feed import ChangeFeed, Name
 from ccsfs.workspace.kernel.watcher import Watcher
-from ccsfs.workspace.nodes import Folder, Node, Nodes
+from ccsfs.workspace.nodes import Folder, Nodes
 
 EVERYTHING: Final = b"none\0/\0"
 """With a token that gets the same answer again."""
@@ -43,8 +43,8 @@ class GitMonitor:
     _watcher: Watcher
     _classes: Classifier
     _log: ChangeLog = field(default_factory=ChangeLog)
-    _linked: dict[bytes, tuple[Node, int | None]] = field(default_factory=dict)  # Hard links, with their last stamps.
-    _last_query: tuple[Folder, bytes] | None = None
+    _linked: dict[Name, int | None] = field(default_factory=dict)  # Hard links, with their last stamps.
+    _last_query: Name | None = None
     _one_at_a_time: trio.Lock = field(default_factory=trio.Lock)
 
     async def answer(self, folder_id: int, token: bytes, pid: int) -> bytes:
@@ -110,8 +110,9 @@ class GitMonitor:
         """No earlier token holds from here on."""
         self._log, self._linked = ChangeLog(), {}
         known = self._nodes.by_id.values()
-        staged, linked = (node for node in known if node.staged), (node for node in known if node.shared)
-        self._kernel.feed = ChangeFeed(subjects=set(staged), linked=set(linked))
+        staged = {name for node in known if node.staged for name in node.links()}
+        linked = {name for node in known if node.shared for name in node.links()}
+        self._kernel.feed = ChangeFeed(names=staged, linked=linked)
 
     async def _take(self, feed: ChangeFeed, following: ChangeFeed) -> None:
         """A folder that is out of the tree has no path to tell, but its leaving was an event in the folder above."""
@@ -121,34 +122,31 @@ class GitMonitor:
         for folder, name in feed.trees:
             if folder.prefix is not None:
                 add(folder.prefix + name + b"/")
-        for subject in feed.subjects:
-            if isinstance(subject, Node):
-                for path in filter(None, subject.paths()):
-                    add(path)
-                if subject.staged:  # Its bytes may yet be refused, which leaves no trace on the disk.
-                    following.subjects.add(subject)
-            elif subject[0].prefix is not None:
-                add(subject[0].prefix + subject[1])
-        await self._compare_linked(feed.linked)
+        for folder, name in feed.names:
+            if folder.prefix is not None:
+                add(folder.prefix + name)
+            if (node := folder.children.get(name)) and node.staged:
+                following.names.add((folder, name))  # Its bytes may yet be refused, which leaves no trace on the disk.
+        for folder, name in feed.linked:
+            if not (folder.prefix and self._classes.untouched_folder(folder.prefix[:-1])):
+                self._linked.setdefault((folder, name), None)  # Installers link packages by the ten thousand.
+        await self._compare_linked()
 
-    async def _compare_linked(self, new: set[Node]) -> None:
-        """A write through another link raises no event here. Installers link packages by the ten thousand."""
-        pacer, linked = pacing.Pacer(), self._linked
-        for node in new.union(node for node, _ in linked.values()):
-            for path in node.paths():
-                if not ((folder := os.path.dirname(path)) and self._classes.untouched_folder(folder)):
-                    linked.setdefault(path, (node, None))
-            await pacer.yield_if_due()
-        for path, (node, last) in list(linked.items()):
-            status = self._backing.probe(path)
-            if status is None or stamp(status) != last:
-                self._log.add(path)
-            if status and (found := self._nodes.known(status)):
-                self._kernel.compare_attributes(node := found, status)
+    async def _compare_linked(self) -> None:
+        """A write through another link raises no event here."""
+        pacer = pacing.Pacer()
+        for (folder, name), last in list(self._linked.items()):
+            status = None
+            if folder.prefix is not None:
+                status = self._backing.probe(folder.prefix + name)
+                if status is None or stamp(status) != last:
+                    self._log.add(folder.prefix + name)
+                    if node := folder.children.get(name):
+                        self._kernel.drop_attributes(node)
             if status and status.st_nlink > 1:
-                linked[path] = node, stamp(status)
+                self._linked[folder, name] = stamp(status)
             else:
-                del linked[path]
+                del self._linked[folder, name]
             await pacer.yield_if_due()
 
 

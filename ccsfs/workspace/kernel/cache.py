@@ -84,7 +84,7 @@ class KernelCache:
             self.announced.clear()
         self.announced.add(subject)
         if self.feed:
-            self.feed.subjects.add(subject)
+            self.feed.names.update(subject.links() if isinstance(subject, Node) else (subject,))
 
     def compare(self, folder: Folder, name: bytes, status: os.stat_result | None) -> News:
         """Drops what the kernel has of a name if `status` belies it. Returns how the name differs."""

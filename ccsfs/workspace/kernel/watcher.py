@@ -153,7 +153,7 @@ class Watcher:
             if mask & inotify.OVERFLOW:
                 self._kernel.feed = None
             elif subject[1]:
-                feed.subjects.add(subject)
+                feed.names.add(subject)
                 if mask & inotify.IS_FOLDER:
                     feed.trees.add(subject)
         if feed.is_full():
