@@ -89,6 +89,7 @@ def serve(held: Holdings, line: Line, own_log: Log) -> int:
         own_log.take_stderr()
         line.send(Kind.READY)
 
+    gc.disable()  # Loading the state makes no garbage to look for.
     try:
         store = (Replica if hosting or leave else SqliteStore)(os.path.join(state_folder, state_paths.DATABASE))
         try:
@@ -114,6 +115,7 @@ def serve(held: Holdings, line: Line, own_log: Log) -> int:
             )
             if options.allow_root:
                 daemon.operations.refuse_other_users()
+            gc.enable()
             return trio.run(_run, daemon, line, inheritance, ready)
         finally:
             store.close()

@@ -28,10 +28,10 @@ class Files:
         files = self._folders.get(folder)
         return files.get(name) if files else None
 
-    def get(self, path: bytes) -> File:
+    def get(self, path: bytes, may_have_history: bool = True) -> File:
         file = self.peek(path)
         if file is None:
-            entry = self._store.latest(path)
+            entry = self._store.latest(path) if may_have_history else None
             file = File(path, self.version_from(entry)) if entry else File(path)
             self._add(file)
         return file

@@ -144,6 +144,9 @@ class Store(Protocol):
 
     def views(self) -> Iterable[tuple[bytes, bytes]]: ...
 
+    def only_viewed(self) -> set[bytes]:
+        """The paths that have views and no history."""
+
     def agents(self) -> Iterable[bytes]: ...
 
     def refusals(self, limit: int) -> Sequence[bytes]:

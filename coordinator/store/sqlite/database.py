@@ -401,6 +401,9 @@ class SqliteStore:
     def views(self) -> Iterable[tuple[bytes, bytes]]:
         return self._query("SELECT path, record FROM views")
 
+    def only_viewed(self) -> set[bytes]:
+        return {path for (path,) in self._query("SELECT path FROM views EXCEPT SELECT path FROM files")}
+
     def agents(self) -> Iterable[bytes]:
         return [record for (record,) in self._query("SELECT record FROM agents")]
 
