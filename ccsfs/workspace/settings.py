@@ -26,6 +26,7 @@ from coordinator.rules.strategies import Policy, Strategy
 from coordinator.store.interface import Limits
 from coordinator.text import decoding
 from coordinator.text.secret_names import originals
+from coordinator.text.typos import with_cause
 
 log = logging.getLogger(__name__)
 
@@ -294,11 +295,11 @@ def parse(data: bytes) -> Settings:
     if len(data) > MOST_BYTES:
         raise SettingsError(f"it is larger than the limit of {MOST_BYTES >> 10} KiB.")
     try:
-        return msgspec.convert(tomllib.loads(decoding.decode(data, only_utf8=True)), Settings)
+        return msgspec.convert(tomllib.loads(text := decoding.decode(data, only_utf8=True)), Settings)
     except decoding.NotText as problem:
         raise SettingsError(f"{problem}. Save the file as UTF-8.") from None
     except tomllib.TOMLDecodeError as problem:
-        raise SettingsError(f"{problem}.") from None
+        raise SettingsError(f"{with_cause(str(problem), text, 'toml')}.") from None
     except RecursionError:
         raise SettingsError("its values are nested too deeply.") from None
     except ValueError as problem:

@@ -94,6 +94,8 @@ def test_match_has_gitignore_syntax(match, path, covered):
         (b"[agents.a]\nwrites = ['src/, tests/']", "the pattern 'src/, tests/' cannot be used: it is a list"),
         (b"[agents.a]\nsends_to = ['b, c']", "each name in quotes of its own"),
         (b"shells = ['a,b']", "each name in quotes of its own"),
+        (b'[[files]]\nmatch = "state\\*.json"', "a backslash in double quotes"),
+        ("stderr =\xa0false".encode(), "column 9): there is a no-break space"),
         (entry(""), "it is empty"),
         (entry("!a"), "add a later entry"),
         (entry("./a"), "from the workspace's root"),

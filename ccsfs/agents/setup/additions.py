@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import yaml
 
 from coordinator.text import jsonc
+from coordinator.text.typos import with_cause
 
 MARK = "ccsfs setup"
 OWN_FILE = f"Made by `{MARK}`, which overwrites this file."
@@ -62,7 +63,7 @@ def _parse_json(text: str) -> jsonc.Node | None:
     try:
         return jsonc.parse(text)
     except ValueError as problem:
-        raise BadFile(f"is not valid JSON ({problem}); correct it") from None
+        raise BadFile(f"is not valid JSON ({with_cause(str(problem), text, 'jsonc')}); correct it") from None
 
 
 def _descend(text: str, entry: Entry) -> list[jsonc.Node]:
@@ -228,7 +229,8 @@ class Lines:
         try:
             data = tomllib.loads(text) if self.format == "TOML" else yaml.safe_load(text)
         except (ValueError, yaml.YAMLError, RecursionError) as problem:
-            raise BadFile(f"is not valid {self.format} ({' '.join(str(problem).split())}); correct it") from None
+            complaint = with_cause(" ".join(str(problem).split()), text, self.format.lower())
+            raise BadFile(f"is not valid {self.format} ({complaint}); correct it") from None
         if not isinstance(data, dict | None):
             raise BadFile("does not hold settings by name; correct it")
         return data or {}

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Final, NoReturn
 import yaml
 
 from coordinator.text import decoding, jsonc
+from coordinator.text.typos import with_cause
 
 MOST_VALUES: Final = 4_000_000
 MOST_DEPTH: Final = 100
@@ -54,9 +55,10 @@ def parse(data: bytes, syntax: str) -> list[Any]:
     except yaml.MarkedYAMLError as problem:
         mark = problem.problem_mark
         place = f" (line {mark.line + 1}, column {mark.column + 1})" if mark else ""
-        raise Unreadable(f"is not valid YAML: {problem.problem}{place}") from None
+        raise Unreadable(with_cause(f"is not valid YAML: {problem.problem}{place}", text, syntax)) from None
     except (ValueError, yaml.YAMLError) as problem:
-        raise Unreadable(f"is not valid {syntax.upper()}: {str(problem).splitlines()[0]}") from None
+        complaint = f"is not valid {syntax.upper()}: {str(problem).splitlines()[0]}"
+        raise Unreadable(with_cause(complaint, text, syntax)) from None
     except RecursionError:
         raise _too_deep() from None
     return [_plain(document, 0) for document in documents]
