@@ -79,6 +79,7 @@ class Day:
                     break
                 self.ledger.step += 1
                 step(self, choose.choices(self.workers, [3, 3, 3, 1])[0])
+                office.check_mount()
         for line in office.daemon_errors():
             self.ledger.report(ERROR, line)
         return self.ledger

@@ -76,6 +76,11 @@ class Office:
             self._daemon.wait()
             subprocess.run(["fusermount3", "-uzq", self.workspace], check=False)
 
+    def check_mount(self):
+        """The log would go with the day's folder."""
+        if self._daemon and (code := self._daemon.poll()) is not None:
+            sys.exit(f"the mount has ended, with code {code}:\n{(self.root / 'daemon.log').read_text()}")
+
     def daemon_errors(self):
         log = (self.root / "daemon.log").read_text() if self._daemon else ""
         return [line for line in log.splitlines() if " ERROR " in line]
