@@ -76,7 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _full_name(agent: str) -> str:
     """An agent may be named as its program is. A folder's name stays as it is."""
-    name = {"claude": "claude-code", "gemini-cli": "gemini", "cursor-agent": "cursor"}.get(agent.lower(), agent.lower())
+    name = {"claude": "claude-code", "gemini-cli": "gemini", "cursor-agent": "cursor"}.get(agent, agent)
     return name if name in _PLANS else agent
 
 

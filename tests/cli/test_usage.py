@@ -65,6 +65,7 @@ def test_what_git_has_taught(workspace):
 
     assert [one["version"] for one in json.loads(ann.run("ccsfs log f@2 --json"))["versions"]] == [2, 1]
     assert ann.run(f"ccsfs show f --at {then} 2>/dev/null; rm -r d; ccsfs show d/g@HEAD") == "two\none\n"
+    assert json.loads(ann.run("ccsfs setup claude --dry-run --json"))["agents"] == ["claude-code"]
     assert "ccsfs show f@HEAD" in ann.fails("ccsfs restore f@HEAD")
     assert "from now; give a past time" in ann.fails(f"ccsfs restore . --at {time.time() + 120}")
     assert ann.run("ccsfs restore f@1 d >/dev/null; cat f d/g") == "one\ntwo\n"

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Sequence
 
-from ccsfs.base.text import printable
+from ccsfs.base.text import printable, without_cr
 from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.text.layout import table
 
@@ -31,7 +31,7 @@ def render(report: Report, width: int | None) -> str:
 def _patch(version: Report) -> str:
     if "no_patch" in version:
         return f"\nThe patch is left out: {version['no_patch']}.\n"
-    return "\n" + printable(version.get("patch", "").replace("\r\n", "\n"), keep="\n\t")
+    return "\n" + printable(without_cr(version.get("patch", "")), keep="\n\t")
 
 
 def _table(rows: Sequence[tuple[str, ...]], width: int | None) -> list[str]:
