@@ -98,7 +98,7 @@ def _chosen(worker: Worker, wanted: Filter, undos: list[Undo]) -> tuple[Callable
 
     worker.settle()
     with worker.history() as history:
-        (tree := Tree()).replay(history, history.first_id_after(wanted.since), None)
+        (tree := Tree(worker)).replay(history, history.first_id_after(wanted.since), None)
     return chooses, tree, [item for item in tree.items if any(step.row and chooses(step.row) for step in item.steps)]
 
 
