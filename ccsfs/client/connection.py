@@ -195,6 +195,11 @@ class Client:
         """Raises if the fault lies with the mount itself."""
         mount = self._mount
         mountpoint = self.root or mount.mountpoint
+        if isinstance(problem, ConnectionRefusedError):  # The kernel remembers a dead mount's link to the socket.
+            try:
+                os.statvfs(mountpoint)
+            except OSError as found:
+                problem = found
         if problem.errno in mounts.DEAD_ERRNOS:
             from ccsfs.base import health
 
