@@ -107,9 +107,9 @@ def test_status_agrees_after_random_steps(workspace, seed):
 
 def test_a_new_file_is_found_though_another_command_heard_everything_first(workspace):
     above, below = set_up(workspace)
-    below.run("echo new > a/b/h; git status -uno")
+    below.run("echo new > a/b/h; ln f link")  # After such a link, the answer is "everything".
     above.run("git status -uno")
-    assert above.run(STATUS) == "?? a/b/h\n"
+    assert above.run(STATUS) == "?? a/b/h\n?? link\n"
 
 
 def test_links_staged_saves_transactions_and_restore(workspace):
