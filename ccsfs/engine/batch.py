@@ -30,7 +30,7 @@ from ccsfs.workspace import grant_queue
 from ccsfs.workspace.backing import Backing, descriptor_path, stamp
 from ccsfs.workspace.barrier import Barrier
 from ccsfs.workspace.content import content_of, folder_content, folders_above
-from ccsfs.workspace.foreign_edits import Inspector, restamp
+from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.kernel.cache import KernelCache
 from ccsfs.workspace.nodes import Node, Nodes
 from ccsfs.workspace.schemas.checks import SchemaChecks
@@ -474,7 +474,7 @@ class _Batch:
             await parts.trashed.trash.release({path: content.digest for path, content in self._from_trash.items()})
             for change in self._changes:  # A file that is known by its stamp must not pass for a foreign edit.
                 if change.content.size > KEPT_BYTES and (status := parts.backing.probe(change.file.path)):
-                    restamp(change.file, status)
+                    parts.inspector.keep_version(change.file, status)
         finally:
             for change in self._changes:
                 path = change.file.path.removesuffix(b"/")
@@ -509,7 +509,7 @@ class _Batch:
             for change in kept:
                 trash.cancel(change.path, change.old.digest)
                 if status := backing.probe(change.path):
-                    restamp(self._parts.coordinator.files.get(change.path), status)
+                    self._parts.inspector.keep_version(self._parts.coordinator.files.get(change.path), status)
             raise
         finally:
             if self._to_trash:

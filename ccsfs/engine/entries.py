@@ -13,7 +13,7 @@ from ccsfs.engine.check import Judge
 from ccsfs.engine.commit import Committer
 from ccsfs.workspace.backing import Backing, stamp
 from ccsfs.workspace.classes import Classifier
-from ccsfs.workspace.foreign_edits import Care, Inspector, restamp, subject_of
+from ccsfs.workspace.foreign_edits import Care, Inspector, subject_of
 from ccsfs.workspace.nodes import Folder, Node, Nodes
 from ccsfs.workspace.trash import Trash
 from coordinator.rules import ownership, staleness, views
@@ -149,7 +149,7 @@ class Entries:
             if trashed:
                 self._trash.cancel(entry.path, trashed.version.digest)
                 if status := self._backing.probe(entry.path):
-                    restamp(trashed, status)
+                    self._inspector.keep_version(trashed, status)
             raise
         self._nodes.unlink(entry.folder, entry.name)
         if node and pin is not None:
@@ -176,7 +176,7 @@ class Entries:
         with contextlib.suppress(OSError):  # The other names have just gone too.
             for path in node.paths():
                 if (file := self._files.peek(path)) and file.stamp == before:
-                    restamp(file, self._nodes.status(node))
+                    self._inspector.keep_version(file, self._nodes.status(node))
 
 
 def _may_cut_short(remover: Agent, node: Node) -> bool:

@@ -14,7 +14,7 @@ from ccsfs.engine.replication import NOTHING_ACQUIRED, Replication
 from ccsfs.workspace.backing import descriptor_path
 from ccsfs.workspace.barrier import Barrier
 from ccsfs.workspace.classes import Classifier
-from ccsfs.workspace.foreign_edits import Care, Inspector, restamp
+from ccsfs.workspace.foreign_edits import Care, Inspector
 from ccsfs.workspace.nodes import Folder, Node, Nodes
 from ccsfs.workspace.processes import Processes
 from coordinator.rules.model import ABSENT, FOLDER, NOTHING, Act, Cause, File, FileClass
@@ -86,7 +86,7 @@ class Metadata:
             apply()
         inspector.note_own_change(node.id)
         for file in files:
-            restamp(file, self._nodes.status(node))
+            inspector.keep_version(file, self._nodes.status(node))
         return None
 
     def change_folder(self, path: bytes, thread: int, apply: Callable[[], None]) -> None:

@@ -19,7 +19,7 @@ from ccsfs.engine.replication import Replication
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.content import content_of
-from ccsfs.workspace.foreign_edits import Care, Inspector, restamp
+from ccsfs.workspace.foreign_edits import Care, Inspector
 from ccsfs.workspace.nodes import Node, Nodes
 from ccsfs.workspace.processes import Processes
 from coordinator.rules.grants import Step
@@ -103,7 +103,7 @@ class Names:
         status = self._nodes.status(node)
         for linked in [*sources, file] if file else sources:
             if linked.version.digest != ABSENT:
-                restamp(linked, status)
+                self._inspector.keep_version(linked, status)
         if file and agent:
             self._open_files.adopt(node, agent, file)
         self._inspector.note_own_change(status.st_ino)

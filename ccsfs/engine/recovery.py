@@ -13,7 +13,7 @@ from ccsfs.base.linux import proc
 from ccsfs.engine import spill_files
 from ccsfs.engine.apply import Applier, DiskChange, Overtaken
 from ccsfs.workspace.backing import Backing
-from ccsfs.workspace.content import folders_above, read_content
+from ccsfs.workspace.content import folders_above, stamp_digest
 from ccsfs.workspace.overwrite import is_torn, overwrite
 from ccsfs.workspace.processes import BOOT
 from coordinator.rules.model import ABSENT, FOLDER, KEPT_BYTES, NOTHING, PUBLISHED, Cause, Content
@@ -154,7 +154,7 @@ def _journal_large_files(backing: Backing, store: Store, entries: list[Entry]) -
     for entry in entries:
         status = backing.probe(entry.path) if entry.size > KEPT_BYTES else None
         if status and status.st_size == entry.size and store.latest(entry.path) == entry:
-            digest = read_content(None, status).digest
+            digest = stamp_digest(status)
             store.write(Batch([entry._replace(part=entry.part + 1, digest=digest, basis=entry.digest)]))
 
 

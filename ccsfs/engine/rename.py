@@ -20,7 +20,7 @@ from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.barrier import Barrier
 from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.content import content_of
-from ccsfs.workspace.foreign_edits import Inspector, restamp
+from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.kernel.cache import KernelCache
 from ccsfs.workspace.nodes import Nodes
 from ccsfs.workspace.overwrite import overwrite
@@ -168,7 +168,7 @@ class Renames:
         file, views = target.file, self._coordinator.views
         assert file and source.file
         if status := self._backing.probe(target.path):
-            restamp(file, status)
+            self._inspector.keep_version(file, status)
         if source.node and file.kind is not FileClass.UNTOUCHED:
             self._open_files.adopt(source.node, agent, file)
         if file.kind is not FileClass.GUARDED:

@@ -42,7 +42,7 @@ class Trashed:
                     if kept is None or status is None:
                         continue
                     key, digest = (content.digest, content.mode), content.digest
-                    if digest in places or status.st_mtime_ns != kept.mtime_ns:
+                    if digest in places or self.trash.has_changed(content):
                         digest = digest_of(b"%s %d %s" % (digest, status.st_mtime_ns, path))
                     places.add(digest)
                     try:

@@ -29,8 +29,11 @@ def read_content(fd: int | None, status: os.stat_result) -> Content:
         if status.st_size <= KEPT_BYTES:
             return content_of(read_range(fd, 0, status.st_size), status.st_mode)
         head = os.pread(fd, HEAD_BYTES, 0)
-    identity = f"\0{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
-    return Content(digest_of(identity), status.st_size, status.st_mode, None, None, is_binary(head), is_product(head))
+    return Content(stamp_digest(status), status.st_size, status.st_mode, None, None, is_binary(head), is_product(head))
+
+
+def stamp_digest(status: os.stat_result) -> bytes:
+    return digest_of(f"\0{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode())
 
 
 def folders_above(path: bytes) -> Iterator[bytes]:

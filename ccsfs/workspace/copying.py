@@ -25,7 +25,7 @@ async def copy(source: int, target: int, is_wanted: Callable[[], bool] = lambda:
     with contextlib.suppress(PermissionError):
         os.fchown(target, status.st_uid, status.st_gid)
     os.fchmod(target, stat.S_IMODE(status.st_mode))
-    os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+    os.utime(target, ns=(status.st_atime_ns, os.fstat(source).st_mtime_ns))  # A write meanwhile must show.
     await trio.to_thread.run_sync(os.fsync, target)
 
 

@@ -17,7 +17,7 @@ from ccsfs.workspace.backing import MISSING, Backing, is_old_enough, read_range,
 from ccsfs.workspace.barrier import Barrier
 from ccsfs.workspace.classes import Classifier, is_side_file
 from ccsfs.workspace.clock import Clock
-from ccsfs.workspace.content import HEAD_BYTES, content_of, folder_content, read_content
+from ccsfs.workspace.content import HEAD_BYTES, content_of, folder_content, read_content, stamp_digest
 from ccsfs.workspace.nodes import Node
 from coordinator.rules import staleness, views
 from coordinator.rules.addresses import is_reserved
@@ -25,12 +25,14 @@ from coordinator.rules.agents import Agent
 from coordinator.rules.model import ABSENT, KEPT_BYTES, NOTHING, Cause, Content, File, FileClass, Now, Version
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.journal import Change
+from coordinator.store.interface import Batch, StoreError
 from coordinator.text.decoding import is_binary
 from coordinator.text.globs import within
 
 _OWN_CHANGES: Final = 75_000
 _HASHERS: Final = 512
 _FILES_PER_SLICE: Final = 100
+_MOVED_STAMP: Final = "moved stamp"
 
 
 class Care(IntEnum):
@@ -78,6 +80,8 @@ class Inspector:
         self._own_changes: dict[int, int] = {}
         self._earlier_own_changes: dict[int, int] = {}
         self._hashers: dict[bytes, xxhash.xxh3_128] = {}
+        self._moved_stamps = dict(coordinator.store.records(_MOVED_STAMP))
+        """By a large file's inode: the digest of its stamp, followed by that of its version."""
         self.unsettled: dict[File, Callable[[], None]] = {}
         """Files that a handle has written through to, with the call that commits that."""
 
@@ -188,6 +192,9 @@ class Inspector:
             content = content_of(data, status.st_mode)
         else:
             trusted, content = is_old_enough(status), read_content(fd, status)
+            moved = self._moved_stamps.get(b"%d" % status.st_ino) if size > KEPT_BYTES else None
+            if moved and moved.startswith(content.digest):
+                content = content._replace(digest=moved.removeprefix(content.digest))
         self._found(file, content, status, care)
         file.stamp, file.trusted = present, trusted
         return content.data
@@ -226,6 +233,15 @@ class Inspector:
             return (status, self.look(file, fd, status, care)) if stat.S_ISREG(status.st_mode) else None
         finally:
             os.close(fd)
+
+    def keep_version(self, file: File, status: os.stat_result) -> None:
+        """The daemon has moved the file's stamp, as a rename does. That is all that a large file is known by."""
+        restamp(file, status)
+        if status.st_size > KEPT_BYTES and file.kind is FileClass.GUARDED and file.version.digest != ABSENT:
+            key, record = b"%d" % status.st_ino, stamp_digest(status) + file.version.digest
+            self._moved_stamps[key] = record
+            with contextlib.suppress(StoreError):  # The next mount then takes it for a foreign edit.
+                self._coordinator.store.write(Batch(records=[(_MOVED_STAMP, key, record)]))
 
     def note_own_change(self, inode: int) -> None:
         """An unguarded file was changed through the mount: if it becomes guarded, that was no foreign edit."""

@@ -29,7 +29,7 @@ from ccsfs.workspace.copying import copy
 from ccsfs.workspace.disk_space import free_bytes
 from ccsfs.workspace.settings import LiveSettings
 from coordinator.rules import ages
-from coordinator.rules.model import KEPT_BYTES
+from coordinator.rules.model import KEPT_BYTES, Content
 from coordinator.text.globs import within
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class Kept:
     digest: bytes
     bytes_used: int
     since_ns: int
-    mtime_ns: int  # When it was removed. An open handle or another hard link may write to it afterwards.
+    mtime_ns: int  # When it was removed.
     most_seconds: float
     inode: int | None = None  # While it is on the workspace's filesystem.
     is_waiting: bool = False  # To be copied to the state's.
@@ -128,6 +128,11 @@ class Trash:
                 return self._backing.probe(kept.waiting_path)
             return os.stat(kept.name, dir_fd=self._fd, follow_symlinks=False)
         return None
+
+    def has_changed(self, content: Content) -> bool:
+        """Since its removal, through an open handle or another hard link."""
+        kept, status = self.find(content.digest), self.status(content.digest)
+        return bool(kept and status and (status.st_mtime_ns, status.st_size) != (kept.mtime_ns, content.size))
 
     def has_room(self, status: os.stat_result) -> bool:
         return stat.S_ISREG(status.st_mode) and _bytes_used(status) <= self._most_bytes()

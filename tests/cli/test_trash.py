@@ -9,6 +9,8 @@ from harness import wait_until
 from trees import ask, snapshot
 from users import become_ordinary
 
+from ccsfs.workspace.copying import copy
+
 BIG = 17 << 20
 REPOSITORY = "git init -q r; cd r; echo x > f; git add f; git commit -qm x; cd .."
 
@@ -94,6 +96,24 @@ def test_a_large_file_that_a_rename_or_a_restore_replaces_is_kept(workspace):
     assert not (workspace.disk / ".ccsfs").exists()
 
 
+def test_a_large_file_is_no_foreign_edit_after_a_remount(workspace):
+    shell = workspace.mount().shell("ann")
+    shell.run("; ".join(big(path, "one") for path in ("renamed", "restored", "linked", "touched", "edited")))
+    shell.run(f"{big('new', 'two')}; mv new renamed; rm restored; ccsfs restore restored; ln linked link")
+    shell.run(f"touch -d 2001-01-01 touched edited; chmod 600 touched; ccsfs txn -- sh -c '{big('landed', 'one')}'")
+    workspace.end_actors()
+    workspace.stop()
+    with (workspace.disk / "edited").open("r+") as file:  # Only its ctime tells.
+        file.write("two")
+    times = (workspace.disk / "touched").stat()
+    os.utime(workspace.disk / "edited", ns=(times.st_atime_ns, times.st_mtime_ns))
+    shell = workspace.mount().shell("ann")
+    shell.run("head -qc1 *")
+    assert [one["path"] for one in ask(shell, "log")["versions"] if one["cause"] == "foreign"] == ["edited"]
+    shell.run("ccsfs restore renamed")
+    assert start_of(workspace, "renamed") == "one"
+
+
 def test_a_database_comes_back_with_its_log_and_with_no_other(workspace):
     server, shell = workspace.mount({"d/notes": "x"}).python("ann"), workspace.shell("ann")
     count = "db = sqlite3.connect('d/app.db'); n = db.execute('SELECT count(*) FROM t').fetchone()[0]; db.close(); n"
@@ -123,6 +143,16 @@ def test_a_removed_file_that_is_still_open_or_linked(workspace):
     assert shell.run("rm a b; stat -c %h c; rm c; ccsfs restore a >/dev/null; stat -c %h a") == "1\n1\n"
     shell.run("ccsfs restore b")
     assert start_of(workspace, "b") == "linked"
+    shell.run("touch -r b ../outside/time; rm a; echo more >> b; touch -r ../outside/time b")
+    assert "comes back with what was written to it after" in shell.run("ccsfs restore a")
+
+
+async def test_a_write_during_a_copy_shows_in_its_time(tmp_path):
+    (source := tmp_path / "source").write_text("one")
+    os.utime(source, (1, 1))
+    with source.open() as old, (tmp_path / "target").open("w") as new:
+        await copy(old.fileno(), new.fileno(), lambda: bool(source.write_text("two")))
+    assert (tmp_path / "target").stat().st_mtime == source.stat().st_mtime
 
 
 def test_caches_products_and_housekeeping_stay_out(workspace):

@@ -91,8 +91,7 @@ class Worker:
         return self._trash.status(content.digest) is not None
 
     def has_changed_in_trash(self, content: Content) -> bool:
-        kept, status = self._trash.find(content.digest), self._trash.status(content.digest)
-        return kept is not None and status is not None and status.st_mtime_ns != kept.mtime_ns
+        return self._trash.has_changed(content)
 
     def data(self, content: Content) -> bytes | None:
         """From the store, or from a file that was looked at and holds it."""

@@ -26,8 +26,8 @@ from ccsfs.features.transactions.source import Lost
 from ccsfs.features.transactions.validation import Validation
 from ccsfs.workspace.backing import Backing, descriptor_path, write_all
 from ccsfs.workspace.classes import Classifier
-from ccsfs.workspace.content import content_of, folder_content, read_content
-from ccsfs.workspace.foreign_edits import Inspector, restamp
+from ccsfs.workspace.content import content_of, folder_content
+from ccsfs.workspace.foreign_edits import Inspector
 from ccsfs.workspace.kernel.cache import KernelCache
 from ccsfs.workspace.nodes import Nodes
 from coordinator.rules.agents import Agent
@@ -36,7 +36,6 @@ from coordinator.rules.proposal import Basis
 from coordinator.rules.transactions import Precondition, Use
 from coordinator.state import trails
 from coordinator.state.coordinator import Coordinator
-from coordinator.state.journal import Change
 from coordinator.store.interface import Batch, Blob
 
 _ATTEMPTS: Final = 5
@@ -100,7 +99,6 @@ class TransactionCommitter:
                     listed=listed,
                 )
                 await edits.set_times(published)
-                edits.name_large(transaction.agent, published)
                 return published
             except Refused as refused:
                 if refused.reason is not Reason.OUT_OF_SCOPE:
@@ -130,7 +128,6 @@ class _Edits:
         self._pacer = Pacer()
         self._held_bytes = 0
         self._large: list[bytes] = []  # The digests of all that may be in spill files, on either side.
-        self._spilled: set[bytes] = set()
 
     async def make(self, agent: Agent, inputs: bytes | None) -> list[Edit]:
         present: dict[bytes, Content] = {}
@@ -231,7 +228,6 @@ class _Edits:
     async def _spill(self, item: Item, mode: int) -> Content:
         backing, digest = self._parts.backing, secrets.token_bytes(16)
         self._large.append(digest)
-        self._spilled.add(digest)
         fd = backing.open(spill_files.make_place(backing, digest), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             for start in range(0, item.size, CHUNK_BYTES):
@@ -258,22 +254,13 @@ class _Edits:
                         self._parts.backing.using(one.path, functools.partial(self._set_time, one.path, one.new))
                 await self._pacer.yield_if_due()
 
-    def name_large(self, agent: Agent, published: Published) -> None:
-        """Only where it has landed does a large file get the inode and times that it is known by."""
-        parts = self._parts
-        for path, version in published.versions.items():
-            file = parts.coordinator.files.get(path)
-            if version.digest in self._spilled and file.version is version and (status := parts.backing.probe(path)):
-                content = version.content()._replace(digest=read_content(None, status).digest)
-                parts.committer.record(agent, [Change(file, content, version.cause, amends=True)], status)
-
     def _set_time(self, path: bytes, item: Item, fd: int) -> None:
         parts = self._parts
         if stat.S_ISREG(os.fstat(fd).st_mode):
             parts.backing.will_change(fd)
             os.utime(descriptor_path(fd), ns=(item.mtime_ns, item.mtime_ns))
             if item.size > KEPT_BYTES:
-                restamp(parts.coordinator.files.get(path), os.fstat(fd))
+                parts.inspector.keep_version(parts.coordinator.files.get(path), os.fstat(fd))
             if node := parts.nodes.find(path):
                 parts.kernel.drop_attributes(node)
 
