@@ -136,7 +136,9 @@ class Outgoing:
             return [entry]
         data = self._keep_content(entry, batch)
         head = data[:16] if data is not None else self._sharing.head(path)
-        if stat.S_ISREG(entry.mode) and self._sharing.stays_for_content(path, head, bool(previous and previous.size)):
+        old, had_content = previous.digest if previous else ABSENT, bool(previous and previous.size)
+        gains_secret = old != entry.digest and self._sharing.gains_secret(path, old, data or b"")
+        if stat.S_ISREG(entry.mode) and (gains_secret or self._sharing.stays_for_content(path, head, had_content)):
             return [_removal(entry, Cause.FOUND)] if was_shared else []
         if data is None and not was_shared:
             if entry.size > KEPT_BYTES:

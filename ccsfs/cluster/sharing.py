@@ -2,7 +2,7 @@
 
 1. git's own files: stay
 2. what ccsfs.toml says, with `share` or with a class other than guarded
-3. what is shared already, until it is removed: shared, as git goes on tracking what it would ignore
+3. what is shared already, until it is removed or gets a secret: shared, as git goes on tracking what it would ignore
 4. databases, a copy of a secret that stays, and a file that `mkstemp` has just made: stay
 5. derived and untouched files, secrets, and a backup or temporary copy of what stays: stay, unless git tracks them
 6. what `.gitignore` covers, with a repository or without: stays
@@ -126,10 +126,13 @@ class Sharing(Classifier):
         is_alike = flags & (os.O_ACCMODE | os.O_EXCL) == _MKSTEMP and stat.S_IMODE(mode) == 0o600
         return is_alike and bool(_RANDOM_NAME.match(os.path.basename(path))) and self._is_settled(path) is None
 
+    def gains_secret(self, path: bytes, old_digest: bytes, data: bytes) -> bool:
+        """Is a shared file being filled with a secret that stays?"""
+        is_copy = self._is_copy_of_secret(path) and not self.setting(path)
+        return is_copy and not self._secrets.adds_nothing(old_digest, data)
+
     def stays_for_content(self, path: bytes, head: bytes, had_content: bool) -> bool:
-        """Does a database, a build product or a secret keep the path on this host? May raise `Retry`."""
-        if not had_content and self._is_copy_of_secret(path):  # It was shared while it was empty.
-            return not self.setting(path)
+        """Does a database or a build product keep the path on this host? May raise `Retry`."""
         if not (is_database(head) or is_product(head)) or self.setting(path):
             return False
         return is_database(head) or (not had_content and super().of(path, True).kind is not FileClass.GUARDED)

@@ -49,7 +49,7 @@ class Coordinator:
         self.git_commands = GitCommands()
         self.contents = Contents(store)
         self.files = Files(store, self.agents, self.views, now)
-        self.secrets = Secrets(store)
+        self.secrets = Secrets(store, self.contents)
         self.saved_views = SavedViews(store, self.agents, self.views, self.contents, self.secrets)
         self.git_warnings = GitWarnings(self.agents)
         self.conversations = Conversations(self.agents, self.views)

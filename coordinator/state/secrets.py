@@ -4,13 +4,12 @@ A name or a setting makes a file a secret. Its content also passes through other
 or `grep -v OLD .env > t`. Such a path is noted as a copy:
 
 1. a file that is renamed or linked from a secret, or to one
-2. a new file whose lines are mostly those of a secret that has been read or written since the mount
+2. a file that is filled with the lines of a secret that has been read or written since the mount
 3. a file that was just written, and whose bytes a secret gets or is refused
 
 It holds the secret until it is removed or filled with other lines. Its history does for as long as that is kept.
 """
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Final, NamedTuple
 
@@ -19,18 +18,14 @@ import msgspec
 from coordinator.rules import scopes
 from coordinator.rules.agents import GITS, Agent
 from coordinator.rules.model import ABSENT, Cause, File, Refusal, Version
+from coordinator.state.contents import Contents
 from coordinator.state.journal import Change, Commit
 from coordinator.store.interface import Batch, Store
+from coordinator.text.secret_lines import SecretLines
 
 _KIND: Final = "secret copy"
 _FOLLOWED: Final = "secret copies followed"
 _TEMPORARY_SECONDS: Final = 60.0
-_LEARNED_BYTES: Final = 32 << 10
-_COMPARED_BYTES: Final = 1 << 10
-_MOST_LINES: Final = 20_000
-_LIKENESS: Final = 2 / 3
-# An assignment is known by its name, since its value is what an edit changes. Short lines and comments tell nothing.
-_LINE: Final = re.compile(rb"^[ \t]*(?:(?:export )?([\w./:@-]+=)|([^\s#][^\r\n]{11,}))", re.MULTILINE)
 
 
 class Copy(NamedTuple):
@@ -39,9 +34,10 @@ class Copy(NamedTuple):
 
 
 class Secrets:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, contents: Contents) -> None:
         self._store = store
-        self._origins: dict[int, bytes] = {}  # By the hash of a line.
+        self._contents = contents
+        self._lines = SecretLines()
         self._copies = {path: msgspec.msgpack.decode(record, type=Copy) for path, record in store.records(_KIND)}
         self.declared: Callable[[bytes], bool | None] = lambda _: None
         """What a path's name or a setting says, if anything."""
@@ -80,17 +76,17 @@ class Secrets:
         return list(filter(self.has_held, list(self._copies)))
 
     def resembled(self, data: bytes) -> bytes | None:
-        """The secret that has most of its first lines."""
-        lines = [self._origins.get(line) for line in _lines(data, _COMPARED_BYTES)] if self._origins else []
-        found = list(filter(None, lines))
-        return found[0] if found and len(found) >= _LIKENESS * len(lines) else None
+        """The secret of which this is a copy, by its lines."""
+        return self._lines.origin_of(data)
+
+    def adds_nothing(self, old_digest: bytes, data: bytes) -> bool:
+        """Had a file's old content all that these bytes have of a secret? The secret may have been made from it."""
+        return self._lines.adds_nothing(self._contents.get(old_digest) or b"", data)
 
     def learn(self, path: bytes, data: bytes) -> None:
         """The file holds this."""
         if origin := self.origin_of(path):
-            self._origins.update(dict.fromkeys(_lines(data, _LEARNED_BYTES), origin))
-            if len(self._origins) > _MOST_LINES:
-                self._origins = dict(list(self._origins.items())[-_MOST_LINES // 2 :])
+            self._lines.learn(origin, data)
 
     def follow(self, commit: Commit, recent: Iterable[tuple[File, Version]]) -> None:
         """Before the commit is stored, which is when it leaves for other hosts."""
@@ -134,13 +130,19 @@ class Secrets:
             self.learn(path, content.data or b"")
             if content.size and not other:
                 yield from _just_written(path, content.digest, recent, commit.now.time)
-        elif other and (origin := self.origin_of(other)):
-            yield path, Copy(origin, True)
-        elif content.data and (not old.size or (known and not content.base)) and commit.agent.role not in GITS:
-            origin = self.resembled(content.data)
-            if origin and not self.hidden_from(commit.agent, origin):
+        elif other and self.declared(other):
+            yield path, Copy(other, True)
+        elif other or (content.size and content.digest != old.digest and not (content.base and old.size)):
+            origin = self.origin_of(other) if other else None
+            # A rename and a restore bring no bytes along.
+            data = content.data or (self._contents.get(content.digest) if origin or known else None) or b""
+            if origin is None and commit.agent.role in GITS:
+                return
+            if origin is None and (origin := self.resembled(data)) and self.hidden_from(commit.agent, origin):
+                origin = None
+            if origin and not self.adds_nothing(old.digest, data):
                 yield path, Copy(origin, True)
-            elif known:
+            elif known and not origin:
                 yield path, known._replace(is_present=False)
 
     def _is_hidden(self, path: bytes) -> bool:
@@ -159,8 +161,3 @@ def _just_written(
     for file, version in recent:
         if version.digest == digest and now - version.time < _TEMPORARY_SECONDS:
             yield file.path, Copy(secret, file.version is version)
-
-
-def _lines(data: bytes, most_bytes: int) -> Iterator[int]:
-    end = data.find(b"\n", most_bytes, _LEARNED_BYTES)
-    return map(hash, _LINE.findall(data, 0, _LEARNED_BYTES if end < 0 else end))

@@ -47,6 +47,7 @@ _ASSIGNED_OR_NOT: Final = re.compile(rf"""(=["']?)?({_LONG_WORD.pattern})""")
 _OPTION: Final = re.compile(r"-[A-Za-z]{1,3}|--[a-z-]+")
 _TAKES_ONLY_NAMES: Final = re.compile(r"git|jj|rm|cp|mv|ln|cat|chmod|touch|rsync|tar|n?vim?|nano|emacs")
 _INTERPRETER: Final = re.compile(r"python[\d.]*|node|ruby|(?:ba|da|z)?sh")
+_NO_FILES: Final = frozenset({"process.env", "import.meta.env", "Deno.env", "Bun.env"})
 _ONLY_LOADS: Final = frozenset({"--env-file", "--env_file", "-var-file", "source", "."})
 
 
@@ -87,4 +88,6 @@ def mask_values(command: str, values: Container[str]) -> str:
 
 def _names_secret(word: str) -> bool:
     name = word.rpartition("/")[2]
+    if name in _NO_FILES:
+        return False
     return ("." in name or name.startswith("id_")) and is_secret_name(name.encode(errors="replace"))

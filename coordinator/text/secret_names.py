@@ -15,7 +15,7 @@ _SECRET: Final = re.compile(
     % _DATA,
     re.DOTALL | re.IGNORECASE | re.VERBOSE,
 )
-_TEMPLATE: Final = re.compile(rb"(?:\A|[._-])(?:example|sample|template|dist|schema)(?:\.|\Z)", re.IGNORECASE)
+_TEMPLATE: Final = re.compile(rb"(?:\A|[._-])(?:example|sample|template|tmpl|tpl|dist|schema)(?:\.|\Z)", re.IGNORECASE)
 _COPY: Final = re.compile(
     rb"""(?: \#(.+)\#
     | (.+?) (?: \.te?mp(?:[._-].*|\d*) | \.(?:bak|backup|orig|old|new|save|part|rej|copy)(?:[._-]?\d[\d._-]*)?

@@ -13,7 +13,10 @@ def test_secrets_and_their_copies_stay_on_their_host(cluster):
         "cp id_rsa id_rsa.bak; cp id_rsa copy; cat mine/db.ini > other; mv credentials.json moved; ln .npmrc link"
     )
     alice.run(f"echo more >> copy; sh -c 'echo plain > t' --token={PLANTED}")
-    b.gets("t", "plain\n")
+    alice.run("echo notes > over")
+    b.gets("over", "notes\n")
+    alice.run("cp id_rsa over; echo plain again > t")
+    b.gets("t", "plain again\n")
     assert {path for path in b.tree() if not (b.disk / path).is_dir()} == {"ccsfs.toml", "t"}
     assert b"planted" not in cluster.stored()
     assert "planted" not in b.shell().run("ccsfs log --json; ccsfs report --json")

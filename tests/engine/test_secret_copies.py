@@ -25,8 +25,9 @@ class Host:
         self.secrets.declared = settings.current.secrets.declared
         self.sharing = Sharing(backing, settings, Git(backing), self.secrets, self.shared)
 
-    def commit(self, path, data, other_path=None):
+    def commit(self, path, data, other_path=None, is_stored=False):
         content = NOTHING if data is None else content_of(data, 0o100644)
+        content = content._replace(data=None) if is_stored else content
         change = journal.Change(self.coordinator.files.get(path), content, Cause.WRITE, other_path=other_path)
         commit = journal.prepare(self.coordinator.agents.named("alice"), [change], Now(2.0, DAWN))
         self.coordinator.journal(commit)
@@ -54,8 +55,8 @@ async def test_a_secret_and_its_copies_stay(host):
     assert await host.shares(paths) == [b".env.example", b"notes.md"]
 
     host.shared.add(b"edited")  # As a file is that was empty at first.
-    assert host.sharing.stays_for_content(b"edited", b"", had_content=False)
-    assert not host.sharing.stays_for_content(b"edited", b"", had_content=True)
+    assert host.sharing.gains_secret(b"edited", content_of(b"", 0).digest, b"DB=other\nMAIL=planted\n")
+    assert not host.sharing.gains_secret(b"edited", content_of(ENV, 0).digest, b"DB=other\nMAIL=planted\n")
     host.shared.add(b".env")  # As one is that git tracks.
     assert await host.shares(b"moved") == [b"moved"]
 
@@ -68,6 +69,56 @@ async def test_a_copys_name_is_free_again_but_its_history_stays_secret(host):
     host.commit(b"refilled", b"nothing of the kind\n")
     assert await host.shares(b"removed refilled") == [b"removed", b"refilled"]
     assert sorted(host.secrets.copies()) == [b"refilled", b"removed"]
+
+
+REAL = b"NODE_ENV=development\nDB_HOST=localhost\nDB_PASSWORD=letmein\nSTRIPE=planted-0123456789\n"
+ACCOUNT = b'{\n  "type": "service_account",\n  "project_id": "shop",\n  "private_key": "%s"\n}\n'
+
+
+@pytest.mark.parametrize(
+    ("data", "is_copy"),
+    [
+        (b"NODE_ENV=development\nDB_HOST=localhost\nDB_PASSWORD=\nSTRIPE=\n", False),
+        (b"DB_HOST=localhost\nDB_PASSWORD=changeme\nSTRIPE=sk-test-0000000000\n", False),
+        (b'#!/bin/sh\nexport NODE_ENV=development\nexport STRIPE="$STRIPE_2024"\nnpm start\n', False),
+        (b'DB_HOST=os.environ["DB_HOST"]\nDB_PASSWORD=os.environ["DB_PASSWORD"]\n', False),
+        (b"DB_HOST=localhost\n", False),
+        (ACCOUNT % b"none", False),
+        (ACCOUNT % b"planted" + b"\n", True),
+        (REAL, True),
+        (b"DB_PASSWORD=letmein\n", True),
+        (b"STRIPE=planted-0123456789\n", True),
+        (b"DB_HOST=db\nSTRIPE=rotated-9876543210\n", True),
+    ],
+)
+def test_a_copy_has_a_secrets_value_and_not_just_its_names(host, data, is_copy):
+    host.commit(b".env", REAL)
+    host.commit(b"credentials.json", ACCOUNT % b"planted")
+    host.commit(b"old", b"Some notes on the shop.\n")
+    for path in b"new", b"old":
+        host.commit(path, data)
+        assert host.secrets.has_held(path) == is_copy
+
+
+def test_the_file_that_a_secret_was_made_from_stays_ordinary(host):
+    defaults = b"DB_HOST=localhost\nDB_PASSWORD=letmein\n"
+    host.commit(b"defaults", defaults)
+    host.commit(b".env", REAL)
+    host.commit(b"defaults", defaults + b"NODE_ENV=test\n")
+    host.commit(b"t", defaults)
+    host.commit(b"defaults", defaults, other_path=b"t")
+    assert not host.secrets.has_held(b"defaults")
+    host.commit(b"defaults", REAL)
+    assert host.secrets.origin_of(b"defaults") == b".env"
+
+
+def test_a_copy_is_one_again_after_a_restore_and_none_after_a_save_by_rename(host):
+    for path, data in (b".env", REAL), (b"copy", REAL), (b"copy", None), (b"t", b"nothing of the kind\n"):
+        host.commit(path, data)
+    host.commit(b"copy", REAL, is_stored=True)
+    assert host.secrets.origin_of(b"copy") == b".env"
+    host.commit(b"copy", b"nothing of the kind\n", other_path=b"t", is_stored=True)
+    assert host.secrets.origin_of(b"copy") is None
 
 
 def test_the_renames_of_an_older_release_are_found_at_the_first_mount(host):

@@ -8,7 +8,7 @@ from coordinator.text.masking import mask, mask_command
 SECRETS = """.env .env.prod .envrc app/prod.env deploy/id_rsa id_ed25519_work tls.key .npmrc .netrc .aws/credentials
 credentials.json gcp-credentials.json secrets.yaml prod.tfvars .env~ .env.bak id_rsa.bak .id_rsa.swp #.npmrc#
 .npmrc.tmp.412.99 credentials.json___jb_tmp___ terraform.tfstate.backup tls.key.old~ vault/a vault/b.txt~ db.ini.orig"""
-OTHERS = """.env.example .env.sample .env.example.bak id_rsa.pub credentials.py secrets.md secrets.example.yaml
+OTHERS = """.env.example .env.tpl .env.sample .env.example.bak id_rsa.pub credentials.py secrets.md secrets.example.yaml
 environment.ts keys.py .env/bin/python notes.md~ tests/fake.pem vault/README.md"""
 SETTINGS = b"""files = [
     { match = "vault/", secret = true }, { match = "db.ini", secret = true },
@@ -54,6 +54,7 @@ def test_secret_values_are_masked(command, shown):
         "pytest tests/test_auth.py::test_key -k password",
         "node --env-file=.env server.js",
         "rm -rf .env",
+        "Take the port from process.env or import.meta.env",
         "mkdir -p task-runner-for-the-2nd-stage",
         "git clone ssh://git@host:22/x",
     ],
