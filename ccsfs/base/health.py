@@ -24,7 +24,7 @@ class Trouble(NamedTuple):
 def trouble_of(mount: Mount) -> Trouble | None:
     """None also if the daemon is not visible from here."""
     name = os.path.basename(state_paths.state_folder(mount.folder))
-    for pid in _lock_holders():
+    for pid in holders.of_locks("POSIX"):  # SQLite holds one for as long as the database is open.
         paths = {path for path, _ in holders.open_files(pid) if f"/{name}/{state_paths.DATABASE}" in path}
         if not any(f"/{state_paths.DATABASE}-redo" in path for path in paths):  # `report` only reads the database.
             continue
@@ -44,13 +44,6 @@ def mount_command(mount: Mount) -> str:
 
     known = (one for one in remembered.entries() if one.folder == mount.folder)
     return next(known, remembered.Remembered(folder=mount.folder, mountpoint=mount.mountpoint)).command()
-
-
-def _lock_holders() -> set[int]:
-    """SQLite holds a lock for as long as the database is open."""
-    with contextlib.suppress(OSError), open("/proc/locks") as file:
-        return {int(fields[4]) for fields in map(str.split, file) if fields[1] == "POSIX"}
-    return set()
 
 
 def _is_stopped(pid: int) -> bool:

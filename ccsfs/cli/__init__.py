@@ -16,8 +16,8 @@ from ccsfs.base.text import describe_error, say
 _EXIT_CLOSED_PIPE = 141  # What a shell reports for a process that SIGPIPE has ended.
 
 _TELL_OF_THEIR_FOLDER = "unmount", "doctor", "hook"  # Each in a way of its own, if at all.
-_NEED_NO_MOUNT = "run", "setup", "simulate"
-_ONE_THREAD = "mount", "run", "txn", "try", "commit", "gate", "mcp", "simulate"  # They fork or enter namespaces.
+_NEED_NO_MOUNT = "run", "setup", "simulate"  # The others fail in a folder that is not mounted, and say why.
+_UNWATCHED = "mount", "run", "mcp", "simulate", "hook"  # They last long, or need no daemon; a hook watches by itself.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -76,7 +76,7 @@ def _dispatch(words: list[str]) -> int:
     arguments = parser.parse_args(words[1:])
     if words[0] not in _TELL_OF_THEIR_FOLDER:
         _warn_if_unguarded(words[0])
-    if words[0] not in (*_ONE_THREAD, "hook"):
+    if words[0] not in _UNWATCHED:
         watchdog.start(words[1:])
     try:
         exit_code: int = module.run(arguments)
@@ -90,9 +90,7 @@ def _warn_if_unguarded(command: str) -> None:
 
     if warning := unguarded.warning():
         say(warning)
-    elif command in _NEED_NO_MOUNT and (
-        entry := unguarded.unmounted_folder(unguarded.current_folder())
-    ):  # The others fail with this.
+    elif command in _NEED_NO_MOUNT and (entry := unguarded.unmounted_folder(unguarded.current_folder())):
         say(entry.complaint())
 
 

@@ -9,7 +9,7 @@ from ccsfs.base.linux import argv, mounts
 from ccsfs.base.mount_options import MountOptions, Shared
 from ccsfs.base.options import NAME_LENGTH_MAX
 from ccsfs.base.text import printable, say
-from ccsfs.daemon import mount
+from ccsfs.daemon import mount, mount_list
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -48,12 +48,13 @@ def _shared(arguments: argparse.Namespace) -> Shared | None:
 
 
 def _mount_remembered() -> int:
-    exit_code = 0
+    exit_code, dead = 0, {row.folder for row in mount_list.rows() if row.state == mount_list.DEAD}
     for entry in remembered.entries():
-        if entry.is_mounted() or entry.foreground:
+        if entry.foreground or (entry.is_mounted() and entry.folder not in dead):
             continue
         try:
-            if obstacle := moved_folders.obstacle_to_mounting(entry):
+            # A dead mount hides its folder.
+            if entry.folder not in dead and (obstacle := moved_folders.obstacle_to_mounting(entry)):
                 raise UserError(obstacle)
             warnings = remembered.mount_again(entry)
         except UserError as problem:

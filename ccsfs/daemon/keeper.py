@@ -149,8 +149,10 @@ class Keeper:
         while deaths[0] < now - _DEATHS_SECONDS:
             deaths.popleft()
         cause = self._failure[0].rstrip(".") if self._failure else _cause(code)
-        if len(deaths) >= MOST_DEATHS:
+        has_state = os.path.isdir(self._held.state_folder)  # No other daemon can start without it.
+        if len(deaths) >= MOST_DEATHS or not has_state:
             how = f"{len(deaths)} times in {_DEATHS_SECONDS} s ({cause}), as {self._log.baseFilename} tells"
+            how = how if has_state else f"({cause}), and its state was deleted"
             message = f"the daemon has died {how}; every call on the mount fails until you mount it again."
             logger.info("%s", message)
             with contextlib.suppress(OSError), open(self._path(state_paths.FAILURE), "w") as file:

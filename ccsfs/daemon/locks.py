@@ -70,15 +70,10 @@ def locked_state(folder: str) -> str | None:
 
 def _state_locks(folder: str) -> Iterator[tuple[int, str]]:
     ending = f"/{os.path.basename(state_paths.state_folder(folder))}/{state_paths.LOCK}"
-    for pid in _lock_holders():
+    for pid in holders.of_locks("FLOCK"):
         for path, details in holders.open_files(pid):
             if path.endswith(ending) and b"\nlock:" in details:
                 yield pid, path
-
-
-def _lock_holders() -> set[int]:
-    with open("/proc/locks") as file:
-        return {int(fields[4]) for fields in map(str.split, file) if fields[1] == "FLOCK"}
 
 
 def _lock(fd: int, mode: int, deadline: float) -> bool:

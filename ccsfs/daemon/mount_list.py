@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from ccsfs.base import health, remembered
 from ccsfs.base.linux import mounts
@@ -10,6 +10,7 @@ from ccsfs.base.linux.mounts import Mount
 from ccsfs.daemon import fusermount
 
 MOUNTED, NOT_MOUNTED, MISSING = "mounted", "not mounted", "missing"
+DEAD: Final = "dead"
 
 
 class Row(NamedTuple):
@@ -45,5 +46,5 @@ def rows() -> list[Row]:
 def _trouble_of(mount: Mount) -> health.Trouble | None:
     trouble = health.trouble_of(mount)
     if trouble is None and fusermount.is_dead(mount):
-        return health.Trouble("dead", f"the daemon of {mount.mountpoint} is dead", health.mount_command(mount))
+        return health.Trouble(DEAD, f"the daemon of {mount.mountpoint} is dead", health.mount_command(mount))
     return trouble

@@ -1,5 +1,6 @@
 """The guard is on, or commands and hooks say that it is off."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from harness import CCSFS, PYTHON, freeze, wait_until
+from users import enter_namespace
 
 from ccsfs.base import health
 
@@ -84,10 +86,24 @@ def test_the_history_works_while_unmounted_and_follows_a_move(workspace):
 
 
 def test_a_stopped_daemon_and_a_deleted_state_are_noticed(workspace):
-    shell = workspace.mount({"plan.md": "one\n"}).shell()
+    with workspace.patched_daemon("from ccsfs.daemon import keeper; keeper.HANG_SECONDS = 3600"):
+        shell = workspace.mount({"plan.md": "one\n"}).shell()
     pid = json.loads(shell.run("ccsfs status --json"))["daemon"]["pid"]
     assert "plain folder" in workspace.ccsfs("status", cwd=workspace.folder).stderr
     assert health.trouble_of(workspace.mounts()[0]) is None
+    forking = [
+        subprocess.Popen(
+            ["sh", "-c", f'echo >&2; read -r _; exec "$0" {words} -- true', CCSFS],
+            cwd=workspace.mountpoint,
+            env=workspace.environment,
+            stdin=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for words in ("txn", "gate plan.md")
+    ]
+    for waiting in forking:
+        waiting.stderr.readline()  # A shell looks at its folder as it starts.
     freeze(pid)
     command = [CCSFS, "why", workspace.mountpoint / "never-looked-up"]
     with subprocess.Popen(command, env=workspace.environment, stderr=subprocess.PIPE, text=True) as waiting:
@@ -96,12 +112,35 @@ def test_a_stopped_daemon_and_a_deleted_state_are_noticed(workspace):
         assert "is stopped" in waiting.stderr.readline()
         waiting.send_signal(signal.SIGINT)
         assert waiting.wait() == 130
+    for waiting in forking:  # Only now: behind another's lookup in the same folder, not even SIGKILL ends a process.
+        print(file=waiting.stdin, flush=True)
+        assert "is stopped" in waiting.stderr.readline()
     assert "is stopped" in workspace.ccsfs("unmount", workspace.mountpoint).stderr
     assert listed(workspace) == [("folder", "stopped", [])]
     os.kill(pid, signal.SIGCONT)
+    for waiting in forking:
+        waiting.communicate()
+    assert forking[0].returncode == 0
 
     shutil.rmtree(workspace.state_folder)
     assert "was deleted" in shell.fails("ccsfs status") and "was deleted" in hook(shell)
     assert listed(workspace) == [("folder", "state lost", [])]
     workspace.stop()
     assert listed(workspace) == []
+
+
+def test_a_sandboxs_hook_mounts_nothing_and_a_dead_mount_is_replaced(workspace):
+    shell = workspace.shell(cwd=workspace.root)
+    shell.run("ccsfs mount folder")
+    for pid in workspace.daemon_pids():
+        freeze(pid)
+    for pid in workspace.daemon_pids():
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: listed(workspace) == [("folder", "dead", [])], 30)
+    assert "Mounted" in shell.run("ccsfs mount --remembered")
+    assert listed(workspace) == [("folder", "mounted", [])]
+    lose_mount(workspace, workspace.folder)
+    enter_namespace(shell, "" if os.getuid() == 0 else "--user --map-root-user")
+    shell.run("cd folder")
+    assert "the hook runs in a sandbox" in hook(shell)

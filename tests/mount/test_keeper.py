@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -236,6 +237,14 @@ def test_a_daemon_that_hangs_is_replaced(kept):
     assert "has not answered for 1 s" in workspace.log()
     freeze(workspace.daemon.pid)
     restart(workspace)
+
+
+def test_no_daemon_is_started_once_the_state_is_deleted(kept, capfd):
+    workspace = kept({"plan.md": "one\n"})
+    shutil.rmtree(workspace.state_folder)
+    workspace.daemon.send_signal(signal.SIGKILL)
+    assert workspace.daemon.wait(30) == 1
+    assert "its state was deleted" in capfd.readouterr().err
 
 
 def test_a_daemon_that_dies_again_and_again_leaves_a_dead_mount_that_says_why(kept):

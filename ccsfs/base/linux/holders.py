@@ -185,3 +185,10 @@ def _field(details: bytes, name: bytes) -> bytes:
 def _read(path: str) -> bytes:
     with open(path, "rb") as file:
         return file.read()
+
+
+def of_locks(kind: str) -> set[int]:
+    """The processes that hold a lock of this kind, as /proc/locks names it."""
+    with contextlib.suppress(OSError), open("/proc/locks") as file:
+        return {int(fields[4]) for fields in map(str.split, file) if fields[1] == kind}
+    return set()

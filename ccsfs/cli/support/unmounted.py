@@ -13,7 +13,6 @@ from ccsfs.base import moved_folders, remembered, state_paths
 from ccsfs.base.errors import EXIT_FAILED, UserError
 from ccsfs.base.linux import mounts
 from ccsfs.base.text import describe_error, say
-from ccsfs.cli.support import watchdog
 from ccsfs.client import connection
 from ccsfs.client.http import Wait
 from ccsfs.protocol.encoding import as_text
@@ -56,7 +55,6 @@ class Unmounted(connection.Client):
             finally:
                 os._exit(0)
 
-        watchdog.stop()
         reader, writer = os.pipe()
         if (pid := os.fork()) == 0:
             os.close(reader)

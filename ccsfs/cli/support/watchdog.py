@@ -20,24 +20,42 @@ on_stopped: Callable[[str], None] = say
 
 _keep_watching = _thread.allocate_lock()
 _running = _thread.allocate_lock()
+_paths: list[str] | None = None  # From `start` to `stop`.
 
 
 def start(paths: list[str]) -> None:
     """Watches the daemons of the current folder and of those of these words that are paths."""
+    global _paths
+    _paths = paths
+    _start_thread()
+
+
+def stop() -> None:
+    global _paths
+    _paths = None
+    _end_thread()
+
+
+def _start_thread() -> None:
+    if _paths is None:
+        return
     _keep_watching.acquire()
     _running.acquire()
     try:
-        _thread.start_new_thread(_watch, (paths,))
+        _thread.start_new_thread(_watch, (_paths,))
     except RuntimeError:  # The user may start no more threads.
         _running.release()
 
 
-def stop() -> None:
-    """Returns when the thread is done, as it must be before a fork."""
+def _end_thread() -> None:
+    """Returns when it is done, so that a forked child finds no lock taken."""
     if _keep_watching.locked():
         _keep_watching.release()
     with _running:
         pass
+
+
+os.register_at_fork(before=_end_thread, after_in_parent=_start_thread, after_in_child=stop)
 
 
 def _watch(paths: list[str]) -> None:
