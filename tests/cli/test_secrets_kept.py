@@ -41,7 +41,7 @@ def test_only_a_command_that_names_a_secret_prints_it(workspace):
     bob.run(f"sed -i s/{OLD}/{NEW}/ .env; echo 'b: {NEW}' >> vault/a.yaml; sh -c 'echo plain >> n.md' --token={NEW}")
     bob.run("grep -v PORT .env > t; mv t .env; cp .env .env.bak; cp .env .env~; cp .env kept; mv kept moved")
     bob.run("mkdir d; cp .env d/copy; mv d e")
-    said = bob.fails(f"echo 'a: !{NEW} x' > t.yaml; mv t.yaml vault/a.yaml")
+    said = bob.fails(f"echo 'a: *{NEW}' > t.yaml; mv t.yaml vault/a.yaml")
     assert "not valid YAML (line 1)" in said
     bob.run("rm t.yaml")
     said += alice.fails(f"cp {workspace.outside}/draft .env.tmp; mv .env.tmp .env")
