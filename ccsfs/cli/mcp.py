@@ -9,7 +9,7 @@ import os
 import sys
 
 from ccsfs import cli
-from ccsfs.base.errors import UserError, refuse_empty_path
+from ccsfs.base.errors import UserError, refuse_empty_path, refuse_missing_path
 
 OTHER_NAME = "stale-write-guard-fs"
 
@@ -28,6 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
     from ccsfs.agents.tools.toolbox import EVERYTHING, Toolbox
 
     refuse_empty_path(arguments.folder)
+    refuse_missing_path(arguments.folder)
     is_other = os.path.basename(sys.argv[0]) == OTHER_NAME
     named = arguments.folder or os.environ.get("SWG_ROOT")
     project = os.environ.get("CCSFS_PROJECT", "")  # A host that does not fill it in starts the server there.

@@ -29,6 +29,7 @@ def test_a_path_or_an_agent_that_matches_nothing_is_an_error(workspace):
         "inbox ann": "ann does not exist",
         "replay --check typo": "typo does not exist",
         "unmount typo": "typo does not exist",
+        "mcp typo < /dev/null": "typo does not exist",
     }.items():
         assert complaint in ann.fails(f"ccsfs {command}"), command
     ann.run("ccsfs undo --agent ann --except .")
