@@ -22,6 +22,7 @@ class Holdings:
     restart_listener: int
     inheritance: Inheritance
     device: int | None = None
+    device_number: int = 0  # In the table of mounts.
     init: str = ""  # The kernel's first request, in hex.
     init_reply: str = ""
     daemon_pid: int = 0

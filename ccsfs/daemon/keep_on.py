@@ -5,12 +5,16 @@ import sys
 from ccsfs.base.errors import UserError
 from ccsfs.base.text import say
 from ccsfs.daemon import upgrade
+from ccsfs.daemon.holdings import Holdings
 from ccsfs.daemon.keeper import Keeper
 from ccsfs.daemon.log import Log
-from ccsfs.daemon.serve import prepare
+from ccsfs.daemon.serve import hosting_for, prepare
 
 
 def main() -> int:
+    if sys.argv[1] == upgrade.TRIAL:
+        hosting_for(Holdings.from_json(sys.stdin.buffer.read()).options)
+        return 0
     holdings = upgrade.take_holdings(int(sys.argv[1]))
     log = Log(holdings.state_folder, foreground=holdings.foreground)
     log.take_stderr()

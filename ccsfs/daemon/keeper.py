@@ -83,6 +83,7 @@ class Keeper:
             folder, mountpoint = held.options.folder, held.options.mountpoint
             held.device = fusermount.mount(folder, mountpoint, held.options.allow_other or held.options.allow_root)
             held.init = os.read(held.device, _REQUEST_BYTES).hex()
+            held.device_number = mount.device if (mount := mounts.mount_of(mountpoint, mounts.read_table())) else 0
         return held.device
 
     # The daemon's life
@@ -167,8 +168,10 @@ class Keeper:
         """If only a copy in another namespace is left, to unmount would take away what the mountpoint shows now."""
         options = self._held.options
         if self._held.device is not None:
-            for one in mounts.read_table():
-                if one.is_ccsfs and (one.folder, one.mountpoint) == (options.folder, options.mountpoint):
+            poll = select.poll()
+            poll.register(self._held.device, 0)  # Once the mount has ended, another may have taken its number.
+            for one in () if poll.poll(0) else mounts.read_table():
+                if (one.device, one.mountpoint) == (self._held.device_number, options.mountpoint):
                     fusermount.unmount(one, lazily=True)
             os.close(self._held.device)
 
@@ -253,7 +256,9 @@ class Keeper:
                 upgrade.replace_keeper(self._held, message.value)
             self._answer(Kind.FAILED, "the mount is ending; mount it again.")
         except (OSError, ValueError) as problem:
-            self._answer(Kind.FAILED, f"the keeper cannot run this ccsfs ({problem}); install it again.")
+            self._answer(
+                Kind.FAILED, f"the keeper cannot run this ccsfs ({problem}); install it again, or unmount and mount."
+            )
 
     def _answer(self, kind: Kind, value: object) -> None:
         if self._asker:

@@ -11,6 +11,8 @@ from ccsfs.daemon.serve import ENDING_SIGNALS
 from ccsfs.workspace.own_code import underneath
 
 _ENTRY = "ccsfs.daemon.keep_on"
+TRIAL = "trial"
+"""In place of the descriptor: only load the code, and read the holdings from stdin."""
 _TRIAL_SECONDS = 60
 
 
@@ -18,10 +20,11 @@ def replace_keeper(holdings: Holdings, python: str) -> NoReturn:
     """Raises `OSError` if that Python cannot run the daemon. The holdings go in a file: they may have a password."""
     options = holdings.options
     python = underneath(python, (options.mountpoint, options.folder), holdings.backing)
-    modules = ", ".join([_ENTRY, *["ccsfs.cluster.hosting"] * bool(options.shared)])
-    command = [python, "-P", "-c", f"import {modules}"]
+    command = [python, "-P", "-m", _ENTRY, TRIAL]
     try:
-        trial = subprocess.run(command, capture_output=True, check=False, timeout=_TRIAL_SECONDS)
+        trial = subprocess.run(
+            command, input=holdings.to_json(), capture_output=True, timeout=_TRIAL_SECONDS, check=False
+        )
     except subprocess.TimeoutExpired:
         raise OSError(f"it did not load within {_TRIAL_SECONDS} s") from None
     if trial.returncode:

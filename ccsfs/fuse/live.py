@@ -196,6 +196,9 @@ class LiveTree(Tree):
         if self._held_opens.drain.is_on:
             self._held_opens.hold(node, context.pid)
         self._settler.before_open(node, context.pid)
+        if node_id in self._kernel.dropping and not flags & os.O_TRUNC:
+            # The notice could overtake the answer with the file's size, and the first read would be cut short.
+            retry.answer("dropped", partial(self._kernel.dropped, node))
         if node.aliases:
             self._hard_links.verify(node)
         try:
@@ -292,6 +295,8 @@ class LiveTree(Tree):
         elif flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY and len(handle.node.handles) == 1:
             # That spares a copy, and the kernel's question for the file's capabilities.
             handle.is_direct = self._disk_clears_privileges
+        elif not handle.writes and len(handle.node.handles) > 1 and any(map(_has_failed, handle.node.handles)):
+            is_direct = True  # The kernel has the size of the failed save, and takes no other while that writes on.
         return FileInfo(number, is_direct or handle.is_direct, handle.keeps_cache)
 
     def _before_commit(self, number: int) -> Handle:
@@ -419,6 +424,10 @@ class LiveTree(Tree):
         self._hard_links.verify(node)
         if self._backing.witness:
             self._nodes.using(node, self._backing.will_change)
+
+
+def _has_failed(handle: Handle) -> bool:
+    return handle.save is not None and handle.save.is_refused() and not handle.appends
 
 
 def _must_avoid_cache(handle: Handle, flags: int) -> bool:

@@ -255,3 +255,11 @@ def test_a_daemon_that_dies_again_and_again_leaves_a_dead_mount_that_says_why(ke
     assert workspace.daemon.wait(30) == 1
     assert writer.write("plan.md", "unguarded\n") in ("ENOTCONN", "ECONNABORTED")
     assert "has died 2 times" in workspace.ccsfs("status", workspace.folder).stderr
+
+
+def test_a_release_that_cannot_take_over_leaves_the_mount_as_it_is(kept):
+    patch = "from ccsfs.daemon.holdings import Holdings; Holdings.to_json = lambda _: b'{}'"
+    workspace = kept({"plan.md": "one\n"}, patch)
+    old = workspace.daemon.pid
+    assert "cannot run this ccsfs" in workspace.ccsfs("restart", workspace.mountpoint).stderr
+    assert (workspace.python().read("plan.md"), workspace.daemon.pid) == ("one\n", old)

@@ -1,9 +1,12 @@
 """What readers get from the kernel's pages, where the daemon fills them or has to take them back."""
 
 import os
+import signal
 import time
+from pathlib import Path
 
 import pytest
+from harness import NO_STREAMS, children_of, freeze, wait_until
 
 NO_READS = "from ccsfs.engine.open_files import OpenFiles; del OpenFiles.read"
 
@@ -56,3 +59,32 @@ def test_a_read_after_a_failed_write_is_not_cut_to_an_old_size(workspace):
     link.write_text("the newest of all\n")
     time.sleep(0.1)  # For the notice that follows the refusal.
     assert other.run("os.pread(held, 99, 0).decode()") == "the newest of all\n"
+
+
+def test_a_reader_beside_a_failed_save_is_not_held_to_the_kernels_size(workspace):
+    """The kernel takes no size while a write is pending, so the reader's calls have to reach the daemon."""
+    with workspace.patched_daemon(NO_STREAMS):
+        workspace.mount({"plan.md": "one\n"})
+    writer, reader = workspace.python("a"), workspace.python("b")
+    writer.run("Path('plan.md').read_text(); fd = os.open('plan.md', os.O_WRONLY | os.O_TRUNC); os.write(fd, b'x')")
+    workspace.put({"plan.md": "two, longer\n"})
+    assert writer.errno("os.fsync(fd)") == "ESTALE"
+    reader.run("fd = os.open('plan.md', os.O_RDONLY)")
+    assert reader.run("os.read(fd, 100).decode()") == "two, longer\n"
+    assert reader.errno("mmap.mmap(fd, 0, prot=mmap.PROT_READ)") == "ENODEV"  # It has no pages.
+
+
+def test_an_open_waits_for_the_notice_that_would_overtake_its_size(workspace):
+    with workspace.patched_daemon("from ccsfs.workspace.kernel import cache; cache._DELIVERY_SECONDS = 3600"):
+        workspace.mount({"plan.md": "one\n"})
+    holder, reader, notifier = workspace.python(), workspace.python(), children_of(workspace.daemon.keeper.pid)[0]
+    holder.run("f = open('plan.md'); f.read()")
+    freeze(notifier)
+    workspace.put({"plan.md": "two, longer\n"})
+    wait_until(lambda: holder.run("os.fstat(f.fileno()).st_size") == 12, 30)
+    reader.send("os.read(os.open('plan.md', os.O_RDONLY), 100).decode()")
+    wait_until(lambda: Path(f"/proc/{reader.pid}/wchan").read_text() == "request_wait_answer", 30)
+    holder.run("os.statvfs('.')")
+    assert Path(f"/proc/{reader.pid}/wchan").read_text() == "request_wait_answer"
+    os.kill(notifier, signal.SIGCONT)
+    assert reader.receive() == ("two, longer\n", None)

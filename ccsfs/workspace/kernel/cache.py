@@ -18,6 +18,7 @@ from ccsfs.workspace.nodes import Folder, Node, Nodes
 _NOTIFY_INODE, _NOTIFY_ENTRY = 2, 3
 _EXPIRE_ONLY = 1
 _HEADER = struct.Struct("IiQ")
+_DELIVERY_SECONDS = 1.0
 _MOST_ANNOUNCED = 50_000
 
 
@@ -45,6 +46,8 @@ class KernelCache:
         self._last_delivery: trio.Event | None = None
         self.notifier = notifier
         self.inotify_events = InotifyEvents(backing, self.notifier)
+        self.dropping: dict[int, trio.Event] = {}
+        """The nodes whose pages a notice is still to drop, each with its delivery."""
         self.announced: set[Hashable] = set()
         """The nodes, and the names as (folder, name), whose latest changes watchers on the mount have been told of."""
         self.feed: ChangeFeed | None = None
@@ -138,7 +141,14 @@ class KernelCache:
             self.drop_pages(node.id)
 
     def drop_pages(self, node_id: int) -> None:
+        self.dropping[node_id] = self._next_delivery
         self._queue(_pages_notice(node_id))
+
+    async def dropped(self, node: Node) -> None:
+        """Gives up after a while, since the notice may wait behind one that a request holds up."""
+        with trio.move_on_after(_DELIVERY_SECONDS):
+            if (delivery := self.dropping.get(node.id)) is not None:
+                await delivery.wait()
 
     async def refresh_pages(self, node: Node) -> None:
         """The new size goes first: the kernel ignores attributes that a notice overtakes, and clips that read."""
@@ -178,6 +188,7 @@ class KernelCache:
                 try:
                     await self.notifier.notify(notices)
                 finally:
+                    self.dropping = {node_id: due for node_id, due in self.dropping.items() if due is not delivery}
                     delivery.set()
 
     async def _send_events(self) -> None:
@@ -195,6 +206,9 @@ class NothingCached(KernelCache):
     """For a folder that is not mounted."""
 
     def drop_attributes(self, node: Node) -> None:
+        pass
+
+    def drop_pages(self, node_id: int) -> None:
         pass
 
     def _queue(self, notice: bytes) -> None:
