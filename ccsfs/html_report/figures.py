@@ -1,4 +1,4 @@
-"""The figures of a run. docs/report.md defines each."""
+"""The figures of a run. docs/reference/report.md defines each."""
 
 import bisect
 import itertools

@@ -1,1 +1,1 @@
-"""The real coordinator and store with no mount, on a virtual clock. docs/simulator.md describes it."""
+"""The real coordinator and store with no mount, on a virtual clock. docs/internals/specs.md describes it."""

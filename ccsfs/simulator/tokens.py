@@ -11,7 +11,7 @@ from coordinator.rules.strategies import Policy, Strategy
 from coordinator.state.notices import Event
 
 DIFF_TOKENS: Final = 400
-"""A tenth of the file, which is about what real edits come to (docs/notices.md)."""
+"""A tenth of the file, which is about what real edits come to (docs/internals/measurements.md)."""
 STEP_SECONDS: Final = 10.0
 
 _PATHS: Final = [f"{file}.md" for file in range(FILES)]

@@ -1,7 +1,7 @@
 """Tell from the bytes alone whether a save was made from an older version than the present one.
 
 A save is an old buffer if it resembles an older version and undoes what was done since. Texts are compared as
-multisets of runs (three consecutive lines), which see order without the cost of a diff. See docs/old-buffers.md.
+multisets of runs (three consecutive lines), which see order without the cost of a diff. See docs/internals/rules.md.
 """
 
 import math

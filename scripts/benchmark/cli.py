@@ -18,13 +18,14 @@ from benchmark.rows import Row, all_rows, means
 from benchmark.runner import Runner, clean_environment
 from benchmark.systems import SYSTEMS, require
 
-PAGE = SCRIPTS.parent / "docs/speed.md"
+PAGE = SCRIPTS.parent / "docs/internals/speed.md"
+_FROM = "add the rows that --json has saved, where a later file wins; only those of --rows are measured"
 
 
 def _parse() -> tuple[argparse.Namespace, list[Row]]:
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
-        description="Measure ccsfs beside other systems. docs/speed.md has the method.",
+        description="Measure ccsfs beside other systems. docs/internals/speed.md has the method.",
         epilog=f"Rows: {' '.join(row.name for row in all_rows(quick=False))}",
     )
     add = parser.add_argument
@@ -34,12 +35,15 @@ def _parse() -> tuple[argparse.Namespace, list[Row]]:
     add("--quick", action="store_true", help="small sizes, which show only that the rows work")
     add("--requests", action="store_true", help="also count FUSE requests; needs root")
     add("--json", metavar="FILE", type=Path, help="save every sample")
-    add("--write", action="store_true", help="rewrite the table in docs/speed.md, and docs/speed.svg")
+    add("--from", dest="earlier", metavar="FILE", type=Path, nargs="+", default=[], help=_FROM)
+    add("--write", action="store_true", help="replace these rows in docs/internals/speed.md, and redraw speed.svg")
     options = parser.parse_args()
     if unknown := set(options.systems) - SYSTEMS.keys():
         parser.error(f"there is no system {unknown.pop()!r}; choose from {', '.join(SYSTEMS)}")
     if options.rounds is not None and options.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if options.earlier and not options.rows:
+        return options, []
     in_means = "|".join(name for names in means(options.quick).values() for name in names)
     try:
         pattern = re.compile(in_means if options.rows == "mean" else options.rows)
@@ -74,14 +78,33 @@ def _measure(options: argparse.Namespace, rows: list[Row], cache: Path) -> Repor
     return report
 
 
-def _run(options: argparse.Namespace, rows: list[Row]) -> None:
+def _measure_alone(options: argparse.Namespace, rows: list[Row]) -> Report:
     cache = cache_folder()
     with (cache / "running").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise Failure("another run is using the cache; wait for it to end.") from None
-        report = _measure(options, rows, cache)
+        return _measure(options, rows, cache)
+
+
+def _load(path: Path) -> dict:
+    try:
+        facts = json.loads(path.read_text())
+    except (OSError, ValueError) as problem:
+        raise Failure(f"cannot read {path}: {problem}") from None
+    if not (isinstance(facts, dict) and facts.keys() >= {"machine", "versions", "rows"}):
+        raise Failure(f"{path} was not written by --json.")
+    return facts
+
+
+def _run(options: argparse.Namespace, rows: list[Row]) -> None:
+    known, earlier = all_rows(options.quick), [_load(path) for path in options.earlier]
+    report = _measure_alone(options, rows) if rows else Report("", {}, means(options.quick))
+    for facts in reversed(earlier):
+        report.add_earlier(facts, known)
+    if not (report.rows or report.failures):
+        raise Failure("those files hold no row of this size; --quick has to be as it was for them.")
     print(report.markdown())
     if options.json:
         options.json.write_text(json.dumps(report.facts(), indent=1) + "\n")
@@ -89,7 +112,8 @@ def _run(options: argparse.Namespace, rows: list[Row]) -> None:
         raise Failure(f"failed: {'; '.join(report.failures)}." + " The docs are unchanged." * options.write)
     if options.write:
         picture = "![The times of the table, on a logarithmic axis](speed.svg)"
-        PAGE.write_text(between_markers(PAGE.read_text(), f"{report.markdown()}\n\n{picture}"))
+        page = PAGE.read_text()
+        PAGE.write_text(between_markers(page, f"{report.for_manual(page, known)}\n\n{picture}"))
         PAGE.with_suffix(".svg").write_text(plot.svg(report))
 
 

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from benchmark import Failure, call
-from benchmark.figures import Figure, Figures, Verdict, duration, mean_speedup
-from benchmark.rows import MEAN_TARGETS, Row
+from benchmark.figures import Faster, Figure, Figures, Verdict, duration, mean_speedup, speedup
+from benchmark.rows import MEAN_TARGETS, WITH_RIVAL, Row
 
 BEGIN, END = "<!-- bench:begin -->", "<!-- bench:end -->"
 
@@ -27,7 +27,7 @@ def table(head: list[str], lines: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (head, ["---"] * len(head), *lines))
 
 
-def cell(figure: Figure | None) -> str:
+def cell(figure: Figure | None, with_cpu: bool = True) -> str:
     if figure is None:
         return ""
     parts = []
@@ -35,7 +35,7 @@ def cell(figure: Figure | None) -> str:
         parts.append(duration(seconds))
         if len(figure.samples) > 1:
             parts.append(f"±{figure.spread():.0%}")
-        if (cpu := figure.median("cpu_seconds")) is not None:
+        if with_cpu and (cpu := figure.median("cpu_seconds")) is not None:
             parts.append(f"(CPU {duration(cpu)})")
     if (lost := figure.values("lost")) and (any(lost) or seconds is None):
         parts.append(f"lost {sum(lost):,} of {sum(figure.values('commits')):,}")
@@ -49,6 +49,10 @@ def _verdicts(verdicts: list[Verdict]) -> str:
     )
 
 
+def _ratios(ratios: dict[str, float | None]) -> str:
+    return ", ".join(f"{other} {ratio:.2f}" for other, ratio in ratios.items() if ratio is not None)
+
+
 @dataclass
 class Report:
     machine: str
@@ -57,14 +61,49 @@ class Report:
     rows: list[tuple[Row, Figures]] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)
 
-    def mean_verdicts(self) -> dict[str, list[Verdict]]:
+    def add_earlier(self, facts: dict, known: list[Row]) -> None:
+        """Takes from an earlier run's `facts` the rows that this report lacks."""
+        by_name = {
+            name: {system: Figure(saved["samples"], saved["requests"]) for system, saved in row["systems"].items()}
+            for name, row in facts["rows"].items()
+            if any(one.name == name and one.title == row["title"] for one in known)  # Not those of `--quick`.
+        } | {row.name: figures for row, figures in self.rows}
+        self.rows = [(row, by_name[row.name]) for row in known if row.name in by_name]
+        self.machine = self.machine or facts["machine"]
+        versions = facts["versions"] | self.versions
+        self.versions = {name: versions[name] for name in WITH_RIVAL if name in versions}
+
+    def _mean_speedups(self) -> dict[str, dict[str, float | None]]:
         """Of the means whose rows were all run."""
         by_name = {row.name: figures for row, figures in self.rows}
         return {
-            title: [goal.judge_ratio(mean_speedup([by_name[n] for n in names], goal.other)) for goal in MEAN_TARGETS]
+            title: {goal.other: mean_speedup([by_name[n] for n in names], goal.other) for goal in MEAN_TARGETS}
             for title, names in self.means.items()
             if by_name.keys() >= set(names)
         }
+
+    def mean_verdicts(self) -> dict[str, list[Verdict]]:
+        return {
+            title: [goal.judge_ratio(ratios[goal.other]) for goal in MEAN_TARGETS]
+            for title, ratios in self._mean_speedups().items()
+        }
+
+    def _heading(self) -> str:
+        versions = ", ".join(f"{name} {version}" for name, version in self.versions.items() if version)
+        return f"{self.machine}. {versions}".strip(". ") + "."
+
+    def for_manual(self, page: str, known: list[Row]) -> str:
+        """The table without targets and CPU time. A row that this report lacks stays as `page` has it."""
+        lines = {cells[0]: cells for cells in (line[2:-2].split(" | ") for line in page.splitlines())}
+        for row, figures in self.rows:
+            others = [target.other for target in row.targets if isinstance(target, Faster)]
+            cells = [cell(figures.get(name), with_cpu=False) for name in WITH_RIVAL]
+            lines[row.title] = [row.title, *cells, _ratios({other: speedup(figures, other) for other in others})]
+        for title, ratios in self._mean_speedups().items():
+            lines[f"**{title}**"] = [f"**{title}**", *[""] * len(WITH_RIVAL), _ratios(ratios)]
+        titles = [*(row.title for row in known), *(f"**{title}**" for title in self.means)]
+        head = ["Work", *WITH_RIVAL, "Times as fast as"]
+        return f"{self._heading()}\n\n{table(head, [lines[title] for title in titles if title in lines])}"
 
     def markdown(self) -> str:
         systems = [name for name in self.versions if any(name in figures for _, figures in self.rows)]
@@ -80,9 +119,8 @@ class Report:
         blank = [""] * (len(systems) + 1)
         lines += [[f"**{title}**", *blank, _verdicts(verdicts)] for title, verdicts in self.mean_verdicts().items()]
         lines += [[title, *blank, "**failed**"] for title in self.failures]
-        versions = ", ".join(f"{name} {version}" for name, version in self.versions.items() if version)
-        heading = f"{self.machine}. {versions}".strip(". ") + "."
-        parts = (heading, table(["Work", "Rounds", *systems, "Target"], lines), self._races(), self._requests())
+        head = ["Work", "Rounds", *systems, "Target"]
+        parts = (self._heading(), table(head, lines), self._races(), self._requests())
         return "\n\n".join(filter(None, parts))
 
     def _races(self) -> str:

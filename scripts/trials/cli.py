@@ -32,7 +32,7 @@ def main() -> int:
     programs = {AGENTS[name]: shutil.which(AGENTS[name].program) for name in arguments.agent or AGENTS}
     absent = [agent.program for agent, program in programs.items() if not program]
     if absent and (arguments.agent or len(absent) == len(programs)):
-        parser.error(f"{', '.join(absent)} not on PATH; docs/agents.md says how to install the agents")
+        parser.error(f"{', '.join(absent)} not on PATH; docs/internals/measurements.md says how to install the agents")
     root, failed = Path(tempfile.mkdtemp(prefix="try-agents-")), False
     print(f"| Agent | Trial | {' | '.join(_PLACES.values())} |\n|---|---|---|---|---|")
     for agent, program in programs.items():

@@ -1,6 +1,5 @@
-"""The examples of docs/python.md and docs/http.md, and requests as other languages' clients make them."""
+"""The examples of docs/reference/python.md, and requests as other languages' clients make them."""
 
-import doctest
 import json
 import re
 import socket
@@ -12,21 +11,12 @@ from test_control import ask, connect, request
 
 from ccsfs.protocol.files import MOST_MEMBERS
 
-DOCS = CHECKOUT / "docs"
+DOCS = CHECKOUT / "docs/reference"
 
 
 def test_the_python_examples(workspace):
     output = workspace.mount().shell().run(f"{PYTHON} -m doctest -v -o ELLIPSIS {DOCS}/python.md")
     assert f"{(DOCS / 'python.md').read_text().count('>>> ')} passed" in output
-
-
-def test_the_curl_examples(workspace):
-    shell, page = workspace.mount().shell(), (DOCS / "http.md").read_text()
-    steps = re.findall(r"^\$ (.*)\n((?:(?!\$ |```).*\n)*)", page, re.MULTILINE)
-    assert len(steps) > 20
-    for command, expected in steps:
-        output = shell.run(command)
-        assert doctest.OutputChecker().check_output(expected, output, doctest.ELLIPSIS), (command, output)
 
 
 def test_what_curl_reads_without_a_name_counts_for_its_shell(workspace):

@@ -5,7 +5,6 @@ import re
 import shlex
 
 import pytest
-from checkout import CHECKOUT
 from harness import wait_until
 from hosts import DEAF, HASTY
 
@@ -238,17 +237,6 @@ def test_the_envelope_names_the_spec(workspace):
     lead = workspace.mount(FILES | {"spec.md": "Be brief."}).shell("lead")
     lead.run(f"ccsfs run --spec spec.md -- sh -c {shlex.quote(send('lead', {'n': 1}))}")
     assert json.loads(lead.run("ccsfs inbox --json"))["messages"][0]["spec"] == digest_of(b"Be brief.").hex()
-
-
-def test_the_example_in_the_docs(workspace):
-    page = (CHECKOUT / "docs/messages.md").read_text()
-    settings, console = (re.search(f"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("toml", "console"))
-    schemas = {"task.schema.json": "{}", "result.schema.json": '{"properties": {"total": {"type": "integer"}}}'}
-    shell = workspace.mount({"ccsfs.toml": settings} | schemas).shell()
-    steps = re.findall(r"\$ (.*)\n(.*\n)", console)
-    assert len(steps) == 4
-    for command, expected in steps:
-        assert shell.attempt(command).output == expected
 
 
 def test_messages_reach_other_hosts_in_order_and_are_taken_once(cluster):

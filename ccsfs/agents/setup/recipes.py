@@ -1,4 +1,4 @@
-"""What each agent gets, and where. docs/agents.md says where each format comes from."""
+"""What each agent gets, and where. docs/reference/agents.md says where each format comes from."""
 
 import contextlib
 import importlib.resources

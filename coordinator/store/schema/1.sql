@@ -1,4 +1,4 @@
--- Format 1. docs/state.md describes it.
+-- Format 1. docs/reference/formats.md describes it.
 
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 

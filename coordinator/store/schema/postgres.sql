@@ -1,4 +1,4 @@
--- Format 1 of a shared workspace's database. docs/hosts.md describes it.
+-- Format 1 of a shared workspace's database. docs/reference/formats.md describes it.
 
 -- IF NOT EXISTS would ask for the right to create one, even of a role that has been given this schema.
 DO $$ BEGIN IF to_regnamespace('ccsfs') IS NULL THEN CREATE SCHEMA ccsfs; END IF; END $$;

@@ -84,9 +84,25 @@ def test_the_table_and_the_plot_show_a_losing_row():
 def test_writing_replaces_only_what_is_between_the_markers():
     page = f"above\n{report.BEGIN}\nold\n{report.END}\nbelow\n"
     assert report.between_markers(page, "new") == page.replace("old", "new")
-    assert "new" in report.between_markers((SCRIPTS.parent / "docs/speed.md").read_text(), "new")
+    assert "new" in report.between_markers((SCRIPTS.parent / "docs/internals/speed.md").read_text(), "new")
     with pytest.raises(Failure):
         report.between_markers("no markers", "new")
+
+
+def test_the_manual_gets_the_rows_that_were_run_and_keeps_the_others():
+    def run(name, *times):
+        return report_of({name: {"ccsfs": figure(*times, cpu_seconds=1), "bindfs": figure(6)}})
+
+    known = list(ROWS.values())
+    page = run("large-write", 3).for_manual(run("small-read", 1).for_manual("", known), known)
+    made = run("small-read", 1, 3)
+    for earlier in run("small-read", 9), run("cat-loop", 12):
+        made.add_earlier(json.loads(json.dumps(earlier.facts())), known)
+    assert made.for_manual(page, known).splitlines()[4:] == [
+        "| Read 4 KiB | 2 s ±50% |  | 6 s |  |  | bindfs 3.00 |",
+        "| `cat` in a shell loop | 12 s |  | 6 s |  |  | bindfs 0.50 |",
+        "| Write 128 MiB | 3 s |  | 6 s |  |  | bindfs 2.00 |",
+    ]
 
 
 def test_a_wrong_answer_fails_a_workload(tmp_path):
@@ -112,3 +128,5 @@ def test_a_tiny_run(tmp_path):
         assert all(measured[name]["systems"][s]["samples"][0]["cpu_seconds"] > 0 for s in ("ccsfs", "bindfs"))
     assert str(tmp_path) not in done.stdout + saved.read_text() + Path("/proc/self/mountinfo").read_text()
     assert not list(tmp_path.glob("ccsfs-bench/run-*"))
+    assert bench(tmp_path, "--quick", "--from", saved).stdout == done.stdout
+    assert "cannot read" in bench(tmp_path, "--from", tmp_path / "none.json").stderr
