@@ -461,7 +461,7 @@ def assemble(
         trash.run,
     ]
     if restarts:
-        tasks += watcher.catch_up, partial(kernel.expire_names, uncertain_names)
+        tasks += kernel.refresh_open_files, watcher.catch_up, partial(kernel.expire_names, uncertain_names)
     obstacles: list[Callable[[], object]] = [
         maintenance.before_restart,
         lambda: transactions.open and "a transaction is open",

@@ -14,7 +14,7 @@
 
 from coordinator import tuning
 from coordinator.rules import ages, view_history
-from coordinator.rules.agents import Agent, Role
+from coordinator.rules.agents import GITS, Agent, Role
 from coordinator.rules.model import ABSENT, HELD, EndedRun, File, Refusal, Version, View
 
 
@@ -128,12 +128,17 @@ def last_look(agent: Agent, file: File, now: float) -> bytes | None:
 
 
 def answers_refusal(agent: Agent, file: File, version: Version) -> bool:
-    """Is this a read of the version that stood in the way, or the first read since?"""
+    """Is this a read of the version that stood in the way, or the first read since?
+
+    A refused git command has no edit to redo, so a later version may be read for any reason, and only in part.
+    """
     refusal = last_refusal(agent, file)
     if refusal is None or refusal.reason in HELD:
         return False
+    if refusal.version.digest == version.digest:
+        return True
     held = (file.views.get(holder) for holder in agent.lineage())
-    return refusal.version.digest == version.digest or all(view.at <= refusal.time for view in held if view)
+    return refusal.agent.role not in GITS and all(view.at <= refusal.time for view in held if view)
 
 
 def ended_runs(file: File, now: float) -> list[EndedRun]:

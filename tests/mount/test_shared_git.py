@@ -85,6 +85,15 @@ def test_a_refused_command_has_changed_nothing(workspace, pair, command):
     ben.run("git restore middle")
 
 
+def test_a_refused_git_makes_no_look_of_a_glance_at_a_later_change(workspace, pair):
+    ann, ben = pair
+    ann.fails("git restore middle")
+    edit(ben, "middle", 20, "later")
+    ann.run("sed -n 1,3p middle")
+    assert "by ben" in ann.fails("git restore middle") and "later" in workspace.on_disk("middle")
+    ann.run("sed -n 1,99p middle; git restore middle")
+
+
 def test_one_refusal_names_all_the_files_in_the_way(workspace, pair):
     ann, ben = pair
     ben.run("echo his > m; echo his > n")

@@ -156,6 +156,10 @@ class KernelCache:
             await self.inotify_events.look(path)
         self.drop_content(node)
 
+    async def refresh_open_files(self) -> None:
+        for node in [node for node in self._nodes.by_id.values() if node.handles]:
+            await self.refresh_pages(node)
+
     async def drop_pages_now(self, node: Node) -> None:
         """Only from a request that holds no page of the file."""
         await self.notifier.notify([_pages_notice(node.id)])
