@@ -9,6 +9,7 @@ class Shared(NamedTuple):
     url: str
     workspace: str
     join: bool  # Even if the folder has other content.
+    base: str = "/"  # The folder from which the URL names its files.
 
 
 class MountOptions(NamedTuple):

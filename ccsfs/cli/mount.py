@@ -44,7 +44,7 @@ def _shared(arguments: argparse.Namespace) -> Shared | None:
         raise UserError(
             f"a workspace's name is 1 to {NAME_LENGTH_MAX} printable characters; choose another.", EXIT_MISUSE
         )
-    return Shared(url, name, arguments.join)
+    return Shared(url, name, arguments.join, mounts.real_path("."))
 
 
 def _mount_remembered() -> int:

@@ -42,7 +42,7 @@ class Hosting:
     def __init__(self, shared: Shared) -> None:
         self._shared = shared
         try:
-            self._address = Address(shared.url)
+            self._address = Address(shared.url, shared.base)
         except StoreError as problem:
             raise UserError(f"{problem}.", EXIT_MISUSE) from None
 

@@ -401,7 +401,9 @@ def assemble(
     # Background work, the socket and the mount
     upkeep = Upkeep(settings, coordinator, store, space, classes, drafts, trash, jump_log, barrier)
     after_exits = hosts.after_exits if hosts else None
-    maintenance = Maintenance(settings, coordinator, space, barrier, processes, inspector, saves, upkeep, after_exits)
+    maintenance = Maintenance(
+        settings, coordinator, space, barrier, processes, inspector, saves, upkeep, after_exits, replication.has_peers
+    )
     server = Server(router, processes, listener, maintenance.notice_activity)
     loop = RequestLoop(maintenance.notice_activity)
     loop.wake_for(server.arrivals.fileno())

@@ -52,6 +52,7 @@ class Maintenance:
     _saves: Saves
     _upkeep: Upkeep
     _after_exits: Callable[[], None] | None
+    _has_peers: bool  # Readers on other hosts cannot ask for a slow save.
 
     def __post_init__(self) -> None:
         self._wanted = trio.Event()
@@ -142,7 +143,7 @@ class Maintenance:
                 self._wanted.set()
                 continue
             try:
-                await retry.run(functools.partial(save.overdue, is_needed))
+                await retry.run(functools.partial(save.overdue, is_needed or self._has_peers))
             except Refused as refused:
                 await refused.tell()
 

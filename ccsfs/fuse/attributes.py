@@ -3,6 +3,7 @@
 import os
 import stat
 import time
+from collections.abc import Mapping
 
 import pyfuse3
 
@@ -16,7 +17,9 @@ _BLOCK_BYTES = 512
 
 
 class Attributes:
-    def __init__(self, nodes: Nodes, kernel: KernelCache, watcher: Watcher) -> None:
+    def __init__(self, nodes: Nodes, kernel: KernelCache, watcher: Watcher, held: Mapping[int, object]) -> None:
+        """The kernel may not cache a name of the nodes in `held`."""
+        self._held = held
         self._kernel = kernel
         self._nodes = nodes
         self._watcher = watcher
@@ -41,6 +44,8 @@ class Attributes:
         entry.st_mtime_ns = status.st_mtime_ns
         entry.st_ctime_ns = status.st_ctime_ns
         entry.entry_timeout = entry.attr_timeout = seconds
+        if self._held and node.id in self._held:
+            entry.entry_timeout = 0
         present = stamp(status)
         if node.told != present:
             # Of two answers that are under way together, the kernel heeds only the first.

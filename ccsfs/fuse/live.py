@@ -70,7 +70,7 @@ class LiveTree(Tree):
         self._open = self._open_files.handles
         self._announce = self._kernel.announce
         self._notifier = self._kernel.notifier.pid
-        self._attributes = Attributes(self._nodes, self._kernel, self._watcher)
+        self._attributes = Attributes(self._nodes, self._kernel, self._watcher, self._replacements.held)
         self._listings = Listings(self._nodes, self._kernel, self._watcher, self._attributes)
         self._synthetic = SyntheticReplies(self._backing, self._nodes, self._kernel.inotify_events, self._attributes)
         self._identity = os.geteuid(), os.getegid()
@@ -88,10 +88,7 @@ class LiveTree(Tree):
             return found
         replacements = self._replacements
         if status := (replacements if replacements.is_alert else self._backing).probe(path := folder.path_of(name)):
-            found = self._attributes.found(folder, name, status)
-            if replacements.held and found.st_ino in replacements.held:
-                found.entry_timeout = 0
-            return found
+            return self._attributes.found(folder, name, status)
         if name.startswith(_GIT_QUERY):
             return self._git_query_entry(parent_id, name[len(_GIT_QUERY) :])
         missing = self._attributes.missing(folder, name)

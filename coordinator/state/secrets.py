@@ -127,7 +127,7 @@ class Secrets:
             elif known:
                 yield path, known._replace(is_present=False)
         elif self.declared(path):
-            self.learn(path, content.data or b"")
+            self.learn(path, content.data or self._contents.get(content.digest) or b"")  # A rename brings no bytes.
             if content.size and not other:
                 yield from _just_written(path, content.digest, recent, commit.now.time)
         elif other and self.declared(other):

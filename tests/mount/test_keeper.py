@@ -111,7 +111,7 @@ def test_a_restart_fails_no_call_and_no_waiting_command(kept):
     workspace = kept({"a": "0", "b": "0", "c": "0"})
     workers, waiting = {name: workspace.python(name) for name in "ab"}, workspace.shell("waiting")
     waiting.run("cat c")
-    waiting.send("ccsfs inbox --wait 10m")
+    waiting.send("ccsfs inbox --timeout 10m")
     for name, worker in workers.items():
         worker.send(
             "count = 0\n"

@@ -10,7 +10,6 @@ from ccsfs.base import times
 from ccsfs.base.errors import UserError
 from ccsfs.client.api import errors
 from ccsfs.protocol.encoding import Report
-from coordinator.text import decoding
 
 StrPath = str | os.PathLike[str]
 Data = str | bytes | bytearray | memoryview
@@ -42,6 +41,8 @@ class File:
     @property
     def text(self) -> str:
         """Without a byte order mark. UTF-8, unless that mark says UTF-16 or UTF-32."""
+        from coordinator.text import decoding
+
         try:
             return decoding.decode(self.data)
         except decoding.NotText as problem:

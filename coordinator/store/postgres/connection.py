@@ -46,7 +46,7 @@ _CAUSES = {
 
 
 class Address:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, base: str = "/") -> None:
         try:
             self._parts = {name: str(value) for name, value in conninfo_to_dict(url).items()}
         except (psycopg.Error, UnicodeError):
@@ -58,7 +58,7 @@ class Address:
             raise Unreachable(message, errno.EINVAL)
         for name in "sslrootcert", "sslcert", "sslkey", "sslcrl", "passfile":  # The daemon leaves its folder.
             if self._parts.get(name, "system") not in ("system", ""):
-                self._parts[name] = os.path.abspath(self._parts[name])
+                self._parts[name] = os.path.join(base, self._parts[name])
         self._keeps_sessions = False  # Once that is known.
 
     def __repr__(self) -> str:
