@@ -8,7 +8,7 @@ import signal
 import time
 from collections.abc import Iterator
 
-from ccsfs.base import health, state_paths
+from ccsfs.base import health
 from ccsfs.base.errors import UserError, refuse_missing_path
 from ccsfs.base.linux import holders, mounts, syscalls
 from ccsfs.base.linux.holders import DevicePath, Hold, Use
@@ -97,18 +97,16 @@ def _await_end(mount: Mount, pidfd: int) -> None:
 def _copies_of(mount: Mount) -> Iterator[str | None]:
     """Each bind mount or other mount namespace that keeps the filesystem alive, and how to end that.
 
-    None stands for an idle copy that a `ccsfs txn` of another workspace got with its namespace, and never asked for.
+    None stands for an idle copy that a sandbox or a browser got with its namespace, and never asked for.
     """
-    views = f"/{state_paths.CONTROL_FOLDER}/{state_paths.VIEWS}/"
     is_idle = not holders.find([DevicePath(mount.device, "/")])
     for pid in (os.getpid(), *holders.pids()):
         with contextlib.suppress(OSError):
             table = mounts.read_table(pid)
-            bound = {one.device for one in table if one.is_ccsfs and one.root.startswith(views)}
             for other in (one for one in table if (one.device, one.source) == (mount.device, mount.source)):
                 if pid == os.getpid():
                     yield f"a bind mount; run `ccsfs unmount {shlex.quote(other.mountpoint)}` too"
-                elif is_idle and bound and mount.device not in bound:
+                elif is_idle and (other.root, other.mountpoint) == (mount.root, mount.mountpoint):
                     yield None
                 else:
                     yield f"the mount namespace of {holders.program_of(pid)}:{pid}; end that process too"

@@ -21,8 +21,6 @@ PLACEHOLDERS = {
     r"(?<=\[main )[0-9a-f]{7}": "COMMIT",
     r"(?<=--step )\d+": "STEP",
     r"(?<=bash: )line \d+: ": "",  # A shell without a terminal adds this.
-    # A mount namespace that another test makes meanwhile holds a copy of the mount.
-    r"ccsfs: (\S+) is unmounted, but .* mount namespace .*": r"Unmounted \1; the plain files are in \1.",
 }
 
 

@@ -192,6 +192,19 @@ def test_unmount_names_who_keeps_it_busy_then_waits_for_the_daemon(workspace):
     assert "is not in a ccsfs mount" in refusal(workspace.ccsfs("unmount", workspace.mountpoint))
 
 
+def test_unmount_ends_an_idle_copy_in_another_namespace_and_names_one_in_use(workspace):
+    sandbox = workspace.mount({"file": "text"}).shell(cwd=workspace.root)
+    for is_used in True, False:
+        sandbox.replace("unshare --user --map-root-user --mount")
+        sandbox.run(f"cd {workspace.mountpoint if is_used else '/'}")
+        result = workspace.ccsfs("unmount", workspace.mountpoint)
+        assert (f"the mount namespace of bash:{sandbox.pid}" in result.stderr, result.returncode) == (is_used, is_used)
+        if is_used:
+            workspace.remount()
+            sandbox = workspace.shell(cwd=workspace.root)
+    assert workspace.daemon.wait(30) == 0
+
+
 def test_unmount_clears_a_dead_mount_from_inside(workspace):
     shell = workspace.mount({"plan.md": "one\n"}, in_place=True).shell()
     workspace.kill()
