@@ -132,6 +132,13 @@ def is_retrying(agent: Agent, file: File, read_at: float, now: float) -> bool:
     return now - refusal.time < tuning.RETRY_SECONDS and read_at > refusal.time
 
 
+def is_looping(agent: Agent, file: File, now: float) -> bool:
+    """Has this very program saved a moment ago, and read the file itself since? Then no model has made its bytes."""
+    view = file.views.get(agent)
+    has_read = view is not None and view.buffer and view.is_read and not agent.product
+    return has_read and now - agent.wrote_at < tuning.RETRY_SECONDS
+
+
 def _is_fed(agent: Agent, view: View, present: bytes) -> bool:
     """Has an earlier command of the agent's own pipeline read the present version?"""
     return bool(view.feeds) and view.digest == present and any(one.key in view.feeds for one in agent.lineage())

@@ -197,6 +197,8 @@ def _is_old_buffer(proposal: Proposal, agent: Agent, file: File, bases: Bases, f
         return True
     if not proposal.may_wait or bases.version is not file.version or data in older:
         return False
+    if knowledge.is_looping(agent, file, now):
+        return False
     # An old buffer keeps its writer's own edits since, and so seems to undo only a small part of what has changed.
     lacking = (digest for digest, base in bases.older.items() if old_buffer.loses_change(data, bases.present, base))
     buffers = (knowledge.with_own_changes(agent, file, digest, bases.present, facts, now) for digest in lacking)
