@@ -186,4 +186,4 @@ class Inputs:
             with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
                 archive.extractall(folder, filter="data")
 
-        return next(path for path in self._kept(requirement, make).iterdir() if path.is_dir())
+        return next(path for path in self._kept(f"{requirement}-source", make).iterdir() if path.is_dir())
