@@ -66,4 +66,4 @@ def test_all_but_the_reference_fits_in_15000_words():
 
 
 def test_the_size_of_a_large_file_stands_once():
-    assert [page.name for page in MANUAL if "16 MiB" in page.read_text()] == ["README.md", "limits.md"]
+    assert [page.name for page in MANUAL if re.search(r"\b16 MiB", page.read_text())] == ["README.md", "limits.md"]
