@@ -170,7 +170,7 @@ def assemble(
     clock, barrier, handles, restarts = Clock(), Barrier(), ById[Handle](), inheritance.earlier_daemons
     notes, drain = Notes(inheritance.notes), Drain()
     nodes = Nodes(backing, NameLog(inheritance.name_logs), restarts)
-    uncertain_names = nodes.resume()
+    uncertain = nodes.resume()
     jump_log = JumpLog(store)
     ages.jumps = jump_log.jumps
     coordinator = Coordinator(store, clock.now())
@@ -463,7 +463,7 @@ def assemble(
         trash.run,
     ]
     if restarts:
-        tasks += kernel.refresh_open_files, watcher.catch_up, partial(kernel.expire_names, uncertain_names)
+        tasks += kernel.refresh_inherited_pages, watcher.catch_up, partial(open_table.expire_names, kernel, uncertain)
     obstacles: list[Callable[[], object]] = [
         maintenance.before_restart,
         lambda: transactions.open and "a transaction is open",

@@ -195,7 +195,7 @@ class OpenFiles:
                 raise
             raise (self._send_back(thread, file) if file else gone()) from None
         status = os.fstat(fd)
-        handle = Handle.of(self._nodes.attach(parent, name, status), fd, flags)
+        handle = Handle.of(self._nodes.attach(parent, name, status, is_new=True), fd, flags)
         if file and agent:
             use = _use_of(flags | os.O_TRUNC if flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY else flags)
             save = self._grant(handle, agent, use, file, flags | os.O_TRUNC, self._merges(agent, file))

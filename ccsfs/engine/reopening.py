@@ -63,7 +63,7 @@ class Reopener:
             if row.progress == Progress.ON_DISK and flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY:
                 handle.grant.use = Use.WILL_REWRITE
             handle.grant.since -= max(0.0, time.monotonic() - row.granted_at)
-        # A notice now would overtake the size that a reader waits for. `KernelCache.refresh_open_files` follows.
+        # A notice now would overtake the size that a reader waits for. `refresh_inherited_pages` follows.
         node.told = None
         if is_lost:
             saves.kernel.drop_content(node)

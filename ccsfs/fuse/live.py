@@ -140,6 +140,7 @@ class LiveTree(Tree):
         self._hard_links.verify(source.node)
         self._hard_links.verify(target.node)
         touched = [node for node in (source.node, target.node) if node]
+        self._table.will_rename(source.node, target.node)
         self._renames.rename(source, target, flags, context.pid)
         for handle in (handle for node in touched for handle in node.handles):
             self._table.note_progress(handle)
@@ -189,6 +190,8 @@ class LiveTree(Tree):
     def open(self, node_id: int, flags: int, context: RequestContext) -> FileInfo | Flagged:
         if context.pid == self._notifier:
             return FileInfo(NO_HANDLE, False, True)
+        if node_id in self._table.renamed and flags & (os.O_ACCMODE | os.O_TRUNC):
+            self._table.confirm_name(context.pid)
         node = self._nodes.by_id[node_id]
         if self._held_opens.drain.is_on:
             self._held_opens.hold(node, context.pid)

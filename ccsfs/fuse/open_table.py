@@ -8,12 +8,17 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import trio
+
 from ccsfs.base import retry
 from ccsfs.base.text import printable
 from ccsfs.engine.reopening import Reopener
 from ccsfs.workspace.handles import Handle
+from ccsfs.workspace.kernel.cache import KernelCache
 from ccsfs.workspace.kernel.handle_table import HandleTable, Progress
-from ccsfs.workspace.nodes import ById, Node, Nodes
+from ccsfs.workspace.nodes import ById, Folder, Node, Nodes, gone
+
+_LATE_OPEN_SECONDS = 1.0  # An open may have passed a name just before that expired.
 
 
 @dataclass(eq=False)
@@ -28,6 +33,24 @@ class OpenTable:
 
     def __post_init__(self) -> None:
         self._nodes.on_nameless = self._keep_alive
+        self.renamed = self._table.last_renamed()
+        """The kernel may have these nodes under their old names, if the last daemon died before it could answer."""
+        self._sent_back: set[int] = set()
+
+    def will_rename(self, source: Node | None, target: Node | None) -> None:
+        self._table.note_rename(source.id if source else 0, target.id if target else 0)
+
+    def confirm_name(self, thread: int) -> None:
+        """Has the kernel look the path up again. Else a write to `plan.tmp` could land in what is `plan.md` by now."""
+        if thread not in self._sent_back:
+            self._sent_back.add(thread)
+            raise gone()
+
+    async def expire_names(self, kernel: KernelCache, uncertain: list[tuple[Folder, bytes]]) -> None:
+        renamed = filter(None, map(self._nodes.by_id.get, self.renamed))
+        await kernel.expire_names([*(link for node in renamed for link in node.links()), *uncertain])
+        await trio.sleep(_LATE_OPEN_SECONDS)
+        self.renamed.clear()
 
     def add_file(self, handle: Handle, flags: int) -> int:
         progress = handle.save.progress() if handle.save else Progress.SETTLED
@@ -78,6 +101,7 @@ class OpenTable:
 
     def hand_over(self) -> None:
         """The next daemon may lack the right to open a file again."""
+        self.will_rename(None, None)
         for number, handle in self.files.items():
             self.note_progress(handle)
             self._hold(number, handle.fd)

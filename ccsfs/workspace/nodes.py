@@ -255,11 +255,11 @@ class Nodes:
         os.close(fd)
         return status
 
-    def attach(self, parent: Folder, name: bytes, status: os.stat_result) -> Node:
-        """The node that `name` leads to on the disk now."""
+    def attach(self, parent: Folder, name: bytes, status: os.stat_result, is_new: bool = False) -> Node:
+        """The node that `name` leads to on the disk now. A new file is none that had its number before."""
         node_id, file_format = self.id_of(status), stat.S_IFMT(status.st_mode)
         node = self.by_id.get(node_id)
-        if node is None or node.format != file_format:
+        if node is None or is_new or node.format != file_format:
             node = self._replace(node, node_id, file_format)
         elif parent.children.get(name) is node:
             return node

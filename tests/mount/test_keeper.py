@@ -196,6 +196,27 @@ Handle.write_through, Handle.of = write_through, staticmethod(of)
     assert (report["foreign_edits"], report["daemon"]["restarts"]) == ([], 2)
 
 
+@pytest.mark.parametrize("last_step", ["Backing", "LiveTree"])
+def test_the_names_of_a_rename_that_a_death_cut_short_lead_to_no_other_file(kept, last_step):
+    patch = f"""
+import os, trio
+from ccsfs.fuse.live import LiveTree
+from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.kernel.cache import KernelCache
+from ccsfs.workspace.kernel.watcher import Watcher
+{last_step}.rename = lambda *arguments, real={last_step}.rename: (real(*arguments), os._exit(9))
+KernelCache.expire_names = Watcher.catch_up = lambda *_: trio.sleep_forever()  # The calls come before any notice.
+"""
+    workspace = kept({"plan.md": "one\n"}, patch)
+    writer = workspace.python("a")
+    writer.run("Path('plan.md').read_text(); Path('next').write_text('two\\n')")
+    assert writer.errno("os.rename('next', 'plan.md')") == "ECONNABORTED"
+    writer.run("[Path(f'other{number}').write_text('other') for number in range(20)]")  # One gets the old number.
+    assert writer.read("plan.md") == "two\n"
+    assert writer.write("next", "half") is None
+    assert (workspace.on_disk("plan.md"), workspace.on_disk("next")) == ("two\n", "half")
+
+
 @pytest.mark.parametrize("name", ["", "CCSFS_AGENT=inner"])
 def test_a_transactions_command_lands_nothing_after_its_daemon_has_died(kept, name):
     workspace = kept({"a": "one\n", "log": "x"})

@@ -103,6 +103,17 @@ def test_the_next_daemon_knows_each_name_that_the_last_knew(tmp_path, files, see
     os.close(backing.fd)
 
 
+def test_a_new_file_with_an_inherited_number_is_another_inode_to_the_kernel(tmp_path, files):
+    backing = Backing(str(tmp_path), os.open(tmp_path, os.O_RDONLY))
+    status = os.stat_result((stat.S_IFREG, 7, tmp_path.stat().st_dev, 1, *[0] * 6))
+    first, second = Nodes(backing, NameLog(files), 0), Nodes(backing, NameLog(files), 1)
+    removed = first.attach(first.root, b"removed", status)
+    second.resume()
+    assert second.attach(second.root, b"new", status, is_new=True).generation != removed.generation
+    assert list(second.root.children) == [b"new"]
+    os.close(backing.fd)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_next_daemon_has_each_open_handle_under_its_number(files, seed):
     choose, table, rows, most = random.Random(seed), HandleTable(files[0]), {}, 0

@@ -156,7 +156,8 @@ class KernelCache:
             await self.inotify_events.look(path)
         self.drop_content(node)
 
-    async def refresh_open_files(self) -> None:
+    async def refresh_inherited_pages(self) -> None:
+        """Those of the files that an earlier daemon had open."""
         for node in [node for node in self._nodes.by_id.values() if node.handles]:
             await self.refresh_pages(node)
 

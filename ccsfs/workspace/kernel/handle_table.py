@@ -8,6 +8,7 @@ from enum import IntEnum
 from typing import Final, NamedTuple
 
 _ROW: Final = struct.Struct("=QIIB7xd")
+_LAST_RENAME: Final = struct.Struct("=QQ")  # In the place of row 0.
 _STATE_OFFSET: Final = 16
 _ROW_BYTES: Final = _ROW.size
 _MOST_HANDLES: Final = 1 << 20
@@ -66,6 +67,12 @@ class HandleTable:
             if row.granted_at:
                 self.inherited[number] = row._replace(granted_at=row.granted_at + seconds)
                 self._write(number, self.inherited[number])
+
+    def note_rename(self, source_id: int, target_id: int) -> None:
+        self._map[: _LAST_RENAME.size] = _LAST_RENAME.pack(source_id, target_id)
+
+    def last_renamed(self) -> set[int]:
+        return set(_LAST_RENAME.unpack_from(self._map)) - {0}
 
     def mark(self, number: int, progress: Progress) -> None:
         self._map[number * _ROW_BYTES + _STATE_OFFSET] = progress
