@@ -5,6 +5,7 @@ import fcntl
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,13 +13,15 @@ import time
 from pathlib import Path
 
 from benchmark import SCRIPTS, Failure, plot
+from benchmark.figures import Faster
 from benchmark.inputs import Inputs, cache_folder
 from benchmark.report import Report, between_markers, describe_machine
 from benchmark.rows import Row, all_rows, means
 from benchmark.runner import Runner, clean_environment
-from benchmark.systems import SYSTEMS, require
+from benchmark.systems import BASELINE, SYSTEMS, add_baseline, require
 
 PAGE = SCRIPTS.parent / "docs/internals/speed.md"
+_NO_SLOWER = Faster(BASELINE, 0.95)
 _FROM = "add the rows that --json has saved, where a later file wins; only those of --rows are measured"
 
 
@@ -31,6 +34,7 @@ def _parse() -> tuple[argparse.Namespace, list[Row]]:
     add = parser.add_argument
     add("--rows", metavar="PATTERN", default="", help="a regular expression for row names; `mean` is the means' rows")
     add("--systems", metavar="A,B", type=lambda text: text.split(","), default=[*SYSTEMS], help=", ".join(SYSTEMS))
+    add("--baseline", metavar="COMMAND", help="also measure another build of ccsfs, such as the last release")
     add("--rounds", metavar="N", type=int, help="default: 5, or 3 for slow rows, or 1 with --quick")
     add("--quick", action="store_true", help="small sizes, which show only that the rows work")
     add("--requests", action="store_true", help="also count FUSE requests; needs root")
@@ -55,6 +59,14 @@ def _parse() -> tuple[argparse.Namespace, list[Row]]:
         rows = [row for row in rows if not row.on_hosts]
     if not rows:
         parser.error("no row matches on those systems; --help lists the rows")
+    if options.baseline:
+        if not (command := shutil.which(options.baseline)):
+            parser.error(f"--baseline: {options.baseline} is no command")
+        add_baseline(os.path.abspath(command))
+        options.systems.append(BASELINE)
+        for row in rows:
+            if not row.on_hosts:
+                row.systems, row.targets = (*row.systems, BASELINE), (*row.targets, _NO_SLOWER)
     return options, rows
 
 

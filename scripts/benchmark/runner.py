@@ -144,8 +144,8 @@ class Runner:
         return self._call(system, turn, {"work": self._row.work, "mount_seconds": mount_seconds}, {})
 
     def _call(self, system: System, turn: str, work: dict, variables: dict[str, str]) -> dict:
-        where = {"system": system.name, "root": system.root, "backing": system.backing, "folder": f"round-{turn}"}
-        job = self._settings | where | work | {"author": self._author(turn)}
+        where = {"root": system.root, "backing": system.backing, "folder": f"round-{turn}"}
+        job = self._settings | where | work | {"system": system.product or system.name, "author": self._author(turn)}
         with tempfile.TemporaryFile("w+", errors="replace") as errors:
             worker = subprocess.Popen(
                 [system.python, "-m", f"benchmark.{system.workloads}", json.dumps(job, default=str)],

@@ -13,6 +13,7 @@ from pathlib import Path
 from benchmark import SCRIPTS, Failure, call
 from benchmark.inputs import RIVAL, Inputs
 
+BASELINE = "baseline"
 _START_SECONDS = 30
 _SETTLE_SECONDS = 60
 _IDLE_SHARE = 0.01
@@ -38,13 +39,20 @@ def cpu_seconds(pid: int) -> float:
     return own + sum(map(int, children)) / os.sysconf("SC_CLK_TCK")
 
 
-def _python_of_ccsfs() -> Path:
-    python = Path(ccsfs_command()).with_name("python")
+def _with_descendants(pid: int) -> list[int]:
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return [pid, *(one for child in children for one in _with_descendants(int(child)))]
+
+
+def _python_beside(command: str) -> Path:
+    python = Path(command).with_name("python")
     return python if python.exists() else Path(sys.executable)
 
 
 class System:
     name = ""
+    product = ""
+    """What the workloads take it for, if not its name."""
     workloads = "workloads"
     """The module that has its work."""
     quiet_seconds = 0.02
@@ -82,10 +90,10 @@ class System:
     def cpu_seconds(self) -> float:
         if (pid := self.daemon()) is None:
             return 0.0
-        try:
-            return cpu_seconds(pid)
-        except OSError:
-            raise Failure(f"the daemon of {self.name} has died.") from None
+        while Path(f"/proc/{pid}").exists():
+            with contextlib.suppress(OSError):  # A child has ended meanwhile, and its time has passed to its parent.
+                return sum(map(cpu_seconds, _with_descendants(pid)))
+        raise Failure(f"the daemon of {self.name} has died.")
 
     def settle(self) -> float:
         """Waits for the daemon's background work, and returns its CPU time."""
@@ -118,26 +126,23 @@ class Mount(System):
 class Ccsfs(Mount):
     name = "ccsfs"
     quiet_seconds = 0.5  # Its chores begin 0.4 s after a request.
+    command = staticmethod(ccsfs_command)
 
     @classmethod
     def version(cls, inputs: Inputs) -> str:
-        return call(ccsfs_command(), "--version").split()[-1]
+        return call(cls.command(), "--version").split()[-1]
 
     def start(self) -> None:
-        self.python = _python_of_ccsfs()
-        self.environment = self.environment | {"XDG_STATE_HOME": str(self.scratch / "state")}
-        call(ccsfs_command(), "mount", self.backing, self.root, env=self.environment)
+        self.python = _python_beside(self.command())
+        path = f"{Path(self.command()).parent}:{self.environment['PATH']}"
+        self.environment = self.environment | {"XDG_STATE_HOME": str(self.scratch / "state"), "PATH": path}
+        call(self.command(), "mount", self.backing, self.root, env=self.environment)
 
     def daemon(self) -> int:
-        self.pid = self.pid or self._newest_child(self._keeper())
+        self.pid = self.pid or self._keeper()
         if self.pid is None:
             raise Failure("the daemon of ccsfs has died.")
         return self.pid
-
-    @staticmethod
-    def _newest_child(pid: int | None) -> int | None:
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split() if pid else []
-        return int(children[-1]) if children else None
 
     def _keeper(self) -> int | None:
         """It has locked the state."""
@@ -154,12 +159,18 @@ class Ccsfs(Mount):
         self.pid = None
         try:
             if self.connection() is not None:
-                call(ccsfs_command(), "unmount", self.root, env=self.environment, timeout=_SETTLE_SECONDS)
+                call(self.command(), "unmount", self.root, env=self.environment, timeout=_SETTLE_SECONDS)
         finally:
             if pid := self._keeper():
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
             self._detach()
+
+
+def add_baseline(command: str) -> None:
+    """Another build of ccsfs, by its command."""
+    members = {"name": BASELINE, "product": Ccsfs.name, "command": staticmethod(lambda: command)}
+    SYSTEMS[BASELINE] = type("Baseline", (Ccsfs,), members)
 
 
 class Hosts(System):
@@ -168,7 +179,7 @@ class Hosts(System):
     name, workloads = "ccsfs", "hosts"
 
     def start(self) -> None:
-        self.python = _python_of_ccsfs()
+        self.python = _python_beside(ccsfs_command())
 
 
 class PassThrough(Mount):
