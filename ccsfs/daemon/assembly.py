@@ -203,7 +203,9 @@ def assemble(
     judge = Judge(facts, coordinator, classes, claims, observe_mode, refusals, retry_queue)
 
     # The other hosts, and what they need
-    saves = Saves(coordinator, backing, nodes, kernel, barrier, processes, space, inspector, judge, refusals, committer)
+    saves = Saves(
+        coordinator, backing, nodes, kernel, barrier, processes, space, inspector, judge, refusals, committer, trash
+    )
     drafts = DraftKeeper(coordinator, inspector, os.path.join(state_folder, state_paths.UNLANDED))
     transactions, messages = Transactions(backing), Messages(coordinator, barrier)
     purger = Purger(

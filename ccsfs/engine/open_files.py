@@ -143,6 +143,8 @@ class OpenFiles:
                     data = self._inspector.look(file, handle.readable_fd, status, care)
             may_merge = waits and handle.writes and self._merges(agent, subject)
             save = self._grant(handle, agent, turn, subject, flags, may_merge)
+            if flags & os.O_TRUNC:
+                self._saves.keep_large(subject, status)
             if use is not Use.READ:
                 may_merge = may_merge and handle.readable_fd is not None
                 bases = self._judge.check(Proposal(agent, subject.path, act, subject, may_merge=may_merge)).bases

@@ -14,6 +14,7 @@ to be merged is refused if the file is needed.
 
 import contextlib
 import errno
+import math
 import os
 import signal
 import stat
@@ -41,11 +42,13 @@ from ccsfs.workspace.overwrite import overwrite
 from ccsfs.workspace.processes import Processes
 from ccsfs.workspace.schemas.validator import TOO_BIG, read_to_check
 from ccsfs.workspace.stage import Stage
+from ccsfs.workspace.trash import Trash
 from coordinator.rules import ownership, staleness
 from coordinator.rules.agents import GITS, SHELLS
 from coordinator.rules.bases import Bases
 from coordinator.rules.grants import Grant, Step, Use
 from coordinator.rules.model import (
+    DISCARDED_SECONDS,
     KEPT_BYTES,
     NOTHING,
     UNKNOWN,
@@ -95,10 +98,22 @@ class Saves:
     judge: Judge
     refusals: Refusals
     committer: Committer
+    trash: Trash
     staged: dict["Save", float | None] = field(default_factory=dict)
     """Each that has a stage, and since when that holds bytes which the disk does not."""
     begun: dict[File, Version | None] = field(default_factory=dict)
     """Checked files that are empty for a save that is not judged yet, each with the version to put back."""
+
+    def keep_large(self, file: File, status: os.stat_result) -> None:
+        """Before an overwrite in place, a file that is too large for the store is copied. Raises `Retry` for that."""
+        path, version = file.path, file.version
+        if (
+            version.size > KEPT_BYTES
+            and file.kind is FileClass.GUARDED
+            and self.trash.wants_copy(version.digest, status)
+        ):
+            seconds = DISCARDED_SECONDS if version.is_output else math.inf
+            retry.answer(("kept", file), lambda: self.trash.keep_copy(path, version.digest, seconds))
 
 
 class Save:
@@ -223,6 +238,7 @@ class Save:
         saves.judge.take_turn(agent, node, subject, use, Step.CHANGE, act)
         goes_on = goes_on or (files[0].version is self._made and self._seen)
         if not goes_on:
+            saves.keep_large(subject, status)
             proposal = Proposal(agent, subject.path, act, subject, data=data, extent=Extent.FRAGMENT)
             proposal.may_merge = self._may_merge and handle.readable_fd is not None
             bases = saves.judge.check(proposal).bases

@@ -1,9 +1,9 @@
-"""Keeps removed files whose content the store cannot hold, under the digests that the journal knows them by.
+"""Keeps removed or overwritten files whose content the store cannot hold, under their digests in the journal.
 
 A file gets a hard link here just before it loses its name, so nothing is copied and a rename onto it stays atomic.
 Where the state is on another filesystem, the link is made in a folder that the mount hides, and the file is copied over
-in the background. The folders are the whole index: an entry's name says all that is known of it, and a file beside it
-lists the paths that it was removed from.
+in the background. A file that is overwritten in place is copied first. The folders are the whole index: an entry's name
+says all that is known of it, and a file beside it lists the paths that it was removed from.
 """
 
 import contextlib
@@ -45,6 +45,7 @@ _HIDDEN: Final = state_paths.CONTROL_FOLDER.encode()
 _WAITING: Final = b"trash-"
 _PATHS: Final = b".paths"
 _COPY: Final = b"copy"
+_OVERWRITTEN: Final = b"overwritten"
 _NAME: Final = re.compile(rb"([0-9a-f]{32})_(\d+)_(\d+)_(-?\d+)_(\d+|inf)")
 
 
@@ -91,6 +92,7 @@ class Trash:
         self._bytes = 0
         self._wanted = trio.Event()
         self._copying: tuple[Kept, trio.Event] | None = None
+        self._copies_overwritten = trio.Lock()
         self.links = Counter[int]()
         """How many of each inode's names are here. The mount does not count those."""
         self._load()
@@ -148,6 +150,33 @@ class Trash:
             self._set_paths(kept, [*self._paths(kept), path])
             self.wake()
         return kept is not None
+
+    def wants_copy(self, digest: bytes, status: os.stat_result) -> bool:
+        """Of a file that is about to be overwritten in place. Another hard link of it would be overwritten too."""
+        kept = self.find(digest)
+        return (kept is None or kept.inode == status.st_ino) and self.has_room(status)
+
+    async def keep_copy(self, path: bytes, digest: bytes, most_seconds: float) -> None:
+        """Like a removal, an overwrite never fails for the sake of the history."""
+        async with self._copies_overwritten:
+            try:
+                with closing(self._backing.open(path, os.O_RDONLY | os.O_NONBLOCK)) as source:
+                    if not self.wants_copy(digest, status := os.fstat(source)):
+                        return
+                    with self._new_file(_OVERWRITTEN) as target:
+                        await copy(source, target)
+                kept, linked = self._entry_for(digest, status, most_seconds), self.find(digest)
+                os.rename(_OVERWRITTEN, kept.name, src_dir_fd=self._fd, dst_dir_fd=self._fd)
+            except OSError as problem:
+                log.info("%r is not kept in the trash: %s", path, problem)
+                await trio.to_thread.run_sync(self._unlink, _OVERWRITTEN)
+                return
+            self._set_paths(kept, [*(self._paths(linked) if linked else ()), path])
+            if linked:
+                self._forget(digest)
+                self._remove(linked)
+            self._add(kept)
+            self.wake()
 
     def cancel(self, path: bytes, digest: bytes) -> None:
         """The file has not lost its name after all, so this frees no space and takes no time."""
@@ -250,13 +279,17 @@ class Trash:
                 self._bytes += _bytes_used(status) - kept.bytes_used
                 kept.bytes_used = _bytes_used(status)
 
+    def _entry_for(self, digest: bytes, status: os.stat_result, most_seconds: float) -> Kept:
+        facts = digest.hex().encode(), _bytes_used(status), self._now() * 1e9, status.st_mtime_ns, most_seconds
+        kept = Kept.named(b"%s_%d_%d_%d_%.0f" % facts)
+        assert kept
+        return kept
+
     def _link(self, fd: int, digest: bytes, most_seconds: float) -> Kept | None:
         status, source = os.fstat(fd), descriptor_path(fd).encode()
         if not self.has_room(status):
             return None
-        facts = digest.hex().encode(), _bytes_used(status), self._now() * 1e9, status.st_mtime_ns, most_seconds
-        kept = Kept.named(b"%s_%d_%d_%d_%.0f" % facts)
-        assert kept
+        kept = self._entry_for(digest, status, most_seconds)
         self._backing.will_change(fd, only_names=True)
         try:
             os.link(source, kept.name, dst_dir_fd=self._fd, follow_symlinks=True)

@@ -96,6 +96,28 @@ def test_a_large_file_that_a_rename_or_a_restore_replaces_is_kept(workspace):
     assert not (workspace.disk / ".ccsfs").exists()
 
 
+def test_a_large_file_that_is_overwritten_in_place_is_kept(workspace):
+    overwrites = {
+        "redirected": "echo two > $f",
+        "copied": f"{big('new', 'two')}; cp new $f",
+        "emptied": "truncate -s 0 $f",
+        "linked": "ln $f link; rm link; echo two > $f",
+    }
+    shell = workspace.mount({"text": b"one\n" + b"x" * (BIG - 4)}).shell("ann")
+    shell.run("head -c1 text; echo two | dd of=text conv=notrunc status=none; ccsfs restore text")
+    assert start_of(workspace, "text") == "one"
+    for path, overwrite in overwrites.items():
+        shell.run(f"f={path}; {big(path, 'one')}; {overwrite}; ccsfs restore $f")
+        assert start_of(workspace, path) == "one"
+    shell.run("echo gone > emptied")
+    workspace.kill()
+    workspace.remount()
+    shell = workspace.shell("ann")
+    shell.run("ccsfs restore emptied; ccsfs purge --yes .; echo more >> emptied")
+    assert (workspace.disk / "emptied").stat().st_size == BIG + len("more\n")
+    assert in_trash(workspace) == []
+
+
 def test_a_large_file_is_no_foreign_edit_after_a_remount(workspace):
     shell = workspace.mount().shell("ann")
     shell.run("; ".join(big(path, "one") for path in ("renamed", "restored", "linked", "touched", "edited")))
