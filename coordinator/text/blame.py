@@ -21,7 +21,7 @@ _Place = tuple[bytes, int]  # A key, and the hunk within which it names one line
 
 _QUOTES = bytes.maketrans(b"'`", b'""')
 _LAYOUT = b" \t\r\f\v,;()"
-_WORD = re.compile(rb"[\w\x80-\xff]+")
+WORD = re.compile(rb"[\w\x80-\xff]+")
 
 
 class Hunk(NamedTuple):
@@ -126,7 +126,7 @@ class _Save(Generic[Owner]):
         yield from _put_back(theirs, edits)
         # Keys do not show that a move or a change of layout is reverted. But the save is then as the base was.
         if not self._from_base[_near(self._from_base, their.old_start, their.old_end)]:
-            written = {layout_free(line) for line in their.added if _WORD.search(line)}
+            written = {layout_free(line) for line in their.added if WORD.search(line)}
             if not (written and written <= self._beyond_base):  # Else the save has moved their lines.
                 yield from reversed(list(theirs.owners()))
 
@@ -148,7 +148,7 @@ class _Save(Generic[Owner]):
         A line that they have only laid out anew may be edited or removed, unless its old layout comes back.
         """
         their = theirs.hunk
-        has_words = any(map(_WORD.search, their.added + their.removed))
+        has_words = any(map(WORD.search, their.added + their.removed))
         relaid = _relaid(their) if has_words else set()
         for edit in edits:
             gone = edit.rewritten if has_words else range(edit.hunk.old_start, edit.hunk.old_end)
@@ -158,7 +158,7 @@ class _Save(Generic[Owner]):
                     self._kept[key] -= 1
                 elif number in relaid and not edit.has_old_layout(line, their):
                     continue
-                elif _WORD.search(line) or not has_words:
+                elif WORD.search(line) or not has_words:
                     yield from reversed(theirs.added_by[number - their.new_start])
 
 
@@ -217,8 +217,8 @@ def _put_back(theirs: Difference[Owner], edits: list[_Edit]) -> Iterator[Owner]:
     their = theirs.hunk
     stayed = set(their.added)
     pairs = zip(their.removed, theirs.removed_by, strict=True)
-    gone = {line: owners for line, owners in pairs if line not in stayed and _WORD.search(line)}
-    is_replaced = any(map(_WORD.search, their.added))
+    gone = {line: owners for line, owners in pairs if line not in stayed and WORD.search(line)}
+    is_replaced = any(map(WORD.search, their.added))
     for edit in edits:
         back = sorted(gone.keys() & edit.new_lines.keys())
         if not is_replaced and edit.hunk.old_start <= their.new_start <= edit.hunk.old_end:
@@ -301,7 +301,7 @@ class _Blame(Generic[Owner]):
         """Of its removed lines. One with words that the base has is nobody's any more."""
         owners = self._owners[hunk.old_start : hunk.old_end]
         pairs = zip(hunk.removed, owners, strict=True)
-        return [() if one and line in self._base_lines and _WORD.search(line) else one for line, one in pairs]
+        return [() if one and line in self._base_lines and WORD.search(line) else one for line, one in pairs]
 
     def differences(self) -> list[Difference[Owner]]:
         found = []
@@ -329,7 +329,7 @@ def _joined(groups: Iterable[tuple[Owner, ...]]) -> tuple[Owner, ...]:
 
 def _places(lines: list[bytes], hunk: Hunk) -> list[_Place]:
     """A line with words is the same line anywhere in the file, and any other only within its hunk."""
-    return [(layout_free(line), -1 if _WORD.search(line) else hunk.old_start) for line in lines]
+    return [(layout_free(line), -1 if WORD.search(line) else hunk.old_start) for line in lines]
 
 
 def layout_free(line: bytes) -> bytes:
@@ -337,7 +337,7 @@ def layout_free(line: bytes) -> bytes:
 
 
 def _words(line: bytes) -> set[bytes]:
-    return set(_WORD.findall(line))
+    return set(WORD.findall(line))
 
 
 def _lines(text: bytes) -> list[bytes]:

@@ -62,6 +62,15 @@ def _common_suffix(one: bytes, other: bytes, most: int) -> int:
     return _longest(lambda done, more: one.startswith(view[end - more : end - done], len(one) - more), most)
 
 
+def lines_of(text: bytes) -> list[bytes]:
+    """Each with its LF."""
+    return io.BytesIO(text).readlines()
+
+
+def indent_of(line: bytes) -> int:
+    return len(line) - len(line.lstrip())
+
+
 def lines_on(text: bytes, offset: int, lines: int) -> int:
     for _ in range(lines):
         offset = text.find(b"\n", offset) + 1 or len(text)
@@ -178,7 +187,7 @@ def _longest(is_equal: Callable[[int, int], bool], most: int) -> int:
 
 def _unique_lines(text: bytes, start: int, end: int) -> dict[bytes, int]:
     """The lines that occur once, in order, with their offsets."""
-    lines = io.BytesIO(text[start:end]).readlines()
+    lines = lines_of(text[start:end])
     counts = Counter(lines)
     offsets = accumulate(map(len, lines), initial=start)
     return {line: offset for line, offset in zip(lines, offsets, strict=False) if counts[line] == 1}

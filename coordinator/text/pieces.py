@@ -1,19 +1,17 @@
 """Cuts the hunks of a blame, which may hold the lines of several owners, into pieces that can each be taken or left."""
 
 import itertools
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import Generic, NamedTuple, TypeVar
 
-from coordinator.text.blame import Difference, Hunk
+from coordinator.text.blame import WORD, Difference, Hunk
+from coordinator.text.lines import indent_of, lines_of
 
 Owner = TypeVar("Owner")
 _Owners = list[tuple[Owner, ...]]
 
-_WORD = re.compile(rb"[\w\x80-\xff]+")
-_LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 _MOST_PAIRS = 20_000  # Of removed and added lines, that are compared one by one.
 
 
@@ -31,10 +29,6 @@ def pieces(base: bytes, differences: Sequence[Difference[Owner]], unknown: Owner
     counts = Counter(map(_key, lines_of(base)))
     hunks = (_nested(_Hunk(one, counts, unknown).pieces(), one.hunk) for one in differences)
     return list(itertools.chain.from_iterable(hunks))
-
-
-def lines_of(text: bytes) -> list[bytes]:
-    return _LINE.findall(text)
 
 
 class _Hunk(Generic[Owner]):
@@ -88,7 +82,7 @@ class _Hunk(Generic[Owner]):
         for line in old:
             key, remover = self._old[line], removed_by[line][-1]
             own = b"".join(self._new[one] for one in new if added_by[one][-1] == remover)
-            if not _WORD.match(key):
+            if not WORD.match(key):
                 if line > old.start and (line - 1 in joined or not own):
                     removed_by[line] = removed_by[line - 1]
                     joined.add(line)
@@ -128,7 +122,7 @@ def _nested(some: Iterator[Piece[Owner]], hunk: Hunk) -> Iterator[Piece[Owner]]:
     for piece in some:
         line, inside = hunk.added[piece.new.start - hunk.new_start] if piece.new else b"", None
         if line.strip():
-            depth = len(line) - len(line.lstrip())
+            depth = indent_of(line)
             blocks = [block for block in blocks if block[0] < depth]
             inside = blocks[-1][1] if blocks and blocks[-1][1] != piece.owners[-1] else None
             blocks.append((depth, None if piece.old else piece.owners[-1]))
@@ -147,4 +141,4 @@ def _filled(owners: _Owners[Owner], anybody: tuple[Owner, ...]) -> _Owners[Owner
 
 def _key(line: bytes) -> bytes:
     """Its words, each with a space after it; or else its signs."""
-    return b"".join(word + b" " for word in _WORD.findall(line)) or line.strip()
+    return b"".join(word + b" " for word in WORD.findall(line)) or line.strip()

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from coordinator.text import blame
-from coordinator.text.pieces import lines_of
+from coordinator.text.lines import lines_of
 
 _MOST_SKIPPED = 60  # Lines of a real edit, in both texts together, before the search for its end gives up.
 
@@ -34,7 +34,7 @@ class _Text:
     def __init__(self, text: bytes) -> None:
         self.ended = text if text.endswith(b"\n") or not text else text + b"\0\n"
         self.lines = lines_of(text)
-        self.keys = [blame.layout_free(line).rstrip(b"\n") for line in self.lines]
+        self.keys = blame.layout_free(text).split(b"\n")[: len(self.lines)]
 
     def is_bracket(self, line: int) -> bool:
         return not self.keys[line] and bool(self.lines[line].strip())
@@ -80,8 +80,7 @@ def _best_shift(lines: list[bytes], block: range, above: int, below: int) -> int
 def _cut(old: _Text, new: _Text, olds: range, news: range) -> Iterator[Span]:
     here, there = olds.start, news.start
     while here < olds.stop or there < news.stop:
-        skips = ((one, total - one) for total in range(_MOST_SKIPPED) for one in range(total + 1))
-        starts = ((here + one, there + other) for one, other in skips)
+        starts = ((here + one, there + other) for one, other in _skips(olds.stop - here, news.stop - there))
         found = ((a, b, _same(old, new, range(a, olds.stop), range(b, news.stop))) for a, b in starts)
         a, b, ends = next((one for one in found if one[2]), (olds.stop, news.stop, None))
         is_layout = b"".join(old.keys[here:a]) == b"".join(new.keys[there:b])
@@ -90,9 +89,16 @@ def _cut(old: _Text, new: _Text, olds: range, news: range) -> Iterator[Span]:
         yield Span(range(a, here), range(b, there), True)
 
 
+def _skips(old_lines: int, new_lines: int) -> Iterator[tuple[int, int]]:
+    """How many lines of each side a real edit may span and leave some of both, the fewest first."""
+    for total in range(min(_MOST_SKIPPED, old_lines + new_lines - 1)):
+        for one in range(max(0, total - new_lines + 1), min(total + 1, old_lines)):
+            yield one, total - one
+
+
 def _same(old: _Text, new: _Text, olds: range, news: range) -> tuple[int, int] | None:
     """The ends of the fewest first lines of each that differ only in layout, and leave as many brackets open."""
-    if not (olds and news and old.keys[olds.start] and new.keys[news.start]):
+    if not (old.keys[olds.start] and new.keys[news.start]):
         return None
     (here, ours, depth), (there, theirs, other_depth) = old.take(olds.start, olds.stop), new.take(news.start, news.stop)
     while ours.startswith(theirs) or theirs.startswith(ours):

@@ -5,19 +5,17 @@ way: whoever needs it gets it.
 """
 
 import itertools
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Self, TypeVar
 
-from coordinator.text.blame import Difference, layout_free
-from coordinator.text.pieces import lines_of, pieces
+from coordinator.text.blame import WORD, Difference, layout_free
+from coordinator.text.lines import indent_of, lines_of
+from coordinator.text.pieces import pieces
 from coordinator.text.spans import spans
 
 Owner = TypeVar("Owner")
-
-_WORD = re.compile(rb"[\w\x80-\xff]")
 
 
 @dataclass(eq=False, slots=True)
@@ -38,7 +36,7 @@ class _Line(Generic[Owner]):
 
 class Weave(Generic[Owner]):
     def __init__(self, base: bytes) -> None:
-        self._lines = [_Line[Owner](text) for text in lines_of(base)]
+        self._lines: list[_Line[Owner]] = list(map(_Line, lines_of(base)))
         self._edits: list[_Edit[Owner]] = []
         self._in_base: set[_Edit[Owner]] = set()
         self._text = base
@@ -97,7 +95,7 @@ class Weave(Generic[Owner]):
         for edit in self._edits:
             growth = self._growth(edits := self._closure([edit]))
             changed = [line for line, count in growth.items() if count]
-            telling = list(filter(_WORD.search, changed)) or changed
+            telling = list(filter(WORD.search, changed)) or changed
             if telling and all(wanted[line] / growth[line] >= 1 for line in telling):
                 self._in_base |= edits
                 wanted.subtract(growth)
@@ -127,7 +125,7 @@ class Weave(Generic[Owner]):
             if takes(edit.owner) and not edit.is_layout:
                 others[edit] = tuple(owner for owner in self._real_owners(edit) if not takes(owner))
         number = 0
-        for line in self._lines:
+        for line in self._lines if any(others.values()) else ():
             remover = line.removed_by if line.removed_by and not _adds(line.removed_by) else None
             for edit in filter(None, (line.added_by, remover)):
                 if others.get(edit):
@@ -191,8 +189,9 @@ class Weave(Generic[Owner]):
 
 def since(head: bytes, versions: Sequence[tuple[bytes, Owner]]) -> Weave[Owner] | None:
     """The changes from `head` to the last version. None if `head` does not follow from the edits among them."""
-    (first, _), later = versions[0], {line for text, _ in versions[1:] for line in lines_of(text)}
-    is_earlier = not any(map(_WORD.search, later & (set(lines_of(head)) - set(lines_of(first)))))
+    first = versions[0][0]
+    lacking = set() if first == head else set(filter(WORD.search, set(lines_of(head)) - set(lines_of(first))))
+    is_earlier = not lacking or all(lacking.isdisjoint(lines_of(text)) for text, _ in versions[1:])
     for base, steps in [(first, versions[1:]), (head, versions)][: 1 + is_earlier]:
         weave = Weave[Owner](base)
         made = [weave.add(text, owner) for text, owner in steps]
@@ -227,7 +226,7 @@ def _revived(there: list[_Line[Owner]], added: list[bytes]) -> set[_Edit[Owner]]
     stream, ends = b"".join(keys), set(itertools.accumulate(map(len, keys), initial=0))
 
     def is_back(key: bytes) -> bool:
-        return bool(_WORD.search(key)) and (start := stream.find(key)) in ends and start + len(key) in ends
+        return bool(WORD.search(key)) and (start := stream.find(key)) in ends and start + len(key) in ends
 
     found = {edit for edit, lines in gone.items() if is_back(_key(lines))}
     for line in there:  # And those that have since removed what came in its place.
@@ -248,16 +247,12 @@ def _around(live: list[_Line[Owner]], old: range, added: list[bytes]) -> Iterato
     above = live[old.start - 1].added_by
     if above and old.start < len(live) and live[old.start].added_by is above and _removes(above):
         yield above
-    head = next(
-        (line for line in live[old.start - 1 :: -1] if line.text.strip() and _depth(line.text) < _depth(first)), None
-    )
+    depth = indent_of(first)
+    earlier = (live[index] for index in reversed(range(old.start if depth else 0)))
+    head = next((line for line in earlier if line.text.strip() and indent_of(line.text) < depth), None)
     if head and head.added_by and (head.added_by.is_layout or not _removes(head.added_by)):
         yield head.added_by
 
 
 def _removes(edit: _Edit[Owner]) -> bool:
     return any(count < 0 for count in edit.growth.values())
-
-
-def _depth(line: bytes) -> int:
-    return len(line) - len(line.lstrip())

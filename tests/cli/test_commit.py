@@ -143,6 +143,14 @@ def test_a_plain_commit_meanwhile_is_kept(workspace, agents):
     assert ann.run("git log --format=%s; git status --porcelain").splitlines() == ["ann", "bob", "start", " M a"]
 
 
+def test_each_file_is_stored_as_git_would_add_it(workspace):
+    workspace.mount({".gitattributes": "* text=auto\n*.up filter=up\nid ident\n"}, git=True)
+    ann = workspace.shell("ann")
+    ann.run("git config filter.up.clean 'tr a-z A-Z'; echo x > a.up; echo '$Id: 1 $' > id")
+    ann.run(r"printf 'x\r\n' > crlf; printf 'data 1\nblob' > 'a \"b'; touch empty; ccsfs commit -m all")
+    assert ann.run("git show HEAD:a.up HEAD:id HEAD:crlf; git status --porcelain") == "X\n$Id$\nx\n"
+
+
 def test_filters_signing_the_template_and_a_detached_head(workspace):
     workspace.mount({"a": numbered(9), ".gitattributes": "a eol=crlf\n"}, git=True)
     ann, bob, out = workspace.shell("ann"), workspace.shell("bob"), workspace.outside

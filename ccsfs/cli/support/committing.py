@@ -103,7 +103,7 @@ class Committer:
             say(f"left out as secret: {listed(share['secrets'])}. To commit a secret, name its path.")
         if not share["files"]:
             raise UserError(words.nothing_to_commit(self._whose, share))
-        entries: Entries = {self._in_repository(file["path"]): self._entry(file) for file in share["files"]}
+        entries = self._entries(share["files"])
         parent = target.tip or share["head"]
         if target.tip and share["head"] and not target.is_head:
             scopes = list(map(self._in_repository, self._whose.get("paths", ())))
@@ -159,8 +159,8 @@ class Committer:
         """With force, since this commit may hold the work of any agent that the caller has named."""
         variables = {**private.variables, options.FORCE: "1"}
         # Git names each hook. Their folder may have no name: Gemini CLI sets `core.hooksPath` to nothing.
-        hooks = (self._git.text("rev-parse", "--git-path", f"hooks/{name}") for name in _HOOKS)
-        if not any(os.access(os.path.join(self._git.folder, hook), os.X_OK) for hook in hooks):
+        hooks = self._git.text("rev-parse", *(word for name in _HOOKS for word in ("--git-path", f"hooks/{name}")))
+        if not any(os.access(os.path.join(self._git.folder, hook), os.X_OK) for hook in hooks.split("\n")):
             done = subprocess.run(command, cwd=private.folder, env={**os.environ, **variables})
             return programs.shell_exit_code(done.returncode)
         top = os.path.relpath(private.folder, self._root)
@@ -240,16 +240,15 @@ class Committer:
                     raise UserError(f"the commit is made, but another git command holds the index; {remedy}.") from None
                 time.sleep(_PAUSE_SECONDS)
 
-    def _entry(self, file: "SharedFile") -> Entry | None:
-        if file["mode"] is None:
-            return None
-        path = self._in_repository(file["path"])
-        if "text" not in file and "base64" not in file:
-            return Entry(
-                file["mode"], self._git.text("hash-object", "-w", f"--path={path}", self._live(file["live_path"]))
-            )
-        is_link = stat.S_ISLNK(int(file["mode"], 8))
-        return Entry(file["mode"], self._git.store(unpack_content(file), None if is_link else path))
+    def _entries(self, files: list["SharedFile"]) -> Entries:
+        git, by_path = self._git, {self._in_repository(file["path"]): file for file in files}
+        modes = {path: file["mode"] for path, file in by_path.items() if file["mode"]}
+        sent = {path: unpack_content(file) for path, file in by_path.items() if "text" in file or "base64" in file}
+        blobs = {path: git.store(sent.pop(path)) for path in list(sent) if stat.S_ISLNK(int(modes[path], 8))}
+        blobs |= git.store_all(sent)
+        for path in modes.keys() - blobs.keys():
+            blobs[path] = git.text("hash-object", "-w", f"--path={path}", self._live(by_path[path]["live_path"]))
+        return {path: Entry(modes[path], blobs[path]) if path in modes else None for path in by_path}
 
     def _live(self, path: str) -> str:
         return os.path.join(self._root, os.fsdecode(as_bytes(path)))

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from ccsfs.base.errors import UserError
 from coordinator.text.merging import merge
 
+_CONVERTING = "filter", "ident", "working-tree-encoding"  # The others change only line ends that have a CR.
+
 
 class Entry(NamedTuple):
     """A file in a tree or in the index."""
@@ -83,6 +85,17 @@ class Git(NamedTuple):
         """With a path, through its filters."""
         filters = "--no-filters" if path is None else f"--path={path}"
         return self.output("hash-object", "-w", "--stdin", filters, stdin=data).decode().strip()
+
+    def store_all(self, files: Mapping[str, bytes]) -> dict[str, str]:
+        """Each path's blob. Those that git would not convert share one process."""
+        fields = self.text("check-attr", "-z", "--stdin", *_CONVERTING, stdin="\0".join([*files, ""])).split("\0")
+        attributes = zip(fields[::3], fields[2::3], strict=False)
+        converted = {path for path, value in attributes if value not in ("unspecified", "unset")}
+        plain = {path: data for path, data in files.items() if path not in converted and b"\r" not in data}
+        stream = (b"blob\nmark :1\ndata %d\n%b\nget-mark :1\n" % (len(data), data) for data in plain.values())
+        blobs = self.output("fast-import", "--quiet", stdin=b"".join(stream)).decode().split()
+        found = dict(zip(plain, blobs, strict=True))
+        return {path: found.get(path) or self.store(data, path) for path, data in files.items()}
 
     def merged(self, base: Entry | None, ours: Entry | None, theirs: Entry | None) -> Entry | None:
         if base in (ours, theirs) or ours == theirs:

@@ -25,7 +25,8 @@ from ccsfs.workspace.git import Git
 from coordinator.rules.model import ABSENT, KEPT_BYTES
 from coordinator.state.secrets import Secrets
 from coordinator.store.interface import Store
-from coordinator.text import decoding, pieces
+from coordinator.text import decoding
+from coordinator.text.lines import lines_of
 
 
 @dataclass(eq=False)
@@ -72,7 +73,7 @@ class ReviewRoutes:
     async def blame(self, request: Request[Scope]) -> BlameReply:
         path = as_bytes(request.arguments.get("path", ""))
         name = as_text(path) or "."
-        survey, repository = await self._surveyor.survey(path), self._surveyor.repository(path)
+        survey, repository = await self._surveyor.survey(path, only=True), self._surveyor.repository(path)
         assert repository
         work = next((one for one in survey.files if one.path == path), None)
         data = work.live.data if work else (await retry.run(partial(self._inspector.read, path)))[1]
@@ -85,7 +86,7 @@ class ReviewRoutes:
         if work is None and path not in survey.strays and not await retry.run(partial(repository.tracks, path)):
             raise Problem(f"git ignores {name}, so it is nobody's work; `ccsfs log` shows who has changed it.")
         usual = (words.PERSON,) if path in survey.strays else (None,)
-        lines = ((index, owners.get(index, usual), text) for index, text in enumerate(pieces.lines_of(data)))
+        lines = ((index, owners.get(index, usual), text) for index, text in enumerate(lines_of(data)))
         return {
             "path": name,
             "repository_path": as_text(self._git.disk.absolute(path)[len(repository.location.top) + 1 :]),

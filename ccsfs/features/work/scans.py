@@ -1,7 +1,7 @@
 """Asks git which files differ from HEAD.
 
 To look at each file of a large tree takes a while. But nothing changes behind a mount in place. So while HEAD and the
-index stay, git is asked only about what it found last time, and what the journal has had since.
+index stay, git is asked only about what the journal has had since the last time.
 """
 
 import itertools
@@ -47,14 +47,16 @@ class Scanner:
         repository.refresh()  # The settings say which files hold the ignore rules.
         stamp = repository, repository.index_stamp, repository.excludes_stamp
         last_id, written = await self._workers.run(partial(_written_after, last.last_id if last else None))
-        answer = None
-        if self._is_in_place and last and last.stamp == stamp and written is not None:
-            inside = (path[len(top) + 1 :] for path in map(disk.absolute, written) if path.startswith(top + b"/"))
-            if len(paths := {*inside, *(one.path for one in last.found)}) <= _MOST_PATHS:
-                answer = await repository.work_tree.changes([*paths] or [_SETTINGS[0]], are_few=True)
-        if answer is None or (last and answer[0] != last.head):
-            answer = await repository.work_tree.changes([disk.root[len(top) + 1 :]], are_few=False)
-        (head, found), known = answer, last.contents if last else {}
+        head, found = await repository.work_tree.head(), None
+        if self._is_in_place and last and (last.stamp, last.head) == (stamp, head) and written is not None:
+            paths = {path[len(top) + 1 :] for path in map(disk.absolute, written) if path.startswith(top + b"/")}
+            if len(paths) <= _MOST_PATHS:
+                again = await repository.work_tree.changes(head, [*paths], are_few=True) if paths else []
+                paths.update(one.path for one in again)
+                found = [one for one in last.found if one.path not in paths] + again
+        if found is None:
+            found = await repository.work_tree.changes(head, [disk.root[len(top) + 1 :]], are_few=False)
+        known = last.contents if last else {}
         contents = {key: known[key] for one in found if (key := (one.path, one.blob)) in known}
         new = [one for one in found if one.head_mode and (one.path, one.blob) not in contents]
         for one, data in zip(new, await repository.work_tree.contents(new), strict=True):

@@ -1,6 +1,6 @@
 """Each owner's uncommitted files, for the top of `ccsfs status`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from ccsfs.features.work.shares import FileWork, Survey, Takes
 from ccsfs.protocol.encoding import as_text
@@ -9,12 +9,25 @@ from ccsfs.protocol.work import OwnedFile, OwnersWork
 from coordinator.rules.model import ABSENT
 
 
-def summary(survey: Survey, scope: bytes, is_callers: Takes, running: Collection[str]) -> list[OwnersWork]:
+class Summaries:
+    """Keeps the last summary's rows, since each takes a diff."""
+
+    def __init__(self) -> None:
+        self._rows: dict[FileWork, dict[str, OwnedFile]] = {}
+
+    def files_by_owner(self, works: Iterable[FileWork]) -> dict[str, list[OwnedFile]]:
+        self._rows = {work: self._rows.get(work) or {one: _owned(work, one) for one in work.owners()} for work in works}
+        files: dict[str, list[OwnedFile]] = {}
+        for rows in self._rows.values():
+            for owner, row in rows.items():
+                files.setdefault(owner, []).append(row)
+        return files
+
+
+def summary(
+    survey: Survey, files: dict[str, list[OwnedFile]], is_callers: Takes, running: Collection[str]
+) -> list[OwnersWork]:
     """The caller comes first, then the last to have written. `running` has the labels of the processes."""
-    files: dict[str, list[OwnedFile]] = {}
-    for work in survey.files:
-        for owner in work.owners() if work.is_within(scope) else ():
-            files.setdefault(owner, []).append(_owned(work, owner))
     times = {owner: version.time for owner, version in survey.versions.items()}
     return [
         {

@@ -4,7 +4,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from ccsfs.features.requests import Problem
 from ccsfs.features.work.origins import Origin, Origins, agent_of
 from ccsfs.features.work.scans import Scan, Scanner
 from ccsfs.features.work.shares import Chosen, FileWork, Namer, Survey, Takes, git_mode
-from ccsfs.features.work.summary import summary
+from ccsfs.features.work.summary import Summaries, summary
 from ccsfs.protocol.text.work import PERSON
 from ccsfs.protocol.work import OwnersWork
 from ccsfs.workspace.content import content_of
@@ -29,13 +29,13 @@ from ccsfs.workspace.git.work_tree import Changed
 from coordinator.rules import ownership
 from coordinator.rules.agents import GITS, Agent, Role
 from coordinator.rules.conversations import conversation_of
-from coordinator.rules.model import ABSENT, NOTHING, Cause, File, FileClass, Version
+from coordinator.rules.model import ABSENT, NOTHING, Cause, Content, File, FileClass, Version
 from coordinator.rules.ownership import Work
 from coordinator.state.contents import digest_of
 from coordinator.state.coordinator import Coordinator
 from coordinator.store.history import is_by
 from coordinator.text import decoding, weave
-from coordinator.text.blame import Difference
+from coordinator.text.blame import Difference, plain
 from coordinator.text.weave import Weave
 
 _WOVEN_VERSIONS = 200
@@ -46,7 +46,7 @@ _CARRY_AUTHORS = Cause.MOVE, Cause.MODE  # Only their label tells who made them.
 class _Blamed(NamedTuple):
     key: tuple[Version, bytes, bytes]  # With its digest, and HEAD's.
     versions: list[Version]
-    work: Work
+    work: Callable[[], Work]  # Most files need none.
     names: list[str] | None = None  # The owner of each version.
     lines: Weave[str] | None = None
     editors: tuple[str, ...] = ()
@@ -68,12 +68,14 @@ class Surveyor:
     _workers: Workers
     _host: Callable[[], str | None]
     _blames: dict[bytes, _Blamed] = field(default_factory=dict)  # The last survey's, by path.
+    _traces: tuple[int, Namer, dict[bytes, _Traced]] | None = None  # With the journal's last id then.
+    _summaries: Summaries = field(default_factory=Summaries)
 
     def repository(self, path: bytes) -> Repository | None:
         return self._git.repository_above(self._git.disk.absolute(path) + b"/")
 
-    async def survey(self, path: bytes, namer: Namer = lambda owner, _: owner) -> Survey:
-        """Of the repository that holds this path, as far as it lies in the workspace."""
+    async def survey(self, path: bytes, namer: Namer = lambda owner, _: owner, only: bool = False) -> Survey:
+        """Of the repository that holds this path, as far as it lies in the workspace; or `only` of that file."""
         repository = self.repository(path)
         if repository is None:
             raise Problem("this is in no git repository; make one with `git init`.", HTTPStatus.NOT_FOUND)
@@ -84,7 +86,7 @@ class Surveyor:
             message = "git cannot tell what differs from HEAD; see that `git status` works, and the daemon's log."
             raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE) from None
         changed = self._in_workspace(scan, repository)
-        traced = await self._workers.run(partial(_trace, list(changed), namer))
+        traced = await self._traced(scan, list(changed), namer)
         survey, pacer, files = Survey(scan.head, [], [], {}), Pacer(), {}
         for name, (entry, _) in changed.items():
             file = await retry.run(partial(self._inspector.file, name))
@@ -100,6 +102,8 @@ class Surveyor:
             origin = next((one for one in origins if one.path in gone), Origin(name, ()))
             if files[name][0].version.digest != ABSENT or name in gone:
                 gone.discard(origin.path)
+                if only and name != path:
+                    continue
                 mode = scan.config.mode_to_record(changed[name][0].index_mode, git_mode(files[name][0].version.mode))
                 find = partial(self._work, survey, *files[name], mode, changed[origin.path], traced[name])
                 if (work := await retry.run(partial(find, origin, namer))).owners():
@@ -108,6 +112,13 @@ class Surveyor:
         self._blames = {name: known for name, known in self._blames.items() if name in files}
         survey.files.sort(key=lambda work: work.path)
         return survey
+
+    async def _traced(self, scan: Scan, paths: list[bytes], namer: Namer) -> dict[bytes, _Traced]:
+        known = self._traces[2] if self._traces and self._traces[:2] == (scan.last_id, namer) else {}
+        if not known.keys() >= set(paths):
+            known = await self._workers.run(partial(_trace, paths, namer))
+            self._traces = scan.last_id, namer, known
+        return known
 
     def _in_workspace(self, scan: Scan, repository: Repository) -> dict[bytes, tuple[Changed, bytes]]:
         """By the path in the workspace, with what HEAD has there."""
@@ -150,18 +161,17 @@ class Surveyor:
         known = self._blames.get(file.path)
         if known is None or known.key != (version, version.digest, head.digest):
             versions = ownership.versions_since_head(file, self._facts.against(base))
-            work = ownership.all_work(base, versions, self._facts)
+            work: Callable[[], Work] = cache(partial(ownership.all_work, base, versions, self._facts))
             known = _Blamed((version, version.digest, head.digest), versions, work)
         versions, work, names = known.versions, known.work, list(map(name_of, known.versions))
-        is_text = data is not None and decoding.has_lines(base) and decoding.has_lines(data)
-        if not (data and work.differences and is_text and stat.S_ISREG(live.mode) and not stat.S_ISLNK(head.mode)):
+        if not (data and (known.lines or _differ_in_lines(head, live))):
             self._blames[file.path] = known
-            return found._replace(writer=name_of(max(work.owners, key=_time, default=version)))
+            return found._replace(writer=name_of(max(work().owners, key=_time, default=version)))
         if known.lines is None or known.names != names:  # A program's work passes to the person when it ends.
-            lines = self._woven(base, versions, names) or _from_blame(base, data, work, name_of, names[-1])
+            lines = self._woven(base, versions, names) or _from_blame(base, data, work(), name_of, names[-1])
             known = known._replace(names=names, lines=lines, editors=tuple(lines.owners()))
         self._blames[file.path] = known
-        maker = name_of(min(work.owners, key=_time, default=version)) if head is NOTHING else None
+        maker = name_of(min(work().owners, key=_time, default=version)) if head is NOTHING else None
         return found._replace(lines=known.lines, editors=known.editors, writer=maker)
 
     def _woven(self, base: bytes, versions: list[Version], names: list[str]) -> Weave[str] | None:
@@ -192,7 +202,8 @@ class Surveyor:
 
     def summarize(self, survey: Survey, caller: Agent, scope: bytes) -> list[OwnersWork]:
         running = {one.label for one in self._coordinator.agents.running.values() if one.role is not Role.NAME}
-        return summary(survey, scope, self.chooser(survey, caller, ()), running)
+        files = self._summaries.files_by_owner(work for work in survey.files if work.is_within(scope))
+        return summary(survey, files, self.chooser(survey, caller, ()), running)
 
     async def choose(self, survey: Survey, caller: Agent, agents: Sequence[str], scopes: list[bytes]) -> Chosen:
         """An agent or a path that has no work must at least be known."""
@@ -226,6 +237,12 @@ class Surveyor:
 
 def label_of(caller: Agent) -> str:
     return (conversation_of(caller) or caller).label
+
+
+def _differ_in_lines(head: Content, live: Content) -> bool:
+    old, new = head.data or b"", live.data or b""
+    is_text = not live.binary and decoding.has_lines(old) and decoding.has_lines(new)
+    return is_text and stat.S_ISREG(live.mode) and not stat.S_ISLNK(head.mode) and plain(old) != plain(new)
 
 
 def _from_blame(base: bytes, present: bytes, work: Work, name_of: Callable[[Version], str], last: str) -> Weave[str]:

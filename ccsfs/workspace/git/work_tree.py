@@ -42,11 +42,14 @@ class WorkTree:
         self._runner = runner
         self._location = location
 
-    async def changes(self, scopes: list[bytes], are_few: bool) -> tuple[str | None, list[Changed]]:
-        """HEAD's commit, and the files at or under these paths that may differ from it. Ignored ones are left out."""
-        paths = [scope or b"." for scope in scopes]
+    async def head(self) -> str | None:
+        """None before the first commit."""
         commit = await self._git("cat-file", "--batch-check", stdin=b"HEAD\n")
-        head = commit.split()[0].decode() if b" commit " in commit else None
+        return commit.split()[0].decode() if b" commit " in commit else None
+
+    async def changes(self, head: str | None, scopes: list[bytes], are_few: bool) -> list[Changed]:
+        """The files at or under these paths that may differ from that commit. Ignored ones are left out."""
+        paths = [scope or b"." for scope in scopes]
         tree = head or (await self._git("hash-object", "-t", "tree", "--stdin")).strip()
         with self._one_index() as index:
             modified, others, differences = await _together(
@@ -58,7 +61,7 @@ class WorkTree:
         # `ls-files` follows a symlink that has taken a folder's place, and finds the folder's files unchanged.
         links = [path for path in found if self._is_symlink(path)]
         found |= await self._in_commit(head, [*modified, *links]) | _staged(differences)
-        return head, [one for one in found.values() if _SUBMODULE not in (one.head_mode, one.index_mode)]
+        return [one for one in found.values() if _SUBMODULE not in (one.head_mode, one.index_mode)]
 
     @contextlib.contextmanager
     def _one_index(self) -> Iterator[bytes | int]:
