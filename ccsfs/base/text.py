@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 
 # Control characters, line separators, marks that reorder or hide text, and the stand-ins for undecodable bytes.
-# It is compiled at its first use, which a hook mostly never comes to.
+# It is compiled at its first use, which most commands never come to.
 _UNSAFE = r"[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]"
 # Not a title, nor a last line that has no end. A patch has those of a UTF-16 file in a comment.
 _CHANGED_LINE = r'(?m)^(?!(?:---|\+\+\+) "?(?:[ab]/|/dev/null))(?:# )?[-+].*\n(?!(?:# )?\\)'
@@ -19,6 +19,8 @@ def printable(text: str | bytes, keep: str = "") -> str:
     """`text` as valid Unicode that a terminal shows and does not obey. Characters in `keep` stay as they are."""
     if isinstance(text, bytes):
         text = text.decode(errors="surrogateescape")
+    if text.isprintable():
+        return text
     return re.sub(_UNSAFE, lambda found: found[0] if found[0] in keep else _escape(found[0]), text)
 
 

@@ -5,6 +5,7 @@ Each command is a module here with `configure(parser)` and `run(arguments) -> in
 on every step.
 """
 
+import gc
 import io
 import os
 import sys
@@ -21,8 +22,10 @@ _UNWATCHED = "mount", "run", "mcp", "simulate", "hook"  # They last long, or nee
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if argv is None and len(sys.argv) == 3 and sys.argv[1] == "hook" and not sys.argv[2].startswith("-"):
-        _be_hook(sys.argv[2])
+    if argv is None:
+        gc.disable()  # Importing makes no garbage to look for.
+        if len(sys.argv) == 3 and sys.argv[1] == "hook" and not sys.argv[2].startswith("-"):
+            _be_hook(sys.argv[2])
     if isinstance(sys.stdout, io.TextIOWrapper):
         if sys.stdout.errors == "strict":
             sys.stdout.reconfigure(errors="backslashreplace")
@@ -74,6 +77,9 @@ def _dispatch(words: list[str]) -> int:
         return overview.answer(words)
     module, parser = command_parser(words[0])
     arguments = parser.parse_args(words[1:])
+    if not gc.isenabled():
+        gc.freeze()  # Spares the search through all modules at exit, which is a tenth of a short command.
+        gc.enable()
     if words[0] not in _TELL_OF_THEIR_FOLDER:
         _warn_if_unguarded(words[0])
     if words[0] not in _UNWATCHED:

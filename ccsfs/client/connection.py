@@ -1,11 +1,11 @@
 """Finds a path's workspace and asks its daemon. Commands start on an agent's every step, so this imports little."""
 
+import _socket
 import contextlib
 import errno
 import json
 import os
 import re
-import socket
 from collections.abc import Mapping
 from typing import Any
 
@@ -144,7 +144,7 @@ class Client:
             try:
                 if not os.access(state_paths.DATABASE, os.F_OK, dir_fd=folder_fd):
                     self._check_state()
-                connection = socket.socket(socket.AF_UNIX)
+                connection = _socket.socket(_socket.AF_UNIX)
                 # The real path may be too long for an address.
                 if code := connection.connect_ex(f"/proc/self/fd/{folder_fd}/{name}"):
                     connection.close()

@@ -3,11 +3,11 @@
 The code is `async`, and all that it awaits is a `Wait`. With `block` it never suspends, and needs no event loop.
 """
 
+import _socket
 import contextlib
 import json
 import os
 import select
-import socket
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any, TypeVar, cast
 
@@ -85,7 +85,7 @@ async def exchange(connection: Stream, request: bytes, patience: float | None, w
     rest, cut_off = memoryview(request), False
     while rest and not cut_off:
         try:
-            rest = rest[connection.send(rest, socket.MSG_NOSIGNAL) :]
+            rest = rest[connection.send(rest, _socket.MSG_NOSIGNAL) :]
         except BlockingIOError:
             await wait(connection, True, patience)
         except ConnectionError:

@@ -1,8 +1,8 @@
 """Two pipes in place of a connected socket, for a process whose sandbox forbids sockets."""
 
+import _socket  # `socket` takes milliseconds to import.
 import errno
 import os
-import socket
 
 
 class Pipes:
@@ -43,7 +43,7 @@ class Pipes:
         self._reading.close()
 
 
-Stream = socket.socket | Pipes
+Stream = _socket.socket | Pipes
 
 
 def descriptor(stream: Stream, to_write: bool) -> int:

@@ -1,9 +1,9 @@
 """Gives each run of a command the same standard input. A second run on an emptied pipe would commit emptiness."""
 
+import _socket
 import contextlib
 import os
 import select
-import socket
 import stat
 import threading
 from collections.abc import Callable, Iterator
@@ -66,8 +66,8 @@ class _Recording:
 
     def _peek(self) -> bytes:
         if self._is_socket:
-            with socket.socket(fileno=os.dup(0)) as source:
-                return source.recv(_CHUNK_BYTES, socket.MSG_PEEK)
+            with contextlib.closing(_socket.socket(fileno=os.dup(0))) as source:
+                return source.recv(_CHUNK_BYTES, _socket.MSG_PEEK)
         copy, into = os.pipe()
         try:
             size = syscalls.copy_pipe(0, into, _CHUNK_BYTES)
