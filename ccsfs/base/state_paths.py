@@ -4,6 +4,7 @@ import os
 
 CONTROL_FOLDER = ".ccsfs"
 GIT_QUERY = ".ccsfs-changes?"  # With git's token after it, an unlisted file in each folder of a mount.
+COMMIT_PREFIX = "ccsfs-commit-"  # In a git folder: the private one that `ccsfs commit` makes and removes.
 VIEWS = "txn"  # In the control folder: the private view of each transaction.
 CHECKPOINTS = "checkpoints"
 CONNECT = "connect"  # In the control folder: to open it offers the daemon two pipes.

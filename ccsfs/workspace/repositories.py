@@ -3,13 +3,17 @@
 import re
 from typing import Final, NamedTuple
 
+from ccsfs.base.state_paths import COMMIT_PREFIX
 from coordinator.rules.model import REPOSITORY_FOLDERS
 
 _FOLDER: Final = re.compile(rb"(?:^|/)(%s)(?:/|\Z)" % b"|".join(map(re.escape, REPOSITORY_FOLDERS)))
 _MARKERS: Final = dict(zip(REPOSITORY_FOLDERS, (b"HEAD", b"working_copy/type", b"requires", b"wc.db"), strict=True))
 _SETTINGS: Final = b"config", b"config.worktree", b"config.toml", b"hgrc"
 _REFS: Final = b"refs/", b"packed-refs", b"reftable/"
-_TEMPORARY: Final = re.compile(rb".*\.lock|(?:store/)?w?lock|(?:.*/)?objects/(?:.*/)?tmp_.*", re.DOTALL)
+_TEMPORARY: Final = re.compile(
+    rb".*\.lock|(?:store/)?w?lock|(?:.*/)?(?:objects/(?:.*/)?tmp_.*|%s\w{8}(?:/.*)?)" % COMMIT_PREFIX.encode(),
+    re.DOTALL,
+)
 
 
 class Place(NamedTuple):

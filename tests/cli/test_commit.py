@@ -46,6 +46,7 @@ def test_every_kind_of_change_goes_with_its_owner(workspace, agents):
     assert "--agent takes that of bob" in ann.fails("ccsfs commit -m again")
     ann.run("ccsfs commit --agent bob -m two")
     assert ann.run("git status --porcelain; ls -d .git/ccsfs* 2>/dev/null; true") == ""
+    assert ".git/" not in ann.run("ccsfs log")
 
 
 def test_paths_and_what_others_have_staged(agents):

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ccsfs.base import options
 from ccsfs.base.errors import EXIT_MISUSE, EXIT_STALE, UserError
 from ccsfs.base.linux import mounts
+from ccsfs.base.state_paths import COMMIT_PREFIX
 from ccsfs.base.text import listed, say
 from ccsfs.cli.support import branches, programs
 from ccsfs.cli.support.git import Collides, Entries, Entry, Git, GitError
@@ -30,7 +31,6 @@ from ccsfs.protocol.text import work as words
 if TYPE_CHECKING:
     from ccsfs.protocol.work import Fix, SharedFile, ShareReply, Whose
 
-_PREFIX = "ccsfs-commit-"
 _HOOKS = "pre-commit", "prepare-commit-msg", "commit-msg", "post-commit"
 _UNFINISHED = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
 _ATTEMPTS = 5
@@ -52,7 +52,7 @@ class Committer:
     def __init__(self, daemon: Client, whose: "Whose", branch: str | None, git_options: list[str]) -> None:
         if daemon.root is None:
             raise UserError("only a part of the workspace is mounted here; run this where all of it is.")
-        if _PREFIX in os.environ.get("GIT_DIR", ""):
+        if COMMIT_PREFIX in os.environ.get("GIT_DIR", ""):
             raise UserError("a hook of `ccsfs commit` cannot make another commit; use `git add` there.", EXIT_MISUSE)
         self._daemon, self._root, self._whose = daemon, daemon.root, whose
         self._branch, self._options = branch, git_options
@@ -83,9 +83,9 @@ class Committer:
     @contextlib.contextmanager
     def _private_git_folder(self) -> Iterator[str]:
         """Inside the real one, where `includeIf "gitdir:…"` still holds. The index's copy spares git reading files."""
-        for left_over in glob.glob(f"{glob.escape(self._git_dir)}/{_PREFIX}*"):
+        for left_over in glob.glob(f"{glob.escape(self._git_dir)}/{COMMIT_PREFIX}*"):
             shutil.rmtree(left_over, ignore_errors=True)
-        with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=self._git_dir, ignore_cleanup_errors=True) as folder:
+        with tempfile.TemporaryDirectory(prefix=COMMIT_PREFIX, dir=self._git_dir, ignore_cleanup_errors=True) as folder:
             for name in "index", "config.worktree", *glob.glob("sharedindex.*", root_dir=self._git_dir):
                 with contextlib.suppress(FileNotFoundError):
                     shutil.copy2(f"{self._git_dir}/{name}", folder)
