@@ -76,6 +76,8 @@ def _dispatch(words: list[str]) -> int:
 
         return overview.answer(words)
     module, parser = command_parser(words[0])
+    if words[0] == "log" and words[1:] and words[1].startswith("-") and words[1][1:].isdecimal():
+        words[1] = f"--limit={words[1][1:]}"  # As in `git log -3`.
     arguments = parser.parse_args(words[1:])
     if not gc.isenabled():
         gc.freeze()  # Spares the search through all modules at exit, which is a tenth of a short command.

@@ -4,6 +4,7 @@ import argparse
 import json
 from typing import TYPE_CHECKING
 
+from ccsfs.base.errors import refuse_missing_path
 from ccsfs.cli.support.output import print_report
 from ccsfs.client import connection
 from ccsfs.protocol.text import work
@@ -21,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     daemon, path = connection.locate(arguments.path)
+    refuse_missing_path(arguments.path)
     report: BlameReply = daemon.get("/blame", path=path)
     if arguments.agent_trace:
         from ccsfs.protocol.text import agent_trace

@@ -35,7 +35,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _ask(arguments: argparse.Namespace) -> Any:
     selected = history.filter_of(arguments) | ({"mine": "true"} if arguments.mine else {})
-    if selected and arguments.new is None:
+    if selected and arguments.new is not None:
+        raise UserError("with these options, diff takes one file or folder; name a folder above both.", EXIT_MISUSE)
+    if selected:
         daemon, path, version = history.locate_version(arguments.old)
         if not version:
             return daemon.get("/changes", path=path, **selected)

@@ -2,6 +2,8 @@
 
 import argparse
 
+from ccsfs.agents.hooks import DIALECTS
+from ccsfs.cli.setup import PLANS
 from ccsfs.cli.support import catalog, overview
 from ccsfs.cli.support.parser import Parser, command_parser
 
@@ -9,7 +11,8 @@ _TAKES_PATH = "PATH", "DIR", "FILE", "GLOB", "MOUNTPOINT", "CMD"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("what", choices=("bash", "zsh", "fish", "man"), help="a shell, or man for the man page")
+    choices = "bash", "zsh", "fish", "man"
+    parser.add_argument("what", metavar="|".join(choices), choices=choices, help="a shell, or man for the man page")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -24,7 +27,8 @@ def _whole_parser() -> Parser:
     parser.add_argument("--no-pager", action="store_true", help="print long output without the pager")
     subparsers = parser.add_subparsers(title="commands", prog="ccsfs")
     for name, (summary, *_) in catalog.COMMANDS.items():
-        command_parser(name, subparsers.add_parser(name, help=summary))
+        _, inner = command_parser(name, subparsers.add_parser(name, help=summary))
+        inner.usage = " ".join(inner.format_usage().split()[1:])  # The man page breaks its own lines.
     return parser
 
 
@@ -37,6 +41,8 @@ def _completions(shell: str) -> str:
                 for inner in action.choices.values():
                     inner.description = None  # A shell has room only for the summary.
                     complete_paths(inner)
+            elif action.metavar == "AGENT":
+                action.choices = list(PLANS if parser.prog == "ccsfs setup" else DIALECTS)
             elif str(action.metavar).startswith(_TAKES_PATH):
                 vars(action)["complete"] = shtab.DIRECTORY if action.metavar in ("DIR", "MOUNTPOINT") else shtab.FILE
 

@@ -25,8 +25,9 @@ def run(arguments: argparse.Namespace) -> int:
     daemon, globs = connection.locate_all(arguments.globs)
     request: Release = {"globs": globs, "to": arguments.to, "break": arguments.breaks}
     report: ReleaseReply = daemon.ask("POST", "/release", request)
-    if arguments.globs and not (report["released"] or report["lost"]):
-        raise UserError(f"there is no claim to end on {listed(globs)}; `ccsfs status` lists the claims.")
+    if (globs or arguments.to) and not (report["released"] or report["lost"]):
+        which = f"to end on {listed(globs)}" if globs else "of yours to hand over"
+        raise UserError(f"there is no claim {which}; `ccsfs status` lists the claims.")
     if arguments.json:
         print(json.dumps(report))
     elif report["released"] or not report["lost"]:

@@ -6,6 +6,7 @@ from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError, refuse_missin
 from ccsfs.cli.support import progress
 from ccsfs.cli.support.export import export
 from ccsfs.cli.support.output import print_report
+from ccsfs.cli.support.parser import whole
 from ccsfs.client import connection
 from ccsfs.protocol.text import replay
 
@@ -15,7 +16,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     task.add_argument(
         "--check", action="store_true", help="verify the invariants; name the first step that breaks one, and exit 1"
     )
-    task.add_argument("--to", metavar="STEP", help="write the guarded files and pending messages of then into DIR")
+    task.add_argument(
+        "--to", metavar="STEP", type=whole, help="write the guarded files and pending messages of then into DIR"
+    )
     where = "with --check, any path in the workspace; with --to, a new or empty folder"
     parser.add_argument("path", metavar="PATH|DIR", nargs="?", help=where)
     source = "any path in the workspace (default: the current folder)"

@@ -18,40 +18,42 @@ from ccsfs.protocol.encoding import Report, as_text
 from coordinator.text import diffs
 from coordinator.text.masking import mask
 
-_PLANS = {name: recipe.plan for name, recipe in RECIPES.items()} | {"git": git.plan}
+PLANS = {name: recipe.plan for name, recipe in RECIPES.items()} | {"git": git.plan}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    names = f"{', '.join(_PLANS)} (default: the agents that the project or this machine has)"
+    names = f"{', '.join(PLANS)} (default: the agents that the project or this machine has)"
     parser.add_argument("agent", metavar="AGENT", nargs="?", type=_full_name, help=names)
     parser.add_argument("folder", metavar="DIR", nargs="?", help="the project (default: the one that you are in)")
     parser.add_argument("--remove", action="store_true", help="take out what setup has added")
     parser.add_argument("--dry-run", action="store_true", help="show the changes, and make none")
-    parser.add_argument("--yes", action="store_true", help="do not ask, even on a terminal")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask, even on a terminal")
     parser.add_argument("--json", action="store_true", help="print the changes as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:
     agent, folder = arguments.agent, arguments.folder
-    if agent is not None and agent not in _PLANS:
+    if agent is not None and agent not in PLANS:
         if folder is not None or not os.path.isdir(agent):
             raise UserError(
-                f"'{agent}' is no agent that ccsfs can set up; name one of {', '.join(_PLANS)}.", EXIT_MISUSE
+                f"'{agent}' is no agent that ccsfs can set up; name one of {', '.join(PLANS)}.", EXIT_MISUSE
             )
         agent, folder = None, agent
+    if folder and _full_name(folder) in PLANS and not os.path.isdir(folder):
+        raise UserError("setup takes one agent at a time; without a name, it takes all that you have.", EXIT_MISUSE)
     project = Project(_root(folder), arguments.remove)
     agents = [agent] if agent else [name for name, recipe in RECIPES.items() if recipe.is_in_use(project.root)]
     if not (agents or arguments.remove):
         raise UserError(
             f"found no agent in {project.root} or on this machine; name one of {', '.join(RECIPES)}.", EXIT_FAILED
         )
-    next_steps = [_PLANS[name](project) for name in agents]
+    next_steps = [PLANS[name](project) for name in agents]
     files = [_described(change, project.root) for change in project.changes]
     applies = bool(files) and not arguments.dry_run
     if not arguments.json:
         print(printable("".join(without_cr(file["diff"]) for file in files), keep="\n\t"), end="")
         asks = applies and not arguments.yes and asking.is_possible()
-        if asks and not asking.confirms("Make these changes?", by_default=True):
+        if asks and not asking.confirms(printable(f"Make these changes in {project.root}?"), by_default=True):
             raise UserError("nothing was changed.", EXIT_FAILED)
     if applies:
         project.apply()
@@ -77,7 +79,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _full_name(agent: str) -> str:
     """An agent may be named as its program is. A folder's name stays as it is."""
     name = {"claude": "claude-code", "gemini-cli": "gemini", "cursor-agent": "cursor"}.get(agent, agent)
-    return name if name in _PLANS else agent
+    return name if name in PLANS else agent
 
 
 def _root(given: str | None) -> Path:

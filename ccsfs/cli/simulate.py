@@ -9,6 +9,7 @@ from pathlib import Path
 from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError
 from ccsfs.cli.support import progress
 from ccsfs.cli.support.output import print_report
+from ccsfs.cli.support.parser import positive, whole
 from ccsfs.protocol.text.layout import counted, table
 from ccsfs.simulator import comparison, plot, runs, tokens
 from ccsfs.simulator.workload import FILE_TOKENS
@@ -18,20 +19,20 @@ _RUNS = 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--seed", type=_whole, default=0, metavar="N", help="that of the first run (default: 0)")
+    parser.add_argument("--seed", type=whole, default=0, metavar="N", help="that of the first run (default: 0)")
     parser.add_argument(
         "--steps",
-        type=_positive,
+        type=positive,
         metavar="N",
         help=f"how many in all; after each {runs.RUN_STEPS:,} a run with the next seed begins (default: {_STEPS:,})",
     )
     parser.add_argument("--json", action="store_true", help="print everything as JSON")
     group = parser.add_argument_group("tokens")
     group.add_argument("--tokens", action="store_true", help="compare what the strategies cost in tokens")
-    group.add_argument("--runs", type=_positive, metavar="N", help=f"for each figure (default: {_RUNS})")
+    group.add_argument("--runs", type=positive, metavar="N", help=f"for each figure (default: {_RUNS})")
     group.add_argument(
         "--diff-tokens",
-        type=_positive,
+        type=positive,
         metavar="N",
         help=f"of one edit's diff (default: {tokens.DIFF_TOKENS})",
     )
@@ -84,14 +85,3 @@ def _compare(arguments: argparse.Namespace) -> int:
     if target:
         target.write_text(plot.svg(report), encoding="utf-8")
     return 0
-
-
-def _whole(word: str, least: int = 0) -> int:
-    digits = word.replace(",", "").replace("_", "")
-    if not (digits.isdecimal() and len(digits) < 20 and int(digits) >= least):
-        raise argparse.ArgumentTypeError(f"give a whole number from {least} up, of at most 19 digits")
-    return int(digits)
-
-
-def _positive(word: str) -> int:
-    return _whole(word, 1)

@@ -46,19 +46,19 @@ def run(arguments: argparse.Namespace) -> int:
         report: StatusReply = daemon.report("status", path=path, limit="" if arguments.json else str(status.MOST_ROWS))
         return report
 
+    report = fetch()  # A watch connects before it takes the screen: that may wait where no cleaning up can follow.
     if not arguments.watch:
-        report = fetch()
         width, height = terminal_size()
         text = _as_json(report) if arguments.json else status.render(report, width, None if report["file"] else height)
         print_text(text if arguments.json else advice.from_folder(text, advice.standing_in()))
-        if report["file"] and report["file"]["state"] == "missing" and not any(report["totals"].values()):
-            raise UserError(f"{path} does not exist, and nothing concerns it; check the path.")
+    if report["file"] and report["file"]["state"] == "missing" and not any(report["totals"].values()):
+        raise UserError(f"{path} does not exist, and nothing concerns it; check the path.")
+    if not arguments.watch:
         return 0
     os.chdir("/")  # A watch must not keep the mount busy.
     if arguments.json:
         _print_changes(fetch, _as_json)
     elif os.isatty(1) and os.environ.get("TERM") != "dumb":
-        fetch()  # Connects before the screen is taken, since that may wait where no cleaning up can follow.
         _redraw(fetch)
     else:
         _print_changes(fetch, lambda report: f"{time.strftime('%H:%M:%S')} {status.render(report)}\n")

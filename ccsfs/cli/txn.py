@@ -8,9 +8,10 @@ import sys
 import time
 
 from ccsfs.base import times
-from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, EXIT_STALE, UserError
+from ccsfs.base.errors import EXIT_FAILED, EXIT_STALE, UserError
 from ccsfs.base.text import say
 from ccsfs.cli.support import programs
+from ccsfs.cli.support.parser import whole
 from ccsfs.cli.support.stdin_replay import repeatable_stdin
 from ccsfs.cli.support.view_runner import ViewRunner
 from ccsfs.client import connection
@@ -26,7 +27,9 @@ _LONGEST_PAUSE_SECONDS = 2.0
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [--read-only] [--retry N] [--ttl LENGTH] [--no-namespace] [--json] -- CMD [ARGUMENT ...]"
     parser.add_argument("--read-only", action="store_true", help="a snapshot: nothing lands, and nothing conflicts")
-    parser.add_argument("--retry", metavar="N", type=int, default=0, help="after a conflict, run it up to N more times")
+    parser.add_argument(
+        "--retry", metavar="N", type=whole, default=0, help="after a conflict, run it up to N more times"
+    )
     lease = "end the transaction if it is stopped for this long (default: %(default)s)"
     parser.add_argument("--ttl", metavar="LENGTH", type=times.length, default="10m", help=lease)
     parser.add_argument("--no-namespace", action="store_true", help="do not bind the view over the workspace")
@@ -36,8 +39,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     command = programs.command_in(arguments.command, "ccsfs txn -- make")
-    if arguments.retry < 0:
-        raise UserError("--retry takes a number of further runs; give one such as 3.", EXIT_MISUSE)
     daemon, folder = connection.locate(".")
     runner = ViewRunner(daemon, folder, binds=not arguments.no_namespace)
     stdin, pause = repeatable_stdin(arguments.retry > 0), _FIRST_PAUSE_SECONDS

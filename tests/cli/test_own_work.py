@@ -53,7 +53,7 @@ def test_blame(agents):
     for path, says in (
         ("binary", "the work of ann"),
         ("local", "git ignores"),
-        ("gone", "no text file"),
+        ("gone", "does not exist"),
         (".", "no text file"),
     ):
         assert says in ann.fails(f"ccsfs blame {path}")

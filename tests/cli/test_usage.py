@@ -25,6 +25,13 @@ def test_a_path_or_an_agent_that_matches_nothing_is_an_error(workspace):
         "commit -m x other typo": "typo has no history",
         "commit -m x --agent ann --agent anne": "no changes by anne",
         "release typo": "no claim to end on typo",
+        "release --to bob": "no claim of yours to hand over",
+        "status --watch typo": "typo does not exist",
+        "undo --step x": "--step/--commit: give a whole number",
+        "diff --agent ann other src": "takes one file or folder",
+        "run ann -- true": "only options go before",
+        "setup claude codex": "one agent at a time",
+        "--json status": "the command comes first",
         "why typo": "typo does not exist",
         "inbox ann": "ann does not exist",
         "replay --check typo": "typo does not exist",
@@ -68,6 +75,8 @@ def test_what_git_has_taught(workspace):
     assert ann.run(f"ccsfs show f --at {then} 2>/dev/null; rm -r d; ccsfs show d/g@HEAD") == "two\none\n"
     assert json.loads(ann.run("ccsfs setup claude --dry-run --json"))["agents"] == ["claude-code"]
     assert "ccsfs show f@HEAD" in ann.fails("ccsfs restore f@HEAD")
+    assert "ccsfs show f@HEAD~1" in ann.fails("ccsfs show HEAD~1:f")
+    assert len(json.loads(ann.run("ccsfs log -2 --json"))["versions"]) == 2
     assert "from now; give a past time" in ann.fails(f"ccsfs restore . --at {time.time() + 120}")
     assert ann.run("ccsfs restore f@1 d >/dev/null; cat f d/g") == "one\ntwo\n"
 

@@ -34,6 +34,7 @@ def test_each_command_is_listed_with_examples_that_it_takes():
         ("rest", "restart restore"),
         ("undo --ex", "--except"),
         ("checkpoint k", "keep"),
+        ("setup cl", "claude-code cline"),
         ("log pyproj", "pyproject.toml"),
     ],
 )

@@ -17,7 +17,7 @@ _USUAL_FOLDER_MODE = 0o755
 _CHANGED = "is left out: its content is no longer kept, or the file changed while it was read"
 
 
-def export(daemon: Client, step: str, folder: str) -> Report:
+def export(daemon: Client, step: int, folder: str) -> Report:
     if os.path.lexists(folder) and not (os.path.isdir(folder) and not os.listdir(folder)):
         raise UserError(f"{folder} is not an empty folder, and a replay overwrites nothing; name a new one.")
     plan = daemon.ask("GET", "/replay", {"step": step}, None)

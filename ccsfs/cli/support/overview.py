@@ -17,12 +17,14 @@ def answer(words: list[str]) -> int:
         case ["help"] | ["help", "help" | "-h" | "--help"] | ["-h" | "--help", *_]:
             print_text(_overview(), pages=True)
             return 0
-        case ["-V" | "--version" | "version"]:
+        case ["-V" | "-v" | "--version" | "version"]:
             print("ccsfs", version())
             return 0
     from difflib import get_close_matches
 
     word = words[words[0] == "help"]
+    if word.startswith("-"):
+        raise UserError(f"the command comes first, then options such as '{word}'; see `ccsfs --help`.", EXIT_MISUSE)
     guesses = " or ".join(f"`ccsfs {one}`" for one in MEANT.get(word) or get_close_matches(word, COMMANDS, n=1))
     remedy = f"did you mean {guesses}?" if guesses else "see `ccsfs --help`."
     raise UserError(f"there is no command '{word}'; {remedy}", EXIT_MISUSE)

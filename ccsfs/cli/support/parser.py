@@ -30,6 +30,18 @@ class Parser(argparse.ArgumentParser):
         raise UserError(f"{message}; see `{self.prog} --help`.", EXIT_MISUSE)
 
 
+def whole(word: str, least: int = 0) -> int:
+    """The type of an option that takes a number."""
+    digits = word.replace(",", "").replace("_", "")
+    if not (digits.isdecimal() and len(digits) < 20 and int(digits) >= least):
+        raise argparse.ArgumentTypeError(f"give a whole number from {least} up, of at most 19 digits")
+    return int(digits)
+
+
+def positive(word: str) -> int:
+    return whole(word, 1)
+
+
 def command_parser(name: str, parser: Parser | None = None) -> tuple[ModuleType, Parser]:
     """The command's module, and a new parser or the given one with its arguments."""
     module, parser = importlib.import_module(f"ccsfs.cli.{name}"), parser or Parser(f"ccsfs {name}", allow_abbrev=False)

@@ -77,7 +77,8 @@ def execute(command: list[str], environment: Environment) -> NoReturn:
                 failure = failure or problem
     if failure:
         raise UserError(f"cannot run {program}: {failure.strerror}; check that it is a program.", _EXIT_CANNOT_RUN)
-    raise UserError(f"{program}: command not found; check its spelling and your PATH.", _EXIT_NOT_FOUND)
+    remedy = "only options go before the `--`" if command[1:2] == ["--"] else "check its spelling and your PATH"
+    raise UserError(f"{program}: command not found; {remedy}.", _EXIT_NOT_FOUND)
 
 
 def _execute_file(path: str, command: list[str], environment: Environment) -> NoReturn:
