@@ -1,12 +1,11 @@
 """What is wrong with a mount's daemon, as /proc tells it. Any call on the mount itself might wait for that daemon."""
 
-import contextlib
 import os
 import shlex
 from typing import Literal, NamedTuple
 
 from ccsfs.base import state_paths
-from ccsfs.base.linux import holders
+from ccsfs.base.linux import holders, proc
 from ccsfs.base.linux.mounts import Mount
 
 _DELETED = " (deleted)"
@@ -28,7 +27,7 @@ def trouble_of(mount: Mount) -> Trouble | None:
         paths = {path for path, _ in holders.open_files(pid) if f"/{name}/{state_paths.DATABASE}" in path}
         if not any(f"/{state_paths.DATABASE}-redo" in path for path in paths):  # `report` only reads the database.
             continue
-        if _is_stopped(pid):
+        if proc.state(pid) == b"T":
             detail = f"the daemon of {mount.mountpoint} is stopped, so every call in the folder waits"
             return Trouble("stopped", detail, f"kill -CONT {pid}")
         if any(path.endswith(state_paths.DATABASE + _DELETED) for path in paths):
@@ -44,9 +43,3 @@ def mount_command(mount: Mount) -> str:
 
     known = (one for one in remembered.entries() if one.folder == mount.folder)
     return next(known, remembered.Remembered(folder=mount.folder, mountpoint=mount.mountpoint)).command()
-
-
-def _is_stopped(pid: int) -> bool:
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
-        return b"\nState:\tT" in file.read()
-    return False

@@ -39,6 +39,10 @@ class Remembered:
     def is_mounted(self) -> bool:
         return any(mount.is_ccsfs and mount.folder == self.folder for mount in mounts.read_table())
 
+    def plain_path(self, real: str) -> str:
+        """Where the file is that a path in the folder or the mountpoint names."""
+        return real if mounts.within(real, self.folder) else self.folder + real[len(self.mountpoint) :]
+
     def options(self) -> list[str]:
         shared = [f"--store={self.store}", f"--workspace={self.workspace}"] if self.store else []
         return ["--observe"] * self.observe + ["--allow-other"] * self.allow_other + shared

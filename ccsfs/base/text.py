@@ -41,8 +41,8 @@ def listed(names: Iterable[str], most: int = 5) -> str:
     """Each name once, as in "alice, bob and carol"."""
     *first, last = list(dict.fromkeys(filter(None, names))) or [""]
     if len(first) > most:
-        first, last = first[:most], f"{len(first) + 1 - most} more"
-    return f"{', '.join(first)} and {last}" if first else last
+        first, last = first[:most], f"{len(first) + 1 - most:,} more"
+    return printable(f"{', '.join(first)} and {last}" if first else last)
 
 
 def age(seconds: float) -> str:

@@ -25,7 +25,7 @@ def check() -> tuple[str, str] | None:
         table, folder = mounts.read_table(), current_folder()
         ours = [mount for mount in table if mount.is_ccsfs]
         holding = [one for one in ours if mounts.within(folder, one.mountpoint) or mounts.within(folder, one.folder)]
-        if not holding or (own_id := _own_mount_id()) in {mount.id for mount in ours}:
+        if not holding or (own_id := mounts.current_folder()[1]) in {mount.id for mount in ours}:
             return None
     except OSError:
         return None
@@ -77,12 +77,3 @@ def unmounted_folder(real: str) -> "Remembered | None":
         above = os.path.dirname(above)
     entry = remembered.holding(real)
     return entry if entry and not entry.is_mounted() else None
-
-
-def _own_mount_id() -> int:
-    fd = os.open("/proc/self/cwd", os.O_PATH)  # To open "." would wait for a stopped daemon.
-    try:
-        with open(f"/proc/self/fdinfo/{fd}", "rb") as file:
-            return int(file.read().partition(b"mnt_id:")[2].split()[0])
-    finally:
-        os.close(fd)

@@ -18,12 +18,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="let stale writes through, and record them as forced")
     parser.add_argument("--reason", metavar="TEXT", help="record this with the command's writes")
     parser.add_argument("--spec", metavar="FILE", help="record this file's present content as what governs them")
-    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="CMD", help="the command and its arguments")
+    programs.add_command(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     command = programs.command_in(arguments.command, "ccsfs run --as alice -- make")
-    layers = _inherited_marker(), programs.inherited_environment(), _chosen(arguments)
+    layers = programs.variables_in(proc.marker("self")), programs.inherited_environment(), _chosen(arguments)
     environment = layers[0] | layers[1] | layers[2] | _names_within(layers)
     _leave_marker(environment)
     programs.execute(command, environment)
@@ -55,7 +55,7 @@ def _carry_spec(path: str) -> str:
         raise UserError(f"cannot read the spec {path}: {problem.strerror}; name a file.", EXIT_MISUSE) from None
     if len(data) > options.SPEC_BYTES_MAX:
         raise UserError(f"the spec {path} is too large; cut it to {options.SPEC_BYTES_MAX >> 20} MiB.", EXIT_MISUSE)
-    if _link(options.SPEC_FD) in (None, options.SPEC_LINK):
+    if proc.link("self", options.SPEC_FD) in ("", options.SPEC_LINK):
         _leave_memfd(options.SPEC_NAME, options.SPEC_FD, data)
     return f"{xxhash.xxh3_128_hexdigest(data)} {os.path.basename(path)}"
 
@@ -67,21 +67,9 @@ def _names_within(layers: tuple[Environment, ...]) -> Environment:
     return {variables[0]: b"\n".join(dict.fromkeys(filter(None, names)))} if any(names) else {}
 
 
-def _link(fd: int) -> str | None:
-    try:
-        return os.readlink(f"/proc/self/fd/{fd}")
-    except OSError:
-        return None
-
-
-def _inherited_marker() -> Environment:
-    is_marked = _link(options.MARKER_FD) == options.MARKER_LINK
-    return programs.read_variables(f"/proc/self/fd/{options.MARKER_FD}") if is_marked else {}
-
-
 def _leave_marker(environment: Environment) -> None:
     variables = [variable for variable in map(str.encode, options.VARIABLES) if variable in environment]
-    if variables and _link(options.MARKER_FD) in (None, options.MARKER_LINK):
+    if variables and proc.link("self", options.MARKER_FD) in ("", options.MARKER_LINK):
         data = b"".join(b"%s=%s\0" % (variable, environment[variable]) for variable in variables)
         _leave_memfd(options.MARKER_NAME, options.MARKER_FD, data)
         _leave_address(options.parse(data))
@@ -89,7 +77,7 @@ def _leave_marker(environment: Environment) -> None:
 
 def _leave_address(chosen: options.RunOptions) -> None:
     with contextlib.suppress(OSError):
-        is_free = _link(options.ADDRESS_FD) is None or _holds_address()
+        is_free = not proc.link("self", options.ADDRESS_FD) or _holds_address()
         if is_free and (chosen.name or chosen.forced):
             holder, pid = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM), os.getpid()
             holder.bind(options.address(pid, proc.stat(pid).tick, chosen))

@@ -13,8 +13,7 @@ from ccsfs.client import connection
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [--agent NAME] [--no-namespace] -- CMD [ARGUMENT ...]"
     work.add_agents(parser)
-    parser.add_argument("--no-namespace", action="store_true", help="do not bind the view over the workspace")
-    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="CMD", help="the command and its arguments")
+    programs.add_command(parser, runs_in_view=True)
 
 
 def run(arguments: argparse.Namespace) -> int:

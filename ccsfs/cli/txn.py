@@ -32,9 +32,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     lease = "end the transaction if it is stopped for this long (default: %(default)s)"
     parser.add_argument("--ttl", metavar="LENGTH", type=times.length, default="10m", help=lease)
-    parser.add_argument("--no-namespace", action="store_true", help="do not bind the view over the workspace")
     parser.add_argument("--json", action="store_true", help="end stderr with the outcome as one line of JSON")
-    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="CMD", help="the command and its arguments")
+    programs.add_command(parser, runs_in_view=True)
 
 
 def run(arguments: argparse.Namespace) -> int:

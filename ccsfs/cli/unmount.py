@@ -27,9 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
         if (entry := remembered.holding(real := mounts.real_path(arguments.path))) is None:
             raise
         if real not in (entry.folder, entry.mountpoint):
-            refuse_missing_path(
-                entry.folder + real[len(entry.mountpoint) :] if mounts.within(real, entry.mountpoint) else real
-            )
+            refuse_missing_path(entry.plain_path(real))
         remembered.forget(entry.folder)
         _recover(entry.folder)
         print(printable(f"{entry.folder} was not mounted, and is no longer remembered."))

@@ -75,6 +75,11 @@ class Client:
     def is_same_workspace(self, other: "Client") -> bool:
         return self._mount.device == other._mount.device
 
+    def whole_root(self) -> str:
+        if self.root is None:
+            raise UserError("only a part of the workspace is mounted here; run this where all of it is.")
+        return self.root
+
     def report(self, name: str, **query: str) -> Any:
         """Through the socket, or else from the file of that name under `.ccsfs/`."""
         try:

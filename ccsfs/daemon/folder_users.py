@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Collection, Sequence
 
+from ccsfs.base import text
 from ccsfs.base.errors import UserError
 from ccsfs.base.linux import holders, mounts
 from ccsfs.base.linux.holders import DevicePath, Hold, Use
@@ -14,11 +15,7 @@ _NAMED_MAX = 8
 
 
 def listed(phrases: Sequence[object]) -> str:
-    """As in "a, b and c", with a count in place of the end of a long list."""
-    shown = [str(phrase) for phrase in phrases[:_NAMED_MAX]]
-    if len(phrases) > _NAMED_MAX:
-        shown.append(f"{len(phrases) - _NAMED_MAX} more")
-    return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else shown[0]
+    return text.listed(map(str, phrases), _NAMED_MAX)
 
 
 def refuse_writers(folder: str, ignore: Collection[int]) -> None:

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Final
 
+from ccsfs.features.files.events import NO_SAVES
 from ccsfs.features.history.events import Action
 from ccsfs.html_report.run import Refused, Run
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator import tuning
-from coordinator.rules.model import HELD, Cause, Reason, Refusal
+from coordinator.rules.model import HELD, Reason, Refusal
 from coordinator.store.history import Row
 
 MOST_CONTENDED: Final = 100
@@ -24,7 +25,6 @@ _STALE: Final = frozenset(
     {Reason.STALE, Reason.PARALLEL, Reason.DELETED, Reason.UNREAD_WORK, Reason.UNREAD_CHANGE, Reason.OLD_BUFFER}
 )
 _MEETINGS: Final = HELD | {Reason.MERGED, Reason.COLLIDED}
-_NO_SAVES: Final = frozenset({Cause.PUT_BACK, Cause.MODE, Cause.APPEND})
 
 
 def is_stale(refusal: Refusal) -> bool:
@@ -84,7 +84,7 @@ def _recoveries(run: Run, stale: list[Refused]) -> list[tuple[Refusal, Row | Non
     """An agent's first stale save of a file, and its next that lands, if there is one."""
     saves: dict[tuple[str, bytes], list[Row]] = defaultdict(list)
     for row in _of_files(run):
-        if row.cause not in _NO_SAVES:
+        if row.cause not in NO_SAVES:
             saves[row.agent, row.present_path or row.path].append(row)
     began: dict[tuple[str, bytes, Row | None], Refusal] = {}
     for refusal, _, path in stale:

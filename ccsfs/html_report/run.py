@@ -19,6 +19,7 @@ from coordinator.rules.model import Refusal
 from coordinator.state.lineage import Lineage
 from coordinator.store import records
 from coordinator.store.history import Filter
+from coordinator.text.globs import within
 
 MOST_CHANGES: Final = 100_000
 MOST_REFUSALS: Final = 50_000
@@ -68,9 +69,6 @@ class Run:
     def _start_after(self, time: float) -> None:
         self.since, self.is_cut = max(self.since, math.nextafter(time, math.inf)), True
 
-    def _covers(self, path: bytes) -> bool:
-        return not self.path or path == self.path or path.startswith(self.path + b"/")
-
     def _changes(self, is_folder: bool) -> Iterator[Event]:
         history, wanted = self.history, Filter(since=self.since or -math.inf, until=self.until)
         if is_folder:
@@ -86,12 +84,12 @@ class Run:
         for (record,) in db.execute(query, (self.since, self.until)):
             refusal = records.decode_refusal(record, nobody)
             path = self.lineage.present_path(refusal.path, refusal.time)
-            if self._covers(path) or self._covers(refusal.path):
+            if within(path, self.path) or within(refusal.path, self.path):
                 yield Refused(refusal, records.decode_stored_refusal(record).lineage[0], path)
 
     def _reads(self) -> Iterator[tuple[Read, str]]:
         """To read a message is to take it, which is a change."""
         for agent, read in self.lineage.reads(self.since, self.until):
-            if self._covers(read.path) and not read.message:
+            if within(read.path, self.path) and not read.message:
                 self.read_counts[agent] += 1
                 yield read, agent

@@ -29,7 +29,6 @@ def test_a_path_or_an_agent_that_matches_nothing_is_an_error(workspace):
         "status --watch typo": "typo does not exist",
         "undo --step x": "--step/--commit: give a whole number",
         "diff --agent ann other src": "takes one file or folder",
-        "run ann -- true": "only options go before",
         "setup claude codex": "one agent at a time",
         "--json status": "the command comes first",
         "why typo": "typo does not exist",
@@ -39,6 +38,7 @@ def test_a_path_or_an_agent_that_matches_nothing_is_an_error(workspace):
         "mcp typo < /dev/null": "typo does not exist",
     }.items():
         assert complaint in ann.fails(f"ccsfs {command}"), command
+    assert "only options go before" in ann.attempt("ccsfs run ann -- true").output
     ann.run("ccsfs undo --agent ann --except .")
     assert ann.run("cat src/keep.py other; ccsfs show .env@1") == "new\nnew\nKEY=old\n"
 

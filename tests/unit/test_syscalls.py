@@ -1,6 +1,8 @@
 """System calls that some build of Python or some C library lacks."""
 
+import contextlib
 import ctypes
+import fcntl
 import os
 import re
 import signal
@@ -9,9 +11,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from harness import wait_until
 
 import ccsfs
-from ccsfs.base.linux import syscalls
+from ccsfs.base.linux import proc, syscalls
 
 NOT_EVERYWHERE = re.compile(
     r"\b(os|signal)\.(pidfd_\w+|memfd_create|MFD_\w+|RWF_\w+|P_PIDFD|copy_file_range|getrandom|eventfd\w*|setns|unshare)"
@@ -72,3 +75,14 @@ def test_a_signal_reaches_a_process_by_its_pidfd():
     with pytest.raises(ProcessLookupError):
         syscalls.send_signal(pidfd, 0)
     os.close(pidfd)
+
+
+def test_a_lock_waiter_is_found_among_many_locks(tmp_path):
+    with contextlib.ExitStack() as files:
+        opened = [files.enter_context((tmp_path / str(number)).open("w")) for number in range(300)]
+        for file in opened:
+            fcntl.flock(file, fcntl.LOCK_EX)
+        with subprocess.Popen(["flock", opened[0].name, "true"]), opened[0]:
+            inode = os.fstat(opened[0].fileno()).st_ino
+            wait_until(lambda: re.search(rf" -> .*:{inode} ", Path("/proc/locks").read_text()))
+            assert proc.lock_waiters(inode)

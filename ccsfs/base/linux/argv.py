@@ -5,8 +5,9 @@ import os
 import re
 from pathlib import Path
 
+from ccsfs.base.linux import proc
+
 _PASSWORD = re.compile(rb"://[^:/@]*:(.*)@|password=([^&]*)", re.DOTALL)
-_ARGUMENTS_START = 45  # Among the fields of /proc/PID/stat that follow the program's name.
 
 
 def hide_password(url: str) -> None:
@@ -19,7 +20,7 @@ def hide_password(url: str) -> None:
     if hidden != secret:
         own = Path("/proc/self")
         with contextlib.suppress(OSError), (own / "mem").open("r+b", buffering=0) as memory:
-            memory.seek(int((own / "stat").read_bytes().rpartition(b")")[2].split()[_ARGUMENTS_START]))
+            memory.seek(int(proc.parse_stat((own / "stat").read_bytes()).layout.split()[0]))
             memory.write((own / "cmdline").read_bytes().replace(secret, hidden))
 
 

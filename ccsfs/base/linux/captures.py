@@ -45,7 +45,7 @@ def open_capture(pid: int, shells: Set[str]) -> int | None:
         if not _is_shell(parent, shells):
             if found := _handed_down(parent, pid, _is_shell(pid, shells)):
                 return _reopen(pid, *found)
-            if _link(parent, 2) != _link(pid, 2):
+            if proc.link(parent, 2) != proc.link(pid, 2):
                 break  # That program keeps its child's complaints to itself.
         pid = parent
     return None
@@ -98,15 +98,8 @@ def _descriptors(pid: int) -> dict[int, _Descriptor]:
 
 def _descriptor(pid: int, fd: int) -> _Descriptor | None:
     """None for one that has no path, such as a pipe, or that has just been closed."""
-    if (path := _link(pid, fd)).startswith("/"):
+    if (path := proc.link(pid, fd)).startswith("/"):
         with contextlib.suppress(OSError):
             info = proc.read(f"/proc/{pid}/fdinfo/{fd}")
             return _Descriptor(_File(path, proc.field(info, b"\nmnt_id:")), proc.field(info, b"\nflags:", 8))
     return None
-
-
-def _link(pid: int, fd: int) -> str:
-    try:
-        return os.readlink(f"/proc/{pid}/fd/{fd}")
-    except OSError:
-        return ""

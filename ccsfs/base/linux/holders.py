@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from ccsfs.base.linux import mounts
+from ccsfs.base.linux import mounts, proc
 from ccsfs.base.linux.mounts import Mount
 
 S = TypeVar("S")
@@ -96,7 +96,7 @@ def pids() -> list[int]:
 
 def program_of(pid: int) -> str:
     try:
-        return os.fsdecode(_read(f"/proc/{pid}/comm").rstrip(b"\n"))
+        return os.fsdecode(proc.read(f"/proc/{pid}/comm").rstrip(b"\n"))
     except OSError:
         return "?"
 
@@ -104,10 +104,10 @@ def program_of(pid: int) -> str:
 def open_files(pid: int) -> Iterator[tuple[str, bytes]]:
     """The path and the fdinfo of each file that a process has open."""
     with contextlib.suppress(OSError):
-        for fd in os.listdir(f"/proc/{pid}/fd"):
+        for fd, path in proc.links(pid).items():
             with contextlib.suppress(OSError):
-                if (path := os.readlink(f"/proc/{pid}/fd/{fd}")).startswith("/"):
-                    yield path, _read(f"/proc/{pid}/fdinfo/{fd}")
+                if path.startswith("/"):
+                    yield path, proc.read(f"/proc/{pid}/fdinfo/{fd}")
 
 
 def find(
@@ -127,14 +127,14 @@ class _Search:
     def __init__(self, trees: Collection[DevicePath], uses: Collection[Use], cleared: Collection[int]) -> None:
         self._trees, self._uses, self._cleared = trees, uses, cleared
         self._mounts = {mount.id: mount for mount in mounts.read_table()}
-        self._namespaces = {os.readlink("/proc/self/ns/mnt")}
+        self._namespaces = {os.readlink(mounts.OWN_NAMESPACE)}
 
     def strongest_hold(self, pid: int) -> Hold | None:
         found: dict[Use, str] = {}
         with contextlib.suppress(OSError):  # It has ended, or is another user's.
             self._learn_mounts(pid)
             for use, path, mount_id in self._holds(pid):
-                if use in self._uses and self._counts(use, path, mount_id):
+                if use in self._uses and self._counts(path, mount_id):
                     found.setdefault(use, path)
         return next((Hold(pid, program_of(pid), use, found[use]) for use in Use if use in found), None)
 
@@ -147,12 +147,12 @@ class _Search:
     def _holds(self, pid: int) -> Iterator[tuple[Use, str, int]]:
         if Use.CURRENT_FOLDER in self._uses:
             with contextlib.suppress(OSError):
-                yield Use.CURRENT_FOLDER, *_current_folder(pid)
+                yield Use.CURRENT_FOLDER, *mounts.current_folder(pid)
         for path, details in open_files(pid):
-            writable = int(_field(details, b"flags"), 8) & os.O_ACCMODE != os.O_RDONLY
+            writable = proc.field(details, b"\nflags:", 8) & os.O_ACCMODE != os.O_RDONLY
             use = Use.LOCKS if b"\nlock:" in details else Use.WRITES if writable else Use.READS
-            yield use, path, int(_field(details, b"mnt_id"))
-        for access, major, minor, name in set(_MAPPING.findall(_read(f"/proc/{pid}/maps"))):
+            yield use, path, proc.field(details, b"\nmnt_id:")
+        for access, major, minor, name in set(_MAPPING.findall(proc.read_list(f"/proc/{pid}/maps"))):
             use = Use.MAPS_WRITABLE if access[1::2] == b"ws" else Use.MAPS
             if use in self._uses:
                 device, path = os.makedev(int(major, 16), int(minor, 16)), os.fsdecode(name)
@@ -160,7 +160,7 @@ class _Search:
                 if ways:
                     yield use, path, max(ways, key=lambda mount: len(mount.mountpoint)).id
 
-    def _counts(self, use: Use, path: str, mount_id: int) -> bool:
+    def _counts(self, path: str, mount_id: int) -> bool:
         mount = self._mounts.get(mount_id)
         if mount is None:
             return mount_id in self._cleared
@@ -168,23 +168,6 @@ class _Search:
         if path.endswith(" (deleted)") and not mount.is_ccsfs:
             return False
         return any(tree.contains(DevicePath(mount.device, mount.inner_path(path))) for tree in self._trees)
-
-
-def _current_folder(pid: int) -> tuple[str, int]:
-    fd = os.open(f"/proc/{pid}/cwd", os.O_PATH)  # O_PATH asks nothing of the filesystem.
-    try:
-        return os.readlink(f"/proc/self/fd/{fd}"), int(_field(_read(f"/proc/self/fdinfo/{fd}"), b"mnt_id"))
-    finally:
-        os.close(fd)
-
-
-def _field(details: bytes, name: bytes) -> bytes:
-    return details.partition(b"\n%s:" % name)[2].partition(b"\n")[0]
-
-
-def _read(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read()
 
 
 def of_locks(kind: str) -> set[int]:

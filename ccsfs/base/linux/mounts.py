@@ -83,6 +83,16 @@ def read_table(pid: int | str = "self") -> list[Mount]:
         return parse(file.read())
 
 
+def current_folder(pid: int | str = "self") -> tuple[str, int]:
+    """Its path, and the id of its mount."""
+    fd = os.open(f"/proc/{pid}/cwd", os.O_PATH)  # O_PATH asks nothing of the filesystem.
+    try:
+        with open(f"/proc/self/fdinfo/{fd}", "rb") as file:
+            return os.readlink(f"/proc/self/fd/{fd}"), int(file.read().partition(b"mnt_id:")[2].split()[0])
+    finally:
+        os.close(fd)
+
+
 def within(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or lies under it. Both are absolute and normal."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")

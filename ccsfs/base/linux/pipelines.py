@@ -1,7 +1,6 @@
 """Which of a shell's commands get one command's output."""
 
 import contextlib
-import os
 import time
 from typing import Final
 
@@ -17,8 +16,7 @@ _IN_REQUEST: Final = b"request_wait_answer"  # Where a process waits for a FUSE 
 def is_substitution(shell: int, pid: int) -> bool:
     """Does the shell wait for input, with no later command started? Then the output is its own. This never blocks."""
     try:
-        sleeps = b"\nState:\tS" in proc.read(f"/proc/{shell}/status")
-        return sleeps and b"pipe_" in _waits_in(shell) and not _later_children(shell, pid)
+        return proc.state(shell) == b"S" and b"pipe_" in _waits_in(shell) and not _later_children(shell, pid)
     except (OSError, ValueError):
         return False
 
@@ -45,10 +43,10 @@ def consumers(shell: int, pid: int, pipe: str) -> list[tuple[int, int]] | None:
     give_up_at, found = time.monotonic() + _PATIENCE_SECONDS, list[int]()
     with contextlib.suppress(OSError, ValueError):
         while True:
-            is_starting = _state(shell) in _BUSY or _waits_in(shell) == _IN_REQUEST
+            is_starting = proc.state(shell) in _BUSY or _waits_in(shell) == _IN_REQUEST
             later = _later_children(shell, pid)
             unready = {child for child in later if _is_being_set_up(child)}
-            found, has_end = _follow(pipe, [child for child in later if child not in unready], proc.output(shell))
+            found, has_end = _follow(pipe, [child for child in later if child not in unready], proc.link(shell, 1))
             if has_end or not (is_starting or unready) or time.monotonic() > give_up_at:
                 break
             time.sleep(_POLL_SECONDS)
@@ -67,7 +65,7 @@ def _follow(pipe: str, commands: list[int], shells_output: str) -> tuple[list[in
     for command in commands:
         if pipes.intersection(_inputs(command)):
             found.append(command)
-            output = proc.output(command)
+            output = proc.link(command, 1)
             if output.startswith(proc.PIPE) and output != shells_output:
                 pipes.add(output)
             else:
@@ -77,21 +75,13 @@ def _follow(pipe: str, commands: list[int], shells_output: str) -> tuple[list[in
 
 def _inputs(pid: int) -> list[str]:
     """Not only the standard one: `diff <(sort a) b`."""
-    links = []
     with contextlib.suppress(OSError):
-        for fd in os.listdir(f"/proc/{pid}/fd"):
-            if fd not in ("1", "2"):
-                with contextlib.suppress(OSError):
-                    links.append(os.readlink(f"/proc/{pid}/fd/{fd}"))
-    return links
+        return [link for fd, link in proc.links(pid).items() if fd not in (1, 2)]
+    return []
 
 
 def _is_being_set_up(pid: int) -> bool:
     try:
-        return _state(pid) in _BUSY and proc.stat(pid).forked
+        return proc.state(pid) in _BUSY and proc.stat(pid).forked
     except OSError:
         return False
-
-
-def _state(pid: int) -> bytes:
-    return proc.read(f"/proc/{pid}/stat").rpartition(b") ")[2][:1]

@@ -53,7 +53,14 @@ def _is_file(target: str) -> bool:
     return target.startswith("/") and (not target.startswith("/dev/") or target.startswith("/dev/shm/"))
 
 
+def read_list(path: str) -> bytes:
+    """The kernel hands out a list such as `maps` or `locks` a page at a time."""
+    with open(path, "rb") as file:
+        return file.read()
+
+
 def read(path: str) -> bytes:
+    """A file of one record, for which a short read is the last."""
     fd = os.open(path, os.O_RDONLY)
     try:
         data = chunk = os.read(fd, _CHUNK_BYTES)
@@ -68,6 +75,13 @@ def read(path: str) -> bytes:
 def field(status_text: bytes, name: bytes, base: int = 10) -> int:
     start = status_text.index(name) + len(name)
     return int(status_text[start : status_text.index(b"\n", start)], base)
+
+
+def state(pid: int) -> bytes:
+    """A letter, such as R for running. Empty if the process is gone."""
+    with contextlib.suppress(OSError):
+        return read(f"/proc/{pid}/status").partition(b"\nState:\t")[2][:1]
+    return b""
 
 
 def process_of(thread: int) -> int:
@@ -125,31 +139,39 @@ def facts(pid: int, found: Stat) -> Facts:
     with contextlib.suppress(OSError):
         environ = read(f"/proc/{pid}/environ")
         folder = os.readlink(f"/proc/{pid}/cwd")
-        marker = f"/proc/{pid}/fd/{options.MARKER_FD}"
-        if options.WITHIN.encode() not in environ and os.readlink(marker) == options.MARKER_LINK:
-            marked = read(marker)
+        if options.WITHIN.encode() not in environ:
+            marked = marker(pid)
     within = options.names_within(marked or environ) if marked or b"CCSFS_" in environ else frozenset()
     chosen = options.parse(environ if b"CCSFS_" in environ else marked)
     if not (folder or environ or found.forked):
         chosen = _announced_options(pid, found.tick)
-    target = output(pid)
-    is_captured = _is_file(target) and output(pid, 2) == target
+    target = link(pid, 1)
+    is_captured = _is_file(target) and link(pid, 2) == target
     is_marked = found.has_terminal and options.has_agents_mark(environ)  # It only tells an agent from the person.
     return Facts(pid, found, arguments, chosen, folder, within, target, is_captured, is_marked)
 
 
 def _announced_options(pid: int, tick: int) -> options.RunOptions:
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/net/unix", "rb") as sockets:
-        return options.parse_address(sockets.read(), pid, tick)
+    with contextlib.suppress(OSError):
+        return options.parse_address(read_list(f"/proc/{pid}/net/unix"), pid, tick)
     return options.RunOptions()
 
 
-def output(pid: int, fd: int = 1) -> str:
-    """Where its standard output leads, as /proc names that."""
+def link(pid: int | str, fd: int) -> str:
+    """Where a descriptor leads, as /proc names that. Empty if it is closed, or out of sight."""
     try:
         return os.readlink(f"/proc/{pid}/fd/{fd}")
     except OSError:
         return ""
+
+
+def links(pid: int) -> dict[int, str]:
+    return {fd: found for fd in map(int, os.listdir(f"/proc/{pid}/fd")) if (found := link(pid, fd))}
+
+
+def marker(pid: int | str) -> bytes:
+    """The options that `ccsfs run` has left with the process, if it has not closed them."""
+    return read(f"/proc/{pid}/fd/{options.MARKER_FD}") if link(pid, options.MARKER_FD) == options.MARKER_LINK else b""
 
 
 def spec_content(pid: int) -> bytes | None:
@@ -164,7 +186,7 @@ def spec_content(pid: int) -> bytes | None:
 def lock_waiters(inode: int) -> int:
     """How many calls wait for a lock on a file with that inode number. Reading this takes some milliseconds."""
     with contextlib.suppress(OSError):
-        return sum(b" -> " in line and b":%d " % inode in line for line in read("/proc/locks").splitlines())
+        return sum(b" -> " in line and b":%d " % inode in line for line in read_list("/proc/locks").splitlines())
     return 0
 
 

@@ -50,11 +50,9 @@ class _Target(NamedTuple):
 
 class Committer:
     def __init__(self, daemon: Client, whose: "Whose", branch: str | None, git_options: list[str]) -> None:
-        if daemon.root is None:
-            raise UserError("only a part of the workspace is mounted here; run this where all of it is.")
         if COMMIT_PREFIX in os.environ.get("GIT_DIR", ""):
             raise UserError("a hook of `ccsfs commit` cannot make another commit; use `git add` there.", EXIT_MISUSE)
-        self._daemon, self._root, self._whose = daemon, daemon.root, whose
+        self._daemon, self._root, self._whose = daemon, daemon.whole_root(), whose
         self._branch, self._options = branch, git_options
         here = Git(self._live(whose.get("path", "")))
         places = here.maybe("rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir")

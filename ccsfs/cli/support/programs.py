@@ -1,6 +1,7 @@
 """Runs the program that `run`, `gate` and `txn` are given, as a shell would."""
 
 import _signal  # type: ignore[import-not-found]  # `signal` takes a millisecond to import.
+import argparse
 import contextlib
 import errno
 import os
@@ -15,6 +16,12 @@ _EXIT_CANNOT_RUN = 126
 _EXIT_NOT_FOUND = 127
 
 Environment = dict[bytes, bytes]
+
+
+def add_command(parser: argparse.ArgumentParser, *, runs_in_view: bool = False) -> None:
+    if runs_in_view:
+        parser.add_argument("--no-namespace", action="store_true", help="do not bind the view over the workspace")
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="CMD", help="the command and its arguments")
 
 
 def command_in(words: list[str], example: str) -> list[str]:
@@ -44,20 +51,20 @@ def forked_child() -> Iterator[None]:
         os._exit(code)
 
 
-def read_variables(path: str) -> Environment:
+def variables_in(environ: bytes) -> Environment:
     variables: Environment = {}
-    with open(path, "rb") as file:
-        for entry in file.read().split(b"\0"):
-            variable, is_set, value = entry.partition(b"=")
-            if variable and is_set:
-                variables.setdefault(variable, value)
+    for entry in environ.split(b"\0"):
+        variable, is_set, value = entry.partition(b"=")
+        if variable and is_set:
+            variables.setdefault(variable, value)
     return variables
 
 
 def inherited_environment() -> Environment:
     try:
         # In the C locale, Python adds LC_CTYPE to its own environment. The kernel still has the original.
-        return read_variables("/proc/self/environ")
+        with open("/proc/self/environ", "rb") as file:
+            return variables_in(file.read())
     except OSError:
         return dict(os.environb)
 

@@ -76,9 +76,8 @@ def locate(path: str | None) -> tuple[Unmounted, str] | None:
     above, name = os.path.split(given)
     links = [os.path.join(mounts.real_path(above or "."), name)] if os.path.islink(given) else []
     for real in (*links, mounts.real_path(given)):
-        entry = remembered.holding(real)
-        if entry and not mounts.within(real, entry.folder):
-            real = entry.folder + real[len(entry.mountpoint) :]
+        if entry := remembered.holding(real):
+            real = entry.plain_path(real)
         if folder := next(filter(_has_history, map(str, (PurePath(real), *PurePath(real).parents))), None):
             if not os.path.isdir(folder):
                 raise UserError(f"{folder} is gone; run `mkdir -p {shlex.quote(folder)}` to reach its history.")

@@ -21,10 +21,8 @@ _FROM_TERMINAL = signal.SIGINT, signal.SIGQUIT  # The command gets these by itse
 class ViewRunner:
     def __init__(self, daemon: Client, folder: str, binds: bool, live_folder: str | None = None) -> None:
         """`live_folder` is the path of one that the view does not cover."""
-        if daemon.root is None:
-            raise UserError("only a part of the workspace is mounted here; run this where all of it is.")
         self._daemon = daemon
-        self._root = daemon.root
+        self._root = daemon.whole_root()
         self._folder = os.fsdecode(as_bytes(folder))
         self._binds = binds
         self._live_folder = live_folder

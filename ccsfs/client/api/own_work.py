@@ -10,7 +10,7 @@ from ccsfs.base import options
 from ccsfs.base.errors import EXIT_MISUSE
 from ccsfs.client.api import errors
 from ccsfs.client.api.channel import Channel
-from ccsfs.client.api.values import StrPath, Undone
+from ccsfs.client.api.values import StrPath, Undone, several
 
 if TYPE_CHECKING:
     from ccsfs.protocol.history import DiffReply, UndoReply
@@ -27,7 +27,7 @@ async def diff(channel: Channel, path: StrPath, agent: str | None, turn: TurnNum
 
 
 async def undo(channel: Channel, paths: Iterable[StrPath], agent: str | None, turn: TurnNumber | None) -> Undone:
-    inner = [channel.inner(path) for path in _several(paths) or ["."]]
+    inner = [channel.inner(path) for path in several(paths) or ["."]]
     answer: UndoReply = await channel.ask("POST", "/undo", {"paths": inner, "agent": agent, "turn": turn})
     remarks = answer["conflicts"] or answer["left"] + answer["lost"]
     sentences = tuple(f"{channel.shown(remark['path'])} {remark['text']}." for remark in remarks)
@@ -40,7 +40,7 @@ async def commit(
     channel: Channel, message: str, paths: Iterable[StrPath], agents: Iterable[str], branch: str | None
 ) -> str:
     chosen = [] if branch is None else [f"--branch={branch}"]
-    words = ["commit", f"--message={message}", *chosen, *_agents(agents), "--", *_several(paths)]
+    words = ["commit", f"--message={message}", *chosen, *_agents(agents), "--", *several(paths)]
     done = await _ccsfs(channel, words, None)
     if done.returncode:
         kind = errors.BadRequest if done.returncode == EXIT_MISUSE else errors.Rejected
@@ -51,19 +51,13 @@ async def commit(
 async def run(
     channel: Channel, command: Sequence[StrPath], agents: Iterable[str], timeout: float | None
 ) -> "subprocess.CompletedProcess[str]":
-    words = _several(command)
+    words = several(command)
     done = await _ccsfs(channel, ["try", *_agents(agents), "--", *words], timeout)
     return subprocess.CompletedProcess(words, done.returncode, done.stdout)
 
 
-def _several(given: Iterable[StrPath]) -> list[str]:
-    if isinstance(given, str):
-        raise TypeError(f"a list is needed here; give [{given!r}].")
-    return [os.fspath(one) for one in given]
-
-
 def _agents(names: Iterable[str]) -> list[str]:
-    return [f"--agent={name}" for name in _several(names)]
+    return [f"--agent={name}" for name in several(names)]
 
 
 async def _ccsfs(channel: Channel, words: list[str], timeout: float | None) -> "subprocess.CompletedProcess[str]":

@@ -19,6 +19,7 @@ from ccsfs.client.api.values import (
     content_fields,
     required,
     seconds,
+    several,
 )
 from ccsfs.protocol.encoding import Report, unpack_content
 
@@ -96,9 +97,7 @@ async def opened(
 
 
 def inner_paths(channel: Channel, paths: Iterable[StrPath]) -> list[str]:
-    if isinstance(paths, str):
-        raise TypeError(f"a list of paths is needed; write [{paths!r}].")
-    return [channel.inner(path) for path in paths]
+    return [channel.inner(path) for path in several(paths)]
 
 
 def _heartbeat(session: AsyncSnapshot, seconds: float, ended: threading.Event) -> None:

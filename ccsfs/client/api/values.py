@@ -2,6 +2,7 @@
 
 import binascii
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal
@@ -162,3 +163,9 @@ def required(data: Data) -> Data:
     if data is None:
         raise TypeError("content is str or bytes, not None; to remove a file, call `delete`.")
     return data
+
+
+def several(given: Iterable[StrPath]) -> list[str]:
+    if isinstance(given, str):
+        raise TypeError(f"a list is needed here; give [{given!r}].")
+    return [os.fspath(one) for one in given]

@@ -8,12 +8,13 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from http import HTTPStatus
+from operator import attrgetter
 
 import trio
 
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
-from ccsfs.base.text import age
+from ccsfs.base.text import age, listed
 from ccsfs.engine import explain_claims
 from ccsfs.engine.claims import LiveClaims, Start
 from ccsfs.features.claims.claims import Claiming
@@ -33,6 +34,7 @@ from coordinator.text.globs import Globs, upwards
 
 _NAMED = 5
 _TICK_SECONDS = 0.025
+_STAMP = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_mode")
 
 
 @dataclass(eq=False)
@@ -79,8 +81,7 @@ class Gates:
         finally:
             self._end(gate)
         if paths:
-            more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
-            raise _disturbed(f"a foreign edit changed {', '.join(paths[:_NAMED])}{more} while the gate stood", paths)
+            raise _disturbed(f"a foreign edit changed {listed(paths)} while the gate stood", paths)
         return {"gate": as_data(gate)}
 
     def _end(self, gate: Claim) -> None:
@@ -208,14 +209,7 @@ def _differ(old: os.stat_result | None, new: os.stat_result | None) -> bool:
     """An edit that was taken back counts, since the command may have read it. A new hard link does not."""
     if old is None or new is None:
         return True
-    if (old.st_ino, old.st_size, old.st_mtime_ns, old.st_mode) != (
-        new.st_ino,
-        new.st_size,
-        new.st_mtime_ns,
-        new.st_mode,
-    ):
-        return True
-    return old.st_ctime_ns != new.st_ctime_ns and old.st_nlink == new.st_nlink
+    return _STAMP(old) != _STAMP(new) or (old.st_ctime_ns != new.st_ctime_ns and old.st_nlink == new.st_nlink)
 
 
 def _disturbed(cause: str, paths: list[str] | None = None) -> Problem:

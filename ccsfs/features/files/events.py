@@ -10,6 +10,9 @@ from coordinator.rules.agents import Agent
 from coordinator.rules.model import ABSENT, Cause, File, Refusal, Replacement, Version
 from coordinator.state.coordinator import Coordinator
 
+NO_SAVES = frozenset({Cause.PUT_BACK, Cause.MODE, Cause.APPEND})
+"""The changes that do not redo a refused save."""
+
 
 def of_version(path: bytes, version: Version) -> VersionRow:
     return {
@@ -58,8 +61,7 @@ def _is_same_writer(agent: Agent, caller: Agent) -> bool:
 
 
 def saved_since(coordinator: Coordinator, refusal: Refusal, writer: Agent, file: File) -> bool:
-    no_saves = Cause.PUT_BACK, Cause.MODE, Cause.APPEND
-    later = (one for one in recent_versions(coordinator, file) if one.time > refusal.time and one.cause not in no_saves)
+    later = (one for one in recent_versions(coordinator, file) if one.time > refusal.time and one.cause not in NO_SAVES)
     writers = writer, refusal.agent.heir() or writer
     return any(_is_same_writer(author, one) for version in later for author in version.authors[-1:] for one in writers)
 

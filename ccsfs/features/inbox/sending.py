@@ -10,6 +10,7 @@ from typing import Final
 
 from ccsfs.base import pacing
 from ccsfs.base.options import name_fault
+from ccsfs.base.text import listed
 from ccsfs.engine import explain
 from ccsfs.engine.batch import MessageEdit, Publisher
 from ccsfs.features import requests
@@ -88,14 +89,14 @@ class Sending:
         rules = self._settings.current.agents
         for name in scopes.names_of(caller):
             if (rule := rules.get(name)) and not rule.may_send_to(receiver):
-                receivers = f"only to {_listed(list(rule.sends_to))}" if rule.sends_to else "to nobody"
+                receivers = f"only to {listed(rule.sends_to, _NAMES_SHOWN)}" if rule.sends_to else "to nobody"
                 return f"{name} may send {receivers}, by `sends_to` in ccsfs.toml"
         return None
 
     async def _objection(self, address: Address, body: bytes, transaction: Transaction | None) -> str | None:
         types = self._settings.current.message_types
         if (rule := types.get(address.type)) is None:
-            return f"that type is not under [messages] in ccsfs.toml, which has {_listed([*types]) or 'none'}"
+            return f"that type is not under [messages] in ccsfs.toml, which has {listed(types, _NAMES_SHOWN) or 'none'}"
         if len(body) > MOST_BYTES:
             return f"its body is larger than the limit of {MOST_BYTES >> 20} MiB, so it belongs in a file"
         if objection := await self._schemas.validator.judge(schema_path(rule.schema), body):
@@ -132,7 +133,3 @@ def _body(asked: Send) -> bytes:
     if len(asked.keys() & {"content", "text", "base64"}) != 1:
         raise Problem("the body is missing or given twice; give a JSON value as `content`, or its JSON as `text`.")
     return json.dumps(asked["content"]).encode() if "content" in asked else requests.content(asked)
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:_NAMES_SHOWN]) + ", ..." * (len(names) > _NAMES_SHOWN)

@@ -119,6 +119,10 @@ class Transactions:
         self.on_drop: Callable[[bytes], None] = lambda _: None  # Of a checkpoint, by its name.
         self.begun = trio.Event()
 
+    def ensure_room(self) -> None:
+        if len(self.open) >= MOST_OPEN:
+            raise Problem(f"{MOST_OPEN} transactions are open; end some first.", HTTPStatus.TOO_MANY_REQUESTS)
+
     def add(self, agent: Agent, read_only: bool, lease_seconds: float, runs_command: bool) -> Transaction:
         os.makedirs(self._folder, 0o700, exist_ok=True)
         transaction = Transaction(agent, self.cuts.start(), self._folder, read_only, lease_seconds)

@@ -29,7 +29,6 @@ class Validation:
         self._backing = backing
         self._classes = classes
         self._transaction = transaction
-        self._writes = writes
         self._preconditions = dict(transaction.overlay.preconditions)
         self._written = {one.path for one in writes if one.path_class >= PathClass.TOOLS}
         for one in writes:

@@ -2,16 +2,15 @@
 
 import stat
 from dataclasses import dataclass
-from http import HTTPStatus
 from typing import Final
 
 from ccsfs.features.history.cherry_pick import Collision, cherry_pick_content
 from ccsfs.features.history.plan import Plan, Remark
 from ccsfs.features.history.routes.reverting import RevertRoutes
 from ccsfs.features.history.worker import Worker, Workers
-from ccsfs.features.requests import Problem, Request, Route, content
+from ccsfs.features.requests import Request, Route, content
 from ccsfs.features.transactions.lifecycle import Lifecycle
-from ccsfs.features.transactions.registry import MOST_OPEN, Transactions
+from ccsfs.features.transactions.registry import Transactions
 from ccsfs.features.transactions.routes.lifecycle import described
 from ccsfs.features.work import views
 from ccsfs.features.work.shares import Chosen, FileWork, git_mode
@@ -76,8 +75,7 @@ class WorkRoutes:
     @Route("POST", "/work/view", live=True)
     async def view(self, request: Request[BeginView]) -> TransactionReply:
         """The caller's descendants work in it, as in a transaction's. Nothing that they write there can land."""
-        if len(self._transactions.open) >= MOST_OPEN:
-            raise Problem(f"{MOST_OPEN} transactions are open; end some first.", HTTPStatus.TOO_MANY_REQUESTS)
+        self._transactions.ensure_room()
         transaction = await self._lifecycle.begin(request.caller, False, _VIEW_LEASE_SECONDS, runs_command=True)
         self._transactions.make_throwaway(transaction, request.arguments.get("shares_git", False))
         try:

@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ccsfs.base.text import age, printable
-from ccsfs.protocol.text.layout import listed
+from ccsfs.base.text import age, listed, printable
 
 if TYPE_CHECKING:
     from ccsfs.protocol.claims import ClaimReply, ClaimRow

@@ -1,6 +1,6 @@
 """Phrases and tables that the reports share."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from ccsfs.base.text import age, printable, without_cr
 
@@ -16,12 +16,6 @@ def ago(time: float, now: float) -> str:
 
 def counted(number: int, thing: str) -> str:
     return f"{number:,} {thing}{'' if number == 1 else 's'}"
-
-
-def listed(names: Iterable[str], most: int = 10) -> str:
-    """As in "a, b and 3 more"."""
-    names = list(names)
-    return printable(", ".join(names[:most])) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def by(agent: str | None) -> str:

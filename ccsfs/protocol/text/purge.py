@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from ccsfs.base.text import printable
-from ccsfs.protocol.text.layout import counted, listed
+from ccsfs.base.text import listed, printable
+from ccsfs.protocol.text.layout import counted
 
 if TYPE_CHECKING:
     from ccsfs.protocol.history import PurgeReply
@@ -20,10 +20,10 @@ def render(report: "PurgeReply") -> str:
     else:
         lines = [f"No content of {path} is kept."]
     if report["other_names"] and report["contents"]:
-        lines.append(f"That includes its earlier names and temporary files: {listed(report['other_names'])}.")
+        lines.append(f"That includes its earlier names and temporary files: {listed(report['other_names'], 10)}.")
     if report["shared_with"]:
         lines.append(
-            f"Identical content stays, because it is also that of {listed(report['shared_with'])}. "
+            f"Identical content stays, because it is also that of {listed(report['shared_with'], 10)}. "
             "To remove it, purge that too."
         )
     if report["exists"]:

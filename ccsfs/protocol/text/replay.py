@@ -2,7 +2,7 @@
 
 import shlex
 
-from ccsfs.base.text import printable
+from ccsfs.base.text import listed, printable
 from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.text.layout import by, counted
 
@@ -40,9 +40,8 @@ def render_check(report: Report) -> str:
             f"In the workspace's root, `{show}` prints the earlier one.",
         ]
         return "\n".join(map(printable, lines))
-    *some, last = report["invariants"]
     lines = [
-        f"{', '.join(some)} and {last} hold over {counted(report['steps'], 'step')}.",
+        f"{listed(report['invariants'])} hold over {counted(report['steps'], 'step')}.",
         f"Of {counted(report['versions'], 'version')}, {report['confirmed']:,} replaced what the writer had seen.",
     ]
     if report["overrides"]:

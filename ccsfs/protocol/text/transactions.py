@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ccsfs.base.text import printable
+from ccsfs.base.text import listed, printable
 from ccsfs.protocol.encoding import Report
-from ccsfs.protocol.text.layout import ago, counted, listed
+from ccsfs.protocol.text.layout import ago, counted
 
 if TYPE_CHECKING:
     from ccsfs.protocol.transactions import Conflict

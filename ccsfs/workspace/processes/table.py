@@ -254,7 +254,7 @@ class Processes:
             if not stat.forked:
                 return [proc.facts(newest, stat)]
             if (stat.program, stat.layout) == (parent.facts.stat.program, parent.facts.stat.layout):
-                return [parent.facts._replace(pid=newest, stat=stat, output=proc.output(newest))]
+                return [parent.facts._replace(pid=newest, stat=stat, output=proc.link(newest, 1))]
 
         def is_known(pid: int) -> bool:
             process = self._process(pid)

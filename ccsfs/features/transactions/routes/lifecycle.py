@@ -14,7 +14,7 @@ from ccsfs.features.transactions.commit import Conflicted, TransactionCommitter
 from ccsfs.features.transactions.cut_versions import CutVersions
 from ccsfs.features.transactions.drafts import TransactionDrafts
 from ccsfs.features.transactions.lifecycle import Lifecycle
-from ccsfs.features.transactions.registry import MOST_LEASE_SECONDS, MOST_OPEN, Transaction, Transactions
+from ccsfs.features.transactions.registry import MOST_LEASE_SECONDS, Transaction, Transactions
 from ccsfs.features.transactions.routes.files import TransactionFileRoutes, Write
 from ccsfs.features.transactions.source import Lost, find
 from ccsfs.protocol.encoding import as_bytes, as_text
@@ -65,8 +65,7 @@ class TransactionRoutes:
             raise Problem(message)
         if self._drain.is_on and not any(one.agent is request.caller for one in self._transactions.open.values()):
             await self._drain.wait()
-        if len(self._transactions.open) >= MOST_OPEN:
-            raise Problem(f"{MOST_OPEN} transactions are open; end some first.", HTTPStatus.TOO_MANY_REQUESTS)
+        self._transactions.ensure_room()
         transaction = await self._lifecycle.begin(request.caller, read_only, seconds, runs_command)
         transaction.declared, versions = declared, {}
         try:
