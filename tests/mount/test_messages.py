@@ -61,13 +61,13 @@ def test_rejections_say_why_and_are_recorded(workspace):
     conversation = lead.run(send("worker", {"n": 1})).strip()
     cases = {
         send("lead", {"n": "1"}): "`n` is not of type 'integer'",
-        send("lead", {}, "task@2"): "which has task@1, result@1",
+        send("lead", {}, "task@2"): "which has task@1 and result@1",
         "echo '{' | ccsfs send --to lead --type task@1": "not valid JSON",
         """echo '{"n": 1, "x": 1e999}' | ccsfs send --to lead --type task@1""": "too large",
         "head -c 3000000 /dev/zero | ccsfs send --to lead --type task@1": "limit of 1 MiB",
         send("lead", 1, "result@1"): "task@1 must come before it, and it names no conversation",
         send("lead", 1, "result@1", "--conversation other"): "the conversation other has had none",
-        send("boss", {"n": 1}): "worker may send only to lead, peer-*",
+        send("boss", {"n": 1}): "worker may send only to lead and peer-*",
         "echo '{\"n\": 1}' | ccsfs run --force --as other -- ccsfs send --to boss --type task@1": "worker may send",
     }
     for command, words in cases.items():
