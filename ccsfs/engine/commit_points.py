@@ -2,7 +2,7 @@
 
 import os
 import re
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import Final
 
 import trio
@@ -17,7 +17,7 @@ _FLAGS: Final = re.compile(rb"^flags:\s*(\d+)$", re.MULTILINE)
 _INODE: Final = re.compile(rb"^ino:\s*(\d+)$", re.MULTILINE)
 
 
-class CommitPoint(Enum):
+class CommitPoint(IntEnum):
     STREAM = auto()  # The save is slow, or another call needs the file.
     OVERFLOW = auto()  # It outgrows what is kept.
     SYNC = auto()

@@ -21,6 +21,7 @@ from ccsfs.engine.metadata import Metadata, Target
 from ccsfs.engine.names import Names
 from ccsfs.engine.open_files import OpenFiles
 from ccsfs.engine.rename import Renames
+from ccsfs.fuse import direct_io
 from ccsfs.fuse.attributes import Attributes
 from ccsfs.fuse.held_opens import HeldOpens
 from ccsfs.fuse.listing import CONTROL_NAME, Listings
@@ -289,15 +290,9 @@ class LiveTree(Tree):
 
     def _numbered(self, handle: Handle, flags: int) -> FileInfo:
         number = self._table.add_file(handle, flags)
-        is_direct = self._schemas.cover_any() and _must_avoid_cache(handle, flags)
-        if self._has_peers and handle.grant and flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY | os.O_APPEND:
-            is_direct = True  # Else its write would lock the file's last page while it waits for the database.
-        elif flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY and len(handle.node.handles) == 1:
-            # That spares a copy, and the kernel's question for the file's capabilities.
-            handle.is_direct = self._disk_clears_privileges
-        elif not handle.writes and len(handle.node.handles) > 1 and any(map(_has_failed, handle.node.handles)):
-            is_direct = True  # The kernel has the size of the failed save, and takes no other while that writes on.
-        return FileInfo(number, is_direct or handle.is_direct, handle.keeps_cache)
+        handle.is_direct = self._disk_clears_privileges and direct_io.is_sole_overwriter(handle, flags)
+        is_direct = handle.is_direct or direct_io.must_avoid_pages(handle, flags, self._has_peers)
+        return FileInfo(number, is_direct, handle.keeps_cache)
 
     def _before_commit(self, number: int) -> Handle:
         """Watchers on the mount heard of staged bytes when they were written."""
@@ -424,21 +419,6 @@ class LiveTree(Tree):
         self._hard_links.verify(node)
         if self._backing.witness:
             self._nodes.using(node, self._backing.will_change)
-
-
-def _has_failed(handle: Handle) -> bool:
-    return handle.save is not None and handle.save.is_refused() and not handle.appends
-
-
-def _must_avoid_cache(handle: Handle, flags: int) -> bool:
-    """The kernel's pages must not mix what is not judged yet with what readers get.
-
-    A shared mapping needs them, so a handle that may read and write gets them if it is the file's only one.
-    """
-    handles = handle.node.handles
-    if flags & os.O_ACCMODE == os.O_RDWR and len(handles) == 1:
-        return False
-    return any(one.save and one.save.is_checked for one in handles)
 
 
 def _comes_from_mapping(node: Node, offset: int, size: int) -> bool:

@@ -116,13 +116,15 @@ class Backing:
 
     def in_folder(self, path: bytes, action: Callable[[int, bytes], T], moves: bool = False) -> T:
         """Calls `action`, which changes `path`, with a descriptor of the folder that holds it, and the name in that."""
-
-        def act(fd: int, name: bytes) -> T:
+        folder, _, name = path.rpartition(b"/")
+        fd = self.open(folder, os.O_PATH) if folder else self.fd
+        try:
             if self.witness:
                 self.witness.name(fd, name, moves)
             return action(fd, name)
-
-        return self._beside(path, act)
+        finally:
+            if folder:
+                os.close(fd)
 
     def probe(self, path: bytes) -> os.stat_result | None:
         """The status of `path` itself, or None if there is nothing."""
@@ -147,7 +149,8 @@ class Backing:
         return self.using(path, lambda fd: read_range(fd, 0, os.fstat(fd).st_size), os.O_RDONLY | os.O_NONBLOCK)
 
     def read_link(self, path: bytes) -> bytes:
-        return self._beside(path, lambda fd, name: os.readlink(name, dir_fd=fd))
+        folder, _, name = path.rpartition(b"/")
+        return self.using(folder, lambda fd: os.readlink(name, dir_fd=fd))
 
     def read_as(self, path: bytes, mode: int) -> bytes:
         """A symlink's target, or a regular file's bytes."""
@@ -159,10 +162,6 @@ class Backing:
             with contextlib.suppress(PermissionError):
                 return self.read_as(path, status.st_mode)
         return None
-
-    def _beside(self, path: bytes, action: Callable[[int, bytes], T]) -> T:
-        folder, _, name = path.rpartition(b"/")
-        return self.using(folder, lambda fd: action(fd, name)) if folder else action(self.fd, name)
 
     def make_folder(self, path: bytes, mode: int) -> None:
         self.in_folder(path, lambda fd, name: os.mkdir(name, mode, dir_fd=fd))

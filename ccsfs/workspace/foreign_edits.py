@@ -158,7 +158,7 @@ class Inspector:
 
     def was_just_removed(self, path: bytes) -> bool:
         file = self._coordinator.files.peek(path)
-        return file is not None and staleness.was_just_removed(file, self._clock.now().time)
+        return file is not None and staleness.was_just_removed(file, time.time())
 
     def present(self, path: bytes) -> File:
         """For a commit that holds the barrier: it has read its own files, and to ask again would wait for itself."""
