@@ -51,6 +51,12 @@ class Site:
         self.daemon_pid = status["daemon"]["pid"]
         self.foreign_edits |= {f"{one['path']}@{one['version']}" for one in status["foreign_edits"]}
 
+    def ask_journal(self):
+        """`status` forgets a foreign edit at the next kill."""
+        with contextlib.closing(locate(str(self.folder))[0]) as client:
+            versions = client.get("/log", limit="0")["versions"]
+        self.foreign_edits |= {f"{one['path']}@{one['version']}" for one in versions if one["cause"] == "foreign"}
+
     def hire(self, number, seed, **settings):
         """Runs this script as that agent, in place of any before it. Half of the agents have a name."""
         name = f"agent{number}"
