@@ -420,6 +420,8 @@ def assemble(
     monitor = GitMonitor(backing, nodes, kernel, watcher, classes)
     control = ControlTree(router, processes, monitor, state_folder, first_serial, server.connect_pipes)
     hard_links = HardLinks(files, backing, nodes, inspector, watcher.cover)
+    if not restarts:
+        hard_links.recall()
     live = LiveTree(
         backing,
         nodes,

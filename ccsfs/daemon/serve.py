@@ -115,6 +115,8 @@ def serve(held: Holdings, line: Line, own_log: Log) -> int:
             )
             if options.allow_root:
                 daemon.operations.refuse_other_users()
+            gc.freeze()  # This pair makes all of it old, without the two collections that would look through it.
+            gc.unfreeze()
             gc.enable()
             return trio.run(_run, daemon, line, inheritance, ready)
         finally:

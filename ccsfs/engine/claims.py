@@ -115,7 +115,7 @@ class LiveClaims:
         agent, path = proposal.agent, proposal.path
         self.touch(agent)
         paths = [*proposal.links] or [path]
-        if proposal.links and (node := self._nodes.find(path)) and node.shared:
+        if proposal.links and (node := self._nodes.find(path)) and node.may_be_shared():
             if not all(map(self._classes.untouched_folder, paths)):
                 claims = *self.table.held.values(), *self.table.fences.values()
                 paths += filter(None, (self._name_in(claim, node) for claim in claims))

@@ -42,7 +42,8 @@ class Reopener:
         handle.is_direct = flags & (os.O_ACCMODE | os.O_APPEND) == os.O_WRONLY  # It may be.
         handle.thread = row.thread
         if not node.handles:
-            node.size = os.fstat(handle.fd).st_size
+            status = os.fstat(handle.fd)
+            node.size, node.shared = status.st_size, node.shared or status.st_nlink > 1
         node.handles += (handle,)
         if agent and is_lost:
             name = printable(next(iter(node.paths()), b"a file"))

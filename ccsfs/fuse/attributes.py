@@ -61,9 +61,7 @@ class Attributes:
                 entry.attr_timeout = UNWATCHED_SECONDS
         elif status.st_nlink > 1:  # A change through a name elsewhere raises no event here.
             entry.attr_timeout = min(seconds, _SHARED_INODE_SECONDS)
-            node.shared = True
-            if self._kernel.feed:
-                self._kernel.feed.linked.update(node.links())
+            self._kernel.note_shared(node)
         if node.handles:
             self._show_open_file(node, entry)
         node.size = entry.st_size

@@ -21,9 +21,12 @@ class HardLinks:
         self._inspector = inspector
         self._watch = watch
         nodes.is_kept, nodes.on_shared = self._has_views, self._note_further_name
+
+    def recall(self) -> None:
+        """Finds them for a new mount. Its later daemons inherit them."""
         for file in [file for file in self._files if file.views]:
             with contextlib.suppress(OSError):  # It has changed since the last mount.
-                self._recall(file.path)
+                self._recall_name(file.path)
 
     def verify(self, node: Node | None) -> None:
         """Drops the names that have gone to other files behind the mount, which would be taken for this one."""
@@ -40,7 +43,7 @@ class HardLinks:
         if any(file.stamp == stamp(status) for path in node.paths() if (file := self._files.peek(path))):
             self._inspector.note_own_change(status.st_ino)
 
-    def _recall(self, path: bytes) -> None:
+    def _recall_name(self, path: bytes) -> None:
         backing, nodes = self._backing, self._nodes
         status = backing.probe(path)
         if status is None or status.st_nlink == 1 or not stat.S_ISREG(status.st_mode):

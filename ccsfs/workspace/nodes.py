@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Final, TypeVar
 
@@ -82,6 +83,10 @@ class Node:
     def links(self) -> tuple[tuple["Folder", bytes], ...]:
         return ((self.parent, self.name), *self.aliases) if self.parent else ()
 
+    def may_be_shared(self) -> bool:
+        """An inherited one may, until it has been compared with the disk."""
+        return self.shared or self.told == _NO_STAMP
+
     def end_stages(self) -> None:
         """A call needs the file as it is. A checked file's stage that does not conform stays out of sight."""
         for handle in self.handles:
@@ -138,13 +143,15 @@ class Nodes:
 
     def resume(self) -> list[tuple[Folder, bytes]]:
         """Takes up the nodes of earlier daemons. Returns the latest names, of which the kernel may not have heard."""
-        records = list(self._log.read())
-        by_folder: dict[int, dict[bytes, name_log.Name]] = {}
-        for record in records:
-            if record.format == name_log.BEGUN:
-                by_folder.pop(record.folder_id, None)
+        by_folder = defaultdict[int, dict[bytes, name_log.Record]](dict)
+        recent = deque[name_log.Record](maxlen=_UNCERTAIN_RECORDS)
+        for record in self._log.read():
+            folder_id, _, _, file_format, name = record
+            if file_format == name_log.BEGUN:
+                by_folder.pop(folder_id, None)
             else:
-                by_folder.setdefault(record.folder_id, {})[record.name] = record
+                by_folder[folder_id][name] = record
+                recent.append(record)
         folders, self.root.told = [self.root], _NO_STAMP
         for folder in folders:
             for _, node_id, generation, file_format, name in by_folder.pop(folder.id, {}).values():
@@ -160,8 +167,7 @@ class Nodes:
                     elif not isinstance(node, Folder):
                         folder.children[name], node.shared = node, True
                         node.aliases += ((folder, name),)
-        recent = (record for record in records[-_UNCERTAIN_RECORDS:] if record.format != name_log.BEGUN)
-        latest = ((self.by_id.get(record.folder_id), record.name) for record in recent)
+        latest = ((self.by_id.get(folder_id), name) for folder_id, *_, name in recent)
         return list(dict.fromkeys((folder, name) for folder, name in latest if isinstance(folder, Folder)))
 
     def inherit(self, node_id: int, file_format: int, generation: int = 0) -> Node:
@@ -176,7 +182,7 @@ class Nodes:
             if not self._log.add(folder.id, 0, 0, name_log.MISSING, name):
                 self._log.begin_again(self._names())
 
-    def _names(self) -> Iterator[tuple[int, int, int, int, bytes]]:
+    def _names(self) -> Iterator[name_log.Record]:
         for folder in self.folders():
             yield from ((folder.id, 0, 0, name_log.MISSING, name) for name in folder.missing)
             yield from ((folder.id, one.id, one.generation, one.format, name) for name, one in folder.children.items())
@@ -362,7 +368,7 @@ class Nodes:
             if node.children:
                 return
             self.on_drop(node)
-        elif node.shared and self.is_kept(node):
+        elif node.may_be_shared() and self.is_kept(node):
             return
         del self.by_id[node.id]
         self._unpin(node)

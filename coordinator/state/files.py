@@ -28,12 +28,13 @@ class Files:
         files = self._folders.get(folder)
         return files.get(name) if files else None
 
-    def get(self, path: bytes, may_have_history: bool = True) -> File:
-        file = self.peek(path)
-        if file is None:
-            entry = self._store.latest(path) if may_have_history else None
-            file = File(path, self.version_from(entry)) if entry else File(path)
-            self._add(file)
+    def get(self, path: bytes) -> File:
+        return self.peek(path) or self.load(path, self._store.latest(path))
+
+    def load(self, path: bytes, latest: Entry | None) -> File:
+        """For a path that is not in memory."""
+        file = File(path, self.version_from(latest) if latest else UNKNOWN)
+        self._add(file)
         return file
 
     def forget(self, file: File) -> None:

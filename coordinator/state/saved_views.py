@@ -101,9 +101,9 @@ class SavedViews:
         for agent, ancestors in stored:
             agent.parent = self._agents.first_running(ancestors)
         saved_at = float(self._store.fact(SAVED_AT) or 0)
-        only_viewed = self._store.only_viewed()
+        latest = self._store.latest_viewed()
         for path, record in self._store.views():
-            file = files.get(path, path not in only_viewed)
+            file = files.load(path, latest.pop(path, None))
             file.views_stored = True
             for key, view in records.decode_views(record).items():
                 if holder := self._agents.running.get(key):

@@ -144,8 +144,8 @@ class Store(Protocol):
 
     def views(self) -> Iterable[tuple[bytes, bytes]]: ...
 
-    def only_viewed(self) -> set[bytes]:
-        """The paths that have views and no history."""
+    def latest_viewed(self) -> dict[bytes, Entry]:
+        """`latest` of each path that has views and a history."""
 
     def agents(self) -> Iterable[bytes]: ...
 

@@ -161,6 +161,21 @@ def test_a_restart_comes_through_writers_that_always_wait_for_each_other(kept):
     assert errors == (None,) * 5 and str(sum(counts)) == workspace.on_disk("count")
 
 
+@pytest.mark.parametrize("patch", ["", "Watcher.catch_up = lambda _: trio.sleep_forever()"])
+def test_a_view_holds_for_a_hard_link_that_is_first_looked_up_after_a_crash(kept, workspace, patch):
+    workspace.put({"one/a": "first\n", "two/other": ""})
+    os.link(workspace.disk / "one/a", workspace.disk / "two/b")
+    kept({}, f"import trio; from ccsfs.workspace.kernel.watcher import Watcher; {patch}")
+    alice, bob = workspace.python("alice"), workspace.python("bob")
+    alice.read("one/a")
+    bob.read("one/a")
+    assert bob.write("one/a", "bob's\n") is None
+    crash(workspace)
+    status(workspace)
+    workspace.shell().attempt(f"mount -i -o remount {workspace.mountpoint}")  # The kernel forgets its unused names.
+    assert (alice.write("two/b", "x"), bob.write("two/b", "more\n")) == ("EAGAIN", None)
+
+
 def test_a_rewrite_waits_for_a_reader_of_the_last_daemon(kept):
     workspace = kept({"plan.md": "one\n"})
     reader, writer = workspace.python("reader"), workspace.python("writer")

@@ -10,7 +10,7 @@ import pytest
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.kernel import handle_table, name_log
 from ccsfs.workspace.kernel.handle_table import HandleTable, Progress, Row
-from ccsfs.workspace.kernel.name_log import Name, NameLog
+from ccsfs.workspace.kernel.name_log import NameLog
 from ccsfs.workspace.nodes import Folder, Nodes
 from ccsfs.workspace.notes import Notes
 
@@ -25,7 +25,7 @@ def files(monkeypatch):
 
 
 def name(number):
-    return Name(1, number, 0, stat.S_IFREG, b"name%d" % number)
+    return 1, number, 0, stat.S_IFREG, b"name%d" % number
 
 
 def test_a_full_log_says_so_and_goes_on_in_the_other_file(files):

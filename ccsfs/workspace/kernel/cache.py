@@ -89,11 +89,19 @@ class KernelCache:
         if self.feed:
             self.feed.names.update(subject.links() if isinstance(subject, Node) else (subject,))
 
+    def note_shared(self, node: Node) -> None:
+        """The file has several hard links."""
+        node.shared = True
+        if self.feed:
+            self.feed.linked.update(node.links())
+
     def compare(self, folder: Folder, name: bytes, status: os.stat_result | None) -> News:
         """Drops what the kernel has of a name if `status` belies it. Returns how the name differs."""
         nodes, node = self._nodes, folder.children.get(name)
         found = nodes.known(status) if status else None
         if status and found:
+            if status.st_nlink > 1 and not isinstance(found, Folder):
+                self.note_shared(found)
             self.compare_attributes(found, status)
         if (found is node) if node else (status is None or name not in folder.missing):
             return News.NONE

@@ -7,7 +7,7 @@ import mmap
 import os
 import struct
 from collections.abc import Iterable, Iterator
-from typing import Final, NamedTuple
+from typing import Final
 
 MISSING: Final = 1
 """In place of a file format: the kernel was told that there is no such name."""
@@ -21,12 +21,8 @@ _FIRST_BYTES: Final = 1 << 20
 _SERIAL: Final = struct.Struct("=Q")
 
 
-class Name(NamedTuple):
-    folder_id: int
-    node_id: int
-    generation: int
-    format: int
-    name: bytes
+Record = tuple[int, int, int, int, bytes]
+"""A folder's id; the id, generation and file format of a node; and its name in that folder."""
 
 
 class NameLog:
@@ -42,16 +38,18 @@ class NameLog:
         self._map = mmap.mmap(self._fd, 0)
         self._map.seek(_SERIAL.size)
 
-    def read(self) -> Iterator[Name]:
+    def read(self) -> Iterator[Record]:
         """What earlier daemons have written, oldest first. Read it to its end before adding to it."""
         memory, unpack, offset = self._map, _RECORD.unpack_from, _SERIAL.size
-        while offset + _RECORD.size <= len(memory) and (fields := unpack(memory, offset))[0]:
-            start = offset + _RECORD.size
-            offset = min(start + fields[4], len(memory))
-            name = memory[start:offset]
-            if name and b"\0" not in name:  # Else the daemon died as it wrote this.
-                yield Name._make((*fields[:4], name))
-        memory.seek(offset)
+        size, end = _RECORD.size, len(memory)
+        while (start := offset + size) <= end:
+            folder_id, node_id, generation, file_format, length = unpack(memory, offset)
+            if not folder_id:
+                break
+            name = memory[start : (offset := start + length)]
+            if name and 0 not in name:  # Else the daemon died as it wrote this.
+                yield folder_id, node_id, generation, file_format, name
+        memory.seek(min(offset, end))
 
     def add(self, folder_id: int, node_id: int, generation: int, file_format: int, name: bytes) -> bool:
         """Returns False if the log is full."""
@@ -61,7 +59,7 @@ class NameLog:
             return False
         return True
 
-    def begin_again(self, names: Iterable[tuple[int, int, int, int, bytes]]) -> None:
+    def begin_again(self, names: Iterable[Record]) -> None:
         pack = _RECORD.pack
         records = b"".join([pack(*fields, len(name)) + name for *fields, name in names])
         _begin(self._other, records, _serial(self._fd) + 1)

@@ -401,8 +401,12 @@ class SqliteStore:
     def views(self) -> Iterable[tuple[bytes, bytes]]:
         return self._query("SELECT path, record FROM views")
 
-    def only_viewed(self) -> set[bytes]:
-        return {path for (path,) in self._query("SELECT path FROM views EXCEPT SELECT path FROM files")}
+    def latest_viewed(self) -> dict[bytes, Entry]:
+        rows = self._query(
+            f"SELECT name, {_COLUMNS} FROM (SELECT path AS name, id AS viewed FROM files JOIN views USING (path)) "
+            f"JOIN journal ON id = (SELECT id FROM journal WHERE file = viewed {LAST})"
+        )
+        return {row[0]: Entry._make(row[1:]) for row in rows}
 
     def agents(self) -> Iterable[bytes]:
         return [record for (record,) in self._query("SELECT record FROM agents")]
