@@ -349,8 +349,9 @@ def _explain(complaint: str) -> str:
     if place == "files":
         mistake = "start each entry with [[files]], in double brackets"
     mistake = mistake.replace("Object missing required field", "missing key")
-    place = re.sub(r"files\[(\d+)\]", lambda entry: f"[[files]] entry {int(entry[1]) + 1}", place)
-    return f"{place.replace('.', ', key ')}: {mistake}." if place else f"{mistake}."
+    if entry := re.match(r"files\[(\d+)\]", place):
+        place = f"[[files]] entry {int(entry[1]) + 1}{place[entry.end() :].replace('.', ', key ')}"
+    return f"{place}: {mistake}." if place else f"{mistake}."
 
 
 class LiveSettings:

@@ -65,7 +65,7 @@ def test_a_conflict_names_its_files_and_keeps_the_work(workspace, alice, bob):
     bob.run("cat a; echo a2 > a; touch lock docs/d")
     code, output = paused.finish()
     assert (code, output.count("a1\n"), workspace.on_disk("b")) == (75, 2, "b1\n")
-    assert "a (read; now v2 by bob), docs (listed), lock (found missing; now v1 by bob)" in output
+    assert "a (read; now v2 by bob), docs (listed) and lock (found missing; now v1 by bob)" in output
     assert alice.run("ccsfs why --draft b") == "mine\n"
 
 

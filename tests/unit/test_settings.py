@@ -190,6 +190,7 @@ def test_a_mistake_in_the_limits(line, complaint):
         ('[messages]\n"t@1" = { schema = "t.json", after = "u@1" }', "which is not under"),
         ('[messages]\n"t@1" = { schema = "t.json", after = "t@1" }', "in a circle"),
         ('[agents.a]\nsends_to = "b"', "each takes a list"),
+        ('[agents.a]\nwrites = "b"', "agents.NAME]: each agent"),
     ],
 )
 def test_mistakes_in_the_settings_are_named(text, words):

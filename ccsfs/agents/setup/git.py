@@ -86,5 +86,6 @@ def _git(root: Path, *arguments: str, may_lack: bool = False) -> str:
     except FileNotFoundError:
         raise UserError("git is not installed; install it first.") from None
     if done.returncode and not (may_lack and done.returncode == 1):
-        raise UserError(f"git cannot be set up in {root} ({os.fsdecode(done.stderr).strip()}). Nothing was changed.")
+        cause = os.fsdecode(done.stderr).strip().partition("\n")[0].removeprefix("fatal: ")
+        raise UserError(f"git cannot be set up in {root}: {cause}. Nothing was changed.")
     return os.fsdecode(done.stdout).removesuffix("\n")
