@@ -1,7 +1,7 @@
 """The daemon's own way to change files: a list of edits becomes one commit, or nothing changes.
 
 Each file is checked, and from then on held at the barrier, so that the work can go in slices between which the rest of
-the mount is served. Contents go to the store first and come back one at a time, so memory holds few of them.
+the mount is served.
 """
 
 import contextlib
@@ -21,6 +21,7 @@ from ccsfs.base import pacing, retry
 from ccsfs.base.pacing import Pacer
 from ccsfs.engine import atomic_visibility, spill_files
 from ccsfs.engine.apply import Applier, DiskChange, Overtaken, renames
+from ccsfs.engine.batch_contents import BatchContents
 from ccsfs.engine.check import Judge
 from ccsfs.engine.commit import Committer
 from ccsfs.engine.refusals import Refused
@@ -54,10 +55,8 @@ from coordinator.rules.model import (
 from coordinator.rules.proposal import Basis, Outcome, Proposal, Verdict
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.journal import Change
-from coordinator.store.interface import Batch, Blob
 from coordinator.text.decoding import is_binary
 
-_BATCH_BYTES: Final = 4 << 20
 _SQLITE: Final = b"SQLite format 3\0"
 
 
@@ -196,23 +195,23 @@ class _Batch:
         self._messages: list[Change] = []
         self._disk_changes: list[DiskChange] = []
         self._unkept: set[bytes] = set()  # Paths whose present content the store cannot take.
-        self._kept: dict[bytes, bytes] = {}  # A path for each digest.
-        self._blobs: list[Blob] = []
-        self._blob_bytes = 0
+        self._kept = BatchContents(parts.coordinator.store, rehearsal)
         self.alone = contextlib.ExitStack()
         """Keeps all other changes waiting, from a large commit's last check until it is journaled."""
         self.open_nodes: list[Node] = []  # Changed, while somebody has them open.
 
-    @contextlib.asynccontextmanager
-    async def from_trash(self) -> AsyncIterator[None]:
+    def from_trash(self) -> contextlib.AbstractAsyncContextManager[None]:
         """It may take a long copy, so it comes before anything is held."""
-        trashed = self._parts.trashed
         self._from_trash = {
             path: edit.content
             for path, edit in self._edits.items()
-            if trashed.trash.find(edit.content.digest) and not self._is_in_workspace(edit)
+            if self._parts.trashed.trash.find(edit.content.digest) and not self._is_in_workspace(edit)
         }
-        async with trashed.spilled({} if self._rehearsal else self._from_trash) as found:
+        return self._spilled() if self._from_trash and not self._rehearsal else contextlib.nullcontext()
+
+    @contextlib.asynccontextmanager
+    async def _spilled(self) -> AsyncIterator[None]:
+        async with self._parts.trashed.spilled(self._from_trash) as found:
             for path, content in found.items():
                 self._edits[path], self.contents[path] = self._edits[path]._replace(content=content), content
             yield
@@ -248,7 +247,7 @@ class _Batch:
         for message in self._message_edits:
             self._check_message(message)
             await self._pacer.yield_if_due()
-        self._store_blobs()
+        self._kept.flush()
         moves = renames(self._disk_changes)
         self._unkept.difference_update(moves.values())
         for place, (path, old, new, *_) in enumerate(self._disk_changes):
@@ -259,9 +258,7 @@ class _Batch:
             is_needed = new.digest not in (ABSENT, FOLDER, old.digest) and path not in moves and new.data is None
             is_needed = is_needed and not (self._rehearsal and path in self._from_trash)
             if is_needed and new.digest not in self._kept and not spill_files.is_spilled(self._parts.backing, new):
-                if not self._parts.coordinator.store.has_content(new.digest):
-                    raise Refused.of(path, Reason.GONE)
-                self._kept[new.digest] = path
+                self._kept.require(path, new.digest, Reason.GONE)
             await self._pacer.yield_if_due()
 
     def _check_kept(self, path: bytes, is_kept: bool, old: Content) -> None:
@@ -387,11 +384,10 @@ class _Batch:
             data = None  # It only goes along with its folder.
         if old.digest not in (ABSENT, FOLDER, new.digest) and data is None:
             self._unkept.add(path)
-        self._keep(path, old.digest, data)
-        self._keep(path, new.digest, new.data if new.size <= KEPT_BYTES else None)
+        self._kept.store(path, old.digest, data)
         is_file = not path.endswith(b"/")
         carried = file.version.authors if self._cause in (Cause.UNDO, Cause.MERGE) else ()
-        content = new._replace(data=None)
+        content = self._kept.add_new(path, new)
         new = content if new.size <= KEPT_BYTES else new
         change = Change(file, content, self._cause, edit.seen and is_file, carried, edit.other_path, reason=edit.reason)
         change.basis, change.inputs = edit.expected, edit.inputs
@@ -445,33 +441,18 @@ class _Batch:
         self._edits.update((edit.path, edit) for edit in edits)
         return edits
 
-    def _keep(self, path: bytes, digest: bytes, data: bytes | None) -> None:
-        if data is None or digest in self._kept:
-            return
-        self._kept[digest] = path
-        if not self._rehearsal and not self._parts.coordinator.store.has_content(digest):
-            self._blobs.append(Blob(digest, None, data))
-            self._blob_bytes += len(data)
-            if self._blob_bytes > _BATCH_BYTES:
-                self._store_blobs()
-
-    def _store_blobs(self) -> None:
-        if self._blobs:
-            self._parts.coordinator.store.write(Batch(blobs=self._blobs))
-            self._blobs, self._blob_bytes = [], 0
-
     async def commit(self) -> Published:
         parts, is_alone = self._parts, self._parts.barrier.sole_writer is not None
-        for digest, path in self._kept.items():  # Until the commit names it, retention may take it.
-            if not parts.coordinator.store.has_content(digest):
-                raise Refused.of(path, Reason.CHANGED)
+        for digest, path in self._kept.stored.items():  # Until the commit names it, retention may take it.
+            self._kept.require(path, digest, Reason.CHANGED)
             if is_alone:
                 await self._pacer.yield_if_due()
         try:
             changes = _paired(self._changes) + self._messages
             with self._trashing():
                 sequence = await parts.committer.commit_in_slices(self._agent, changes, self._apply, is_alone)
-            await parts.trashed.trash.release({path: content.digest for path, content in self._from_trash.items()})
+            if self._from_trash:
+                await parts.trashed.trash.release({path: one.digest for path, one in self._from_trash.items()})
             for change in self._changes:  # A file that is known by its stamp must not pass for a foreign edit.
                 if change.content.size > KEPT_BYTES and (status := parts.backing.probe(change.file.path)):
                     parts.inspector.keep_version(change.file, status)

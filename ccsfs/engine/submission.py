@@ -1,5 +1,6 @@
 """Saves that arrive whole, by request: one commit, with the files that were only read as its preconditions."""
 
+import functools
 import stat
 import time
 from dataclasses import dataclass
@@ -56,12 +57,17 @@ class Submissions:
         keeps_drafts: bool,
     ) -> Published:
         """Raises what `publish` raises."""
-        mode = _new_mode(agent)
+        new_mode = functools.cache(lambda: _new_mode(agent))
+
+        def mode_of(path: bytes) -> int:
+            file = self._coordinator.files.peek(path)
+            return file.version.mode if file and stat.S_ISREG(file.version.mode) else new_mode()
+
         edits = [
             Edit(
                 one.path,
                 one.digest,
-                NOTHING if one.data is None else content_of(one.data, mode),
+                NOTHING if one.data is None else content_of(one.data, mode_of(one.path)),
                 reason=why,
                 basis=one.basis,
                 expected_number=one.number,

@@ -35,7 +35,7 @@ class Trashed:
         found: dict[bytes, Content] = {}
         firsts: dict[tuple[bytes, int], bytes] = {}  # The spill file of each, for its further hard links.
         places, pacer = set[bytes](), Pacer()
-        async with self._one_at_a_time if wanted else contextlib.nullcontext():
+        async with self._one_at_a_time:
             try:
                 for path, content in wanted.items():
                     kept, status = self.trash.find(content.digest), self.trash.status(content.digest)
