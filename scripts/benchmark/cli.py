@@ -34,13 +34,14 @@ def _parse() -> tuple[argparse.Namespace, list[Row]]:
     add = parser.add_argument
     add("--rows", metavar="PATTERN", default="", help="a regular expression for row names; `mean` is the means' rows")
     add("--systems", metavar="A,B", type=lambda text: text.split(","), default=[*SYSTEMS], help=", ".join(SYSTEMS))
-    add("--baseline", metavar="COMMAND", help="also measure another build of ccsfs, such as the last release")
+    either = parser.add_mutually_exclusive_group().add_argument
+    either("--baseline", metavar="COMMAND", help="also measure another build of ccsfs, such as the last release")
     add("--rounds", metavar="N", type=int, help="default: 5, or 3 for slow rows, or 1 with --quick")
     add("--quick", action="store_true", help="small sizes, which show only that the rows work")
     add("--requests", action="store_true", help="also count FUSE requests; needs root")
     add("--json", metavar="FILE", type=Path, help="save every sample")
     add("--from", dest="earlier", metavar="FILE", type=Path, nargs="+", default=[], help=_FROM)
-    add("--write", action="store_true", help="replace these rows in docs/internals/speed.md, and redraw speed.svg")
+    either("--write", action="store_true", help="replace these rows in docs/internals/speed.md, and redraw speed.svg")
     options = parser.parse_args()
     if unknown := set(options.systems) - SYSTEMS.keys():
         parser.error(f"there is no system {unknown.pop()!r}; choose from {', '.join(SYSTEMS)}")

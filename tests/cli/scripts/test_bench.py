@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +15,7 @@ from checkout import CHECKOUT
 SCRIPTS = CHECKOUT / "scripts"
 sys.path.insert(0, str(SCRIPTS))
 
-from benchmark import Failure, figures, plot, report, rows, runner, workloads  # noqa: E402
+from benchmark import Failure, figures, plot, report, rows, runner, systems, workloads  # noqa: E402
 
 ROWS = {row.name: row for row in rows.all_rows(quick=False)}
 
@@ -111,9 +112,20 @@ def test_a_wrong_answer_fails_a_workload(tmp_path):
         workloads.small_read(SimpleNamespace(folder=tmp_path, count=1))
 
 
-@pytest.mark.parametrize("arguments", [("--systems", "nfs"), ("--rows", "nothing"), ("--rows", "("), ("--rounds", "0")])
+@pytest.mark.parametrize(
+    "arguments", ["--systems nfs", "--rows nothing", "--rows (", "--rounds 0", "--baseline no", "--baseline sh --write"]
+)
 def test_misuse(tmp_path, arguments):
-    assert bench(tmp_path, *arguments).returncode == 2
+    assert bench(tmp_path, *arguments.split()).returncode == 2
+
+
+def test_a_baseline_is_mounted_by_its_own_command(tmp_path):
+    calls, command = tmp_path / "calls", tmp_path / "other"
+    command.write_text(f'#!/bin/sh\necho "$1" >> {calls}\nexec {systems.ccsfs_command()} "$@"\n')
+    command.chmod(0o755)
+    done = bench(tmp_path, "--quick", "--rows", "small-read", "--systems", "ccsfs", "--baseline", command)
+    assert re.search(r"0.95x as fast as baseline: \d", done.stdout), done.stderr
+    assert calls.read_text().split() == ["--version", "mount", "unmount"]
 
 
 def test_a_tiny_run(tmp_path):
