@@ -24,7 +24,7 @@ class Holdings:
     device: int | None = None
     device_number: int = 0  # In the table of mounts.
     init: str = ""  # The kernel's first request, in hex.
-    init_reply: str = ""
+    init_reply: bool = False  # Whether the kernel has had one. 0.3.0 hands over the reply itself.
     daemon_pid: int = 0
     line: int = 0  # To the daemon.
     asker: int = 0  # To `ccsfs restart`.

@@ -19,6 +19,7 @@ def main() -> int:
     log = Log(holdings.state_folder, foreground=holdings.foreground)
     log.take_stderr()
     try:
+        hosting_for(holdings.options)
         prepare(holdings.options, holdings.backing)
         Keeper(holdings, log, None).run()
     except UserError as problem:

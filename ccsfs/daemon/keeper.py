@@ -206,10 +206,10 @@ class Keeper:
                 clone = fuse_device.clone(self.mount())
             except UserError as problem:
                 return line.send(Kind.FAILED, str(problem))
-            line.send(Kind.CONNECT, [held.init, held.init_reply], clone)
+            line.send(Kind.CONNECT, held.init, clone)
             os.close(clone)
         elif message.kind == Kind.INIT_REPLY and not held.init_reply:
-            held.init_reply = message.value
+            held.init_reply = True
             os.write(self.mount(), bytes.fromhex(message.value))
         elif message.kind == Kind.READY:
             self._is_ready = True

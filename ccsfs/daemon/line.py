@@ -14,7 +14,7 @@ _MOST_BYTES = 1 << 17
 
 
 class Kind(StrEnum):
-    CONNECT = "connect"  # The daemon asks for the device. It comes with the kernel's INIT and the first reply to that.
+    CONNECT = "connect"  # The daemon asks for the device. It comes with the kernel's INIT.
     INIT_REPLY = "init reply"
     READY = "ready"
     FAILED = "failed"  # With the sentence for the user.

@@ -64,26 +64,27 @@ def _warn_of_outer_repository(folder: str, mountpoint: str) -> None:
 
 def _serve(request: MountOptions, on_ready: Callable[[Log, int], None], launcher_pid: int | None) -> None:
     folder, mountpoint, allow_other = request.folder, request.mountpoint, request.allow_other
+    foreground = launcher_pid is None
+    gc.disable()  # Until `serve.prepare`: importing makes no garbage to look for.
     mount_checks.check(folder, mountpoint)
     doctor.require(allow_other)
-    gc.disable()  # Importing makes no garbage to look for.
     # Everything slow, these imports above all, comes before a dead mount is cleared: from then until the new mount is
     # up, the folder is unguarded.
+    from ccsfs.workspace.kernel.notifier import NotifierProcess
+
+    notifier = NotifierProcess.start()  # Its Python starts meanwhile.
     from ccsfs.daemon import serve
     from ccsfs.daemon.holdings import Holdings
     from ccsfs.daemon.keeper import Keeper
     from ccsfs.workspace.inheritance import Inheritance
-    from ccsfs.workspace.kernel.notifier import NotifierProcess
 
     serve.hosting_for(request)
-    gc.freeze()
-    gc.enable()
     with contextlib.ExitStack() as starting:
         starting.enter_context(locks.starting(folder, mountpoint))
         dead = mount_checks.check(folder, mountpoint)  # Again, now that no other mount can come up in between.
-        remember = remembering.prepare(request, foreground=launcher_pid is None)
+        remember = remembering.prepare(request, foreground)
         state_folder, lock = locks.lock_state(folder)
-        log = Log(state_folder, foreground=launcher_pid is None)
+        log = Log(state_folder, foreground=foreground)
         folder_users.refuse_writers(folder, ignore=[launcher_pid or os.getpid()])
 
         def ready(daemon_pid: int) -> None:
@@ -96,18 +97,17 @@ def _serve(request: MountOptions, on_ready: Callable[[Log, int], None], launcher
             os.unlink(os.path.join(state_folder, state_paths.FAILURE))
         listener = sockets.listen(state_folder, state_paths.SOCKET, socket.SOCK_STREAM)
         restarts = sockets.listen(state_folder, state_paths.RESTART_SOCKET, socket.SOCK_SEQPACKET)
-        inheritance = Inheritance.new(NotifierProcess.start())
+        inheritance = Inheritance.new(notifier.once_ready())
+        if remembered.holding(folder) is None and (finding := doctor.stderr_of_others()).fix:
+            say(f"{finding.detail}; run `{finding.fix}`.")
         for mount in dead:
             logger.info("clearing the dead mount at %s", mount.mountpoint)
             fusermount.unmount(mount, lazily=True)
         try:
             _warn_of_outer_repository(folder, mountpoint)
-            if remembered.holding(folder) is None and (finding := doctor.stderr_of_others()).fix:
-                say(f"{finding.detail}; run `{finding.fix}`.")
             request = request._replace(allow_root=not allow_other and root_access.decide(folder, mountpoint))
             backing = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
             serve.prepare(request, backing)
-            foreground = launcher_pid is None
             holdings = Holdings(request, state_folder, foreground, lock, backing, listener, restarts, inheritance)
             keeper = Keeper(holdings, log, ready)
             if dead:  # Calls wait from now on, and do not reach the plain folder.

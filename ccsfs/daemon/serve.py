@@ -63,14 +63,14 @@ def hosting_for(options: MountOptions) -> "Hosting | None":
 
 
 def prepare(options: MountOptions, backing_fd: int) -> None:
-    """In the keeper, for all of its daemons."""
-    hosting_for(options)
+    """In the keeper, for all of its daemons. Call `hosting_for` first, which imports."""
     keep_out_of_mount((options.mountpoint, options.folder), backing_fd)
     os.chdir("/")
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, _MOST_DESCRIPTORS), hard_limit))
     gc.freeze()
     gc.set_threshold(*_COLLECT_ONLY_THE_YOUNG)
+    gc.enable()
 
 
 def serve(held: Holdings, line: Line, own_log: Log) -> int:
@@ -178,7 +178,7 @@ async def _connect(daemon: Daemon, line: Line) -> None:
     if answer is None or answer.fd is None:
         raise UserError(answer.value if answer else "the keeper has gone.")
     daemon.notifier.device = answer.fd
-    reply = await session.start(daemon.operations, daemon.loop, answer.fd, bytes.fromhex(answer.value[0]))
+    reply = await session.start(daemon.operations, daemon.loop, answer.fd, bytes.fromhex(answer.value))
     line.send(Kind.INIT_REPLY, reply.hex())
 
 

@@ -34,7 +34,6 @@ class NotifierProcess(NamedTuple):
 
     @classmethod
     def start(cls) -> "NotifierProcess":
-        """Before mounting: its interpreter may lie in the workspace."""
         our_notices, notices = socket.socketpair(type=socket.SOCK_SEQPACKET)
         our_events, events = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with notices, events:
@@ -44,7 +43,11 @@ class NotifierProcess(NamedTuple):
                 command, stdin=nothing, stdout=nothing, stderr=nothing, pass_fds=fds, cwd="/", start_new_session=True
             )
         child.returncode = 0  # So it is never reaped, and no other process can get its pid.
-        return cls(child.pid if our_events.recv(1) else NOBODY, our_notices.detach(), our_events.detach())
+        return cls(child.pid, our_notices.detach(), our_events.detach())
+
+    def once_ready(self) -> "NotifierProcess":
+        """Before mounting, since its interpreter may lie in the workspace."""
+        return self if os.read(self.events, 1) else self._replace(pid=NOBODY)
 
     @classmethod
     def none(cls) -> "NotifierProcess":
