@@ -169,7 +169,8 @@ def assemble(
     # The workspace
     clock, barrier, handles, restarts = Clock(), Barrier(), ById[Handle](), inheritance.earlier_daemons
     notes, drain = Notes(inheritance.notes), Drain()
-    nodes = Nodes(backing, NameLog(inheritance.name_logs), restarts)
+    trash = Trash(backing, settings, state_folder)
+    nodes = Nodes(backing, NameLog(inheritance.name_logs), restarts, trash.links)
     uncertain = nodes.resume()
     jump_log = JumpLog(store)
     ages.jumps = jump_log.jumps
@@ -185,8 +186,6 @@ def assemble(
     inspector = Inspector(
         coordinator, clock, backing, barrier, classes, committer.record_foreign, inheritance.mounted_ns
     )
-    trash = Trash(backing, settings, state_folder)
-    nodes.hidden_links = trash.links
 
     # The verdict
     observe_mode, retry_queue = ObserveMode(coordinator), RetryQueue()
@@ -446,8 +445,7 @@ def assemble(
     )
     access = OverlayAccess(settings, classes, processes, scopes, path_checks, cut_versions)
     overlays = OverlayTree(coordinator, kernel, transactions, access, control, first_serial)
-    operations = Operations([live, control, overlays], loop, live.statfs)
-    operations.enable_acl = allow_other  # Else the kernel would take an access list's mask for the group's rights.
+    operations = Operations([live, control, overlays], loop, live.statfs, allow_other)
     fence = Fence(mountpoint, settings, nodes, classes, processes, transactions)
     runners = Runners(transactions, processes, notes)
 

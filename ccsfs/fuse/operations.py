@@ -59,7 +59,14 @@ def _for_owner(handler: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitabl
 class Operations(pyfuse3.Operations):
     supports_dot_lookup = False
 
-    def __init__(self, trees: Sequence[Tree], loop: RequestLoop, statfs: Callable[[], pyfuse3.StatvfsData]) -> None:
+    def __init__(
+        self,
+        trees: Sequence[Tree],
+        loop: RequestLoop,
+        statfs: Callable[[], pyfuse3.StatvfsData],
+        allow_other: bool = False,
+    ) -> None:
+        self.enable_acl = allow_other  # Else the kernel would take an access list's mask for the group's rights.
         self._trees = trees
         self._loop = loop
         self._methods = {name: [getattr(tree, name, _not_permitted) for tree in trees] for name in REQUESTS}

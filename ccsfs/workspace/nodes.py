@@ -121,7 +121,7 @@ class Folder(Node):
 
 
 class Nodes:
-    def __init__(self, backing: Backing, log: NameLog, earlier_daemons: int) -> None:
+    def __init__(self, backing: Backing, log: NameLog, earlier_daemons: int, hidden_links: Mapping[int, int]) -> None:
         self._backing = backing
         self._log = log
         # A removed inode's number is free again once its daemon has died, though the kernel may still hold the inode.
@@ -137,7 +137,7 @@ class Nodes:
         self.on_lost_name: Callable[[Folder, bytes], None] = lambda *_: None
         self.on_shared: Callable[[Node, os.stat_result], None] = lambda *_: None  # It is about to get another name.
         self.has_moved_to: Callable[[Folder, bytes], bool] = lambda *_: True  # Or was its number reused there?
-        self.hidden_links: Mapping[int, int] = {}  # How many names each has in the trash.
+        self.hidden_links = hidden_links  # How many names each has in the trash.
         self.is_kept: Callable[[Node], bool] = lambda _: False
         self.on_nameless: Callable[[Node], None] = lambda _: None  # Of an open file.
 

@@ -78,7 +78,7 @@ def known(nodes):
 @pytest.mark.parametrize("seed", range(5))
 def test_the_next_daemon_knows_each_name_that_the_last_knew(tmp_path, files, seed):
     choose, backing = random.Random(seed), Backing(str(tmp_path), os.open(tmp_path, os.O_RDONLY))
-    nodes, device = Nodes(backing, NameLog(files), 0), tmp_path.stat().st_dev
+    nodes, device = Nodes(backing, NameLog(files), 0, {}), tmp_path.stat().st_dev
     for deaths in range(1, 30):
         for _ in range(choose.randrange(40)):
             folder = choose.choice([one for one in nodes.folders() if one.prefix is not None])
@@ -95,7 +95,7 @@ def test_the_next_daemon_knows_each_name_that_the_last_knew(tmp_path, files, see
             elif node := folder.children.get(entry):
                 nodes.forget(node, node.lookups)
         missing = {folder.prefix: folder.missing for folder in nodes.folders() if folder.prefix is not None}
-        before, nodes = known(nodes), Nodes(backing, NameLog(files), deaths)
+        before, nodes = known(nodes), Nodes(backing, NameLog(files), deaths, {})
         nodes.resume()
         nodes.has_moved_to = lambda *_: choose.random() < 0.5
         assert known(nodes) == before
@@ -106,7 +106,7 @@ def test_the_next_daemon_knows_each_name_that_the_last_knew(tmp_path, files, see
 def test_a_new_file_with_an_inherited_number_is_another_inode_to_the_kernel(tmp_path, files):
     backing = Backing(str(tmp_path), os.open(tmp_path, os.O_RDONLY))
     status = os.stat_result((stat.S_IFREG, 7, tmp_path.stat().st_dev, 1, *[0] * 6))
-    first, second = Nodes(backing, NameLog(files), 0), Nodes(backing, NameLog(files), 1)
+    first, second = Nodes(backing, NameLog(files), 0, {}), Nodes(backing, NameLog(files), 1, {})
     removed = first.attach(first.root, b"removed", status)
     second.resume()
     assert second.attach(second.root, b"new", status, is_new=True).generation != removed.generation
