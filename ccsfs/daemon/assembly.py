@@ -369,7 +369,7 @@ def assemble(
     )
 
     purger.elsewhere = hosts.upkeep.purge_elsewhere if hosts else None
-    reverter = RevertRoutes(store, workers, publisher, selector)
+    reverter = RevertRoutes(store, workers, publisher, selector, surveyor, git)
     transaction_files = TransactionFileRoutes(
         coordinator, classes, scopes, path_checks, symlinks, transactions, cut_versions
     )

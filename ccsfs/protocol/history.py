@@ -178,6 +178,7 @@ class RestoreReply(PlanReply):
 class UndoReply(PlanReply):
     agent: str | None
     undone_commit: int | None
+    committed: int  # The files whose changes stay, since a git commit holds them.
     turn: TurnRow | None
 
 

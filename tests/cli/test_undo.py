@@ -254,3 +254,57 @@ def test_a_formatter_keeps_neither_a_new_nor_a_deleted_file_from_an_undo(workspa
     assert ann.fails("ccsfs undo --agent ann").count(".py was changed") == 1
     ann.run("ccsfs undo --agent ann --except built_on.py; cat built_on.py; rm built_on.py")
     assert snapshot(workspace.disk) == before
+
+
+@pytest.fixture
+def in_git(workspace):
+    workspace.mount({"a": numbered(20), "b": "b\n", "d/c": "c\n", "e/f": "f\n", "g": "g\n", "empty": ""}, git=True)
+    workspace.environment["CCSFS_FORCE"] = "1"
+    return workspace.shell("ann"), workspace.shell("bob")
+
+
+def test_what_git_has_committed_stays_unless_a_time_is_given(workspace, in_git):
+    ann, bob = in_git
+    start = snapshot(workspace.disk)
+    ann.run("sed -i s/^3$/ann/ a; mv b b2; mv d d2; rm -r e; chmod +x g; echo 1 > t; mv t new; git add -A")
+    ann.run("git commit -qm one")
+    committed = snapshot(workspace.disk)
+    assert "The committed changes to 5 files stay" in bob.run("ccsfs undo --agent ann")
+    assert snapshot(workspace.disk) == committed
+    ann.run("sed -i s/^9$/more/ a; mv b2 b3; mv d2 d3; rm g; echo 2 >> new; echo 3 > newer")
+    bob.run("ccsfs undo --agent ann")
+    assert snapshot(workspace.disk) == committed
+    bob.run("ccsfs undo --agent ann --since 1h")
+    assert snapshot(workspace.disk) == start
+
+
+def test_of_a_shared_file_only_the_uncommitted_lines_go(workspace, in_git):
+    ann, bob = in_git
+    bob.run("sed -i s/^10$/bob/ a")
+    ann.run("sed -i s/^3$/ann/ a; ccsfs commit -m one; sed -i s/^17$/later/ a; mv a moved")
+    bob.run("sed -i s/^later$/bobs/ moved")
+    assert "line 17" in bob.run("ccsfs undo --agent ann || true")
+    bob.run("sed -i s/^bobs$/later/ moved; ccsfs undo --agent ann; ccsfs undo --agent ann")
+    assert bob.run("cat a; git status --porcelain") == numbered(20, l3="ann", l10="bob") + " M a\n"
+
+
+def test_commits_count_through_renames_and_moves_of_folders(workspace, in_git):
+    ann, bob = in_git
+    ann.run("sed -i s/^3$/ann/ a; echo one >> d/c")
+    bob.run("mv a renamed; ccsfs commit -m rename; mv d d2; git add d d2; git commit -qm move; mv d2 d3")
+    ann.run("echo two >> d3/c")
+    bob.run("ccsfs undo --agent ann")
+    assert bob.run("cat renamed d3/c") == numbered(20) + "c\none\n"
+
+
+def test_discarded_work_comes_back_but_neither_a_committed_revert_nor_a_checkout_is_undone(workspace, in_git):
+    ann, bob = in_git
+    bob.run("echo bob > g; git commit -qam g; git checkout -qb other")
+    bob.run("echo bob > e/f; git commit -qam f; git checkout -q -")
+    ann.run("echo g > g; rm a; git commit -qam back")
+    ann.run("git checkout -q other; git checkout -q -; git merge -q --no-edit other")
+    bob.run("echo bob > b; mkdir his; touch his/empty")
+    before = snapshot(workspace.disk)
+    ann.run("git reset -q --hard; git clean -qfd")
+    bob.run("ccsfs undo --agent ann")
+    assert snapshot(workspace.disk) == before

@@ -99,7 +99,7 @@ def _chosen(worker: Worker, wanted: Filter, undos: list[Undo]) -> tuple[Callable
     worker.settle()
     with worker.history() as history:
         (tree := Tree(worker)).replay(history, history.first_id_after(wanted.since), None)
-    return chooses, tree, [item for item in tree.items if any(step.row and chooses(step.row) for step in item.steps)]
+    return chooses, tree, [item for item in tree.items if any(map(chooses, item.rows()))]
 
 
 def _contents(series: list[tuple[State, State]], read: Read) -> list[tuple[Content, Content]]:

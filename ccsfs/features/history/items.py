@@ -51,6 +51,9 @@ class Item:
     def is_folder(self) -> bool:
         return self.first.location.name.endswith(b"/")
 
+    def rows(self) -> list[Row]:
+        return [step.row for step in self.steps if step.row]
+
     def holds_location(self) -> bool:
         """False once something else has been moved to where it, or its folder, was deleted."""
         item = self

@@ -8,6 +8,7 @@ from typing import Final, NamedTuple
 
 from ccsfs.features.history.cherry_pick import Read
 from ccsfs.features.history.plan import why_not_kept
+from ccsfs.features.work.shares import git_mode
 from coordinator.rules.model import ABSENT, NOTHING, Content
 from coordinator.text import decoding, diffs
 
@@ -25,8 +26,7 @@ class Side(NamedTuple):
 
     @property
     def git_mode(self) -> bytes:
-        mode = self.content.mode
-        return b"120000" if stat.S_ISLNK(mode) else b"100755" if mode & stat.S_IXUSR else b"100644"
+        return b"%o" % git_mode(self.content.mode)
 
 
 class NotKept(Exception):

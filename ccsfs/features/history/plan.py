@@ -42,6 +42,7 @@ class Plan:
     left: list[Remark] = field(default_factory=list)  # Left as it is, with good reason.
     lost: list[Remark] = field(default_factory=list)  # Left as it is, for want of content.
     named: list[bytes] = field(default_factory=list)  # The paths that the caller gave.
+    committed: int = 0  # The files whose changes an undo leaves, since a git commit holds them.
     edits: list[Edit] = field(default_factory=list)  # Once it is finished.
 
     def finish(self, worker: Worker) -> Self:

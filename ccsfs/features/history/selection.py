@@ -25,10 +25,11 @@ class Undo(msgspec.Struct, frozen=True):
     first_id: int
     last_id: int
     spared_files: frozenset[int] = frozenset()
-    spared_moves: frozenset[int] = frozenset()  # The entries that moved spared folders.
+    spared_moves: frozenset[int] = frozenset()  # Single entries, such as those that moved spared folders.
     commit: int | None = None  # Its own, unless it had nothing to change.
     until: float | None = None
     other_agents: tuple[str, ...] = ()  # See `Filter`.
+    committed: dict[int, int] = {}  # For a file, the last of the entries that it left to git's commits.
 
     def wanted(self) -> Filter:
         return Filter(self.agent, self.since or -math.inf, self.until or math.inf, other_agents=self.other_agents)
@@ -84,10 +85,17 @@ class Selection:
         """Those to replay, or None for all: a folder's move concerns files that the agent never touched."""
         self._reverted: set[int] = set()
 
+    def leave_committed(self, rows: list[Row]) -> None:
+        committed = self.undo.committed
+        committed.update({row.file: max(row.id, committed.get(row.file, 0)) for row in rows if row.file})
+        if moves := {row.id for row in rows if row.file is None}:
+            self.undo = msgspec.structs.replace(self.undo, spared_moves=self.undo.spared_moves | moves)
+
     def _takes_out(self, undo: Undo, row: Row) -> bool:
         if not undo.first_id <= row.id <= undo.last_id or row.cause == Cause.FOUND:
             return False
-        if row.file in undo.spared_files or row.id in undo.spared_moves:
+        is_committed = row.id <= undo.committed.get(row.file or 0, 0)
+        if is_committed or row.file in undo.spared_files or row.id in undo.spared_moves:
             return False
         if undo.only_commit:
             return row.commit == undo.only_commit

@@ -3,21 +3,25 @@
 import itertools
 import stat
 from collections.abc import Callable, Collection
+from functools import partial
 
 import msgspec
 
+from ccsfs.engine.refusals import Refused
 from ccsfs.features.history import matching, saves
-from ccsfs.features.history.cherry_pick import Collision, cherry_pick
+from ccsfs.features.history.cherry_pick import Collision, cherry_pick, cherry_pick_content
 from ccsfs.features.history.items import EXPIRED, Circular, Item, Layout, Location, State, Tree, runs
 from ccsfs.features.history.plan import Plan, Remark
 from ccsfs.features.history.selection import Selection, Undo
 from ccsfs.features.history.worker import Worker
+from ccsfs.features.work.committed import Committed
+from ccsfs.features.work.shares import FileWork, with_git_mode
 from ccsfs.protocol.encoding import as_text
 from ccsfs.workspace import repositories
 from ccsfs.workspace.content import content_of, folders_above
 from coordinator import tuning
-from coordinator.rules.model import ABSENT, FOLDER, NOTHING, Cause, Content
-from coordinator.store.history import Filter, Row
+from coordinator.rules.model import ABSENT, FOLDER, NOTHING, Cause, Content, Reason
+from coordinator.store.history import Filter, Row, is_by
 from coordinator.text import decoding, weave
 from coordinator.text.globs import within
 
@@ -29,7 +33,7 @@ def replayed(worker: Worker, wanted: Filter, undos: list[Undo]) -> tuple[Selecti
         selection, tree = Selection(history, wanted, undos), Tree(worker)
         tree.replay(history, selection.start, selection.files)
     # Every step is asked, since the selection learns from them which undos it reverts.
-    touched = [item for item in tree.items if sum(selection.chooses(step.row) for step in item.steps if step.row)]
+    touched = [item for item in tree.items if sum(map(selection.chooses, item.rows()))]
     return selection, tree, touched
 
 
@@ -38,18 +42,21 @@ class UndoPlanner:
         self, worker: Worker, wanted: Filter, undos: list[Undo], spared: Collection[bytes], scopes: Collection[bytes]
     ) -> None:
         """With `scopes`, all is spared that neither lies nor lay there."""
+        self._agent = wanted.agent or ""
         self._scopes = scopes
         self._worker = worker
         self._spared = spared
         self._selection, self._tree, self._touched = replayed(worker, wanted, undos)
         self._present = Layout(lambda item: item.last.location)
         self._goals: dict[Item, State] = {}
+        self._shared: dict[Item, FileWork] = {}  # Files of which a commit may hold some lines of a version.
         self._spared_rows: list[Row] = []
+        self._spared_edits: set[int] = set()  # Theirs, which a later undo may have to take out.
         self._discards: set[bytes] = set()
         self._plan = Plan(named=list(scopes))
 
-    def plan(self) -> tuple[Plan, Undo | None]:
-        """With the record for later undos, if it takes anything out."""
+    def plan(self, commits: Committed | None) -> tuple[Plan, Undo | None]:
+        """With the record for later undos, if it takes anything out. What `commits` hold stays."""
         worker, plan = self._worker, self._plan
         worker.look_at_items(self._touched, self._present)
         named = [path for path in (*self._scopes, *self._spared) if path]
@@ -57,8 +64,12 @@ class UndoPlanner:
             matching.require_among(named, [name for item in self._touched for name in self._names(item)])
         else:
             matching.require_paths(worker, named)
-        for item in self._touched:
-            self._set_goal(item)
+        items = [item for item in self._touched if not self._spare_if_unnamed(item)]
+        if commits:
+            self._leave_committed(items, commits)
+        for item in items:
+            if item in self._shared or any(map(self._selection.chooses, item.rows())):
+                self._set_goal(item)
         for item, goal in list(self._goals.items()):
             if item.is_folder and goal.location != item.last.location and item.holds_location():
                 inside = list(worker.items_in(self._tree, self._present.path(item)))
@@ -69,39 +80,78 @@ class UndoPlanner:
         plan.finish(worker)
         plan.conflicts += (remark for remark in plan.lost if remark.path not in self._discards)
         plan.lost = [remark for remark in plan.lost if remark.path in self._discards]
+        moves = {row.id for row in self._spared_rows if row.file is None}
         record = msgspec.structs.replace(
             self._selection.undo,
             spared_files=frozenset(row.file for row in self._spared_rows if row.file),
-            spared_moves=frozenset(row.id for row in self._spared_rows if row.file is None),
+            spared_moves=self._selection.undo.spared_moves | moves | self._spared_edits,
         )
         return plan, record if self._touched else None
 
     def _names(self, item: Item) -> list[bytes]:
         """Its path, and those that the chosen changes have moved it from or to."""
-        rows = (step.row for step in item.steps if step.row and self._selection.chooses(step.row))
+        rows = filter(self._selection.chooses, item.rows())
         return [self._present.path(item), *(row.other_path for row in rows if row.other_path)]
 
-    def _set_goal(self, item: Item) -> None:
-        path, chooses = self._present.path(item), self._selection.chooses
-        rows = [step.row for step in item.steps if step.row]
+    def _spare_if_unnamed(self, item: Item) -> bool:
         names = self._names(item)
         is_named = not self._scopes or any(within(name, scope) for name in names for scope in self._scopes)
-        if not is_named or any(within(name, spared) for name in names for spared in self._spared):
-            self._spared_rows += rows
-            return
+        if is_spared := not is_named or any(within(name, spared) for name in names for spared in self._spared):
+            self._spared_rows += item.rows()
+        return is_spared
+
+    def _leave_committed(self, items: list[Item], commits: Committed) -> None:
+        """Takes their entries out of the selection."""
+        chooses, held = self._selection.chooses, list[Row]()
+        items = [item for item in items if any(map(chooses, item.rows())) and not self._is_discard(item)]
+        for item in (item for item in items if not item.is_folder):
+            rows, work = commits.of_file(item, self._present.path(item))
+            held += rows
+            if work:
+                self._shared[item] = work
+            elif item.first != item.last and any(map(chooses, rows)):
+                self._plan.committed += 1
+        emptied = {folder for row in held if not row.exists for folder in folders_above(row.path)}
+        for item in (item for item in items if item.is_folder):
+            held += commits.of_folder(item, self._tree, self._present, emptied)
+        self._selection.leave_committed(held)
+
+    def _others_share(self, item: Item, work: FileWork) -> State:
+        """The history tells the name and the mode, and the survey the lines."""
+        is_own = partial(is_by, agent=self._agent)
+
+        def is_others(owner: str) -> bool:
+            return not is_own(owner)
+
+        if work.live.digest != item.last.content.digest:
+            raise Refused.of(work.path, Reason.CHANGED)
+        content = work.share(is_others).content
+        if line := next((one.lines[0] + 1 for one in work.tangles(is_others) if one.lines), None):
+            if any(one.lines for one in work.tangles(is_own)):
+                raise Collision(f"the changes collide at line {line}")
+            # They may have taken back what they had built on it.
+            content = cherry_pick_content(work.share(is_own).content, work.head, work.live, self._worker.data)
+        location, mode = _name_and_mode_without(item, self._selection.chooses_or_was_undone)
+        edits = (row for row in item.rows() if not (saves.is_arrival(row) or row.cause == Cause.MODE))
+        self._spared_edits.update(row.id for row in edits)
+        return State(location, content._replace(mode=with_git_mode(mode, content.mode)))
+
+    def _set_goal(self, item: Item) -> None:
+        path, chooses, rows = self._present.path(item), self._selection.chooses, item.rows()
         if item.first.content == EXPIRED and chooses(rows[0]):
             self._plan.left.append(Remark(path, "keeps its oldest change, since what came before has expired"))
         try:
-            goal = self._without(item, chooses)
+            work = self._shared.get(item)
+            goal = self._others_share(item, work) if work else self._without(item, chooses)
         except Collision as collision:
             remarks = self._plan.left if self._is_discard(item) else self._plan.conflicts
             remarks.append(Remark(path, f"was changed{self._by_whom(item)}, and {collision}"))
             return
-        if any(self._selection.chooses_or_was_undone(row) and not chooses(row) for row in rows):
+        if not work and any(self._selection.chooses_or_was_undone(row) and not chooses(row) for row in rows):
             goal = self._without_what_was_hidden(item, goal)
         if goal.content.digest == ABSENT != item.last.content.digest:
             goal = self._origin_without_history(item) or goal
-        if goal != item.last:
+        if goal.location != item.last.location or goal.content[:3] != item.last.content[:3]:
             self._goals[item] = goal
 
     def _without(self, item: Item, is_chosen: Callable[[Row], bool]) -> State:
@@ -163,10 +213,10 @@ class UndoPlanner:
 
     def _is_discard(self, item: Item) -> bool:
         """An unguarded file is brought back where that is possible, and never stands in the way of the rest."""
-        return {row.cause for _, row in item.steps if row and self._selection.chooses(row)} == {Cause.DISCARD}
+        return {row.cause for row in item.rows() if self._selection.chooses(row)} == {Cause.DISCARD}
 
     def _by_whom(self, item: Item) -> str:
-        rows = [step.row for step in item.steps if step.row]
+        rows = item.rows()
         first = next(index for index, row in enumerate(rows) if self._selection.chooses(row))
         others = dict.fromkeys(row.agent for row in rows[first:] if row.agent and not self._selection.chooses(row))
         return f" by {', '.join(others)} since" if others else " since"

@@ -13,7 +13,7 @@ from ccsfs.features.transactions.lifecycle import Lifecycle
 from ccsfs.features.transactions.registry import Transactions
 from ccsfs.features.transactions.routes.lifecycle import described
 from ccsfs.features.work import views
-from ccsfs.features.work.shares import Chosen, FileWork, git_mode
+from ccsfs.features.work.shares import Chosen, FileWork, git_mode, with_git_mode
 from ccsfs.features.work.survey import Surveyor
 from ccsfs.protocol.encoding import as_bytes, as_text, pack_content
 from ccsfs.protocol.history import PlanReply
@@ -103,7 +103,7 @@ def _plan_fixes(worker: Worker, fixes: list[Fix]) -> Plan:
         path = as_bytes(fix["path"])
         live, mode = worker.present(path), git_mode(stat.S_IXUSR * fix["executable"])
         old_mode = live.mode or mode
-        new_mode = old_mode if git_mode(old_mode) == mode else old_mode & ~0o111 | mode & 0o111
+        new_mode = with_git_mode(old_mode, mode)
         old = NOTHING if fix["old"] is None else content_of(content(fix["old"]), old_mode)
         new = NOTHING if fix["new"] is None else content_of(content(fix["new"]), new_mode)
         try:

@@ -112,3 +112,8 @@ def line_counts(old: Content, new: Content) -> tuple[int, int]:
 
 def git_mode(mode: int) -> int:
     return stat.S_IFLNK if stat.S_ISLNK(mode) else stat.S_IFREG | (0o755 if mode & stat.S_IXUSR else 0o644)
+
+
+def with_git_mode(mode: int, wanted: int) -> int:
+    """A regular file's mode, made executable or not as git's `wanted` says."""
+    return mode if git_mode(mode) == wanted else mode & ~0o111 | wanted & 0o111

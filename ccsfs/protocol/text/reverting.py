@@ -46,6 +46,8 @@ def _render(report: Report, verb: str, past_tense: str, subject: str) -> str:
         lines.append(f"  and {len(changes) - len(shown):,} more")
     remarks = report["conflicts"] or report["left"] + report["lost"]
     lines += (f"  {remark['path']} {remark['text']}." for remark in remarks)
+    if (kept := report.get("committed")) and not report["conflicts"]:
+        lines.append(f"The committed changes to {counted(kept, 'file')} stay. To undo those too, give --since TIME.")
     if report["commit"]:
         lines.append(f"To take this back: ccsfs undo --step {report['commit']}")
     return "\n".join(map(printable, lines))

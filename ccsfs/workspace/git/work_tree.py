@@ -23,6 +23,7 @@ TRUE = b"true", b"yes", b"on", b"1"
 _DIFF = "--no-renames", "--ignore-submodules"
 _PATHS_AT_ONCE = 250  # Fits any command line.
 _CONVERTING = "filter", "ident", "working-tree-encoding", "eol"
+_RECENT_COMMITS = 1000
 _SUBMODULE = 0o160000
 
 
@@ -62,6 +63,16 @@ class WorkTree:
         links = [path for path in found if self._is_symlink(path)]
         found |= await self._in_commit(head, [*modified, *links]) | _staged(differences)
         return [one for one in found.values() if _SUBMODULE not in (one.head_mode, one.index_mode)]
+
+    async def recent_blobs(self) -> dict[bytes, set[bytes]]:
+        """For each path that the latest commits of any branch have changed, its blobs before and after."""
+        commits = await self._git("rev-list", f"--max-count={_RECENT_COMMITS}", "--branches", "HEAD", "--")
+        options = "-z", "-r", "--stdin", "--root", "--no-abbrev", "--no-commit-id"
+        fields = (await self._git("diff-tree", *_DIFF, *options, stdin=commits)).split(b"\0")
+        found: dict[bytes, set[bytes]] = {}
+        for facts, path in zip(fields[::2], fields[1::2], strict=False):
+            found.setdefault(path, set()).update(facts.split()[2:4])
+        return found
 
     @contextlib.contextmanager
     def _one_index(self) -> Iterator[bytes | int]:

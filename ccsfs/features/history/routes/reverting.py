@@ -11,15 +11,19 @@ from ccsfs.engine.refusals import Refused
 from ccsfs.features.history import coherence, deletions, versions
 from ccsfs.features.history.plan import Plan, remarks
 from ccsfs.features.history.restore import after_commit, at_time
-from ccsfs.features.history.selection import load_undos, save_undos
+from ccsfs.features.history.selection import Undo, load_undos, save_undos
 from ccsfs.features.history.selector import Selector
 from ccsfs.features.history.undo import UndoPlanner
 from ccsfs.features.history.worker import Worker, Workers
 from ccsfs.features.requests import Problem, Request, Route
+from ccsfs.features.work.committed import Committed
+from ccsfs.features.work.survey import Surveyor
 from ccsfs.protocol.encoding import as_bytes, as_text
 from ccsfs.protocol.history import Deletion, PlannedChange, PlanReply, Restore, RestoreReply, UndoChanges, UndoReply
+from ccsfs.workspace.git import Git
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import ABSENT, Cause
+from coordinator.store.history import Filter
 from coordinator.store.interface import Store
 
 
@@ -29,6 +33,8 @@ class RevertRoutes:
     _workers: Workers
     _publisher: Publisher
     _selector: Selector
+    _surveyor: Surveyor
+    _git: Git
     _one_undo_at_a_time: trio.Lock = field(default_factory=trio.Lock)
 
     @Route("POST", "/restore", live=True, from_history=True)
@@ -43,6 +49,7 @@ class RevertRoutes:
 
     @Route("POST", "/undo", live=True, from_history=True)
     async def undo(self, request: Request[UndoChanges]) -> UndoReply:
+        """An agent's changes that git has committed stay, unless a time or a turn is given."""
         given = request.arguments
         wanted, turn = await self._selector.select(given, request.caller)
         spared, scopes = list(map(as_bytes, given.get("except", ()))), list(map(as_bytes, given.get("paths", ())))
@@ -50,15 +57,18 @@ class RevertRoutes:
             raise Problem("what to undo is not clear; give `agent`, `turn` or `commit`.")
         async with self._one_undo_at_a_time:
             undos = load_undos(self._store)
-            plan, record = await self._workers.run(
-                lambda worker: UndoPlanner(worker, wanted, undos, spared, scopes).plan()
-            )
+
+            def work(worker: Worker) -> tuple[Plan, Undo | None]:
+                commits = Committed(worker, self._surveyor, self._git) if wanted == Filter(wanted.agent) else None
+                return UndoPlanner(worker, wanted, undos, spared, scopes).plan(commits)
+
+            plan, record = await self._workers.run(work)
             with trio.CancelScope(shield=True):
                 reply = await self.carry_out(request.caller, plan, Cause.UNDO, given.get("dry_run", False))
                 if record and not plan.conflicts and not reply["dry_run"]:
                     save_undos(self._store, [*undos, msgspec.structs.replace(record, commit=reply["commit"])])
-        row = turn.row() if turn else None
-        return {"agent": given.get("agent") or None, "undone_commit": wanted.commit, "turn": row, **reply}
+        row, agent = turn.row() if turn else None, given.get("agent") or None
+        return {"agent": agent, "undone_commit": wanted.commit, "turn": row, "committed": plan.committed, **reply}
 
     async def carry_out(self, caller: Agent, plan: Plan, cause: Cause, dry_run: bool) -> PlanReply:
         edits, commit = plan.edits, None

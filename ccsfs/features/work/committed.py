@@ -1,0 +1,184 @@
+"""Which of the journal's entries git's commits hold, so that an undo can leave those alone.
+
+A path's entries are committed up to the one that brought it HEAD's content. A mere return to that content, as by
+`git checkout FILE`, does not count: it has discarded work. If HEAD's content was never on the disk, as after one
+agent's commit of a shared file, only the survey can tell the committed lines from the others.
+"""
+
+import itertools
+from collections.abc import Awaitable, Callable
+from functools import partial
+from http import HTTPStatus
+from typing import NamedTuple, TypeVar
+
+import trio
+
+from ccsfs.base import retry
+from ccsfs.features.history import saves
+from ccsfs.features.history.items import Item, Layout, Tree
+from ccsfs.features.history.worker import Worker
+from ccsfs.features.requests import Problem
+from ccsfs.features.work.shares import FileWork, git_mode
+from ccsfs.features.work.survey import Surveyor
+from ccsfs.workspace.content import folders_above
+from ccsfs.workspace.git import Git, Repository
+from ccsfs.workspace.git.blobs import blob_id
+from ccsfs.workspace.git.runner import GitFailed
+from coordinator import tuning
+from coordinator.rules.model import ABSENT, NOTHING, Cause, Content
+from coordinator.state import trails
+from coordinator.store.history import Filter, Row
+
+T = TypeVar("T")
+
+
+class _Head(NamedTuple):
+    """How one repository's files differ from HEAD."""
+
+    by_path: dict[bytes, FileWork]
+    by_head_path: dict[bytes, FileWork]
+
+
+class Committed:
+    """For a worker thread."""
+
+    def __init__(self, worker: Worker, surveyor: Surveyor, git: Git) -> None:
+        self._worker, self._surveyor, self._git = worker, surveyor, git
+        self._repositories: dict[bytes, Repository | None] = {}  # By folder.
+        self._heads: dict[Repository | None, _Head] = {None: _Head({}, {})}
+        with worker.history() as history:
+            self._folder_moves = history.folder_moves()
+        self._recent: dict[Repository, dict[bytes, set[bytes]]] = {}
+
+    def of_file(self, item: Item, path: bytes) -> tuple[list[Row], FileWork | None]:
+        """Its committed entries; and its work, if the later ones may hold committed lines too."""
+        rows, work = item.rows(), self._head(path).by_path.get(path)
+        firsts = {row.file: row for row in reversed(rows)}
+        heads = {file: self._head_content(row) for file, row in firsts.items()}
+        last_ids = {file: self._last_id(row, heads[file]) for file, row in firsts.items()}
+        held = [row.id for row in rows if row.id <= (last_ids[row.file] or 0)]
+        is_found = any(last_ids[file] and head is not NOTHING for file, head in heads.items())
+        is_moved = work and work.head_path != path and work.head.digest != item.first.content.digest
+        if is_found or not (is_moved or None in last_ids.values()):
+            work = None
+        elif item.last.content.digest == ABSENT:
+            return rows[:-1], None
+        else:
+            held += (row.id for file, row in firsts.items() if last_ids[file] is None and row.cause == Cause.MOVE)
+        has_lines = work and work.head.size and work.live.data and not (work.head.binary or work.live.binary)
+        last = max(held, default=0)
+        return [row for row in rows if row.id <= last], work if has_lines else None
+
+    def of_folder(self, item: Item, tree: Tree, present: Layout, emptied: set[bytes]) -> list[Row]:
+        """Git holds no folder, so it goes by the files in it. `emptied` have lost some by a committed deletion."""
+        path, rows = present.path(item), item.rows()
+        if item.last.content.digest == ABSENT:
+            return rows if path in emptied else []
+        if not (moves := [row for row in rows if row.other_path]):
+            return []
+        works = self._head(path).by_head_path
+        inside = map(present.path, self._worker.items_in(tree, path))
+        came = [one.head_path for one in works.values() if one.path.startswith(path) and one.head_path != one.path]
+        in_head = {folder for one in (*inside, *works) if self._is_at_head(one) for folder in folders_above(one)}
+        held = moves if path in in_head else [row for row in moves if _folder(row.path) in in_head]
+        # One agent's commit may have put a new file there, and left the others under the old name.
+        left = {folder for one in came for folder in folders_above(one)}
+        held = list(itertools.takewhile(lambda row: _folder(row.other_path) not in left, held))
+        return [row for row in rows if held and row.id <= held[-1].id]
+
+    def _head_content(self, row: Row) -> Content:
+        return next(map(self._at_head, filter(self._is_at_head, self._names(row))), NOTHING)
+
+    def _last_id(self, first: Row, head: Content) -> int | None:
+        """Of the committed entries of that row's file, or 0 if there are none. None if no version is HEAD's."""
+        if not (first.file and self._repository(first.path)):
+            return 0
+
+        def is_head(row: Row) -> bool:
+            return row.digest == head.digest and (not row.exists or git_mode(row.mode) == git_mode(head.mode))
+
+        with self._worker.history() as history:
+            rows = []
+            for row in itertools.islice(history.of_file(first.file, Filter()), tuning.MOST_VERSIONS):
+                if not saves.begins_save(history, row):
+                    rows.append(row)
+                    if row.id < first.id and is_head(row):
+                        break
+        places = [index for index, row in enumerate(rows) if is_head(row)]
+        if head is NOTHING:
+            places.append(len(rows))  # Before it was made.
+        elif not places:
+            return None
+        pairs = itertools.pairwise(places)
+        place = next((one for one, older in pairs if any(map(self._is_in_commit, rows[one + 1 : older]))), places[-1])
+        if place + 1 < len(rows) and _is_by_git(rows[place]) and rows[place + 1].exists:
+            place += not self._is_in_commit(rows[place + 1])  # Git has discarded what was there before the mount.
+        return rows[place].id if place < len(rows) else 0
+
+    def _names(self, row: Row) -> list[bytes]:
+        """The paths that the moves of folders have given its file, the latest first."""
+        names = [row.path]
+        for move in self._folder_moves:
+            if move.id < row.id and names[-1].startswith(move.path + b"/"):
+                names.append((move.other_path or b"") + names[-1].removeprefix(move.path))
+        for move in reversed(self._folder_moves):
+            if move.id > row.id and names[0].startswith((source := move.other_path or b"") + b"/"):
+                names.insert(0, move.path + names[0].removeprefix(source))
+        return names
+
+    def _is_at_head(self, path: bytes) -> bool:
+        return self._at_head(path).digest != ABSENT
+
+    def _at_head(self, path: bytes) -> Content:
+        head, repository = self._head(path), self._repository(path)
+        if work := head.by_head_path.get(path):
+            return work.head
+        is_tracked = repository and path not in head.by_path and _ask(partial(repository.tracks, path))
+        return self._worker.present(path) if is_tracked else NOTHING
+
+    def _is_in_commit(self, row: Row) -> bool:
+        """Git finds content under any name, as it does an empty file's. The latest commits tell under which."""
+        data, repository = self._worker.data(row.content()) if row.exists else None, self._repository(row.path)
+        if data is None or repository is None or not _ask(partial(self._git.committed, row.path, data)):
+            return False
+        if repository not in self._recent:
+            self._recent[repository] = _from_git(repository.work_tree.recent_blobs)
+        recent, blobs = self._recent[repository], {blob_id(name, data) for name in ("sha1", "sha256")}
+        names = (self._git.disk.absolute(name)[len(repository.location.top) + 1 :] for name in self._names(row))
+        own = {blob for name in names for blob in recent.get(name, ())}
+        if not blobs.isdisjoint(own):
+            return True
+        # A filter may have converted it.
+        return (bool(own) or self._is_at_head(row.path)) and all(map(blobs.isdisjoint, recent.values()))
+
+    def _repository(self, path: bytes) -> Repository | None:
+        folder = path.rpartition(b"/")[0]
+        if folder not in self._repositories:
+            self._repositories[folder] = _ask(partial(self._surveyor.repository, folder))
+        return self._repositories[folder]
+
+    def _head(self, path: bytes) -> _Head:
+        if (repository := self._repository(path)) not in self._heads:
+            files = _from_git(partial(self._surveyor.survey, path.rpartition(b"/")[0])).files
+            self._heads[repository] = _Head({one.path: one for one in files}, {one.head_path: one for one in files})
+        return self._heads[repository]
+
+
+def _ask(question: Callable[[], T]) -> T:
+    return trio.from_thread.run(retry.run, question)
+
+
+def _from_git(question: Callable[[], Awaitable[T]]) -> T:
+    try:
+        return trio.from_thread.run(question)
+    except (GitFailed, Problem):
+        message = "git cannot tell which changes are committed; see that `git status` works, or give --since."
+        raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE) from None
+
+
+def _folder(path: bytes | None) -> bytes:
+    return (path or b"").rstrip(b"/") + b"/"
+
+
+def _is_by_git(row: Row) -> bool:
+    return row.inputs is not None and trails.decode_inputs(row.inputs).gap is trails.Gap.GIT
