@@ -169,6 +169,9 @@ RESEMBLING_SHARE = 0.4
 STRAY_LINES = 2
 """A save that removes more lines besides theirs may have meant to remove theirs too."""
 
+DOUBTFUL_VERSIONS = 64
+"""How far back a save with no sure look is compared. The first line of another's that it keeps ends the search."""
+
 LONG_LINE_BYTES = 200
 """A text whose mean line is longer, such as minified code, is also broken at spaces, commas and semicolons."""
 

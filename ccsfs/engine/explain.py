@@ -17,7 +17,7 @@ REMEDIES = {
 
 
 _DISCARDING = (
-    "Name only your own files. To discard or stash that work too, read it first, "
+    "Name only your own files. To discard or stash that work too, see it with `ccsfs reacquire {path}` first, "
     "or put `ccsfs run --force --` before the command."
 )
 _GIT_REMEDIES = {
@@ -119,7 +119,11 @@ def next_step(refusal: Refusal) -> str:
     outcome = f"This git command {'stopped part-way' if refusal.is_part_way else 'has changed nothing'}."
     if refusal.reason in REMEDIES or refusal.reason in explain_claims.REMEDIES:
         return f"{outcome} {_remedy(refusal)}"
-    return f"{outcome} {_GIT_REMEDIES.get(refusal.reason, _DISCARDING)}"
+    return f"{outcome} {_GIT_REMEDIES.get(refusal.reason, _DISCARDING).format(path=_as_argument(refusal))}"
+
+
+def _as_argument(refusal: Refusal) -> str:
+    return shlex.quote(printable(refusal.path))
 
 
 def _remedy(refusal: Refusal) -> str:
@@ -129,17 +133,17 @@ def _remedy(refusal: Refusal) -> str:
         case Reason.BUSY | Reason.PUT_ASIDE:
             return "Wait for that to end, read it again, then redo your edit."
         case Reason.CLAIMED | Reason.GATED | Reason.FENCED:
-            return explain_claims.REMEDIES[refusal.reason].format(path=shlex.quote(printable(refusal.path)))
+            return explain_claims.REMEDIES[refusal.reason].format(path=_as_argument(refusal))
         case Reason.DELETED:
             return "If you mean to create it again, save once more."
         case Reason.UNREAD_WORK | Reason.UNREAD_CHANGE:
             return "Read it first, then redo your edit."
         case Reason.OLD_BUFFER:
-            return f"Run `ccsfs reacquire {shlex.quote(printable(refusal.path))}`, then redo your edit on the new text."
+            return f"Run `ccsfs reacquire {_as_argument(refusal)}`, then redo your edit on the new text."
         case Reason.TRANSACTION if not refusal.draft:
             return "Run it again, or make this change alone."
         case Reason.TRANSACTION:
-            return f"Run it again, or land this file alone with `ccsfs merge {shlex.quote(printable(refusal.path))}`."
+            return f"Run it again, or land this file alone with `ccsfs merge {_as_argument(refusal)}`."
         case Reason.KILLED:
             return "Save it again."
         case Reason.MERGED:

@@ -15,6 +15,7 @@ import trio
 from ccsfs.base import running_time
 from ccsfs.base.retry import Retry, current_call
 from coordinator import tuning
+from coordinator.rules import knowledge
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import File
 
@@ -63,7 +64,7 @@ class RetryQueue:
         for closed in [other for other, queue in self.open.items() if now > queue.closes and not queue.waiting]:
             del self.open[closed]
         queue = self.open.get(file)
-        if queue is None or queue.holder is agent or not _is_looping(agent, file):
+        if queue is None or queue.holder is agent or not knowledge.is_looping(agent, file, time.time()):
             return
         if queue.holder and now > queue.turn_ends:
             queue.advance()
@@ -71,13 +72,6 @@ class RetryQueue:
             queue.give_to(agent)
         elif current_call() is None:
             raise Retry(lambda call: _wait(queue, agent, call.arrived + tuning.WAIT_SECONDS))
-
-
-def _is_looping(agent: Agent, file: File) -> bool:
-    """Has this very process just saved the file, or tried to?"""
-    refusal, view = agent.refusals.get(file), file.views.get(agent)
-    tried_at = refusal.time if refusal else view.at if view and view.base else 0.0
-    return view is not None and view.buffer and time.time() - tried_at < tuning.RETRY_SECONDS
 
 
 async def _wait(queue: _Queue, agent: Agent, limit: float) -> None:

@@ -127,6 +127,7 @@ class Conversations:
         self._agents.start(agent, host).label = label
         for file, view in list(agent.views.items()):
             self._views.put(agent, file, view)  # Saves them with its new host.
+            self._views.offer(host, file, view)  # Rule 5.
         return agent
 
     def served_by(self, caller: Agent) -> str:
@@ -186,9 +187,10 @@ class Conversations:
         """Rule 2."""
         self._views.on_read(conversation, file, version, now)
         view = View(version.digest, version.number, now, NEVER, buffer=True)
-        view.look = (
-            version.digest if action is ToolAction.READ or answers_refusal(conversation, file, version) else None
-        )
+        if action is ToolAction.READ:
+            view.note_sure_look()
+        elif answers_refusal(conversation, file, version):
+            view.look = version.digest
         self._views.show(conversation, file, view)
         self._check_overtaken_writes(conversation, file)
 
@@ -203,6 +205,7 @@ class Conversations:
                     is_reacquired = view.reacquired_at >= since and view.reacquired_at not in by_conversations
                     is_look = is_reacquired or answers_refusal(conversation, file, file.version)
                     offered = replace(view, look=view.digest if is_look else None, reacquired=is_reacquired)
+                    offered.sure_look = view.digest if is_reacquired else None
                     self._views.offer(conversation, file, offered)
 
     def vouch(self, conversation: Agent, file: File, now: float) -> None:
@@ -226,7 +229,7 @@ class Conversations:
         view = View(version.digest, version.number, now, NEVER, base=(previous.digest, previous.number))
         if call and call.actions[file.path] is not ToolAction.EDIT:
             view.looked, view.reacquired, view.buffer = LONG_AGO, True, writer is host and version.digest != ABSENT
-            view.look = version.digest
+            view.note_sure_look()
             self._views.show(call.conversation, file, view)
         else:
             view.known = Known(version.digest, version.number, now)

@@ -8,16 +8,23 @@
 
 A known agent that may remember an older version gets no more than a look by its own reads, until it has been refused.
 If it saves at once, it has had only a glance: its edit tool has read the file, and its model has not.
+
+Some looks are only presumed, since the mount cannot see how many lines they showed: a known agent's own read, and any
+read after a refusal. The others are sure. A presumed look counts only as far as the bytes of a save bear it out
+(`doubtful_changes`). Git's discard has no such bytes, and needs a sure look.
+
 Without a fresh view a writer has nothing, and `staleness` decides.
 """
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 
 from coordinator import tuning
 from coordinator.rules import ages, ownership, view_history, views
 from coordinator.rules.agents import GITS, Agent, Role
-from coordinator.rules.model import ABSENT, Cause, File, Version, View
+from coordinator.rules.model import ABSENT, LONG_AGO, Cause, File, Version, View
+from coordinator.rules.old_buffer import Change
 from coordinator.rules.ownership import Facts, Work
 from coordinator.text import blame
 
@@ -29,12 +36,13 @@ def unread_changes(agent: Agent, file: File, facts: Facts, now: float) -> Iterat
     Where there is none, its glance is as good as a look. The view keeps that, to spare the next save the search.
     """
     present, found = file.version.digest, views.judged_by(agent, file, now)
-    seen = views.last_look(agent, file, now)
+    is_git = agent.role in GITS
+    seen = views.last_look(agent, file, now, only_sure=is_git)
     if seen == present or present == ABSENT or (found and _is_fed(agent, found[1], present)):
         return
-    if agent.role in GITS and not ownership.others_work(agent, file, facts, now, None, tuning.BLAME_STEPS):
+    if is_git and not ownership.others_work(agent, file, facts, now, None, tuning.BLAME_STEPS):
         return  # Git cannot lose a change that a commit holds.
-    since = last_known(agent, file, now)
+    since = seen if is_git else last_known(agent, file, now)
     known = facts.content(since) if since and since != present else None
     bases: list[bytes | None]
     bases = [None] if known is None else [since] if seen or known == facts.at_head(file) else [since, None]
@@ -44,7 +52,7 @@ def unread_changes(agent: Agent, file: File, facts: Facts, now: float) -> Iterat
             is_all_own = False
             if not _is_backup(file, work, facts):
                 yield work
-    if is_all_own and found and found[1].digest == present and agent.role not in GITS:
+    if is_all_own and found and found[1].digest == present and not is_git:
         found[1].look = present
 
 
@@ -116,6 +124,27 @@ def with_own_changes(agent: Agent, file: File, digest: bytes, present: bytes, fa
     return blame.without_owned(work.differences, present) if work and work.differences else None
 
 
+def doubtful_changes(agent: Agent, file: File, facts: Facts, now: float) -> Iterator[Change]:
+    """Others' changes that nothing proves `agent` to have been shown, the latest first.
+
+    They go back to its last sure look, or to the version that its command has read after a refusal.
+    """
+    sure, refusal = views.last_look(agent, file, now, only_sure=True), views.refusal_to_answer(agent, file)
+    found = views.judged_by(agent, file, now)
+    answered = refusal.version.number if refusal and found and not agent.product and found[1].at > refusal.time else 0
+    product, budget = next((one.product for one in agent.lineage() if one.product), None), tuning.BLAME_BYTES
+    for version, earlier in itertools.islice(itertools.pairwise(facts.versions(file)), tuning.DOUBTFUL_VERSIONS):
+        is_back = ownership.brings_back(version)  # Then a look at the same content may be from long before.
+        if version.number <= answered or version.is_output or (version.digest == sure and not is_back):
+            return
+        if ownership.is_anothers(agent, version, facts, now):
+            before, after = (facts.content(one.digest) if one.size else b"" for one in (earlier, version))
+            if before is None or after is None or (budget := budget - len(before)) < 0:
+                return
+            may_be_own = version.label.startswith(f"{product}:") and ownership.has_ended(version, facts, now)
+            yield Change(before, after, is_back, may_be_own)
+
+
 def older_despite_read(agent: Agent, file: File, is_own_read: bool, now: float) -> tuple[bytes, ...]:
     """Like `older_versions`, after a read in a transaction, which has not moved the agent's view."""
     found = views.judged_by(agent, file, now)
@@ -127,16 +156,16 @@ def older_despite_read(agent: Agent, file: File, is_own_read: bool, now: float) 
 def is_retrying(agent: Agent, file: File, read_at: float, now: float) -> bool:
     """A loop that is refused, reads and saves again at once has no old buffer."""
     refusal = views.last_refusal(agent, file)
-    if refusal is None or agent.role is Role.CONVERSATION:
+    if refusal is None or agent.role is Role.CONVERSATION or refusal.agent.role in GITS:
         return False
     return now - refusal.time < tuning.RETRY_SECONDS and read_at > refusal.time
 
 
 def is_looping(agent: Agent, file: File, now: float) -> bool:
-    """Has this very program saved a moment ago, and read the file itself since? Then no model has made its bytes."""
-    view = file.views.get(agent)
-    has_read = view is not None and view.buffer and view.is_read and not agent.product
-    return has_read and now - agent.wrote_at < tuning.RETRY_SECONDS
+    """Does this very program hold the file, and has it saved or been refused a moment ago? No model is that fast."""
+    view, refusal = file.views.get(agent), agent.refusals.get(file)
+    tried_at = max(agent.wrote_at, refusal.time if refusal else LONG_AGO)
+    return view is not None and view.buffer and not agent.product and now - tried_at < tuning.RETRY_SECONDS
 
 
 def _is_fed(agent: Agent, view: View, present: bytes) -> bool:

@@ -199,6 +199,7 @@ class View:
     reacquired_at: float = LONG_AGO  # When its holder last reacquired the file, whatever it has read since.
     look: bytes | None = None  # The last content that was shown to its holder, or that it wrote knowing all of it.
     own_look: bytes | None = None  # The same since then, by the holder's own read. Its parent does not inherit that.
+    sure_look: bytes | None = None  # The last `look` that is known to have shown all lines, and not only presumed to.
     # The rest is not stored.
     look_due: float = NEVER  # When a known agent's own read becomes a look, unless it has saved by then.
     feeds: frozenset[str] = frozenset()  # The commands that its reader's output went to.
@@ -206,6 +207,9 @@ class View:
     is_read: bool = False  # In person, since the last write.
     is_read_twice: bool = False  # In quick succession, as by two calls at once.
     second_buffer: bytes | None = None  # What the other of those two still holds, after the first has saved.
+
+    def note_sure_look(self) -> None:
+        self.look = self.sure_look = self.digest
 
     def digests(self) -> tuple[bytes, ...]:
         """The contents that must stay in the store for as long as the view lasts."""

@@ -4,10 +4,11 @@ A save is an old buffer if it resembles an older version and undoes what was don
 multisets of runs (three consecutive lines), which see order without the cost of a diff. See docs/internals/rules.md.
 """
 
+import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from coordinator import tuning
@@ -26,7 +27,16 @@ _KEY = re.compile(rb"""("[^"\n]{0,200}"|'[^'\n]{0,200}'|(?<![^\s{,])[\w./@-]{1,2
 _Runs = Counter[tuple[bytes, bytes, bytes]]
 
 
-class _Change(NamedTuple):
+class Change(NamedTuple):
+    """One version by another, and the one before it."""
+
+    before: bytes
+    after: bytes
+    brings_back: bool = False  # Its lines may be from long before, as after a stash.
+    may_be_own: bool = False  # An ended run made it, whose conversation the writer may have resumed.
+
+
+class _RunDiff(NamedTuple):
     removed: _Runs
     added: _Runs
 
@@ -44,6 +54,35 @@ def is_old_buffer(path: bytes, new: bytes, present: bytes, older: Sequence[bytes
     if path.lower().endswith(_WITH_KEYS) and new not in older and _drops_new_key(new, present, older):
         return True
     return made_from_older(new, present, older) and any(loses_change(new, present, base) for base in older)
+
+
+def may_be_old_buffer(new: bytes, present: bytes, changes: Iterator[Change]) -> bool:
+    """Could the save just as well come from a copy that lacks some of these changes, which are the latest first?
+
+    It could if it keeps no line that they added, and is as near to that copy as to `present`. A revert is no such save.
+    """
+    if (latest := next(changes, None)) is None:
+        return False
+    saved, held = _line_keys(new), _line_keys(present)
+    copy = held
+    for change in itertools.chain([latest], changes) if saved != held else ():
+        before, after = _line_keys(change.before), _line_keys(change.after)
+        added, removed = after - before, before - after
+        if change.may_be_own and not change.brings_back and (added & saved or not (added or removed & saved)):
+            continue
+        if added & held & saved and not change.brings_back:
+            return False
+        copy = copy - added | removed
+        if saved == copy:
+            return False
+        is_near = len(saved ^ copy) <= len(saved ^ held) and len(saved & copy) > tuning.RESEMBLING_SHARE * len(copy)
+        if is_near and (held ^ copy) & (held ^ saved) and not (held - copy) & saved:
+            return True
+    return False
+
+
+def _line_keys(text: bytes) -> set[bytes]:
+    return set(filter(_WORD.search, set(blame.layout_free(blame.plain(text)).split(b"\n"))))
 
 
 def loses_change(new: bytes, present: bytes, base: bytes) -> bool:
@@ -79,8 +118,8 @@ def made_from_older(new: bytes, present: bytes, older: Sequence[bytes]) -> bool:
     new, present, *bases = map(_framed, _plain(new, present, older))
     if new == present or new in bases:
         return False
-    mine = _change(present, new)
-    return any(_undoes(mine, _change(base, present)) and _resembles(new, base) for base in bases)
+    mine = _run_diff(present, new)
+    return any(_undoes(mine, _run_diff(base, present)) and _resembles(new, base) for base in bases)
 
 
 def begun_from_older(start: bytes, present: bytes, older: Sequence[bytes]) -> bool:
@@ -94,8 +133,10 @@ def begun_from_older(start: bytes, present: bytes, older: Sequence[bytes]) -> bo
         return False
     start = start[: start.rindex(b"\n") + 1]
     whole = start + _remainder(start, present)
-    mine = _change(present, whole)
-    sources = (base for base in bases if _undoes(mine, _change(base, present)) and _resembles(start + _EDGE[1:], base))
+    mine = _run_diff(present, whole)
+    sources = (
+        base for base in bases if _undoes(mine, _run_diff(base, present)) and _resembles(start + _EDGE[1:], base)
+    )
     return any(loses_change(whole, present, base) for base in sources)
 
 
@@ -105,13 +146,13 @@ def carries_change(new: bytes, present: bytes, base: bytes) -> bool:
     The same change alone shows nothing, since two agents may both count from 1 to 2.
     """
     new, present, base = map(_framed, _plain(new, present, [base]))
-    (they_removed, they_added), (i_removed, i_added) = _change(base, present).lines(), _change(base, new).lines()
+    (they_removed, they_added), (i_removed, i_added) = _run_diff(base, present).lines(), _run_diff(base, new).lines()
     written = _with_words(they_added)
     theirs, mine = (written, i_added) if written else (they_removed, i_removed)
     return new != present and 2 * (theirs & mine).total() > theirs.total()
 
 
-def _undoes(mine: _Change, theirs: _Change) -> bool:
+def _undoes(mine: _RunDiff, theirs: _RunDiff) -> bool:
     opposed = (theirs.removed, mine.added), (theirs.added, mine.removed)
     shares = [(done & undone).total() / done.total() for done, undone in opposed if done]
     if not any(shares):
@@ -166,7 +207,7 @@ def _framed(text: bytes) -> bytes:
     return b"".join((_EDGE, text.removesuffix(b"\n"), _EDGE))
 
 
-def _change(before: bytes, after: bytes) -> _Change:
+def _run_diff(before: bytes, after: bytes) -> _RunDiff:
     """The runs that two framed texts do not share. Equal stretches are skipped."""
     old: _Runs = Counter()
     new: _Runs = Counter()
@@ -183,7 +224,7 @@ def _change(before: bytes, after: bytes) -> _Change:
         for runs, text in (old, before), (new, after):
             lines = text[:-1][1 : tuning.SAMPLE_BYTES].split(b"\n")
             runs.update(zip(lines, lines[1:], lines[2:], strict=False))
-    return _Change(old - new, new - old)
+    return _RunDiff(old - new, new - old)
 
 
 def _halves(before: bytes, after: bytes) -> list[tuple[bytes, bytes]]:

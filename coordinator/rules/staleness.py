@@ -207,8 +207,8 @@ def _was_refused_once(agent: Agent, file: File) -> bool:
 
 
 def _stands_refused(agent: Agent, file: File, now: float) -> bool:
-    refusal = views.last_refusal(agent, file)
-    if refusal is None or refusal.reason in HELD or refusal.agent.role in GITS:
+    refusal = views.refusal_to_answer(agent, file)
+    if refusal is None:
         return False
     found = views.judged_by(agent, file, now)
     if found is None:  # A view that has expired since has answered the refusal all the same.

@@ -114,22 +114,30 @@ def _judge_knowledge(proposal: Proposal, file: File, facts: Facts, now: float) -
         bases = Bases.load(*_older_versions(proposal, agent, file, facts, now), facts.content, unread)
         is_whole_file = bases is None or any(work.differences is None for work in unread)
         if unread and is_whole_file and file.version.digest != ABSENT:
-            reason, bases = Reason.UNREAD_CHANGE, None  # Whatever its bytes are.
+            reason = Reason.UNREAD_CHANGE  # Whatever its bytes are.
     if reason:
-        missed = staleness.missed_authors(agent, file, reason, now, facts) if proposal.may_wait else ()
-        return Verdict(Outcome.REFUSE, reason, missed=missed)
+        return _refusal(proposal, agent, file, reason, None, facts, now)
     if bases is None:
         return ALLOWED
     if bases.reason or _is_old_buffer(proposal, agent, file, bases, facts, now):
-        reason = bases.reason or Reason.OLD_BUFFER
-    if reason:
-        missed = staleness.missed_authors(agent, file, reason, now, facts) if proposal.may_wait else ()
-        return Verdict(Outcome.REFUSE, reason, bases, missed=missed)
+        return _refusal(proposal, agent, file, bases.reason or Reason.OLD_BUFFER, bases, facts, now)
     if (save := proposal.data) is None or proposal.extent is not Extent.WHOLE:
         return Verdict(Outcome.ALLOW, bases=bases)
     if missed := [owner for work in bases.unread if (owner := work.undone_by(bases.present, save))]:
         return Verdict(Outcome.REFUSE, Reason.UNREAD_CHANGE, bases, missed=missed)
+    changes = knowledge.doubtful_changes(agent, file, facts, now)
+    if _may_be_from_memory(agent, file, save, bases, now) and old_buffer.may_be_old_buffer(
+        save, bases.present, changes
+    ):
+        return _refusal(proposal, agent, file, Reason.OLD_BUFFER, bases, facts, now)
     return Verdict(Outcome.ALLOW, bases=bases)
+
+
+def _refusal(
+    proposal: Proposal, agent: Agent, file: File, reason: Reason, bases: Bases | None, facts: Facts, now: float
+) -> Verdict:
+    missed = staleness.missed_authors(agent, file, reason, now, facts) if proposal.may_wait else ()
+    return Verdict(Outcome.REFUSE, reason, bases, missed=missed)
 
 
 def _view_objection(proposal: Proposal, agent: Agent, file: File, facts: Facts, now: float) -> Reason | None:
@@ -165,7 +173,7 @@ def _unread_changes(proposal: Proposal, agent: Agent, file: File, facts: Facts, 
     if proposal.basis in (Basis.OWN_READ, Basis.OTHERS_LOOK) or not version.size or stat.S_ISLNK(version.mode):
         return []
     if proposal.basis is Basis.OTHERS_GLANCE:
-        refusal = views.last_refusal(agent, file)
+        refusal = views.refusal_to_answer(agent, file)
         if refusal and refusal.version.digest == version.digest:  # Any read after a refusal is a look.
             return []
     elif not staleness.has_seen(agent, file, now):  # Its view was judged to be all that it needs.
@@ -195,14 +203,23 @@ def _is_old_buffer(proposal: Proposal, agent: Agent, file: File, bases: Bases, f
         return True
     if old_buffer.is_old_buffer(file.path, data, bases.present, older):
         return True
-    if not proposal.may_wait or bases.version is not file.version or data in older:
-        return False
-    if knowledge.is_looping(agent, file, now):
+    if (
+        not proposal.may_wait
+        or bases.version is not file.version
+        or not _may_be_from_memory(agent, file, data, bases, now)
+    ):
         return False
     # An old buffer keeps its writer's own edits since, and so seems to undo only a small part of what has changed.
     lacking = (digest for digest, base in bases.older.items() if old_buffer.loses_change(data, bases.present, base))
     buffers = (knowledge.with_own_changes(agent, file, digest, bases.present, facts, now) for digest in lacking)
     return old_buffer.is_old_buffer(file.path, data, bases.present, list(filter(None, buffers)))
+
+
+def _may_be_from_memory(agent: Agent, file: File, save: bytes, bases: Bases, now: float) -> bool:
+    """A revert is not, nor is the save of a loop that has read the file since its last one."""
+    if not bases.older or save in bases.older.values():
+        return False
+    return not (knowledge.is_looping(agent, file, now) and file.views[agent].is_read)
 
 
 def _waive(proposal: Proposal, file: File, refusal: Verdict, facts: Facts) -> Verdict:

@@ -32,6 +32,7 @@ def succeed(view: View, earlier: View) -> None:
     """Lets `view` take the place of its holder's earlier one."""
     view.shown = view.shown or earlier.shown
     view.known = view.known or earlier.known
+    view.sure_look = view.sure_look or earlier.sure_look
     view.reacquired_at = max(view.reacquired_at, earlier.reacquired_at)
     earlier.own_look = own_look(earlier, view.at)
     if earlier.digest == view.digest:

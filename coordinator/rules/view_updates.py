@@ -94,11 +94,11 @@ class Views:
         view = View(version.digest, version.number, now, now, buffer=buffer, known=known, feeds=agent.feeds)
         if agent.only_replaces:
             view.looked = NEVER
-        elif agent.shows or (file.was_refused and views.answers_refusal(agent, file, version)):
-            if agent.product:
-                _note_own_read(agent, view, now)
-            else:
-                view.look = version.digest
+        elif agent.shows:
+            view.note_sure_look()
+        elif file.was_refused and views.answers_refusal(agent, file, version):
+            _note_own_read(agent, view, now)
+            view.look = None if agent.product else version.digest
         else:
             _note_own_read(agent, view, now)
             if agent.product and not (earlier and earlier.in_person):
@@ -128,7 +128,9 @@ class Views:
         buffer = agent.role is Role.PROGRAM and version.digest != ABSENT
         view = View(version.digest, version.number, now, LONG_AGO if buffer else NEVER, buffer=buffer, base=base)
         view.shown = version.digest != ABSENT and agent.role is not Role.GIT and not version.is_output
-        view.look, view.by_git = version.digest if is_look else None, agent.role in GITS
+        view.by_git = agent.role in GITS
+        if is_look:
+            view.note_sure_look()
         if (earlier := file.views.get(agent)) is None:
             if not view.by_git and version.cause in _WHOLE and views.judged_by(agent, file, now) is None:
                 view.look = version.digest  # It was let in with no view, so nothing of another's is left.
@@ -158,6 +160,7 @@ class Views:
         view = View(version.digest, version.number, now, NEVER, buffer=buffer, base=base, older=older)
         if earlier := file.views.get(agent):
             view.look = earlier.look if earlier.look != earlier.digest else version.digest
+            view.sure_look = earlier.sure_look
         self.put(agent, file, view)
 
     def merged(self, agent: Agent, file: File, draft: bytes, now: float) -> None:
@@ -169,7 +172,8 @@ class Views:
         buffer, number = agent.role is Role.PROGRAM, min(base[1], file.version.number - 1)
         (agent.heir() or agent).refusals.pop(file, None)
         view = View(draft, number, now, LONG_AGO if buffer else NEVER, buffer=buffer, base=base)
-        view.known, view.look = Known(draft, number, now), draft
+        view.known = Known(draft, number, now)
+        view.note_sure_look()
         self._merge(agent, file, view)
 
     def reacquire(self, agent: Agent, file: File, now: float) -> None:
@@ -178,7 +182,7 @@ class Views:
         known = Known(version.digest, version.number, now)
         attention.confirm(agent, file)
         view = View(version.digest, version.number, now, LONG_AGO, reacquired=True, known=known, reacquired_at=now)
-        view.look = version.digest
+        view.note_sure_look()
         self._merge(agent, file, view)
 
     def show(self, conversation: Agent, file: File, view: View) -> None:

@@ -92,6 +92,12 @@ def last_refusal(agent: Agent, file: File) -> Refusal | None:
     return None
 
 
+def refusal_to_answer(agent: Agent, file: File) -> Refusal | None:
+    """Its last, if that asks it to read the file and redo an edit. A git command has no edit to redo."""
+    refusal = last_refusal(agent, file)
+    return None if refusal is None or refusal.reason in HELD or refusal.agent.role in GITS else refusal
+
+
 def possible_bases(file: File, holder: Agent, view: View, now: float) -> tuple[bytes, ...]:
     """The earlier versions that a save may have been made from; none if it has the change itself."""
     if view_history.has_the_change(view, now):
@@ -114,13 +120,14 @@ def all_seen(file: File, holder: Agent, view: View, now: float) -> tuple[bytes, 
     return tuple(digest for digest in (*possible_bases(file, holder, view, now), view.digest) if digest != ABSENT)
 
 
-def last_look(agent: Agent, file: File, now: float) -> bytes | None:
+def last_look(agent: Agent, file: File, now: float, only_sure: bool = False) -> bytes | None:
     """The latest content of which `agent` has had more than a glance. A model has not seen what its process has."""
     looks = []
     for holder in agent.lineage():
-        view = file.views.get(holder)
-        if view and not has_expired(view, now) and (look := view_history.own_look(view, now) or view.look):
-            looks.append((view.number, look))
+        if (view := file.views.get(holder)) and not has_expired(view, now):
+            own = None if only_sure and holder.product else view_history.own_look(view, now)
+            if look := own or (view.sure_look if only_sure else view.look):
+                looks.append((view.number, look))
         if holder.role is Role.CONVERSATION:
             break
     present = file.version.digest
@@ -128,17 +135,14 @@ def last_look(agent: Agent, file: File, now: float) -> bytes | None:
 
 
 def answers_refusal(agent: Agent, file: File, version: Version) -> bool:
-    """Is this a read of the version that stood in the way, or the first read since?
-
-    A refused git command has no edit to redo, so a later version may be read for any reason, and only in part.
-    """
-    refusal = last_refusal(agent, file)
-    if refusal is None or refusal.reason in HELD:
+    """Is this a read of the version that stood in the way, or the first read since?"""
+    refusal = refusal_to_answer(agent, file)
+    if refusal is None:
         return False
     if refusal.version.digest == version.digest:
         return True
     held = (file.views.get(holder) for holder in agent.lineage())
-    return refusal.agent.role not in GITS and all(view.at <= refusal.time for view in held if view)
+    return all(view.at <= refusal.time for view in held if view)
 
 
 def ended_runs(file: File, now: float) -> list[EndedRun]:

@@ -23,6 +23,7 @@ def lend(coordinator: Coordinator, server: Agent, host: Agent, file: File, now: 
     is_reacquired = own.looked == LONG_AGO and own.base is None
     looked = NEVER if held and held.buffer and not is_reacquired else own.looked
     view = View(own.digest, own.number, now, looked, in_person=False, base=own.base, look=own.own_look or own.look)
+    view.sure_look = own.own_look or own.sure_look
     coordinator.views.show(host, file, view)
 
 

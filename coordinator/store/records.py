@@ -42,6 +42,7 @@ class _View(msgspec.Struct, array_like=True):
     known: tuple[bytes, int, float, bytes | None, int, bool] | None = None
     reacquired_at: float = LONG_AGO
     looks: tuple[bytes | None, bytes | None] | None = None  # Format 2 began without: each view was a look then.
+    sure_look: bytes | None = None
 
 
 class _Agent(msgspec.Struct):
@@ -146,6 +147,7 @@ def encode_views(file: File) -> bytes:
                 (one.digest, one.number, one.at, one.told, one.uses, one.expired) if (one := view.known) else None,
                 view.reacquired_at,
                 (view.look, view.own_look),
+                view.sure_look,
             )
             for agent, view in file.views.items()
         ]
@@ -168,6 +170,7 @@ def decode_views(record: bytes) -> dict[str, View]:
             reacquired_at=view.reacquired_at,
             look=view.looks[0] if view.looks else view.digest,
             own_look=view.looks[1] if view.looks else None,
+            sure_look=view.sure_look,
         )
         for view in _decode_views(record)
     }

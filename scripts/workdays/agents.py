@@ -32,7 +32,7 @@ class Agent(Worker):
             self.memory, self.read_at, self.shown = {}, {}, set()
         if not resumes or self.office.place != SETUP:
             self.author = f"{self.name}#{self._starts}"
-            self.known, self.looked, self.looked_marks = {}, {}, set()
+            self.known, self.looked, self.surely, self.looked_marks = {}, {}, {}, set()
         self._process = subprocess.Popen(
             [sys.executable, "-IS", self._program, self._session],
             cwd=self.office.workspace,

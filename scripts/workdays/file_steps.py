@@ -5,10 +5,12 @@ import re
 from workdays import edits
 from workdays.edits import Edit, marks
 from workdays.ledger import ERROR, STOPPED
+from workdays.office import MOUNT
 from workdays.projects import NOUNS, VERBS
 
 STALE_VIEW = "its copy is of another version, though no line would be lost"
 GLANCE = "it changes another's line after only a glance"
+SAME_LINE = "it changes the one line of another's latest change, after a read that may have shown only a part"
 HEARS_FIRST = "it is to hear first that other files which it read have changed"
 PUT_ASIDE = "a commit's hooks are running"
 
@@ -27,7 +29,8 @@ def read(day, worker, path=None, after_refusal=False):
     if result.code:
         day.ledger.report(ERROR, result.output, path)
     else:
-        worker.learn(path, result.output, day.ledger.step, is_look)
+        is_sure = tool != "sed -n" and (tool, day.office.place) != ("read tool", MOUNT)
+        worker.learn(path, result.output, day.ledger.step, is_look, is_sure)
 
 
 def read_part(day, worker, path=None):
@@ -86,10 +89,21 @@ def _attempt(day, worker, path, is_whole, text):
     elif is_whole and worker.known.get(path) != present:
         excuse = STALE_VIEW
     elif any(mark in ledger.changes and ledger.changes[mark].author != worker.author for mark in change.removed):
-        excuse = GLANCE if change.removed - worker.looked_marks else None
+        if change.removed - worker.looked_marks:
+            excuse = GLANCE
+        elif change.removed - marks(worker.surely.get(path)) and _is_latest_change(day, worker, path, change.removed):
+            excuse = SAME_LINE
     ledger.note(worker, f"{'save' if is_whole else 'edit'} {path} {change}", path)
     result = worker.save(path, change.applied_to(text)) if is_whole else worker.edit(path, change)
     return _conclude(day, worker, path, change, result, excuse)
+
+
+def _is_latest_change(day, worker, path, removed):
+    """Has no other worker added any line of the file along with these, or after them?"""
+    changes = day.ledger.changes
+    since = min(changes[mark].step for mark in removed & changes.keys())
+    others = (changes[mark] for mark in (marks(day.ledger.texts[path]) - removed) & changes.keys())
+    return not any(one.step >= since and not one.author.startswith(worker.name) for one in others)
 
 
 def _conclude(day, worker, path, change, result, excuse):

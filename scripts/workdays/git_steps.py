@@ -10,6 +10,7 @@ from workdays.ledger import ERROR, HALF_DONE, STOPPED
 from workdays.office import DISK
 
 OTHERS_WORK = "git would take another's work that it has had no look at"
+UNSURE = "git would take another's work after a read that may have shown only a part"
 SWEEPS = "its commit holds another's work"
 SWITCHED = "another has switched the branch"
 
@@ -77,8 +78,10 @@ def _work_in(day, paths):
 
 
 def _excuse_for_taking(day, worker, paths):
-    unread = [path for path in _others_files(day, worker, paths) if worker.looked.get(path) != day.ledger.texts[path]]
-    return OTHERS_WORK if unread else None
+    for copies, excuse in (worker.looked, OTHERS_WORK), (worker.surely, UNSURE):
+        if any(copies.get(path) != day.ledger.texts[path] for path in _others_files(day, worker, paths)):
+            return excuse
+    return None
 
 
 def diff(day, worker, path=None):

@@ -89,7 +89,7 @@ class Ledger:
         for path in texts.keys() | self.texts.keys():
             if is_work and (old := self.texts.get(path)) != texts.get(path):
                 self.writers[path].add(worker.author)
-                for copies in worker.known, worker.looked:
+                for copies in worker.known, worker.looked, worker.surely:
                     if copies.get(path) == old:
                         copies[path] = texts.get(path)
         self.texts = texts

@@ -38,6 +38,7 @@ class Worker:
         self.known = {}  # The texts that it has read whole or made from those, as this author.
         self.looked = {}  # The same, without those that it had by a glance.
         self.looked_marks = set()
+        self.surely = {}  # Of the looks, those that ccsfs can know to have shown every line.
 
     def notice(self, path, text):
         """Whoever is shown a line that their copy lacks does not save that copy."""
@@ -45,7 +46,7 @@ class Worker:
         if marks(text) - marks(self.memory.get(path)):
             self.memory.pop(path, None)
 
-    def learn(self, path, text, step, is_look):
+    def learn(self, path, text, step, is_look, is_sure=True):
         self.shown |= marks(text)
         self.memory[path], self.read_at[path] = text, step
         if is_look or not self.has_own_reads:
@@ -53,3 +54,5 @@ class Worker:
         if is_look:
             self.looked[path] = text
             self.looked_marks |= marks(text)
+            if is_sure:
+                self.surely[path] = text

@@ -7,6 +7,9 @@ import pytest
 from ccsfs.base import retry
 from ccsfs.simulator.workspace import SimulatedWorkspace
 from coordinator import tuning
+from coordinator.rules import knowledge
+from coordinator.rules.agents import Role
+from coordinator.rules.conversations import ToolAction
 from coordinator.rules.model import Reason
 
 PLAN = "".join(f"step {number}: open\n" for number in range(30))
@@ -26,6 +29,7 @@ def w(tmp_path):
 
 def start(w, who, product):
     w.spawn(who, is_top=True, product=product)
+    w.agents[who].note_wide_read(0, w.now().time)
 
 
 def done(text, step, who):
@@ -68,12 +72,106 @@ def test_its_own_edits_since_do_not_hide_an_old_buffer(w):
     assert w.write("ann", "plan", done(remembered, 25, "ann")) is Reason.OLD_BUFFER
 
 
-@pytest.mark.parametrize("line", ["step 2: open", "step 2: ann", ""])
-def test_after_a_look_it_may_still_change_a_peers_line(w, line):
-    edit(w, "bob", 2), edit(w, "ann", 10)
-    w.read("ann", "plan")
+def look(w, who="ann"):
+    """Its read tool may have shown the whole file, or a few lines."""
+    w.read(who, "plan")
     w.wait(LONG)
+
+
+def cat(w, who="ann"):
+    w.run(who, "read", "plan", shows=True)
+
+
+@pytest.mark.parametrize("line", ["step 2: open", "step 2: ann", ""])
+@pytest.mark.parametrize("proof", [cat, lambda w: edit(w, "bob", 20)], ids=["a sure look", "it keeps a later line"])
+def test_after_a_look_it_may_still_change_a_peers_line(w, line, proof):
+    edit(w, "bob", 2), edit(w, "ann", 10), proof(w), look(w)
     assert w.write("ann", "plan", w.disk["plan"].replace("step 2: bob", line)) is None
+
+
+def test_after_a_presumed_look_it_may_revert_a_peers_change(w):
+    edit(w, "bob", 2), edit(w, "ann", 10), look(w)
+    assert w.write("ann", "plan", done(PLAN, 10, "ann")) is None
+
+
+def test_a_presumed_look_does_not_excuse_a_save_that_keeps_none_of_a_peers_change(w):
+    edit(w, "bob", 2), look(w)
+    assert w.write("ann", "plan", done(PLAN, 2, "ann")) is Reason.OLD_BUFFER
+    w.read("ann", "plan")
+    w.wait(tuning.REAL_LOOK_SECONDS)
+    assert w.write("ann", "plan", done(PLAN, 2, "ann")) is None
+
+
+@pytest.mark.parametrize("reads", [look, lambda w: w.git.commit()], ids=["a few lines", "nothing, after a commit"])
+def test_a_resumed_run_cannot_drop_a_line_that_a_peer_has_added_beside_its_own(w, reads):
+    remembered = PLAN + "".join(f"step {number}: ann\n" for number in range(30, 34))
+    assert w.edit("ann", "plan", remembered) is None
+    assert w.edit("bob", "plan", remembered.replace("31: ann\n", "31: ann\nstep 40: ann\n")) is None
+    w.exit("ann"), start(w, "ann", "gemini"), reads(w)
+    save = remembered.replace("31: ann\n", "31: ann\nstep 50: ann\n")
+    assert w.run("ann", "write", "plan", save, role=Role.SHELL) is Reason.OLD_BUFFER
+
+
+def test_a_save_from_memory_does_not_bring_back_what_a_peer_has_discarded(w):
+    w.git.commit()
+    start(w, "cyd", "codex")
+    edit(w, "bob", 2)
+    w.run("cyd", "read", "plan")
+    remembered = done(done(w.disk["plan"], 10, "cyd"), 20, "cyd")
+    w.spawn("git", "bob", Role.GIT)
+    assert w.remove("git", "plan") is w.write("git", "plan", PLAN) is None
+    w.exit("git")
+    assert w.run("cyd", "edit", "plan", done(PLAN, 10, "cyd")) is None
+    assert w.run("cyd", "write", "plan", remembered, role=Role.SHELL) is Reason.OLD_BUFFER
+
+
+def discard(w):
+    return w.run("ann", "remove", "plan", role=Role.GIT)
+
+
+@pytest.mark.parametrize("refused", [discard, lambda w: w.write("ann", "plan", "new")], ids=["git", "a save"])
+@pytest.mark.parametrize("reads", [look, lambda w: w.run("ann", "read", "plan")], ids=["its own", "sed -n"])
+@pytest.mark.parametrize("remedy", [cat, lambda w: w.run("ann", "reacquire", "plan")], ids=["cat", "reacquire"])
+def test_git_discards_a_peers_work_only_after_a_sure_look(w, refused, reads, remedy):
+    w.git.commit()
+    edit(w, "bob", 2)
+    assert refused(w) is Reason.STALE
+    reads(w), edit(w, "ann", 10)
+    assert discard(w) is Reason.UNREAD_CHANGE
+    remedy(w), edit(w, "ann", 12), w.restart()
+    assert discard(w) is None
+
+
+def test_a_read_after_gits_refusal_is_still_a_glance(w):
+    w.git.commit()
+    edit(w, "bob", 2)
+    assert discard(w) is Reason.STALE
+    w.run("ann", "read", "plan")
+    assert w.write("ann", "plan", "new") is Reason.UNREAD_CHANGE
+
+
+def test_the_process_that_resumes_a_conversation_has_its_looks(w):
+    conversations = w.coordinator.conversations
+    edit(w, "bob", 2)
+    first, file = conversations.get(w.agents["ann"], "session", None), w.file("plan")
+    conversations.shown(first, file, file.version, ToolAction.READ, w.now().time)
+    edit(w, "bob", 20), w.exit("ann"), start(w, "ann", "gemini")
+    assert conversations.get(w.agents["ann"], "session", None) is first
+    assert w.edit("ann", "plan", w.disk["plan"].replace("step 2: bob", "step 2: ann")) is None
+
+
+@pytest.mark.parametrize(("who", "is_loop"), [("bob", True), ("ann", False)])
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_only_an_unknown_program_that_has_just_tried_to_save_is_a_loop(w, who, is_loop, is_refused):
+    def is_looping():
+        return knowledge.is_looping(w.agents[who], w.file("plan"), w.now().time)
+
+    w.read(who, "plan")
+    assert not is_looping()
+    w.refuse(who, "plan", Reason.STALE) if is_refused else edit(w, who, 2)
+    assert is_looping() is is_loop
+    w.wait(tuning.RETRY_SECONDS)
+    assert not is_looping()
 
 
 def test_the_ends_of_other_products_do_not_make_it_forget_an_ended_run(w):
@@ -86,3 +184,11 @@ def test_the_ends_of_other_products_do_not_make_it_forget_an_ended_run(w):
     w.read("ann", "plan")
     w.wait(tuning.REAL_LOOK_SECONDS)
     assert w.write("ann", "plan", done(PLAN, 25, "ann")) is Reason.OLD_BUFFER
+
+
+def test_git_does_not_bring_back_a_line_that_a_peer_has_committed_and_then_removed(w):
+    assert w.edit("bob", "plan", PLAN + "step 30: bob\n") is None
+    w.git.commit()
+    assert w.edit("bob", "plan", PLAN) is None
+    edit(w, "ann", 10)
+    assert discard(w) is Reason.UNREAD_CHANGE

@@ -102,3 +102,20 @@ def test_its_edit_tool_shows_it_nothing_that_it_could_then_discard(workspace):
     assert edit(agent, "8: open", "8: alice") is None
     assert agent.run("subprocess.run(['git', 'restore', 'plan.md']).returncode") != 0
     assert workspace.on_disk("plan.md") == BOTH
+
+
+def test_git_discards_a_peers_line_only_after_the_remedy_has_shown_it(workspace):
+    def run(command):
+        output = "stdout=subprocess.PIPE, stderr=subprocess.STDOUT"
+        return agent.run(f"subprocess.run({command!r}, shell=True, text=True, {output}).stdout")
+
+    mount(workspace)
+    bob_edits(workspace)
+    agent = start(workspace)
+    agent.read("plan.md")
+    for _ in range(2):
+        assert "`ccsfs reacquire plan.md`" in run("git restore plan.md")
+        run("sed -n 8,9p plan.md")
+    assert workspace.on_disk("plan.md") == BOBS
+    assert "2: bob" in run("ccsfs reacquire plan.md")
+    assert run("git restore plan.md") == "" and workspace.on_disk("plan.md") == PLAN

@@ -91,7 +91,7 @@ def test_a_refused_git_makes_no_look_of_a_glance_at_a_later_change(workspace, pa
     edit(ben, "middle", 20, "later")
     ann.run("sed -n 1,3p middle")
     assert "by ben" in ann.fails("git restore middle") and "later" in workspace.on_disk("middle")
-    ann.run("sed -n 1,99p middle; git restore middle")
+    ann.run("cat middle; git restore middle")
 
 
 def test_one_refusal_names_all_the_files_in_the_way(workspace, pair):

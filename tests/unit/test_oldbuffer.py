@@ -169,7 +169,7 @@ def test_skipping_equal_stretches_loses_no_run(split_bytes, monkeypatch):
             place = rng.randint(0, len(text))
             text[place : place + rng.randrange(4)] = rng.choices(b"ab\n", k=rng.randrange(4))
         after = old_buffer._framed(bytes(text))
-        assert old_buffer._change(before, after) == (runs(before) - runs(after), runs(after) - runs(before))
+        assert old_buffer._run_diff(before, after) == (runs(before) - runs(after), runs(after) - runs(before))
 
 
 @pytest.mark.parametrize(

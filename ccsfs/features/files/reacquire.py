@@ -21,7 +21,7 @@ from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.foreign_edits import Care, Inspector
 from ccsfs.workspace.nodes import Nodes
 from coordinator.rules import views
-from coordinator.rules.agents import Agent
+from coordinator.rules.agents import GITS, Agent
 from coordinator.rules.model import ABSENT, KEPT_BYTES, UNKNOWN, File, FileClass, Reason
 from coordinator.state.coordinator import Coordinator
 
@@ -103,6 +103,9 @@ def base_of(coordinator: Coordinator, caller: Agent, file: File) -> Base | None:
         return None
     holder, view = found
     refusal = views.last_refusal(caller, file)
+    is_for_git = refusal and refusal.agent.role in GITS and refusal.time > view.reacquired_at
+    if is_for_git and (look := views.last_look(caller, file, now, only_sure=True)) != file.version.digest:
+        return Base.known_by(look, coordinator, file) if look else None
     if refusal and refusal.reason is Reason.UNREAD_CHANGE and views.last_look(caller, file, now) is None:
         return None  # The unread change may be older than its first glance.
     in_doubt = view.digest == file.version.digest or (refusal is not None and refusal.time >= view.at)
