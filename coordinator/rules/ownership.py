@@ -284,6 +284,12 @@ def _attribute(
         same = (version for version in versions[::-1] if version.digest == present.digest)
         maker = next((version for version in same if not brings_back(version)), present)
         return Work([maker] if maker in others else [], None)
+    for at in reversed(range(len(versions) - 1)):  # What came before the base made no difference from it.
+        if brings_back(versions[at + 1]):
+            break
+        if base and versions[at].size == len(base) and facts.content(versions[at].digest) == base:
+            versions = versions[at:]
+            break
     # A run of versions by one agent is one step. So is one whose texts are not kept, or would take too long to compare.
     steps, budget = [Step(text, (present,), brings_back(present))], tuning.BLAME_BYTES
     lines, lines_left = set(text.splitlines()), tuning.BLAME_LINES
