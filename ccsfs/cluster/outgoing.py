@@ -132,6 +132,8 @@ class Outgoing:
         previous = self._replica.latest(path) if was_shared else None
         tail = next((blob for blob in batch.blobs[-2:] if blob.digest == entry.digest and blob.base), None)
         if tail and previous and previous.size and tail.base == previous.digest and not found:
+            if self._sharing.gains_secret(path, previous.digest, tail.data):
+                return [_removal(entry, Cause.FOUND)]
             self._tails[tail.digest] = tail
             return [entry]
         data = self._keep_content(entry, batch)

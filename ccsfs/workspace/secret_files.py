@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from ccsfs.protocol.encoding import as_bytes
 from ccsfs.workspace.globs import Glob
 from ccsfs.workspace.repositories import place_of
-from coordinator.text.secret_names import is_secret_name, is_template, originals
+from coordinator.text.secret_names import is_secret_name, originals
 
 
 class SecretFiles:
@@ -30,4 +30,4 @@ class SecretFiles:
                     return is_secret
             if is_secret_name(one.rpartition(b"/")[2]) or ((place := place_of(one)) and place.is_settings()):
                 return True
-        return False if is_template(path.rpartition(b"/")[2]) else None
+        return None

@@ -6,6 +6,9 @@ or `grep -v OLD .env > t`. Such a path is noted as a copy:
 1. a file that is renamed or linked from a secret, or to one
 2. a file that is filled with the lines of a secret that has been read or written since the mount
 3. a file that was just written, and whose bytes a secret gets or is refused
+4. a file that gains one of a secret's keys or passwords, as by `cat .env >> notes`
+
+A template such as `.env.example` is like its secret by design, so 2 needs an exact copy, and 3 leaves it out.
 
 It holds the secret until it is removed or filled with other lines. Its history does for as long as that is kept.
 """
@@ -22,6 +25,7 @@ from coordinator.state.contents import Contents
 from coordinator.state.journal import Change, Commit
 from coordinator.store.interface import Batch, Store
 from coordinator.text.secret_lines import SecretLines
+from coordinator.text.secret_names import is_template
 
 _KIND: Final = "secret copy"
 _FOLLOWED: Final = "secret copies followed"
@@ -31,6 +35,7 @@ _TEMPORARY_SECONDS: Final = 60.0
 class Copy(NamedTuple):
     origin: bytes
     is_present: bool  # Else only its history holds the content.
+    is_quote: bool = False  # It has a key among lines of its own.
 
 
 class Secrets:
@@ -76,8 +81,8 @@ class Secrets:
         return list(filter(self.has_held, list(self._copies)))
 
     def resembled(self, data: bytes) -> bytes | None:
-        """The secret of which this is a copy, by its lines."""
-        return self._lines.origin_of(data)
+        """The secret of which this is a copy by its lines, or has a key or a password."""
+        return self._lines.origin_of(data) or self._lines.quoted_in(data)
 
     def adds_nothing(self, old_digest: bytes, data: bytes) -> bool:
         """Had a file's old content all that these bytes have of a secret? The secret may have been made from it."""
@@ -86,7 +91,8 @@ class Secrets:
     def learn(self, path: bytes, data: bytes) -> None:
         """The file holds this."""
         if origin := self.origin_of(path):
-            self._lines.learn(origin, data)
+            is_quote = origin != path and self._copies[path].is_quote
+            (self._lines.learn_keys if is_quote else self._lines.learn)(origin, data)
 
     def follow(self, commit: Commit, recent: Iterable[tuple[File, Version]]) -> None:
         """Before the commit is stored, which is when it leaves for other hosts."""
@@ -132,18 +138,27 @@ class Secrets:
                 yield from _just_written(path, content.digest, recent, commit.now.time)
         elif other and self.declared(other):
             yield path, Copy(other, True)
-        elif other or (content.size and content.digest != old.digest and not (content.base and old.size)):
+        elif other or (content.size and content.digest != old.digest):
             origin = self.origin_of(other) if other else None
             # A rename and a restore bring no bytes along.
             data = content.data or (self._contents.get(content.digest) if origin or known else None) or b""
             if origin is None and commit.agent.role in GITS:
                 return
-            if origin is None and (origin := self.resembled(data)) and self.hidden_from(commit.agent, origin):
-                origin = None
+            is_append = bool(content.base and old.size and not other)
+            if origin is None or _is_template(path):
+                origin = self._lines.quoted_in(data, whole=bool(origin or known))
+                origin = origin or (None if is_append else self._copied(path, data))
+                if origin and self.hidden_from(commit.agent, origin):
+                    origin = None
             if origin and not self.adds_nothing(old.digest, data):
-                yield path, Copy(origin, True)
-            elif known and not origin:
+                is_quote = is_append or bool(self._lines.quoted_in(data, whole=True) and not self._copied(path, data))
+                yield path, Copy(origin, True, is_quote)
+            elif known and not (origin or is_append):
                 yield path, known._replace(is_present=False)
+
+    def _copied(self, path: bytes, data: bytes) -> bytes | None:
+        origin = self._lines.origin_of(data)
+        return None if origin and _is_template(path) and not self._lines.is_exact(data) else origin
 
     def _is_hidden(self, path: bytes) -> bool:
         return any(scope.conceals(path) for scope in self.scopes().values())
@@ -155,9 +170,13 @@ class Secrets:
             self._copies |= new
 
 
+def _is_template(path: bytes) -> bool:
+    return is_template(path.rpartition(b"/")[2])
+
+
 def _just_written(
     secret: bytes, digest: bytes, recent: Iterable[tuple[File, Version]], now: float
 ) -> Iterator[tuple[bytes, Copy]]:
     for file, version in recent:
-        if version.digest == digest and now - version.time < _TEMPORARY_SECONDS:
+        if version.digest == digest and now - version.time < _TEMPORARY_SECONDS and not _is_template(file.path):
             yield file.path, Copy(secret, file.version is version)

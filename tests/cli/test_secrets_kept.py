@@ -76,6 +76,21 @@ def test_only_a_command_that_names_a_secret_prints_it(workspace):
     assert "+again" in bob.run("ccsfs diff --mine")
 
 
+def test_a_key_in_a_template_or_in_notes_is_not_shown(workspace):
+    workspace.mount({"notes.txt": REST, "README.md": "Run it.\n", ".gitignore": ".env\n"}, git=True)
+    workspace.put({".env": f"PORT=3000\nAPI_TOKEN={NEW}\n"})
+    alice, bob = workspace.shell("alice"), workspace.shell("bob")
+    alice.run("cat notes.txt")
+    bob.run("cp .env .env.example; cat .env >> notes.txt; echo more >> notes.txt; echo PORT=3000 >> README.md")
+    said = alice.fails("echo mine > notes.txt")
+    for command in "why", "inbox", "diff --agent bob", "log -p", "report --json":
+        said += alice.run(f"ccsfs {command}")
+    assert NEW not in said and "+PORT=3000" in said
+    assert "left out as secret: .env.example" in bob.run("ccsfs commit -m one 2>&1")
+    bob.run("sed -i s/TOKEN=.*/TOKEN=/ .env.example; ccsfs commit -m two")
+    assert bob.run("git show HEAD:.env.example") == "PORT=3000\nAPI_TOKEN=\n"
+
+
 def test_reading_stores_no_secret_and_a_purge_reaches_all_command_lines(workspace):
     workspace.mount({".env.prod": f"DB={OLD}\n", ".env": "DB=x\n", "read.md": "only read\n"})
     shell = workspace.shell("alice")

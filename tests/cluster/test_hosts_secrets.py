@@ -13,9 +13,9 @@ def test_secrets_and_their_copies_stay_on_their_host(cluster):
         "cp id_rsa id_rsa.bak; cp id_rsa copy; cat mine/db.ini > other; mv credentials.json moved; ln .npmrc link"
     )
     alice.run(f"echo more >> copy; sh -c 'echo plain > t' --token={PLANTED}")
-    alice.run("echo notes > over")
-    b.gets("over", "notes\n")
-    alice.run("cp id_rsa over; echo plain again > t")
+    alice.run("echo notes > over; echo notes > longer")
+    b.gets("longer", "notes\n")
+    alice.run("cp id_rsa over; cat .npmrc >> longer; echo plain again > t")
     b.gets("t", "plain again\n")
     assert {path for path in b.tree() if not (b.disk / path).is_dir()} == {"ccsfs.toml", "t"}
     assert b"planted" not in cluster.stored()

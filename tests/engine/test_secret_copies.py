@@ -129,3 +129,57 @@ def test_the_renames_of_an_older_release_are_found_at_the_first_mount(host):
     assert host.secrets.copies() == []
     host.secrets.start()
     assert host.secrets.copies() == [b"sedAb12Cd"]
+
+
+KEY = b"sk_live_planted0123456789"
+SETTINGS = b"""PORT=3000
+MODEL=claude-3-5-sonnet-20241022
+REGION=eu-west-1
+POSTGRES_PASSWORD=postgres
+TOKEN_URL=https://id.shop.io/oauth2/token
+SSH_KEY=~/.ssh/id_ed25519
+SESSION_SECRET=changeme-please
+"""
+PROSE = b"".join(b"A line of the notes, number %d.\n" % number for number in range(40))
+
+
+@pytest.mark.parametrize(
+    ("text", "is_quote"),
+    [
+        (SETTINGS, False),
+        (b"Do not use hunter22 as a password.\n", False),
+        (b"DB_PASSWORD=hunter22\n", True),
+        (b'stripe.api_key = "%s"\n' % KEY, True),
+        (b"DATABASE=mysql://shop:hunter33@db/shop\n", True),
+        (b"SALT=9f86d081884c7d659a2feaa0c55ad015\n", True),
+    ],
+)
+def test_a_file_that_gains_a_key_or_a_password_holds_the_secret(host, text, is_quote):
+    keys = b"DB_PASSWORD=hunter22\nSTRIPE=%s\nDATABASE=mysql://shop:hunter33@db/shop\n" % KEY
+    host.commit(b"had it", PROSE + text)
+    host.commit(b".env", SETTINGS + keys + b"SALT=9f86d081884c7d659a2feaa0c55ad015\n")
+    for path, data in (b"notes", PROSE + text), (b".env.example", text):
+        host.commit(path, data)
+        assert host.secrets.origin_of(path) == (b".env" if is_quote else None)
+        host.commit(path, b"DB_PASSWORD=\n")
+        assert (host.secrets.origin_of(path), host.secrets.has_held(path)) == (None, is_quote)
+    host.commit(b"had it", PROSE + text + b"More.\n")
+    host.commit(b"t", PROSE + text)
+    host.commit(b"had it", PROSE + text, other_path=b"t")
+    assert not host.secrets.has_held(b"had it")
+
+
+def test_notes_are_ordinary_again_once_the_key_is_out(host):
+    notes = PROSE + b"Deployed as build 7f3a9c21.\n"
+    host.commit(b".env", b"STRIPE=%s\n" % KEY)
+    host.commit(b"notes", notes + KEY + b"\n")
+    host.secrets.learn(b"notes", notes + KEY + b"\n")  # As a read does.
+    host.commit(b"notes", notes)
+    assert host.secrets.origin_of(b"notes") is None
+
+
+def test_a_template_stays_ordinary_when_its_secret_is_made_from_it(host):
+    host.commit(b".env.example", REAL)
+    host.commit(b".env", REAL)
+    host.commit(b".env.example", REAL + b"PORT=1\n")
+    assert not host.secrets.has_held(b".env.example")
