@@ -85,7 +85,7 @@ def _recoveries(run: Run, stale: list[Refused]) -> list[tuple[Refusal, Row | Non
     saves: dict[tuple[str, bytes], list[Row]] = defaultdict(list)
     for row in _of_files(run):
         if row.cause not in NO_SAVES:
-            saves[row.agent, row.present_path or row.path].append(row)
+            saves[row.agent, row.last_path].append(row)
     began: dict[tuple[str, bytes, Row | None], Refusal] = {}
     for refusal, _, path in stale:
         rows = saves[refusal.agent.label, path]
@@ -109,7 +109,7 @@ def contended(run: Run) -> list[Report]:
     writers: dict[bytes, list[str]] = defaultdict(list)
     for row, action, _ in run.changes:
         if not row.message and row.file is not None and action is not Action.MODE:
-            writers[row.present_path or row.path].append(row.agent)
+            writers[row.last_path].append(row.agent)
     collided: dict[bytes, list[str]] = defaultdict(list)
     for refusal, _, path in _attempts(run):
         if is_stale(refusal) or refusal.reason in _MEETINGS:

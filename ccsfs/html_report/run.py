@@ -74,8 +74,7 @@ class Run:
         if is_folder:
             found = events.of_folder(history, self.path and self.path + b"/", wanted)
         else:
-            file = history.file_at(self.path)
-            found = events.of_file(history, file, wanted) if file else iter(())
+            found = events.of_file(history, self.path, wanted)
         return (one for one in found if one.action is not Action.FOUND and not one.row.path.endswith(b"/"))
 
     def _refused(self, db: sqlite3.Connection) -> Iterator[Refused]:

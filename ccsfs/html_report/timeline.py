@@ -50,7 +50,7 @@ def _change(event: Event, lineage: LineageGraph) -> Report:
         "kind": "commit",
         "time": row.time,
         "agent": row.agent,
-        "path": as_text(row.present_path or row.path),
+        "path": as_text(row.last_path),
         "version": row.number or None,
         "commit": row.commit,
         "reason": row.reason,

@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter, itemgetter
 from typing import Final, NamedTuple
@@ -13,7 +13,7 @@ from coordinator.rules.addresses import Address
 from coordinator.rules.agents import Read, Role
 from coordinator.rules.model import ABSENT, NEVER, PUBLISHED, Cause
 from coordinator.state.trails import WIDE, Gap, Inputs, Scope, Span, decode_inputs, decode_reads
-from coordinator.store.history import TICKS_PER_SECOND, Filter, History, Row, StoredTrails, TrailRow
+from coordinator.store.history import TICKS_PER_SECOND, Filter, History, Row, StoredTrails, TrailRow, files_at
 
 _KEEPS_PREVIOUS: Final = frozenset({Cause.APPEND, Cause.MERGE, Cause.MODE, Cause.UNDO})
 _FROM_HISTORY: Final = frozenset({Cause.RESTORE, Cause.PUT_BACK, Cause.MODE, Cause.UNDO})
@@ -38,7 +38,7 @@ class Node:
 
     @classmethod
     def of(cls, row: Row) -> "Node":
-        return cls(row.present_path or row.path, row.number, row.digest, row)
+        return cls(row.last_path, row.number, row.digest, row)
 
     @property
     def message(self) -> Address | None:
@@ -249,16 +249,15 @@ class Lineage:
         elif row.exists and row.cause in PUBLISHED and (departure := history.counterpart(row)):
             found = history.before(departure.file, departure.number)
         elif row.cause in _KEEPS_PREVIOUS and previous is None and row.number > 1:
-            return [Node(row.present_path or row.path, row.number - 1, b"?", gap=Gap.EXPIRED)]
+            return [Node(row.last_path, row.number - 1, b"?", gap=Gap.EXPIRED)]
         elif row.exists and row.cause in _FROM_HISTORY and row.file is not None:
-            found = _with_digest(history.of_file(row.file, Filter(), row.number), row.digest)
+            earlier = history.of_file(row.file, Filter(), row.number)
+            found = next((one for one in earlier if one.digest == row.digest), None)
         return [Node.of(found)] if found and found.exists else []
 
     def _find(self, read: Read) -> Node:
-        history = self._history
-        file = history.file_at(read.path)
-        for one in (file, *history.displaced_by([file])) if file else ():
-            row = history.before(one, read.number + 1)
+        for file in files_at(self._history, read.path):
+            row = self._history.before(file, read.number + 1)
             if row and row.number == read.number and (row.part or read.digest in (b"", row.digest)):
                 return Node.of(row)
         gap = Gap.EXPIRED if read.journaled else Gap.IGNORED if read.is_derived else None
@@ -267,9 +266,8 @@ class Lineage:
     def _placed(self, read: Read) -> Read:
         """Under the path to which renamed folders have taken the file."""
         for move in self._moves:
-            source = move.other_path
-            if source and read.path.startswith(source + b"/") and move.time * TICKS_PER_SECOND > read.tick:
-                read = read._replace(path=move.path + read.path[len(source) :])
+            if move.time * TICKS_PER_SECOND > read.tick and (path := move.moved(read.path)):
+                read = read._replace(path=path)
         return read
 
     def _reads_of(self, span: Span) -> _SpanReads:
@@ -279,7 +277,3 @@ class Lineage:
             del self._spans[next(iter(self._spans))]
         self._spans[key] = reads
         return reads
-
-
-def _with_digest(rows: Iterable[Row], digest: bytes) -> Row | None:
-    return next((row for row in rows if row.digest == digest), None)

@@ -56,12 +56,21 @@ class Row(NamedTuple):
         return self.digest != ABSENT
 
     @property
+    def last_path(self) -> bytes:
+        return self.present_path or self.path
+
+    @property
     def shown_command(self) -> str | None:
         """An older release has stored it with its secret values."""
         return mask_command(self.command) or None
 
     def content(self) -> Content:
         return Content(self.digest, self.size, self.mode)
+
+    def moved(self, path: bytes) -> bytes | None:
+        """Where this move of a folder has taken a path, if that lay in it."""
+        source = self.other_path
+        return self.path + path[len(source) :] if source and path.startswith(source + b"/") else None
 
     @property
     def message(self) -> Address | None:
@@ -172,3 +181,9 @@ class History(Protocol):
 
     def records(self, kind: str) -> list[bytes]:
         """In the order of their keys."""
+
+
+def files_at(history: History, path: bytes) -> list[int]:
+    """The path's history, and those that it has displaced."""
+    file = history.file_at(path)
+    return [file, *history.displaced_by([file])] if file else []

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ccsfs.features.history import patches
-from ccsfs.features.history.cherry_pick import Collision, Read, cherry_pick
+from ccsfs.features.history.cherry_pick import Collision, NotKept, Read, cherry_pick
 from ccsfs.features.history.items import EXPIRED, Circular, Item, Layout, Location, State, Tree, runs
-from ccsfs.features.history.patches import NotKept, Side
+from ccsfs.features.history.patches import Side
 from ccsfs.features.history.plan import Remark
 from ccsfs.features.history.selection import Undo
 from ccsfs.features.history.undo import replayed

@@ -17,6 +17,10 @@ class Collision(Exception):
     """Its text says where or why."""
 
 
+class NotKept(Collision):
+    pass
+
+
 def cherry_pick(start: State, end: State, onto: State, read: Read) -> State:
     """Makes the change from `start` to `end` in `onto`. A later name, mode or deletion stands."""
     location = end.location if onto.location == start.location else onto.location
@@ -47,7 +51,7 @@ def cherry_pick_content(start: Content, end: Content, onto: Content, read: Read)
 def _merged(start: Content, end: Content, onto: Content, read: Read) -> bytes:
     if not all(stat.S_ISREG(one.mode) for one in (start, end, onto) if one.digest != ABSENT):
         raise Collision("a symlink cannot be merged")
-    base, theirs, ours = (_read(one, read) for one in (start, end, onto))
+    base, theirs, ours = (data_of(one, read) for one in (start, end, onto))
     texts, encode = decoding.all_in_utf8(base, theirs, ours)
     if (data := _between_appends(*texts)) is not None:
         return encode(data)
@@ -61,10 +65,10 @@ def _merged(start: Content, end: Content, onto: Content, read: Read) -> bytes:
     return merged.data
 
 
-def _read(content: Content, read: Read) -> bytes:
+def data_of(content: Content, read: Read) -> bytes:
     data = read(content)
     if data is None:
-        raise Collision(why_not_kept(content))
+        raise NotKept(why_not_kept(content))
     return data
 
 

@@ -5,7 +5,7 @@ from typing import Final
 
 from ccsfs.features.history import coherence, events, saves
 from ccsfs.features.history.events import Action, Event
-from ccsfs.features.history.plan import Plan, Remark
+from ccsfs.features.history.plan import HAS_EXPIRED, Plan, Remark
 from ccsfs.features.history.worker import Worker
 from ccsfs.workspace import repositories
 from coordinator.rules.model import ABSENT, Cause
@@ -28,7 +28,7 @@ def last_deletion(worker: Worker, folder: bytes) -> tuple[Plan, Row] | None:
     newest: dict[bytes, Event] = {}
     oldest: dict[bytes, Event] = {}
     for event in deletion:
-        path = event.row.present_path or event.row.path
+        path = event.row.last_path
         newest.setdefault(path, event)
         oldest[path] = event
     worker.look(newest)
@@ -38,7 +38,7 @@ def last_deletion(worker: Worker, folder: bytes) -> tuple[Plan, Row] | None:
         if event.action in _HARMLESS:
             continue
         if old is None:
-            plan.lost.append(Remark(path, "cannot be brought back: its history from then has expired"))
+            plan.lost.append(Remark(path, HAS_EXPIRED))
         elif present.digest not in (ABSENT, newest[path].row.digest):
             if present.digest != old.digest and not path.endswith(b"/") and not coherence.place_of(worker, path, ()):
                 plan.left.append(Remark(path, "has been changed since, and is left as it is"))

@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 
 from ccsfs.features.history import saves
 from coordinator.rules.model import Cause
-from coordinator.store.history import Filter, History, Row
+from coordinator.store.history import Filter, History, Row, files_at
 
 _FEW_FILES: Final = 2000
 """Up to here, merging the files' own histories is quicker than to go through the whole journal."""
@@ -30,7 +30,7 @@ class Event(NamedTuple):
     previous: Row | None = None  # What the file was before.
 
 
-def of_file(history: History, file: int, wanted: Filter) -> Iterator[Event]:
+def of_file(history: History, path: bytes, wanted: Filter) -> Iterator[Event]:
     """Also under the file's earlier names."""
     queue: list[tuple[int, Row, Iterator[Row]]] = []
     shown: set[int] = set()
@@ -48,8 +48,8 @@ def of_file(history: History, file: int, wanted: Filter) -> Iterator[Event]:
                 return
             yield row
 
-    for one in file, *history.displaced_by([file]):
-        follow(history.of_file(one, wanted))
+    for file in files_at(history, path):
+        follow(history.of_file(file, wanted))
     while queue:
         _, row, rows = heapq.heappop(queue)
         if departure := saves.origin_of(history, row):
@@ -100,7 +100,7 @@ def _event(history: History, row: Row) -> Event | None:
         return Event(row, Action.FOUND, previous)
     if departure := saves.origin_of(history, row):
         return Event(row, Action.MOVED_HERE, history.before(departure.file, departure.number))
-    if not previous.exists if previous else row.number == 1 or row.cause == Cause.MOVE:
+    if saves.creates(row, previous):
         return Event(row, Action.CREATED, previous)
     if previous and previous.digest == row.digest:
         if previous.mode != row.mode:

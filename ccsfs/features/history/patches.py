@@ -1,14 +1,13 @@
 """One file's part of a patch, in the form that `git apply` takes."""
 
 import base64
-import hashlib
 import stat
 import zlib
 from typing import Final, NamedTuple
 
-from ccsfs.features.history.cherry_pick import Read
-from ccsfs.features.history.plan import why_not_kept
+from ccsfs.features.history.cherry_pick import Read, data_of
 from ccsfs.features.work.shares import git_mode
+from ccsfs.workspace.git.blobs import blob_id
 from coordinator.rules.model import ABSENT, NOTHING, Content
 from coordinator.text import decoding, diffs
 
@@ -29,12 +28,8 @@ class Side(NamedTuple):
         return b"%o" % git_mode(self.content.mode)
 
 
-class NotKept(Exception):
-    """Its text says why."""
-
-
 def patch(old: Side, new: Side, read: Read) -> bytes:
-    """Empty if git would see no difference."""
+    """Empty if git would see no difference. Raises `NotKept`."""
     if not old.exists and not new.exists:
         return b""
     if old.exists and new.exists and stat.S_IFMT(old.content.mode ^ new.content.mode):
@@ -44,7 +39,7 @@ def patch(old: Side, new: Side, read: Read) -> bytes:
     lines = _facts(old, new)
     body = b""
     if old.content.digest != new.content.digest:
-        before, after = _data(old, read), _data(new, read)
+        before, after = data_of(old.content, read), data_of(new.content, read)
         mode = b" " + old.git_mode if old.exists and new.exists and old.git_mode == new.git_mode else b""
         lines.append(b"index %s..%s%s\n" % (_blob_id(old, before), _blob_id(new, after), mode))
         if not (decoding.has_lines(before) and decoding.has_lines(after)):
@@ -75,22 +70,13 @@ def _facts(old: Side, new: Side) -> list[bytes]:
     return lines
 
 
-def _data(side: Side, read: Read) -> bytes:
-    data = read(side.content)
-    if data is None:
-        raise NotKept(why_not_kept(side.content))
-    return data
-
-
 def _title(prefix: bytes, side: Side) -> bytes:
     """A tab tells where a name with spaces ends."""
     return diffs.quoted(prefix + side.path) + b"\t" * (b" " in side.path) if side.exists else b"/dev/null"
 
 
 def _blob_id(side: Side, data: bytes) -> bytes:
-    if not side.exists:
-        return b"0" * 40
-    return hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest().encode()
+    return blob_id("sha1", data) if side.exists else b"0" * 40
 
 
 def _literal(data: bytes) -> bytes:

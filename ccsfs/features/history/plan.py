@@ -11,6 +11,7 @@ from ccsfs.protocol.history import PathRemark
 from ccsfs.workspace.content import folder_content, folders_above
 from coordinator.rules.model import ABSENT, FOLDER, KEPT_BYTES, NOTHING, Content
 
+HAS_EXPIRED = "cannot be brought back: its history from then has expired"
 _USUAL_FOLDER_MODE = 0o755
 
 

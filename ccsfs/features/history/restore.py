@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ccsfs.features.history.items import EXPIRED, Item, Layout, State, Tree
-from ccsfs.features.history.plan import Plan, Remark
+from ccsfs.features.history.plan import HAS_EXPIRED, Plan, Remark
 from ccsfs.features.history.worker import Worker
 from coordinator.rules.model import ABSENT
 from coordinator.store.history import Row
@@ -61,7 +61,7 @@ def _plan(worker: Worker, path: bytes, start: int, is_past: Callable[[Row], bool
     for item in concerned:
         target, now = goal(item), present.path(item)
         if target and past_state(item).content == EXPIRED:
-            plan.lost.append(Remark(now, "cannot be brought back: its history from then has expired"))
+            plan.lost.append(Remark(now, HAS_EXPIRED))
             continue
         if is_in_scope(item):
             plan.vacated.add(now)

@@ -22,6 +22,10 @@ def follows_at_once(earlier: Row, later: Row) -> bool:
     return earlier.agent == later.agent and later.time - earlier.time < tuning.JUST_REMOVED_SECONDS and not is_asked_for
 
 
+def creates(row: Row, previous: Row | None) -> bool:
+    return not previous.exists if previous else row.number == 1 or row.cause == Cause.MOVE
+
+
 def creation_of(history: History, end: Row) -> Row | None:
     """The only content that a file had before this removal or move, if the same agent made it."""
     row = history.before(end.file, end.number)
@@ -29,7 +33,7 @@ def creation_of(history: History, end: Row) -> Row | None:
         if row is None or not row.exists or row.agent != end.agent:
             break
         earlier = history.before(row.file, row.number)
-        if not earlier.exists if earlier else row.number == 1 or row.cause == Cause.MOVE:
+        if creates(row, earlier):
             return row
         row = earlier if row.cause in _FINISHING else None
     return None

@@ -10,8 +10,7 @@ from ccsfs.features.history.worker import Worker
 from ccsfs.features.requests import Problem
 from ccsfs.protocol.encoding import as_text
 from coordinator.rules.model import ABSENT, KEPT_BYTES, Content, FileClass
-from coordinator.store.history import EXPIRED_NAME, Filter, History, Row
-from coordinator.text.globs import within
+from coordinator.store.history import EXPIRED_NAME, Filter, History, Row, files_at
 
 
 class Chosen(NamedTuple):
@@ -25,8 +24,7 @@ class Chosen(NamedTuple):
 
 def numbered(history: History, path: bytes, number: int) -> Row | None:
     """Numbers go on across a rename, so one that the path itself lacks is looked for under its earlier name."""
-    file = history.file_at(path)
-    for start in (file, *history.displaced_by([file])) if file else ():
+    for start in files_at(history, path):
         one: int | None = start
         visited = set()
         while one not in visited:
@@ -42,23 +40,14 @@ def numbered(history: History, path: bytes, number: int) -> Row | None:
 
 def has_lost_its_start(history: History, path: bytes) -> bool:
     """Is its oldest entry a change to something that has expired?"""
-    file = history.file_at(path)
-    for oldest in list(events.of_file(history, file, Filter()))[-1:] if file else ():
+    for oldest in list(events.of_file(history, path, Filter()))[-1:]:
         return oldest.action not in (Action.CREATED, Action.FOUND) or oldest.row.other_path == EXPIRED_NAME
     return False
 
 
-def _moved_with_folder(history: History, path: bytes) -> bytes | None:
-    """Where a renamed folder has taken the path, with its history."""
-    for move in history.folder_moves():
-        if move.other_path and within(path, move.other_path):
-            return move.path + path[len(move.other_path) :]
-    return None
-
-
 def no_history(worker: Worker, path: bytes) -> Problem:
     with worker.history() as history:
-        moved = _moved_with_folder(history, path)
+        moved = next((to[:-1] for move in history.folder_moves() if (to := move.moved(path + b"/"))), None)
     name, kind = as_text(path) or ".", worker.found[path].kind if path in worker.found else FileClass.GUARDED
     if moved:
         message = f"{name} has moved to {as_text(moved)} with its history; ask about that path."
@@ -105,8 +94,7 @@ def at_time(worker: Worker, path: bytes, time: float) -> Chosen:
     """Also under the file's earlier names. It may be the file's absence."""
     present = version(worker, path, None)
     with worker.history() as history:
-        file = history.file_at(path)
-        event = next(events.of_file(history, file, Filter(until=time)), None) if file else None
+        event = next(events.of_file(history, path, Filter(until=time)), None)
     if (found := worker.found[path].version).time <= time and not found.journaled:
         return present
     if event is None:
@@ -118,10 +106,9 @@ def at_time(worker: Worker, path: bytes, time: float) -> Chosen:
 def previous(worker: Worker, present: Chosen) -> Chosen | None:
     """The last version with other content."""
     with worker.history() as history:
-        file = history.file_at(present.path)
-        rows = (event.row for event in events.of_file(history, file, Filter())) if file else ()
+        rows = (event.row for event in events.of_file(history, present.path, Filter()))
         row = next((row for row in rows if row.exists and row.digest != present.content.digest), None)
-    return Chosen(row.present_path or row.path, row.number, row.content()) if row else None
+    return Chosen(row.last_path, row.number, row.content()) if row else None
 
 
 def data_of(worker: Worker, chosen: Chosen) -> bytes:

@@ -122,8 +122,8 @@ class Committed:
             if move.id < row.id and names[-1].startswith(move.path + b"/"):
                 names.append((move.other_path or b"") + names[-1].removeprefix(move.path))
         for move in reversed(self._folder_moves):
-            if move.id > row.id and names[0].startswith((source := move.other_path or b"") + b"/"):
-                names.insert(0, move.path + names[0].removeprefix(source))
+            if move.id > row.id and (moved := move.moved(names[0])):
+                names.insert(0, moved)
         return names
 
     def _is_at_head(self, path: bytes) -> bool:

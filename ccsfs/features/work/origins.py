@@ -49,7 +49,7 @@ class Origins:
 
     def folder_mover(self, path: bytes) -> str | None:
         """Who has last moved away a folder above that path."""
-        moves = (row for row in self._folder_moves if path.startswith((row.other_path or b"") + b"/"))
+        moves = (row for row in self._folder_moves if row.moved(path))
         return next(map(self._owner, moves), None)
 
     def mode_setter(self, path: bytes) -> str:

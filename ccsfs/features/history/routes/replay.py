@@ -259,5 +259,5 @@ def _describe(violation: Violation) -> BrokenInvariant:
 
 
 def _entry(row: Row) -> CheckedEntry:
-    path = as_text(row.present_path or row.path)
+    path = as_text(row.last_path)
     return {"step": row.commit, "path": path, "version": row.number, "agent": row.agent or None, "time": row.time}

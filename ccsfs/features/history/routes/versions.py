@@ -10,8 +10,9 @@ from functools import partial
 from http import HTTPStatus
 
 from ccsfs.features.history import events, matching, patches, versions
+from ccsfs.features.history.cherry_pick import NotKept
 from ccsfs.features.history.events import Action, Event
-from ccsfs.features.history.patches import NotKept, Side
+from ccsfs.features.history.patches import Side
 from ccsfs.features.history.selector import Selector
 from ccsfs.features.history.turns import Turn, Turns
 from ccsfs.features.history.worker import Worker, Workers
@@ -102,8 +103,7 @@ def _log(worker: Worker, given: Log, wanted: Filter, turn: Turn | None, withhold
         versions.version(worker, path, newest)
     present = None if is_folder else worker.found[path].version
     with worker.history() as history:
-        file = None if is_folder else history.file_at(path)
-        found = events.of_file(history, file, wanted) if file else iter(())
+        found = events.of_file(history, path, wanted)
         if is_folder:
             inside = events.of_folder(history, path and path + b"/", wanted)
             found = (event for event in inside if not event.row.path.endswith(b"/"))
@@ -159,7 +159,7 @@ def _not_journaled(path: bytes, version: Version) -> Row:
 def _log_entry(worker: Worker, event: Event, turn: Turn | None, is_kept: bool) -> LogEntry:
     row, is_move = event.row, event.action in (Action.MOVED_HERE, Action.MOVED_AWAY)
     facts: LogEntry = {
-        "path": as_text(row.present_path or row.path),
+        "path": as_text(row.last_path),
         "version": row.number or None,
         "commit": row.commit or None,
         "turn": turn.number if turn else None,
