@@ -150,20 +150,23 @@ class Weave(Generic[Owner]):
 
     def cancel(self, made: list[_Edit[Owner]]) -> None:
         """What one version's edits take back counts as never done: together they are at most a change of layout."""
-        groups: list[set[_Edit[Owner]]] = []
+        group_of: dict[_Edit[Owner] | None, frozenset[_Edit[Owner]]] = {}
         for edit in made:
-            group = self._closure([edit])
-            if not edit.is_layout and any(not one.is_layout for one in group - {edit}):
-                groups = [one for one in groups if not one & group] + [
-                    group.union(*(one for one in groups if one & group))
-                ]
-        for group in groups:
-            before = (line.text for line in self._lines if line.removed_by in group and line.added_by not in group)
-            after = (line.text for line in self._lines if line.added_by in group and line.removed_by not in group)
+            edits = self._closure([edit])
+            if not edit.is_layout and any(not one.is_layout for one in edits - {edit}):
+                group = frozenset(edits).union(*{group_of[one] for one in edits if one in group_of})
+                group_of.update(dict.fromkeys(group, group))
+        texts = {group: (list[bytes](), list[bytes]()) for group in group_of.values()}  # Before and after it.
+        for line in self._lines if texts else ():
+            groups = group_of.get(line.removed_by), group_of.get(line.added_by)
+            for side, found in enumerate(groups if groups[0] is not groups[1] else ()):
+                if found:
+                    texts[found][side].append(line.text)
+        for group, (before, after) in texts.items():
             if _key(before) == _key(after):
-                owner = min(group, key=lambda edit: (not edit.is_layout, edit.number)).owner
+                owner, needs = min(group, key=lambda edit: (not edit.is_layout, edit.number)).owner, set(group)
                 for edit in group:
-                    edit.is_layout, edit.needs, edit.owner = True, group, owner
+                    edit.is_layout, edit.needs, edit.owner = True, needs, owner
 
     @staticmethod
     def _growth(edits: Iterable[_Edit[Owner]]) -> Counter[bytes]:

@@ -66,7 +66,9 @@ class WorkTree:
 
     async def recent_blobs(self) -> dict[bytes, set[bytes]]:
         """For each path that the latest commits of any branch have changed, its blobs before and after."""
-        commits = await self._git("rev-list", f"--max-count={_RECENT_COMMITS}", "--branches", "HEAD", "--")
+        commits = await self._git(
+            "rev-list", f"--max-count={_RECENT_COMMITS}", "--ignore-missing", "--branches", "HEAD", "--"
+        )
         options = "-z", "-r", "--stdin", "--root", "--no-abbrev", "--no-commit-id"
         fields = (await self._git("diff-tree", *_DIFF, *options, stdin=commits)).split(b"\0")
         found: dict[bytes, set[bytes]] = {}
