@@ -22,7 +22,7 @@ from typing import Final
 from urllib.parse import quote
 
 from coordinator import tuning
-from coordinator.rules.agents import SHELLS, Agent, Agents, Role
+from coordinator.rules.agents import GITS, SHELLS, Agent, Agents, Role
 from coordinator.rules.model import ABSENT, LONG_AGO, NEVER, File, FileClass, Known, Refusal, Version, View
 from coordinator.rules.view_updates import Views
 from coordinator.rules.views import answers_refusal
@@ -231,8 +231,8 @@ class Conversations:
             view.looked, view.reacquired, view.buffer = LONG_AGO, True, writer is host and version.digest != ABSENT
             view.note_sure_look()
             self._views.show(call.conversation, file, view)
-        else:
-            view.known = Known(version.digest, version.number, now)
+        elif not (own and writer.role in GITS):  # Git's steps pass up as one: a stash may come by an old view's text.
+            view.by_git, view.known = writer.role in GITS, Known(version.digest, version.number, now)
             for holder, held in list(file.views.items()):
                 shares_change = holder is author or (author is None and holder.parent is host)
                 if shares_change and holder.role is Role.CONVERSATION and held.digest == previous.digest:

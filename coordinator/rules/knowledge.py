@@ -21,8 +21,9 @@ import itertools
 from collections.abc import Iterator
 
 from coordinator import tuning
-from coordinator.rules import ages, ownership, view_history, views
+from coordinator.rules import ages, old_buffer, ownership, view_history, views
 from coordinator.rules.agents import GITS, Agent, Role
+from coordinator.rules.bases import Bases
 from coordinator.rules.model import ABSENT, LONG_AGO, Cause, File, Version, View
 from coordinator.rules.old_buffer import Change
 from coordinator.rules.ownership import Facts, Work
@@ -112,7 +113,9 @@ def older_versions(agent: Agent, file: File, facts: Facts, now: float) -> tuple[
         or is_retrying(agent, file, view.at, now)
     ):
         return present, ()
-    older = views.possible_bases(file, holder, view, now)
+    if older := views.possible_bases(file, holder, view, now):
+        own = _left_by_own_git(agent, file, facts, now)
+        older = tuple(digest for digest in older if digest not in own)
     if not older and (holder.is_top or not view.buffer) and present is file.version:
         older = _from_wide_reads(holder if view.buffer else agent, file, facts, now, not view.buffer)
     return present, tuple(digest for digest in older if digest != present.digest)
@@ -133,16 +136,53 @@ def doubtful_changes(agent: Agent, file: File, facts: Facts, now: float) -> Iter
     found = views.judged_by(agent, file, now)
     answered = refusal.version.number if refusal and found and not agent.product and found[1].at > refusal.time else 0
     product, budget = next((one.product for one in agent.lineage() if one.product), None), tuning.BLAME_BYTES
-    for version, earlier in itertools.islice(itertools.pairwise(facts.versions(file)), tuning.DOUBTFUL_VERSIONS):
+    for version, earlier, is_anothers in _steps(agent, file, facts, now):
         is_back = ownership.brings_back(version)  # Then a look at the same content may be from long before.
         if version.number <= answered or version.is_output or (version.digest == sure and not is_back):
             return
-        if ownership.is_anothers(agent, version, facts, now):
+        if is_anothers:
             before, after = (facts.content(one.digest) if one.size else b"" for one in (earlier, version))
             if before is None or after is None or (budget := budget - len(before)) < 0:
                 return
             may_be_own = version.label.startswith(f"{product}:") and ownership.has_ended(version, facts, now)
             yield Change(before, after, is_back, may_be_own)
+
+
+def _steps(agent: Agent, file: File, facts: Facts, now: float) -> Iterator[tuple[Version, Version, bool]]:
+    """The latest versions, each with the one before it, and whether it holds a change that is not the agent's.
+
+    A run by its own git is one step. That holds such a change if the file never had the result, as after a pull.
+    """
+
+    def is_own_git(version: Version) -> bool:
+        return ownership.was_written_by_git(version) and not ownership.is_anothers(agent, version, facts, now)
+
+    versions: Iterator[Version] = itertools.islice(facts.versions(file), tuning.DOUBTFUL_VERSIONS)
+    version = next(versions, None)
+    while version:
+        if is_own_git(version):
+            rest = list(itertools.dropwhile(is_own_git, versions))
+            versions, is_anothers = iter(rest), all(one.digest != version.digest for one in rest)
+        else:
+            is_anothers = ownership.is_anothers(agent, version, facts, now)
+        if earlier := next(versions, None):
+            yield version, earlier, is_anothers
+        version = earlier
+
+
+def _left_by_own_git(agent: Agent, file: File, facts: Facts, now: float) -> set[bytes]:
+    """The versions since which there is no change but its own, if its git has made one. It may go back to those."""
+    own = list(itertools.takewhile(lambda step: not step[2], _steps(agent, file, facts, now)))
+    has_git = any(ownership.was_written_by_git(version) for version, _, _ in own)
+    return {earlier.digest for _, earlier, _ in own if has_git}
+
+
+def undoes_only_own_layout(agent: Agent, file: File, save: bytes, bases: Bases, facts: Facts, now: float) -> bool:
+    """Is it a save from before the writer's own formatter ran? Such a save has all that others have done."""
+    if any(old_buffer.loses_lines(save, bases.present, base) for base in bases.older.values()):
+        return False
+    since = (ownership.others_work(agent, file, facts, now, digest, tuning.BLAME_STEPS) for digest in bases.older)
+    return not any(work and work.undone_by(bases.present, save) for work in since)
 
 
 def older_despite_read(agent: Agent, file: File, is_own_read: bool, now: float) -> tuple[bytes, ...]:

@@ -89,7 +89,7 @@ def others_work(
     is_only_version = present.number == 1 and not present.other_path
     if (is_only_version and not is_anothers(agent, present, facts, now)) or is_output(present, agent, facts):
         return None
-    is_likely_committed = by_git or (since is None and _was_written_by_git(present))
+    is_likely_committed = by_git or (since is None and was_written_by_git(present))
     if is_likely_committed and present.cause is not Cause.FOUND and facts.committed(file):
         return None
     is_against_head = since is None and facts.in_repository(file)
@@ -204,7 +204,7 @@ def is_output(version: Version, agent: Agent, facts: Facts) -> bool:
 
 def is_restored_output(version: Version, seen: bytes, facts: Facts) -> bool:
     """Has git replaced or removed a generated file? Its generator, which last saw that digest, may write it again."""
-    return _was_written_by_git(version) and (_says_generated(version.digest, facts) or _says_generated(seen, facts))
+    return was_written_by_git(version) and (_says_generated(version.digest, facts) or _says_generated(seen, facts))
 
 
 def _says_generated(digest: bytes, facts: Facts) -> bool:
@@ -321,10 +321,10 @@ def _is_same_run(version: Version, later: Version, others: set[Version]) -> bool
 
 
 def brings_back(version: Version) -> bool:
-    return version.cause in _BRINGS_BACK or _was_written_by_git(version)
+    return version.cause in _BRINGS_BACK or was_written_by_git(version)
 
 
-def _was_written_by_git(version: Version) -> bool:
+def was_written_by_git(version: Version) -> bool:
     return any(author.role in GITS for author in version.authors[-1:])
 
 

@@ -63,12 +63,14 @@ def _follow(view: View, earlier: View) -> None:
     """They are of different contents, so `view` remembers what the holder may still save from."""
     view.buffer = view.buffer or earlier.buffer
     if builds_on(view, earlier):
-        view.base = _joined_base(view, earlier)
+        view.base, is_unread = _joined_base(view, earlier), view.by_git and earlier.shown and not view.reacquired
         view.by_git = view.by_git or (earlier.by_git and earlier.digest not in (earlier.look, earlier.own_look))
         if not view.by_git:  # Its own writes on top of what it has looked at leave nothing unread.
             view.look = view.digest if earlier.look == earlier.digest else view.look
             view.own_look = view.digest if earlier.own_look == earlier.digest else view.own_look
-        if has_the_change(earlier, view.at):
+        if is_unread:  # Git may have brought a change from elsewhere.
+            view.looked, view.older = NEVER, trimmed(digests_seen(earlier, view.at) + view.older)
+        elif has_the_change(earlier, view.at):
             view.looked, view.older = LONG_AGO, ()
         else:
             view.older = trimmed(earlier.older + view.older)

@@ -10,7 +10,7 @@ from coordinator import tuning
 from coordinator.rules import knowledge
 from coordinator.rules.agents import Role
 from coordinator.rules.conversations import ToolAction
-from coordinator.rules.model import Reason
+from coordinator.rules.model import Cause, Reason
 
 PLAN = "".join(f"step {number}: open\n" for number in range(30))
 LONG = 2 * tuning.TOOL_READ_SECONDS
@@ -192,3 +192,45 @@ def test_git_does_not_bring_back_a_line_that_a_peer_has_committed_and_then_remov
     assert w.edit("bob", "plan", PLAN) is None
     edit(w, "ann", 10)
     assert discard(w) is Reason.UNREAD_CHANGE
+
+
+def git_writes(w, who, *texts):
+    w.spawn("git", who, Role.GIT)
+    for text in texts:
+        w.commit("git", "plan", None, Cause.REMOVE), w.commit("git", "plan", text)
+    w.exit("git")
+
+
+def test_a_save_from_before_its_own_pull_is_an_old_buffer(w):
+    edit(w, "ann", 10)
+    mine, pulled = w.disk["plan"], done(w.disk["plan"], 2, "upstream")
+    git_writes(w, "ann", PLAN, done(PLAN, 2, "upstream"), pulled)
+    look(w)
+    assert w.write("ann", "plan", done(mine, 2, "ann")) is Reason.OLD_BUFFER
+    assert w.edit("ann", "plan", done(pulled, 20, "ann")) is None
+
+
+def test_it_may_redo_what_its_own_git_has_discarded(w):
+    w.git.commit()
+    edit(w, "ann", 10)
+    mine = w.disk["plan"]
+    git_writes(w, "ann", PLAN)
+    assert w.write("ann", "plan", done(mine, 20, "ann")) is None
+
+
+def test_an_autostash_does_not_refresh_a_conversation_that_has_read_the_last_commit(w):
+    conversations, file = w.coordinator.conversations, w.file("plan")
+    w.agents["model"] = conversations.get(w.agents["ann"], "session", None)
+    conversations.shown(w.agents["model"], file, file.version, ToolAction.READ, w.now().time)
+    edit(w, "bob", 2)
+    git_writes(w, "model", PLAN, w.disk["plan"])
+    assert w.verdict("model", "plan") is Reason.STALE
+
+
+@pytest.mark.parametrize(("formatter", "reason"), [("ann", None), ("bob", Reason.OLD_BUFFER)])
+def test_a_save_may_undo_the_layout_of_its_own_formatter_only(w, formatter, reason):
+    edit(w, "bob", 2), cat(w), look(w)
+    remembered = w.disk["plan"]
+    assert w.run(formatter, "edit", "plan", remembered.replace(": ", ":  ")) is None
+    look(w)
+    assert w.write("ann", "plan", done(remembered, 20, "ann")) is reason

@@ -66,8 +66,8 @@ def test_git_shows_a_file_only_in_a_patch(workspace):
     ours = workspace.shell()
     workspace.shell().run("echo theirs > notes")
     ours.run("git status; git diff --stat; git diff --name-only; ! git -C . diff --quiet")
-    ours.fails("git restore notes")
-    ours.run("git -C . diff -- notes; git restore notes")
+    assert "holds uncommitted work" in ours.fails("echo old > notes")
+    ours.run("git -C . diff -- notes; echo old > notes")
 
 
 def test_a_checkout_puts_nothing_in_mind_that_a_later_one_could_make_stale(workspace):
