@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Awaitable, Callable
 from functools import partial
 from http import HTTPStatus
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import trio
 
@@ -32,42 +32,37 @@ from coordinator.store.history import Filter, Row
 T = TypeVar("T")
 
 
-class _Head(NamedTuple):
-    """How one repository's files differ from HEAD."""
-
-    by_path: dict[bytes, FileWork]
-    by_head_path: dict[bytes, FileWork]
-
-
 class Committed:
     """For a worker thread."""
 
     def __init__(self, worker: Worker, surveyor: Surveyor, git: Git) -> None:
         self._worker, self._surveyor, self._git = worker, surveyor, git
         self._repositories: dict[bytes, Repository | None] = {}  # By folder.
-        self._heads: dict[Repository | None, _Head] = {None: _Head({}, {})}
+        self._heads: dict[Repository | None, dict[bytes, Content]] = {None: {}}
+        self._works: dict[Repository | None, dict[bytes, FileWork]] = {None: {}}  # Slow to get, and seldom needed.
         with worker.history() as history:
             self._folder_moves = history.folder_moves()
         self._recent: dict[Repository, dict[bytes, set[bytes]]] = {}
 
     def of_file(self, item: Item, path: bytes) -> tuple[list[Row], FileWork | None]:
         """Its committed entries; and its work, if the later ones may hold committed lines too."""
-        rows, work = item.rows(), self._head(path).by_path.get(path)
+        rows = item.rows()
         firsts = {row.file: row for row in reversed(rows)}
         heads = {file: self._head_content(row) for file, row in firsts.items()}
         last_ids = {file: self._last_id(row, heads[file]) for file, row in firsts.items()}
         held = [row.id for row in rows if row.id <= (last_ids[row.file] or 0)]
         is_found = any(last_ids[file] and head is not NOTHING for file, head in heads.items())
-        is_moved = work and work.head_path != path and work.head.digest != item.first.content.digest
-        if is_found or not (is_moved or None in last_ids.values()):
+        is_mixed = None in last_ids.values()
+        if is_found or not (is_mixed or item.first.content.digest != ABSENT):
+            return _up_to(rows, held), None
+        work = self._of_repository(path, self._works, self._survey).get(path)
+        if not (is_mixed or (work and work.head_path != path and work.head.digest != item.first.content.digest)):
             work = None
         elif item.last.content.digest == ABSENT:
             return rows[:-1], None
-        else:
-            held += (row.id for file, row in firsts.items() if last_ids[file] is None and row.cause == Cause.MOVE)
+        held += (row.id for file, row in firsts.items() if last_ids[file] is None and row.cause == Cause.MOVE)
         has_lines = work and work.head.size and work.live.data and not (work.head.binary or work.live.binary)
-        last = max(held, default=0)
-        return [row for row in rows if row.id <= last], work if has_lines else None
+        return _up_to(rows, held), work if has_lines else None
 
     def of_folder(self, item: Item, tree: Tree, present: Layout, emptied: set[bytes]) -> list[Row]:
         """Git holds no folder, so it goes by the files in it. `emptied` have lost some by a committed deletion."""
@@ -76,15 +71,15 @@ class Committed:
             return rows if path in emptied else []
         if not (moves := [row for row in rows if row.other_path]):
             return []
-        works = self._head(path).by_head_path
-        inside = map(present.path, self._worker.items_in(tree, path))
-        came = [one.head_path for one in works.values() if one.path.startswith(path) and one.head_path != one.path]
-        in_head = {folder for one in (*inside, *works) if self._is_at_head(one) for folder in folders_above(one)}
+        works = self._of_repository(path, self._works, self._survey).values()
+        paths = [*map(present.path, self._worker.items_in(tree, path)), *(one.head_path for one in works)]
+        came = [one.head_path for one in works if one.path.startswith(path) and one.head_path != one.path]
+        in_head = {folder for one in paths if self._is_at_head(one) for folder in folders_above(one)}
         held = moves if path in in_head else [row for row in moves if _folder(row.path) in in_head]
         # One agent's commit may have put a new file there, and left the others under the old name.
         left = {folder for one in came for folder in folders_above(one)}
         held = list(itertools.takewhile(lambda row: _folder(row.other_path) not in left, held))
-        return [row for row in rows if held and row.id <= held[-1].id]
+        return _up_to(rows, [row.id for row in held])
 
     def _head_content(self, row: Row) -> Content:
         return next(map(self._at_head, filter(self._is_at_head, self._names(row))), NOTHING)
@@ -130,11 +125,10 @@ class Committed:
         return self._at_head(path).digest != ABSENT
 
     def _at_head(self, path: bytes) -> Content:
-        head, repository = self._head(path), self._repository(path)
-        if work := head.by_head_path.get(path):
-            return work.head
-        is_tracked = repository and path not in head.by_path and _ask(partial(repository.tracks, path))
-        return self._worker.present(path) if is_tracked else NOTHING
+        if (content := self._of_repository(path, self._heads, self._surveyor.at_head).get(path)) is not None:
+            return content
+        repository = self._repository(path)
+        return self._worker.present(path) if repository and _ask(partial(repository.tracks, path)) else NOTHING
 
     def _is_in_commit(self, row: Row) -> bool:
         """Git finds content under any name, as it does an empty file's. The latest commits tell under which."""
@@ -157,11 +151,13 @@ class Committed:
             self._repositories[folder] = _ask(partial(self._surveyor.repository, folder))
         return self._repositories[folder]
 
-    def _head(self, path: bytes) -> _Head:
-        if (repository := self._repository(path)) not in self._heads:
-            files = _from_git(partial(self._surveyor.survey, path.rpartition(b"/")[0])).files
-            self._heads[repository] = _Head({one.path: one for one in files}, {one.head_path: one for one in files})
-        return self._heads[repository]
+    def _of_repository(self, path: bytes, known: dict[Repository | None, T], ask: Callable[[bytes], Awaitable[T]]) -> T:
+        if (repository := self._repository(path)) not in known:
+            known[repository] = _from_git(partial(ask, path.rpartition(b"/")[0]))
+        return known[repository]
+
+    async def _survey(self, folder: bytes) -> dict[bytes, FileWork]:
+        return {work.path: work for work in (await self._surveyor.survey(folder)).files}
 
 
 def _ask(question: Callable[[], T]) -> T:
@@ -174,6 +170,11 @@ def _from_git(question: Callable[[], Awaitable[T]]) -> T:
     except (GitFailed, Problem):
         message = "git cannot tell which changes are committed; see that `git status` works, or give --since."
         raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE) from None
+
+
+def _up_to(rows: list[Row], ids: list[int]) -> list[Row]:
+    last = max(ids, default=0)
+    return [row for row in rows if row.id <= last]
 
 
 def _folder(path: bytes | None) -> bytes:

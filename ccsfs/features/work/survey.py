@@ -74,8 +74,8 @@ class Surveyor:
     def repository(self, path: bytes) -> Repository | None:
         return self._git.repository_above(self._git.disk.absolute(path) + b"/")
 
-    async def survey(self, path: bytes, namer: Namer = lambda owner, _: owner, only: bool = False) -> Survey:
-        """Of the repository that holds this path, as far as it lies in the workspace; or `only` of that file."""
+    async def _scan(self, path: bytes) -> tuple[Scan, dict[bytes, tuple[Changed, bytes]]]:
+        """With what it has found, by the path in the workspace, and what HEAD has there."""
         repository = self.repository(path)
         if repository is None:
             raise Problem("this is in no git repository; make one with `git init`.", HTTPStatus.NOT_FOUND)
@@ -85,7 +85,16 @@ class Surveyor:
         except GitFailed:
             message = "git cannot tell what differs from HEAD; see that `git status` works, and the daemon's log."
             raise Problem(message, HTTPStatus.SERVICE_UNAVAILABLE) from None
-        changed = self._in_workspace(scan, repository)
+        paths = ((self._git.disk.within(repository.location.top + b"/" + one.path), one) for one in scan.found)
+        return scan, {name: (one, scan.contents.get((one.path, one.blob), b"")) for name, one in paths if name}
+
+    async def at_head(self, path: bytes) -> dict[bytes, Content]:
+        """What HEAD has at each path that may differ from it, in the repository that holds this one."""
+        return {name: _at_head(*found) for name, found in (await self._scan(path))[1].items()}
+
+    async def survey(self, path: bytes, namer: Namer = lambda owner, _: owner, only: bool = False) -> Survey:
+        """Of the repository that holds this path, as far as it lies in the workspace; or `only` of that file."""
+        scan, changed = await self._scan(path)
         traced = await self._traced(scan, list(changed), namer)
         survey, pacer, files = Survey(scan.head, [], [], {}), Pacer(), {}
         for name, (entry, _) in changed.items():
@@ -120,12 +129,6 @@ class Surveyor:
             self._traces = scan.last_id, namer, known
         return known
 
-    def _in_workspace(self, scan: Scan, repository: Repository) -> dict[bytes, tuple[Changed, bytes]]:
-        """By the path in the workspace, with what HEAD has there."""
-        top = repository.location.top
-        paths = ((self._git.disk.within(top + b"/" + one.path), one) for one in scan.found)
-        return {path: (one, scan.contents.get((one.path, one.blob), b"")) for path, one in paths if path}
-
     def _work(
         self,
         survey: Survey,
@@ -137,8 +140,7 @@ class Surveyor:
         origin: Origin,
         namer: Namer,
     ) -> FileWork:
-        version, (old, base) = file.version, at_head
-        head = content_of(base, old.head_mode)._replace(mode=old.head_mode) if old.head_mode else NOTHING
+        version, head, base = file.version, _at_head(*at_head), at_head[1]
         data = self._coordinator.contents.get(version.digest) if data is None else data
         live = version.content(data)._replace(mode=mode) if version.digest else NOTHING
         is_new_mode = head.mode and live.mode and head.mode != live.mode
@@ -237,6 +239,10 @@ class Surveyor:
 
 def label_of(caller: Agent) -> str:
     return (conversation_of(caller) or caller).label
+
+
+def _at_head(entry: Changed, data: bytes) -> Content:
+    return content_of(data, entry.head_mode)._replace(mode=entry.head_mode) if entry.head_mode else NOTHING
 
 
 def _differ_in_lines(head: Content, live: Content) -> bool:
