@@ -92,7 +92,7 @@ class Secrets:
         """The file holds this."""
         if origin := self.origin_of(path):
             is_quote = origin != path and self._copies[path].is_quote
-            (self._lines.learn_keys if is_quote else self._lines.learn)(origin, data)
+            (self._lines.learn_quote if is_quote else self._lines.learn)(origin, data)
 
     def follow(self, commit: Commit, recent: Iterable[tuple[File, Version]]) -> None:
         """Before the commit is stored, which is when it leaves for other hosts."""

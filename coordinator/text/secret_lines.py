@@ -42,6 +42,7 @@ class SecretLines:
     def __init__(self) -> None:
         self._origins: dict[int, bytes] = {}  # By a line or an assignment's name, and by what `learn` adds to those.
         self._keys: dict[bytes, bytes] = {}  # The origins of keys and passwords, the latest last.
+        self._guessed: set[bytes] = set()  # Those of them that only a quote has had.
 
     def learn(self, origin: bytes, data: bytes) -> None:
         """If no line is known as sensitive, any may be."""
@@ -54,17 +55,24 @@ class SecretLines:
         sensitive = sensitive or [one for one in lines if not _COMMON.fullmatch(one.value)]
         hashes += [*map(hash, sensitive), *(hash(("name", one.name)) for one in sensitive if one.name), whole]
         self._origins.update(dict.fromkeys(hashes, origin))
-        self.learn_keys(origin, data)
+        self._keys = {key: one for key, one in self._keys.items() if one != origin or key not in self._guessed}
+        self._guessed = (self._guessed & self._keys.keys()) - self._learn_keys(origin, data)
         if len(self._origins) > _MOST_LINES:
             self._origins = dict(list(self._origins.items())[-_MOST_LINES // 2 :])
 
-    def learn_keys(self, origin: bytes, data: bytes) -> None:
+    def learn_quote(self, origin: bytes, data: bytes) -> None:
+        """If its key is not known, as after a restart, any of its own lines may be that, until the secret is seen."""
+        if not self.quoted_in(data, whole=True):
+            self._guessed |= self._learn_keys(origin, data)
+
+    def _learn_keys(self, origin: bytes, data: bytes) -> set[bytes]:
         """One secret must not crowd out the others, nor must the many lines of a PEM file's key."""
         lines = list(_lines(data))
         skipped = set([line for line in lines if not line.name and _RANDOM.fullmatch(line.value)][2:])
         found = filter(None, (_key(line) for line in lines if line not in skipped))
         keys = dict.fromkeys(itertools.islice(found, _MOST_KEYS // 2), origin)
         self._keys = dict([*(one for one in self._keys.items() if one[0] not in keys), *keys.items()][-_MOST_KEYS:])
+        return set(keys)
 
     def origin_of(self, data: bytes) -> bytes | None:
         """The secret that this is a copy of."""

@@ -169,12 +169,28 @@ def test_a_file_that_gains_a_key_or_a_password_holds_the_secret(host, text, is_q
     assert not host.secrets.has_held(b"had it")
 
 
+NOTES = PROSE + b"Deployed as build 3f2a9c21d4e5f60718293a4b5c6d7e8f90123456.\n"
+
+
 def test_notes_are_ordinary_again_once_the_key_is_out(host):
-    notes = PROSE + b"Deployed as build 7f3a9c21.\n"
     host.commit(b".env", b"STRIPE=%s\n" % KEY)
-    host.commit(b"notes", notes + KEY + b"\n")
-    host.secrets.learn(b"notes", notes + KEY + b"\n")  # As a read does.
-    host.commit(b"notes", notes)
+    host.commit(b"notes", NOTES + KEY + b"\n")
+    host.secrets.learn(b"notes", NOTES + KEY + b"\n")  # As a read does.
+    host.commit(b"other notes", NOTES)
+    host.commit(b"notes", NOTES)
+    assert host.secrets.origin_of(b"notes") is None and not host.secrets.has_held(b"other notes")
+
+
+def test_notes_keep_a_key_secret_across_a_restart(host, tmp_path):
+    env, quote = b"STRIPE=%s\n" % KEY, NOTES + KEY + b"\n"
+    host.commit(b".env", env)
+    host.commit(b"notes", quote)
+    host = Host(tmp_path / "ws", host.coordinator.store)
+    host.secrets.learn(b"notes", quote)
+    host.commit(b"notes", quote + b"More.\n")
+    assert host.secrets.origin_of(b"notes") == b".env"
+    host.secrets.learn(b".env", env)
+    host.commit(b"notes", NOTES)
     assert host.secrets.origin_of(b"notes") is None
 
 
