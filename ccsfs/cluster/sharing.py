@@ -109,7 +109,7 @@ class Sharing(Classifier):
         folder = self._folder(parent)
         is_ignored = found is not classification.ORDINARY and self._ignoring(folder, path)
         if is_ignored or self._secrets.declared(path) or path in self.temporary or self._is_copy_of_own(path):
-            return bool(folder.facts.repository and folder.facts.repository.tracks(path))
+            return self._is_tracked(path)
         return True
 
     def _is_copy_of_own(self, path: bytes) -> bool:
@@ -127,9 +127,17 @@ class Sharing(Classifier):
         return is_alike and bool(_RANDOM_NAME.match(os.path.basename(path))) and self._is_settled(path) is None
 
     def gains_secret(self, path: bytes, old_digest: bytes, data: bytes) -> bool:
-        """Is a shared file being filled with a secret that stays?"""
-        is_copy = self._is_copy_of_secret(path) and not self.setting(path)
-        return is_copy and not self._secrets.adds_nothing(old_digest, data)
+        """Is a shared file being filled with a secret that stays? May raise `Retry`.
+
+        A key that is pasted into a tracked file is shared, as by git. The file's removal would break the others' work.
+        """
+        if not self._is_copy_of_secret(path) or self.setting(path) or self._secrets.adds_nothing(old_digest, data):
+            return False
+        return not (self._secrets.only_quotes(path) and self._is_tracked(path))
+
+    def _is_tracked(self, path: bytes) -> bool:
+        repository = self._folder(path.rpartition(b"/")[0]).facts.repository
+        return bool(repository and repository.tracks(path))
 
     def stays_for_content(self, path: bytes, head: bytes, had_content: bool) -> bool:
         """Does a database or a build product keep the path on this host? May raise `Retry`."""

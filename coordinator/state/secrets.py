@@ -55,6 +55,10 @@ class Secrets:
         copy = self._copies.get(path)
         return copy.origin if copy and copy.is_present and self.declared(copy.origin) else None
 
+    def only_quotes(self, path: bytes) -> bool:
+        """Has the file a secret's key among lines of its own?"""
+        return path in self._copies and self._copies[path].is_quote
+
     def has_held(self, path: bytes) -> bool:
         """Is any of its versions a secret?"""
         return any(map(self.declared, self.names_of(path)))
@@ -91,7 +95,7 @@ class Secrets:
     def learn(self, path: bytes, data: bytes) -> None:
         """The file holds this."""
         if origin := self.origin_of(path):
-            is_quote = origin != path and self._copies[path].is_quote
+            is_quote = origin != path and self.only_quotes(path)
             (self._lines.learn_quote if is_quote else self._lines.learn)(origin, data)
 
     def follow(self, commit: Commit, recent: Iterable[tuple[File, Version]]) -> None:

@@ -26,3 +26,11 @@ def test_secrets_and_their_copies_stay_on_their_host(cluster):
     alice.run("ccsfs purge .npmrc")
     assert b"planted" not in cluster.stored()
     assert a.on_disk("copy") == f"{PLANTED}-a\nmore\n".replace("0", "1")
+
+
+def test_a_key_does_not_take_a_tracked_file_from_the_other_hosts(cluster):
+    a, b = cluster.pair({"app.py": "import os\n"}, git=True)
+    a.shell("alice").run(f"echo API_KEY={PLANTED} > .env; cat .env >> app.py; cat app.py > new.py; echo done > t")
+    b.gets("t", "done\n")
+    assert b.on_disk("app.py") == f"import os\nAPI_KEY={PLANTED}\n"
+    assert not {".env", "new.py"} & set(b.tree())
