@@ -53,6 +53,7 @@ class Outgoing:
     _scan: Scan
     _named_views: NamedViews
     _tails: dict[bytes, Blob] = field(default_factory=dict)
+    _whole: dict[bytes, bytes] = field(default_factory=dict)  # The contents that the batch brings along.
     _specs_sent: dict[bytes, PendingCommit] = field(default_factory=dict)
     _newest: PendingCommit | None = None
     reads: dict[trio.lowlevel.Task, list[bytes]] = field(default_factory=dict)
@@ -72,7 +73,9 @@ class Outgoing:
             return None
         lasts = {entry.path: entry for entry in batch.entries}
         found = [one for one in batch.entries if one.cause == Cause.FOUND and lasts[one.path] is not one]
+        self._whole = {blob.digest: blob.data for blob in batch.blobs if not blob.base}
         entries = [shared for entry in lasts.values() for shared in self._shared(entry, batch, found)]
+        self._whole = {}
         if not entries and not records:
             return None
         label = batch.entries[-1].agent if batch.entries else ""
@@ -151,7 +154,7 @@ class Outgoing:
 
     def _keep_content(self, entry: Entry, batch: Batch) -> bytes | None:
         """One host by itself leaves some content on the disk alone, until it is replaced."""
-        data = next((blob.data for blob in batch.blobs[-4:] if blob.digest == entry.digest and not blob.base), None)
+        data = self._whole.get(entry.digest)
         if data is not None or entry.size > KEPT_BYTES or not has_content(entry):
             return data
         data = self._coordinator.contents.get(entry.digest)
@@ -163,6 +166,7 @@ class Outgoing:
                     break
         if data is not None and not self._replica.has_content(entry.digest):
             batch.blobs.append(Blob(entry.digest, None, data))
+            self._whole[entry.digest] = data
         return data
 
     def _shared_move(self, move: Entry) -> list[Entry]:

@@ -69,8 +69,9 @@ outcome"""
     alice.run("ws.write('d/two', '')")
     b.shell().run("ccsfs txn -- sh -c 'ls d > listing' || ccsfs txn -- sh -c 'ls d > listing'")
     a.gets("listing", "one\ntwo\n")
-    alice.run("ws.atomic_publish({'x': '3', 'deep/q': '2'})")
+    alice.run("ws.atomic_publish({'x': '3', 'deep/q': '2', **{f'new{n}': f'file {n}' for n in range(6)}})")
     assert bob.run("ws.write_cas('x', lambda old: old + b'+').version") == 4
+    assert [b.shell().run(f"cat new{n}") for n in range(6)] == [f"file {n}" for n in range(6)]
     cluster.assert_agreed()
 
 
