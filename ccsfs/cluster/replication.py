@@ -224,7 +224,7 @@ class SharedReplication(Replication):
         self, agent: Agent, contents: Mapping[bytes, Content], read: Iterable[bytes], listed: Iterable[bytes]
     ) -> AsyncIterator[HeldPath | None]:
         """The database also checks what the batch has read, and the folders that it has listed. Raises `CutOff`."""
-        paths = [path for path in contents if await retry.run(functools.partial(self._sharing.shares, path))]
+        paths = [path for path in contents if await retry.run(functools.partial(self._sharing.shares_save, path))]
         if not paths:
             yield None
             return

@@ -17,6 +17,7 @@ import time
 from collections.abc import Set
 from typing import Final
 
+from ccsfs.base.retry import Retry
 from ccsfs.base.state_paths import CONTROL_FOLDER
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.classes import (
@@ -127,13 +128,22 @@ class Sharing(Classifier):
         return is_alike and bool(_RANDOM_NAME.match(os.path.basename(path))) and self._is_settled(path) is None
 
     def gains_secret(self, path: bytes, old_digest: bytes, data: bytes) -> bool:
-        """Is a shared file being filled with a secret that stays? May raise `Retry`.
+        """Is a shared file being filled with a secret that stays?
 
         A key that is pasted into a tracked file is shared, as by git. The file's removal would break the others' work.
         """
         if not self._is_copy_of_secret(path) or self.setting(path) or self._secrets.adds_nothing(old_digest, data):
             return False
-        return not (self._secrets.only_quotes(path) and self._is_tracked(path))
+        try:
+            return not (self._secrets.only_quotes(path) and self._is_tracked(path))
+        except Retry:  # The index has changed since `shares_save`, and a commit cannot wait.
+            return True
+
+    def shares_save(self, path: bytes) -> bool:
+        """Like `shares`, and asks git ahead for what `gains_secret` may need."""
+        if path in self._paths and not path.startswith(VIRTUAL) and self._secrets.knows_keys():
+            self._is_tracked(path)
+        return self.shares(path)
 
     def _is_tracked(self, path: bytes) -> bool:
         repository = self._folder(path.rpartition(b"/")[0]).facts.repository
@@ -147,7 +157,7 @@ class Sharing(Classifier):
 
     def shares_file(self, path: bytes, holder: bytes | None = None) -> bool:
         """With the content that is at `holder` now, or at the path itself. May raise `Retry`."""
-        if not self.shares(path):
+        if not self.shares_save(path):
             return False
         return path in self._paths or not self.stays_for_content(path, self.head(holder or path), False)
 

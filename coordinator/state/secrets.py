@@ -88,6 +88,9 @@ class Secrets:
         """The secret of which this is a copy by its lines, or has a key or a password."""
         return self._lines.origin_of(data) or self._lines.quoted_in(data)
 
+    def knows_keys(self) -> bool:
+        return self._lines.knows_keys()
+
     def adds_nothing(self, old_digest: bytes, data: bytes) -> bool:
         """Had a file's old content all that these bytes have of a secret? The secret may have been made from it."""
         return self._lines.adds_nothing(self._contents.get(old_digest) or b"", data)

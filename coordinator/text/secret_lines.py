@@ -88,6 +88,9 @@ class SecretLines:
         """Is this all of a secret that has a sensitive line?"""
         return hash(("exact", data)) in self._origins
 
+    def knows_keys(self) -> bool:
+        return bool(self._keys)
+
     def quoted_in(self, data: bytes, whole: bool = False) -> bytes | None:
         """The secret of which this has a key or a password. Unless `whole`, only a long text's ends are searched."""
         if self._keys and not whole and len(data) > 2 * _LEARNED_BYTES:

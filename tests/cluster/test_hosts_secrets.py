@@ -34,3 +34,10 @@ def test_a_key_does_not_take_a_tracked_file_from_the_other_hosts(cluster):
     b.gets("t", "done\n")
     assert b.on_disk("app.py") == f"import os\nAPI_KEY={PLANTED}\n"
     assert not {".env", "new.py"} & set(b.tree())
+
+    alice = a.shell("alice")
+    alice.run("echo one > notes")
+    b.gets("notes", "one\n")
+    alice.run("git add t; cat .env >> notes; git rm -q --cached t; echo $(cat .env) >> app.py; echo again > t")
+    b.gets("t", "again\n")
+    assert "notes" not in b.tree() and b.on_disk("app.py").count(PLANTED) == 2
