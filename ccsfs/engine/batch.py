@@ -195,7 +195,7 @@ class _Batch:
         self._messages: list[Change] = []
         self._disk_changes: list[DiskChange] = []
         self._unkept: set[bytes] = set()  # Paths whose present content the store cannot take.
-        self._kept = BatchContents(parts.coordinator.store, rehearsal)
+        self._kept = BatchContents(parts.coordinator.store, parts.coordinator.secrets, rehearsal)
         self.alone = contextlib.ExitStack()
         """Keeps all other changes waiting, from a large commit's last check until it is journaled."""
         self.open_nodes: list[Node] = []  # Changed, while somebody has them open.

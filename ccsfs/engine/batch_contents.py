@@ -4,6 +4,7 @@ from typing import Final
 
 from ccsfs.engine.refusals import Refused
 from coordinator.rules.model import KEPT_BYTES, Content, Reason
+from coordinator.state.secrets import Secrets
 from coordinator.store.interface import Batch, Blob, Store
 
 _IN_MEMORY_BYTES: Final = 256 << 10
@@ -11,8 +12,9 @@ _BYTES_PER_WRITE: Final = 4 << 20
 
 
 class BatchContents:
-    def __init__(self, store: Store, rehearsal: bool) -> None:
+    def __init__(self, store: Store, secrets: Secrets, rehearsal: bool) -> None:
         self._store = store
+        self._secrets = secrets
         self._rehearsal = rehearsal
         self._in_memory: set[bytes] = set()
         self._in_memory_bytes = 0
@@ -32,12 +34,16 @@ class BatchContents:
                 self.flush()
 
     def add_new(self, path: bytes, new: Content) -> Content:
-        """Returns it as the journal gets it: with its bytes only if they are to be stored along with the commit."""
-        if new.data is not None and self._in_memory_bytes + new.size <= _IN_MEMORY_BYTES:
+        """Returns it as the journal gets it: with its bytes only if they are to be stored along with the commit.
+
+        A secret's copy keeps them, since the commit knows it by those.
+        """
+        data = new.data if new.size <= KEPT_BYTES else None
+        if data is not None and (self._in_memory_bytes + new.size <= _IN_MEMORY_BYTES or self._secrets.resembled(data)):
             self._in_memory.add(new.digest)
             self._in_memory_bytes += new.size
             return new
-        self.store(path, new.digest, new.data if new.size <= KEPT_BYTES else None)
+        self.store(path, new.digest, data)
         return new._replace(data=None)
 
     def __contains__(self, digest: bytes) -> bool:

@@ -82,6 +82,7 @@ def test_a_key_in_a_template_or_in_notes_is_not_shown(workspace):
     alice, bob = workspace.shell("alice"), workspace.shell("bob")
     alice.run("cat notes.txt")
     bob.run("cp .env .env.example; cat .env >> notes.txt; echo more >> notes.txt; echo PORT=3000 >> README.md")
+    bob.run("ccsfs txn -- sh -c 'printf %300000s > large; echo >> large; cat .env >> large'")
     said = alice.fails("echo mine > notes.txt")
     for command in "why", "inbox", "diff --agent bob", "log -p", "report --json":
         said += alice.run(f"ccsfs {command}")
