@@ -47,6 +47,8 @@ def test_every_kind_of_change_goes_with_its_owner(workspace, agents):
     ann.run("ccsfs commit --agent bob -m two")
     assert ann.run("git status --porcelain; ls -d .git/ccsfs* 2>/dev/null; true") == ""
     assert ".git/" not in ann.run("ccsfs log")
+    ann.run("mkdir inner; echo x > inner/x; echo x > outer; ccsfs status; git init -q inner; ccsfs commit -m three")
+    assert ann.run("git show --format= --name-only") == "outer\n"
 
 
 def test_paths_and_what_others_have_staged(agents):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ccsfs.base import retry
 from ccsfs.features.history.worker import Worker, Workers
+from ccsfs.workspace.content import folders_above
 from ccsfs.workspace.git import Git, Repository
 from ccsfs.workspace.git.config import Config
 from ccsfs.workspace.git.runner import GitFailed
@@ -50,7 +51,7 @@ class Scanner:
         head, found = await repository.work_tree.head(), None
         if self._is_in_place and last and (last.stamp, last.head) == (stamp, head) and written is not None:
             paths = {path[len(top) + 1 :] for path in map(disk.absolute, written) if path.startswith(top + b"/")}
-            if len(paths) <= _MOST_PATHS:
+            if len(paths) <= _MOST_PATHS and not self._has_inner_repository(top, last.found):
                 again = await repository.work_tree.changes(head, [*paths], are_few=True) if paths else []
                 paths.update(one.path for one in again)
                 found = [one for one in last.found if one.path not in paths] + again
@@ -63,6 +64,11 @@ class Scanner:
             contents[one.path, one.blob] = data
         self._last = Scan(stamp, last_id, head, config, found, contents)
         return self._last
+
+    def _has_inner_repository(self, top: bytes, found: list[Changed]) -> bool:
+        """`git init` takes the untracked files of its folder, and leaves nothing in the journal."""
+        folders = {folder for one in found if not one.is_tracked for folder in folders_above(one.path)}
+        return any(self._git.disk.status(b"%s/%s.git" % (top, folder)) for folder in folders)
 
 
 def _written_after(known_id: int | None, worker: Worker) -> tuple[int, set[bytes] | None]:
