@@ -1,10 +1,12 @@
 """Plays the days that the arguments ask for, and prints their sums."""
 
 import argparse
+import functools
 import math
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from workdays import tools
@@ -21,24 +23,28 @@ def _arguments():
     parser.add_argument("--days", type=int, default=10, help="in each place")
     parser.add_argument("--steps", type=int, default=500, help="in each day")
     parser.add_argument("--seed", type=int, default=1, help="of the first day; each later one has the next")
+    parser.add_argument("--jobs", type=int, default=1, help="how many days to play at once")
     parser.add_argument("--minutes", type=float, default=math.inf, help="leave a place after this long")
     parser.add_argument("--in", dest="parent", help="where to make the checkouts (default: the temporary folder)")
     parser.add_argument("--install", action="store_true", help="only install the projects' tools")
     return parser.parse_args()
 
 
+def _play_day(place, arguments, deadline, number):
+    if time.monotonic() > deadline:
+        return Counter(), Counter()
+    projects = arguments.project or list(PROJECTS)
+    with tempfile.TemporaryDirectory(dir=arguments.parent) as root:
+        day = Day(Path(root).resolve(), PROJECTS[projects[number % len(projects)]], place, arguments.seed + number)
+        ledger = day.play(arguments.steps, deadline)
+    return ledger.counts + Counter(steps=ledger.step, honest=ledger.step - len(ledger.dishonest_steps)), ledger.intended
+
+
 def _play(place, arguments):
-    counts, intended, projects = Counter(), Counter(), arguments.project or list(PROJECTS)
-    deadline = time.monotonic() + 60 * arguments.minutes
-    for number in range(arguments.days):
-        if time.monotonic() > deadline:
-            break
-        with tempfile.TemporaryDirectory(dir=arguments.parent) as root:
-            day = Day(Path(root).resolve(), PROJECTS[projects[number % len(projects)]], place, arguments.seed + number)
-            ledger = day.play(arguments.steps, deadline)
-        counts += ledger.counts + Counter(steps=ledger.step, honest=ledger.step - len(ledger.dishonest_steps))
-        intended += ledger.intended
-    return counts, intended
+    play_day = functools.partial(_play_day, place, arguments, time.monotonic() + 60 * arguments.minutes)
+    with ProcessPoolExecutor(arguments.jobs) as pool:
+        days = list(pool.map(play_day, range(arguments.days)))
+    return sum((counts for counts, _ in days), Counter()), sum((intended for _, intended in days), Counter())
 
 
 def _passes(place, counts):

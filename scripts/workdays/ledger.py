@@ -1,5 +1,6 @@
 """Judges each action by the plain folder before and after it, and by what its worker had been shown."""
 
+import functools
 import time
 from collections import Counter, defaultdict
 from typing import NamedTuple
@@ -19,6 +20,11 @@ class Change(NamedTuple):
     step: int
 
 
+@functools.lru_cache(256)
+def _placed_marks(path, text):
+    return frozenset((path, mark) for mark in marks(text))
+
+
 class Ledger:
     def __init__(self, office, title):
         self._office, self._title = office, title
@@ -32,7 +38,7 @@ class Ledger:
 
     def marks(self, texts=None):
         lock = self._office.project.lock
-        return {(path, mark) for path, text in (texts or self.texts).items() if path != lock for mark in marks(text)}
+        return set().union(*(_placed_marks(path, text) for path, text in (texts or self.texts).items() if path != lock))
 
     def note(self, worker, action, path=None):
         """An action with no path may concern any."""
