@@ -21,9 +21,8 @@ import itertools
 from collections.abc import Iterator
 
 from coordinator import tuning
-from coordinator.rules import ages, old_buffer, ownership, view_history, views
+from coordinator.rules import ages, ownership, view_history, views
 from coordinator.rules.agents import GITS, Agent, Role
-from coordinator.rules.bases import Bases
 from coordinator.rules.model import ABSENT, LONG_AGO, Cause, File, Version, View
 from coordinator.rules.old_buffer import Change
 from coordinator.rules.ownership import Facts, Work
@@ -170,19 +169,23 @@ def _steps(agent: Agent, file: File, facts: Facts, now: float) -> Iterator[tuple
         version = earlier
 
 
+def _own_steps(agent: Agent, file: File, facts: Facts, now: float) -> Iterator[tuple[Version, Version, bool]]:
+    return itertools.takewhile(lambda step: not step[2], _steps(agent, file, facts, now))
+
+
 def _left_by_own_git(agent: Agent, file: File, facts: Facts, now: float) -> set[bytes]:
     """The versions since which there is no change but its own, if its git has made one. It may go back to those."""
-    own = list(itertools.takewhile(lambda step: not step[2], _steps(agent, file, facts, now)))
+    own = list(_own_steps(agent, file, facts, now))
     has_git = any(ownership.was_written_by_git(version) for version, _, _ in own)
     return {earlier.digest for _, earlier, _ in own if has_git}
 
 
-def undoes_only_own_layout(agent: Agent, file: File, save: bytes, bases: Bases, facts: Facts, now: float) -> bool:
-    """Is it a save from before the writer's own formatter ran? Such a save has all that others have done."""
-    if any(old_buffer.loses_lines(save, bases.present, base) for base in bases.older.values()):
-        return False
-    since = (ownership.others_work(agent, file, facts, now, digest, tuning.BLAME_STEPS) for digest in bases.older)
-    return not any(work and work.undone_by(bases.present, save) for work in since)
+def before_own_formatter(agent: Agent, file: File, facts: Facts, now: float) -> Iterator[bytes]:
+    """The texts that `agent` has only laid out anew since the last change by another. It may save from those."""
+    for version, earlier, _ in _own_steps(agent, file, facts, now):
+        before, after = facts.content(earlier.digest), facts.content(version.digest)
+        if before and after and blame.differs_in_layout_only(before, after):
+            yield before
 
 
 def older_despite_read(agent: Agent, file: File, is_own_read: bool, now: float) -> tuple[bytes, ...]:

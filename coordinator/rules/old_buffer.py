@@ -89,12 +89,6 @@ def loses_change(new: bytes, present: bytes, base: bytes) -> bool:
     return bool(blame.undone(blame.blame(base, [blame.Step(present, (True,))]), present, new, bool))
 
 
-def loses_lines(new: bytes, present: bytes, base: bytes) -> bool:
-    """Like `loses_change`, but blind to their layout and their order."""
-    saved, held, old = (Counter(blame.layout_free(blame.plain(text)).split()) for text in (new, present, base))
-    return bool((held - old) & (held - saved) or (old - held) & (saved - held))
-
-
 def _drops_new_key(new: bytes, present: bytes, older: Sequence[bytes]) -> bool:
     """Does the save lack a key that was added since one of `older`, and have something of its own?
 

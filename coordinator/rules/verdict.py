@@ -202,9 +202,8 @@ def _is_old_buffer(proposal: Proposal, agent: Agent, file: File, bases: Bases, f
     if any(data == content and facts.was_merged(file, digest) for digest, content in bases.older.items()):
         return True
     if old_buffer.is_old_buffer(file.path, data, bases.present, older):
-        return bases.version is not file.version or not knowledge.undoes_only_own_layout(
-            agent, file, data, bases, facts, now
-        )
+        unformatted = knowledge.before_own_formatter(agent, file, facts, now)
+        return all(old_buffer.is_old_buffer(file.path, data, text, older) for text in unformatted)
     if (
         not proposal.may_wait
         or bases.version is not file.version
