@@ -117,7 +117,9 @@ class GitCommands:
             holder.hooks = callers[: callers.index(holder.top)][::-1]
         taken = holder.aside[file]
         is_known = any(one.version.digest == aside.version.digest and one.base == aside.base for one in taken)
-        if not taken or (aside.work and not is_known):
+        # What stands in for work that is aside, such as the staged text, is not to come back.
+        stands_in = any(author.runs_under(holder.top) for author in aside.version.authors[-1:])
+        if not taken or (aside.work and not is_known and not stands_in):
             taken.append(aside._replace(taken_by=command))
             self.on_aside(file)
 

@@ -151,3 +151,14 @@ def test_a_kill_loses_nothing(workspace, runner, pair, killed):
 
 def has_ended(pid):
     return thread_states(pid) <= {"Z"}
+
+
+@pytest.mark.parametrize("runner", ["pre-commit", "lint-staged"])
+def test_a_line_that_a_peer_has_staged_and_another_removed_does_not_come_back(workspace, runner, pair):
+    ann, ben = pair
+    ben.run("echo for a while >> new.txt; git add new.txt")
+    workspace.shell("cyd").run("sed -i 2d new.txt")
+    begin(workspace, ann, ben, "sh -c 'git commit -qm hers || git commit -qm hers'")
+    finish(workspace, ann, "exit 1")
+    ben.run("cat new.txt")  # An open waits for what is being put back.
+    assert workspace.on_disk("new.txt") == WORK["new.txt"]
