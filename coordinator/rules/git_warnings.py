@@ -74,8 +74,8 @@ class GitWarnings:
         self._removals_told: dict[tuple[str, str, str], float] = {}  # By agent, command and remover.
 
     def stashed(self, agent: Agent, stashes: Iterable[bytes]) -> None:
-        for stash in stashes:
-            self._stashed_by.setdefault(stash, agent.label)
+        """Another may have had the same one before: a stash of the same changes in the same second has the same id."""
+        self._stashed_by.update(dict.fromkeys(stashes, agent.label))
 
     def objection(self, agent: Agent, step: GitStep, facts: Facts) -> GitWarning | None:
         """Records nothing."""

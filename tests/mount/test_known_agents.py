@@ -119,3 +119,14 @@ def test_git_discards_a_peers_line_only_after_the_remedy_has_shown_it(workspace)
     assert workspace.on_disk("plan.md") == BOBS
     assert "2: bob" in run("ccsfs reacquire plan.md")
     assert run("git restore plan.md") == "" and workspace.on_disk("plan.md") == PLAN
+
+
+@pytest.mark.parametrize("save", ["write", "replace"])
+def test_its_own_read_does_not_let_it_replace_a_peers_only_line_until_it_has_been_refused(workspace, save):
+    mount(workspace)
+    agent = start(workspace)
+    agent.read("plan.md")
+    bob_edits(workspace)
+    for lands in False, True:
+        agent.read("plan.md")
+        assert (getattr(agent, save)("plan.md", PLAN.replace("2: open", "2: alice")) is None) is lands

@@ -454,3 +454,14 @@ def test_a_rebase_through_the_version_of_a_look_hides_no_later_change(workspace)
     (workspace.outside / "old").write_text(text(r0="ann", r8="ann", r20="ann"))
     ann.fails(f"grep -c row first; cp {workspace.outside}/old first")
     assert workspace.on_disk("first") == text(r0="ann", r9="ben", r20="ann")
+
+
+def test_a_stash_is_its_makers_although_a_peer_has_had_one_with_the_same_id(workspace, pair):
+    ann, ben = pair
+    for one in pair:
+        one.run("export GIT_AUTHOR_DATE='@1700000000 +0000' GIT_COMMITTER_DATE='@1700000000 +0000'")
+    stash = "git stash -q -- middle && git rev-parse stash && git stash pop -q"
+    assert ben.run(stash) == ann.run(f"ccsfs reacquire middle > /dev/null; {stash}")
+    ben.run("git stash -q -- middle")
+    ann.run("git stash -q -- first && git stash pop -q")
+    assert "by ben" in ann.fails("git stash drop")

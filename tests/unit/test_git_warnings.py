@@ -52,7 +52,7 @@ def test_one_refusal_tells_of_a_switch_too(held, reason):
 
 def test_only_anothers_stash_is_refused():
     w = World()
-    w.warnings.stashed(w.bob, [b"1"]), w.warnings.stashed(w.ann, [b"1", b"2"])
+    w.warnings.stashed(w.ann, [b"1", b"2"]), w.warnings.stashed(w.bob, [b"1"])
     assert w.run(w.bob, Dropping({b"1"})) is w.run(w.ann, Dropping({b"2", b"unknown"})) is None
     assert [w.run(w.ann, Dropping({b"1"})) for _ in range(2)] == [Reason.OTHERS_STASH, None]
 

@@ -50,8 +50,10 @@ class GitSteps:
             if source or act is Act.REMOVE:
                 self._ask(agent, path, Dropping(self._stashes(path) - (self._stashes(source) if source else set())))
         elif path.endswith(b"/refs/stash"):
-            if source:
-                self._warnings.stashed(agent, [self._backing.read(source).strip()])
+            if source:  # After a drop, the ref goes back to a stash that the reflog had before.
+                log = records.before.get(path.removesuffix(b"refs/stash") + b"logs/refs/stash")
+                earlier = _in_reflog(log.data if log else b"")
+                self._warnings.stashed(agent, {self._backing.read(source).strip()} - earlier)
         elif path.endswith(reftables.LIST):
             if source and self._runs(agent, b"stash"):
                 old, new = self._stashes(path), self._stashes(source)
@@ -104,7 +106,7 @@ class GitSteps:
         text, folder = disk.read(disk.absolute(path)), os.path.dirname(disk.absolute(path))
         if folder.endswith(b"/reftable"):
             return reftables.stashes_in(text, lambda name: disk.read(os.path.join(folder, name)))
-        return {stash for line in text.splitlines() for stash in line.split()[1:2]}
+        return _in_reflog(text)
 
     def _held_in_index(self, agent: Agent, git_folder: bytes, records: Records) -> list[Held]:
         # With -a the commit is of index.lock, and with paths of next-index-PID.lock, which is made after that.
@@ -141,6 +143,10 @@ class GitSteps:
             return []
         content = partial(repository.history.blob, staged.blob)
         return git_warnings.owners_in(agent, file, content, self._judge.facts, time.time())
+
+
+def _in_reflog(text: bytes) -> set[bytes]:
+    return {stash for line in text.splitlines() for stash in line.split()[1:2]}
 
 
 def _sentences(path: bytes, warning: GitWarning) -> str:
