@@ -129,8 +129,11 @@ def with_own_changes(agent: Agent, file: File, digest: bytes, present: bytes, fa
 def doubtful_changes(agent: Agent, file: File, facts: Facts, now: float) -> Iterator[Change]:
     """Others' changes that nothing proves `agent` to have been shown, the latest first.
 
-    They go back to its last sure look, or to the version that its command has read after a refusal.
+    They go back to its last sure look, or to the version that its command has read after a refusal. A process
+    whose hooks tell what its model was shown has none: its conversation is judged.
     """
+    if any(holder.role is Role.CONVERSATION and holder.parent is agent for holder in file.views):
+        return
     sure, refusal = views.last_look(agent, file, now, only_sure=True), views.refusal_to_answer(agent, file)
     found = views.judged_by(agent, file, now)
     answered = refusal.version.number if refusal and found and not agent.product and found[1].at > refusal.time else 0
@@ -159,6 +162,9 @@ def _steps(agent: Agent, file: File, facts: Facts, now: float) -> Iterator[tuple
     versions: Iterator[Version] = itertools.islice(facts.versions(file), tuning.DOUBTFUL_VERSIONS)
     version = next(versions, None)
     while version:
+        if ownership.was_written_by_git(version):
+            version, *rest = _without_round_trip([version, *versions])
+            versions = iter(rest)
         if is_own_git(version):
             rest = list(itertools.dropwhile(is_own_git, versions))
             versions, is_anothers = iter(rest), all(one.digest != version.digest for one in rest)
@@ -167,6 +173,12 @@ def _steps(agent: Agent, file: File, facts: Facts, now: float) -> Iterator[tuple
         if earlier := next(versions, None):
             yield version, earlier, is_anothers
         version = earlier
+
+
+def _without_round_trip(versions: list[Version]) -> list[Version]:
+    """Of versions that begin with a run by git, the latest first. A stash and its pop have changed nothing."""
+    run = sum(1 for _ in itertools.takewhile(ownership.was_written_by_git, versions))
+    return versions[max(at for at, one in enumerate(versions[: run + 1]) if one.digest == versions[0].digest) :]
 
 
 def _own_steps(agent: Agent, file: File, facts: Facts, now: float) -> Iterator[tuple[Version, Version, bool]]:

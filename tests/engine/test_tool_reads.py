@@ -232,5 +232,14 @@ def test_a_save_may_undo_the_layout_of_its_own_formatter_only(w, formatter, reas
     edit(w, "bob", 2), cat(w), look(w)
     remembered = w.disk["plan"]
     assert w.run(formatter, "edit", "plan", remembered.replace(": ", ":  ")) is None
+    git_writes(w, "bob", PLAN, w.disk["plan"])  # A stash and its pop.
     look(w)
     assert w.write("ann", "plan", done(remembered, 20, "ann")) is reason
+
+
+def test_the_edit_of_a_conversation_may_quote_a_line_that_a_peer_has_brought_back(w):
+    conversations, file = w.coordinator.conversations, w.file("plan")
+    conversations.shown(conversations.get(w.agents["ann"], "session", None), file, file.version, ToolAction.READ, 0)
+    w.git.commit()
+    edit(w, "bob", 2), edit(w, "ann", 10), git_writes(w, "bob", done(PLAN, 10, "ann")), look(w)
+    assert w.edit("ann", "plan", done(w.disk["plan"], 2, "ann")) is None
