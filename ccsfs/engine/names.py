@@ -131,7 +131,7 @@ class Names:
         if (file is None or file.kind is FileClass.DERIVED) and self._discards.remove(entry, thread, apply):
             return None
         if file and agent and file.version.digest != ABSENT:
-            basis = invariants.basis_of(agent, subject, self._judge.facts, time.time())
+            basis = invariants.basis_of(agent, subject, self._judge.facts, time.time(), removes=True)
             change = Change(file, NOTHING, Cause.REMOVE, before=entry.data, basis=basis)
             return self._committer.commit(agent, [change], apply)
         return apply()

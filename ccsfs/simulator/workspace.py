@@ -166,9 +166,8 @@ class SimulatedWorkspace:
         if content.digest == file.version.digest:
             self.coordinator.views.wrote(agent, file, file.version, self.now().time)
         else:
-            basis = (
-                None if cause is Cause.APPEND else invariants.basis_of(agent, file, self.judge.facts, self.now().time)
-            )
+            facts, removes = self.judge.facts, text is None
+            basis = None if cause is Cause.APPEND else invariants.basis_of(agent, file, facts, self.now().time, removes)
             self._commit(who, [Change(file, content, cause, basis=basis, **options)])
 
     def _heir(self, who: str) -> Agent:

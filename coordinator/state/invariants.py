@@ -41,7 +41,7 @@ class Violation(NamedTuple):
     previous: Row  # The entry that it does not fit, or itself if it has not landed.
 
 
-def basis_of(agent: Agent, file: File, facts: ownership.Facts, now: float) -> bytes | None:
+def basis_of(agent: Agent, file: File, facts: ownership.Facts, now: float, removes: bool = False) -> bytes | None:
     """The digest of what `agent` takes the file to hold, as it sets out to replace that. None if no view binds it.
 
     After a mere glance, two more digests follow: of the content that it knew before, and of what others made of that.
@@ -54,7 +54,7 @@ def basis_of(agent: Agent, file: File, facts: ownership.Facts, now: float) -> by
         return None
     digest = found[1].digest
     if digest == version.digest:
-        return digest + _unread_change(agent, file, facts, now)
+        return digest + _unread_change(agent, file, facts, now, removes)
     if ownership.is_restored_output(version, digest, facts):
         return None
     is_binding = views.was_ever_shown(agent, file) and not views.lacks_only_own_appends(agent, file, *found)
@@ -66,7 +66,7 @@ def without_glance(basis: bytes | None) -> bytes | None:
     return basis and basis[:_DIGEST_BYTES]
 
 
-def _unread_change(agent: Agent, file: File, facts: ownership.Facts, now: float) -> bytes:
+def _unread_change(agent: Agent, file: File, facts: ownership.Facts, now: float, removes: bool) -> bytes:
     """The digests before and after the first run of others' versions since the writer's last look or first view."""
     present, known, found = file.version, knowledge.last_known(agent, file, now), views.judged_by(agent, file, now)
     if not known or known == present.digest or agent.is_person or ownership.is_output(present, agent, facts):
@@ -82,7 +82,9 @@ def _unread_change(agent: Agent, file: File, facts: ownership.Facts, now: float)
     for version in itertools.islice(facts.versions(file), tuning.MOST_VERSIONS):
         if version.digest == known:
             return known + changed if changed else b""
-        changed = (changed or version.digest) if ownership.is_anothers(agent, version, facts, now) else None
+        is_spared = removes and ownership.has_ended(version, facts, now)  # Such work may be removed unread.
+        is_guarded = not is_spared and ownership.is_anothers(agent, version, facts, now)
+        changed = (changed or version.digest) if is_guarded else None
     return b""
 
 

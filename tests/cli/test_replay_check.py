@@ -7,7 +7,10 @@ import pytest
 from harness import NO_STREAMS
 
 NO_RULES = "from coordinator.rules import staleness; staleness.judge = lambda *_: None"
-ANY_OPEN_COUNTS = "from coordinator.rules import knowledge; knowledge.unread_changes = lambda *_: iter(())"
+ANY_OPEN_COUNTS = (
+    "from coordinator.rules import knowledge;"
+    "knowledge.unread_changes = knowledge.doubtful_changes = lambda *_: iter(())"
+)
 NO_OLD_BUFFERS = "from coordinator.rules import verdict; verdict._is_old_buffer = lambda *_: False"
 PLAN = "one\ntwo\nthree\nfour\n"
 NO_LAST_LOOK = f"""{NO_STREAMS}
