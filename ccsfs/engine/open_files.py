@@ -144,7 +144,7 @@ class OpenFiles:
             may_merge = waits and handle.writes and self._merges(agent, subject)
             save = self._grant(handle, agent, turn, subject, flags, may_merge)
             if flags & os.O_TRUNC:
-                self._saves.keep_large(subject, status)
+                self._saves.keep_large(files, status)
             if use is not Use.READ:
                 may_merge = may_merge and handle.readable_fd is not None
                 bases = self._judge.check(Proposal(agent, subject.path, act, subject, may_merge=may_merge)).bases

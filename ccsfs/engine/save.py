@@ -104,16 +104,16 @@ class Saves:
     begun: dict[File, Version | None] = field(default_factory=dict)
     """Checked files that are empty for a save that is not judged yet, each with the version to put back."""
 
-    def keep_large(self, file: File, status: os.stat_result) -> None:
+    def keep_large(self, files: list[File], status: os.stat_result) -> None:
         """Before an overwrite in place, a file that is too large for the store is copied. Raises `Retry` for that."""
-        path, version = file.path, file.version
-        if (
-            version.size > KEPT_BYTES
-            and file.kind is FileClass.GUARDED
-            and self.trash.wants_copy(version.digest, status)
-        ):
-            seconds = DISCARDED_SECONDS if version.is_output else math.inf
-            retry.answer(("kept", file), lambda: self.trash.keep_copy(path, version.digest, seconds))
+        version = files[0].version
+        if version.size <= KEPT_BYTES or files[0].kind is not FileClass.GUARDED:
+            return
+        if self.trash.wants_copy(version.digest, status):
+            # A loop of overwrites must push out neither removed files nor the version that it began with.
+            is_recent = version.cause is not Cause.FOUND and time.time() - version.time < DISCARDED_SECONDS
+            paths, seconds = [file.path for file in files], DISCARDED_SECONDS if is_recent else math.inf
+            retry.answer(("kept", files[0]), lambda: self.trash.keep_copy(paths, version.digest, seconds))
 
 
 class Save:
@@ -238,7 +238,7 @@ class Save:
         saves.judge.take_turn(agent, node, subject, use, Step.CHANGE, act)
         goes_on = goes_on or (files[0].version is self._made and self._seen)
         if not goes_on:
-            saves.keep_large(subject, status)
+            saves.keep_large(files, status)
             proposal = Proposal(agent, subject.path, act, subject, data=data, extent=Extent.FRAGMENT)
             proposal.may_merge = self._may_merge and handle.readable_fd is not None
             bases = saves.judge.check(proposal).bases

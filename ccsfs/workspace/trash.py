@@ -156,11 +156,11 @@ class Trash:
         kept = self.find(digest)
         return (kept is None or kept.inode == status.st_ino) and self.has_room(status)
 
-    async def keep_copy(self, path: bytes, digest: bytes, most_seconds: float) -> None:
+    async def keep_copy(self, paths: list[bytes], digest: bytes, most_seconds: float) -> None:
         """Like a removal, an overwrite never fails for the sake of the history."""
         async with self._copies_overwritten:
             try:
-                with closing(self._backing.open(path, os.O_RDONLY | os.O_NONBLOCK)) as source:
+                with closing(self._backing.open(paths[0], os.O_RDONLY | os.O_NONBLOCK)) as source:
                     if not self.wants_copy(digest, status := os.fstat(source)):
                         return
                     with self._new_file(_OVERWRITTEN) as target:
@@ -168,10 +168,10 @@ class Trash:
                 kept, linked = self._entry_for(digest, status, most_seconds), self.find(digest)
                 os.rename(_OVERWRITTEN, kept.name, src_dir_fd=self._fd, dst_dir_fd=self._fd)
             except OSError as problem:
-                log.info("%r is not kept in the trash: %s", path, problem)
+                log.info("%r is not kept in the trash: %s", paths[0], problem)
                 await trio.to_thread.run_sync(self._unlink, _OVERWRITTEN)
                 return
-            self._set_paths(kept, [*(self._paths(linked) if linked else ()), path])
+            self._set_paths(kept, [*(self._paths(linked) if linked else ()), *paths])
             if linked:
                 self._forget(digest)
                 self._remove(linked)

@@ -109,6 +109,11 @@ def test_a_large_file_that_is_overwritten_in_place_is_kept(workspace):
     for path, overwrite in overwrites.items():
         shell.run(f"f={path}; {big(path, 'one')}; {overwrite}; ccsfs restore $f")
         assert start_of(workspace, path) == "one"
+    shell.run("ln copied same; echo two > same; ccsfs restore copied")
+    assert (start_of(workspace, "copied"), (workspace.disk / "same").read_text()) == ("one", "two\n")
+    shell.run("ccsfs restore same; ln redirected both; echo two > both; ccsfs restore both redirected")
+    assert {start_of(workspace, path) for path in ("same", "both", "redirected")} == {"one"}
+    assert shell.run("stat -c %h both") == "2\n"
     shell.run("echo gone > emptied")
     workspace.kill()
     workspace.remount()
