@@ -51,8 +51,8 @@ SECOND_BUFFER_SECONDS = 2.0
 # Open handles (rules/grants.py)
 
 WAIT_SECONDS = 1.0
-"""The longest wait of an open (twice that for a reader), and the age at which a handle counts as a stream that nobody
-waits for. Saves are shorter, and a log that stays open must not block its readers."""
+"""The longest wait of an open (twice that between a reader and a writer), and the age at which a handle counts as a
+stream that nobody waits for. Saves are shorter, and a log that stays open must not block its readers."""
 
 RELEASE_SECONDS = 0.05
 """The longest wait of a call that holds kernel locks. The grant's holder may need those locks to finish."""

@@ -60,8 +60,6 @@ def compatible(one: Use, other: Use) -> bool:
 def obstacle(grants: Iterable[Grant], wanted: Grant, step: Step, now: float) -> Obstacle | None:
     """The grant that `wanted`, which arrived at `wanted.since`, has to wait for or be refused by."""
     limit = wanted.since + (tuning.WAIT_SECONDS if step is Step.OPEN else tuning.RELEASE_SECONDS)
-    if step is Step.OPEN and wanted.use is Use.READ:
-        limit += tuning.WAIT_SECONDS  # A writer that waited with it may just have begun, and would become a stream.
     found = None
     for grant in grants:
         if compatible(grant.use, wanted.use) or not grant.binds(wanted.agent):
@@ -69,8 +67,10 @@ def obstacle(grants: Iterable[Grant], wanted: Grant, step: Step, now: float) -> 
         if wanted.use is not Use.READ and grant.use in EXCLUSIVE:
             return Obstacle(grant, limit, True)
         young_until = grant.since + tuning.WAIT_SECONDS
-        if step is Step.OPEN and now < min(limit, young_until):
-            found = Obstacle(grant, min(limit, young_until), False)
+        # A call that waited along with it may just have begun. To go ahead would show a reader half a save.
+        until = min(limit + tuning.WAIT_SECONDS * (Use.READ in (wanted.use, grant.use)), young_until)
+        if step is Step.OPEN and now < until:
+            found = Obstacle(grant, until, False)
         elif step is Step.UNLINK and grant.use is not Use.READ and now < young_until:
             # Its bytes are on the way, and would land in a file that is gone.
             return Obstacle(grant, limit, True)

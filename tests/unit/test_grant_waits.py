@@ -33,8 +33,15 @@ def test_until_when_a_call_waits_and_whether_it_is_then_refused(held, since, wis
     assert (found and (found.until, found.refuses)) == outcome
 
 
-def test_new_readers_do_not_prolong_the_wait():
-    assert obstacle([Grant(HOLDER, Use.READ, 10.9)], Grant(OTHER, Use.WILL_REWRITE, NOW), Step.OPEN, 11.0) is None
+def test_new_handles_prolong_the_wait_by_a_second_at_most():
+    writer = Grant(OTHER, Use.WILL_REWRITE, NOW)
+    assert obstacle([Grant(HOLDER, Use.WILL_REWRITE, 10.75)], writer, Step.OPEN, 11.0) is None
+    assert obstacle([Grant(HOLDER, Use.READ, 11.75)], writer, Step.OPEN, 12.0) is None
+
+
+def test_a_rewrite_does_not_empty_the_file_under_a_reader_that_waited_along_with_it():
+    writer = Grant(OTHER, Use.WILL_REWRITE, NOW)
+    assert obstacle([Grant(HOLDER, Use.READ, 10.75)], writer, Step.OPEN, 11.0).until == 11.75
 
 
 def test_a_reader_that_has_waited_long_lets_a_rewrite_that_has_just_begun_end():
