@@ -135,9 +135,12 @@ def last_look(agent: Agent, file: File, now: float, only_sure: bool = False) -> 
 
 
 def answers_refusal(agent: Agent, file: File, version: Version) -> bool:
-    """Is this a read of the version that stood in the way, or the first read since?"""
+    """Is this a read of the version that stood in the way, or the first read since?
+
+    A known agent's own read does not answer for its command: Copilot reads each file that a command redirects into.
+    """
     refusal = refusal_to_answer(agent, file)
-    if refusal is None:
+    if refusal is None or (agent.product and refusal.agent is not agent):
         return False
     if refusal.version.digest == version.digest:
         return True

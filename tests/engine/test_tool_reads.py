@@ -102,6 +102,18 @@ def test_a_presumed_look_does_not_excuse_a_save_that_keeps_none_of_a_peers_chang
     assert w.write("ann", "plan", done(PLAN, 2, "ann")) is None
 
 
+@pytest.mark.parametrize("reads_first", [look, lambda w: None], ids=["an old buffer", "a stale view"])
+def test_its_own_reads_around_a_refused_command_do_not_let_the_same_save_in(w, reads_first):
+    def save(text):
+        return w.run("ann", "write", "plan", text, role=Role.SHELL)
+
+    edit(w, "bob", 2), reads_first(w)
+    for _ in range(3):
+        assert save(done(PLAN, 8, "ann")) in (Reason.OLD_BUFFER, Reason.STALE)
+        look(w), w.wait(tuning.REAL_LOOK_SECONDS), look(w)
+    assert save(done(w.disk["plan"], 8, "ann")) is None
+
+
 @pytest.mark.parametrize("reads", [look, lambda w: w.git.commit()], ids=["a few lines", "nothing, after a commit"])
 def test_a_resumed_run_cannot_drop_a_line_that_a_peer_has_added_beside_its_own(w, reads):
     remembered = PLAN + "".join(f"step {number}: ann\n" for number in range(30, 34))
