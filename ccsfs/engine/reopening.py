@@ -67,7 +67,7 @@ class Reopener:
         # A notice now would overtake the size that a reader waits for. `refresh_inherited_pages` follows.
         node.told = None
         if is_lost:
-            saves.kernel.drop_content(node)
+            saves.kernel.note_lost_save(node)
         return handle
 
     def _open(self, node: Node, flags: int, to_hash: bool) -> Handle:

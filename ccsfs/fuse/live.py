@@ -199,7 +199,7 @@ class LiveTree(Tree):
         self._settler.before_open(node, context.pid)
         if node_id in self._kernel.dropping and not flags & os.O_TRUNC:
             # The notice could overtake the answer with the file's size, and the first read would be cut short.
-            retry.answer("dropped", partial(self._kernel.dropped, node))
+            self._kernel.wait_until_dropped(node)
         if node.aliases:
             self._hard_links.verify(node)
         try:
@@ -291,7 +291,7 @@ class LiveTree(Tree):
     def _numbered(self, handle: Handle, flags: int) -> FileInfo:
         number = self._table.add_file(handle, flags)
         handle.is_direct = self._disk_clears_privileges and direct_io.is_sole_overwriter(handle, flags)
-        is_direct = handle.is_direct or direct_io.must_avoid_pages(handle, flags, self._has_peers)
+        is_direct = handle.is_direct or direct_io.must_avoid_pages(handle, flags, self._has_peers, self._kernel)
         return FileInfo(number, is_direct, handle.keeps_cache)
 
     def _before_commit(self, number: int) -> Handle:

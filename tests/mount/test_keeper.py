@@ -88,6 +88,19 @@ def test_a_save_that_a_crash_cuts_short_fails_and_leaves_the_last_version(kept):
     assert writer.write("plan.md", "again\n") is None
 
 
+def test_a_reader_just_after_a_lost_save_is_not_held_to_the_kernels_size(kept):
+    patch = "from ccsfs.workspace.kernel import cache; cache._WRONG_SIZE_SECONDS = 3600"
+    workspace = kept({"plan.md": "one\n", "other.md": "two\n"}, patch)
+    writer, reader = workspace.python(), workspace.python()
+    writer.run("Path('plan.md').read_text(); fd = os.open('plan.md', os.O_WRONLY | os.O_TRUNC)")
+    crash(workspace)
+    assert writer.errno("os.write(fd, b'x')") == writer.errno("os.close(fd)") == "EIO"
+    assert reader.read("plan.md") == "one\n"
+    mapping = "mmap.mmap(os.open({!r}, os.O_RDONLY), 0, prot=mmap.PROT_READ).close()"
+    assert reader.errno(mapping.format("plan.md")) == "ENODEV"  # It has no pages.
+    reader.run(mapping.format("other.md"))
+
+
 def test_calls_wait_for_the_next_daemon_which_sees_what_changed_meanwhile(kept):
     workspace = kept({"d/changed": "one\n", "d/removed": "x", "d/later": "x"}, in_place=True)
     program, early = workspace.python("a"), workspace.python("b")

@@ -9,6 +9,7 @@ from collections.abc import Hashable
 import pyfuse3
 import trio
 
+from ccsfs.base import retry, running_time
 from ccsfs.workspace.backing import Backing, stamp
 from ccsfs.workspace.kernel.change_feed import ChangeFeed
 from ccsfs.workspace.kernel.inotify_events import InotifyEvents, News
@@ -19,6 +20,7 @@ _NOTIFY_INODE, _NOTIFY_ENTRY = 2, 3
 _EXPIRE_ONLY = 1
 _HEADER = struct.Struct("IiQ")
 _DELIVERY_SECONDS = 1.0
+_WRONG_SIZE_SECONDS = 2.0  # The notices that follow a daemon's start are over by then.
 _MOST_ANNOUNCED = 50_000
 
 
@@ -48,6 +50,7 @@ class KernelCache:
         self.inotify_events = InotifyEvents(backing, self.notifier)
         self.dropping: dict[int, trio.Event] = {}
         """The nodes whose pages a notice is still to drop, each with its delivery."""
+        self._wrong_sizes: dict[int, float] = {}  # By node id: until when.
         self.announced: set[Hashable] = set()
         """The nodes, and the names as (folder, name), whose latest changes watchers on the mount have been told of."""
         self.feed: ChangeFeed | None = None
@@ -152,11 +155,25 @@ class KernelCache:
         self.dropping[node_id] = self._next_delivery
         self._queue(_pages_notice(node_id))
 
-    async def dropped(self, node: Node) -> None:
-        """Gives up after a while, since the notice may wait behind one that a request holds up."""
-        with trio.move_on_after(_DELIVERY_SECONDS):
-            if (delivery := self.dropping.get(node.id)) is not None:
+    def note_lost_save(self, node: Node) -> None:
+        """The kernel has that save's size, and ignores each correction that a notice overtakes."""
+        self._wrong_sizes[node.id] = running_time.now() + _WRONG_SIZE_SECONDS
+        self.drop_content(node)
+
+    def may_have_wrong_size(self, node: Node) -> bool:
+        return node.id in self._wrong_sizes and running_time.now() < self._wrong_sizes[node.id]
+
+    def wait_until_dropped(self, node: Node) -> None:
+        """Raises `Retry`. It gives up after a while, since a notice may wait behind one that a request holds up."""
+        call, delivery = retry.current_call(), self.dropping[node.id]
+        deadline = (call and call.answers.get(self)) or trio.current_time() + _DELIVERY_SECONDS
+
+        async def wait(_: retry.Call) -> None:
+            with trio.move_on_at(deadline):
                 await delivery.wait()
+
+        if trio.current_time() < deadline:
+            raise retry.Retry(wait).remembering(self, deadline)
 
     async def refresh_pages(self, node: Node) -> None:
         """The new size goes first: the kernel ignores attributes that a notice overtakes, and clips that read."""
