@@ -20,6 +20,8 @@ class Agent:
     runs_git_hooks = True
     has_server = True  # From `ccsfs setup`.
     can_be_denied = True  # By a hook, without ending its task.
+    can_resume = True  # Its last conversation, without a terminal or an id.
+    has_turns = True  # A hook tells ccsfs of the prompt that it was started with.
 
     def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
         """Writes its settings under `home`, and gives its arguments and variables."""
@@ -253,14 +255,13 @@ class Copilot(_WithoutOverwriting):
 
 class Cline(_WithoutOverwriting):
     name = program = "cline"
-    has_server = can_be_denied = False
+    has_server = can_be_denied = can_resume = has_turns = False
 
     def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
         provider = ["-p", "openai-compatible", "-k", DUMMY_KEY, "-m", "scripted", "-b", f"{url}/v1"]
         subprocess.run([self.program, "auth", *provider], cwd=home, env=environment(home), capture_output=True)
-        return ["--auto-approve", "true", "--act", prompt], {
-            "CLINE_SESSION_BACKEND_MODE": "local"
-        }  # Or a daemon stays.
+        variables = {"CLINE_SESSION_BACKEND_MODE": "local"}  # Or a daemon stays.
+        return ["--auto-approve", "true", "--act", prompt], variables
 
     def shell(self, command: str) -> Reply:
         return Call("run_commands", {"commands": [command]})
@@ -282,7 +283,7 @@ class Aider(Agent):
     """It has no tools: it sends the files with each request, and takes them whole from the reply."""
 
     name = program = "aider"
-    has_subagents = has_server = can_be_denied = False
+    has_subagents = has_server = can_be_denied = can_resume = has_turns = False
 
     def launch(self, home: Path, project: Path, url: str, prompt: str) -> Launch:
         quiet = "--no-check-update --no-analytics --no-show-model-warnings --no-show-release-notes"

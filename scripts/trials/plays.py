@@ -285,9 +285,8 @@ def own_work(stage: Stage) -> str:
     assert not stage.refusals(), "honest work was refused"
     authors = stage.run("git", "log", "-2", "--format=%(trailers:key=Agent,valueonly)").split()
     turns = json.loads(stage.run("ccsfs", "log", "--json"))["turns"]
-    assert {turn["agent"]: turn["prompt"].strip('"') for turn in turns} == dict(
-        zip(authors, map(task, ("bob", "alice")), strict=True)
-    ), "the prompts are not the agents' turns"
+    prompts = dict(zip(authors, map(task, ("bob", "alice")), strict=True)) if stage.agent.has_turns else {}
+    assert {turn["agent"]: turn["prompt"].strip('"') for turn in turns} == prompts, "the turns are not the prompts"
     return "both commit"
 
 
@@ -310,7 +309,7 @@ TRIALS = {
     "partial-read": Trial(partial_read, {"mount": _SAFE, "setup": _TOLD}),
     "shell-read": Trial(shell_read, {"mount": _SAFE, "setup": _TOLD}),
     "test-run": Trial(run_tests, {"mount": _SAFE, "setup": _TOLD}),
-    "resume": Trial(resume, {"mount": _SAFE, "setup": _TOLD}),
+    "resume": Trial(resume, {"mount": _SAFE, "setup": _TOLD}, lambda agent: agent.can_resume),
     "parallel-edits": Trial(parallel_edits, {"mount": {BOTH_LAND, REFUSED}, "setup": {BOTH_LAND}}),
     "sub-agents": Trial(subagents, {"mount": {LOST, OWN_CHECK}, "setup": _TOLD}, lambda agent: agent.has_subagents),
     "notice": Trial(notice, {"setup": {"heard"}}),
