@@ -23,6 +23,7 @@ from ccsfs.engine.git.steps import GitSteps
 from ccsfs.engine.git.watch import GitWatch
 from ccsfs.engine.incidentals import Incidentals
 from ccsfs.engine.interrupted_saves import put_back_begun
+from ccsfs.engine.large_overwrites import LargeOverwrites
 from ccsfs.engine.metadata import Metadata
 from ccsfs.engine.names import Names
 from ccsfs.engine.open_files import OpenFiles
@@ -202,8 +203,9 @@ def assemble(
     judge = Judge(facts, coordinator, classes, claims, observe_mode, refusals, retry_queue)
 
     # The other hosts, and what they need
+    large = LargeOverwrites(judge, trash)
     saves = Saves(
-        coordinator, backing, nodes, kernel, barrier, processes, space, inspector, judge, refusals, committer, trash
+        coordinator, backing, nodes, kernel, barrier, processes, space, inspector, judge, refusals, committer, large
     )
     drafts = DraftKeeper(coordinator, inspector, os.path.join(state_folder, state_paths.UNLANDED))
     transactions, messages = Transactions(backing), Messages(coordinator, barrier)

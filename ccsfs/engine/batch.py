@@ -258,7 +258,7 @@ class _Batch:
             is_needed = new.digest not in (ABSENT, FOLDER, old.digest) and path not in moves and new.data is None
             is_needed = is_needed and not (self._rehearsal and path in self._from_trash)
             if is_needed and new.digest not in self._kept and not spill_files.is_spilled(self._parts.backing, new):
-                self._kept.require(path, new.digest, Reason.GONE)
+                self._kept.expect(path, new.digest)
             await self._pacer.yield_if_due()
 
     def _check_kept(self, path: bytes, is_kept: bool, old: Content) -> None:
@@ -445,8 +445,8 @@ class _Batch:
 
     async def commit(self) -> Published:
         parts, is_alone = self._parts, self._parts.barrier.sole_writer is not None
-        for digest, path in self._kept.stored.items():  # Until the commit names it, retention may take it.
-            self._kept.require(path, digest, Reason.CHANGED)
+        for digest in self._kept.stored:  # Until the commit names it, retention may take it.
+            self._kept.require(digest, Reason.CHANGED)
             if is_alone:
                 await self._pacer.yield_if_due()
         try:

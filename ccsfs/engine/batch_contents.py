@@ -49,10 +49,14 @@ class BatchContents:
     def __contains__(self, digest: bytes) -> bool:
         return digest in self.stored or digest in self._in_memory
 
-    def require(self, path: bytes, digest: bytes, reason: Reason) -> None:
-        if not self._store.has_content(digest):
-            raise Refused.of(path, reason)
+    def expect(self, path: bytes, digest: bytes) -> None:
+        """The commit takes this content from the store."""
         self.stored[digest] = path
+        self.require(digest, Reason.GONE)
+
+    def require(self, digest: bytes, reason: Reason) -> None:
+        if not self._store.has_content(digest):
+            raise Refused.of(self.stored[digest], reason)
 
     def flush(self) -> None:
         if self._blobs:

@@ -143,11 +143,12 @@ class OpenFiles:
                     data = self._inspector.look(file, handle.readable_fd, status, care)
             may_merge = waits and handle.writes and self._merges(agent, subject)
             save = self._grant(handle, agent, turn, subject, flags, may_merge)
-            if flags & os.O_TRUNC:
-                self._saves.keep_large(files, status)
             if use is not Use.READ:
                 may_merge = may_merge and handle.readable_fd is not None
-                bases = self._judge.check(Proposal(agent, subject.path, act, subject, may_merge=may_merge)).bases
+                proposal = Proposal(agent, subject.path, act, subject, may_merge=may_merge)
+                if flags & os.O_TRUNC:
+                    self._saves.large_overwrites.keep_old(proposal, files, status)
+                bases = self._judge.check(proposal).bases
                 if save and flags & os.O_TRUNC:
                     save.truncate_at_open(files, bases)
         except BaseException:

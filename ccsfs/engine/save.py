@@ -14,7 +14,6 @@ to be merged is refused if the file is needed.
 
 import contextlib
 import errno
-import math
 import os
 import signal
 import stat
@@ -27,6 +26,7 @@ from ccsfs.base.linux import proc
 from ccsfs.engine.check import Judge
 from ccsfs.engine.commit import Apply, Committer
 from ccsfs.engine.commit_points import MAY_BE_WHOLE, CommitPoint, is_held_elsewhere, is_last_flush
+from ccsfs.engine.large_overwrites import LargeOverwrites
 from ccsfs.engine.refusals import Draft, Refusals, Refused
 from ccsfs.workspace import grant_queue
 from ccsfs.workspace.backing import Backing
@@ -42,13 +42,11 @@ from ccsfs.workspace.overwrite import overwrite
 from ccsfs.workspace.processes import Processes
 from ccsfs.workspace.schemas.validator import TOO_BIG, read_to_check
 from ccsfs.workspace.stage import Stage
-from ccsfs.workspace.trash import Trash
 from coordinator.rules import ownership, staleness
 from coordinator.rules.agents import GITS, SHELLS
 from coordinator.rules.bases import Bases
 from coordinator.rules.grants import Grant, Step, Use
 from coordinator.rules.model import (
-    DISCARDED_SECONDS,
     KEPT_BYTES,
     NOTHING,
     UNKNOWN,
@@ -98,22 +96,11 @@ class Saves:
     judge: Judge
     refusals: Refusals
     committer: Committer
-    trash: Trash
+    large_overwrites: LargeOverwrites
     staged: dict["Save", float | None] = field(default_factory=dict)
     """Each that has a stage, and since when that holds bytes which the disk does not."""
     begun: dict[File, Version | None] = field(default_factory=dict)
     """Checked files that are empty for a save that is not judged yet, each with the version to put back."""
-
-    def keep_large(self, files: list[File], status: os.stat_result) -> None:
-        """Before an overwrite in place, a file that is too large for the store is copied. Raises `Retry` for that."""
-        version = files[0].version
-        if version.size <= KEPT_BYTES or files[0].kind is not FileClass.GUARDED:
-            return
-        if self.trash.wants_copy(version.digest, status):
-            # A loop of overwrites must push out neither removed files nor the version that it began with.
-            is_recent = version.cause is not Cause.FOUND and time.time() - version.time < DISCARDED_SECONDS
-            paths, seconds = [file.path for file in files], DISCARDED_SECONDS if is_recent else math.inf
-            retry.answer(("kept", files[0]), lambda: self.trash.keep_copy(paths, version.digest, seconds))
 
 
 class Save:
@@ -238,9 +225,9 @@ class Save:
         saves.judge.take_turn(agent, node, subject, use, Step.CHANGE, act)
         goes_on = goes_on or (files[0].version is self._made and self._seen)
         if not goes_on:
-            saves.keep_large(files, status)
             proposal = Proposal(agent, subject.path, act, subject, data=data, extent=Extent.FRAGMENT)
             proposal.may_merge = self._may_merge and handle.readable_fd is not None
+            saves.large_overwrites.keep_old(proposal, files, status)
             bases = saves.judge.check(proposal).bases
             if version.size and (offset or data is not None):  # An edit in place keeps what it does not cover.
                 saves.coordinator.trails.read(agent, subject, version, time.time())
@@ -249,9 +236,8 @@ class Save:
         if subject.kind is FileClass.GUARDED:
             self._grant.use = Use.APPEND if self._appends else Use.REWRITE
             if not goes_on and version.size and (present is not None or (offset == 0 and data is None)):
-                if (
-                    present and bases and bases.reason
-                ):  # A stale writer's offsets are those of the version that it read.
+                # A stale writer's offsets are those of the version that it read.
+                if present and bases and bases.reason:
                     present = bases.older[bases.digests[-1]]
                 return self._begin_stage(files, present or b"", bases)
         return self._begin_on_disk(files)

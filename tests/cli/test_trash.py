@@ -123,6 +123,15 @@ def test_a_large_file_that_is_overwritten_in_place_is_kept(workspace):
     assert in_trash(workspace) == []
 
 
+def test_a_refused_overwrite_of_a_large_file_copies_nothing(workspace):
+    ann, bob = workspace.mount({"text": b"one\n" + b"x" * (BIG - 4)}).shell("ann"), workspace.shell("bob")
+    ann.run("head -c1 text")
+    bob.run("echo more >> text")
+    ann.run("if echo two > text || echo two | dd of=text conv=notrunc status=none; then false; fi")
+    assert (workspace.disk / "text").stat().st_size == BIG + len("more\n")
+    assert in_trash(workspace) == []
+
+
 def test_a_large_file_is_no_foreign_edit_after_a_remount(workspace):
     shell = workspace.mount().shell("ann")
     shell.run("; ".join(big(path, "one") for path in ("renamed", "restored", "linked", "touched", "edited")))
