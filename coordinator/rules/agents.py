@@ -1,5 +1,6 @@
 """Agents: the processes and names that hold views, as a tree."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -140,9 +141,9 @@ class Agent:
 
         A program at the top of a piece of work is no mere job: it may be an agent.
         """
-        launchers = list(command.lineage())[1:2]
-        if launchers and launchers[0].role is Role.SHELL:
-            launchers += [one for one in list(command.lineage())[2:3] if one.role not in SHELLS]
+        launchers = list(itertools.islice(command.lineage(), 1, 3))
+        if len(launchers) == 2 and (launchers[0].role is not Role.SHELL or launchers[1].role in SHELLS):
+            launchers.pop()
         job = None
         for one in self.lineage():
             if one in launchers:

@@ -88,8 +88,10 @@ def _is_backup(file: File, work: Work, facts: Facts) -> bool:
 
 def last_known(agent: Agent, file: File, now: float) -> bytes | None:
     """The content of its last look, or else of its first view."""
+    if look := views.last_look(agent, file, now):
+        return look
     found = views.judged_by(agent, file, now)
-    return views.last_look(agent, file, now) or (next(iter(views.all_seen(file, *found, now)), None) if found else None)
+    return next(iter(views.all_seen(file, *found, now)), None) if found else None
 
 
 def older_versions(agent: Agent, file: File, facts: Facts, now: float) -> tuple[Version, tuple[bytes, ...]]:

@@ -212,7 +212,7 @@ def _stands_refused(agent: Agent, file: File, now: float) -> bool:
         return False
     found = views.judged_by(agent, file, now)
     if found is None:  # A view that has expired since has answered the refusal all the same.
-        return not any((view := file.views.get(holder)) and view.at > refusal.time for holder in agent.lineage())
+        return not any(view.at > refusal.time for _, view in views.held(agent, file))
     return found[1].at <= refusal.time
 
 

@@ -203,8 +203,8 @@ class Views:
     def refused(self, agent: Agent, file: File, refusal: Refusal) -> None:
         """Notes the refusal, and that whatever was read just before it was no real look."""
         self._note_refusal(agent, file, refusal)
-        for holder in agent.lineage():
-            if (view := file.views.get(holder)) and not view_history.has_the_change(view, refusal.time):
+        for holder, view in views.held(agent, file):
+            if not view_history.has_the_change(view, refusal.time):
                 view.looked = NEVER
                 self.put(holder, file, view)
 
@@ -327,8 +327,6 @@ class Views:
             self.offer(agent.parent, file, view)
         elif agent.role is Role.PROMPT and agent.parent:
             # A program sees what its long-lived shell sees, as it does with a command that has ended.
-            for ancestor in agent.parent.lineage():
-                if farther := file.views.get(ancestor):
-                    if farther.buffer or ancestor.role is Role.CONVERSATION:
-                        self.offer(ancestor, file, view)
-                    break
+            for ancestor, farther in views.held(agent.parent, file)[:1]:
+                if farther.buffer or ancestor.role is Role.CONVERSATION:
+                    self.offer(ancestor, file, view)

@@ -18,12 +18,22 @@ from coordinator.rules.agents import GITS, Agent, Role
 from coordinator.rules.model import ABSENT, HELD, EndedRun, File, Refusal, Version, View
 
 
+def held(agent: Agent, file: File) -> list[tuple[Agent, View]]:
+    """The views of `agent` and of its running ancestors, the nearest first, each with its holder."""
+    found: list[tuple[Agent, View]] = []
+    holder: Agent | None = agent
+    while holder and len(found) < len(file.views):  # Mostly there is none, or only its own.
+        if holder in file.views and not holder.ended:
+            found.append((holder, file.views[holder]))
+        holder = holder.parent
+    return found
+
+
 def judged_by(agent: Agent, file: File, now: float) -> tuple[Agent, View] | None:
     """The view that counts for `agent`, and who holds it (rule 1)."""
     found: tuple[Agent, View] | None = None
-    for holder in agent.lineage():
-        view = file.views.get(holder)
-        if view is None or has_expired(view, now):
+    for holder, view in held(agent, file):
+        if has_expired(view, now):
             continue
         if holder is agent and agent.role is not Role.PROMPT:
             return holder, view
@@ -50,8 +60,7 @@ def is_siblings_view(agent: Agent, file: File, holder: Agent, view: View) -> boo
     version = file.version
     if holder is agent or view.number != version.number or version.moment.precedes(agent.command_start(holder)):
         return False
-    views = (file.views.get(ancestor) for ancestor in agent.lineage())
-    return not any(other and other.in_person and other.digest == version.digest for other in views)
+    return not any(other.in_person and other.digest == version.digest for _, other in held(agent, file))
 
 
 def lacks_only_own_appends(agent: Agent, file: File, holder: Agent, view: View) -> bool:
@@ -66,8 +75,7 @@ def lacks_only_own_appends(agent: Agent, file: File, holder: Agent, view: View) 
 
 def was_ever_shown(agent: Agent, file: File) -> bool:
     """Could `agent` know any of the file's content? It has not read a file just because git or a formatter wrote it."""
-    held = (file.views.get(holder) for holder in agent.lineage())
-    return any(view and view.shown for view in held) or may_have_forgotten(agent, file)
+    return any(view.shown for _, view in held(agent, file)) or may_have_forgotten(agent, file)
 
 
 def is_dispensable(file: File) -> bool:
@@ -86,7 +94,7 @@ def may_have_forgotten(agent: Agent, file: File) -> bool:
 
 
 def last_refusal(agent: Agent, file: File) -> Refusal | None:
-    for holder in agent.lineage():
+    for holder in agent.lineage() if file.was_refused else ():
         if refusal := holder.refusals.get(file):
             return refusal
     return None
@@ -103,16 +111,14 @@ def possible_bases(file: File, holder: Agent, view: View, now: float) -> tuple[b
     if view_history.has_the_change(view, now):
         return ()
     older = view.older
-    if not view.buffer and holder.parent:
-        for ancestor in holder.parent.lineage():
-            if farther := file.views.get(ancestor):
-                if farther.digest != view.digest and not view_history.builds_on(view, farther):
-                    older = view_history.digests_seen(farther, now) + older
-                elif not view_history.has_the_change(farther, now):
-                    older = farther.older + older
-                elif holder.role is not Role.CONVERSATION:
-                    return ()
-                break
+    if not view.buffer and holder.parent and (above := held(holder.parent, file)):
+        farther = above[0][1]
+        if farther.digest != view.digest and not view_history.builds_on(view, farther):
+            older = view_history.digests_seen(farther, now) + older
+        elif not view_history.has_the_change(farther, now):
+            older = farther.older + older
+        elif holder.role is not Role.CONVERSATION:
+            return ()
     return view_history.trimmed(tuple(digest for digest in older if digest != view.digest))
 
 
@@ -144,8 +150,7 @@ def answers_refusal(agent: Agent, file: File, version: Version) -> bool:
         return False
     if refusal.version.digest == version.digest:
         return True
-    held = (file.views.get(holder) for holder in agent.lineage())
-    return all(view.at <= refusal.time for view in held if view)
+    return all(view.at <= refusal.time for _, view in held(agent, file))
 
 
 def ended_runs(file: File, now: float) -> list[EndedRun]:

@@ -68,9 +68,10 @@ def without_glance(basis: bytes | None) -> bytes | None:
 
 def _unread_change(agent: Agent, file: File, facts: ownership.Facts, now: float, removes: bool) -> bytes:
     """The digests before and after the first run of others' versions since the writer's last look or first view."""
-    present, known, found = file.version, knowledge.last_known(agent, file, now), views.judged_by(agent, file, now)
+    present, known = file.version, knowledge.last_known(agent, file, now)
     if not known or known == present.digest or agent.is_person or ownership.is_output(present, agent, facts):
         return b""
+    found = views.judged_by(agent, file, now)
     if found and any(one.key in found[1].feeds for one in agent.lineage()):
         return b""  # Its pipeline has read the present version.
     if present.other_path and facts.present(present.other_path).size:

@@ -7,6 +7,7 @@ from typing import Final
 from coordinator.rules.agents import Agent, Agents, Role
 from coordinator.rules.model import ABSENT, UNKNOWN, Cause, File, FileClass, Version, View
 from coordinator.rules.view_updates import Views
+from coordinator.rules.views import held
 from coordinator.state.contents import Contents
 from coordinator.state.files import Files
 from coordinator.state.secrets import Secrets
@@ -122,7 +123,7 @@ class SavedViews:
         """
         version = file.version
         for writer in self._writers(file, written):
-            view = next((file.views[holder] for holder in writer.lineage() if holder in file.views), None)
+            view = next((view for _, view in held(writer, file)), None)
             if view is None or (view.number, view.digest) != (version.number, version.digest):
                 replaced = version
                 if view and view.number + 1 >= version.number:  # Else others may have written in between.

@@ -114,8 +114,7 @@ def base_of(coordinator: Coordinator, caller: Agent, file: File) -> Base | None:
     if view.digest == file.version.digest and (look := views.last_look(caller, file, now)) != view.digest:
         return Base.known_by(look, coordinator, file) if look else None  # It has had only a glance since.
     # The program above a long-lived shell has its buffer refreshed along with that shell's view.
-    above = (file.views.get(ancestor) for ancestor in holder.lineage() if ancestor is not holder)
-    farther = next(filter(None, above), None)
+    farther = next((one for ancestor, one in views.held(holder, file) if ancestor is not holder), None)
     if farther and farther.buffer and not view.buffer and farther.number < view.number:
         view = farther
     return Base(view.digest, view.number)
