@@ -86,8 +86,7 @@ def others_work(
 ) -> Work | None:
     """What is not committed; or with `since`, whatever has changed since the file held that content."""
     present, by_git = file.version, agent.role in GITS
-    is_only_version = present.number == 1 and not present.other_path
-    if (is_only_version and not is_anothers(agent, present, facts, now)) or is_output(present, agent, facts):
+    if (_is_first(present) and not is_anothers(agent, present, facts, now)) or is_output(present, agent, facts):
         return None
     is_likely_committed = by_git or (since is None and was_written_by_git(present))
     if is_likely_committed and present.cause is not Cause.FOUND and facts.committed(file):
@@ -185,9 +184,14 @@ def has_ended(version: Version, facts: Facts, now: float) -> bool:
 
 def all_others_have_ended(agent: Agent, file: File, facts: Facts, now: float) -> bool:
     """Of those who made a file with a short history. Then a removal need not ask git what of it is work."""
-    versions = list(itertools.islice(facts.versions(file), _SHORT_HISTORY))
-    is_whole = len(versions) < _SHORT_HISTORY and versions[-1].number == 1 and not versions[-1].other_path
+    history = [file.version] if _is_first(file.version) else facts.versions(file)
+    versions = list(itertools.islice(history, _SHORT_HISTORY))
+    is_whole = len(versions) < _SHORT_HISTORY and _is_first(versions[-1])
     return is_whole and all(has_ended(one, facts, now) for one in versions if is_anothers(agent, one, facts, now))
+
+
+def _is_first(version: Version) -> bool:
+    return version.number == 1 and not version.other_path
 
 
 def is_output(version: Version, agent: Agent, facts: Facts) -> bool:
