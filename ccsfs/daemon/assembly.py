@@ -203,7 +203,7 @@ def assemble(
     judge = Judge(facts, coordinator, classes, claims, observe_mode, refusals, retry_queue)
 
     # The other hosts, and what they need
-    large = LargeOverwrites(judge, trash)
+    large = LargeOverwrites(backing, inspector, judge, trash)
     saves = Saves(
         coordinator, backing, nodes, kernel, barrier, processes, space, inspector, judge, refusals, committer, large
     )

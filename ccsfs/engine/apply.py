@@ -162,6 +162,8 @@ class Applier:
     def _set_file(self, path: bytes, status: os.stat_result | None, old: Content, new: Content) -> None:
         backing, goal = self._backing, (new.digest, new.mode)
         is_spilled = spill_files.is_spilled(backing, new)
+        if status:
+            self._own_inodes.setdefault(status.st_ino)  # To lose this name moves the stamp of its other links.
         if status and spill_files.is_large(old) and old.digest != new.digest and self._spills:
             backing.rename(path, spill_files.make_place(backing, old.digest))
             status = None
@@ -169,7 +171,7 @@ class Applier:
             self._landed.add(path)
             return backing.rename(spill_files.place_of(new.digest), path)
         if status:
-            written = self._own_inodes.setdefault(status.st_ino)
+            written = self._own_inodes[status.st_ino]
             if written == goal:  # Through another hard link.
                 return
             if written is None and stat.S_ISREG(status.st_mode) and stat.S_ISREG(new.mode):

@@ -397,8 +397,8 @@ class _Batch:
         self._disk_changes.append(DiskChange(path, old, new, edit.other_path, file.stamp if old.digest else None))
         if node is None or not (stat.S_ISREG(old.mode) and stat.S_ISREG(new.mode)):
             return []
-        if spill_files.is_large(new) and new.digest != old.digest:
-            return []  # It lands by a rename, which leaves the other links as they are.
+        if new.digest != old.digest and (spill_files.is_large(new) or spill_files.is_large(old)):
+            return []  # A large file comes and goes by a rename, which leaves the other links as they are.
         same = edit._replace(other_path=None, basis=Basis.NOT_NEEDED, is_save=False)
         links = [same._replace(path=link) for link in node.paths() if link not in self._edits]
         self._edits.update((link.path, link) for link in links)

@@ -165,7 +165,9 @@ class Trash:
                         return
                     with self._new_file(_OVERWRITTEN) as target:
                         await copy(source, target)
+                        copied = os.fstat(target)
                 kept, linked = self._entry_for(digest, status, most_seconds), self.find(digest)
+                kept.inode = copied.st_ino if copied.st_dev == status.st_dev else None  # A restore links to it.
                 os.rename(_OVERWRITTEN, kept.name, src_dir_fd=self._fd, dst_dir_fd=self._fd)
             except OSError as problem:
                 log.info("%r is not kept in the trash: %s", paths[0], problem)

@@ -96,6 +96,16 @@ def test_a_large_file_that_a_rename_or_a_restore_replaces_is_kept(workspace):
     assert not (workspace.disk / ".ccsfs").exists()
 
 
+def test_a_large_file_with_hard_links_comes_and_goes(workspace):
+    shell = workspace.mount().shell("ann")
+    shell.run(f"{big('a', 'one')}; ln a b; echo two > b; ccsfs restore a; head -c1 a; echo three > a; ccsfs restore b")
+    assert start_of(workspace, "b") == "one"
+    shell.run(f"echo small > c; ln c d; {big('new', 'two')}; cp new c; ccsfs restore c")
+    assert ((workspace.disk / "c").read_text(), start_of(workspace, "d")) == ("small\n", "two")
+    shell.run("ln d e; ccsfs run --as bob --force -- sh -c 'echo gone > d'; ccsfs undo --agent bob")
+    assert start_of(workspace, "d") == start_of(workspace, "e") == "two"
+
+
 def test_a_large_file_that_is_overwritten_in_place_is_kept(workspace):
     overwrites = {
         "redirected": "echo two > $f",
