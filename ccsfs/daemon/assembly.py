@@ -3,9 +3,10 @@
 import os
 import socket
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from ccsfs.base import state_paths
 from ccsfs.daemon.maintenance import Maintenance
@@ -131,8 +132,7 @@ if TYPE_CHECKING:
 _SERIAL_BITS = 24
 
 
-@dataclass(eq=False)
-class Daemon:
+class Daemon(Struct, eq=False):
     """What `ccsfs.daemon.serve` mounts and runs."""
 
     operations: Operations

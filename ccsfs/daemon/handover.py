@@ -1,9 +1,9 @@
 """The daemon's end of its line to the keeper: signs of life, and ending for a restart without failing a call."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import trio
+from msgspec import Struct
 
 from ccsfs.daemon.line import Kind, Line
 from ccsfs.workspace.drain import Drain
@@ -15,8 +15,7 @@ _POLL_SECONDS = 0.001
 _FIRST_DRAIN_SECONDS = 0.5
 
 
-@dataclass(eq=False)
-class Handover:
+class Handover(Struct, eq=False):
     _line: Line
     _drain: Drain
     _obstacles: Sequence[Callable[[], object]]  # Each says what is under way that only this daemon knows of, if any.

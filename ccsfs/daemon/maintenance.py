@@ -6,10 +6,10 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Final
 
 import trio
+from msgspec import Struct
 
 from ccsfs.base import pacing, retry, running_time
 from ccsfs.daemon.upkeep import Upkeep
@@ -41,8 +41,7 @@ _SWEEP_SECONDS = 3600.0
 _SWEEP_FILES_PER_TURN = 1000
 
 
-@dataclass(eq=False)
-class Maintenance:
+class Maintenance(Struct, eq=False, dict=True):
     _settings: LiveSettings
     _coordinator: Coordinator
     _space: DiskSpace

@@ -6,10 +6,10 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Final, TypeVar
 
 import trio
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
@@ -53,8 +53,7 @@ _RETRY_SECONDS = 60.0
 _EMPTYING_TRIES = 20
 
 
-@dataclass(eq=False)
-class Upkeep:
+class Upkeep(Struct, eq=False, dict=True):
     _settings: LiveSettings
     _coordinator: Coordinator
     _store: SqliteStore

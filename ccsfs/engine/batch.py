@@ -5,17 +5,16 @@ the mount is served.
 """
 
 import contextlib
-import dataclasses
 import errno
 import functools
 import os
 import stat
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 import trio
+from msgspec import Struct, structs
 
 from ccsfs.base import pacing, retry
 from ccsfs.base.pacing import Pacer
@@ -94,8 +93,7 @@ class Published(NamedTuple):
     is_merged: bool = False
 
 
-@dataclass(eq=False)
-class Publisher:
+class Publisher(Struct, eq=False):
     coordinator: Coordinator
     backing: Backing
     nodes: Nodes
@@ -328,9 +326,9 @@ class _Batch:
     def _judge_holder(self, proposal: Proposal, holder: Agent | None) -> None:
         """The scope, the claims, and the grant that has outlasted the wait, if there is one."""
         file = self._parts.coordinator.files.get(proposal.path) if holder else None
-        by_path = dataclasses.replace(proposal, file=file, data=None, mode=None, holder=holder)
+        by_path = structs.replace(proposal, file=file, data=None, mode=None, holder=holder)
         if (verdict := self._parts.judge.verdict(by_path)).outcome is Outcome.REFUSE:
-            raise self._refuse(dataclasses.replace(proposal, holder=holder), verdict)
+            raise self._refuse(structs.replace(proposal, holder=holder), verdict)
         if verdict.reason and not self._rehearsal:
             self._parts.judge.let_in(by_path, verdict)
 

@@ -1,13 +1,12 @@
 """Puts proposals before the one verdict, gives it the facts that it asks for, and records its answer."""
 
-import dataclasses
 import errno
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Self
 
 import trio
+from msgspec import Struct, structs
 
 from ccsfs.base import pacing, retry, running_time
 from ccsfs.engine import merge
@@ -51,8 +50,7 @@ from coordinator.state.observe_mode import ObserveMode
 _DESTROYING = Act.OVERWRITE, Act.REMOVE
 
 
-@dataclass(eq=False)
-class LiveFacts:
+class LiveFacts(Struct, eq=False):
     """The daemon's `verdict.Facts`. One that takes time raises `Retry`."""
 
     _settings: LiveSettings
@@ -68,11 +66,11 @@ class LiveFacts:
 
     def against(self, head: bytes) -> Self:
         """For one file that is known to differ from this content of HEAD's."""
-        return dataclasses.replace(self, _head=head)
+        return structs.replace(self, _head=head)
 
     def after(self, contents: Mapping[bytes, Content]) -> Self:
         """For one commit, whose files are held to the schemas that it leaves behind."""
-        return dataclasses.replace(self, _schemas=self._schemas.after(contents))
+        return structs.replace(self, _schemas=self._schemas.after(contents))
 
     def restricts(self) -> bool:
         """Can a change be refused for its path alone?"""
@@ -183,8 +181,7 @@ class LiveFacts:
         return self._schemas.objection(path, mode, data)
 
 
-@dataclass(eq=False)
-class Judge:
+class Judge(Struct, eq=False):
     """Its methods may raise `Retry`, before they have recorded anything."""
 
     facts: LiveFacts

@@ -7,7 +7,6 @@ import os
 import stat
 import time
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 import trio
@@ -40,11 +39,11 @@ class Start(NamedTuple):
     digests: dict[bytes, bytes]  # Of those that were checked. A coarse clock may hide an edit from the stamps.
 
 
-@dataclass(eq=False)
 class ClaimRecords:
     """Keeps the table in the store. With several hosts, the records have the waiters too."""
 
-    _coordinator: Coordinator
+    def __init__(self, coordinator: Coordinator) -> None:
+        self._coordinator = coordinator
 
     def load(self) -> Claims:
         return claim_records.load(self._coordinator.store)

@@ -6,9 +6,9 @@ import os
 import stat
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 
 import trio
+from msgspec import Struct
 
 from ccsfs.base import pacing
 from ccsfs.base.retry import Retry
@@ -34,8 +34,7 @@ Apply = Callable[[], os.stat_result | None]
 """Puts a commit on the disk, or fails and leaves that as it was. It may return the status of the file that it wrote."""
 
 
-@dataclass(eq=False)
-class Committer:
+class Committer(Struct, eq=False):
     _coordinator: Coordinator
     _clock: Clock
     _space: DiskSpace

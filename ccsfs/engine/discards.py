@@ -10,8 +10,9 @@ import os
 import stat
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Final
+
+from msgspec import Struct, field
 
 from ccsfs.engine.commit import Committer
 from ccsfs.engine.entries import Entry
@@ -39,8 +40,7 @@ _REMOVING_GITS: Final = (b"clean", b"rm")  # Whatever else git removes of a repo
 _OTHER_SYSTEMS: Final = frozenset({"hg", "chg", "svn"})
 
 
-@dataclass(eq=False)
-class Discards:
+class Discards(Struct, eq=False):
     _files: Files
     _backing: Backing
     _nodes: Nodes

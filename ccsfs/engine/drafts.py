@@ -9,8 +9,9 @@ import shutil
 import stat
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Final, NamedTuple
+
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
@@ -45,8 +46,7 @@ class Base(NamedTuple):
     mode: int | None = None  # Without it, the draft's mode counts only for a new file.
 
 
-@dataclass(eq=False)
-class DraftKeeper:
+class DraftKeeper(Struct, eq=False):
     _coordinator: Coordinator
     _inspector: Inspector
     _folder: str  # In the state.

@@ -7,7 +7,8 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ccsfs.engine.check import Judge
 from ccsfs.engine.commit import Committer
@@ -28,8 +29,7 @@ from coordinator.state.journal import Change
 _NOTHING_TO_DO = contextlib.nullcontext()
 
 
-@dataclass(slots=True)
-class Entry:
+class Entry(Struct):
     """A name in a folder, and what is there."""
 
     folder: Folder
@@ -50,8 +50,7 @@ class Entry:
         return self.status is not None and stat.S_ISDIR(self.status.st_mode)
 
 
-@dataclass(eq=False)
-class Entries:
+class Entries(Struct, eq=False):
     _files: Files
     _backing: Backing
     _nodes: Nodes

@@ -1,8 +1,9 @@
 """What an agent may write outside its scope, because its ordinary tools need that. None of it is anybody's work."""
 
 import re
-from dataclasses import dataclass, field
 from typing import Final
+
+from msgspec import Struct, field
 
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.classes import Classifier, by_name
@@ -31,8 +32,7 @@ _TEMPORARY = re.compile(
 _TEMPORARY_ENDING = re.compile(rb"[._-](?:bak|new|old|orig|rej|lock|part|__jb_\w+|\w{6,}|\d[\w.-]*)\Z")
 
 
-@dataclass(eq=False)
-class Incidentals:
+class Incidentals(Struct, eq=False):
     _settings: LiveSettings
     _backing: Backing
     _classes: Classifier

@@ -6,7 +6,8 @@ A folder's history is that of a file whose path ends with a slash. Nobody has vi
 import logging
 import stat
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ccsfs.engine.commit import Committer
 from ccsfs.engine.path_checks import PathChecks
@@ -36,8 +37,7 @@ def mode_changes(file: File, mode: int, data: bytes | None) -> list[Change]:
     return [Change(file, version.content()._replace(mode=mode), Cause.MODE, False, version.authors, before=data)]
 
 
-@dataclass(eq=False)
-class Metadata:
+class Metadata(Struct, eq=False):
     _nodes: Nodes
     _barrier: Barrier
     _classes: Classifier

@@ -5,7 +5,8 @@ import os
 import stat
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ccsfs.engine.check import Judge
 from ccsfs.engine.claims import LiveClaims
@@ -29,8 +30,7 @@ from coordinator.state import invariants
 from coordinator.state.journal import Change
 
 
-@dataclass(eq=False)
-class Names:
+class Names(Struct, eq=False):
     _backing: Backing
     _nodes: Nodes
     _classes: Classifier

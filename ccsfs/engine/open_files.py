@@ -6,8 +6,9 @@ import logging
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Final
+
+from msgspec import Struct, field
 
 from ccsfs.base import retry, running_time
 from ccsfs.engine.check import Judge
@@ -56,8 +57,7 @@ def must_read_first(agent: Agent, file: File) -> bool:
     return file.kind is FileClass.GUARDED and not (file.version.binary and staleness.has_seen(agent, file, time.time()))
 
 
-@dataclass(eq=False)
-class OpenFiles:
+class OpenFiles(Struct, eq=False):
     _coordinator: Coordinator
     _backing: Backing
     _nodes: Nodes

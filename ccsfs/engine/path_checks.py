@@ -3,7 +3,8 @@
 import os
 import stat
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.engine.check import Judge
@@ -22,8 +23,7 @@ from coordinator.rules.model import Act, Reason
 from coordinator.rules.proposal import Outcome, Proposal, Verdict
 
 
-@dataclass(eq=False)
-class PathChecks:
+class PathChecks(Struct, eq=False):
     """Without claims, scopes and schemas, none of these costs a request anything. A folder's path ends with a slash."""
 
     _settings: LiveSettings

@@ -4,7 +4,8 @@ import os
 import stat
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ccsfs.base.linux.syscalls import RENAME_EXCHANGE, RENAME_NOREPLACE
 from ccsfs.engine.check import Judge
@@ -40,8 +41,7 @@ _EXCHANGE_DETOUR = b"/exchange"  # No real path begins with a slash.
 _Move = tuple[Entry, Entry]
 
 
-@dataclass(eq=False)
-class Renames:
+class Renames(Struct, eq=False):
     _coordinator: Coordinator
     _backing: Backing
     _nodes: Nodes

@@ -5,7 +5,8 @@ import errno
 import os
 import stat
 import time
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ccsfs.base import running_time
 from ccsfs.base.text import printable
@@ -21,8 +22,7 @@ from ccsfs.workspace.settings import LiveSettings
 from coordinator.rules.grants import Grant, Use
 
 
-@dataclass(eq=False)
-class Reopener:
+class Reopener(Struct, eq=False):
     _settings: LiveSettings
     _saves: Saves
     _open_files: OpenFiles

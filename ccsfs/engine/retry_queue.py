@@ -7,10 +7,10 @@ the attempts: each is judged as always, and nobody else waits.
 
 import time
 from collections import deque
-from dataclasses import dataclass, field
 from typing import Final
 
 import trio
+from msgspec import Struct, field
 
 from ccsfs.base import running_time
 from ccsfs.base.retry import Retry, current_call
@@ -25,8 +25,7 @@ TURN_SECONDS: Final = 0.01
 _OPEN_SECONDS: Final = 0.1
 
 
-@dataclass(slots=True)
-class _Queue:
+class _Queue(Struct):
     closes: float
     holder: Agent | None = None
     turn_ends: float = 0.0

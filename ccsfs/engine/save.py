@@ -18,8 +18,9 @@ import os
 import signal
 import stat
 import time
-from dataclasses import dataclass, field
 from enum import Enum, auto
+
+from msgspec import Struct, field
 
 from ccsfs.base import retry, running_time
 from ccsfs.base.linux import proc
@@ -81,8 +82,7 @@ class State(Enum):
 _ON_DISK = State.STREAMING, State.PASSING_THROUGH
 
 
-@dataclass(eq=False)
-class Saves:
+class Saves(Struct, eq=False):
     """What all saves work with, and which of them are under way."""
 
     coordinator: Coordinator

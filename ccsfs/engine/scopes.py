@@ -1,8 +1,9 @@
 """Holds reads and proposals against their agents' scopes. The rule is in `coordinator.rules.scopes`."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from ccsfs.base.text import printable
 from ccsfs.engine.incidentals import Incidentals
@@ -37,8 +38,7 @@ class _Facts(NamedTuple):
         return self.allows(path, name)
 
 
-@dataclass(eq=False)
-class Scopes:
+class Scopes(Struct, eq=False):
     """An objection is a path and a clause about it. A folder's path ends with a slash. Each may raise `Retry`."""
 
     _settings: LiveSettings

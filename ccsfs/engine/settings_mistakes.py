@@ -1,7 +1,8 @@
 """A mistake in ccsfs.toml is told to whoever saved it. The save lands, since git and editors may pass through one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from ccsfs.base.text import printable
 from ccsfs.workspace.settings import SETTINGS_FILE, LiveSettings
@@ -10,8 +11,7 @@ from coordinator.state.inboxes import Inbox
 from coordinator.state.journal import Commit
 
 
-@dataclass(eq=False)
-class SettingsMistakes:
+class SettingsMistakes(Struct, eq=False):
     _settings: LiveSettings
     _tell: Callable[[Agent, str], None]
     _unheard: list[Agent] = field(default_factory=list)  # The saver, until its inbox has had the mistake.

@@ -3,8 +3,9 @@
 import functools
 import stat
 import time
-from dataclasses import dataclass
 from typing import Final, NamedTuple
+
+from msgspec import Struct
 
 from ccsfs.base.linux import proc
 from ccsfs.base.text import printable
@@ -38,8 +39,7 @@ class Member(NamedTuple):
         return Basis.STRICT_VIEW if self.is_strict else Basis.VIEW
 
 
-@dataclass(eq=False)
-class Submissions:
+class Submissions(Struct, eq=False):
     _coordinator: Coordinator
     _inspector: Inspector
     _refusals: Refusals

@@ -8,9 +8,9 @@ import errno
 import os
 import stat
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
 
 import trio
+from msgspec import Struct, field
 
 from ccsfs.base.pacing import Pacer
 from ccsfs.engine import spill_files
@@ -22,8 +22,7 @@ from coordinator.rules.model import Content
 from coordinator.state.contents import digest_of
 
 
-@dataclass(eq=False)
-class Trashed:
+class Trashed(Struct, eq=False):
     trash: Trash
     _backing: Backing
     _nodes: Nodes

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any, Generic, Literal, TypeVar
+
+from msgspec import Struct
 
 from ccsfs.protocol.encoding import unpack_content
 from ccsfs.protocol.fields import Content
@@ -24,8 +25,7 @@ class Problem(Exception):
         self.facts = facts
 
 
-@dataclass(frozen=True, slots=True)
-class Request(Generic[Arguments]):
+class Request(Struct, Generic[Arguments], frozen=True):
     caller: Agent
     from_owner: bool  # Nobody else is shown content, or anything that may quote it.
     arguments: Arguments  # From the query and the body.
@@ -34,8 +34,7 @@ class Request(Generic[Arguments]):
 Handler = Callable[[Request[Any]], Awaitable[Reply]]
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(Struct, frozen=True):
     """Decorates a method that takes a `Request[SomeTypedDict]`. A method may have several routes."""
 
     method: Literal["GET", "POST"]

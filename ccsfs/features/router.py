@@ -4,9 +4,10 @@ import errno
 import inspect
 import typing
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any, NamedTuple
+
+from msgspec import Struct, field
 
 from ccsfs.engine.claims import LiveClaims
 from ccsfs.engine.refusals import Refused
@@ -29,8 +30,7 @@ class Endpoint(NamedTuple):
     handler: Handler
 
 
-@dataclass(eq=False)
-class Router:
+class Router(Struct, eq=False):
     claims: LiveClaims
     transactions: Transactions
     scopes: Scopes

@@ -13,10 +13,10 @@ import re
 import stat
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Any, Final, NamedTuple
 
 import pyfuse3
+from msgspec import Struct
 from pyfuse3 import EntryAttributes, FileInfo, ReaddirToken, RequestContext
 
 from ccsfs.base import pacing, retry, state_paths
@@ -58,8 +58,7 @@ _REPORTS: Final = {
 _LISTED: Final = (_SOCKET, *_REPORTS)
 
 
-@dataclass(slots=True)
-class _Entry:
+class _Entry(Struct):
     id: int
     name: bytes
     lookups: int = 0

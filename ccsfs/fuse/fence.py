@@ -3,8 +3,9 @@
 import errno
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Final
+
+from msgspec import Struct
 
 from ccsfs.base.text import printable
 from ccsfs.engine.git.records import is_in_git_folder
@@ -20,8 +21,7 @@ FENCED: Final = (*_BY_NAME, "open", "opendir", "setattr", "link", "setxattr", "r
 """The requests that read content or change something. Each ends with its context."""
 
 
-@dataclass(eq=False)
-class Fence:
+class Fence(Struct, eq=False):
     _mountpoint: str
     _settings: LiveSettings
     _nodes: Nodes

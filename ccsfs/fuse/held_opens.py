@@ -5,8 +5,9 @@ They are answered with ESTALE, at which the kernel looks the path up and opens i
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Final
+
+from msgspec import Struct
 
 from ccsfs.base import running_time
 from ccsfs.base.retry import Call, Retry
@@ -20,8 +21,7 @@ from ccsfs.workspace.notes import Notes
 _NOTE: Final = "opens sent back"
 
 
-@dataclass(eq=False)
-class HeldOpens:
+class HeldOpens(Struct, eq=False):
     drain: Drain
     _saves: Saves
     _open_files: OpenFiles

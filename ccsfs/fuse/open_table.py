@@ -6,9 +6,9 @@ import os
 import stat
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 import trio
+from msgspec import Struct, field
 
 from ccsfs.base import retry
 from ccsfs.base.text import printable
@@ -21,8 +21,7 @@ from ccsfs.workspace.nodes import ById, Folder, Node, Nodes, gone
 _LATE_OPEN_SECONDS = 1.0  # An open may have passed a name just before that expired.
 
 
-@dataclass(eq=False)
-class OpenTable:
+class OpenTable(Struct, eq=False, dict=True):
     _nodes: Nodes
     _table: HandleTable
     _reopener: Reopener

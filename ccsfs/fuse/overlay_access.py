@@ -3,8 +3,8 @@
 import errno
 import stat
 import time
-from dataclasses import dataclass
 
+from msgspec import Struct
 from pyfuse3 import RequestContext
 
 from ccsfs.base import retry
@@ -24,8 +24,7 @@ from coordinator.rules.model import Act
 from coordinator.rules.proposal import Proposal
 
 
-@dataclass(eq=False)
-class OverlayAccess:
+class OverlayAccess(Struct, eq=False):
     _settings: LiveSettings
     _classes: Classifier
     _processes: Processes

@@ -6,10 +6,10 @@ import itertools
 import os
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Final
 
 import pyfuse3
+from msgspec import Struct, field
 from pyfuse3 import EntryAttributes, FileInfo, ReaddirToken, RequestContext, SetattrFields
 
 from ccsfs.base import retry, state_paths
@@ -40,8 +40,7 @@ _DOTS: Final = b".", b".."
 _QUICK_COPY_BYTES: Final = 4 << 20
 
 
-@dataclass(slots=True, eq=False)
-class Served:
+class Served(Struct, eq=False):
     """An overlay that the kernel has looked up."""
 
     overlay: Overlay
@@ -50,8 +49,7 @@ class Served:
     control_id: int = 0  # Of its own `.ccsfs`.
 
 
-@dataclass(slots=True, eq=False)
-class Node:
+class Node(Struct, eq=False):
     tree: Served
     item: Item
     lookups: int = 0

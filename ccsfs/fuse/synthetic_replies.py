@@ -2,9 +2,9 @@
 
 import errno
 import os
-from dataclasses import dataclass
 from typing import Final
 
+from msgspec import Struct
 from pyfuse3 import EntryAttributes
 
 from ccsfs.engine.entries import Entry
@@ -17,8 +17,7 @@ NO_HANDLE: Final = 0
 """The number that the notifier's opens get."""
 
 
-@dataclass(eq=False)
-class SyntheticReplies:
+class SyntheticReplies(Struct, eq=False):
     _backing: Backing
     _nodes: Nodes
     _events: InotifyEvents

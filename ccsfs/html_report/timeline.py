@@ -1,10 +1,11 @@
 """A run's reads, steps, refusals and messages as one list of events, oldest first."""
 
-import dataclasses
 from collections.abc import Iterator
 from itertools import islice
 from operator import itemgetter
 from typing import Final
+
+from msgspec import structs
 
 from ccsfs.engine import explain
 from ccsfs.features.history import events as history_events
@@ -72,7 +73,7 @@ def _refusal(refused: Refused, run: Run) -> Report:
     refusal, _, path = refused
     if run.is_secret(refusal.path, path):  # What was stored before it was known as one may quote it.
         detail = "does not conform to its schema" if refusal.reason is Reason.INVALID else refusal.detail
-        refusal = dataclasses.replace(refusal, detail=detail, obstacle="")
+        refusal = structs.replace(refusal, detail=detail, obstacle="")
     missed = list(islice(_missed(refusal, path, run), _MOST_MISSED + 1))
     facts = {
         "kind": "merged" if refusal.reason is Reason.MERGED else "refusal",

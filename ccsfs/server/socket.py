@@ -8,12 +8,12 @@ import select
 import socket
 import struct
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Final
 from urllib.parse import unquote_to_bytes
 
 import trio
+from msgspec import Struct
 
 from ccsfs.base import options, retry, state_paths
 from ccsfs.base.linux.pipes import Pipes, Stream
@@ -40,8 +40,7 @@ _POSTS_FROM_SANDBOX: Final = frozenset(
 """None of these writes a file of the caller's choice, which its sandbox may protect. A draft was saved from within."""
 
 
-@dataclass(slots=True, eq=False)
-class _Connection:
+class _Connection(Struct, eq=False):
     socket: Stream
     exchange: Exchange
     scope: trio.CancelScope

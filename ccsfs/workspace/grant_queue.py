@@ -1,9 +1,9 @@
 """Waiting for a grant, first come first served."""
 
-from dataclasses import dataclass
 from typing import Final
 
 import trio
+from msgspec import Struct
 
 from ccsfs.base import running_time
 from ccsfs.base.linux import proc
@@ -18,8 +18,7 @@ _ASK_ABOUT_LOCKS_SECONDS: Final = 0.025
 _LOCK_WAITERS: Final = "lock waiters"
 
 
-@dataclass(slots=True, eq=False)
-class Waiter:
+class Waiter(Struct, eq=False):
     call: Call
     use: Use
     step: Step

@@ -2,8 +2,9 @@
 
 import contextlib
 import os
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
+
+from msgspec import Struct
 
 from ccsfs.base.linux import syscalls
 from ccsfs.workspace.backing import descriptor_path
@@ -44,8 +45,7 @@ class OpenSave(Protocol):
     def will_amend(self, file: File) -> bool: ...
 
 
-@dataclass(slots=True, eq=False)
-class Handle:
+class Handle(Struct, eq=False):
     node: "Node"
     fd: int
     readable_fd: int | None

@@ -17,10 +17,10 @@ import stat
 import time
 from collections import Counter
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from typing import Final
 
 import trio
+from msgspec import Struct
 
 from ccsfs.base import state_paths
 from ccsfs.base.pacing import Pacer
@@ -49,8 +49,7 @@ _OVERWRITTEN: Final = b"overwritten"
 _NAME: Final = re.compile(rb"([0-9a-f]{32})_(\d+)_(\d+)_(-?\d+)_(\d+|inf)")
 
 
-@dataclass(slots=True, eq=False)
-class Kept:
+class Kept(Struct, eq=False):
     name: bytes
     digest: bytes
     bytes_used: int

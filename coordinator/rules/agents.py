@@ -2,9 +2,10 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Final, NamedTuple
+
+from msgspec import Struct, field
 
 from coordinator import tuning
 from coordinator.rules.addresses import Address
@@ -31,8 +32,7 @@ SHELLS: Final = frozenset({Role.SHELL, Role.PROMPT})
 GITS: Final = frozenset({Role.GIT, Role.GIT_PATCH})
 
 
-@dataclass(slots=True, eq=False)
-class Burst:
+class Burst(Struct, eq=False):
     """An agent's reads since its last pause."""
 
     at: float
@@ -53,8 +53,7 @@ class Read(NamedTuple):
         return Address.of(self.path)
 
 
-@dataclass(slots=True, eq=False)
-class Trail:
+class Trail(Struct, eq=False):
     """An agent's reads in order, for provenance. `state.trails` keeps it, and no verdict rests on it."""
 
     id: int  # The tick at which it began.
@@ -72,8 +71,7 @@ class Trail:
     unsaved: list[Read] = field(default_factory=list)
 
 
-@dataclass(slots=True, eq=False)
-class Agent:
+class Agent(Struct, eq=False):
     key: str  # Never reused: "PID:TICK" for a process, "@NAME" for a name, "PID:TICK@NAME" for one inside a process.
     role: Role
     label: str

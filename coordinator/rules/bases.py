@@ -1,15 +1,15 @@
 """The versions that a save may have been made from. The old-buffer check and a merge compare its bytes with them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Self
+
+from msgspec import Struct
 
 from coordinator.rules.model import Reason, Version
 from coordinator.rules.ownership import Work
 
 
-@dataclass(slots=True)
-class Bases:
+class Bases(Struct):
     version: Version  # The one that the save replaces.
     present: bytes  # Its content.
     digests: tuple[bytes, ...]  # Of the older versions, oldest first.

@@ -1,8 +1,9 @@
 """Who was at work when somebody else switched the branch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct, field
 
 from coordinator.rules.agents import Agent, Agents
 
@@ -18,8 +19,7 @@ Missed = dict[str, dict[bytes, Switch]]
 """By the agent's label and the git folder."""
 
 
-@dataclass(eq=False)
-class Branches:
+class Branches(Struct, eq=False):
     _agents: Agents
     on_switch: Callable[[], None] = lambda: None
     _unwarned: Missed = field(default_factory=dict)  # Since the agent's last commit.

@@ -16,10 +16,12 @@ model was shown.
 import itertools
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Final
 from urllib.parse import quote
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from coordinator import tuning
 from coordinator.rules.agents import GITS, SHELLS, Agent, Agents, Role
@@ -44,8 +46,7 @@ _NO_IDENTITY: Final = "main"  # What a hook says whose agent gives no id.
 READS: Final = frozenset({ToolAction.READ, ToolAction.SKIM})
 
 
-@dataclass(slots=True, eq=False)
-class Call:
+class Call(Struct, eq=False):
     conversation: Agent
     since: float
     actions: dict[bytes, ToolAction]
@@ -57,8 +58,7 @@ class Call:
         return path in self.found and self.actions[path] not in READS
 
 
-@dataclass(slots=True)
-class Host:
+class Host(Struct):
     conversations: dict[str, Agent] = field(default_factory=dict)  # By key, the last used at the end.
     calls: dict[tuple[Agent, str], Call] = field(default_factory=dict)  # The open ones, oldest first.
 

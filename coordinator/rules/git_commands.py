@@ -7,8 +7,9 @@ what is not back at the end is put back. A hook runner that is started by hand s
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Final, NamedTuple
+
+from msgspec import Struct, field
 
 from coordinator.rules.agents import GITS, Agent, Role
 from coordinator.rules.model import File, Version
@@ -33,8 +34,7 @@ class Replaced(NamedTuple):
     after: Version
 
 
-@dataclass(slots=True, eq=False)
-class GitCommand:
+class GitCommand(Struct, eq=False):
     top: Agent
     outer: "GitCommand | None"  # The command whose hook runs it.
     replaced: dict[File, Replaced] = field(default_factory=dict)

@@ -16,9 +16,10 @@ read after a refusal. The others are sure. A presumed look counts only as far as
 Without a fresh view a writer has nothing, and `staleness` decides.
 """
 
-import dataclasses
 import itertools
 from collections.abc import Iterator
+
+from msgspec import structs
 
 from coordinator import tuning
 from coordinator.rules import ages, ownership, view_history, views
@@ -68,7 +69,7 @@ def unread_before_removal(agent: Agent, file: File, facts: Facts, now: float) ->
     has_opened = views.was_ever_shown(agent, file)
     if not has_opened and file.version.cause is not Cause.MOVE:  # Its removal was judged as that of unread work.
         return []
-    unread = unread_changes(agent, dataclasses.replace(file, version=removed), facts, now)
+    unread = unread_changes(agent, structs.replace(file, version=removed), facts, now)
     return [work for work in unread if has_opened or not work.has_ended(facts, now)]
 
 

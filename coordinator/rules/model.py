@@ -2,9 +2,10 @@
 
 import math
 import re
-from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Final, NamedTuple
+
+from msgspec import Struct, field
 
 from coordinator import tuning
 from coordinator.rules.addresses import Address
@@ -114,8 +115,7 @@ class Content(NamedTuple):
 NOTHING: Final = Content(ABSENT, 0, 0)
 
 
-@dataclass(slots=True, eq=False)
-class Growth:
+class Growth(Struct, eq=False):
     """A run of versions that only appended, and the last of them by each agent. It is not stored."""
 
     base_digest: bytes | None  # None where the run began with nothing.
@@ -129,8 +129,7 @@ class Growth:
         self.last_by[agent] = number
 
 
-@dataclass(slots=True, eq=False)
-class Version:
+class Version(Struct, eq=False):
     number: int
     digest: bytes
     size: int
@@ -168,8 +167,7 @@ UNKNOWN: Final = Version(0, ABSENT, 0, 0, LONG_AGO, journaled=True, kept=True)
 """The version of every path at which ccsfs has never seen a file."""
 
 
-@dataclass(slots=True, eq=False)
-class Known:
+class Known(Struct, eq=False):
     """The version of one file that one agent knows. A search moves its view, and leaves this where it was."""
 
     digest: bytes
@@ -180,8 +178,7 @@ class Known:
     expired: bool = False  # It has been told so.
 
 
-@dataclass(slots=True, eq=False)
-class View:
+class View(Struct, eq=False):
     """The version of one file that one agent last read or wrote."""
 
     digest: bytes
@@ -224,12 +221,11 @@ class EndedRun(NamedTuple):
     at: float
 
 
-@dataclass(slots=True, eq=False)
-class File:
+class File(Struct, eq=False):
     """The history of one path, which follows a renamed folder."""
 
     path: bytes
-    version: Version = UNKNOWN
+    version: Version = field(default_factory=lambda: UNKNOWN)
     kind: FileClass = FileClass.GUARDED
     views: dict["Agent", View] = field(default_factory=dict)
     removed: Version | None = None  # The last content, while the file is absent.
@@ -245,8 +241,7 @@ class File:
         return Address.of(self.path)
 
 
-@dataclass(slots=True, eq=False)
-class Spec:
+class Spec(Struct, eq=False):
     """What governs an agent's work, by content. The agents under one spec share this."""
 
     digest: bytes
@@ -328,8 +323,7 @@ class Extent(StrEnum):
     FRAGMENT = "fragment"
 
 
-@dataclass(slots=True, eq=False)
-class Refusal:
+class Refusal(Struct, eq=False):
     time: float
     path: bytes
     agent: "Agent"

@@ -1,9 +1,10 @@
 """What every entrance puts before the verdict, and what it gets back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Final, NamedTuple
+
+from msgspec import Struct
 
 from coordinator.rules.agents import Agent
 from coordinator.rules.bases import Bases
@@ -42,8 +43,7 @@ class Bar(NamedTuple):
         return Reason.GATED if self.claim.kind is Kind.GATE else Reason.CLAIMED
 
 
-@dataclass(slots=True)
-class Proposal:
+class Proposal(Struct):
     """One agent's change to one path. What its entrance does not know yet is left out, and is not judged yet."""
 
     agent: Agent

@@ -1,7 +1,8 @@
 """Commits: a list of changes becomes a list of versions, and the batch that stores them."""
 
-from dataclasses import dataclass
 from typing import Final, NamedTuple
+
+from msgspec import Struct
 
 from coordinator import tuning
 from coordinator.rules.agents import Agent
@@ -14,8 +15,7 @@ from coordinator.store.interface import Batch, Blob, Entry
 OVERRULED: Final = 'on_stale = "allow"'
 
 
-@dataclass(slots=True)
-class Change:
+class Change(Struct):
     """Expects the file's present version."""
 
     file: File

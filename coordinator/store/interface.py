@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
 from typing import Final, NamedTuple, Protocol
+
+from msgspec import Struct, field
 
 from coordinator.rules.addresses import Address
 from coordinator.store.history import History, TrailRow
@@ -62,8 +63,7 @@ class Blob(NamedTuple):
     data: bytes
 
 
-@dataclass(slots=True)
-class Batch:
+class Batch(Struct):
     """Stored as one, or not at all. In the dictionaries, None deletes."""
 
     entries: list[Entry] = field(default_factory=list)

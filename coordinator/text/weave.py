@@ -7,8 +7,9 @@ way: whoever needs it gets it.
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Generic, Self, TypeVar
+
+from msgspec import Struct, field
 
 from coordinator.text.blame import WORD, Difference, layout_free
 from coordinator.text.lines import indent_of, lines_of
@@ -18,8 +19,7 @@ from coordinator.text.spans import spans
 Owner = TypeVar("Owner")
 
 
-@dataclass(eq=False, slots=True)
-class _Edit(Generic[Owner]):
+class _Edit(Struct, Generic[Owner], eq=False):
     owner: Owner
     number: int
     is_layout: bool = False
@@ -27,8 +27,7 @@ class _Edit(Generic[Owner]):
     growth: Counter[bytes] = field(default_factory=Counter)  # By line. It is negative for those that it removes.
 
 
-@dataclass(eq=False, slots=True)
-class _Line(Generic[Owner]):
+class _Line(Struct, Generic[Owner], eq=False):
     text: bytes
     added_by: _Edit[Owner] | None = None
     removed_by: _Edit[Owner] | None = None

@@ -1,12 +1,12 @@
 """The simulator passes the engine and the coordinator on fixed seeds, and finds each fault planted in them."""
 
-import dataclasses
 import json
 import time
 from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
+from msgspec import structs
 
 from ccsfs.cli import main
 from ccsfs.engine import recovery
@@ -76,7 +76,7 @@ def judge_before_claims(proposal, facts, now):
 
 
 def judge_view_before_grant(proposal, facts, now):
-    answer = JUDGE(dataclasses.replace(proposal, holder=None), facts, now)
+    answer = JUDGE(structs.replace(proposal, holder=None), facts, now)
     return answer if answer.reason else JUDGE(proposal, facts, now)
 
 

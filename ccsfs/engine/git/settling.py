@@ -8,10 +8,10 @@ import logging
 import math
 import signal
 import time
-from dataclasses import dataclass, field
 from functools import partial
 
 import trio
+from msgspec import Struct, field
 
 from ccsfs.base import retry
 from ccsfs.base.text import printable
@@ -41,8 +41,7 @@ log = logging.getLogger(__name__)
 _OUTAGE_POLL_SECONDS = 1.0
 
 
-@dataclass(eq=False)
-class Settler:
+class Settler(Struct, eq=False, dict=True):
     _commands: GitCommands
     _kernel: KernelCache
     _git: Git

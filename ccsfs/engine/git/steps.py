@@ -7,8 +7,9 @@ gives its working copy another parent.
 import os
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from functools import partial
+
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
@@ -34,8 +35,7 @@ _HEADS = b".git/HEAD", b".git/logs/HEAD"
 _Changes = Callable[[], Awaitable[list[Staged]]]
 
 
-@dataclass(eq=False)
-class GitSteps:
+class GitSteps(Struct, eq=False):
     _files: Files
     _backing: Backing
     _git: Git

@@ -3,7 +3,8 @@
 import errno
 import os
 import signal
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from ccsfs.engine.git import records
 from ccsfs.engine.git.records import Records
@@ -18,8 +19,7 @@ from coordinator.rules.git_commands import GitCommand, GitCommands
 from coordinator.rules.model import Act, FileClass
 
 
-@dataclass(eq=False)
-class GitWatch:
+class GitWatch(Struct, eq=False):
     _commands: GitCommands
     _backing: Backing
     _git: Git

@@ -5,11 +5,11 @@ import math
 import stat
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Final
 
 import trio
+from msgspec import Struct
 
 from ccsfs.base import options
 from ccsfs.base.text import printable
@@ -41,8 +41,7 @@ _LOOK_SECONDS: Final = 0.1  # How often a waiter looks for a holder that has end
 _CLOSE_SECONDS: Final = 0.002
 
 
-@dataclass(eq=False)
-class Claiming:
+class Claiming(Struct, eq=False):
     _coordinator: Coordinator
     _backing: Backing
     _processes: Processes

@@ -6,11 +6,11 @@ import os
 import stat
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
 from http import HTTPStatus
 from operator import attrgetter
 
 import trio
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
@@ -37,8 +37,7 @@ _TICK_SECONDS = 0.025
 _STAMP = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_mode")
 
 
-@dataclass(eq=False)
-class Gates:
+class Gates(Struct, eq=False):
     _backing: Backing
     _barrier: Barrier
     _processes: Processes

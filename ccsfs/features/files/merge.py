@@ -4,8 +4,9 @@ import functools
 import itertools
 import stat
 import time
-from dataclasses import dataclass
 from http import HTTPStatus
+
+from msgspec import Struct
 
 from ccsfs.base import pacing, retry
 from ccsfs.engine import batch, explain
@@ -36,8 +37,7 @@ _ATTEMPTS = 5
 _VERSIONS_SEARCHED = 1000
 
 
-@dataclass(eq=False)
-class Merging:
+class Merging(Struct, eq=False):
     _coordinator: Coordinator
     _backing: Backing
     _processes: Processes

@@ -5,8 +5,9 @@ So a view is never fresh for a version that the caller was not shown, whatever f
 
 import stat
 import time
-from dataclasses import dataclass
 from http import HTTPStatus
+
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.features.files import changes
@@ -26,8 +27,7 @@ from coordinator.rules.model import ABSENT, KEPT_BYTES, UNKNOWN, File, FileClass
 from coordinator.state.coordinator import Coordinator
 
 
-@dataclass(eq=False)
-class Reacquiring:
+class Reacquiring(Struct, eq=False):
     _coordinator: Coordinator
     _backing: Backing
     _nodes: Nodes

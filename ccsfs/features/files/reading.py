@@ -1,8 +1,9 @@
 """`/read`: one whole version of a file, which becomes the caller's view as if it had opened the file."""
 
 import time
-from dataclasses import dataclass
 from http import HTTPStatus
+
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.engine.retry_queue import RetryQueue
@@ -21,8 +22,7 @@ from coordinator.rules.model import ABSENT, KEPT_BYTES, Act, File, Reason, Refus
 from coordinator.state.coordinator import Coordinator
 
 
-@dataclass(eq=False)
-class Reading:
+class Reading(Struct, eq=False):
     _coordinator: Coordinator
     _scopes: Scopes
     _nodes: Nodes

@@ -3,9 +3,10 @@
 import os
 import stat
 from collections.abc import Callable
-from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Final
+
+from msgspec import Struct
 
 from ccsfs.base.state_paths import CONTROL_FOLDER
 from ccsfs.features.requests import Problem
@@ -16,8 +17,7 @@ from coordinator.text.globs import within
 _MOST_LINKS: Final = 40  # As in Linux.
 
 
-@dataclass(eq=False)
-class Symlinks:
+class Symlinks(Struct, eq=False):
     _backing: Backing
     _mountpoint: str
 

@@ -1,7 +1,8 @@
 """`/write` and `/publish`: what they ask for. `ccsfs.engine.submission` judges it and makes the commit."""
 
-from dataclasses import dataclass
 from http import HTTPStatus
+
+from msgspec import Struct
 
 from ccsfs.base.pacing import Pacer
 from ccsfs.engine.batch import Published
@@ -19,8 +20,7 @@ from coordinator.rules.model import ABSENT, KEPT_BYTES, Reason
 from coordinator.rules.proposal import Basis
 
 
-@dataclass(eq=False)
-class Writing:
+class Writing(Struct, eq=False):
     _submissions: Submissions
     _symlinks: Symlinks
 

@@ -8,11 +8,11 @@ only once the kernel has dropped what it had cached, or git would see the old st
 import contextlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Final
 
 import trio
 import xxhash
+from msgspec import Struct, field
 
 from ccsfs.base import pacing
 from ccsfs.base.linux import mounts
@@ -35,8 +35,7 @@ _LIST_FOLDERS: Final = b"+"
 its untracked cache unchecked, and the next would trust the cache. So the next answer names every folder."""
 
 
-@dataclass(eq=False)
-class GitMonitor:
+class GitMonitor(Struct, eq=False):
     _backing: Backing
     _nodes: Nodes
     _kernel: KernelCache

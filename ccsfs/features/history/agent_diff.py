@@ -2,7 +2,8 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from ccsfs.features.history import patches
 from ccsfs.features.history.cherry_pick import Collision, NotKept, Read, cherry_pick
@@ -18,8 +19,7 @@ from coordinator.store.history import Filter, Row
 from coordinator.text.globs import within
 
 
-@dataclass
-class AgentDiff:
+class AgentDiff(Struct):
     withholds: Callable[[bytes, bytes], bool]  # A file with that old and new path.
     patches: list[bytes] = field(default_factory=list)
     entangled: list[Remark] = field(default_factory=list)  # In the patch, but it needs others' changes to apply.

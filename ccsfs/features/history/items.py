@@ -7,8 +7,9 @@ deleted item keeps its location, and whatever is created there next continues it
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Final, NamedTuple
+
+from msgspec import Struct, field
 
 from ccsfs.base import cycles
 from ccsfs.features.history import saves
@@ -36,8 +37,7 @@ class Step(NamedTuple):
     row: Row | None  # None for what the disk holds and the journal does not say.
 
 
-@dataclass(slots=True, eq=False)
-class Item:
+class Item(Struct, eq=False):
     first: State
     is_known: bool = False  # Until an entry or the disk has told, `first` has only its location right.
     steps: list[Step] = field(default_factory=list)

@@ -1,7 +1,8 @@
 """What a restore or an undo wants at each path, and the edits that lead there from what the disk holds."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple, Self
+
+from msgspec import Struct, field
 
 from ccsfs.engine.batch import Edit
 from ccsfs.features.history import coherence
@@ -34,8 +35,7 @@ def why_not_restored(content: Content) -> str:
     return why_not_kept(content) + ", and the trash does not have it" * (content.size > KEPT_BYTES)
 
 
-@dataclass(slots=True)
-class Plan:
+class Plan(Struct):
     wanted: dict[bytes, Content] = field(default_factory=dict)
     sources: dict[bytes, bytes] = field(default_factory=dict)  # For what is wanted elsewhere than it is.
     vacated: set[bytes] = field(default_factory=set)  # To be removed, unless something is wanted there.

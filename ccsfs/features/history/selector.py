@@ -1,7 +1,8 @@
 """Turns the agent, step, turn and time of a request into a filter of the history."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ccsfs.features.history.selection import filter_of
 from ccsfs.features.history.turns import Turn, Turns
@@ -13,8 +14,7 @@ from coordinator.rules.conversations import Conversations
 from coordinator.store.history import Filter, is_by
 
 
-@dataclass(eq=False)
-class Selector:
+class Selector(Struct, eq=False):
     _conversations: Conversations
     _workers: Workers
     _host: Callable[[], str | None]

@@ -6,8 +6,9 @@ gives way to the one before it. Whatever the workspace does meanwhile is such an
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Final, NamedTuple
+
+from msgspec import Struct, field
 
 from ccsfs.features.history.items import EXPIRED, UNSEEN_FOLDER, content_before
 from coordinator.rules.addresses import Address
@@ -33,8 +34,7 @@ class PastEntry(NamedTuple):
     found_at: float = -math.inf  # The file's own time, where no entry says since when it holds this.
 
 
-@dataclass(slots=True)
-class _Node:
+class _Node(Struct):
     past: PastEntry
     children: dict[bytes, "_Node"] = field(default_factory=dict)  # A folder's name ends with a slash.
 

@@ -3,10 +3,10 @@
 import functools
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import trio
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
@@ -128,8 +128,7 @@ class Worker:
                     waiting.append(path)
 
 
-@dataclass(eq=False)
-class Workers:
+class Workers(Struct, eq=False):
     _coordinator: Coordinator
     _backing: Backing
     _inspector: Inspector

@@ -1,7 +1,8 @@
 """`/borrow` and `/lend`: a tool server keeps its views in step with its host's (`coordinator.state.delegates`)."""
 
 import time
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.features import requests
@@ -19,8 +20,7 @@ from coordinator.state import delegates
 from coordinator.state.coordinator import Coordinator
 
 
-@dataclass(eq=False)
-class Delegates:
+class Delegates(Struct, eq=False):
     _coordinator: Coordinator
     _processes: Processes
     _inspector: Inspector

@@ -6,10 +6,10 @@ Only a denial reaches a model before its tool runs. So an edit is put off to tel
 import contextlib
 import functools
 import time
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import trio
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.base.text import printable
@@ -49,8 +49,7 @@ class _Target(NamedTuple):
         return self.data is not None if self.action is ToolAction.WRITE else self.action not in READS
 
 
-@dataclass(eq=False)
-class Hooks:
+class Hooks(Struct, eq=False):
     _coordinator: Coordinator
     _classes: Classifier
     _processes: Processes

@@ -1,8 +1,9 @@
 """What has changed since an inbox was last read, in files that it does not know. The journal tells."""
 
 import time
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from ccsfs.base import pacing
 from ccsfs.features.inbox.cursors import InboxCursors
@@ -25,8 +26,7 @@ class _News(NamedTuple):
     after_number: int
 
 
-@dataclass(eq=False)
-class Broadcasts:
+class Broadcasts(Struct, eq=False):
     _settings: LiveSettings
     _coordinator: Coordinator
     _clock: Clock

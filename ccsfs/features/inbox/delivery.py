@@ -4,8 +4,9 @@ What an open transaction has taken is held for it, so that a second consumer goe
 """
 
 import time
-from dataclasses import dataclass
 from typing import Final, NamedTuple
+
+from msgspec import Struct
 
 from ccsfs.engine.batch import MessageEdit, Publisher
 from ccsfs.engine.refusals import Refused
@@ -30,8 +31,7 @@ class Collected(NamedTuple):
     transaction: Transaction | None
 
 
-@dataclass(eq=False)
-class Delivery:
+class Delivery(Struct, eq=False):
     _coordinator: Coordinator
     _publisher: Publisher
     _transactions: Transactions

@@ -3,10 +3,10 @@
 import contextlib
 import time
 from collections.abc import Container
-from dataclasses import dataclass, field
 from typing import Final
 
 import trio
+from msgspec import Struct, field
 
 from ccsfs.engine.settings_mistakes import SettingsMistakes
 from ccsfs.features.files import changes, events
@@ -47,8 +47,7 @@ _LONGEST_SLEEP_SECONDS = 3600.0
 _REFUSAL_SECONDS = 24 * 3600.0
 
 
-@dataclass(slots=True)
-class _Due:
+class _Due(Struct):
     inbox: Inbox
     known: KnownVersions
     last_entry: int | None
@@ -62,8 +61,7 @@ class _Due:
     is_for_hook: bool = False
 
 
-@dataclass(eq=False)
-class Inboxes:
+class Inboxes(Struct, eq=False):
     _settings: LiveSettings
     _coordinator: Coordinator
     _classes: Classifier

@@ -4,9 +4,10 @@ import contextlib
 import json
 import secrets
 import time
-from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Final
+
+from msgspec import Struct
 
 from ccsfs.base import pacing
 from ccsfs.base.options import name_fault
@@ -43,8 +44,7 @@ def transaction_of(transactions: Transactions, caller: Agent, session: str | Non
     return transaction
 
 
-@dataclass(eq=False)
-class Sending:
+class Sending(Struct, eq=False):
     _settings: LiveSettings
     _coordinator: Coordinator
     _classes: Classifier

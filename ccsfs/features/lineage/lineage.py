@@ -2,11 +2,11 @@
 
 import contextlib
 import time
-from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Final
 
 import trio
+from msgspec import Struct
 
 from ccsfs.base import pacing
 from ccsfs.features.history import versions
@@ -24,8 +24,7 @@ _DEPTH: Final = 10
 _VERSIONS: Final = 200
 
 
-@dataclass(eq=False)
-class Lineages:
+class Lineages(Struct, eq=False):
     _coordinator: Coordinator
     _processes: Processes
     _workers: Workers

@@ -1,7 +1,8 @@
 """The checked files that do not conform, however they came to: behind the mount, or by a change to the schema."""
 
 import functools
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
@@ -16,8 +17,7 @@ from coordinator.rules.model import Cause
 from coordinator.state.coordinator import Coordinator
 
 
-@dataclass(eq=False)
-class InvalidFiles:
+class InvalidFiles(Struct, eq=False):
     _settings: LiveSettings
     _coordinator: Coordinator
     _backing: Backing

@@ -4,7 +4,8 @@ import os
 import shlex
 import time
 from collections import Counter
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ccsfs.base.pacing import slices
 from ccsfs.protocol.encoding import as_text
@@ -15,8 +16,7 @@ from coordinator.state.observe_mode import Observation, ObserveMode
 from coordinator.text.globs import within
 
 
-@dataclass(eq=False)
-class Observations:
+class Observations(Struct, eq=False):
     _mountpoint: str
     _settings: LiveSettings
     _coordinator: Coordinator

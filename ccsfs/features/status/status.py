@@ -4,7 +4,8 @@ import os
 import stat
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.base.pacing import slices
@@ -32,8 +33,7 @@ from coordinator.text.globs import within
 _MANY_VIEWS = 10
 
 
-@dataclass(eq=False)
-class Status:
+class Status(Struct, eq=False):
     _mountpoint: str
     _restarts: int
     _settings: LiveSettings

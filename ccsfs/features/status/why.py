@@ -3,7 +3,8 @@
 import contextlib
 import itertools
 import time
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.features.files import changes, events
@@ -24,8 +25,7 @@ from coordinator.text.decoding import is_binary
 from coordinator.text.globs import within
 
 
-@dataclass(eq=False)
-class Explainer:
+class Explainer(Struct, eq=False):
     _coordinator: Coordinator
     _processes: Processes
     _inspector: Inspector

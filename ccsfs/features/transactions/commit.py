@@ -7,8 +7,9 @@ import secrets
 import stat
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Final
+
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer, slices
@@ -50,8 +51,7 @@ class Conflicted(Exception):
         self.reasons = reasons or {}  # The verdict's, for what it would have replaced unseen.
 
 
-@dataclass(eq=False)
-class TransactionCommitter:
+class TransactionCommitter(Struct, eq=False):
     coordinator: Coordinator
     backing: Backing
     nodes: Nodes

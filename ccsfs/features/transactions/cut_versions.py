@@ -4,7 +4,8 @@ import functools
 import stat
 import time
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ccsfs.base import pacing, retry
 from ccsfs.base.pacing import Pacer
@@ -22,8 +23,7 @@ from coordinator.state.coordinator import Coordinator
 from coordinator.store.history import Filter
 
 
-@dataclass(eq=False)
-class CutVersions:
+class CutVersions(Struct, eq=False):
     _coordinator: Coordinator
     _classes: Classifier
     _inspector: Inspector

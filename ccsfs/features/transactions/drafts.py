@@ -4,7 +4,8 @@ import contextlib
 import logging
 import os
 import stat
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
@@ -27,8 +28,7 @@ from coordinator.store.interface import StoreError
 log = logging.getLogger(__name__)
 
 
-@dataclass(eq=False)
-class TransactionDrafts:
+class TransactionDrafts(Struct, eq=False):
     _coordinator: Coordinator
     _backing: Backing
     _space: DiskSpace

@@ -1,10 +1,10 @@
 """Begins a transaction, and ends one that does not commit: it is aborted, its lease lapses, or its runner dies."""
 
 import time
-from dataclasses import dataclass
 from typing import Final
 
 import trio
+from msgspec import Struct
 
 from ccsfs.base import running_time
 from ccsfs.engine.save import Saves
@@ -23,8 +23,7 @@ _POLL_SECONDS: Final = 0.002
 _CHECK_SECONDS: Final = 1.0
 
 
-@dataclass(eq=False)
-class Lifecycle:
+class Lifecycle(Struct, eq=False):
     _nodes: Nodes
     _barrier: Barrier
     _inspector: Inspector

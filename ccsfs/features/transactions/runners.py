@@ -1,8 +1,9 @@
 """Tells the next daemon which processes run a command. That outlives its transaction, and must land nothing."""
 
 import functools
-from dataclasses import dataclass
 from typing import Final
+
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.features.transactions.registry import Transactions
@@ -12,8 +13,7 @@ from ccsfs.workspace.processes import Processes
 _NOTE: Final = "runners"
 
 
-@dataclass(eq=False)
-class Runners:
+class Runners(Struct, eq=False):
     _transactions: Transactions
     _processes: Processes
     _notes: Notes

@@ -1,9 +1,10 @@
 """Every owner's uncommitted files with their diffs, as a whole and turn by turn. It is for `ccsfs report`."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Final
+
+from msgspec import Struct
 
 from ccsfs.features.history.turns import Turn, Turns
 from ccsfs.features.history.worker import Worker, Workers
@@ -44,8 +45,7 @@ class _Parts:
             yield owner, turn, before, work.share(names.__contains__)
 
 
-@dataclass(eq=False)
-class OverviewRoutes:
+class OverviewRoutes(Struct, eq=False):
     _secrets: Secrets
     _surveyor: Surveyor
     _workers: Workers

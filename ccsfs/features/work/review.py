@@ -1,9 +1,10 @@
 """`ccsfs diff --agent` and `ccsfs blame`. Neither changes a view."""
 
 import math
-from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
+
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.features.history import matching
@@ -29,8 +30,7 @@ from coordinator.text import decoding
 from coordinator.text.lines import lines_of
 
 
-@dataclass(eq=False)
-class ReviewRoutes:
+class ReviewRoutes(Struct, eq=False):
     _store: Store
     _secrets: Secrets
     _git: Git

@@ -1,8 +1,9 @@
 """Some agents' uncommitted work on the socket: as files, as a patch, and as a private view."""
 
 import stat
-from dataclasses import dataclass
 from typing import Final
+
+from msgspec import Struct
 
 from ccsfs.features.history.cherry_pick import Collision, cherry_pick_content
 from ccsfs.features.history.plan import Plan, Remark
@@ -27,8 +28,7 @@ from coordinator.text import decoding, weave
 _VIEW_LEASE_SECONDS: Final = 86400.0  # It holds nobody up, and ends with its runner.
 
 
-@dataclass(eq=False)
-class WorkRoutes:
+class WorkRoutes(Struct, eq=False):
     _secrets: Secrets
     _surveyor: Surveyor
     _transactions: Transactions

@@ -6,9 +6,10 @@ index stay, git is asked only about what the journal has had since the last time
 
 import itertools
 from collections.abc import Hashable
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.features.history.worker import Worker, Workers
@@ -32,8 +33,7 @@ class Scan(NamedTuple):
     contents: dict[tuple[bytes, bytes], bytes]  # HEAD's, by path and blob.
 
 
-@dataclass(eq=False)
-class Scanner:
+class Scanner(Struct, eq=False):
     _git: Git
     _workers: Workers
     _is_in_place: bool

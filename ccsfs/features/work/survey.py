@@ -3,10 +3,11 @@
 import stat
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cache, partial
 from http import HTTPStatus
 from typing import NamedTuple
+
+from msgspec import Struct, field
 
 from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer
@@ -58,8 +59,7 @@ class _Traced(NamedTuple):
     folder_mover: str | None
 
 
-@dataclass(eq=False)
-class Surveyor:
+class Surveyor(Struct, eq=False):
     _coordinator: Coordinator
     _git: Git
     _scanner: Scanner

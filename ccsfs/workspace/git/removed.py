@@ -5,7 +5,8 @@
 
 import time
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from ccsfs.base.retry import answer
 from ccsfs.workspace.git import blobs
@@ -16,8 +17,7 @@ KEPT_SECONDS = 60.0
 """How long it is remembered after its last use."""
 
 
-@dataclass(eq=False)
-class Removed:
+class Removed(Struct, eq=False):
     _disk: Disk
     _committed: CompactSet
     _hash_name: str

@@ -1,7 +1,8 @@
 """What may look different through the mount, collected for git's file system monitor once that has been asked."""
 
-from dataclasses import dataclass, field
 from typing import Final
+
+from msgspec import Struct, field
 
 from ccsfs.workspace.nodes import Folder
 
@@ -11,8 +12,7 @@ Name = tuple[Folder, bytes]
 """Unlike a path it follows its folder's moves, and unlike a node it stays when the kernel forgets the file."""
 
 
-@dataclass(eq=False, slots=True)
-class ChangeFeed:
+class ChangeFeed(Struct, eq=False):
     names: set[Name] = field(default_factory=set)
     trees: set[Name] = field(default_factory=set)  # Names of folders that came, went or moved.
     unwatched: set[bytes] = field(default_factory=set)  # The prefixes of folders whose watch has ended.

@@ -7,11 +7,11 @@ the change, and the daemon pretends to carry it out (`ccsfs.fuse.synthetic_repli
 import contextlib
 import math
 import stat
-from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Final
 
 import trio
+from msgspec import Struct
 
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.kernel.notifier import Notifier
@@ -35,8 +35,7 @@ class News(Flag):
     FOLDER = auto()
 
 
-@dataclass(slots=True)
-class InotifyEvent:
+class InotifyEvent(Struct):
     folder: Folder
     name: bytes
     news: News = News.NONE

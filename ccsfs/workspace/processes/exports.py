@@ -9,15 +9,14 @@ what is safe to share either way.
 3. A file tool such as `rm` knows what the shell has written.
 """
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
 from coordinator.rules.agents import Agent
 from coordinator.rules.model import File
 from coordinator.rules.view_updates import Views
 
 
-@dataclass(slots=True, eq=False)
-class Export:
+class Export(Struct, eq=False):
     shell: Agent
     name: str
     _shared: set[File] = field(default_factory=set)

@@ -10,9 +10,9 @@ import os
 import select
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 import trio
+from msgspec import Struct, field
 
 from ccsfs.base import options, retry
 from ccsfs.base.linux import proc, syscalls
@@ -46,8 +46,7 @@ def _as_typed(arguments: list[bytes]) -> str:
     return mask_command(line.decode(errors="replace"))[:_COMMAND_CHARACTERS].replace("\0", " ")
 
 
-@dataclass(slots=True, eq=False)
-class Process:
+class Process(Struct, eq=False):
     pid: int
     pidfd: int
     agent: Agent | None = None  # None for the daemon and its children, which pass unguarded.

@@ -1,14 +1,14 @@
 """Checked files: what may be at a path that has a schema. An objection is a clause about the content."""
 
 import contextlib
-import dataclasses
 import functools
 import os
 import re
 import stat
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Final, Self
+
+from msgspec import Struct, field, structs
 
 from ccsfs.workspace import walk
 from ccsfs.workspace.backing import MISSING, Backing
@@ -22,8 +22,7 @@ NOT_REGULAR: Final = "is not a regular file, as one with a schema must be"
 _HIDES_FILES = "is a symlink in the place of a folder of checked files, which would go unchecked"
 
 
-@dataclass(eq=False)
-class SchemaChecks:
+class SchemaChecks(Struct, eq=False, dict=True):
     _settings: LiveSettings
     _backing: Backing
     _contents: Contents
@@ -33,7 +32,7 @@ class SchemaChecks:
 
     def after(self, coming: Mapping[bytes, Content]) -> Self:
         """By the settings and the schemas as they will be once these contents have landed."""
-        checks = dataclasses.replace(self, _coming=coming)
+        checks = structs.replace(self, _coming=coming)
         if (data := checks._will_hold(SETTINGS_FILE)) is not None:
             with contextlib.suppress(SettingsError):  # The last good ones stay.
                 checks._coming_settings = parse(data if isinstance(data, bytes) else b"")

@@ -4,10 +4,10 @@ import contextlib
 import os
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from http import HTTPStatus
 
 import trio
+from msgspec import Struct
 
 from ccsfs.base import pacing, retry
 from ccsfs.engine.drafts import DraftKeeper
@@ -35,8 +35,7 @@ from coordinator.store.sqlite.database import SqliteStore
 from coordinator.store.sqlite.purging import Purge
 
 
-@dataclass(eq=False)
-class Purger:
+class Purger(Struct, eq=False):
     _store: SqliteStore
     _coordinator: Coordinator
     _backing: Backing

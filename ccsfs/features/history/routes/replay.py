@@ -4,9 +4,10 @@ import functools
 import json
 import os
 import stat
-from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Final
+
+from msgspec import Struct
 
 from ccsfs.base import pacing, retry
 from ccsfs.base.pacing import Pacer
@@ -52,8 +53,7 @@ _UNKNOWN: Final = {
 }
 
 
-@dataclass(eq=False)
-class ReplayRoutes:
+class ReplayRoutes(Struct, eq=False):
     _coordinator: Coordinator
     _backing: Backing
     _classes: Classifier

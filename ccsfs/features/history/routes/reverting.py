@@ -1,6 +1,5 @@
 """`ccsfs restore` and `ccsfs undo`: each plans in a worker thread, and publishes the plan as one commit."""
 
-from dataclasses import dataclass, field
 from http import HTTPStatus
 
 import msgspec
@@ -27,15 +26,14 @@ from coordinator.store.history import Filter
 from coordinator.store.interface import Store
 
 
-@dataclass(eq=False)
-class RevertRoutes:
+class RevertRoutes(msgspec.Struct, eq=False):
     _store: Store
     _workers: Workers
     _publisher: Publisher
     _selector: Selector
     _surveyor: Surveyor
     _git: Git
-    _one_undo_at_a_time: trio.Lock = field(default_factory=trio.Lock)
+    _one_undo_at_a_time: trio.Lock = msgspec.field(default_factory=trio.Lock)
 
     @Route("POST", "/restore", live=True, from_history=True)
     async def restore(self, request: Request[Restore]) -> RestoreReply:

@@ -1,9 +1,9 @@
 """`ccsfs report` reads the store itself. This brings the store up to date for it, and says where it is."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 
 import trio
+from msgspec import Struct
 
 from ccsfs.base.state_paths import DATABASE, state_folder
 from ccsfs.features.history import versions
@@ -16,8 +16,7 @@ from ccsfs.workspace.settings import LiveSettings
 from coordinator.state.coordinator import Coordinator
 
 
-@dataclass(eq=False)
-class StoreRoutes:
+class StoreRoutes(Struct, eq=False):
     _mountpoint: str
     _settings: LiveSettings
     _coordinator: Coordinator

@@ -5,9 +5,10 @@ import itertools
 import stat
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
+
+from msgspec import Struct
 
 from ccsfs.features.history import events, matching, patches, versions
 from ccsfs.features.history.cherry_pick import NotKept
@@ -24,8 +25,7 @@ from coordinator.state.secrets import Secrets
 from coordinator.store.history import Filter, Row
 
 
-@dataclass(eq=False)
-class VersionRoutes:
+class VersionRoutes(Struct, eq=False):
     _secrets: Secrets
     _workers: Workers
     _selector: Selector

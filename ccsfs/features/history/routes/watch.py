@@ -2,10 +2,10 @@
 
 import functools
 import itertools
-from dataclasses import dataclass
 from typing import Final
 
 import trio
+from msgspec import Struct
 
 from ccsfs.base import pacing
 from ccsfs.base.state_paths import CONTROL_FOLDER
@@ -32,8 +32,7 @@ _FILES_PER_LOOK: Final = 1000
 _NO_CHANGES: Final = Cause.FOUND, Cause.DISCARD
 
 
-@dataclass(eq=False)
-class WatchRoutes:
+class WatchRoutes(Struct, eq=False):
     _settings: LiveSettings
     _coordinator: Coordinator
     _barrier: Barrier

@@ -3,8 +3,9 @@
 import contextlib
 import stat
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 from http import HTTPStatus
+
+from msgspec import Struct
 
 from ccsfs.base import state_paths
 from ccsfs.engine.scopes import Scopes
@@ -40,8 +41,7 @@ from coordinator.store.interface import Batch, Blob
 from coordinator.text.globs import within
 
 
-@dataclass(eq=False)
-class CheckpointRoutes:
+class CheckpointRoutes(Struct, eq=False):
     _coordinator: Coordinator
     _space: DiskSpace
     _scopes: Scopes

@@ -3,9 +3,10 @@
 import os
 import stat
 import time
-from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Final, NamedTuple
+
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.base.linux import proc
@@ -85,8 +86,7 @@ def _create(transaction: Transaction, path: bytes) -> Item:
     return overlay.make(folder, name, stat.S_IFREG | 0o666 & ~proc.umask(transaction.agent.started.pid), owner)
 
 
-@dataclass(eq=False)
-class TransactionFileRoutes:
+class TransactionFileRoutes(Struct, eq=False):
     _coordinator: Coordinator
     _classes: Classifier
     _scopes: Scopes

@@ -1,10 +1,10 @@
 """Transactions and snapshots on the socket: beginning one, keeping it alive, and ending it."""
 
-from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Final
 
 import trio
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.engine.refusals import Refused
@@ -42,8 +42,7 @@ LEASE_SECONDS: Final = 60.0
 _DESCRIBED_CONFLICTS: Final = 100
 
 
-@dataclass(eq=False)
-class TransactionRoutes:
+class TransactionRoutes(Struct, eq=False):
     _inspector: Inspector
     _transactions: Transactions
     _cut_versions: CutVersions
