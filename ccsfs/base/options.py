@@ -6,7 +6,7 @@ its name and its force are also in the abstract address of a socket at ADDRESS_F
 """
 
 from binascii import crc32
-from typing import NamedTuple
+from collections import namedtuple
 
 from ccsfs.base.text import printable
 
@@ -40,11 +40,12 @@ NAME_LENGTH_MAX = 64
 REASON_LENGTH_MAX = 500
 
 
-class RunOptions(NamedTuple):
-    name: str | None = None
-    forced: bool = False
-    reason: str | None = None
-    spec: str | None = None
+class RunOptions(namedtuple("RunOptions", "name forced reason spec", defaults=(None, False, None, None))):
+    __slots__ = ()
+    name: str | None
+    forced: bool
+    reason: str | None
+    spec: str | None
 
 
 def parse(environ: bytes) -> RunOptions:

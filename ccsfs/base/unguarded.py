@@ -2,9 +2,8 @@
 
 import contextlib
 import os
-from typing import TYPE_CHECKING
 
-from ccsfs.base import state_paths
+from ccsfs.base import TYPE_CHECKING, state_paths
 from ccsfs.base.linux import mounts
 
 if TYPE_CHECKING:

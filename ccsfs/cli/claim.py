@@ -1,9 +1,8 @@
 """Holds paths for you alone, across many saves, whether they exist or not. Others can still read them."""
 
 import argparse
-from typing import TYPE_CHECKING
 
-from ccsfs.base import times
+from ccsfs.base import TYPE_CHECKING, times
 from ccsfs.base.errors import EXIT_MISUSE, UserError
 from ccsfs.cli.support import progress
 from ccsfs.cli.support.output import print_report

@@ -5,9 +5,8 @@ import contextlib
 import os
 import shlex
 import signal
-from typing import TYPE_CHECKING
 
-from ccsfs.base import options
+from ccsfs.base import TYPE_CHECKING, options
 from ccsfs.base.errors import EXIT_MISUSE, EXIT_STALE, UserError
 from ccsfs.base.text import say
 from ccsfs.cli.support import programs

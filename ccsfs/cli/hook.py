@@ -8,10 +8,9 @@ import contextlib
 import json
 import os
 import sys
-from typing import TYPE_CHECKING
 
 from ccsfs.agents.hooks import BEFORE, DIALECTS, PROMPT, TURN, Dialect
-from ccsfs.base import unguarded
+from ccsfs.base import TYPE_CHECKING, unguarded
 from ccsfs.base.errors import UserError
 from ccsfs.base.text import printable, say
 from ccsfs.cli.support import watchdog

@@ -2,8 +2,8 @@
 
 import argparse
 import json
-from typing import TYPE_CHECKING
 
+from ccsfs.base import TYPE_CHECKING
 from ccsfs.base.errors import EXIT_STALE, UserError
 from ccsfs.base.text import listed, say
 from ccsfs.client import connection

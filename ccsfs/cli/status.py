@@ -8,8 +8,8 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
+from ccsfs.base import TYPE_CHECKING
 from ccsfs.base.errors import EXIT_FAILED, UserError
 from ccsfs.base.text import say
 from ccsfs.cli.support import watchdog

@@ -1,8 +1,8 @@
 """Explains your last refusal: who changed what and when, the diff, and what to do next. It refreshes no view."""
 
 import argparse
-from typing import TYPE_CHECKING
 
+from ccsfs.base import TYPE_CHECKING
 from ccsfs.base.errors import UserError, refuse_missing_path
 from ccsfs.cli.support.output import print_report, write_content
 from ccsfs.client import connection

@@ -7,9 +7,8 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
 
-from ccsfs.base import state_paths
+from ccsfs.base import TYPE_CHECKING, state_paths
 from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, EXIT_STALE, UserError, refuse_empty_path
 from ccsfs.base.linux import mounts
 from ccsfs.base.linux.mounts import Mount
@@ -17,6 +16,10 @@ from ccsfs.base.linux.pipes import Pipes, Stream
 from ccsfs.client import http
 from ccsfs.client.http import Wait, block, run_blocking
 from ccsfs.protocol.encoding import Report, as_bytes, as_text
+
+if TYPE_CHECKING:
+    from typing import Any
+
 
 Arguments = Mapping[str, object]
 """A request of `ccsfs.protocol`. Replies are `Any`, for the caller to annotate with that request's reply type."""
@@ -80,14 +83,14 @@ class Client:
             raise UserError("only a part of the workspace is mounted here; run this where all of it is.")
         return self.root
 
-    def report(self, name: str, **query: str) -> Any:
+    def report(self, name: str, **query: str) -> "Any":
         """Through the socket, or else from the file of that name under `.ccsfs/`."""
         try:
             return self.get(f"/{name}", **query)
         except OutOfReach as problem:
             return self.from_file(name, problem, **query)
 
-    def from_file(self, name: str, out_of_reach: OutOfReach, **query: str) -> Any:
+    def from_file(self, name: str, out_of_reach: OutOfReach, **query: str) -> "Any":
         if self.root is None:
             raise out_of_reach
         try:
@@ -104,21 +107,21 @@ class Client:
             raise
         return checked(answer["status"] if "error" in answer else _OK, answer)
 
-    def get(self, resource: str, **query: str) -> Any:
+    def get(self, resource: str, **query: str) -> "Any":
         return self.ask("GET", resource + _encoded(query))
 
-    def post(self, resource: str, **arguments: object) -> Any:
+    def post(self, resource: str, **arguments: object) -> "Any":
         return self.ask("POST", resource, arguments)
 
     def ask(
         self, method: str, target: str, arguments: Arguments | None = None, patience: float | None = PATIENCE_SECONDS
-    ) -> Any:
+    ) -> "Any":
         """With no `patience`, it waits for as long as the daemon lives."""
         return run_blocking(self.call(method, target, arguments, patience, block))
 
     async def call(
         self, method: str, target: str, arguments: Arguments | None, patience: float | None, wait: Wait
-    ) -> Any:
+    ) -> "Any":
         request = http.request(method, target, arguments, self.agent and _escaped(self.agent))
         while True:
             connection = self._pool.take() or self._connect()

@@ -9,12 +9,16 @@ import json
 import os
 import select
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from typing import Any, TypeVar, cast
 
+from ccsfs.base import TYPE_CHECKING
 from ccsfs.base.linux.pipes import Stream, descriptor
 from ccsfs.protocol.encoding import Report
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from typing import Any, TypeVar
+
+    T = TypeVar("T")
+
 Wait = Callable[[Stream, bool, float | None], Awaitable[None]]
 """Returns when the socket can be read (or, if the flag is set, written). Raises `TimeoutError` after those seconds."""
 
@@ -64,11 +68,12 @@ async def block(connection: Stream, to_write: bool, seconds: float | None) -> No
         raise TimeoutError
 
 
-def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_blocking(coroutine: "Coroutine[Any, Any, T]") -> "T":
     try:
         coroutine.send(None)
     except StopIteration as end:
-        return cast(T, end.value)
+        result: T = end.value
+        return result
     coroutine.close()
     raise RuntimeError("a blocking call cannot await anything; use ccsfs.AsyncWorkspace.")
 

@@ -5,12 +5,17 @@ A report is plain JSON data. In its strings, U+DC80 to U+DCFF stand for the byte
 
 import binascii
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+
+from ccsfs.base import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from typing import Any
+
     from ccsfs.protocol.fields import Content
 
-Report = dict[str, Any]
+    Report = dict[str, Any]
+else:
+    Report = dict
 
 
 def readable(text: str) -> str:
@@ -38,7 +43,7 @@ def pack_content(data: bytes) -> "Content":
     return {"base64": binascii.b2a_base64(data, newline=False).decode()}
 
 
-def unpack_content(report: Mapping[str, Any]) -> bytes:
+def unpack_content(report: "Mapping[str, Any]") -> bytes:
     if "text" in report:
         return str.encode(report["text"])
     return binascii.a2b_base64(report["base64"], strict_mode=True)

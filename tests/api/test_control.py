@@ -6,6 +6,7 @@ import stat
 import subprocess
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -137,6 +138,13 @@ def test_the_commands_import_nothing_heavy():
     code = "import sys, ccsfs.cli.status, ccsfs.cli.why, ccsfs.cli.reacquire; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"trio", "pyfuse3", "h11", "rich", "msgspec", "coordinator"} & set(modules)
+
+
+def test_the_commands_of_every_step_do_without_typing():
+    names = ["status", "why", "run", "hook", "claim", "release", "gate", "txn", "support.parser"]
+    code = f"import sys, ccsfs.base.unguarded, {', '.join(f'ccsfs.cli.{name}' for name in names)}; print(*sys.modules)"
+    command, root = [sys.executable, "-S", "-c", code], Path(__file__).parents[2]  # A .pth file may import it.
+    assert "typing" not in subprocess.check_output(command, cwd=root, text=True).split()
 
 
 async def test_other_users_get_no_content(tmp_path):

@@ -3,7 +3,7 @@
 import errno
 import os
 import re
-from typing import NamedTuple
+from collections import namedtuple
 
 from ccsfs.base.state_paths import CONTROL_FOLDER, FILESYSTEM_TYPE, VIEWS
 
@@ -12,7 +12,8 @@ OWN_NAMESPACE = "/proc/self/ns/mnt"
 _VIEW = rf"^/{re.escape(CONTROL_FOLDER)}/{VIEWS}/[^/]+"
 
 
-class Mount(NamedTuple):
+class Mount(namedtuple("Mount", "id parent_id device root mountpoint type source owner")):
+    __slots__ = ()
     id: int
     parent_id: int
     device: int

@@ -6,7 +6,7 @@ mount, in the middle of an exec or a page fault: read it in a thread, or only of
 
 import contextlib
 import os
-from typing import NamedTuple
+from collections import namedtuple
 
 from ccsfs.base import options
 
@@ -17,7 +17,8 @@ _EXIT_CODE_FIELD = 49
 _CHUNK_BYTES = 1 << 16
 
 
-class Stat(NamedTuple):
+class Stat(namedtuple("Stat", "program parent session has_terminal forked threads tick layout")):
+    __slots__ = ()
     program: bytes
     parent: int
     session: int
@@ -28,16 +29,17 @@ class Stat(NamedTuple):
     layout: bytes  # Where its arguments and its environment lie. An exec moves them, even one of the same program.
 
 
-class Facts(NamedTuple):
+class Facts(namedtuple("Facts", "pid stat arguments options folder within output is_captured has_agents_mark")):
+    __slots__ = ()
     pid: int
     stat: Stat
     arguments: list[bytes]
     options: options.RunOptions
     folder: str
-    within: frozenset[str] = frozenset()  # The names that it has been run under.
-    output: str = ""
-    is_captured: bool = False  # Its output and its errors go to one file.
-    has_agents_mark: bool = False
+    within: frozenset[str]  # The names that it has been run under.
+    output: str
+    is_captured: bool  # Its output and its errors go to one file.
+    has_agents_mark: bool
 
     def prints_to_terminal(self) -> bool:
         return self.output.startswith(("/dev/pts/", "/dev/tty", "/dev/console"))

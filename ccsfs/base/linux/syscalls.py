@@ -11,7 +11,12 @@ import functools
 import os
 import struct
 import sys
-from typing import Any
+
+from ccsfs.base import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from typing import Any
+
 
 RENAME_NOREPLACE = 1
 RENAME_EXCHANGE = 2
@@ -55,7 +60,7 @@ _RWF_APPEND = 0x10
 _PUNCH_HOLE = 0x3  # FALLOC_FL_PUNCH_HOLE, which needs FALLOC_FL_KEEP_SIZE.
 
 
-def _c_type(code: str) -> Any:
+def _c_type(code: str) -> "Any":
     return type(code, (_ctypes._SimpleCData,), {"_type_": code})
 
 
@@ -73,7 +78,7 @@ class _Libc:
 
     _handle = _ctypes.dlopen(None)  # type: ignore[arg-type]
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> "Any":
         function = vars(self)[name] = _Function((name, self))  # type: ignore[arg-type]
         return function
 
@@ -115,7 +120,7 @@ def punch_hole(fd: int, offset: int, length: int) -> bool:
 
 
 @functools.cache
-def _fallocate() -> Any:
+def _fallocate() -> "Any":
     return getattr(libc, "fallocate64", None) or libc.fallocate  # musl's offsets always have 64 bits.
 
 

@@ -3,12 +3,15 @@
 import json
 import os
 from collections.abc import Callable
-from typing import TypeVar
 
+from ccsfs.base import TYPE_CHECKING
 from ccsfs.base.text import printable, without_cr
 from ccsfs.protocol.encoding import as_bytes, readable
 
-Reply = TypeVar("Reply")
+if TYPE_CHECKING:
+    from typing import TypeVar
+
+    Reply = TypeVar("Reply")
 
 
 def write_exactly(text: str) -> None:
@@ -38,7 +41,7 @@ def print_text(text: str, *, pages: bool = False, highlights: bool = True) -> No
     print(text, end="", flush=True)
 
 
-def print_report(report: Reply, as_json: bool, render: Callable[[Reply], str], *, pages: bool = False) -> None:
+def print_report(report: "Reply", as_json: bool, render: "Callable[[Reply], str]", *, pages: bool = False) -> None:
     """Ends with one newline, unless the text is empty."""
     if as_json:
         print(json.dumps(report), flush=True)

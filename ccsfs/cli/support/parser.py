@@ -5,10 +5,10 @@ import importlib
 import os
 from types import ModuleType
 
+from ccsfs.base import TYPE_CHECKING
 from ccsfs.base.errors import EXIT_MISUSE, UserError
 from ccsfs.cli.support.catalog import COMMANDS
 
-TYPE_CHECKING = False  # Spares a command the import of `typing`.
 if TYPE_CHECKING:
     from typing import NoReturn
 

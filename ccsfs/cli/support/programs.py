@@ -6,10 +6,14 @@ import contextlib
 import errno
 import os
 from collections.abc import Iterator
-from typing import NoReturn
 
+from ccsfs.base import TYPE_CHECKING
 from ccsfs.base.errors import EXIT_FAILED, EXIT_MISUSE, UserError
 from ccsfs.base.text import describe_error, say
+
+if TYPE_CHECKING:
+    from typing import NoReturn
+
 
 EXIT_SIGNALLED = 128  # Plus the signal's number.
 _EXIT_CANNOT_RUN = 126
@@ -69,7 +73,7 @@ def inherited_environment() -> Environment:
         return dict(os.environb)
 
 
-def execute(command: list[str], environment: Environment) -> NoReturn:
+def execute(command: list[str], environment: Environment) -> "NoReturn":
     # Python ignores these two as it starts, and an ignored signal stays ignored across exec.
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(number, _signal.SIG_DFL)
@@ -88,7 +92,7 @@ def execute(command: list[str], environment: Environment) -> NoReturn:
     raise UserError(f"{program}: command not found; {remedy}.", _EXIT_NOT_FOUND)
 
 
-def _execute_file(path: str, command: list[str], environment: Environment) -> NoReturn:
+def _execute_file(path: str, command: list[str], environment: Environment) -> "NoReturn":
     try:
         os.execve(path, command, environment)
     except OSError as problem:

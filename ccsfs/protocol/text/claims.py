@@ -1,7 +1,6 @@
 """Claims as text."""
 
-from typing import TYPE_CHECKING
-
+from ccsfs.base import TYPE_CHECKING
 from ccsfs.base.text import age, listed, printable
 
 if TYPE_CHECKING:

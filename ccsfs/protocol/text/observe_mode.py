@@ -1,8 +1,8 @@
 """What `mount --observe` has seen, as lines of `ccsfs status`."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from ccsfs.base import TYPE_CHECKING
 from ccsfs.protocol.text.layout import ago, by, counted
 
 if TYPE_CHECKING:

@@ -1,13 +1,16 @@
 """`ccsfs status` as text."""
 
+from collections import namedtuple
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ccsfs.base import TYPE_CHECKING
 from ccsfs.base.text import age, printable
 from ccsfs.protocol.text import claims, hosts, merge, observe_mode, work
 from ccsfs.protocol.text.layout import ago, by, counted, table
 
 if TYPE_CHECKING:
+    from typing import Any
+
     from ccsfs.protocol.status import AgentRow, FileRow, GrantRow, InvalidFile, StatusReply, VersionRow
     from ccsfs.protocol.why import RefusalRow, ReplacementRow
 
@@ -27,7 +30,8 @@ _CAUSES = {
 _OBSTACLES = {"busy": "held", "claimed": "held", "gated": "held", "fenced": "lost", "invalid": "", "out of scope": ""}
 
 
-class _Section(NamedTuple):
+class _Section(namedtuple("_Section", "title total rows")):
+    __slots__ = ()
     title: str
     total: int
     rows: list[list[str]]
@@ -111,7 +115,7 @@ def _sections(report: "StatusReply") -> Iterator[_Section]:
     def versions(rows: list["VersionRow"]) -> list[list[str]]:
         return [[*path(row), f"v{row['version']}", _change(row), ago(row["time"] or 0, now)] for row in rows]
 
-    def path(row: Mapping[str, Any]) -> list[str]:
+    def path(row: "Mapping[str, Any]") -> list[str]:
         address = row.get("address")
         return [] if one_file else [f"{address['type']} for {address['receiver']}" if address else row["path"]]
 

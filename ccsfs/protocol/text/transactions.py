@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from ccsfs.base import TYPE_CHECKING
 from ccsfs.base.text import listed, printable
 from ccsfs.protocol.encoding import Report
 from ccsfs.protocol.text.layout import ago, counted

@@ -2,8 +2,8 @@
 
 import shlex
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from ccsfs.base import TYPE_CHECKING
 from ccsfs.base.text import printable
 from ccsfs.protocol.advice import from_folder
 from ccsfs.protocol.encoding import readable

@@ -3,15 +3,15 @@
 import itertools
 import shlex
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Final
 
+from ccsfs.base import TYPE_CHECKING
 from ccsfs.base.text import listed, printable
 from ccsfs.protocol.text.layout import counted
 
 if TYPE_CHECKING:
     from ccsfs.protocol.work import BlameReply, OwnedFile, OwnersWork, ShareReply, TangleRow, Whose
 
-PERSON: Final = "person"
+PERSON = "person"
 """The owner of what the user has done by hand, and of what was there before the mount."""
 
 _MOST_FILES = 15
