@@ -112,6 +112,7 @@ from ccsfs.workspace.kernel.handle_table import HandleTable
 from ccsfs.workspace.kernel.name_log import NameLog
 from ccsfs.workspace.kernel.notifier import Notifier, NotifierProcess
 from ccsfs.workspace.kernel.watcher import Watcher
+from ccsfs.workspace.moved_stamps import MovedStamps
 from ccsfs.workspace.nodes import ById, Nodes
 from ccsfs.workspace.notes import Notes
 from ccsfs.workspace.processes import Processes
@@ -170,7 +171,8 @@ def assemble(
     # The workspace
     clock, barrier, handles, restarts = Clock(), Barrier(), ById[Handle](), inheritance.earlier_daemons
     notes, drain = Notes(inheritance.notes), Drain()
-    trash = Trash(backing, settings, state_folder)
+    moved_stamps = MovedStamps(store)
+    trash = Trash(backing, settings, moved_stamps, state_folder)
     nodes = Nodes(backing, NameLog(inheritance.name_logs), restarts, trash.links)
     uncertain = nodes.resume()
     jump_log = JumpLog(store)
@@ -185,7 +187,7 @@ def assemble(
     schemas = SchemaChecks(settings, backing, coordinator.contents, Validator(backing))
     committer = Committer(coordinator, clock, space, backing, classes, kernel)
     inspector = Inspector(
-        coordinator, clock, backing, barrier, classes, committer.record_foreign, inheritance.mounted_ns
+        coordinator, clock, backing, barrier, classes, moved_stamps, committer.record_foreign, inheritance.mounted_ns
     )
 
     # The verdict
@@ -203,7 +205,7 @@ def assemble(
     judge = Judge(facts, coordinator, classes, claims, observe_mode, refusals, retry_queue)
 
     # The other hosts, and what they need
-    large = LargeOverwrites(backing, inspector, judge, trash)
+    large = LargeOverwrites(judge, trash)
     saves = Saves(
         coordinator, backing, nodes, kernel, barrier, processes, space, inspector, judge, refusals, committer, large
     )
@@ -279,7 +281,7 @@ def assemble(
         retry_queue,
         replication,
     )
-    trashed = Trashed(trash, backing, nodes)
+    trashed = Trashed(trash, backing, nodes, moved_stamps)
     publisher = Publisher(
         coordinator, backing, nodes, kernel, barrier, inspector, schemas, judge, committer, replication, trashed
     )

@@ -5,6 +5,7 @@ import functools
 import logging
 import os
 import stat
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -59,6 +60,7 @@ class Applier:
         self._contents = contents
         self._undo_steps: list[Callable[[], object]] = []
         self._landed: set[bytes] = set()  # As spill files, whose digests do not tell their bytes.
+        self._links = Counter[bytes]()  # By a spill file's digest: how many paths may still take it.
         self._own_inodes: dict[int, tuple[bytes, int] | None] = {}  # With what was written to each.
 
     def steps(self, changes: list[DiskChange]) -> Iterator[tuple[bytes, Callable[[], None]]]:
@@ -67,6 +69,9 @@ class Applier:
         moves = renames(changes)
         moving = {*moves, *moves.values()}
         files = [one for one in changes if not one.path.endswith(b"/") and one.path not in moving]
+        self._links.update(
+            one.new.digest for one in files if one.new.digest != one.old.digest and spill_files.is_large(one.new)
+        )
         folders = sorted(one for one in changes if one.path.endswith(b"/"))
         for one in folders:
             if _writable(one.old) != one.old:
@@ -165,11 +170,10 @@ class Applier:
         if status:
             self._own_inodes.setdefault(status.st_ino)  # To lose this name moves the stamp of its other links.
         if status and spill_files.is_large(old) and old.digest != new.digest and self._spills:
-            backing.rename(path, spill_files.make_place(backing, old.digest))
+            self._spill(path, old)
             status = None
         if is_spilled:
-            self._landed.add(path)
-            return backing.rename(spill_files.place_of(new.digest), path)
+            return self._land(path, new)
         if status:
             written = self._own_inodes[status.st_ino]
             if written == goal:  # Through another hard link.
@@ -189,6 +193,22 @@ class Applier:
                 os.fchmod(fd, stat.S_IMODE(new.mode))
             finally:
                 os.close(fd)
+
+    def _spill(self, path: bytes, content: Content) -> None:
+        if spill_files.is_spilled(self._backing, content):  # Another hard link has gone first.
+            self._backing.unlink(path)
+        else:
+            self._backing.rename(path, spill_files.make_place(self._backing, content.digest))
+        self._links[content.digest] += 1  # For a rollback.
+
+    def _land(self, path: bytes, content: Content) -> None:
+        """The last path takes the spill file itself, and those before it get hard links."""
+        backing, place = self._backing, spill_files.place_of(content.digest)
+        self._landed.add(path)
+        self._links[content.digest] -= 1
+        if self._links[content.digest] > 0:
+            place = spill_files.another_link(backing, content.digest)
+        backing.rename(place, path)
 
     def _rewrite(self, path: bytes, status: os.stat_result, old: Content, new: Content) -> None:
         mode = status.st_mode

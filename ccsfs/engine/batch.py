@@ -449,7 +449,8 @@ class _Batch:
                 await self._pacer.yield_if_due()
         try:
             changes = _paired(self._changes) + self._messages
-            with self._trashing():
+            large = [one.path for one in self._disk_changes if spill_files.is_large(one.old)]
+            with parts.trashed.replacing(large), self._trashing():
                 sequence = await parts.committer.commit_in_slices(self._agent, changes, self._apply, is_alone)
             if self._from_trash:
                 await parts.trashed.trash.release({path: one.digest for path, one in self._from_trash.items()})
@@ -476,14 +477,17 @@ class _Batch:
     def _trashing(self) -> Iterator[None]:
         """What the commit replaces is in the trash before it begins."""
         backing, trash, kept = self._parts.backing, self._parts.trashed.trash, []
+        moved: dict[int | None, int] = {}  # The stamps that this has moved. Hard links share theirs.
         try:
             for place in self._to_trash:
                 change = self._disk_changes[place]
-                if (status := backing.probe(change.path)) is None or stamp(status) != change.stamp:
+                status = backing.probe(change.path)
+                if status is None or stamp(status) != moved.get(change.stamp, change.stamp):
                     continue  # The commit finds that.
                 if is_kept := trash.keep(change.path, change.old.digest):
                     kept.append(change)
-                    self._disk_changes[place] = change._replace(stamp=stamp(backing.using(change.path, os.fstat)))
+                    moved[change.stamp] = stamp(backing.using(change.path, os.fstat))
+                    self._disk_changes[place] = change._replace(stamp=moved[change.stamp])
                 self._check_kept(change.path, is_kept, change.old)
             yield
         except BaseException:

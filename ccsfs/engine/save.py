@@ -119,7 +119,7 @@ class Save:
         self._base = UNKNOWN  # What the disk held when the changes since the last commit began.
         self._basis: bytes | None = None  # What its writer took the file to hold when the stage began.
         self._bases: Bases | None = None
-        self._made: Version | None = None  # What the next commit amends.
+        self._made: list[Version] = []  # What the next commit amends: a version for each hard link.
         self._removed: Version | None = None  # What its program took away before it created the file.
         self._merged_stage: Stage | None = None  # The disk holds the merge, and further writes go on from this.
         self._has_data = self._is_closed = self._appends = self._locks_itself = False
@@ -147,7 +147,7 @@ class Save:
         return self._written and self.state in _ON_DISK
 
     def will_amend(self, file: File) -> bool:
-        return self._made is file.version
+        return file.version in self._made
 
     def _holds(self, path: bytes) -> bool:
         node = self._saves.nodes.find(path)
@@ -215,7 +215,7 @@ class Save:
             saves.judge.take_turn(agent, node, subject, use, Step.CHANGE, act)
             node.staged.give_way()
         status = os.fstat(handle.fd)
-        goes_on = offset is None or (self._made is not None and offset >= status.st_size)
+        goes_on = offset is None or bool(self._made and offset >= status.st_size)
         for file in files:
             present = saves.inspector.look(file, handle.readable_fd, status, Care.NEVER if goes_on else Care.ALWAYS)
         version, bases = subject.version, None
@@ -223,7 +223,7 @@ class Save:
             self._locks_itself = True
             return self._begin_on_disk(files)
         saves.judge.take_turn(agent, node, subject, use, Step.CHANGE, act)
-        goes_on = goes_on or (files[0].version is self._made and self._seen)
+        goes_on = goes_on or (files[0].version in self._made and self._seen)
         if not goes_on:
             proposal = Proposal(agent, subject.path, act, subject, data=data, extent=Extent.FRAGMENT)
             proposal.may_merge = self._may_merge and handle.readable_fd is not None
@@ -484,8 +484,8 @@ class Save:
 
     def _was_killed(self) -> bool:
         """On SIGKILL, discard the staged bytes. On other signals keep them, if there are any and no merge is due."""
-        is_own_creation = self._removed is not None and self._made is not None and self._made.cause is Cause.BEGUN
-        if self._error or not (self._made is None or is_own_creation or self._must_merge()):
+        is_own_creation = self._removed is not None and any(made.cause is Cause.BEGUN for made in self._made)
+        if self._error or (self._made and not is_own_creation and not self._must_merge()):
             return False
         signals = proc.fatal_signals(self.agent.started.pid) if self._saves.processes.is_exiting(self.agent) else None
         return bool(signals and (signal.SIGKILL in signals or not self._written or self._must_merge()))
@@ -556,7 +556,7 @@ class Save:
             if (version.digest, version.mode) != (content.digest, content.mode) or version.cause is Cause.BEGUN:
                 replaced = self._bases.version if is_merge and self._bases else version
                 carried = replaced.authors if self._appends or self._locks_itself or not seen else ()
-                change = Change(file, content, cause, seen, carried, amends=version is self._made, before=before)
+                change = Change(file, content, cause, seen, carried, amends=version in self._made, before=before)
                 change.basis, change.mark = None if is_merge else self._basis, self._mark
                 if self._is_whole and agent.files_read and not agent.is_top:
                     change.sources, change.is_output = ownership.sources_of(agent, file, content.digest, self._had_read)
@@ -566,7 +566,7 @@ class Save:
         else:
             saves.committer.record(agent, changes, disk, self.files)
         if changes:
-            self._made = self.files[0].version
+            self._made = [change.file.version for change in changes]
         elif seen:
             for file in self.files:
                 if file.kind is FileClass.GUARDED:
@@ -582,7 +582,7 @@ class Save:
         self._node.edits += 1
         self._saves.kernel.drop_content(self._node)
         if self._handle.counts_reads:
-            self._made = None
+            self._made = []
         else:
             self._merged_stage, self._bases = stage, bases
 
@@ -681,11 +681,11 @@ class Save:
     def _put_back(self, version: Version, bases: Bases | None = None) -> bool:
         """Puts back the version that earlier steps of this save have removed or cut short, if they have."""
         saves, present = self._saves, subject_of(self.agent, self.files).version
-        if self._made is not present or present.digest == version.digest:
+        if present not in self._made or present.digest == version.digest:
             return False
         if not saves.committer.put_back(self.agent, self.files, version, bases, self._handle.fd):
             return False
-        self._base, self._made = self.files[0].version, None
+        self._base, self._made = self.files[0].version, []
         if bases and bases.reason is Reason.STALE:
             for file in self.files:
                 saves.coordinator.views.merged(self.agent, file, bases.digests[-1], time.time())
@@ -707,7 +707,7 @@ class Save:
         saves.inspector.look_at_path(file, Care.IF_RECENT)
         if file.version.size or not file.version.digest:
             return False
-        self._made = file.version
+        self._made = [file.version]
         if not (removed and self._put_back(removed)):
             change = Change(file, NOTHING, Cause.PUT_BACK)
             saves.committer.commit(self.agent, [change], lambda: saves.backing.unlink(file.path))

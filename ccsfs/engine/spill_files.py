@@ -15,6 +15,7 @@ from coordinator.rules.model import KEPT_BYTES, Content
 
 _FOLDER: Final = CONTROL_FOLDER.encode()
 _PREFIX: Final = b"parked-"
+_LINK: Final = b"link"  # In the place of a digest.
 
 
 def is_large(content: Content) -> bool:
@@ -33,6 +34,13 @@ def make_place(backing: Backing, digest: bytes) -> bytes:
     if backing.probe(_FOLDER) is None:
         backing.make_folder(_FOLDER, 0o700)
     return place_of(digest)
+
+
+def another_link(backing: Backing, digest: bytes) -> bytes:
+    """A second name for a spill file, to be renamed at once."""
+    clear(backing, [_LINK])  # A dead daemon may have left one.
+    backing.using(place_of(digest), lambda fd: backing.link(fd, place_of(_LINK)))
+    return place_of(_LINK)
 
 
 def clear(backing: Backing, digests: Iterable[bytes] | None = None) -> None:

@@ -17,7 +17,8 @@ from ccsfs.workspace.backing import MISSING, Backing, is_old_enough, read_range,
 from ccsfs.workspace.barrier import Barrier
 from ccsfs.workspace.classes import Classifier, is_side_file
 from ccsfs.workspace.clock import Clock
-from ccsfs.workspace.content import HEAD_BYTES, content_of, folder_content, read_content, stamp_digest
+from ccsfs.workspace.content import HEAD_BYTES, content_of, folder_content, read_content
+from ccsfs.workspace.moved_stamps import MovedStamps
 from ccsfs.workspace.nodes import Node
 from coordinator.rules import staleness, views
 from coordinator.rules.addresses import is_reserved
@@ -25,14 +26,12 @@ from coordinator.rules.agents import Agent
 from coordinator.rules.model import ABSENT, KEPT_BYTES, NOTHING, Cause, Content, File, FileClass, Now, Version
 from coordinator.state.coordinator import Coordinator
 from coordinator.state.journal import Change
-from coordinator.store.interface import Batch, StoreError
 from coordinator.text.decoding import is_binary
 from coordinator.text.globs import within
 
 _OWN_CHANGES: Final = 75_000
 _HASHERS: Final = 512
 _FILES_PER_SLICE: Final = 100
-_MOVED_STAMP: Final = "moved stamp"
 
 
 class Care(IntEnum):
@@ -66,6 +65,7 @@ class Inspector:
         backing: Backing,
         barrier: Barrier,
         classes: Classifier,
+        moved_stamps: MovedStamps,
         commit_foreign: Callable[[Change, Now], None],
         mounted_ns: int | None = None,
     ) -> None:
@@ -74,14 +74,13 @@ class Inspector:
         self._backing = backing
         self._barrier = barrier
         self._classes = classes
+        self._moved_stamps = moved_stamps
         self._commit_foreign = commit_foreign
         self._started_ns = time.time_ns()
         self._mounted_ns = mounted_ns or self._started_ns
         self._own_changes: dict[int, int] = {}
         self._earlier_own_changes: dict[int, int] = {}
         self._hashers: dict[bytes, xxhash.xxh3_128] = {}
-        self._moved_stamps = dict(coordinator.store.records(_MOVED_STAMP))
-        """By a large file's inode: the digest of its stamp, followed by that of its version."""
         self.unsettled: dict[File, Callable[[], None]] = {}
         """Files that a handle has written through to, with the call that commits that."""
 
@@ -192,9 +191,8 @@ class Inspector:
             content = content_of(data, status.st_mode)
         else:
             trusted, content = is_old_enough(status), read_content(fd, status)
-            moved = self._moved_stamps.get(b"%d" % status.st_ino) if size > KEPT_BYTES else None
-            if moved and moved.startswith(content.digest):
-                content = content._replace(digest=moved.removeprefix(content.digest))
+            if size > KEPT_BYTES:
+                content = content._replace(digest=self._moved_stamps.version_digest(status))
         self._found(file, content, status, care)
         file.stamp, file.trusted = present, trusted
         return content.data
@@ -238,10 +236,7 @@ class Inspector:
         """The daemon has moved the file's stamp, as a rename does. That is all that a large file is known by."""
         restamp(file, status)
         if status.st_size > KEPT_BYTES and file.kind is FileClass.GUARDED and file.version.digest != ABSENT:
-            key, record = b"%d" % status.st_ino, stamp_digest(status) + file.version.digest
-            self._moved_stamps[key] = record
-            with contextlib.suppress(StoreError):  # The next mount then takes it for a foreign edit.
-                self._coordinator.store.write(Batch(records=[(_MOVED_STAMP, key, record)]))
+            self._moved_stamps.note(status, file.version.digest)
 
     def note_own_change(self, inode: int) -> None:
         """An unguarded file was changed through the mount: if it becomes guarded, that was no foreign edit."""

@@ -27,6 +27,7 @@ from ccsfs.base.pacing import Pacer
 from ccsfs.workspace.backing import Backing, closing, descriptor_path, write_all
 from ccsfs.workspace.copying import copy
 from ccsfs.workspace.disk_space import free_bytes
+from ccsfs.workspace.moved_stamps import MovedStamps
 from ccsfs.workspace.settings import LiveSettings
 from coordinator.rules import ages
 from coordinator.rules.model import KEPT_BYTES, Content
@@ -77,10 +78,16 @@ def _bytes_used(status: os.stat_result) -> int:
 
 class Trash:
     def __init__(
-        self, backing: Backing, settings: LiveSettings, state_folder: str, now: Callable[[], float] = time.time
+        self,
+        backing: Backing,
+        settings: LiveSettings,
+        moved_stamps: MovedStamps,
+        state_folder: str,
+        now: Callable[[], float] = time.time,
     ) -> None:
         self._backing = backing
         self._settings = settings
+        self._moved_stamps = moved_stamps
         self._now = now
         folder = os.path.join(state_folder, state_paths.TRASH)
         os.makedirs(folder, 0o700, exist_ok=True)
@@ -224,7 +231,7 @@ class Trash:
             for kept in entries:
                 self._remove(kept)
 
-        if not (entries := [kept for kept in entries if self.find(kept.digest) is kept]):
+        if not (entries := [kept for kept in dict.fromkeys(entries) if self.find(kept.digest) is kept]):
             return
         for kept in entries:
             self._forget(kept.digest)
@@ -342,8 +349,13 @@ class Trash:
         self._unlist_link(kept)
 
     def _unlist_link(self, kept: Kept) -> None:
-        """Its name on the workspace's filesystem is about to go."""
+        """Its name on the workspace's filesystem is about to go. If it has others, that is quick, and done here."""
         if kept.inode:
+            with contextlib.suppress(OSError), closing(self.open(kept)) as fd, self._moved_stamps.changing_links(fd):
+                if (is_shared := os.fstat(fd).st_nlink > 1) and kept.is_waiting:
+                    self._remove_waiting(kept)
+                elif is_shared:
+                    self._unlink(kept.name)
             self.links[kept.inode] -= 1
             if not self.links[kept.inode]:
                 del self.links[kept.inode]
