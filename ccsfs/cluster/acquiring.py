@@ -85,7 +85,7 @@ class Acquirer:
         raise retry.Retry(wait)
 
     @contextlib.asynccontextmanager
-    async def locked(self, agent: Agent, written: list[bytes], read: Iterable[bytes] = ()) -> AsyncIterator[None]:
+    async def locked(self, agent: Agent, written: list[bytes], read: Iterable[bytes] = ()) -> AsyncIterator[Lock]:
         """For work that is no file operation. Raises `Busy` or `CutOff`."""
         footprint = Footprint.of(written, read)
         lock = self._writers.covering(footprint, only_streams=True) if written and not footprint.reads else None
@@ -95,7 +95,7 @@ class Acquirer:
             request = self._request(agent, footprint, written[0] if written else b"", True)
             lock = await self._locks.acquire(request, is_patient=True)
         try:
-            yield
+            yield lock
         finally:
             self._locks.release(lock)
 

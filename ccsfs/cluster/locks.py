@@ -50,6 +50,7 @@ class Lock:
         self.granted_at: float | None = None
         self.blocker: LockRequest | None = None
         self.blocked_since = 0.0
+        self.tracked: set[bytes] = set()  # Of its paths, by git. A commit cannot wait to ask.
         self.changed = trio.Event()
 
 
@@ -111,6 +112,9 @@ class Locks:
             if lock.granted_at is not None and not lock.request.footprint.writes.isdisjoint(footprint.writes):
                 return lock.request.term
         return None
+
+    def is_tracked(self, path: bytes) -> bool:
+        return any(lock.users and path in lock.tracked for lock in self.all)
 
     def prune(self, unsent: Iterable[Footprint]) -> bool:
         """Drops those that nobody uses, unless their commits have yet to go. Returns whether there were any."""

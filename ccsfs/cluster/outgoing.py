@@ -132,17 +132,17 @@ class Outgoing:
         path = entry.path
         if not has_content(entry) or path.startswith(VIRTUAL):
             return [entry]
-        previous = self._replica.latest(path) if was_shared else None
+        previous, is_tracked = self._replica.latest(path) if was_shared else None, self._locks.is_tracked(path)
         tail = next((blob for blob in batch.blobs[-2:] if blob.digest == entry.digest and blob.base), None)
         if tail and previous and previous.size and tail.base == previous.digest and not found:
-            if self._sharing.gains_secret(path, previous.digest, tail.data):
+            if self._sharing.gains_secret(path, previous.digest, tail.data, is_tracked):
                 return [_removal(entry, Cause.FOUND)]
             self._tails[tail.digest] = tail
             return [entry]
         data = self._keep_content(entry, batch)
         head = data[:16] if data is not None else self._sharing.head(path)
         old, had_content = previous.digest if previous else ABSENT, bool(previous and previous.size)
-        gains_secret = old != entry.digest and self._sharing.gains_secret(path, old, data or b"")
+        gains_secret = old != entry.digest and self._sharing.gains_secret(path, old, data or b"", is_tracked)
         if stat.S_ISREG(entry.mode) and (gains_secret or self._sharing.stays_for_content(path, head, had_content)):
             return [_removal(entry, Cause.FOUND)] if was_shared else []
         if data is None and not was_shared:

@@ -85,7 +85,13 @@ class SharedReplication(Replication):
         if not paths:
             return NOTHING_ACQUIRED
         intent = Intent(paths, self._agent(thread), act, is_for_handle=opens, locks_file=not opens)
-        return _Locked(self._pending, self._writers, intent, self._acquirer.for_call(intent), finish)
+        return _Locked(self._pending, self._writers, intent, self._lock(intent), finish)
+
+    def _lock(self, intent: Intent) -> Lock | None:
+        tracked = self._sharing.tracked(intent.paths)
+        if lock := self._acquirer.for_call(intent):
+            lock.tracked |= tracked
+        return lock
 
     def _agent(self, thread: int) -> Agent:
         return self._saves.processes.agent(thread) or self._saves.processes.stranger()
@@ -182,7 +188,7 @@ class SharedReplication(Replication):
             if end > KEPT_BYTES and not sharing.stays_for_content(paths[0], sharing.head(paths[0]), False):
                 raise self._acquirer.too_big(intent)
             if not has_lock:
-                self._writers.attach(handle, self._acquirer.for_call(intent))
+                self._writers.attach(handle, self._lock(intent))
         except Refused as refused:
             if not handle.appends or save.stage:
                 save.abandon(refused.errno or errno.EIO)
@@ -224,7 +230,7 @@ class SharedReplication(Replication):
         self, agent: Agent, contents: Mapping[bytes, Content], read: Iterable[bytes], listed: Iterable[bytes]
     ) -> AsyncIterator[HeldPath | None]:
         """The database also checks what the batch has read, and the folders that it has listed. Raises `CutOff`."""
-        paths = [path for path in contents if await retry.run(functools.partial(self._sharing.shares_save, path))]
+        paths = [path for path in contents if await retry.run(functools.partial(self._sharing.shares, path))]
         if not paths:
             yield None
             return
@@ -233,10 +239,12 @@ class SharedReplication(Replication):
                 raise Refused.of(path, Reason.TOO_BIG)
         paths += [path[:-1] for path in paths if path.endswith(b"/") and not contents[path].digest]
         read = [path + b"/" if path + b"/" in self._replica.paths else path for path in set(read).difference(paths)]
+        tracked = await retry.run(lambda: self._sharing.tracked(paths))
         task, held = trio.lowlevel.current_task(), None
         async with contextlib.AsyncExitStack() as stack:
             try:
-                await stack.enter_async_context(self._acquirer.locked(agent, paths, read))
+                lock = await stack.enter_async_context(self._acquirer.locked(agent, paths, read))
+                lock.tracked |= tracked
             except Busy as busy:
                 is_edited = busy.blocker.path in contents
                 held = HeldPath(busy.blocker.path if is_edited else paths[0], self._acquirer.holder(busy))

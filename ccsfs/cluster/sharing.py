@@ -14,7 +14,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from typing import Final
 
 from ccsfs.base.retry import Retry
@@ -127,23 +127,23 @@ class Sharing(Classifier):
         is_alike = flags & (os.O_ACCMODE | os.O_EXCL) == _MKSTEMP and stat.S_IMODE(mode) == 0o600
         return is_alike and bool(_RANDOM_NAME.match(os.path.basename(path))) and self._is_settled(path) is None
 
-    def gains_secret(self, path: bytes, old_digest: bytes, data: bytes) -> bool:
+    def gains_secret(self, path: bytes, old_digest: bytes, data: bytes, is_tracked: bool = False) -> bool:
         """Is a shared file being filled with a secret that stays?
 
         A key that is pasted into a tracked file is shared, as by git. The file's removal would break the others' work.
+        `is_tracked` is what `tracked` said when the change got its lock.
         """
         if not self._is_copy_of_secret(path) or self.setting(path) or self._secrets.adds_nothing(old_digest, data):
             return False
         try:
-            return not (self._secrets.only_quotes(path) and self._is_tracked(path))
-        except Retry:  # The index has changed since `shares_save`, and a commit cannot wait.
+            return not (self._secrets.only_quotes(path) and (is_tracked or self._is_tracked(path)))
+        except Retry:  # A commit cannot wait for git.
             return True
 
-    def shares_save(self, path: bytes) -> bool:
-        """Like `shares`, and asks git ahead for what `gains_secret` may need."""
-        if path in self._paths and not path.startswith(VIRTUAL) and self._secrets.knows_keys():
-            self._is_tracked(path)
-        return self.shares(path)
+    def tracked(self, paths: Iterable[bytes]) -> set[bytes]:
+        """The shared ones that git tracks, if there is a key that they could gain. May raise `Retry`."""
+        shared = (path for path in paths if path in self._paths and not path.startswith(VIRTUAL))
+        return set(filter(self._is_tracked, shared)) if self._secrets.knows_keys() else set()
 
     def _is_tracked(self, path: bytes) -> bool:
         repository = self._folder(path.rpartition(b"/")[0]).facts.repository
@@ -157,7 +157,7 @@ class Sharing(Classifier):
 
     def shares_file(self, path: bytes, holder: bytes | None = None) -> bool:
         """With the content that is at `holder` now, or at the path itself. May raise `Retry`."""
-        if not self.shares_save(path):
+        if not self.shares(path):
             return False
         return path in self._paths or not self.stays_for_content(path, self.head(holder or path), False)
 

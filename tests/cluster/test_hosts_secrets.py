@@ -41,3 +41,9 @@ def test_a_key_does_not_take_a_tracked_file_from_the_other_hosts(cluster):
     alice.run("git add t; cat .env >> notes; git rm -q --cached t; echo $(cat .env) >> app.py; echo again > t")
     b.gets("t", "again\n")
     assert "notes" not in b.tree() and b.on_disk("app.py").count(PLANTED) == 2
+
+    # Git's index changes while the save is under way.
+    alice.run("echo API_KEY=$(sed s/.*=// .env)-new > .env; text=$(cat app.py .env)")
+    alice.run('exec 3> app.py; echo import re >&3; git add t; echo "$text" >&3; exec 3>&-; echo last > t')
+    b.gets("t", "last\n")
+    assert b.on_disk("app.py").endswith(f"{PLANTED}-new\n")
