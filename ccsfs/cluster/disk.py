@@ -216,14 +216,10 @@ class Disk:
 
     def _read(self, file: File, status: os.stat_result) -> Content | None:
         """None for what cannot be kept as a draft."""
-        if stat.S_ISLNK(status.st_mode):
-            return content_of(self._backing.read_link(file.path), status.st_mode)
-        if not stat.S_ISREG(status.st_mode) or status.st_size > KEPT_BYTES:
-            return None
-        try:
-            return content_of(self._backing.read(file.path), status.st_mode)
-        except PermissionError:
-            return file.version.content() if file.stamp == stamp(status) else None
+        if (data := self._backing.read_keepable(file.path, status)) is not None:
+            return content_of(data, status.st_mode)
+        is_unreadable = stat.S_ISREG(status.st_mode) and status.st_size <= KEPT_BYTES
+        return file.version.content() if is_unreadable and file.stamp == stamp(status) else None
 
     def _keep_as_draft(self, file: File, data: bytes, by: str) -> None:
         bases = (file.version.digest,) if file.version.size else ()
@@ -270,7 +266,7 @@ class Disk:
 
     def _move_onto(self, source: bytes, target: bytes) -> None:
         backing = self._backing
-        if self._backing.is_folder(source) and self._backing.is_folder(target):
+        if backing.is_folder(source) and backing.is_folder(target):
             for name in backing.using(target, os.listdir, os.O_RDONLY | os.O_DIRECTORY):
                 self._move_in(target + b"/" + os.fsencode(name), source + b"/" + os.fsencode(name))
         elif backing.probe(target):

@@ -216,7 +216,7 @@ class Follower:
             file.kind = FileClass.GUARDED
             follows = file.version.journaled and (file.version.number, file.version.part) < firsts[path][1:3]
             if not follows:
-                replica.make_way(firsts[path])
+                replica.end_own_history(firsts[path])
                 coordinator.files.reload(file)
         outdated = [file for file in files.values() if any(not view.saved for view in file.views.values())]
         for file in outdated:
@@ -226,7 +226,7 @@ class Follower:
         with contextlib.suppress(OSError):  # Without the mark, the next mount compares the disk itself.
             replica.mark_applied()
         if batch.folder_moves:
-            coordinator.folders_moved(self._stand_in(commit, batch.entries[0]), batch.folder_moves, now.time)
+            coordinator.folders_moved(self._agent_of(commit, batch.entries[0]), batch.folder_moves, now.time)
         if entries:
             versions = [coordinator.files.version_from(entry) for entry in entries]
             inline = logged.blob.digest if logged.blob and not logged.blob.base else None
@@ -237,7 +237,7 @@ class Follower:
                 )
                 version.binary = version.cause is Cause.APPEND and files[entry.path].version.binary
             changes = [Change(files[one.path], content_in(one), Cause(one.cause), seen=False) for one in entries]
-            coordinator.accept(Commit(self._stand_in(commit, entries[-1]), now, changes, versions), journaled=True)
+            coordinator.accept(Commit(self._agent_of(commit, entries[-1]), now, changes, versions), journaled=True)
         for file in files.values() if not self._disk.is_joining else ():
             self._note_on_disk(file)
         if not self._disk.is_joining:
@@ -255,7 +255,7 @@ class Follower:
         if status and status.st_size == version.size and version.kept:
             restamp(file, status)
 
-    def _stand_in(self, commit: SharedCommit, entry: Entry) -> Agent:
+    def _agent_of(self, commit: SharedCommit, entry: Entry) -> Agent:
         """A name is the same agent on every host."""
         name = commit.name or entry.agent or FOREIGN
         parent = self._coordinator.agents.named(name)

@@ -18,9 +18,9 @@ from ccsfs.cluster.scan import Scan
 from ccsfs.cluster.sharing import VIRTUAL, Sharing
 from ccsfs.workspace.backing import Backing
 from ccsfs.workspace.classes import is_database
-from ccsfs.workspace.content import content_of
 from coordinator.rules.claim import RECORD_KIND
 from coordinator.rules.model import KEPT_BYTES
+from coordinator.state.contents import digest_of
 from coordinator.store.interface import Batch
 from coordinator.store.postgres import importing
 from coordinator.store.postgres.commits import Tree
@@ -48,7 +48,8 @@ class Joining:
         self._refuse_too_big(paths)
         unclaim = Batch(records=[(RECORD_KIND, key, None) for key, _ in replica.records(RECORD_KIND)])
         if await trio.to_thread.run_sync(postgres.last) or not await self._import(postgres, paths, unclaim):
-            self._show_differences(await trio.to_thread.run_sync(_tree, postgres), paths)
+            tree = await trio.to_thread.run_sync(Tree, (one.commit for one in postgres.journal()))
+            self._show_differences(tree, paths)
             if replica.membership() is None:
                 replica.set_membership(membership, unclaim)
             self._disk.is_joining = True
@@ -97,9 +98,7 @@ class Joining:
             journal = importing.history(db, replica.host_name, {*gone, *paths})
         for commit in journal:
             commit.entries = [self._outgoing.for_others(entry) for entry in commit.entries]
-        tree = Tree()
-        for commit in journal:
-            tree.add(commit)
+        tree = Tree(journal)
 
         def upload() -> bool:
             with replica.reading() as db, Progress("Importing") as progress:
@@ -123,8 +122,9 @@ class Joining:
             if status := None if path.startswith(VIRTUAL) else backing.probe(path.removesuffix(b"/")):
                 is_same = stat.S_IFMT(status.st_mode) == stat.S_IFMT(entry.mode)
                 if is_same and not path.endswith(b"/"):
-                    read = backing.read_link if stat.S_ISLNK(status.st_mode) else backing.read
-                    is_same = status.st_size == entry.size and content_of(read(path), 0).digest == entry.digest
+                    is_same = (
+                        status.st_size == entry.size and digest_of(backing.read_as(path, entry.mode)) == entry.digest
+                    )
                 differences += [] if is_same else [("differs", path)]
         differences += [("only here", path) for path in paths if path not in tree.entries and not path.endswith(b"/")]
         if differences:
@@ -136,13 +136,6 @@ class Joining:
                     f"mount it with --join, and {outcome}, and what is only here is shared."
                 )
             say(f"joining: {outcome}, and what is only here is shared.")
-
-
-def _tree(postgres: PostgresClient) -> Tree:
-    tree = Tree()
-    for one in postgres.journal():
-        tree.add(one.commit)
-    return tree
 
 
 def _list(findings: list[tuple[str, bytes]]) -> None:

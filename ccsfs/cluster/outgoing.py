@@ -27,7 +27,7 @@ from coordinator.state.journal import Commit
 from coordinator.store.interface import Batch, Blob, Entry
 from coordinator.store.postgres.commits import SharedCommit, has_content, specs_of
 from coordinator.store.postgres.footprints import Footprint
-from coordinator.store.postgres.replica import SHARED_KINDS, Replica, Undecided, with_dependents
+from coordinator.store.postgres.replica import PATH, SHARED_KINDS, Replica, Undecided, with_dependents
 from coordinator.store.records import decode_authors
 from coordinator.text.masking import mask_command
 
@@ -111,7 +111,7 @@ class Outgoing:
         if entry.cause == Cause.MOVE_FOLDER:
             return self._shared_move(entry)
         if was_shared and self._sharing.setting(path) is False:
-            self._replica.forget_path(path, batch)
+            batch.records.append((PATH, path, None))
             return []
         if entry.digest == ABSENT:
             self._sharing.too_big.discard(path)
@@ -160,8 +160,7 @@ class Outgoing:
         data = self._coordinator.contents.get(entry.digest)
         for path in (entry.path, entry.other_path) if data is None else ():
             with contextlib.suppress(OSError):
-                read = self._backing.read_link if stat.S_ISLNK(entry.mode) else self._backing.read
-                if path and digest_of(found := read(path)) == entry.digest:
+                if path and digest_of(found := self._backing.read_as(path, entry.mode)) == entry.digest:
                     data = found
                     break
         if data is not None and not self._replica.has_content(entry.digest):

@@ -77,7 +77,7 @@ class Rollback:
             before = {
                 path: content_in(found.get(path) or self._replica.before(path, one.sequence)) for path in one.paths
             }
-            agent = pending.agent or self._stand_in(one)
+            agent = pending.agent or self._agent_of(one)
             for entry in one.commit.entries:
                 if entry.message and entry.digest == ABSENT:
                     continue  # It is only pending again.
@@ -92,16 +92,15 @@ class Rollback:
                 pending.line = pending.line or told[entry.path, agent]
             goal |= before | {entry.path: content_in(entry) for entry in one.replaced}
         known = {entry.digest for one in newest_first for entry in one.commit.entries}
-        for source, target in reversed(newest_first[0].moves):
-            self._disk.move_folder(target, source)
+        for source, target in newest_first[0].moves_back():
+            self._disk.move_folder(source, target)
         # Content that was purged cannot come back. What is on the disk in its place counts as a foreign edit.
         await self._disk.put({path: old for path, old in goal.items() if self._disk.can_put(old)}, known)
         kinds = self._roll_back_later_records(newest_first, (reason, cause))
         for one, pending in zip(newest_first, waiting, strict=True):
             self._replica.roll_back(one)
             if one.moves:
-                back = [(target, source) for source, target in reversed(one.moves)]
-                coordinator.folders_moved(pending.agent, back, time.time())
+                coordinator.folders_moved(pending.agent, one.moves_back(), time.time())
         for path in goal:
             coordinator.files.reload(coordinator.files.get(path))
         if any(coordinator.files.get(path).message for path in goal):
@@ -123,7 +122,7 @@ class Rollback:
                 kinds.update(kind for kind, *_ in one.commit.records)
         return kinds
 
-    def _stand_in(self, one: Undecided) -> Agent:
+    def _agent_of(self, one: Undecided) -> Agent:
         agents, name = self._coordinator.agents, one.commit.name
         if name or one.is_foreign or not one.commit.entries:
             return agents.named(name) if name else agents.foreign

@@ -312,7 +312,7 @@ def assemble(
     cut_versions = CutVersions(coordinator, classes, inspector)
     transaction_drafts = TransactionDrafts(coordinator, backing, space, classes, drafts, transactions)
     transaction_committer = TransactionCommitter(
-        coordinator, backing, nodes, kernel, classes, inspector, committer, publisher, cut_versions
+        coordinator, backing, nodes, kernel, classes, inspector, publisher, cut_versions
     )
     lifecycle = Lifecycle(nodes, barrier, inspector, saves, transactions, transaction_drafts)
 

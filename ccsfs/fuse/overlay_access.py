@@ -43,7 +43,7 @@ class OverlayAccess(Struct, eq=False):
         if transaction is None:
             raise self.refusal(errno.EROFS, context, "a checkpoint cannot be changed; `ccsfs checkpoint` restores one.")
         subject, folder = (item, item.parent) if name is None else (transaction.overlay.child(item, name), item)
-        path = (item.path() + (b"" if name is None else b"/" + name)).lstrip(b"/")
+        path = item.path() if name is None else item.path_of(name)
         is_folder = subject.is_folder if subject else path.endswith(b"/")
         if not transaction.read_only:
             if agent := self._processes.agent(context.pid):

@@ -75,7 +75,7 @@ class OverlayTree(Tree):
         self._numbers = itertools.count(_TREE + (first_serial << 16) + 1)
         self._open = ById[tuple[int, bool]]()  # The node's id, and whether the handle appends.
         self._served: dict[tuple[int, bytes], Served] = {}
-        self._control_ids: set[int] = set()
+        self._virtual = {_TRANSACTIONS_ID: 0o500, _CHECKPOINTS_ID: 0o500}  # With each overlay's `.ccsfs`: their modes.
         self._roots: dict[bytes, int] = {}  # Of the transactions that the kernel knows, ended ones too.
         self._root_names: dict[int, tuple[bytes, int]] = {}  # With the count of lookups.
         self._listings = ById[tuple[int, list[bytes]]]()
@@ -89,14 +89,14 @@ class OverlayTree(Tree):
             return self._transaction_root(name)
         if parent_id == _CHECKPOINTS_ID:
             return self._checkpoint_root(name)
-        if parent_id in self._control_ids:
+        if parent_id in self._virtual:
             if name in self._control.folders:  # The kernel lets a folder have only one name.
                 raise error(errno.ENOENT)
             return self._control.lookup(self._control.folder_entry().st_ino, name, context)
         with self._at(parent_id, context) as (tree, folder):
             if folder is tree.overlay.root and name == CONTROL_NAME and tree.transaction:
                 tree.control_id = tree.control_id or self._new_id()
-                self._control_ids.add(tree.control_id)
+                self._virtual[tree.control_id] = 0o555
                 return self._folder_attributes(tree.control_id, 0o555)
             if item := tree.overlay.look_up(folder, name):
                 return self._counted(tree, item)
@@ -134,7 +134,7 @@ class OverlayTree(Tree):
 
     def _close(self, folder_id: int, name: bytes) -> None:
         if tree := self._served.pop((folder_id, name), None):
-            self._control_ids.discard(tree.control_id)
+            self._virtual.pop(tree.control_id, None)
             for node_id in tree.nodes:
                 del self._nodes[node_id]
             tree.nodes.clear()
@@ -153,8 +153,8 @@ class OverlayTree(Tree):
                     node.tree.overlay.discard(node.item)
 
     def getattr(self, node_id: int, context: RequestContext) -> EntryAttributes:
-        if node_id in (_TRANSACTIONS_ID, _CHECKPOINTS_ID) or node_id in self._control_ids:
-            return self._folder_attributes(node_id, 0o555 if node_id in self._control_ids else 0o500)
+        if node_id in self._virtual:
+            return self._folder_attributes(node_id, self._virtual[node_id])
         with self._at(node_id) as (tree, item):
             return self._attributes(tree, item)
 
@@ -163,7 +163,7 @@ class OverlayTree(Tree):
         names: list[bytes] = []
         if node_id == _CHECKPOINTS_ID:
             names = [name for name, _ in checkpoints.summaries(self._coordinator.store)]
-        elif node_id != _TRANSACTIONS_ID and node_id not in self._control_ids:
+        elif node_id not in self._virtual:
             with self._at(node_id, context) as (tree, folder):
                 self._access.may_read(tree.transaction, folder, context)
                 if folder.original:
@@ -174,7 +174,7 @@ class OverlayTree(Tree):
 
     def readdir(self, number: int, start: int, token: ReaddirToken) -> None:
         node_id, names = self._listings[number]
-        if node_id in (_TRANSACTIONS_ID, _CHECKPOINTS_ID) or node_id in self._control_ids:
+        if node_id in self._virtual:
             for index in range(start, len(names)):
                 tree = self._served.get((node_id, names[index]))
                 entry = self._attributes(tree, tree.overlay.root) if tree else self._bare_entry(node_id, names[index])
@@ -350,7 +350,7 @@ class OverlayTree(Tree):
             if (item.is_folder or (target and target.is_folder)) and self._access.has_scope(context):
                 raise error(errno.EXDEV)  # So that `mv` moves its files one by one, and each is checked.
             if tree.transaction and target:
-                tree.transaction.note_rename(item.path().lstrip(b"/"), target.path().lstrip(b"/"))
+                tree.transaction.note_rename(item.path(), target.path())
             self._access.may_change(tree.transaction, folder, name, Act.MOVE, context)
             self._access.may_change(
                 tree.transaction, new_folder, new_name + b"/" * (item.is_folder and not target), Act.OVERWRITE, context

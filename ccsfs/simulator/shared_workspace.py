@@ -99,9 +99,7 @@ class SharedWorkspace(SimulatedWorkspace):
     def withdraw(self, claim: Claim) -> None:
         """Also ends a gate."""
         with self.claims.changing() as table:
-            table.withdraw(claim, self.now().time)
-            if claim.epoch in table.held:
-                table.end(claim, self.now().time)
+            table.cancel(claim, self.now().time)
 
     def release(self, who: str, heir: Holder | None) -> None:
         caller = Who.of(self.agents[who])

@@ -80,6 +80,12 @@ class Claims:
         if self.queue.pop(wanted, None):
             self.serve(now)
 
+    def cancel(self, wanted: Claim, now: float) -> None:
+        """Withdraws a request, and ends it if its turn has come meanwhile."""
+        self.withdraw(wanted, now)
+        if wanted.epoch in self.held:
+            self.end(wanted, now)
+
     def release(self, who: Who, globs: Globs | None, now: float, heir: Holder | None = None) -> list[Claim]:
         """Ends its claims on what `globs` cover, or all of them. An `heir` gets them ahead of the queue."""
         if heir and self.would_share(who, globs):

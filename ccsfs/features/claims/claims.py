@@ -66,9 +66,7 @@ class Claiming(Struct, eq=False):
                 raise self.refusal(wanted)
         except BaseException:
             with self._claims.changing() as table:
-                table.withdraw(wanted, time.time())
-                if wanted.epoch in table.held:  # Its turn came as its client left.
-                    table.end(wanted, time.time())
+                table.cancel(wanted, time.time())
             raise
         return {"claim": as_data(wanted)}
 

@@ -118,9 +118,7 @@ class Gates(Struct, eq=False):
                 self._check_views(caller, files, now)
                 _check_paths_exist(gate, known | links if known else known)
             except BaseException:
-                table.withdraw(gate, now)
-                if gate.epoch:
-                    table.end(gate, now)
+                table.cancel(gate, now)
                 raise
         return {path: file.version.digest for path, file in files.items()}, sorted(map(as_text, unchecked))
 

@@ -6,7 +6,6 @@ import os
 import secrets
 import stat
 import time
-from collections.abc import Mapping
 from typing import Final
 
 from msgspec import Struct
@@ -15,7 +14,6 @@ from ccsfs.base import retry
 from ccsfs.base.pacing import Pacer, slices
 from ccsfs.engine import spill_files
 from ccsfs.engine.batch import Edit, Published, Publisher
-from ccsfs.engine.commit import Committer
 from ccsfs.engine.incidentals import GITS_INDEX
 from ccsfs.engine.refusals import Refused
 from ccsfs.features.transactions.cut_versions import CutVersions
@@ -24,8 +22,8 @@ from ccsfs.features.transactions.overlay import CHUNK_BYTES, Item
 from ccsfs.features.transactions.path_classes import PathClass
 from ccsfs.features.transactions.registry import Transaction
 from ccsfs.features.transactions.source import Lost
-from ccsfs.features.transactions.validation import Validation
-from ccsfs.workspace.backing import Backing, descriptor_path, write_all
+from ccsfs.features.transactions.validation import Conflicted, Validation, check_losses
+from ccsfs.workspace.backing import Backing, closing, descriptor_path, write_all
 from ccsfs.workspace.classes import Classifier
 from ccsfs.workspace.content import content_of, folder_content
 from ccsfs.workspace.foreign_edits import Inspector
@@ -43,14 +41,6 @@ _ATTEMPTS: Final = 5
 _IN_MEMORY_BYTES: Final = 32 << 20
 
 
-class Conflicted(Exception):
-    """Nothing has changed."""
-
-    def __init__(self, preconditions: list[Precondition], reasons: Mapping[bytes, Reason] | None = None) -> None:
-        self.preconditions = preconditions
-        self.reasons = reasons or {}  # The verdict's, for what it would have replaced unseen.
-
-
 class TransactionCommitter(Struct, eq=False):
     coordinator: Coordinator
     backing: Backing
@@ -58,7 +48,6 @@ class TransactionCommitter(Struct, eq=False):
     kernel: KernelCache
     classes: Classifier
     inspector: Inspector
-    committer: Committer
     publisher: Publisher
     cut_versions: CutVersions
 
@@ -67,8 +56,7 @@ class TransactionCommitter(Struct, eq=False):
         transaction.is_open = False
         try:
             if transaction.read_only:
-                if transaction.lost:
-                    raise Conflicted([Precondition(path, Use.LOST) for path in sorted(transaction.lost)])
+                check_losses(transaction)
                 return Published(None, {})
             return await self._publish(transaction, await differences(self.classes, transaction.overlay))
         except Lost as lost:
@@ -76,10 +64,7 @@ class TransactionCommitter(Struct, eq=False):
             raise Conflicted([Precondition(lost.path, Use.LOST)]) from None
 
     async def _publish(self, transaction: Transaction, writes: list[Difference]) -> Published:
-        def conflicted(failed: list[Precondition]) -> None:
-            raise Conflicted(failed)
-
-        validate = Validation(self.backing, self.classes, transaction, writes).steps(conflicted)
+        validate = Validation(self.backing, self.classes, transaction, writes).steps()
         attempts_left, preconditions = _ATTEMPTS, transaction.overlay.preconditions
         inputs = await self.cut_versions.inputs_of(transaction)
         read = [path for path, _ in preconditions if path]
@@ -228,14 +213,12 @@ class _Edits:
     async def _spill(self, item: Item, mode: int) -> Content:
         backing, digest = self._parts.backing, secrets.token_bytes(16)
         self._large.append(digest)
-        fd = backing.open(spill_files.make_place(backing, digest), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        try:
+        place = spill_files.make_place(backing, digest)
+        with closing(backing.open(place, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)) as fd:
             for start in range(0, item.size, CHUNK_BYTES):
                 write_all(fd, self._overlay.read(item, start, CHUNK_BYTES), start)
                 await self._pacer.yield_if_due()
             os.fchmod(fd, stat.S_IMODE(mode))
-        finally:
-            os.close(fd)
         return content_of(self._overlay.read(item, 0, CHUNK_BYTES), mode)._replace(
             digest=digest, size=item.size, data=None
         )

@@ -25,7 +25,7 @@ from ccsfs.features.transactions.preserved import (
     list_folder,
 )
 from ccsfs.features.transactions.source import Lost, SnapshotEntry
-from ccsfs.workspace.backing import MISSING, Backing, read_range, stamp
+from ccsfs.workspace.backing import MISSING, Backing, closing, read_range, stamp
 from coordinator.text.globs import within
 
 _CONTROL_NAME: Final = CONTROL_FOLDER.encode()
@@ -132,13 +132,11 @@ class Cut:
             if problem.errno in (*MISSING, errno.ENXIO):
                 raise Lost(entry.path, _FOREIGN) from None
             raise
-        try:
+        with closing(fd):
             status = os.fstat(fd)
             if key_of(status) != key_of(entry.status) or stat.S_IFMT(status.st_mode ^ entry.status.st_mode):
                 raise Lost(entry.path, _FOREIGN)
             yield fd
-        finally:
-            os.close(fd)
 
     def _held(self, entry: SnapshotEntry) -> Descriptor | None:
         preserved = self.inodes.get(key_of(entry.status))

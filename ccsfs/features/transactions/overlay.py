@@ -12,7 +12,7 @@ from typing import Final
 
 from ccsfs.features.transactions.scratch_log import ScratchLog
 from ccsfs.features.transactions.source import SnapshotEntry, Source
-from ccsfs.workspace.backing import read_range, write_all
+from ccsfs.workspace.backing import closing, read_range, write_all
 from coordinator.rules.transactions import Precondition, Use
 
 _REMOVED_AT_ONCE: Final = 200
@@ -66,7 +66,7 @@ class Item:
 
     def known_paths(self) -> list[bytes]:
         """Its present one, and that in the cut."""
-        return [self.path().lstrip(b"/"), *([self.original.path] if self.original else [])]
+        return [self.path(), *([self.original.path] if self.original else [])]
 
     def path(self) -> bytes:
         return b"/".join(reversed([item.name for item in self.ancestors() if item.parent]))
@@ -239,10 +239,5 @@ def _remove(paths: set[str]) -> None:
             os.unlink(path)
 
 
-@contextlib.contextmanager
-def _opened(path: str, flags: int = 0) -> Iterator[int]:
-    fd = os.open(path, os.O_RDWR | flags, 0o600)
-    try:
-        yield fd
-    finally:
-        os.close(fd)
+def _opened(path: str, flags: int = 0) -> contextlib.AbstractContextManager[int]:
+    return closing(os.open(path, os.O_RDWR | flags, 0o600))

@@ -4,7 +4,7 @@ import functools
 import itertools
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from ccsfs.base.pacing import SLICE_ITEMS
 from ccsfs.features.transactions.differences import Difference
@@ -15,11 +15,25 @@ from ccsfs.features.transactions.source import Lost, SnapshotEntry, digest_in, i
 from ccsfs.workspace.backing import Backing, stamp
 from ccsfs.workspace.classes import Classifier
 from coordinator.rules import transactions
+from coordinator.rules.model import Reason
 from coordinator.rules.transactions import Precondition, State, Use
 from coordinator.state.contents import digest_of
 
 _SAME = State(), State()
 _DIFFERENT = State(), State(-1)
+
+
+class Conflicted(Exception):
+    """Nothing has changed."""
+
+    def __init__(self, preconditions: list[Precondition], reasons: Mapping[bytes, Reason] | None = None) -> None:
+        self.preconditions = preconditions
+        self.reasons = reasons or {}  # The verdict's, for what it would have replaced unseen.
+
+
+def check_losses(transaction: Transaction) -> None:
+    if transaction.lost:
+        raise Conflicted([Precondition(path, Use.LOST) for path in sorted(transaction.lost)])
 
 
 class Validation:
@@ -44,16 +58,16 @@ class Validation:
         # Who commits or stages builds on the branch and the index as it read them.
         self._writes_git = any(map(is_gits_record, self._written))
 
-    def steps(self, on_conflicts: Callable[[list[Precondition]], None]) -> list[Callable[[], None]]:
-        """To be taken in order. The last tells of all conflicts, if there are any."""
+    def steps(self) -> list[Callable[[], None]]:
+        """To be taken in order. The last raises `Conflicted` with all conflicts, if there are any."""
         every, found = list(self._preconditions), dict[int, list[Precondition]]()
         starts = range(0, len(every) or 1, SLICE_ITEMS)
 
         def step(start: int) -> None:
-            lost = [Precondition(path, Use.LOST) for path in sorted(self._transaction.lost)]
-            found[start] = [] if lost else transactions.conflicts(every[start : start + SLICE_ITEMS], self._states)
-            if start == starts[-1] and (lost or any(found.values())):
-                on_conflicts(lost or transactions.one_for_each_path(itertools.chain(*found.values())))
+            check_losses(self._transaction)
+            found[start] = transactions.conflicts(every[start : start + SLICE_ITEMS], self._states)
+            if start == starts[-1] and any(found.values()):
+                raise Conflicted(transactions.one_for_each_path(itertools.chain(*found.values())))
 
         return [functools.partial(step, start) for start in starts]
 

@@ -80,9 +80,11 @@ def is_inside(path: bytes, folder: bytes) -> bool:
 class Tree:
     """The last version of each file that exists, and the records."""
 
-    def __init__(self) -> None:
+    def __init__(self, commits: Iterable[SharedCommit] = ()) -> None:
         self.entries: dict[bytes, Entry] = {}
         self.records: dict[tuple[str, bytes], bytes] = {}
+        for commit in commits:
+            self.add(commit)
 
     def add(self, commit: SharedCommit) -> None:
         if commit.is_base:

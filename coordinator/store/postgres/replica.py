@@ -49,6 +49,9 @@ class Undecided(msgspec.Struct, array_like=True):
     serial: int = 0
     replaced: list[Entry] = []  # The empty folder that a moved one has taken the place of.
 
+    def moves_back(self) -> list[tuple[bytes, bytes]]:
+        return [(target, source) for source, target in reversed(self.moves)]
+
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Undecided).decode
@@ -148,9 +151,6 @@ class Replica(SqliteStore):
         exists.update((entry.path, entry.digest != ABSENT) for entry in commit.versions())
         return [(PATH, path, b"" if now else None) for path, now in exists.items() if now != (path in self.paths)]
 
-    def forget_path(self, path: bytes, batch: Batch) -> None:
-        batch.records.append((PATH, path, None))
-
     def paths_in(self, folder: bytes) -> list[bytes]:
         return [path for path in self.paths if is_inside(path, folder)]
 
@@ -188,9 +188,8 @@ class Replica(SqliteStore):
         del self.outbox[one.commit.id]
         if self._sender:
             self._sender.remove(one)
-        moves = [(target, source) for source, target in reversed(one.moves)]
         records = [*reversed(one.records_before), (OUTBOX, _key(one), None)]
-        self.write_own(Batch(one.replaced, folder_moves=moves, records=records))
+        self.write_own(Batch(one.replaced, folder_moves=one.moves_back(), records=records))
 
     def leave(self) -> None:
         """Files and history stay, as those of a workspace on this host alone."""
@@ -202,7 +201,7 @@ class Replica(SqliteStore):
         self.outbox.clear()
         self.position, self.commit_id, self.host_name = 0, b"", ""
 
-    def make_way(self, entry: Entry) -> None:
+    def end_own_history(self, entry: Entry) -> None:
         """Ends a history that this host had at the path by itself, if the entry's number cannot follow it."""
         latest = self.latest(entry.path)
         if latest is None or (latest.number, latest.part) < (entry.number, entry.part):

@@ -10,13 +10,14 @@ from ccsfs.base import retry
 from ccsfs.engine.refusals import Refused
 from ccsfs.features.files.conflicts import of_refused
 from ccsfs.features.requests import Problem, Request, Route
-from ccsfs.features.transactions.commit import Conflicted, TransactionCommitter
+from ccsfs.features.transactions.commit import TransactionCommitter
 from ccsfs.features.transactions.cut_versions import CutVersions
 from ccsfs.features.transactions.drafts import TransactionDrafts
 from ccsfs.features.transactions.lifecycle import Lifecycle
 from ccsfs.features.transactions.registry import MOST_LEASE_SECONDS, Transaction, Transactions
 from ccsfs.features.transactions.routes.files import TransactionFileRoutes, Write
 from ccsfs.features.transactions.source import Lost, find
+from ccsfs.features.transactions.validation import Conflicted
 from ccsfs.protocol.encoding import as_bytes, as_text
 from ccsfs.protocol.fields import Nothing
 from ccsfs.protocol.text import transactions as words
