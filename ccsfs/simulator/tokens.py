@@ -1,5 +1,6 @@
 """The paper's workload on the real coordinator. An agent takes its inbox before each action, as hooks make it do."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Final
 
@@ -27,19 +28,15 @@ class Tally:
 
 
 def cost(steps: Schedule, strategy: Strategy, diff_tokens: int) -> Tally:
-    with scratch() as folder:
-        workspace = SharedWorkspace(folder, {path.encode(): Policy(strategy) for path in _PATHS})
-        try:
-            workspace.disk.update(dict.fromkeys(_PATHS, "."))
-            tally = Tally()
-            agents = [_Agent(workspace, str(agent), tally, diff_tokens) for agent in range(AGENTS)]
-            for actions in steps:
-                workspace.wait(STEP_SECONDS)
-                for action in actions:
-                    agents[action.agent].act(action)
-            return tally
-        finally:
-            workspace.close()
+    policies, tally = {path.encode(): Policy(strategy) for path in _PATHS}, Tally()
+    with scratch() as folder, closing(SharedWorkspace(folder, policies)) as workspace:
+        workspace.disk.update(dict.fromkeys(_PATHS, "."))
+        agents = [_Agent(workspace, str(agent), tally, diff_tokens) for agent in range(AGENTS)]
+        for actions in steps:
+            workspace.wait(STEP_SECONDS)
+            for action in actions:
+                agents[action.agent].act(action)
+    return tally
 
 
 class _Agent:

@@ -20,9 +20,9 @@ from ccsfs.workspace.processes import BOOT
 from ccsfs.workspace.schemas.checks import SchemaChecks
 from ccsfs.workspace.schemas.validator import Validator
 from ccsfs.workspace.settings import LiveSettings
-from coordinator.rules import knowledge, ownership, staleness
+from coordinator.rules import staleness
 from coordinator.rules.agents import Agent, Role
-from coordinator.rules.model import ABSENT, NOTHING, Act, Cause, File, Moment, Now, Reason
+from coordinator.rules.model import ABSENT, Act, Cause, File, Moment, Now, Reason
 from coordinator.rules.proposal import Proposal
 from coordinator.state import invariants
 from coordinator.state.coordinator import Coordinator
@@ -93,14 +93,6 @@ class SimulatedWorkspace:
             self.committer.record_foreign(Change(file, content, Cause.FOREIGN, seen=False), self.now())
         return file
 
-    def foreign(self, path: str, text: str | None) -> None:
-        self.file(path)
-        if text is None:
-            self.disk.pop(path, None)
-        else:
-            self.disk[path] = text
-        self.file(path)
-
     def read(self, who: str, *paths: str) -> None:
         self.claims.touch(self.agents[who])
         for path in paths:
@@ -111,24 +103,8 @@ class SimulatedWorkspace:
         self.claims.touch(self.agents[who])
         self.coordinator.views.reacquire(self.agents[who], self.file(path), self.now().time)
 
-    def verdict(self, who: str, path: str, act: Act = Act.OVERWRITE) -> Reason | None:
-        """What a change would meet, without trying it."""
-        return self.judge.verdict(self._proposal(who, path, act)).reason
-
-    def older_texts(self, who: str, path: str, *texts: str) -> list[str]:
-        """Which of these a save would be compared with, as an old buffer."""
-        _, older = knowledge.older_versions(self._heir(who), self.file(path), self.judge.facts, self.now().time)
-        return [text for text in texts if content_of(text).digest in older]
-
-    def refuse(self, who: str, path: str, reason: Reason) -> None:
-        self._refusals.refuse(self.agents[who], self.file(path), Act.OVERWRITE, reason)
-
     def write(self, who: str, path: str, text: str) -> Reason | None:
         return self._change(who, path, Act.OVERWRITE, text, Cause.WRITE)
-
-    def edit(self, who: str, path: str, text: str) -> Reason | None:
-        self.read(who, path)
-        return self.write(who, path, text)
 
     def remove(self, who: str, path: str) -> Reason | None:
         return self._change(who, path, Act.REMOVE, None, Cause.REMOVE)
@@ -138,27 +114,6 @@ class SimulatedWorkspace:
         seen = file.version.size == 0 or staleness.has_seen(self._heir(who), file, self.now().time)
         whole = self.disk.get(path, "") + text
         return self._change(who, path, Act.APPEND, whole, Cause.APPEND, seen=seen, carried=file.version.authors)
-
-    def chmod(self, who: str, path: str) -> None:
-        file = self.file(path)
-        self._commit(who, [Change(file, file.version.content(), Cause.MODE, False, file.version.authors)])
-
-    def move(self, who: str, source: str, target: str) -> Reason | None:
-        if reason := self._check(self._proposal(who, source, Act.MOVE)) or self._check(self._proposal(who, target)):
-            return reason
-        agent, old, new, now = self.agents[who], self.file(source), self.file(target), self.now().time
-        seen = staleness.has_seen(agent, old, now) or all(
-            ownership.is_own(agent, author, old.version) for author in old.version.authors
-        )
-        cause = Cause.WRITE if target in self.disk else Cause.MOVE
-        arrival = Change(new, content_of(self.disk[source]), cause, seen, old.version.authors, old.path)
-        changes = [arrival, Change(old, NOTHING, Cause.MOVE, other_path=new.path)]
-        self.committer.commit(agent, changes, lambda: self.disk.rename(source, target))
-        return None
-
-    def move_folder(self, source: str, target: str) -> None:
-        self.disk.rename(source, target)
-        self.coordinator.move_folders(None, [(source.encode(), target.encode())], self.now().time)
 
     def commit(self, who: str, path: str, text: str | None, cause: Cause = Cause.WRITE, **options: Any) -> None:
         """Without a verdict, as through a handle that was let in already."""

@@ -4,8 +4,8 @@ import random
 
 import pytest
 from quick_tier import seeds
+from scripted_workspace import ScriptedWorkspace
 
-from ccsfs.simulator.workspace import SimulatedWorkspace
 from coordinator.rules.agents import Role
 from coordinator.rules.strategies import DEFAULT, Policy, Strategy
 from coordinator.state.inboxes import Inbox
@@ -16,7 +16,7 @@ PATHS = [f"{number}.md" for number in range(30)]
 
 @pytest.fixture
 def simulated(tmp_path):
-    made = SimulatedWorkspace(tmp_path)
+    made = ScriptedWorkspace(tmp_path)
     made.disk.update(dict.fromkeys(PATHS, "start"))
     made.spawn("bob", name="bob")
     yield made
@@ -132,7 +132,7 @@ def test_each_change_is_told_once_and_no_strategy_changes_a_verdict(tmp_path, st
     policy, chance, names = Policy(strategy, lease_seconds=0.5, uses=2), random.Random(seed), ["a", "b", "c"]
     for folder in "asked", "plain":
         (tmp_path / folder).mkdir()
-    asked, plain = both = SimulatedWorkspace(tmp_path / "asked"), SimulatedWorkspace(tmp_path / "plain")
+    asked, plain = both = ScriptedWorkspace(tmp_path / "asked"), ScriptedWorkspace(tmp_path / "plain")
     for one in both:
         one.disk.update(dict.fromkeys(PATHS[:3], "start"))
         for name in names:

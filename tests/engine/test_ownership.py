@@ -7,8 +7,8 @@ from contextlib import closing
 
 import pytest
 from checkout import SUPPORT
+from scripted_workspace import ScriptedWorkspace
 
-from ccsfs.simulator.workspace import SimulatedWorkspace
 from coordinator import tuning
 from coordinator.rules import ownership
 from coordinator.rules.agents import Role
@@ -19,7 +19,7 @@ AGENTS = "ann", "bob", "cyd"
 
 @pytest.fixture
 def w(tmp_path):
-    with closing(SimulatedWorkspace(tmp_path)) as simulated:
+    with closing(ScriptedWorkspace(tmp_path)) as simulated:
         for name in AGENTS:
             simulated.spawn(name, role=Role.PROMPT, name=name)
         yield simulated
@@ -80,7 +80,7 @@ def test_outside_a_repository_work_is_guarded_for_a_day(w):
 
 def test_the_journal_of_the_last_release_tells_owners(tmp_path):
     shutil.copy(SUPPORT / "formats/2.db", tmp_path / "state.db")
-    with closing(SimulatedWorkspace(tmp_path)) as w:
+    with closing(ScriptedWorkspace(tmp_path)) as w:
         w.disk.update({"plan": "".join(f"{n}\n" for n in range(1, 202)), "new/b": "moved\n"})
         for name in "alice", "carol":
             w.spawn(name, role=Role.PROMPT, name=name)

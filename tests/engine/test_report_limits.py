@@ -5,12 +5,12 @@ from collections import Counter
 from contextlib import closing
 
 import large_run
+from scripted_workspace import ScriptedWorkspace
 
 from ccsfs.html_report import excerpts, lineage, run
 from ccsfs.html_report.cached import CachedContents, CachedHistory
 from ccsfs.html_report.facts import gather
 from ccsfs.html_report.run import Scope
-from ccsfs.simulator.workspace import SimulatedWorkspace
 from coordinator.store.sqlite import chains, packing
 from coordinator.store.sqlite.database import SqliteStore
 from coordinator.store.sqlite.history import SqliteHistory
@@ -43,7 +43,7 @@ def test_each_limit_holds_and_is_told(tmp_path, monkeypatch):
 
 def test_a_long_run_takes_few_queries_and_the_caches_change_no_answer(tmp_path):
     database = tmp_path / "state.db"
-    with closing(SimulatedWorkspace(tmp_path)) as workspace:
+    with closing(ScriptedWorkspace(tmp_path)) as workspace:
         workspace.spawn("alice")
         for step in range(300):
             workspace.edit("alice", "edited", "".join(f"line {line} of {max(line, step)}\n" for line in range(320)))

@@ -4,9 +4,10 @@ from contextlib import closing, suppress
 
 import pytest
 from quick_tier import seeds
+from scripted_workspace import ScriptedWorkspace
 
 from ccsfs.features.history import turns
-from ccsfs.simulator.workspace import Crashed, SimulatedWorkspace
+from ccsfs.simulator.workspace import Crashed
 from coordinator.rules.model import NOTHING, Act, Cause, Content, Reason
 from coordinator.state import retention
 from coordinator.state.contents import digest_of
@@ -19,7 +20,7 @@ DAY = 24 * 3600
 WEEK = Limits(7 * DAY, 1 << 30)
 
 
-class Keeper(SimulatedWorkspace):
+class Keeper(ScriptedWorkspace):
     """A workspace with upkeep. "w" is a program that stays."""
 
     def __init__(self, folder):

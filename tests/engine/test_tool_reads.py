@@ -3,9 +3,9 @@
 from contextlib import closing
 
 import pytest
+from scripted_workspace import ScriptedWorkspace
 
 from ccsfs.base import retry
-from ccsfs.simulator.workspace import SimulatedWorkspace
 from coordinator import tuning
 from coordinator.rules import knowledge
 from coordinator.rules.agents import Role
@@ -18,7 +18,7 @@ LONG = 2 * tuning.TOOL_READ_SECONDS
 
 @pytest.fixture
 def w(tmp_path):
-    with closing(SimulatedWorkspace(tmp_path)) as simulated:
+    with closing(ScriptedWorkspace(tmp_path)) as simulated:
         simulated.disk["plan"] = PLAN
         simulated.spawn("bob", is_top=True)
         start(simulated, "ann", "gemini")

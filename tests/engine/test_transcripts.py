@@ -1,8 +1,8 @@
 """The rules, each as a short story. Two terminals, alice and bob, share plan.md."""
 
 import pytest
+from scripted_workspace import ScriptedWorkspace
 
-from ccsfs.simulator.workspace import SimulatedWorkspace
 from coordinator import tuning
 from coordinator.rules import staleness
 from coordinator.rules.agents import Role
@@ -14,7 +14,7 @@ MINUTE, DAY = 60, 24 * 3600
 
 @pytest.fixture
 def w(tmp_path):
-    simulated = SimulatedWorkspace(tmp_path)
+    simulated = ScriptedWorkspace(tmp_path)
     simulated.disk[PLAN] = "first"
     simulated.spawn("alice", role=Role.PROMPT)
     simulated.spawn("bob", role=Role.PROMPT)

@@ -7,8 +7,8 @@ from collections import defaultdict
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from scripted_workspace import ScriptedWorkspace
 
-from ccsfs.simulator.workspace import SimulatedWorkspace
 from coordinator.rules.agents import Role
 from coordinator.rules.model import Reason
 from coordinator.state.contents import Contents, digest_of
@@ -32,7 +32,7 @@ class Workspace(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.folder = tempfile.TemporaryDirectory()
-        self.simulated = SimulatedWorkspace(self.folder.name)
+        self.simulated = ScriptedWorkspace(self.folder.name)
         self.simulated.disk.update({"a/x": "found x", "a/y": "found y"})
         self.counter = itertools.count()
         self.replaced = set()
