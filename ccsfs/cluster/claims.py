@@ -47,7 +47,7 @@ class SharedRecords(ClaimRecords):
         table = Claims(stored, max((int(record) for _, record in store.records(EPOCH)), default=0))
         waiters = ((key, msgspec.json.decode(record, type=Waiter)) for key, record in store.records(WAITER))
         self.waiters.load((key, one.translated(inward)) for key, one in waiters)
-        self.waiters.line_up(table)
+        self.waiters.order_queue(table)
         return table
 
     def is_behind(self, table: Claims) -> bool:
@@ -101,7 +101,7 @@ class SharedClaims:
                 claim.renewed = max(claim.renewed, earlier.renewed)
         new.newly_fenced = [fence for epoch, fence in new.fences.items() if epoch not in old.fences]
         new.queue, new.elsewhere, live.table = old.queue, old.elsewhere, new
-        self.records.waiters.line_up(new)
+        self.records.waiters.order_queue(new)
         live.active = bool(new.held or new.fences)
         live.forget_links()
         live.wake()
@@ -112,6 +112,6 @@ class SharedClaims:
             seconds = math.inf
             if self.records.waiters.stored and not self._locks.outage:
                 with self.live.changing() as table:
-                    seconds = self.records.waiters.pass_over(table)
+                    seconds = self.records.waiters.drop_absent_hosts(table)
             with trio.move_on_after(max(0, seconds)):
                 await self.live.changed.wait()

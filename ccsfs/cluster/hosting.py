@@ -32,7 +32,7 @@ from ccsfs.workspace.git import Git
 from ccsfs.workspace.settings import LiveSettings
 from coordinator.state.coordinator import Coordinator
 from coordinator.store.interface import StoreError
-from coordinator.store.postgres.connection import Address
+from coordinator.store.postgres.connection import DatabaseAddress
 from coordinator.store.postgres.replica import Replica
 
 
@@ -42,7 +42,7 @@ class Hosting:
     def __init__(self, shared: Shared) -> None:
         self._shared = shared
         try:
-            self._address = Address(shared.url, shared.base)
+            self._address = DatabaseAddress(shared.url, shared.base)
         except StoreError as problem:
             raise UserError(f"{problem}.", EXIT_MISUSE) from None
 

@@ -29,7 +29,7 @@ from ccsfs.workspace.barrier import Barrier
 from coordinator.rules.model import KEPT_BYTES, Reason
 from coordinator.store.interface import Batch, Blob, StoreError, Unreachable
 from coordinator.store.postgres import database, lock_requests, queries
-from coordinator.store.postgres.connection import Address, hang_up
+from coordinator.store.postgres.connection import DatabaseAddress, hang_up
 from coordinator.store.postgres.database import END, PostgresClient
 from coordinator.store.postgres.queries import Query
 from coordinator.store.postgres.replica import HOST, Replica, Undecided
@@ -62,7 +62,7 @@ def _cause(problem: Exception) -> str:
 
 @dataclass(eq=False)
 class Link:
-    address: Address
+    address: DatabaseAddress
     workspace: str
     _replica: Replica
     _barrier: Barrier
@@ -244,7 +244,7 @@ class Link:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._renew)
             while True:
-                if not (self._wakeup.is_set or postgres.was_called):
+                if not (self._wakeup.is_set or postgres.was_notified):
                     with postgres.address.failures():
                         fd = postgres.db.fileno()
                     with trio.CancelScope() as self._wakeup.idle:
@@ -252,8 +252,8 @@ class Link:
                         async with self._turn:
                             postgres.take_notices()
                     continue
-                must_send = postgres.was_called and locks.is_waiting()
-                self._wakeup.is_set = postgres.was_called = False
+                must_send = postgres.was_notified and locks.is_waiting()
+                self._wakeup.is_set = postgres.was_notified = False
                 await self._exchange(must_send)
                 if postgres.heard > self._replica.position:
                     has_followed = await self._follow_page()  # A wake may come meanwhile, and must not be lost.
@@ -261,13 +261,13 @@ class Link:
 
     async def _exchange(self, must_send: bool) -> None:
         replica, locks, pending = self._replica, self._locks, self._pending
-        offers, blobs, hopeless = self._outgoing.offers()
-        if hopeless:
-            is_big = any(entry.size > KEPT_BYTES for entry in hopeless[0].commit.entries)
+        offers, blobs, unsendable = self._outgoing.offers()
+        if unsendable:
+            is_big = any(entry.size > KEPT_BYTES for entry in unsendable[0].commit.entries)
             cause = TOO_BIG if is_big else "its content was purged before the database had it"
             self._wakeup.set()
             return await self._roll_back(
-                lambda one: one is hopeless[0], Reason.TOO_BIG if is_big else Reason.CUT_OFF, cause
+                lambda one: one is unsendable[0], Reason.TOO_BIG if is_big else Reason.CUT_OFF, cause
             )
         going = {one.commit.id for one in offers}
         has_released = locks.prune(one.footprint for one in pending.undecided() if one.commit.id not in going)

@@ -148,10 +148,10 @@ class Locks:
                 lock.blocker = blocker
                 lock.changed.set()
 
-    def look_again(self) -> None:
+    def wake_waiters(self) -> None:
         for lock in self.all:
             lock.changed.set()
 
     def begin_outage(self, cause: str) -> None:
         self.outage, self.has_news = cause, True
-        self.look_again()
+        self.wake_waiters()

@@ -219,7 +219,7 @@ class SharedReplication(Replication):
             with trio.move_on_after(_BRIEF_SECONDS) as brief:
                 await first_lost(writer.commits)
             if brief.cancelled_caught:
-                await retry.run(lambda: _step_aside(handle))
+                await retry.run(lambda: _downgrade_grant(handle))
                 await first_lost(writer.commits)
             await retry.run(lambda: self._writers.check(handle))
 
@@ -262,7 +262,7 @@ class SharedReplication(Replication):
             raise Refused.of(paths[0], Reason.TOO_BIG if reason is Reason.TOO_BIG else Reason.CHANGED)
 
 
-def _step_aside(handle: Handle) -> None:
+def _downgrade_grant(handle: Handle) -> None:
     """A save that only waits for the database must keep neither readers nor the next writer waiting."""
     grant, node = handle.grant, handle.node
     if grant and handle.save and not handle.save.is_under_way() and is_last_flush(grant.agent, node):

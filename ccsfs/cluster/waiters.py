@@ -55,12 +55,12 @@ class Waiters:
         """Before the table gets the request."""
         if key := self._requests.get(trio.lowlevel.current_task()):
             self._wanted[key], table.queue[wanted] = wanted, who
-            self.line_up(table)
+            self.order_queue(table)
 
     def load(self, waiters: Iterable[tuple[bytes, Waiter]]) -> None:
         self.stored = dict(sorted(waiters, key=lambda one: one[1].number))
 
-    def line_up(self, table: Claims) -> None:
+    def order_queue(self, table: Claims) -> None:
         """Makes the table's queue that of the records, followed by its own waiters that have none."""
         own = {wanted: who for wanted, who in table.queue.items() if wanted not in table.elsewhere}
         table.queue, table.elsewhere = {}, set()
@@ -72,7 +72,7 @@ class Waiters:
                 table.elsewhere.add(waiter.claim)
         table.queue |= own
 
-    def pass_over(self, table: Claims) -> float:
+    def drop_absent_hosts(self, table: Claims) -> float:
         """Takes the hosts that are away out of a queue that has just been served. Returns when to look again."""
         now, others = (
             time.monotonic(),

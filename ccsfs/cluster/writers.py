@@ -33,7 +33,7 @@ class Writer:
         self.lock: Lock | None = None
         self.since = 0.0  # When it got that, or was last settled.
         self.commits: list[PendingCommit] = []
-        self.is_overruling = False  # `--observe` has let it past another host's lock.
+        self.is_past_lock = False  # `--observe` has let it past another host's lock.
 
 
 class Writers:
@@ -52,12 +52,12 @@ class Writers:
     def attach(self, handle: Handle, lock: Lock | None) -> None:
         writer = self._of(handle)
         if lock is None:
-            writer.is_overruling = not handle.appends
+            writer.is_past_lock = not handle.appends
         elif writer.lock is None:
             writer.lock, writer.since = lock, time.monotonic()
             lock.users += 1
             self.holding.add(writer)
-            self._locks.look_again()
+            self._locks.wake_waiters()
             self._attached.set()
 
     def rewriting(self, footprint: Footprint, agent: Agent) -> LockRequest | None:
@@ -70,7 +70,7 @@ class Writers:
         return None
 
     def has_lock(self, handle: Handle) -> bool:
-        return (writer := self.all.get(handle)) is not None and (writer.lock is not None or writer.is_overruling)
+        return (writer := self.all.get(handle)) is not None and (writer.lock is not None or writer.is_past_lock)
 
     def covering(self, footprint: Footprint, only_streams: bool) -> Lock | None:
         """An open handle's, where to queue behind another host's request would be to wait for oneself."""
@@ -119,15 +119,15 @@ class Writers:
                     self._settle(writer)
                     writer.since = now
                 else:
-                    self._let_go(writer)
+                    self._release(writer)
 
     def close(self, handle: Handle) -> None:
         if writer := self.all.pop(handle, None):
-            self._let_go(writer)
+            self._release(writer)
 
     def lapse(self, lock: Lock) -> None:
         for writer in [writer for writer in self.holding if writer.lock is lock]:
-            self._let_go(writer)
+            self._release(writer)
 
     def is_unsettled(self, handle: Handle) -> bool:
         save = handle.save
@@ -137,7 +137,7 @@ class Writers:
         if writer.handle.save and self.is_unsettled(writer.handle):
             writer.handle.save.settle()
 
-    def _let_go(self, writer: Writer) -> None:
+    def _release(self, writer: Writer) -> None:
         if lock := writer.lock:
             try:
                 self._settle(writer)

@@ -40,7 +40,7 @@ _DOTS: Final = b".", b".."
 _QUICK_COPY_BYTES: Final = 4 << 20
 
 
-class Served(Struct, eq=False):
+class ServedOverlay(Struct, eq=False):
     """An overlay that the kernel has looked up."""
 
     overlay: Overlay
@@ -50,7 +50,7 @@ class Served(Struct, eq=False):
 
 
 class Node(Struct, eq=False):
-    tree: Served
+    tree: ServedOverlay
     item: Item
     lookups: int = 0
 
@@ -74,7 +74,7 @@ class OverlayTree(Tree):
         self._serials = itertools.count(first_serial)
         self._numbers = itertools.count(_TREE + (first_serial << 16) + 1)
         self._open = ById[tuple[int, bool]]()  # The node's id, and whether the handle appends.
-        self._served: dict[tuple[int, bytes], Served] = {}
+        self._served: dict[tuple[int, bytes], ServedOverlay] = {}
         self._virtual = {_TRANSACTIONS_ID: 0o500, _CHECKPOINTS_ID: 0o500}  # With each overlay's `.ccsfs`: their modes.
         self._roots: dict[bytes, int] = {}  # Of the transactions that the kernel knows, ended ones too.
         self._root_names: dict[int, tuple[bytes, int]] = {}  # With the count of lookups.
@@ -107,7 +107,7 @@ class OverlayTree(Tree):
     def _transaction_root(self, name: bytes) -> EntryAttributes:
         """The name outlasts its transaction. If it failed, the kernel would unmount the bind mount."""
         if transaction := self._transactions.open.get(name.decode(errors="replace")):
-            tree = self._served.setdefault((_TRANSACTIONS_ID, name), Served(transaction.overlay, transaction))
+            tree = self._served.setdefault((_TRANSACTIONS_ID, name), ServedOverlay(transaction.overlay, transaction))
             entry = self._counted(tree, tree.overlay.root)
         elif name in self._roots:
             entry = self._folder_attributes(self._roots[name], 0o555)
@@ -124,7 +124,7 @@ class OverlayTree(Tree):
             if (checkpoint := checkpoints.load(self._coordinator.store, name)) is None:
                 raise error(errno.ENOENT)
             overlay = Overlay(CheckpointSource(checkpoint, self._coordinator.contents), "")
-            tree = self._served[_CHECKPOINTS_ID, name] = Served(overlay, None)
+            tree = self._served[_CHECKPOINTS_ID, name] = ServedOverlay(overlay, None)
         entry = self._counted(tree, tree.overlay.root)
         entry.entry_timeout = 0
         return entry
@@ -206,7 +206,7 @@ class OverlayTree(Tree):
     def releasedir(self, number: int) -> None:
         self._listings.pop(number, None)
 
-    def _numbered(self, tree: Served, item: Item, flags: int) -> FileInfo:
+    def _numbered(self, tree: ServedOverlay, item: Item, flags: int) -> FileInfo:
         number = next(self._numbers)
         self._open[number] = item.node_id, bool(flags & os.O_APPEND)
         return FileInfo(number, False, self._cache_seconds(tree) > 0)
@@ -256,7 +256,7 @@ class OverlayTree(Tree):
         if number in self._open:
             self._kernel.drop_pages(self._open[number][0])
 
-    def _copy_up(self, tree: Served, item: Item, size: int) -> None:
+    def _copy_up(self, tree: ServedOverlay, item: Item, size: int) -> None:
         """The mount is served while a large file is copied."""
 
         async def copy() -> None:
@@ -359,7 +359,7 @@ class OverlayTree(Tree):
                 overlay.remove(new_folder, new_name)
             overlay.swap(folder, name, new_folder, new_name)
 
-    def _in_same_overlay(self, tree: Served, node_id: int) -> Item:
+    def _in_same_overlay(self, tree: ServedOverlay, node_id: int) -> Item:
         if node_id not in tree.nodes:
             raise error(errno.EXDEV)
         return tree.nodes[node_id].item
@@ -381,7 +381,7 @@ class OverlayTree(Tree):
         return _TREE | serial << _INODE_BITS | (inode or serial) & ((1 << _INODE_BITS) - 1)
 
     @contextlib.contextmanager
-    def _at(self, node_id: int, context: RequestContext | None = None) -> Iterator[tuple[Served, Item]]:
+    def _at(self, node_id: int, context: RequestContext | None = None) -> Iterator[tuple[ServedOverlay, Item]]:
         """Not ESTALE: the kernel would drop the overlay's name, and with that uncover the workspace beneath it."""
         node = self._nodes.get(node_id)
         if node is None and not node_id >> _INODE_BITS & (_SERIALS - 1):
@@ -396,7 +396,7 @@ class OverlayTree(Tree):
                 transaction.lost[lost.path] = lost
             raise self._access.refusal(errno.EIO, context, lost.strerror or "") from None
 
-    def _counted(self, tree: Served, item: Item) -> EntryAttributes:
+    def _counted(self, tree: ServedOverlay, item: Item) -> EntryAttributes:
         """An answer that the kernel counts as a lookup."""
         entry = self._attributes(tree, item)
         if item.node_id not in self._nodes:
@@ -404,7 +404,7 @@ class OverlayTree(Tree):
         self._nodes[item.node_id].lookups += 1
         return entry
 
-    def _attributes(self, tree: Served, item: Item) -> EntryAttributes:
+    def _attributes(self, tree: ServedOverlay, item: Item) -> EntryAttributes:
         entry, status = EntryAttributes(), item.original.status if item.original else None
         item.node_id = item.node_id or self._new_id(status.st_ino if status else 0)
         entry.st_ino, entry.st_mode, entry.st_size = item.node_id, item.mode, item.size
@@ -418,7 +418,7 @@ class OverlayTree(Tree):
         return entry
 
     @staticmethod
-    def _cache_seconds(tree: Served) -> float:
+    def _cache_seconds(tree: ServedOverlay) -> float:
         """An overlay that is also written on the socket cannot be cached."""
         return _FOREVER_SECONDS if tree.transaction is None or tree.transaction.runs_command else 0
 

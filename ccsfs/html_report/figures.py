@@ -10,7 +10,7 @@ from typing import Final
 
 from ccsfs.features.files.events import NO_SAVES
 from ccsfs.features.history.events import Action
-from ccsfs.html_report.run import Refused, Run
+from ccsfs.html_report.run import RefusalEvent, Run
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator import tuning
 from coordinator.rules.model import HELD, Reason, Refusal
@@ -24,7 +24,7 @@ Counted = dict[str, Sequence[Refusal | Row]]
 _STALE: Final = frozenset(
     {Reason.STALE, Reason.PARALLEL, Reason.DELETED, Reason.UNREAD_WORK, Reason.UNREAD_CHANGE, Reason.OLD_BUFFER}
 )
-_MEETINGS: Final = HELD | {Reason.MERGED, Reason.COLLIDED}
+_CONTENTION: Final = HELD | {Reason.MERGED, Reason.COLLIDED}
 
 
 def is_stale(refusal: Refusal) -> bool:
@@ -68,7 +68,7 @@ def _of_files(run: Run) -> Iterator[Row]:
     return (one.row for one in run.changes if not one.row.message)
 
 
-def _attempts(run: Run) -> Iterator[Refused]:
+def _attempts(run: Run) -> Iterator[RefusalEvent]:
     """A tool that tries several ways to make one save is refused in each. That is one attempt."""
     last: dict[tuple[str, bytes, int, Reason], float] = {}
     for one in run.refused:
@@ -80,7 +80,7 @@ def _attempts(run: Run) -> Iterator[Refused]:
             yield one
 
 
-def _recoveries(run: Run, stale: list[Refused]) -> list[tuple[Refusal, Row | None]]:
+def _recoveries(run: Run, stale: list[RefusalEvent]) -> list[tuple[Refusal, Row | None]]:
     """An agent's first stale save of a file, and its next that lands, if there is one."""
     saves: dict[tuple[str, bytes], list[Row]] = defaultdict(list)
     for row in _of_files(run):
@@ -112,7 +112,7 @@ def contended(run: Run) -> list[Report]:
             writers[row.last_path].append(row.agent)
     collided: dict[bytes, list[str]] = defaultdict(list)
     for refusal, _, path in _attempts(run):
-        if is_stale(refusal) or refusal.reason in _MEETINGS:
+        if is_stale(refusal) or refusal.reason in _CONTENTION:
             collided[path].append(refusal.agent.label)
     files: list[Report] = [
         {

@@ -38,7 +38,7 @@ class Scope(NamedTuple):
     secret_copies: Iterable[str] = ()
 
 
-class Refused(NamedTuple):
+class RefusalEvent(NamedTuple):
     refusal: Refusal
     process: str  # Its agent's key. Several processes may share a label.
     path: bytes  # Where renamed folders have taken the file.
@@ -77,14 +77,14 @@ class Run:
             found = events.of_file(history, self.path, wanted)
         return (one for one in found if one.action is not Action.FOUND and not one.row.path.endswith(b"/"))
 
-    def _refused(self, db: sqlite3.Connection) -> Iterator[Refused]:
+    def _refused(self, db: sqlite3.Connection) -> Iterator[RefusalEvent]:
         nobody = Agents()
         query = "SELECT record FROM refusals WHERE time BETWEEN ? AND ? ORDER BY id DESC"
         for (record,) in db.execute(query, (self.since, self.until)):
             refusal = records.decode_refusal(record, nobody)
             path = self.lineage.present_path(refusal.path, refusal.time)
             if within(path, self.path) or within(refusal.path, self.path):
-                yield Refused(refusal, records.decode_stored_refusal(record).lineage[0], path)
+                yield RefusalEvent(refusal, records.decode_stored_refusal(record).lineage[0], path)
 
     def _reads(self) -> Iterator[tuple[Read, str]]:
         """To read a message is to take it, which is a change."""

@@ -13,7 +13,7 @@ from ccsfs.features.history.events import Action, Event
 from ccsfs.html_report.excerpts import Excerpts
 from ccsfs.html_report.figures import Counted, is_stale
 from ccsfs.html_report.lineage import LineageGraph
-from ccsfs.html_report.run import Refused, Run
+from ccsfs.html_report.run import RefusalEvent, Run
 from ccsfs.protocol.encoding import Report, as_text
 from coordinator.rules.model import ABSENT, Cause, Extent, Reason, Refusal
 from coordinator.state.lineage import Node
@@ -25,7 +25,7 @@ _MOST_MISSED: Final = 20
 
 
 def timeline(run: Run, lineage: LineageGraph, counted: Counted, excerpts: Excerpts | None) -> list[Report]:
-    found: list[tuple[Report, Event | Refused]] = [(_change(one, lineage), one) for one in run.changes]
+    found: list[tuple[Report, Event | RefusalEvent]] = [(_change(one, lineage), one) for one in run.changes]
     found += ((_refusal(one, run), one) for one in run.refused)
     by_source = {id(source[0]): event for event, source in found}
     for key, sources in counted.items():
@@ -69,7 +69,7 @@ def _change(event: Event, lineage: LineageGraph) -> Report:
     }
 
 
-def _refusal(refused: Refused, run: Run) -> Report:
+def _refusal(refused: RefusalEvent, run: Run) -> Report:
     refusal, _, path = refused
     if run.is_secret(refusal.path, path):  # What was stored before it was known as one may quote it.
         detail = "does not conform to its schema" if refusal.reason is Reason.INVALID else refusal.detail
@@ -118,7 +118,7 @@ def _missed(refusal: Refusal, path: bytes, run: Run) -> Iterator[Row]:
         row = history.before(file, row.number)
 
 
-def _texts(source: Event | Refused, run: Run, excerpts: Excerpts) -> Report:
+def _texts(source: Event | RefusalEvent, run: Run, excerpts: Excerpts) -> Report:
     if isinstance(source, Event):
         row = source.row
         if not run.is_secret(row.path, row.present_path, row.other_path):

@@ -23,7 +23,7 @@ _CLOSE = "Connection: close\r\n"
 _CHUNK_BYTES = 32 << 10
 
 
-class Question(NamedTuple):
+class HttpRequest(NamedTuple):
     method: str
     resource: str
     arguments: dict[str, object]
@@ -52,7 +52,7 @@ class Exchange:
         while len(self._unread) <= MOST_HEAD_BYTES and (data := await self._read()):
             self._unread += data
 
-    async def receive(self) -> Question:
+    async def receive(self) -> HttpRequest:
         self._goes_on, self._wants_body = False, True
         try:
             head, body = await self._receive()
@@ -64,7 +64,7 @@ class Exchange:
             raise Problem(message, HTTPStatus(problem.error_status_hint)) from None
         resource, _, query = head.target.partition(b"?")
         arguments = parse_query(query) | _parse_body(body) if query else _parse_body(body)
-        return Question(
+        return HttpRequest(
             head.method.decode(), resource.decode(errors="replace"), arguments, _header(head, b"ccsfs-agent")
         )
 
@@ -98,7 +98,7 @@ class Exchange:
     async def reply(self, status: HTTPStatus, body: bytes) -> None:
         await self._send(_head(status, len(body), self._goes_on) + body * self._wants_body)
 
-    def make_way(self) -> None:
+    def ask_to_reconnect(self) -> None:
         """So that a client whose request crosses the closing knows to send it again."""
         body = (
             b'{"error": "this connection made way for others or for a restart, and nothing was done; connect again."}\n'

@@ -120,7 +120,7 @@ class Server:
                     if not await exchange.await_another():
                         break
             if connection.scope.cancelled_caught:
-                exchange.make_way()
+                exchange.ask_to_reconnect()
         except Exception:
             log.exception("an answer could not be sent")
         finally:

@@ -27,8 +27,8 @@ def measure(seed: int, runs: int, diff_tokens: int) -> Report:
 
 def reproduce(write_rate: float, seed: int) -> Report:
     schedules = [workload.schedule(seed + run, write_rate) for run in range(PAPER_RUNS)]
-    bills = list(map(workload.paper_lazy, schedules))
-    costs = [bill.tokens for bill in bills]
+    outcomes = list(map(workload.paper_lazy, schedules))
+    costs = [one.tokens for one in outcomes]
     mean, error = fmean(costs), stdev(costs) * math.sqrt(1 / workload.REPORTED_RUNS + 1 / PAPER_RUNS)
     return {
         "write_rate": write_rate,
@@ -36,7 +36,7 @@ def reproduce(write_rate: float, seed: int) -> Report:
         "tokens": mean,
         "error": error,
         "errors_apart": (workload.REPORTED[write_rate] - mean) / error,
-        "stale_hits": fmean(bill.stale_hits for bill in bills),
+        "stale_hits": fmean(one.stale_hits for one in outcomes),
         "broadcast": fmean(map(workload.paper_broadcast, schedules)),
     }
 

@@ -37,12 +37,12 @@ def schedule(seed: int, write_rate: float) -> Schedule:
     ]
 
 
-class Bill(NamedTuple):
+class Cost(NamedTuple):
     tokens: int
     stale_hits: int  # Actions on a copy that was out of date, writes among them.
 
 
-def paper_lazy(steps: Schedule) -> Bill:
+def paper_lazy(steps: Schedule) -> Cost:
     """A notice goes to each who has fetched since the last write. It voids whatever copy it finds a step later."""
     tokens = stale_hits = 0
     versions = [0] * FILES
@@ -64,7 +64,7 @@ def paper_lazy(steps: Schedule) -> Bill:
         for agent, file in notices:
             copies.pop((agent, file), None)
             holders[file].discard(agent)
-    return Bill(tokens, stale_hits)
+    return Cost(tokens, stale_hits)
 
 
 def paper_eager(steps: Schedule) -> int:

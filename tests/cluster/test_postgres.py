@@ -11,7 +11,7 @@ from database import BlockingClient
 from coordinator.store.interface import Blob, Entry, Unreachable
 from coordinator.store.postgres import database, lock_requests
 from coordinator.store.postgres.commits import SharedCommit
-from coordinator.store.postgres.connection import Address
+from coordinator.store.postgres.connection import DatabaseAddress
 from coordinator.store.postgres.footprints import Footprint, listing_name
 from coordinator.store.postgres.lock_requests import LockRequest
 from coordinator.store.postgres.replica import Undecided, with_dependents
@@ -22,7 +22,7 @@ def clients(database):
     workspace = uuid.uuid4().hex
     with ExitStack() as stack:
         made = [
-            stack.enter_context(closing(BlockingClient(Address(database.url), workspace, str(uuid.uuid4()))))
+            stack.enter_context(closing(BlockingClient(DatabaseAddress(database.url), workspace, str(uuid.uuid4()))))
             for _ in "abc"
         ]
         assert [postgres.enrol("web") for postgres in made] == ["web", "web-2", "web-3"]

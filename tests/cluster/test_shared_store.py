@@ -11,7 +11,7 @@ from store_contract import StoreContract
 from coordinator.rules.model import Cause
 from coordinator.store.interface import Batch, Entry
 from coordinator.store.postgres.commits import SharedCommit, Tree
-from coordinator.store.postgres.connection import Address
+from coordinator.store.postgres.connection import DatabaseAddress
 from coordinator.store.postgres.replica import Replica, Undecided
 
 
@@ -20,7 +20,7 @@ class ThroughPostgres(Replica):
 
     def __init__(self, path, url):
         super().__init__(path)
-        self.postgres = BlockingClient(Address(url), uuid.uuid4().hex, str(uuid.uuid4()))
+        self.postgres = BlockingClient(DatabaseAddress(url), uuid.uuid4().hex, str(uuid.uuid4()))
         self.postgres.enrol("host")
         self._blobs = {}
         self.begin_sharing(SimpleNamespace(describe=self._describe, add=lambda _: None, remove=lambda _: None))

@@ -4,7 +4,7 @@ import subprocess
 from collections.abc import Sequence
 from typing import Final
 
-from ccsfs.agents.tools.results import Refusal, Result
+from ccsfs.agents.tools.results import Result, ToolError
 from ccsfs.agents.tools.root import Root
 from ccsfs.base.text import listed
 from ccsfs.client.api.own_work import TurnNumber
@@ -21,7 +21,7 @@ class OwnWork:
         try:
             done = await self.root.workspace().try_command(["sh", "-c", command], timeout=timeout)
         except subprocess.TimeoutExpired:
-            raise Refusal(f"it was stopped after {timeout:g} s; give a longer timeout.", "timeout", "none") from None
+            raise ToolError(f"it was stopped after {timeout:g} s; give a longer timeout.", "timeout", "none") from None
         output = done.stdout[-_MOST_CHARACTERS:]
         return Result(f"{output}exit code {done.returncode}", {"exit_code": done.returncode, "output": output})
 

@@ -16,7 +16,7 @@ class Result(NamedTuple):
         return f"Error: {self.text}" if self.failed else self.text
 
 
-class Refusal(Exception):
+class ToolError(Exception):
     def __init__(self, detail: str, reason: str, recover: str, retryable: bool = False, **facts: object) -> None:
         super().__init__(detail)
         head = {"reason": reason, "recover": recover, "retryable": retryable, "detail": detail}
@@ -38,7 +38,7 @@ _KINDS: tuple[tuple[type[errors.Error], str, str, bool], ...] = (
 )
 
 
-def of_error(problem: errors.Error) -> Refusal:
+def of_error(problem: errors.Error) -> ToolError:
     detail = str(problem)
     if problem.reason == "outside":
         return bad_path(detail)
@@ -46,12 +46,12 @@ def of_error(problem: errors.Error) -> Refusal:
     if problem.reason == "fenced":
         reason, recover = "claim_lost", "reacquire"
     if not isinstance(problem, errors.Conflict):
-        return Refusal(detail, reason, recover, retryable)
+        return ToolError(detail, reason, recover, retryable)
     if isinstance(problem, errors.Stale):
         detail = f"{detail.removesuffix(problem.remedy).rstrip()} {_REACQUIRE}"
     facts = {"path": problem.path, "current_version": problem.version, "author": problem.author}
-    return Refusal(detail, reason, recover, retryable, **facts)
+    return ToolError(detail, reason, recover, retryable, **facts)
 
 
-def bad_path(detail: str) -> Refusal:
-    return Refusal(detail, "invalid_path", "fix_path")
+def bad_path(detail: str) -> ToolError:
+    return ToolError(detail, "invalid_path", "fix_path")

@@ -9,7 +9,7 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
 from ccsfs.agents.tools.own_work import OwnWork
-from ccsfs.agents.tools.results import Refusal
+from ccsfs.agents.tools.results import ToolError
 from ccsfs.agents.tools.tool import Tool, tools_of
 from ccsfs.agents.tools.toolbox import Toolbox
 
@@ -28,7 +28,8 @@ def serve(name: str, toolbox: Toolbox, runs_programs: bool) -> None:
         if tool := tools.get(call.name):
             result = await tool.call(call.arguments or {})
         else:
-            result = Refusal(f"there is no {call.name}; use one of {', '.join(tools)}.", "unknown_tool", "none").result
+            detail = f"there is no {call.name}; use one of {', '.join(tools)}."
+            result = ToolError(detail, "unknown_tool", "none").result
         text = types.TextContent(type="text", text=_valid(result.text))
         return types.CallToolResult(content=[text], structured_content=_valid(result.facts), is_error=result.failed)
 

@@ -8,7 +8,7 @@ import pydantic
 
 from ccsfs.agents.tools import results
 from ccsfs.agents.tools.own_work import OwnWork
-from ccsfs.agents.tools.results import Refusal, Result
+from ccsfs.agents.tools.results import Result, ToolError
 from ccsfs.agents.tools.root import Root
 from ccsfs.agents.tools.toolbox import Toolbox
 from ccsfs.client.api import errors
@@ -48,8 +48,8 @@ class Tool:
         """`given` may be JSON."""
         try:
             return await self._method(**self._checked(given))
-        except Refusal as refusal:
-            return refusal.result
+        except ToolError as problem:
+            return problem.result
         except UnicodeEncodeError:
             return results.of_error(errors.BadRequest("the text holds a lone surrogate; give valid Unicode.")).result
         except errors.Error as problem:

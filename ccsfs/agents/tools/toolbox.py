@@ -10,7 +10,7 @@ from typing import Annotated, Final
 from pydantic import BeforeValidator
 from typing_extensions import TypedDict
 
-from ccsfs.agents.tools.results import Refusal, Result, bad_path
+from ccsfs.agents.tools.results import Result, ToolError, bad_path
 from ccsfs.agents.tools.root import Root
 from ccsfs.base.text import printable
 from ccsfs.client.api import errors
@@ -74,10 +74,10 @@ class Toolbox:
         except errors.Stale as stale:
             if conflicts > _MOST_CONFLICTS:
                 detail = f"{path} had changed at each of your last {conflicts} tries; stop, or claim it first."
-                raise Refusal(detail, "cas_exhausted", "stop") from None
+                raise ToolError(detail, "cas_exhausted", "stop") from None
             self._conflicts[path] = conflicts
             versions = {"expected_version": expected_version, "current_version": stale.version}
-            raise Refusal(str(stale), "version_mismatch", "read_then_merge", False, **versions) from None
+            raise ToolError(str(stale), "version_mismatch", "read_then_merge", False, **versions) from None
 
     async def swg_publish(self, files: list[Member], reads: Sequence[str] = ()) -> Result:
         """Write all these files or none; null content deletes. Refused too if a file in reads has changed."""
@@ -99,7 +99,7 @@ class Toolbox:
             version = (await snapshot.read(path)).version
         if version != expected_version:
             detail = f"{path} is at v{version}, not v{expected_version}. Read it again, and decide anew."
-            raise Refusal(detail, "stale_view", "reacquire", True, current_version=version)
+            raise ToolError(detail, "stale_view", "reacquire", True, current_version=version)
         facts = {"decision": "proceed", "path": path, "version": version, "owner_generation": _GENERATION}
         return Result("proceed", facts)
 
@@ -177,7 +177,7 @@ class Toolbox:
             text = file.data.decode()  # Not its `text`: what is written back must keep the mark and the encoding.
         except UnicodeDecodeError:
             detail = f"{file.path} is not UTF-8 text; use another tool for it."
-            raise Refusal(detail, "binary_unsupported", "use_text") from None
+            raise ToolError(detail, "binary_unsupported", "use_text") from None
         await self._lend(file.path)
         facts = {"content": text, "version": file.version, "owner_generation": _GENERATION, "encoding": "utf-8"}
         return Result(text, facts | more)

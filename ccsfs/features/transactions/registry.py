@@ -134,7 +134,7 @@ class Transactions:
         self.begun.set()
         return transaction
 
-    def keep_out(self, runners: list[tuple[Agent, str, bool]]) -> None:
+    def restore_runners(self, runners: list[tuple[Agent, str, bool]]) -> None:
         """Each runs a command whose transaction, of that id and throwaway or not, has ended with an earlier daemon."""
         for agent, identity, is_throwaway in runners:
             self.end(transaction := self.add(agent, True, 0, False))

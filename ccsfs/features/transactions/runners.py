@@ -29,4 +29,4 @@ class Runners(Struct, eq=False):
             agent = await retry.run(functools.partial(self._processes.agent, pid, waiting=False))
             if agent and agent.key == key:
                 runners.append((agent, identity, is_throwaway))
-        self._transactions.keep_out(runners)
+        self._transactions.restore_runners(runners)

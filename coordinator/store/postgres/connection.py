@@ -45,7 +45,7 @@ _CAUSES = {
 }
 
 
-class Address:
+class DatabaseAddress:
     def __init__(self, url: str, base: str = "/") -> None:
         try:
             self._parts = {name: str(value) for name, value in conninfo_to_dict(url).items()}

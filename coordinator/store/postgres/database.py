@@ -15,7 +15,7 @@ import msgspec
 from coordinator.store.interface import Blob, Unreachable
 from coordinator.store.postgres import commits, lock_requests, queries
 from coordinator.store.postgres.commits import SharedCommit
-from coordinator.store.postgres.connection import UPGRADE, Address
+from coordinator.store.postgres.connection import UPGRADE, DatabaseAddress
 from coordinator.store.postgres.lock_requests import LockRequest
 from coordinator.store.postgres.queries import Query
 from coordinator.store.postgres.replica import Undecided
@@ -59,7 +59,7 @@ class Host(NamedTuple):
 
 
 class PostgresClient:
-    def __init__(self, address: Address, workspace: str, host_id: str) -> None:
+    def __init__(self, address: DatabaseAddress, workspace: str, host_id: str) -> None:
         self.address = address
         self.db = address.connect()
         self.host_id = uuid.UUID(host_id)
@@ -67,7 +67,7 @@ class PostgresClient:
         self.heard = 0
         """The furthest position that another host has announced."""
         self._is_listening = False
-        self.was_called = False
+        self.was_notified = False
         """Another host has committed, or has given up a grant."""
         try:
             find = "SELECT id, identity::text FROM ccsfs.workspaces WHERE name = %s"
@@ -107,7 +107,7 @@ class PostgresClient:
     def _note(self, payload: str) -> None:
         position, _, host = payload.partition(" ")
         if host != str(self.host_id) and position.isdecimal():
-            self.heard, self.was_called = max(self.heard, int(position)), True
+            self.heard, self.was_notified = max(self.heard, int(position)), True
 
     def take_notices(self) -> None:
         """Never waits. Only while no other call runs."""
