@@ -80,8 +80,8 @@ def test_no_password_is_shown(cluster):
         assert done.returncode in (1, 2) and len(done.stderr.splitlines()) == 1 and "horse" not in done.stderr
     said = a.try_to_mount("--store", url_for(database.folder, "guarded:guard")).stderr
     assert 'password authentication failed for user "guarded"' in said
-    with a.patched_daemon("pass"):  # So that it has a command line of its own.
-        a.mount({"f": "1"}, flags=[f"--store={good}?sslpassword=horse", "--workspace", cluster.workspace])
+    a.needs_command_line = True
+    a.mount({"f": "1"}, flags=[f"--store={good}?sslpassword=horse", "--workspace", cluster.workspace])
     assert f"guarded:{'*' * 11}@" in (listed := Path(f"/proc/{a.daemon.pid}/cmdline").read_text())
     shell = a.shell()
     shell.run(f"bash -c ': {good}; echo 2 > f; sleep 30' &")

@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-import importlib
+import gc
+import importlib.util
 import json
 import os
 import select
@@ -38,7 +39,7 @@ class Forked:
         modules = ("ccsfs.cli.mount", "ccsfs.daemon.keeper", *["ccsfs.cluster.hosting"] * ("--store" in words))
         self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
-            socket.send_fds(_template(modules)[0], [json.dumps([words, env]).encode()], [theirs.fileno()])
+            socket.send_fds(_template(modules)[0], [json.dumps([words, env]).encode()], [theirs.fileno(), 1, 2])
         self.pid = int(self._line.recv(64))
 
     def poll(self, seconds=0):
@@ -64,9 +65,12 @@ def _fork_on_request(requests):
     """Returns in each new process, with its command and environment. Its parent tells its pid and how it ended."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
-        request, fds, *_ = socket.recv_fds(requests, 1 << 20, 1)
+        request, fds, *_ = socket.recv_fds(requests, 1 << 20, 3)
         if not request:
             sys.exit()
+        for number in 1, 2:  # The test's own stdout and stderr.
+            os.dup2(fds[number], number)
+            os.close(fds[number])
         with socket.socket(fileno=fds[0]) as line:
             if os.fork():
                 continue
@@ -80,10 +84,24 @@ def _fork_on_request(requests):
             os._exit(0)
 
 
+def _patch(folders):
+    """A patch has to come before the imports of ccsfs, so those are done again. The libraries stay."""
+    for name in list(sys.modules):
+        if name.partition(".")[0] in ("ccsfs", "coordinator", "sitecustomize"):
+            del sys.modules[name]
+    sys.path[:0] = folders.split(os.pathsep)
+    if importlib.util.find_spec("sitecustomize"):
+        importlib.import_module("sitecustomize")
+
+
 if __name__ == "__main__":
+    gc.disable()
     for module in sys.argv[2:]:
         importlib.import_module(module)
+    gc.freeze()
     sys.argv, environment = _fork_on_request(socket.socket(fileno=int(sys.argv[1])))
     os.environ.clear()
     os.environ.update(environment)
+    if "PYTHONPATH" in environment:
+        _patch(environment["PYTHONPATH"])
     exec(MAIN)

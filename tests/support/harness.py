@@ -23,7 +23,7 @@ from unittest import mock
 from forking import MAIN, Forked
 
 from ccsfs.base import state_paths
-from ccsfs.base.linux import mounts
+from ccsfs.base.linux import holders, mounts, proc
 from coordinator.state.invariants import Checker
 from coordinator.store.interface import StoreError
 from coordinator.store.sqlite.database import SqliteStore
@@ -35,15 +35,18 @@ PYTHON = shlex.quote(sys.executable)
 NO_STREAMS = "from coordinator import tuning; tuning.WAIT_SECONDS = 3600.0"
 
 # Runs each line of its input in one lasting scope, and answers on the descriptor that its argument names.
+# It imports a module when a line first names it, since most programs need few.
 INTERPRETER = """
-import ast, errno, json, os, sys, traceback
+import _ast as ast, errno, json, os, sys
 answers = os.fdopen(int(sys.argv[1]), "w", buffering=1)
 os.set_inheritable(answers.fileno(), False)
-scope = {}
-exec("import errno, fcntl, mmap, os, shutil, sqlite3, stat, subprocess, sys, threading, time", scope)
-exec("from pathlib import Path", scope)
+scope, unimported = {}, {"fcntl", "mmap", "shutil", "sqlite3", "subprocess", "threading"}
+exec("import errno, os, stat, sys, time; from pathlib import Path", scope)
 while request := sys.stdin.readline():
-    *steps, last = ast.parse(json.loads(request)).body
+    for name in [name for name in unimported if name in request]:
+        unimported.remove(name)
+        scope[name] = __import__(name)
+    *steps, last = compile(json.loads(request), "<actor>", "exec", ast.PyCF_ONLY_AST).body
     answer = {}
     try:
         exec(compile(ast.Module(steps, []), "<actor>", "exec"), scope)
@@ -53,7 +56,7 @@ while request := sys.stdin.readline():
             exec(compile(ast.Module([last], []), "<actor>", "exec"), scope)
     except Exception as problem:
         code = errno.errorcode.get(getattr(problem, "errno", None))
-        answer = {"error": code} if code else {"crash": traceback.format_exc()}
+        answer = {"error": code} if code else {"crash": __import__("traceback").format_exc()}
     answers.write(json.dumps(answer, default=repr) + "\\n")
 """
 
@@ -257,6 +260,7 @@ class Workspace:
             path.mkdir()
         self.environment = clean_environment(root)
         self.daemon = None
+        self.needs_command_line = False  # A forked daemon shows the command line and environment of its template.
         self._actors = []
         self._flags = ()
         self._expected_in_log = []
@@ -303,7 +307,7 @@ class Workspace:
             readiness.bind(f"\0{address}")
             command = [CCSFS, "mount", "--foreground", *self._flags, self.folder, self.mountpoint]
             environment = self.environment | {"NOTIFY_SOCKET": f"@{address}"}
-            if "PYTHONPATH" in environment:  # A patch has to come before the imports.
+            if self.needs_command_line:
                 command[:1] = sys.executable, "-P", "-c", MAIN
                 self.daemon = Daemon(subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL))
             else:
@@ -387,14 +391,11 @@ class Workspace:
 
     def daemon_pids(self):
         """The keepers and daemons that keep their state under this test's root, detached ones too."""
-        found = set()
-        for process in Path("/proc").glob("[0-9]*"):
+        found, start, end = set(), f"{self.root}/state", f"/{state_paths.LOCK}"
+        for pid in holders.pids():
             with contextlib.suppress(OSError):
-                for descriptor in (process / "fd").iterdir():
-                    with contextlib.suppress(OSError):
-                        target = descriptor.readlink()
-                        if target.name == state_paths.LOCK and target.match(f"{self.root}/state*/ccsfs/*/*"):
-                            found.add(int(process.name))
+                if any(path.endswith(end) and path.startswith(start) for path in proc.links(pid).values()):
+                    found.add(pid)
         return found - {os.getpid()}
 
     def kill_daemons(self):
