@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -31,6 +32,15 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "time_limit(seconds): how long a test with a workspace may take")
     config.addinivalue_line("markers", "slow: `scripts/test --quick` leaves it out")
     config.addinivalue_line("markers", "breaks_invariant: the test means to leave a journal that fails the check")
+
+
+def pytest_collection_modifyitems(items):
+    """The long tests go first, so that no run ends with one worker at work."""
+    items.sort(key=lambda item: not item.get_closest_marker("time_limit"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each full collection would look through all modules and tests again.
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,4 +1,7 @@
-"""The real packages, with scripted models. In each, bob goes stale, hears why, and redoes his edit."""
+"""The real packages, with scripted models. In each, bob goes stale, hears why, and redoes his edit.
+
+Each test imports its framework. That takes seconds, which every worker would otherwise spend as it collects the tests.
+"""
 
 import asyncio
 import json
@@ -6,22 +9,23 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-import agents
 import pytest
-from agents.mcp import MCPServerStdio
-from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
-from autogen_agentchat.agents import AssistantAgent
-from autogen_core import FunctionCall
-from autogen_core.models import CreateResult, FunctionExecutionResultMessage, RequestUsage
-from autogen_ext.models.replay import ReplayChatCompletionClient
 from checkout import CHECKOUT, SUPPORT
 from harness import CCSFS
 from scripted import BOTH_DONE, PLAN, QUIET, Editor
 
 import ccsfs
 from ccsfs.agents.tools.tool import tools_for
-from ccsfs.frameworks import autogen, openai_agents
-from ccsfs.frameworks.openai_agents import CoherentSession, NoticeHooks
+
+pytestmark = pytest.mark.time_limit(300)
+
+
+@pytest.fixture
+def agents():
+    import agents
+
+    agents.set_tracing_disabled(True)
+    return agents
 
 
 @pytest.fixture
@@ -30,7 +34,6 @@ def root(workspace, monkeypatch):
     for variable, value in QUIET.items():
         monkeypatch.setenv(variable, value)
     monkeypatch.setattr(socket, "getaddrinfo", lambda host, *_, **__: contacts.append(host) or [])
-    agents.set_tracing_disabled(True)
     yield workspace.mount({"plan.md": PLAN}).mountpoint
     assert contacts == []
 
@@ -46,7 +49,6 @@ def assert_recovered(workspace, heard):
     assert workspace.on_disk("plan.md") == BOTH_DONE
 
 
-@pytest.mark.time_limit(300)
 def test_crewai(workspace, root):
     python = CHECKOUT / "build/crewai/bin/python"
     assert python.exists(), "CrewAI needs an environment of its own, which scripts/test makes"
@@ -62,6 +64,13 @@ def test_crewai(workspace, root):
 
 
 def test_autogen(workspace, root):
+    from autogen_agentchat.agents import AssistantAgent
+    from autogen_core import FunctionCall
+    from autogen_core.models import CreateResult, FunctionExecutionResultMessage, RequestUsage
+    from autogen_ext.models.replay import ReplayChatCompletionClient
+
+    from ccsfs.frameworks import autogen
+
     async def run(name, editor):
         class Model(ReplayChatCompletionClient):
             async def create(self, messages, **_):
@@ -82,6 +91,8 @@ def test_autogen(workspace, root):
 
 
 def model_of(editor):
+    from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
+
     def respond(asked):
         results = [item["output"] for item in asked.input if item.get("type") == "function_call_output"]
         result = results[-1] if results else None
@@ -100,10 +111,12 @@ def notices_in(model):
 
 
 @pytest.mark.parametrize("streamed", [False, True])
-def test_openai_agents_with_a_session_and_notices(workspace, root, streamed):
+def test_openai_agents_with_a_session_and_notices(workspace, root, agents, streamed):
+    from ccsfs.frameworks.openai_agents import CoherentSession, NoticeHooks, file_tools
+
     async def run(name, editor):
         session, model = CoherentSession("team/1", name, root / "sessions"), model_of(editor)
-        agent = agents.Agent(name, model=model, tools=openai_agents.file_tools(name, root))
+        agent = agents.Agent(name, model=model, tools=file_tools(name, root))
         more = {"session": session, "hooks": NoticeHooks(root, [session])}
         if streamed:
             async for _ in agents.Runner.run_streamed(agent, f"{name}, mark your step.", **more).stream_events():
@@ -124,7 +137,11 @@ def test_openai_agents_with_a_session_and_notices(workspace, root, streamed):
     assert sum(item.get("type") == "function_call_output" for item in items) == 4 + 2
 
 
-def test_a_message_reaches_a_model_once_though_a_call_fails(workspace, root):
+def test_a_message_reaches_a_model_once_though_a_call_fails(workspace, root, agents):
+    from agents.testing import ModelStep, ScriptedModel, assistant_message
+
+    from ccsfs.frameworks.openai_agents import NoticeHooks
+
     workspace.put({"ccsfs.toml": '[messages]\n"task@1" = "any.json"\n', "any.json": "{}"})
     ccsfs.Workspace(root, "alice").send("bob", "task@1", "sum")
     hooks = NoticeHooks(root)
@@ -142,7 +159,9 @@ def test_a_message_reaches_a_model_once_though_a_call_fails(workspace, root):
     assert (run("Go on.").count('"sum"'), run("Go on.")) == (1, "")
 
 
-def test_openai_agents_through_its_mcp_client(workspace, root):
+def test_openai_agents_through_its_mcp_client(workspace, root, agents):
+    from agents.mcp import MCPServerStdio
+
     async def run():
         command = {"command": CCSFS, "args": ["mcp", str(root)], "env": {"CCSFS_AGENT": "bob"}}
         async with MCPServerStdio(command, client_session_timeout_seconds=50) as server:
@@ -174,6 +193,8 @@ def test_a_model_that_only_retries_stays_refused(workspace, path, theirs):
 
 
 def test_a_session_loses_no_item(workspace, root):
+    from ccsfs.frameworks.openai_agents import CoherentSession
+
     def said(*texts):
         return [{"role": "user", "content": text} for text in texts]
 

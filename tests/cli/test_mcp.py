@@ -15,6 +15,7 @@ from test_lineage import inputs
 
 def new_host(workspace, cwd=None):
     host = workspace.python(cwd=cwd)
+    host.run("import gc; gc.disable()")  # It would be a fifth of the SDK's import.
     host.run(f"sys.path.insert(0, {str(SUPPORT)!r}); import json, shlex, mcp_host; servers = {{}}")
     return host
 
