@@ -6,6 +6,7 @@ fail() { say "$@"; exit 1; }
 has() { command -v "$1" >/dev/null; }
 
 missing=()
+has_lists=false
 PYTHON=${PYTHON:-}
 
 # want PACKAGE COMMAND...: the package is to be installed unless the command succeeds.
@@ -20,7 +21,8 @@ install_missing() {
         apt=(sudo "${apt[@]}")
     fi
     say "installing with apt-get: ${missing[*]}"
-    "${apt[@]}" update || say "some package lists could not be fetched; trying with the rest."
+    $has_lists || "${apt[@]}" update || say "some package lists could not be fetched; trying with the rest."
+    has_lists=true
     "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null ||
         fail "apt-get could not install ${missing[*]}; fix what it reports above, then try again."
     missing=()
