@@ -7,7 +7,7 @@ import os
 
 from ccsfs.base import options
 from ccsfs.base.errors import EXIT_MISUSE, UserError
-from ccsfs.base.linux import proc, syscalls
+from ccsfs.base.linux import proc
 from ccsfs.cli.support import programs
 from ccsfs.cli.support.programs import Environment
 
@@ -91,6 +91,8 @@ def _holds_address() -> bool:
 
 
 def _leave_memfd(name: str, target_fd: int, data: bytes) -> None:
+    from ccsfs.base.linux import syscalls
+
     # Under a lower descriptor limit, or in a sandbox without memfds, the environment alone carries the options.
     with contextlib.suppress(OSError):
         os.dup2(syscalls.sealed_memory_file(name, data), target_fd)

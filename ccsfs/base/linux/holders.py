@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 _PATIENCE_SECONDS = 1.0
 _MAPPING = re.compile(rb"^\S+ (\S{4}) \S+ (\w+):(\w+) \d+ +(/.*)$", re.MULTILINE)
+_WRITABLE_AND_SHARED = b"w-s ", b"wxs "
 
 
 class Use(enum.Enum):
@@ -131,12 +132,13 @@ class _Search:
 
     def strongest_hold(self, pid: int) -> Hold | None:
         found: dict[Use, str] = {}
-        with contextlib.suppress(OSError):  # It has ended, or is another user's.
+        with contextlib.suppress(OSError):  # It has ended, is another user's, or is a kernel thread, with no program.
+            os.readlink(f"/proc/{pid}/exe")
             self._learn_mounts(pid)
             for use, path, mount_id in self._holds(pid):
                 if use in self._uses and self._counts(path, mount_id):
                     found.setdefault(use, path)
-        return next((Hold(pid, program_of(pid), use, found[use]) for use in Use if use in found), None)
+        return next(Hold(pid, program_of(pid), use, found[use]) for use in Use if use in found) if found else None
 
     def _learn_mounts(self, pid: int) -> None:
         namespace = os.readlink(f"/proc/{pid}/ns/mnt")
@@ -152,7 +154,10 @@ class _Search:
             writable = proc.field(details, b"\nflags:", 8) & os.O_ACCMODE != os.O_RDONLY
             use = Use.LOCKS if b"\nlock:" in details else Use.WRITES if writable else Use.READS
             yield use, path, proc.field(details, b"\nmnt_id:")
-        for access, major, minor, name in set(_MAPPING.findall(proc.read_list(f"/proc/{pid}/maps"))):
+        maps = proc.read_list(f"/proc/{pid}/maps")
+        if Use.MAPS not in self._uses and not any(access in maps for access in _WRITABLE_AND_SHARED):
+            return
+        for access, major, minor, name in set(_MAPPING.findall(maps)):
             use = Use.MAPS_WRITABLE if access[1::2] == b"ws" else Use.MAPS
             if use in self._uses:
                 device, path = os.makedev(int(major, 16), int(minor, 16)), os.fsdecode(name)
@@ -167,7 +172,8 @@ class _Search:
         # A deleted file keeps a mount busy, but nobody can come to share it.
         if path.endswith(" (deleted)") and not mount.is_ccsfs:
             return False
-        return any(tree.contains(DevicePath(mount.device, mount.inner_path(path))) for tree in self._trees)
+        trees = (tree for tree in self._trees if tree.device == mount.device)
+        return any(mounts.within(mount.inner_path(path), tree.path) for tree in trees)
 
 
 def of_locks(kind: str) -> set[int]:
