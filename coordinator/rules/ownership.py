@@ -27,7 +27,7 @@ _SAYS_GENERATED = re.compile(
     re.IGNORECASE | re.DOTALL | re.VERBOSE,
 )
 _SHORT_HISTORY = 4  # A longer one is worth the question to git where the work begins.
-_BRINGS_BACK = Cause.PUT_BACK, Cause.RESTORE, Cause.UNDO
+BRINGS_BACK = Cause.PUT_BACK, Cause.RESTORE, Cause.UNDO
 
 
 class Facts(Protocol):
@@ -325,7 +325,7 @@ def _is_same_run(version: Version, later: Version, others: set[Version]) -> bool
 
 
 def brings_back(version: Version) -> bool:
-    return version.cause in _BRINGS_BACK or was_written_by_git(version)
+    return version.cause in BRINGS_BACK or was_written_by_git(version)
 
 
 def was_written_by_git(version: Version) -> bool:

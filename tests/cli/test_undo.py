@@ -308,3 +308,28 @@ def test_discarded_work_comes_back_but_neither_a_committed_revert_nor_a_checkout
     ann.run("git reset -q --hard; git clean -qfd")
     bob.run("ccsfs undo --agent ann")
     assert snapshot(workspace.disk) == before
+
+
+def test_a_deletion_after_a_rename_and_a_folders_name_stay_only_if_committed(workspace, in_git):
+    ann, bob = in_git
+    ann.run("mv e d/e; git add -A; git commit -qm one; mv d/e d/e2; mv d d2")
+    bob.run("mv b b2; mv b2 b3")
+    ann.run("mv a a2; rm a2 b3; git add -A; git commit -qm two")
+    bob.run("mv d2/e2 d2/e3; mv g untracked; echo bob >> untracked; git commit -qm three --date '1 hour ago' g")
+    ann.run("rm untracked; ccsfs undo --agent ann")
+    assert ann.run("ls; cat untracked") == "d2\nempty\nuntracked\ng\nbob\n"
+    assert bob.run("ccsfs undo --agent bob d2 > /dev/null; ls d2") == "c\ne2\n"
+
+
+def test_lines_modes_and_deletions_keep_their_owners_around_a_partial_commit(workspace, in_git):
+    ann, bob = in_git
+    lead = workspace.shell("lead")
+    ann.run("rm d/c")
+    bob.run("sed -i s/^10$/bob/ a; chmod +x b g; mv d d2; mv e e2")
+    ann.run("sed -i s/^3$/ann/ a; mv b b~; echo ann > b; chmod --reference b~ b; rm b~ e2/f; echo ann > g")
+    ann.run("ccsfs commit -m one; sed -i s/^17$/later/ a; mv a moved; mv g g2")
+    assert ann.run("git show --format= --name-status") == "M\ta\nM\tb\nD\td/c\nD\te/f\nM\tg\n"
+    bob.run("rm moved")
+    lead.run("ccsfs undo --agent ann")
+    assert lead.run("git status --porcelain") == " D a\n M b\n M g\n"
+    assert lead.run("ccsfs undo --agent bob > /dev/null; git status --porcelain") == ""

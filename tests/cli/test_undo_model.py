@@ -1,6 +1,10 @@
-"""Three agents work at random on a real mount. After each undo, the tree is what the others alone would have made."""
+"""Three agents work at random on a real mount. After each undo, the tree is what the others alone would have made.
+
+MODEL_SEEDS=N runs N seeds with commits.
+"""
 
 import json
+import os
 import random
 import stat
 
@@ -36,6 +40,13 @@ class Model:
                 things.setdefault(thing, {}).update(properties)
         return {name: thing for name, thing in things.items() if thing["alive"]}
 
+    def commit(self, agents, in_head):
+        """`in_head` names the files that git has afterwards. What was done to a deleted one gets into no commit."""
+        live = self.things()
+        for index, (agent, thing, properties) in enumerate(self.acts):
+            if agent in agents if thing in live else thing not in in_head:
+                self.acts[index] = None, thing, properties
+
     def path(self, things, name):
         folder, own = things[name]["place"]
         return f"{self.path(things, folder)}/{own}" if folder else own
@@ -54,13 +65,13 @@ class Model:
         }
 
 
-def act(model, choose, agent, python, step):
+def act(model, choose, agent, python, step, weights=(50, 15, 6, 10, 5, 3)):
     things = model.things()
     folders = [name for name in things if name.startswith("folder")]
     # What others do to an agent's new file would conflict with taking it out, except to move or to delete it.
     name = choose.choice([name for name in things if not name.startswith("folder")])
     path, is_editable = model.path(things, name), things[name].get("maker") in (None, agent)
-    kind = choose.choices(["edit", "rename", "delete", "create", "chmod", "move folder"], [50, 15, 6, 10, 5, 3])[0]
+    kind = choose.choices(["edit", "rename", "delete", "create", "chmod", "move folder"], weights)[0]
     if kind == "edit" and is_editable:
         slot = choose.choice(range(AGENTS.index(agent), SLOTS, len(AGENTS)))
         lines = "".join(f"{agent} {step}.{line}\n" for line in range(choose.randint(1, 3)))
@@ -88,15 +99,20 @@ def act(model, choose, agent, python, step):
         python.run(f"os.rename({model.path(things, name)!r}, {model.path(model.things(), name)!r})")
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_three_agents_are_undone_in_turn(workspace, seed):
-    choose, model = random.Random(seed), Model()
+def first_model(files):
+    model = Model()
     for number in range(FOLDERS):
         parent = "folder0" if number == 1 else None
         model.set(None, f"folder{number}", alive=True, place=(parent, f"folder{number}"))
-    for number in range(FILES):
+    for number in range(files):
         place = f"folder{number % FOLDERS}" if number % 5 else None, f"file{number}"
         model.set(None, f"file{number}", alive=True, mode=0o644, modes=(0o644,), place=place)
+    return model
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_three_agents_are_undone_in_turn(workspace, seed):
+    choose, model = random.Random(seed), first_model(FILES)
     workspace.mount({path: data for path, (_, data) in model.tree().items() if data})
     for path, (mode, _) in model.tree().items():
         (workspace.disk / path).chmod(stat.S_IMODE(mode))
@@ -123,3 +139,30 @@ def test_three_agents_are_undone_in_turn(workspace, seed):
     for count, agent in enumerate(order, 1):
         undo("--agent", agent)
         assert snapshot(workspace.disk) == model.tree(without=order[:count])
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MODEL_SEEDS", 1))))
+def test_what_is_committed_meanwhile_stays(workspace, seed):
+    """Git holds neither a folder nor most of a mode, so here only files change, and only they are compared."""
+
+    def files(tree):
+        return {path: data for path, (_, data) in tree.items() if data}
+
+    choose, model = random.Random(seed), first_model(10)
+    workspace.mount(files(model.tree()), git=True)
+    workspace.environment["CCSFS_FORCE"] = "1"
+    pythons, lead = {agent: workspace.python(agent) for agent in AGENTS}, workspace.shell("lead")
+    commits = {15: AGENTS, 30: [choose.choice(AGENTS)], 45: [choose.choice(AGENTS)]}
+    for step in range(70):
+        agent = choose.choice(AGENTS)
+        act(model, choose, agent, pythons[agent], step, weights=(50, 20, 7, 0, 0, 0))
+        if agents := commits.get(step):
+            # One agent's commit is refused if it has moved a file that another has moved too.
+            command = "git add -A; git commit -m all" if agents == AGENTS else f"ccsfs commit --agent {agents[0]} -m x"
+            if lead.attempt(command).code == 0:
+                model.commit(agents, set(lead.run("git grep -h 'fixed 0' HEAD | cut -d ' ' -f 1").split()))
+    order = choose.sample(AGENTS, len(AGENTS))
+    for count, agent in enumerate(order, 1):
+        lead.run(f"ccsfs undo --agent {agent}")
+        assert files(snapshot(workspace.disk)) == files(model.tree(without=order[:count]))
+    assert lead.run("git status --porcelain") == ""

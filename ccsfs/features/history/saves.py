@@ -71,6 +71,15 @@ def begins_save(history: History, removal: Row) -> bool:
     return departure is None or ends_temporary(history, departure)
 
 
+def awaits_mode(history: History, row: Row) -> bool:
+    """Has a save made the file anew, to set its mode at once?"""
+    following = history.after(row.file, row.number) if row.cause == Cause.WRITE else None
+    if following is None or following.cause != Cause.MODE or not follows_at_once(row, following):
+        return False
+    removal = history.before(row.file, row.number)
+    return removal is not None and begins_save(history, removal)
+
+
 def is_arrival(row: Row) -> bool:
     """Did it come from another name? A save by rename over a file, merged or not, is that file's edit."""
     return row.exists and row.other_path is not None and (row.cause == Cause.MOVE or row.cause in _ASKED_FOR)

@@ -112,6 +112,12 @@ class Selection:
             self._reverted.add(row.commit)
         return chosen
 
+    def hidden_by_deletion(self, rows: list[Row]) -> list[Row]:
+        """Those of a deleted file's entries that undos since were asked for, whether git has committed them or not."""
+        since = (undo for undo in self._later if undo.last_id >= rows[-1].id)
+        undos = [msgspec.structs.replace(undo, spared_moves=frozenset(), committed={}) for undo in since]
+        return [row for row in rows if any(self._takes_out(undo, row) for undo in undos)]
+
     def chooses_or_was_undone(self, row: Row) -> bool:
         """With the undos since, and what they took out: a change that was hidden then must not come to light now."""
         undo = self._undone_by(row) or self._commits.get(row.commit)

@@ -7,7 +7,6 @@ from functools import partial
 
 import msgspec
 
-from ccsfs.engine.refusals import Refused
 from ccsfs.features.history import matching, saves
 from ccsfs.features.history.cherry_pick import Collision, cherry_pick, cherry_pick_content
 from ccsfs.features.history.items import EXPIRED, Circular, Item, Layout, Location, State, Tree, runs
@@ -15,12 +14,12 @@ from ccsfs.features.history.plan import Plan, Remark
 from ccsfs.features.history.selection import Selection, Undo
 from ccsfs.features.history.worker import Worker
 from ccsfs.features.work.committed import Committed
-from ccsfs.features.work.shares import FileWork, with_git_mode
+from ccsfs.features.work.shares import FileWork, Namer, with_git_mode
 from ccsfs.protocol.encoding import as_text
 from ccsfs.workspace import repositories
 from ccsfs.workspace.content import content_of, folders_above
 from coordinator import tuning
-from coordinator.rules.model import ABSENT, FOLDER, NOTHING, Cause, Content, Reason
+from coordinator.rules.model import ABSENT, FOLDER, NOTHING, Cause, Content
 from coordinator.store.history import Filter, Row, is_by
 from coordinator.text import decoding, weave
 from coordinator.text.globs import within
@@ -105,7 +104,7 @@ class UndoPlanner:
         chooses, held = self._selection.chooses, list[Row]()
         items = [item for item in items if any(map(chooses, item.rows())) and not self._is_discard(item)]
         for item in (item for item in items if not item.is_folder):
-            rows, work = commits.of_file(item, self._present.path(item))
+            rows, work = commits.of_file(item, self._present.path(item), self._namer(item))
             held += rows
             if work:
                 self._shared[item] = work
@@ -116,6 +115,12 @@ class UndoPlanner:
             held += commits.of_folder(item, self._tree, self._present, emptied)
         self._selection.leave_committed(held)
 
+    def _namer(self, item: Item) -> Namer:
+        """What was undone while a file was deleted counts as the agent's, so that it does not come back with it."""
+        hidden = self._selection.hidden_by_deletion(item.rows()) if item.last.content.digest == ABSENT else []
+        times = {row.time for row in hidden}
+        return lambda owner, time: self._agent if time in times else owner
+
     def _others_share(self, item: Item, work: FileWork) -> State:
         """The history tells the name and the mode, and the survey the lines."""
         is_own = partial(is_by, agent=self._agent)
@@ -123,8 +128,11 @@ class UndoPlanner:
         def is_others(owner: str) -> bool:
             return not is_own(owner)
 
-        if work.live.digest != item.last.content.digest:
-            raise Refused.of(work.path, Reason.CHANGED)
+        rows = item.rows()
+        deletion = rows.pop() if item.last.content.digest == ABSENT else None
+        self._spared_edits.update(row.id for row in rows if not (saves.is_arrival(row) or row.cause == Cause.MODE))
+        if deletion and not self._selection.chooses(deletion):
+            return item.last
         content = work.share(is_others).content
         if line := next((one.lines[0] + 1 for one in work.tangles(is_others) if one.lines), None):
             if any(one.lines for one in work.tangles(is_own)):
@@ -132,9 +140,7 @@ class UndoPlanner:
             # They may have taken back what they had built on it.
             content = cherry_pick_content(work.share(is_own).content, work.head, work.live, self._worker.data)
         location, mode = _name_and_mode_without(item, self._selection.chooses_or_was_undone)
-        edits = (row for row in item.rows() if not (saves.is_arrival(row) or row.cause == Cause.MODE))
-        self._spared_edits.update(row.id for row in edits)
-        return State(location, content._replace(mode=with_git_mode(mode, content.mode)))
+        return State(location, content._replace(mode=with_git_mode(mode or rows[-1].mode, content.mode)))
 
     def _set_goal(self, item: Item) -> None:
         path, chooses, rows = self._present.path(item), self._selection.chooses, item.rows()

@@ -14,18 +14,20 @@ from typing import TypeVar
 import trio
 
 from ccsfs.base import retry
+from ccsfs.engine.refusals import Refused
 from ccsfs.features.history import saves
 from ccsfs.features.history.items import Item, Layout, Tree
 from ccsfs.features.history.worker import Worker
 from ccsfs.features.requests import Problem
-from ccsfs.features.work.shares import FileWork, git_mode
+from ccsfs.features.work.shares import FileWork, Namer, git_mode
 from ccsfs.features.work.survey import Surveyor
 from ccsfs.workspace.content import folders_above
 from ccsfs.workspace.git import Git, Repository
 from ccsfs.workspace.git.blobs import blob_id
 from ccsfs.workspace.git.runner import GitFailed
 from coordinator import tuning
-from coordinator.rules.model import ABSENT, NOTHING, Cause, Content
+from coordinator.rules.model import ABSENT, NOTHING, Cause, Content, Reason
+from coordinator.rules.ownership import BRINGS_BACK
 from coordinator.state import trails
 from coordinator.store.history import Filter, Row
 
@@ -44,25 +46,66 @@ class Committed:
             self._folder_moves = history.folder_moves()
         self._recent: dict[Repository, dict[bytes, set[bytes]]] = {}
 
-    def of_file(self, item: Item, path: bytes) -> tuple[list[Row], FileWork | None]:
-        """Its committed entries; and its work, if the later ones may hold committed lines too."""
+    def of_file(self, item: Item, path: bytes, namer: Namer) -> tuple[list[Row], FileWork | None]:
+        """Its committed entries; and the work in its last content, if the later ones may hold committed lines too."""
         rows = item.rows()
-        firsts = {row.file: row for row in reversed(rows)}
+        life = [*self._earlier_rows(item), *rows]
+        firsts = {row.file: row for row in reversed(life)}  # Under each of its names, the latest first.
         heads = {file: self._head_content(row) for file, row in firsts.items()}
         last_ids = {file: self._last_id(row, heads[file]) for file, row in firsts.items()}
         held = [row.id for row in rows if row.id <= (last_ids[row.file] or 0)]
-        is_found = any(last_ids[file] and head is not NOTHING for file, head in heads.items())
-        is_mixed = None in last_ids.values()
-        if is_found or not (is_mixed or item.first.content.digest != ABSENT):
+        if any(row.id == last_ids[row.file] and heads[row.file] is not NOTHING for row in life):
             return _up_to(rows, held), None
-        work = self._of_repository(path, self._works, self._survey).get(path)
-        if not (is_mixed or (work and work.head_path != path and work.head.digest != item.first.content.digest)):
-            work = None
-        elif item.last.content.digest == ABSENT:
-            return rows[:-1], None
-        held += (row.id for file, row in firsts.items() if last_ids[file] is None and row.cause == Cause.MOVE)
-        has_lines = work and work.head.size and work.live.data and not (work.head.binary or work.live.binary)
-        return _up_to(rows, held), work if has_lines else None
+        mixed = next((file for file, last_id in last_ids.items() if last_id is None), None)
+        if mixed is None:
+            gone = [row for file, row in firsts.items() if heads[file] is NOTHING]
+            has_left_git = any(last_ids[row.file] for row in gone)
+            if has_left_git and item.last.content.digest == ABSENT and rows[-1].id not in held:
+                held += [rows[-1].id] * self._was_removed_since(gone, rows[-1].time)
+            return _up_to(rows, held), None
+        held += (row.id for row in rows if row is firsts[mixed] and row.cause == Cause.MOVE)
+        if work := self._compare(item, path, life, heads[mixed], namer):
+            return _up_to(rows, held), work
+        return _up_to(rows, held + [row.id for row in rows if row.digest == heads[mixed].digest]), None
+
+    def _earlier_rows(self, item: Item) -> list[Row]:
+        """The file's entries from before the item's, also under earlier names, back to its creation. Oldest first."""
+        state, later = next(step for step in item.steps if step.row)
+        found: list[Row] = []
+        with self._worker.history() as history:
+            while later and len(found) < tuning.MOST_VERSIONS:
+                # The item's first entry may be that of another file, which has replaced it.
+                departure = saves.origin_of(history, later) if found or state.content.digest != ABSENT else None
+                row = departure or history.before(later.file, later.number)
+                is_same_file = row and (row.exists or later.cause in BRINGS_BACK or saves.begins_save(history, row))
+                if later := row if departure or is_same_file else None:
+                    found.append(later)
+        return found[::-1]
+
+    def _compare(self, item: Item, path: bytes, life: list[Row], head: Content, namer: Namer) -> FileWork | None:
+        """None unless both sides have lines."""
+        number, digest = None, item.last.content.digest
+        if digest == ABSENT:
+            if not (last := next((row for row in reversed(life[:-1]) if row.exists), None)):
+                return None
+            path, number, digest = last.last_path, last.number, last.digest
+        work = _from_git(partial(self._surveyor.compare, path, number, head, namer)) if head.data else None
+        if work is None or work.live.digest != digest:
+            if work and number is None:
+                raise Refused.of(path, Reason.CHANGED)
+            return None
+        return work if work.live.data and not (head.binary or work.live.binary) else None
+
+    def _was_removed_since(self, rows: list[Row], time: float) -> bool:
+        """Has a commit removed one of their paths since then? An earlier one has only left the file untracked."""
+        repository = self._repository(rows[0].path) if rows else None
+        if repository is None:
+            return False
+        names = [self._in_repository(name, repository) for row in rows for name in self._names(row)]
+        return _from_git(partial(repository.work_tree.last_changed, names)) >= int(time)
+
+    def _in_repository(self, path: bytes, repository: Repository) -> bytes:
+        return self._git.disk.absolute(path)[len(repository.location.top) + 1 :]
 
     def of_folder(self, item: Item, tree: Tree, present: Layout, emptied: set[bytes]) -> list[Row]:
         """Git holds no folder, so it goes by the files in it. `emptied` have lost some by a committed deletion."""
@@ -75,11 +118,15 @@ class Committed:
         paths = [*map(present.path, self._worker.items_in(tree, path)), *(one.head_path for one in works)]
         came = [one.head_path for one in works if one.path.startswith(path) and one.head_path != one.path]
         in_head = {folder for one in paths if self._is_at_head(one) for folder in folders_above(one)}
-        held = moves if path in in_head else [row for row in moves if _folder(row.path) in in_head]
+        held = moves if path in in_head else [row for row in moves if in_head & self._folder_names(row, row.path)]
         # One agent's commit may have put a new file there, and left the others under the old name.
         left = {folder for one in came for folder in folders_above(one)}
-        held = list(itertools.takewhile(lambda row: _folder(row.other_path) not in left, held))
+        held = list(itertools.takewhile(lambda row: not left & self._folder_names(row, row.other_path), held))
         return _up_to(rows, [row.id for row in held])
+
+    def _folder_names(self, move: Row, path: bytes | None) -> set[bytes]:
+        """The paths that one end of a folder's move has had, as folders above it have moved."""
+        return {name + b"/" for name in self._names(move._replace(path=(path or b"").rstrip(b"/")))}
 
     def _head_content(self, row: Row) -> Content:
         return next(map(self._at_head, filter(self._is_at_head, self._names(row))), NOTHING)
@@ -95,7 +142,7 @@ class Committed:
         with self._worker.history() as history:
             rows = []
             for row in itertools.islice(history.of_file(first.file, Filter()), tuning.MOST_VERSIONS):
-                if not saves.begins_save(history, row):
+                if not (saves.begins_save(history, row) or (is_head(row) and saves.awaits_mode(history, row))):
                     rows.append(row)
                     if row.id < first.id and is_head(row):
                         break
@@ -138,7 +185,7 @@ class Committed:
         if repository not in self._recent:
             self._recent[repository] = _from_git(repository.work_tree.recent_blobs)
         recent, blobs = self._recent[repository], {blob_id(name, data) for name in ("sha1", "sha256")}
-        names = (self._git.disk.absolute(name)[len(repository.location.top) + 1 :] for name in self._names(row))
+        names = (self._in_repository(name, repository) for name in self._names(row))
         own = {blob for name in names for blob in recent.get(name, ())}
         if not blobs.isdisjoint(own):
             return True
@@ -175,10 +222,6 @@ def _from_git(question: Callable[[], Awaitable[T]]) -> T:
 def _up_to(rows: list[Row], ids: list[int]) -> list[Row]:
     last = max(ids, default=0)
     return [row for row in rows if row.id <= last]
-
-
-def _folder(path: bytes | None) -> bytes:
-    return (path or b"").rstrip(b"/") + b"/"
 
 
 def _is_by_git(row: Row) -> bool:

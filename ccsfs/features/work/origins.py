@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from ccsfs.features.history import saves
@@ -47,27 +48,48 @@ class Origins:
                 if departure := self._history.counterpart(row):
                     yield from self._before(departure.file, Origin(source, movers), min(row.id, departure.id))
 
-    def folder_mover(self, path: bytes) -> str | None:
-        """Who has last moved away a folder above that path."""
-        moves = (row for row in self._folder_moves if row.moved(path))
+    def remover(self, path: bytes) -> str | None:
+        """Who has last moved away a folder above that path; or, if the file has left that folder, who did that."""
+        moves = [row for row in self._folder_moves if row.moved(path)]
+        for first in moves:
+            name = path
+            for move in reversed(self._folder_moves):
+                name = (move.id >= first.id and move.moved(name)) or name
+            last = self._history.last(self._history.file_at(name))
+            if last and not last.exists and (last.id > first.id or last.path != name):
+                return self._owner(last)
         return next(map(self._owner, moves), None)
 
     def mode_setter(self, path: bytes) -> str:
         """Whose change gave the file the mode that git sees now."""
-        rows = [row for row in self._rows(self._history.file_at(path)) if row.exists]
-        while rows:
-            same = list(next(itertools.groupby(rows, lambda row: git_mode(row.mode)))[1])
-            source = self._history.counterpart(same[-1]) if same[-1].cause == Cause.MOVE else None
-            if source is None:
-                return self._owner(same[-1]) if same[-1].cause != Cause.FOUND else PERSON
-            rows = [row for row in self._rows(source.file) if row.exists and row.id < source.id]
-        return PERSON
+        later = None
+        for row in itertools.islice(self._through_names(path), tuning.MOST_VERSIONS):
+            if later is None or git_mode(row.mode) == git_mode(later.mode):
+                later = row
+            elif not saves.awaits_mode(self._history, row):
+                break
+        return self._owner(later) if later and later.cause != Cause.FOUND else PERSON
+
+    def _through_names(self, path: bytes) -> Iterator[Row]:
+        """The versions that the file has had, the latest first."""
+        rows = self._rows(self._history.file_at(path))
+        while row := next((row for row in rows if row.exists), None):
+            yield row
+            if saves.is_arrival(row):
+                # An undo that brings a deleted file back under another name leaves no entry under the last one.
+                source = self._history.counterpart(row)
+                file = source.file if source else self._history.file_at(row.other_path or b"")
+                rows = itertools.dropwhile(partial(_is_since, source or row), self._rows(file))
 
     def _owner(self, row: Row) -> str:
         return self._namer(agent_of(row.agent), row.time)
 
     def _rows(self, file: int | None) -> Iterator[Row]:
         return itertools.islice(self._history.of_file(file, Filter()) if file else (), tuning.MOST_VERSIONS)
+
+
+def _is_since(earlier: Row, row: Row) -> bool:
+    return row.id >= earlier.id
 
 
 def agent_of(label: str) -> str:

@@ -1,5 +1,6 @@
 """Finds all uncommitted work in a repository: git tells which files differ from HEAD, and the journal whose doing."""
 
+import math
 import stat
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -56,7 +57,7 @@ class _Blamed(NamedTuple):
 class _Traced(NamedTuple):
     origins: list[Origin]
     mode_setter: str
-    folder_mover: str | None
+    remover: str | None
 
 
 class Surveyor(Struct, eq=False):
@@ -114,13 +115,28 @@ class Surveyor(Struct, eq=False):
                 if only and name != path:
                     continue
                 mode = scan.config.mode_to_record(changed[name][0].index_mode, git_mode(files[name][0].version.mode))
-                find = partial(self._work, survey, *files[name], mode, changed[origin.path], traced[name])
+                find = partial(self._work, survey, *files[name], mode, _at_head(*changed[origin.path]), traced[name])
                 if (work := await retry.run(partial(find, origin, namer))).owners():
                     survey.files.append(work)
             await pacer.yield_if_due()
         self._blames = {name: known for name, known in self._blames.items() if name in files}
         survey.files.sort(key=lambda work: work.path)
         return survey
+
+    async def compare(self, path: bytes, number: int | None, head: Content, namer: Namer) -> FileWork | None:
+        """The lines and the mode of a file, or of its version with that number, against this content of HEAD's."""
+        file, data = await retry.run(partial(self._inspector.read, path))
+        if number is not None:
+            if not (entries := self._coordinator.store.versions(path, number + 1, math.inf)):
+                return None
+            file, data = File(path, self._coordinator.files.version_from(entries[0])), None
+        repository = await retry.run(partial(self.repository, path.rpartition(b"/")[0]))
+        if repository is None or (config := await retry.run(repository.config)) is None:
+            raise GitFailed
+        mode = config.mode_to_record(head.mode, git_mode(file.version.mode))
+        traced = (await self._workers.run(partial(_trace, [path], namer)))[path]._replace(origins=[])
+        find = partial(self._work, Survey(None, [], [], {}), file, data, mode, head, traced, Origin(path, ()), namer)
+        return await retry.run(find)
 
     async def _traced(self, scan: Scan, paths: list[bytes], namer: Namer) -> dict[bytes, _Traced]:
         known = self._traces[2] if self._traces and self._traces[:2] == (scan.last_id, namer) else {}
@@ -135,12 +151,12 @@ class Surveyor(Struct, eq=False):
         file: File,
         data: bytes | None,
         mode: int,
-        at_head: tuple[Changed, bytes],
+        head: Content,
         traced: _Traced,
         origin: Origin,
         namer: Namer,
     ) -> FileWork:
-        version, head, base = file.version, _at_head(*at_head), at_head[1]
+        version, base = file.version, head.data or b""
         data = self._coordinator.contents.get(version.digest) if data is None else data
         live = version.content(data)._replace(mode=mode) if version.digest else NOTHING
         is_new_mode = head.mode and live.mode and head.mode != live.mode
@@ -150,7 +166,7 @@ class Surveyor(Struct, eq=False):
             return found
         # What was found under another name, and is no rename to git, is the work of whoever put it here.
         mover = traced.origins[0].movers[-1] if traced.origins and not origin.movers else None
-        finder = mover or (traced.folder_mover if live is NOTHING else None) or PERSON
+        finder = mover or (traced.remover if live is NOTHING else None) or PERSON
 
         def name_of(one: Version) -> str:
             name = finder if one.cause is Cause.FOUND else namer(_owner(one), one.time)
@@ -183,6 +199,8 @@ class Surveyor(Struct, eq=False):
             is_round_trip = len(kept) > 1 and kept[-2][0].digest == version.digest  # As a stash and its return are.
             if is_round_trip and ownership.brings_back(version) and ownership.brings_back(kept[-1][0]):
                 kept.pop()
+            elif len(kept) > 1 and kept[-1][0].digest == ABSENT and ownership.brings_back(version):
+                kept[-1] = version, name  # Its lines come back with their owners.
             else:
                 kept.append((version, name))
         head = digest_of(base)
@@ -263,7 +281,7 @@ def _from_blame(base: bytes, present: bytes, work: Work, name_of: Callable[[Vers
 def _trace(paths: list[bytes], namer: Namer, worker: Worker) -> dict[bytes, _Traced]:
     with worker.history() as history:
         found = Origins(history, namer)
-        return {path: _Traced(found.of(path), found.mode_setter(path), found.folder_mover(path)) for path in paths}
+        return {path: _Traced(found.of(path), found.mode_setter(path), found.remover(path)) for path in paths}
 
 
 def _owner(version: Version) -> str:

@@ -76,6 +76,12 @@ class WorkTree:
             found.setdefault(path, set()).update(facts.split()[2:4])
         return found
 
+    async def last_changed(self, paths: list[bytes]) -> int:
+        """When the last commit in HEAD that changes one of these paths was first made, or 0."""
+        options = "-1", "--ignore-missing", "--format=%at"
+        found = await self._git("--literal-pathspecs", "rev-list", *options, "HEAD", "--", *paths)
+        return int(found.split()[-1]) if found else 0
+
     @contextlib.contextmanager
     def _one_index(self) -> Iterator[bytes | int]:
         """Keeps the present index open, so that a `git add` between two questions hides no change from both."""
