@@ -134,13 +134,27 @@ PLANTED = {
     "recovery: no transaction is completed": (recovery._Published, "recover", answering(None), "NoPartialPublish"),
     "recovery: no save is withdrawn": (recovery, "_complete_save", answering(True), "Durable"),
 }
+# Seeds that find a fault, to be tried first. One that no longer does only costs time.
+TELLING_SEEDS = {
+    "a wide read leaves no trace": 10,
+    "no read-set validation": 13,
+    "views not saved": 2,
+    "claims not saved": 2,
+    "cycles not seen": 2,
+    "notices repeat": 2,
+    "commits not completed": 1,
+    "commit: marked as applied too early": 2,
+    "recovery: no transaction is completed": 1,
+    "recovery: no save is withdrawn": 1,
+}
 
 
 @pytest.mark.parametrize("fault", PLANTED)
 def test_a_planted_fault_is_found(monkeypatch, fault):
     *patch, invariant = PLANTED[fault]
     monkeypatch.setattr(*patch)
-    failures = (runs.run(seed, runs.RUN_STEPS, Counter()) for seed in range(60))
+    seeds = sorted(range(60), key=lambda seed: seed != TELLING_SEEDS.get(fault))
+    failures = (runs.run(seed, runs.RUN_STEPS, Counter()) for seed in seeds)
     assert any(failure and failure.invariant == invariant for failure in failures)
 
 
