@@ -77,5 +77,6 @@ def run(jar: Path, module: str, files: dict[str, str], is_long: bool = False) ->
             Path(folder, name).write_text(text)
         java = "java", *(_LONG_RUN if is_long else _QUICK_START), f"-Djava.io.tmpdir={folder}", "-cp", str(jar)
         tlc = "tlc2.TLC", "-workers", "1", "-deadlock", "-fpmem", "0.05", module
-        done = subprocess.run([*java, *tlc], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        command = "nice", *java, *tlc  # Beside the tests, it takes the time in which they wait.
+        done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     return Run(done.returncode, done.stdout)
