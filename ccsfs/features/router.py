@@ -1,7 +1,7 @@
 """Finds a request's handler, checks its arguments, and turns what the handler raises into a `Problem`."""
 
 import errno
-import inspect
+import functools
 import typing
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
@@ -26,8 +26,15 @@ _CALLERS_FAULTS = {errno.EACCES: HTTPStatus.FORBIDDEN, errno.ENAMETOOLONG: HTTPS
 
 class Endpoint(NamedTuple):
     route: Route
-    check: Check
+    function: Callable[..., object]  # The handler's, unbound.
     handler: Handler
+
+
+@functools.cache
+def _check_of(function: Callable[..., object]) -> Check:
+    """Built at a route's first request, since most mounts use few routes and all would wait for them."""
+    [arguments] = typing.get_args(typing.get_type_hints(function)["request"])
+    return check_for(arguments)
 
 
 class Router(Struct, eq=False):
@@ -40,19 +47,17 @@ class Router(Struct, eq=False):
     def add(self, *features: object) -> None:
         """Serves each method that is decorated with a `Route`."""
         for feature in features:
-            for name, method in inspect.getmembers(type(feature), lambda member: hasattr(member, "routes")):
-                [arguments] = typing.get_args(typing.get_type_hints(method)["request"])
-                for route in method.routes:
-                    endpoint = Endpoint(route, check_for(arguments), getattr(feature, name))
-                    self.endpoints[route.method, route.resource] = endpoint
+            for name, function in vars(type(feature)).items():
+                for route in getattr(function, "routes", ()):
+                    self.endpoints[route.method, route.resource] = Endpoint(route, function, getattr(feature, name))
 
     def may_wait(self, method: str, resource: str) -> bool:
         endpoint = self.endpoints.get((method, resource))
         return endpoint is not None and endpoint.route.waits
 
     async def answer(self, method: str, resource: str, given: Request[dict[str, object]]) -> Reply:
-        route, check, handler = self.endpoints.get((method, resource)) or self._no_route(method, resource)
-        request = Request(given.caller, given.from_owner, check(resource, given.arguments))
+        route, function, handler = self.endpoints.get((method, resource)) or self._no_route(method, resource)
+        request = Request(given.caller, given.from_owner, _check_of(function)(resource, given.arguments))
         if self.claims.active and (method == "POST" or route.renews_claims):
             self.claims.touch(request.caller)
         if route.live and self.transactions.commands and self.transactions.of(request.caller):

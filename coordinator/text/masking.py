@@ -24,9 +24,9 @@ _PREFIXES: Final = """ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- xoxb- xoxp- xa
     sk- pypi-AgE AIza ya29. SG. dop_v1_ hvs. eyJ"""
 _ISSUED: Final = rf"""(?:{"|".join(map(re.escape, _PREFIXES.split()))}) (?=[\w.-]*[\dA-Z]) [\w.-]{{16,}}"""
 # Each pattern keeps its first group, and masks the rest of its match. Since every new process's command comes here, it
-# is tried only on a text that holds one of its words. A NUL separates two arguments.
+# is compiled and tried only for a text that holds one of its words. A NUL separates two arguments.
 _PATTERNS: Final = [
-    (words.lower().split(), re.compile(pattern, re.VERBOSE))
+    (words.lower().split(), pattern)
     for words, pattern in (
         ("://", r"""(://[^:/@\s\0]*:) [^\s\0]*(?=@)"""),
         (_IN_NAMES, rf"""(\0-[\w-]*?{_NAME}[=\0]) (?!--)[^\0]+"""),
@@ -56,7 +56,7 @@ def mask(text: str) -> str:
     lower = text.lower()
     for words, pattern in _PATTERNS:
         if any(map(lower.__contains__, words)):
-            text = pattern.sub(rf"\1{MASK}", text)
+            text = re.sub(pattern, rf"\1{MASK}", text, flags=re.VERBOSE)
     return text
 
 
