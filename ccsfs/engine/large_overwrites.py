@@ -3,7 +3,8 @@
 import math
 import os
 import time
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ccsfs.base import retry
 from ccsfs.engine.check import Judge
@@ -12,8 +13,7 @@ from coordinator.rules.model import DISCARDED_SECONDS, KEPT_BYTES, Cause, File, 
 from coordinator.rules.proposal import Outcome, Proposal
 
 
-@dataclass(eq=False)
-class LargeOverwrites:
+class LargeOverwrites(Struct, eq=False):
     _judge: Judge
     _trash: Trash
 
