@@ -69,9 +69,10 @@ class Committed:
         return _up_to(rows, held + [row.id for row in rows if row.digest == heads[mixed].digest]), None
 
     def _earlier_rows(self, item: Item) -> list[Row]:
-        """The file's entries from before the item's, also under earlier names, back to its creation. Oldest first."""
+        """The file's entries from before the item's, also under earlier names, as far as HEAD's. Oldest first."""
         state, later = next(step for step in item.steps if step.row)
         found: list[Row] = []
+        head = self._head_content(later) if later else NOTHING
         with self._worker.history() as history:
             while later and len(found) < tuning.MOST_VERSIONS:
                 # The item's first entry may be that of another file, which has replaced it.
@@ -80,6 +81,8 @@ class Committed:
                 is_same_file = row and (row.exists or later.cause in BRINGS_BACK or saves.begins_save(history, row))
                 if later := row if departure or is_same_file else None:
                     found.append(later)
+                    if later.exists and later.digest == head.digest:
+                        break
         return found[::-1]
 
     def _compare(self, item: Item, path: bytes, life: list[Row], head: Content, namer: Namer) -> FileWork | None:
