@@ -333,3 +333,12 @@ def test_lines_modes_and_deletions_keep_their_owners_around_a_partial_commit(wor
     lead.run("ccsfs undo --agent ann")
     assert lead.run("git status --porcelain") == " D a\n M b\n M g\n"
     assert lead.run("ccsfs undo --agent bob > /dev/null; git status --porcelain") == ""
+
+
+def test_a_committed_rename_stays_after_its_folder_has_been_moved_back(workspace, in_git):
+    ann, bob = in_git
+    ann.run("echo ann >> a")
+    bob.run("mv a d/a; ccsfs commit -m one")
+    bob.run("sed -i s/^3$/bob/ d/a")
+    ann.run("mv d d2; ccsfs undo --agent ann")
+    assert bob.run("ccsfs undo --agent bob > /dev/null; ls d") == "a\nc\n"

@@ -63,7 +63,8 @@ class Committed:
             if has_left_git and item.last.content.digest == ABSENT and rows[-1].id not in held:
                 held += [rows[-1].id] * self._was_removed_since(gone, rows[-1].time)
             return _up_to(rows, held), None
-        held += (row.id for row in rows if row is firsts[mixed] and row.cause == Cause.MOVE)
+        arrivals = (row for row in rows if row is firsts[row.file] and row.cause == Cause.MOVE)
+        held += (row.id for row in arrivals if last_ids[row.file] is None)
         if work := self._compare(item, path, life, heads[mixed], namer):
             return _up_to(rows, held), work
         return _up_to(rows, held + [row.id for row in rows if row.digest == heads[mixed].digest]), None

@@ -134,7 +134,9 @@ class Surveyor(Struct, eq=False):
         if repository is None or (config := await retry.run(repository.config)) is None:
             raise GitFailed
         mode = config.mode_to_record(head.mode, git_mode(file.version.mode))
-        traced = (await self._workers.run(partial(_trace, [path], namer)))[path]._replace(origins=[])
+        traced = _Traced([], PERSON, None)
+        if mode != head.mode:
+            traced = (await self._workers.run(partial(_trace, [path], namer)))[path]._replace(origins=[])
         find = partial(self._work, Survey(None, [], [], {}), file, data, mode, head, traced, Origin(path, ()), namer)
         return await retry.run(find)
 
