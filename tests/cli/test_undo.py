@@ -335,10 +335,10 @@ def test_lines_modes_and_deletions_keep_their_owners_around_a_partial_commit(wor
     assert lead.run("ccsfs undo --agent bob > /dev/null; git status --porcelain") == ""
 
 
-def test_a_committed_rename_stays_after_its_folder_has_been_moved_back(workspace, in_git):
+def test_partly_committed_files_are_followed_after_their_folder_has_been_moved_back(workspace, in_git):
     ann, bob = in_git
-    ann.run("echo ann >> a")
-    bob.run("mv a d/a; ccsfs commit -m one")
-    bob.run("sed -i s/^3$/bob/ d/a")
-    ann.run("mv d d2; ccsfs undo --agent ann")
-    assert bob.run("ccsfs undo --agent bob > /dev/null; ls d") == "a\nc\n"
+    lead = workspace.shell("lead")
+    ann.run("echo ann | tee -a a >> d/c")
+    bob.run("mv a d/a; sed -i 1ibob d/c; ccsfs commit -m one; sed -i s/^3$/bob/ d/a; rm d/c")
+    lead.run("ccsfs run --as cy mv d d2; for one in cy bob ann; do ccsfs undo --agent $one; done")
+    assert lead.run("git status --porcelain") == ""

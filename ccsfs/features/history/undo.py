@@ -265,11 +265,18 @@ class UndoPlanner:
             plan.conflicts.append(Remark(origin, f"{text}: another file has taken its place"))
         elif not is_taken:
             plan.wanted[path] = content
-            if origin != path and item.holds_location():
-                plan.sources[path] = origin
+            if (source := self._history_path(item)) != path and item.holds_location():
+                plan.sources[path] = source
         if self._is_discard(item):
             self._discards.add(path)
         self._want_folders_of(item, layout)
+
+    def _history_path(self, item: Item) -> bytes:
+        """A deleted file's history stays behind when an undo moves its folder back, file by file."""
+        last = item.steps[-1].row if item.steps and not item.is_folder else None
+        if last and not last.exists and not self._tree.at(last.last_path).is_known:
+            return last.last_path
+        return self._present.path(item)
 
     def _want_folders_of(self, item: Item, layout: Layout) -> None:
         """Those that were deleted come back with the mode that they had."""
