@@ -90,6 +90,9 @@ class Applier:
         for one in read_only:
             yield one.path, functools.partial(self._place, one._replace(old=_writable(one.new)))
 
+    def rewritten_inodes(self) -> Iterator[int]:
+        return (inode for inode, written in self._own_inodes.items() if written)
+
     def keep(self) -> None:
         """The steps are final. Those that would undo them refer back to this object, and would keep their memory."""
         self._undo_steps.clear()
@@ -145,9 +148,16 @@ class Applier:
             self._undo_steps.append(lambda: self._set_folder(path[:-1], old))
             return
         status = self._checked_status(change)
-        self._undo_steps.append(lambda: self._set_file(path, self._backing.probe(path), new, old))
+        self._undo_steps.append(lambda: self._restore_unfinished(change, status))
         self._set_file(path, status, old, new)
         self._undo_steps[-1] = lambda: self._restore(change)
+
+    def _restore_unfinished(self, change: DiskChange, before: os.stat_result | None) -> None:
+        """A large file comes and goes by a rename. If that has failed, the path holds the old file, untouched."""
+        path, old, new = change[:3]
+        status, is_by_rename = self._backing.probe(path), spill_files.is_large(old) or spill_files.is_large(new)
+        if not (is_by_rename and status and before and os.path.samestat(status, before)):
+            self._set_file(path, status, new, old)
 
     def _restore(self, change: DiskChange) -> None:
         """A foreign edit that has come since stays."""
@@ -166,7 +176,7 @@ class Applier:
 
     def _set_file(self, path: bytes, status: os.stat_result | None, old: Content, new: Content) -> None:
         backing, goal = self._backing, (new.digest, new.mode)
-        is_spilled = spill_files.is_spilled(backing, new)
+        is_spilled = old.digest != new.digest and spill_files.is_spilled(backing, new)
         if status:
             self._own_inodes.setdefault(status.st_ino)  # To lose this name moves the stamp of its other links.
         if status and spill_files.is_large(old) and old.digest != new.digest and self._spills:

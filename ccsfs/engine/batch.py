@@ -487,8 +487,9 @@ class _Batch:
                 if is_kept := trash.keep(change.path, change.old.digest):
                     kept.append(change)
                     moved[change.stamp] = stamp(backing.using(change.path, os.fstat))
-                    self._disk_changes[place] = change._replace(stamp=moved[change.stamp])
                 self._check_kept(change.path, is_kept, change.old)
+            if moved:
+                self._disk_changes = [one._replace(stamp=moved.get(one.stamp, one.stamp)) for one in self._disk_changes]
             yield
         except BaseException:
             for change in kept:
@@ -513,6 +514,8 @@ class _Batch:
                 step()
                 await self._pacer.yield_if_due()
             applier.keep()
+            for inode in applier.rewritten_inodes():  # It may have hard links that nobody has looked up.
+                parts.inspector.note_own_change(inode)
         except Exception as problem:
             for _ in applier.roll_back():
                 await self._pacer.yield_if_due()

@@ -175,8 +175,9 @@ def _left_by_daemon(backing: Backing, contents: Contents, change: DiskChange) ->
     if path.endswith(b"/"):
         writable = (side | stat.S_IRWXU for side in (old.mode, new.mode, stat.S_IFDIR))
         return Content(FOLDER, 0, mode) if mode in (old.mode, new.mode, *writable) else None
-    if is_spilled and os.path.samestat(status, backing.using(spill_files.place_of(new.digest), os.fstat)):
-        return new._replace(mode=mode)  # The spill file stays until its last hard link has landed.
+    for side in new, old:  # A spill file is there from when its first hard link goes, and until its last has landed.
+        if (spilled := backing.probe(spill_files.place_of(side.digest))) and os.path.samestat(status, spilled):
+            return side._replace(mode=mode)
     if status.st_size > KEPT_BYTES:
         sides = (old,) if is_spilled else (new,) if spill_files.is_spilled(backing, old) else (old, new)
         return next((side._replace(mode=mode) for side in sides if side.size == status.st_size), None)

@@ -58,11 +58,12 @@ class Trashed(Struct, eq=False):
                 yield found
             finally:
                 if places:
-                    spill_files.clear(self._backing, places)
+                    with self.replacing(map(spill_files.place_of, places)):
+                        spill_files.clear(self._backing, places)
 
     @contextlib.contextmanager
     def replacing(self, paths: Iterable[bytes]) -> Iterator[None]:
-        """Surrounds a commit that takes these large files away. Their other hard links stay as they are."""
+        """Surrounds a change that takes these large files away. Their other hard links stay as they are."""
         with contextlib.ExitStack() as stack:
             for path in paths:
                 if (status := self._backing.probe(path)) and status.st_nlink > 1:
