@@ -153,6 +153,8 @@ class Entries(Struct, eq=False):
         self._nodes.unlink(entry.folder, entry.name)
         if node and pin is not None:
             node.pin = pin
+            if trashed and (left := os.fstat(pin)).st_nlink > self._trash.links[left.st_ino]:
+                self._inspector.keep_version(trashed, left)  # For the hard links that nobody has looked up.
             if entry.file and entry.file.kind is FileClass.GUARDED:
                 node.last_version = entry.file, entry.file.version
         elif node:

@@ -1,4 +1,7 @@
-"""Before an overwrite in place, a file that is too large for the store is copied to the trash."""
+"""Before an overwrite in place, a file that is too large for the store is copied to the trash.
+
+So it is before any other write, if the trash holds that very file for another of its hard links.
+"""
 
 import math
 import os
@@ -19,13 +22,23 @@ class LargeOverwrites(Struct, eq=False):
 
     def keep_old(self, proposal: Proposal, files: list[File], status: os.stat_result) -> None:
         """Raises `Retry` for the copy. A refusal does not wait for one."""
-        version = files[0].version
-        if version.size <= KEPT_BYTES or files[0].kind is not FileClass.GUARDED:
-            return
-        if not self._trash.wants_copy(version.digest, status):
+        if not self._wants_copy(files[0], status):
             return
         if (verdict := self._judge.verdict(proposal)).outcome is Outcome.REFUSE:
             raise self._judge.refuse(proposal, verdict)
+        self._copy(files)
+
+    def keep_linked(self, files: list[File], status: os.stat_result) -> None:
+        """Before an append, or an update in place. Raises `Retry` for the copy."""
+        if self._trash.find(files[0].version.digest) and self._wants_copy(files[0], status):
+            self._copy(files)
+
+    def _wants_copy(self, file: File, status: os.stat_result) -> bool:
+        is_large = file.version.size > KEPT_BYTES and file.kind is FileClass.GUARDED
+        return is_large and self._trash.wants_copy(file.version.digest, status)
+
+    def _copy(self, files: list[File]) -> None:
+        version = files[0].version
         # A loop of overwrites must push out neither removed files nor the version that it began with.
         is_recent = version.cause is not Cause.FOUND and time.time() - version.time < DISCARDED_SECONDS
         paths, seconds = [file.path for file in files], DISCARDED_SECONDS if is_recent else math.inf

@@ -220,11 +220,14 @@ class Save:
             present = saves.inspector.look(file, handle.readable_fd, status, Care.NEVER if goes_on else Care.ALWAYS)
         version, bases = subject.version, None
         if offset is not None and self._grant.use is Use.READ and _is_binary_update(version, offset, data):
+            saves.large_overwrites.keep_linked(files, status)
             self._locks_itself = True
             return self._begin_on_disk(files)
         saves.judge.take_turn(agent, node, subject, use, Step.CHANGE, act)
         goes_on = goes_on or (files[0].version in self._made and self._seen)
-        if not goes_on:
+        if goes_on:
+            saves.large_overwrites.keep_linked(files, status)
+        else:
             proposal = Proposal(agent, subject.path, act, subject, data=data, extent=Extent.FRAGMENT)
             proposal.may_merge = self._may_merge and handle.readable_fd is not None
             saves.large_overwrites.keep_old(proposal, files, status)

@@ -66,6 +66,12 @@ class Kept(Struct, eq=False):
             return None
         return cls(name, bytes.fromhex(found[1].decode()), int(found[2]), int(found[3]), int(found[4]), float(found[5]))
 
+    @classmethod
+    def of(cls, digest: bytes, bytes_used: int, since: float, mtime_ns: int, most_seconds: float) -> "Kept":
+        kept = cls.named(b"%s_%d_%d_%d_%.0f" % (digest.hex().encode(), bytes_used, since * 1e9, mtime_ns, most_seconds))
+        assert kept
+        return kept
+
     @property
     def waiting_path(self) -> bytes:
         return _HIDDEN + b"/" + _WAITING + self.name
@@ -147,8 +153,10 @@ class Trash:
 
     def keep(self, path: bytes, digest: bytes, most_seconds: float = math.inf) -> bool:
         """Call this just before the file loses its name, and `cancel` if it has not. It moves the file's stamp."""
+        if kept := self.find(digest):  # For another hard link.
+            self._renew(kept, most_seconds)
         try:
-            kept = self.find(digest) or self._backing.using(path, lambda fd: self._link(fd, digest, most_seconds))
+            kept = kept or self._backing.using(path, lambda fd: self._link(fd, digest, most_seconds))
         except OSError as problem:
             log.info("%r is not kept in the trash: %s", path, problem)
             return False
@@ -172,7 +180,8 @@ class Trash:
                     with self._new_file(_OVERWRITTEN) as target:
                         await copy(source, target)
                         copied = os.fstat(target)
-                kept, linked = self._entry_for(digest, status, most_seconds), self.find(digest)
+                linked = self.find(digest)
+                kept = self._entry_for(digest, status, max(most_seconds, linked.most_seconds if linked else 0))
                 kept.inode = copied.st_ino if copied.st_dev == status.st_dev else None  # A restore links to it.
                 os.rename(_OVERWRITTEN, kept.name, src_dir_fd=self._fd, dst_dir_fd=self._fd)
             except OSError as problem:
@@ -288,10 +297,19 @@ class Trash:
                 kept.bytes_used = _bytes_used(status)
 
     def _entry_for(self, digest: bytes, status: os.stat_result, most_seconds: float) -> Kept:
-        facts = digest.hex().encode(), _bytes_used(status), self._now() * 1e9, status.st_mtime_ns, most_seconds
-        kept = Kept.named(b"%s_%d_%d_%d_%.0f" % facts)
-        assert kept
-        return kept
+        return Kept.of(digest, _bytes_used(status), self._now(), status.st_mtime_ns, most_seconds)
+
+    def _renew(self, kept: Kept, most_seconds: float) -> None:
+        """Its age counts from the latest removal. One that is waiting has only just come."""
+        if kept.is_waiting:
+            return
+        new = Kept.of(kept.digest, kept.bytes_used, self._now(), kept.mtime_ns, max(most_seconds, kept.most_seconds))
+        with contextlib.suppress(OSError):
+            os.rename(kept.name, new.name, src_dir_fd=self._fd, dst_dir_fd=self._fd)
+            del self._queues[kept.most_seconds][kept.digest]
+            old_name, kept.name, kept.since_ns, kept.most_seconds = kept.name, new.name, new.since_ns, new.most_seconds
+            self._queues.setdefault(kept.most_seconds, {})[kept.digest] = kept
+            os.rename(old_name + _PATHS, kept.name + _PATHS, src_dir_fd=self._fd, dst_dir_fd=self._fd)
 
     def _link(self, fd: int, digest: bytes, most_seconds: float) -> Kept | None:
         status, source = os.fstat(fd), descriptor_path(fd).encode()

@@ -1,9 +1,13 @@
 """Large files that have several hard links, through saves, transactions, restores and undos."""
 
+import math
+import os
 import random
 import shlex
 
-from test_trash import big, in_trash
+from test_trash import BIG, big, in_trash, start_of
+
+from ccsfs.workspace.trash import Kept
 
 NAMES = "a", "b", "c"
 
@@ -85,3 +89,91 @@ def test_a_crash_between_two_links_of_an_undo_is_completed(workspace):
     workspace.remount()
     assert contents(workspace) == {"a": "one", "b": "one"}
     assert (workspace.disk / "a").samefile(workspace.disk / "b")
+
+
+def test_a_crash_between_two_removals_of_links_is_completed(workspace):
+    dies = (
+        "import os; from ccsfs.engine import apply; spill = apply.Applier._spill\n"
+        "apply.Applier._spill = lambda *given: (spill(*given), os._exit(9))\n"
+    )
+    with workspace.patched_daemon(dies):
+        shell = workspace.mount().shell("ann")
+    shell.fails(f"{big('a', 'one')}; ln a b; ccsfs txn -- rm a b")
+    workspace.end_actors()
+    workspace.kill()
+    workspace.remount()
+    assert contents(workspace) == {}
+    workspace.shell("ann").run("ccsfs restore a b")
+    assert contents(workspace) == {"a": "one", "b": "one"}
+
+
+def test_a_file_that_cannot_be_moved_aside_stays(workspace):
+    immovable = (
+        "import errno; from ccsfs.workspace.backing import Backing; rename = Backing.rename\n"
+        "def fail(self, *given):\n"
+        "    if given[0] == b'a': raise OSError(errno.ENOSPC, 'full')\n"
+        "    rename(self, *given)\n"
+        "Backing.rename = fail\n"
+    )
+    with workspace.patched_daemon(immovable):
+        shell = workspace.mount().shell("ann")
+    shell.run(f"{big('a', 'one')}; {big('new', 'two')}; mv new a")
+    shell.fails("ccsfs restore a")
+    assert contents(workspace) == {"a": "two"}
+    assert [*map(first_line, in_trash(workspace))] == ["one"]
+
+
+def test_a_transaction_treats_each_link_in_its_own_way(workspace):
+    shell = workspace.mount().shell("ann")
+    shell.run(f"{big('a', 'one')}; ln a b; ccsfs txn -- sh -c 'rm a; chmod 600 b'")
+    assert shell.run("stat -c %a b") == "600\n"
+    shell.run("ln b a; ccsfs txn -- sh -c 'mv b c; echo two > new; mv new a'")
+    assert contents(workspace) == {"a": "two", "c": "one"}
+
+
+def test_a_refused_restore_leaves_the_other_links_their_version(workspace):
+    ann, bob = workspace.mount().shell("ann"), workspace.shell("bob")
+    ann.run(f"{big('a', 'one')}; ln a b; rm a")
+    bob.run("ccsfs claim a")
+    ann.fails("ccsfs restore a")
+    ann.run("echo two > b")
+    assert "foreign" not in ann.run("ccsfs log")
+
+
+def test_no_write_through_another_link_reaches_the_trash(workspace):
+    shell = workspace.mount().shell("ann")
+    shell.run(f"{big('a', 'one')}; ln a b; echo two > a; ccsfs restore a; echo more >> a; ccsfs restore b")
+    assert start_of(workspace, "b") == "one"
+    shell.run("ln b c; rm c; printf two 1<>b; ccsfs restore c")
+    assert start_of(workspace, "c") == "one"
+    assert "foreign" not in shell.run("ccsfs log")
+
+
+def test_links_that_nobody_has_looked_up(workspace):
+    workspace.put({"a": "one\n", "small": "one\n"})
+    os.truncate(workspace.disk / "a", BIG)
+    os.link(workspace.disk / "a", workspace.disk / "b")
+    os.link(workspace.disk / "small", workspace.disk / "same")
+    shell = workspace.mount().shell("ann")
+    shell.run("rm a; head -c1 b; echo two > b; ccsfs restore a")
+    assert contents(workspace) == {"a": "one", "b": "two"}
+    shell.run("cat small; ccsfs txn -- sh -c 'echo two > small'")
+    assert shell.run("cat same") == "two\n"
+    assert "foreign" not in shell.run("ccsfs log")
+
+
+def test_a_removal_is_kept_for_its_own_time_whatever_the_other_links_do(workspace):
+    def only_entry():
+        (path,) = in_trash(workspace)
+        return Kept.named(os.fsencode(path.name))
+
+    shell = workspace.mount().shell("ann")
+    shell.run(f"{big('a', 'one')}; ln a b; rm a; echo two > b")
+    assert only_entry().most_seconds == math.inf
+    shell.run(f"ccsfs purge --yes .; {big('c', 'one')}; ln c d; echo two > c; ccsfs restore c")
+    overwritten = only_entry()
+    shell.run("rm c")
+    assert only_entry().most_seconds == math.inf > overwritten.most_seconds
+    assert only_entry().since_ns > overwritten.since_ns
+    shell.run("ccsfs restore c; ccsfs restore d")
+    assert start_of(workspace, "c") == start_of(workspace, "d") == "one"

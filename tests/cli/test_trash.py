@@ -189,7 +189,7 @@ def test_a_removed_file_that_is_still_open_or_linked(workspace):
     assert shell.run("rm a b; stat -c %h c; rm c; ccsfs restore a >/dev/null; stat -c %h a") == "1\n1\n"
     shell.run("ccsfs restore b")
     assert start_of(workspace, "b") == "linked"
-    shell.run("touch -r b ../outside/time; rm a; echo more >> b; touch -r ../outside/time b")
+    shell.run("touch -r b ../outside/time; rm a; echo more >> ../folder/b; touch -r ../outside/time ../folder/b")
     assert "comes back with what was written to it after" in shell.run("ccsfs restore a")
 
 
