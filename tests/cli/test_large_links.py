@@ -144,7 +144,7 @@ def test_no_write_through_another_link_reaches_the_trash(workspace):
     shell = workspace.mount().shell("ann")
     shell.run(f"{big('a', 'one')}; ln a b; echo two > a; ccsfs restore a; echo more >> a; ccsfs restore b")
     assert start_of(workspace, "b") == "one"
-    shell.run("ln b c; rm c; printf two 1<>b; ccsfs restore c")
+    shell.run(f"{big('d', 'one')}; ln d c; rm c; printf two 1<>d; ccsfs restore c")
     assert start_of(workspace, "c") == "one"
     assert "foreign" not in shell.run("ccsfs log")
 
@@ -153,12 +153,13 @@ def test_links_that_nobody_has_looked_up(workspace):
     workspace.put({"a": "one\n", "small": "one\n"})
     os.truncate(workspace.disk / "a", BIG)
     os.link(workspace.disk / "a", workspace.disk / "b")
-    os.link(workspace.disk / "small", workspace.disk / "same")
+    (workspace.disk / "d").mkdir()
+    os.link(workspace.disk / "small", workspace.disk / "d/same")
     shell = workspace.mount().shell("ann")
     shell.run("rm a; head -c1 b; echo two > b; ccsfs restore a")
     assert contents(workspace) == {"a": "one", "b": "two"}
-    shell.run("cat small; ccsfs txn -- sh -c 'echo two > small'")
-    assert shell.run("cat same") == "two\n"
+    shell.run("ccsfs txn -- sh -c 'cat small; echo two > small'")
+    assert shell.run("cat d/same") == "two\n"
     assert "foreign" not in shell.run("ccsfs log")
 
 
