@@ -156,10 +156,10 @@ def test_links_that_nobody_has_looked_up(workspace):
     (workspace.disk / "d").mkdir()
     os.link(workspace.disk / "small", workspace.disk / "d/same")
     shell = workspace.mount().shell("ann")
-    shell.run("rm a; head -c1 b; echo two > b; ccsfs restore a")
-    assert contents(workspace) == {"a": "one", "b": "two"}
     shell.run("ccsfs txn -- sh -c 'cat small; echo two > small'")
     assert shell.run("cat d/same") == "two\n"
+    shell.run("rm a; head -c1 b; echo two > b; ccsfs restore a")
+    assert contents(workspace) == {"a": "one", "b": "two"}
     assert "foreign" not in shell.run("ccsfs log")
 
 
