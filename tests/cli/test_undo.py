@@ -342,3 +342,40 @@ def test_partly_committed_files_are_followed_after_their_folder_has_been_moved_b
     bob.run("mv a d/a; sed -i 1ibob d/c; ccsfs commit -m one; sed -i s/^3$/bob/ d/a; rm d/c")
     lead.run("ccsfs run --as cy mv d d2; for one in cy bob ann; do ccsfs undo --agent $one; done")
     assert lead.run("git status --porcelain") == ""
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        "os.unlink('a'); Path('a').write_text(text)",
+        "Path('a').write_text(''); open('a', 'a').write(text[:9]); open('a', 'a').write(text[9:])",
+    ],
+)
+def test_saves_that_begin_with_an_empty_file_are_edits_like_any_other(workspace, agents, save):
+    workspace.python("ann").run(f"text = {numbered(20, l3='ann')!r}; {save}")
+    workspace.python("bob").run(f"text = {numbered(20, l3='ann', l4='bob')!r}; {save}")
+    agents[1].run("ccsfs undo --agent ann")
+    assert workspace.on_disk("a") == numbered(20, l4="bob")
+
+
+def test_an_undo_that_was_taken_back_can_be_made_again(workspace, in_git):
+    ann, bob = in_git
+    lead = workspace.shell("lead")
+    ann.run("sed -i s/^3$/ann/ a; echo ann | tee -a b >> g; mv d d2")
+    bob.run("sed -i s/^4$/bob/ a; sed -i 1ibob b g; ccsfs commit -m one b g")
+    ann.run("rm g")
+    commit = ask(lead, "undo --agent ann")["commit"]
+    undone = snapshot(workspace.disk)
+    lead.run(f"ccsfs undo --commit {commit}; ccsfs undo --agent ann")
+    assert snapshot(workspace.disk) == undone
+    assert lead.run("git status --porcelain; cat a") == " M a\n" + numbered(20, l4="bob")
+
+
+def test_a_new_file_keeps_its_owner_when_it_comes_back_after_its_folder(workspace, agents):
+    ann, bob = agents
+    lead, before = workspace.shell("lead"), snapshot(workspace.disk)
+    ann.run("echo ann > d/new; mkdir e; mv e f")
+    bob.run("mv d d2")
+    lead.run("ccsfs run --as cy sh -c 'mv d2/new d2/old; rm d2/old'")
+    lead.run("for one in bob cy ann; do ccsfs undo --agent $one; done")
+    assert snapshot(workspace.disk) == before

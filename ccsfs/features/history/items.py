@@ -100,6 +100,7 @@ class Tree:
         """Its items are of use for as long as `user` lives."""
         self._root = Item(State(Location(None, b""), UNSEEN_FOLDER))
         self.items: list[Item] = []
+        self._deleted: dict[bytes, Item] = {}  # By the path of their history.
         cycles.free_with(user, self._root)
 
     def at(self, path: bytes) -> Item:
@@ -146,12 +147,13 @@ class Tree:
                 item.learn(content_before(history, row))
             if changes.get(row.path) is not row:
                 item.learn(row.content(), row)
-        movers = {row.path: self.at(source) for row in changes.values() if (source := self._source(history, row))}
+        movers = {row.path: source for row in changes.values() if (source := self._source(history, row))}
         leaving = set(movers.values())
         for row in changes.values():
             item = self.at(row.path)
             if item not in leaving and (row.path in movers or not row.exists) and item.last.content.digest != ABSENT:
                 item.steps.append(Step(State(item.last.location, NOTHING), row))
+                self._deleted[row.last_path] = item
         for item in leaving:
             self._detach(item)
         for path, row in sorted(changes.items()):
@@ -163,13 +165,17 @@ class Tree:
                     item.learn(NOTHING)
                 item.steps.append(Step(State(item.last.location, row.content()), row))
 
-    def _source(self, history: History, row: Row) -> bytes | None:
+    def _source(self, history: History, row: Row) -> Item | None:
         if not (row.other_path and saves.is_arrival(row)):
             return None
         if row.cause == Cause.MOVE:
-            return row.other_path if saves.origin_of(history, row) else None
+            return self.at(row.other_path) if saves.origin_of(history, row) else None
         source = self.at(row.other_path)
-        return row.other_path if source.is_known or source.is_folder else None
+        if source.is_known or source.is_folder:
+            return source
+        # A deleted file's history stays behind when an undo moves its folder back.
+        deleted = self._deleted.get(row.other_path)
+        return deleted if deleted and deleted.last.content.digest == ABSENT and deleted.holds_location() else None
 
     @staticmethod
     def _detach(item: Item) -> None:

@@ -73,6 +73,8 @@ class Selection:
             row = _first_change(history, undo.commit) if undo.commit and self._in_force else None
             if not (row and self._undone_by(row)):
                 self._in_force.insert(0, undo)
+        self.taken_back = self._commits.keys() - {undo.commit for undo in self._in_force}
+        """The commits of the undos that have been undone."""
         first_id = min(first_ids.values())
         change = _first_change(history, first_id)
         since = wanted.since if wanted.since > -math.inf else None

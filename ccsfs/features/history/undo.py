@@ -101,10 +101,10 @@ class UndoPlanner:
 
     def _leave_committed(self, items: list[Item], commits: Committed) -> None:
         """Takes their entries out of the selection."""
-        chooses, held = self._selection.chooses, list[Row]()
+        chooses, taken_back, held = self._selection.chooses, self._selection.taken_back, list[Row]()
         items = [item for item in items if any(map(chooses, item.rows())) and not self._is_discard(item)]
         for item in (item for item in items if not item.is_folder):
-            rows, work = commits.of_file(item, self._present.path(item), self._namer(item))
+            rows, work = commits.of_file(item, self._present.path(item), self._namer(item), taken_back)
             held += rows
             if work:
                 self._shared[item] = work
@@ -112,7 +112,7 @@ class UndoPlanner:
                 self._plan.committed += 1
         emptied = {folder for row in held if not row.exists for folder in folders_above(row.path)}
         for item in (item for item in items if item.is_folder):
-            held += commits.of_folder(item, self._tree, self._present, emptied)
+            held += commits.of_folder(item, self._tree, self._present, emptied, taken_back)
         self._selection.leave_committed(held)
 
     def _namer(self, item: Item) -> Namer:
@@ -129,6 +129,8 @@ class UndoPlanner:
             return not is_own(owner)
 
         rows = item.rows()
+        while len(rows) > 2 and rows[-2].commit in self._selection.taken_back and rows[-1].cause == Cause.UNDO:
+            del rows[-2:]
         deletion = rows.pop() if item.last.content.digest == ABSENT else None
         self._spared_edits.update(row.id for row in rows if not (saves.is_arrival(row) or row.cause == Cause.MODE))
         if deletion and not self._selection.chooses(deletion):
@@ -187,7 +189,7 @@ class UndoPlanner:
         kept = (self._worker.data(content) for content, _ in steps)
         texts, encode = decoding.all_in_utf8(*(data for data in kept if data is not None))
         known = [(text, chosen) for text, (_, chosen) in zip(texts, steps, strict=False) if decoding.has_lines(text)]
-        data = weave.without(known[0][0], known[1:]) if len(known) == len(steps) else None
+        data = weave.without(known[0][0], _lasting(known)) if len(known) == len(steps) else None
         return None if data is None else encode(data)
 
     def _origin_without_history(self, item: Item) -> State | None:
@@ -296,6 +298,21 @@ def _name_and_mode_without(item: Item, is_chosen: Callable[[Row], bool]) -> tupl
         location = before.location if location == after.location else location
         mode = before.content.mode if mode == after.content.mode and before.content.mode else mode
     return location, mode
+
+
+def _lasting(texts: list[tuple[bytes, bool]]) -> list[tuple[bytes, bool]]:
+    """The versions after the first, less those that their own side takes back, and the pieces of a save.
+
+    Such a save empties the file and then fills it. Either would make every line that comes back look new.
+    """
+    kept, is_filling = texts[:1], False
+    for (text, chosen), (later, is_later_chosen) in itertools.pairwise([*texts[1:], (b"", not texts[-1][1])]):
+        is_filling = (is_filling or not text) and chosen == is_later_chosen and later.startswith(text)
+        if len(kept) > 1 and kept[-1][1] == chosen and kept[-2][0] == text:
+            kept.pop()
+        elif not is_filling:
+            kept.append((text, chosen))
+    return kept[1:]
 
 
 def _without_reversed_deletions(steps: list[tuple[Content, bool]]) -> list[tuple[Content, bool]]:

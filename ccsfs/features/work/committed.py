@@ -1,8 +1,9 @@
 """Which of the journal's entries git's commits hold, so that an undo can leave those alone.
 
 A path's entries are committed up to the one that brought it HEAD's content. A mere return to that content, as by
-`git checkout FILE`, does not count: it has discarded work. If HEAD's content was never on the disk, as after one
-agent's commit of a shared file, only the survey can tell the committed lines from the others.
+`git checkout FILE`, does not count: it has discarded work. Nor does an undo that was taken back. If HEAD's content was
+never on the disk, as after one agent's commit of a shared file, only the survey can tell the committed lines from the
+others.
 """
 
 import itertools
@@ -46,13 +47,13 @@ class Committed:
             self._folder_moves = history.folder_moves()
         self._recent: dict[Repository, dict[bytes, set[bytes]]] = {}
 
-    def of_file(self, item: Item, path: bytes, namer: Namer) -> tuple[list[Row], FileWork | None]:
+    def of_file(self, item: Item, path: bytes, namer: Namer, taken_back: set[int]) -> tuple[list[Row], FileWork | None]:
         """Its committed entries; and the work in its last content, if the later ones may hold committed lines too."""
         rows = item.rows()
         life = [*self._earlier_rows(item), *rows]
         firsts = {row.file: row for row in reversed(life)}  # Under each of its names, the latest first.
         heads = {file: self._head_content(row) for file, row in firsts.items()}
-        last_ids = {file: self._last_id(row, heads[file]) for file, row in firsts.items()}
+        last_ids = {file: self._last_id(row, heads[file], taken_back) for file, row in firsts.items()}
         held = [row.id for row in rows if row.id <= (last_ids[row.file] or 0)]
         if any(row.id == last_ids[row.file] and heads[row.file] is not NOTHING for row in life):
             return _up_to(rows, held), None
@@ -111,12 +112,14 @@ class Committed:
     def _in_repository(self, path: bytes, repository: Repository) -> bytes:
         return self._git.disk.absolute(path)[len(repository.location.top) + 1 :]
 
-    def of_folder(self, item: Item, tree: Tree, present: Layout, emptied: set[bytes]) -> list[Row]:
+    def of_folder(
+        self, item: Item, tree: Tree, present: Layout, emptied: set[bytes], taken_back: set[int]
+    ) -> list[Row]:
         """Git holds no folder, so it goes by the files in it. `emptied` have lost some by a committed deletion."""
         path, rows = present.path(item), item.rows()
         if item.last.content.digest == ABSENT:
             return rows if path in emptied else []
-        if not (moves := [row for row in rows if row.other_path]):
+        if not (moves := [row for row in rows if row.other_path and row.commit not in taken_back]):
             return []
         works = self._of_repository(path, self._works, self._survey).values()
         paths = [*map(present.path, self._worker.items_in(tree, path)), *(one.head_path for one in works)]
@@ -135,12 +138,14 @@ class Committed:
     def _head_content(self, row: Row) -> Content:
         return next(map(self._at_head, filter(self._is_at_head, self._names(row))), NOTHING)
 
-    def _last_id(self, first: Row, head: Content) -> int | None:
+    def _last_id(self, first: Row, head: Content, taken_back: set[int]) -> int | None:
         """Of the committed entries of that row's file, or 0 if there are none. None if no version is HEAD's."""
         if not (first.file and self._repository(first.path)):
             return 0
 
         def is_head(row: Row) -> bool:
+            if row.commit in taken_back:
+                return False
             return row.digest == head.digest and (not row.exists or git_mode(row.mode) == git_mode(head.mode))
 
         with self._worker.history() as history:
