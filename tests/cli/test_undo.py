@@ -361,7 +361,7 @@ def test_saves_that_begin_with_an_empty_file_are_edits_like_any_other(workspace,
 def test_an_undo_that_was_taken_back_can_be_made_again(workspace, in_git):
     ann, bob = in_git
     lead = workspace.shell("lead")
-    ann.run("sed -i s/^3$/ann/ a; echo ann | tee -a b >> g; mv d d2")
+    ann.run("sed -i s/^3$/ann/ a; echo ann | tee -a b >> g; chmod +x b; mv d d2")
     bob.run("sed -i s/^4$/bob/ a; sed -i 1ibob b g; ccsfs commit -m one b g")
     ann.run("rm g")
     commit = ask(lead, "undo --agent ann")["commit"]

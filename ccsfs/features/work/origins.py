@@ -66,6 +66,8 @@ class Origins:
         for row in itertools.islice(self._through_names(path), tuning.MOST_VERSIONS):
             if later is None or git_mode(row.mode) == git_mode(later.mode):
                 later = row
+            elif row.cause == later.cause == Cause.UNDO:
+                continue  # An undo that was taken back.
             elif not saves.awaits_mode(self._history, row):
                 break
         return self._owner(later) if later and later.cause != Cause.FOUND else PERSON
