@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import weakref
 
 # A daemon that dies is not replaced, so a test cannot miss its death. `KEEPS_ON` in a patch undoes that.
 MAIN = """
@@ -41,11 +42,12 @@ class Forked:
         with theirs:
             socket.send_fds(_template(modules)[0], [json.dumps([words, env]).encode()], [theirs.fileno(), 1, 2])
         self.pid = int(self._line.recv(64))
+        weakref.finalize(self, self._line.close)
 
     def poll(self, seconds=0):
+        """Any thread may call this, so the exit code stays in the socket for the next one."""
         if self.returncode is None and select.select([self._line], [], [], seconds)[0]:
-            with self._line:
-                self.returncode = int(self._line.recv(64))
+            self.returncode = int(self._line.recv(64, socket.MSG_PEEK))
         return self.returncode
 
     def wait(self, timeout=None):
@@ -53,7 +55,7 @@ class Forked:
         return self.returncode
 
     def send_signal(self, number):
-        if self.returncode is None and not select.select([self._line], [], [], 0)[0]:  # Any thread may call this.
+        if self.poll() is None:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, number)
 
