@@ -19,7 +19,7 @@ from typing import Final
 
 from ccsfs.base.retry import Retry
 from ccsfs.base.state_paths import CONTROL_FOLDER
-from ccsfs.workspace.backing import Backing
+from ccsfs.workspace.backing import Backing, stamp
 from ccsfs.workspace.classes import (
     Classification,
     Classifier,
@@ -32,7 +32,7 @@ from ccsfs.workspace.classes.folders import Folder
 from ccsfs.workspace.git import Git
 from ccsfs.workspace.settings import LiveSettings
 from coordinator import tuning
-from coordinator.rules.model import FileClass
+from coordinator.rules.model import File, FileClass
 from coordinator.state.secrets import Secrets
 from coordinator.text.secret_names import originals
 
@@ -144,6 +144,12 @@ class Sharing(Classifier):
         """The shared ones that git tracks, if there is a key that they could gain. May raise `Retry`."""
         shared = (path for path in paths if path in self._paths and not path.startswith(VIRTUAL))
         return set(filter(self._is_tracked, shared)) if self._secrets.knows_keys() else set()
+
+    def before_look(self, file: File) -> None:
+        may_gain_key = self._secrets.knows_keys() and file.path in self._paths
+        status = self._backing.probe(file.path) if may_gain_key else None
+        if status and stamp(status) != file.stamp:
+            self.tracked([file.path])
 
     def _is_tracked(self, path: bytes) -> bool:
         repository = self._folder(path.rpartition(b"/")[0]).facts.repository

@@ -103,6 +103,7 @@ class Inspector:
             file = files.get(path)
             if file.version.product:
                 kind = self._classes.of(path, product=True).kind
+            self._classes.before_look(file)
         file.kind = kind
         return file
 

@@ -1,5 +1,7 @@
 """No secret reaches the database, or another host."""
 
+import pytest
+
 PLANTED = "planted-0123456789"
 
 
@@ -47,3 +49,17 @@ def test_a_key_does_not_take_a_tracked_file_from_the_other_hosts(cluster):
     alice.run('exec 3> app.py; echo import re >&3; git add t; echo "$text" >&3; exec 3>&-; echo last > t')
     b.gets("t", "last\n")
     assert b.on_disk("app.py").endswith(f"{PLANTED}-new\n")
+
+
+@pytest.mark.parametrize("then", ["true", "cat app.py old.py", "echo >> app.py; echo >> old.py", "chmod +x *.py"])
+def test_a_key_pasted_behind_the_mount_is_shared_only_in_a_file_that_git_still_tracks(cluster, then):
+    a, b = cluster.pair({"app.py": "import os\n", "old.py": "import re\n"}, git=True)
+    alice = a.shell("alice")
+    alice.run(f"echo API_KEY={PLANTED}-a > .env; echo TOKEN=other-9876543210 >> .env; echo done > t")
+    b.gets("t", "done\n")
+    alice.run("git rm -q --cached old.py")
+    a.put({"app.py": f"import os\nKEY = '{PLANTED}-a'\n", "old.py": "import re\nKEY = 'other-9876543210'\n"})
+    alice.run(then)
+    b.gets("app.py", a.on_disk("app.py"))
+    b.gets("old.py", None)
+    assert b"other-9876543210" not in cluster.stored()

@@ -24,7 +24,7 @@ from ccsfs.workspace.classes.folders import SPECIAL_NAMES, Folder, Folders
 from ccsfs.workspace.classes.ignores import Ignores
 from ccsfs.workspace.git import Git
 from ccsfs.workspace.settings import SETTINGS_FILE, LiveSettings
-from coordinator.rules.model import FileClass
+from coordinator.rules.model import File, FileClass
 
 RECHECK_SECONDS = 1.0
 MOST_CACHED = 120_000
@@ -63,6 +63,9 @@ class Classifier:
         if product and found.kind is FileClass.GUARDED:
             return self._by_settings(path) or _unless_tracked(folder, path, classification.PRODUCT_BY_CONTENT)
         return found
+
+    def before_look(self, file: File) -> None:
+        """Asks what the commit of a foreign edit would need to know, since that cannot wait. May raise `Retry`."""
 
     def untouched_folder(self, path: bytes) -> bool:
         """Whether this is, or lies in, a folder such as node_modules or .git. Never raises `Retry`."""
