@@ -320,7 +320,6 @@ def _own_work_rows(size: str, files: int, changed: int, lines: int) -> list[Row]
             ("ccsfs",),
             lay=lay,
             prepare="edit",
-            prepares_once=verb not in ("commit", "undo"),
             warm_up=False,
             slow=True,
         )

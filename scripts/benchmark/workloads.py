@@ -289,10 +289,11 @@ def hook(job: Job) -> dict:
 
 
 def edit(job: Job) -> dict:
-    """Signs every tenth line of long.py, and adds a line to other files."""
+    """Commits the last round's work. Then signs every tenth line of long.py, and adds a line to other files."""
+    call("git", "commit", "--allow-empty", "-am", "Earlier", cwd=job.backing, env=os.environ | inputs.GIT_IDENTITY)
     files, mark = Files(), f"# {job.author}".encode()
     lines = files.read("long.py").splitlines()
-    lines[::10] = [line + b"  " + mark for line in lines[::10]]
+    lines[::10] = [line.partition(b"  #")[0] + b"  " + mark for line in lines[::10]]
     files.write("long.py", b"\n".join([*lines, b""]))
     for path in inputs.tracked_sources(Path(job.backing, "src"))[: job.changed - 1]:
         name = str(path.relative_to(job.backing))
