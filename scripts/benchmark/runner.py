@@ -105,8 +105,9 @@ class Runner:
             row.lay_round(self._inputs, backing / f"round-{turn}")
         return (Hosts if row.on_hosts else SYSTEMS[name])(backing, scratch, self._environment, self._inputs)
 
-    def _author(self, turn: str) -> str:
-        return f"author-{'0' if self._row.prepares_once else turn}"
+    @staticmethod
+    def _author(turn: str) -> str:
+        return f"author-{turn}"
 
     def _prepare(self, system: System, turn: str) -> None:
         if self._row.prepare and (turn == "0" or not self._row.prepares_once):
