@@ -216,6 +216,7 @@ Handle.write_through, Handle.of = write_through, staticmethod(of)
     writer = workspace.python("a")
     writer.run("Path('log.md').read_text(); fd = os.open('log.md', os.O_WRONLY | os.O_APPEND)")
     assert writer.errno("os.write(fd, b'last\\n')") == writer.errno("open('new.md', 'w')") == "ECONNABORTED"
+    wait_until((workspace.mountpoint / "new.md").exists)  # The kernel has it as missing until the next daemon's notice.
     assert writer.run("os.close(fd); [Path(name).read_text() for name in ('log.md', 'new.md')]") == [
         "first\nlast\n",
         "",
